@@ -1,0 +1,30 @@
+#include "fold.h"
+
+// An idle work-item holds the identity at position ULONG_MAX, which loses every tie.
+bool beats(ACC a, ulong a_at, ACC b, ulong b_at) {
+#ifdef OP_argmin
+    return a < b || (a == b && a_at < b_at);
+#else
+    return a > b || (a == b && a_at < b_at);
+#endif
+}
+
+kernel void arg(global const T *in, global ACC *out, global ulong *index, local ACC *values,
+                local ulong *places, ulong size) {
+    const size_t lane = get_local_id(0);
+    ACC best = IDENTITY;
+    ulong at = ULONG_MAX;
+    for (ulong i = get_global_id(0); i < size; i += get_global_size(0)) {
+        const ACC value = LOAD(in, i);
+        if (beats(value, i, best, at)) best = value, at = i;
+    }
+    values[lane] = best, places[lane] = at;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    for (size_t width = get_local_size(0); width > 1; width = (width + 1) / 2) {
+        const size_t other = lane + (width + 1) / 2;
+        if (other < width && beats(values[other], places[other], values[lane], places[lane]))
+            values[lane] = values[other], places[lane] = places[other];
+        barrier(CLK_LOCAL_MEM_FENCE);
+    }
+    if (lane == 0) out[get_group_id(0)] = values[0], index[get_group_id(0)] = places[0];
+}
