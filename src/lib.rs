@@ -1,0 +1,16 @@
+//! A fuzzer for parallel reductions on OpenCL and CUDA.
+
+mod backend;
+mod case;
+mod device;
+mod element;
+mod finding;
+mod input;
+mod operator;
+mod oracle;
+mod outcome;
+mod plan;
+mod report;
+mod repro;
+mod store;
+mod target;
