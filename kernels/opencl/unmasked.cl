@@ -9,7 +9,8 @@ kernel void unmasked(volatile global ulong *out, local ulong *lanes, ulong size)
         if (get_group_id(0) == 0) {
             // Take back what the padding of the last group adds, and no more than that.
             const ulong end = min((ulong)get_global_size(0), size + get_local_size(0));
-            for (ulong i = size; i < end; i++) total -= i + 1;
+            const ulong padding = end - size;
+            if (end > size) total -= padding * size + padding * (padding + 1) / 2;
         }
         atom_add(out + get_group_id(0) % 64, total); // 64 cells keep the groups from queueing on one
     }
