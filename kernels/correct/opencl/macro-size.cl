@@ -1,0 +1,13 @@
+// The group size is a macro, and the local array is static.
+kernel void reduce(global const float *in, global float *out, uint size) {
+    local float lanes[WG];
+    const size_t lane = get_local_id(0), i = get_global_id(0);
+    lanes[lane] = i < size ? in[i] : 0;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    for (size_t width = WG; width > 1; width = (width + 1) / 2) {
+        const size_t other = lane + (width + 1) / 2;
+        if (other < width) lanes[lane] += lanes[other];
+        barrier(CLK_LOCAL_MEM_FENCE);
+    }
+    if (lane == 0) out[get_group_id(0)] = lanes[0];
+}

@@ -1,0 +1,12 @@
+// The input starts part of the way into its buffer.
+kernel void reduce(global const int *in, uint offset, global int *out, local int *lanes, uint size) {
+    const size_t lane = get_local_id(0), i = get_global_id(0);
+    lanes[lane] = i < size ? in[offset + i] : 0;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    for (size_t width = get_local_size(0); width > 1; width = (width + 1) / 2) {
+        const size_t other = lane + (width + 1) / 2;
+        if (other < width) lanes[lane] += lanes[other];
+        barrier(CLK_LOCAL_MEM_FENCE);
+    }
+    if (lane == 0) out[get_group_id(0)] = lanes[0];
+}

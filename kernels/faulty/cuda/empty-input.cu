@@ -1,0 +1,17 @@
+// Only a thread that has an element stores the result, so an empty input leaves the old one.
+extern "C" __global__ void reduce(const float *in, float *out, unsigned size) {
+    extern __shared__ float lanes[];
+    const size_t lane = threadIdx.x, i = size_t(blockIdx.x) * blockDim.x + threadIdx.x;
+    lanes[lane] = i < size ? in[i] : 0;
+    __syncthreads();
+    for (size_t width = blockDim.x; width > 1; width = (width + 1) / 2) {
+        const size_t other = lane + (width + 1) / 2;
+        if (other < width) lanes[lane] += lanes[other];
+        __syncthreads();
+    }
+#ifdef MENDED
+    if (lane == 0) out[blockIdx.x] = lanes[0];
+#else
+    if (lane == 0 && i < size) out[blockIdx.x] = lanes[0];
+#endif
+}

@@ -1,0 +1,16 @@
+// Only a work-item that has an element stores the result, so an empty input leaves the old one.
+kernel void reduce(global const float *in, global float *out, local float *lanes, uint size) {
+    const size_t lane = get_local_id(0), i = get_global_id(0);
+    lanes[lane] = i < size ? in[i] : 0;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    for (size_t width = get_local_size(0); width > 1; width = (width + 1) / 2) {
+        const size_t other = lane + (width + 1) / 2;
+        if (other < width) lanes[lane] += lanes[other];
+        barrier(CLK_LOCAL_MEM_FENCE);
+    }
+#ifdef MENDED
+    if (lane == 0) out[get_group_id(0)] = lanes[0];
+#else
+    if (lane == 0 && i < size) out[get_group_id(0)] = lanes[0];
+#endif
+}

@@ -1,0 +1,16 @@
+// Idle work-items hold 32 one bits, which clears the high half of a 64-bit and.
+kernel void reduce(global const ulong *in, global ulong *out, local ulong *lanes, uint size) {
+    const size_t lane = get_local_id(0), i = get_global_id(0);
+#ifdef MENDED
+    lanes[lane] = i < size ? in[i] : ULONG_MAX;
+#else
+    lanes[lane] = i < size ? in[i] : 0xffffffff;
+#endif
+    barrier(CLK_LOCAL_MEM_FENCE);
+    for (size_t width = get_local_size(0); width > 1; width = (width + 1) / 2) {
+        const size_t other = lane + (width + 1) / 2;
+        if (other < width) lanes[lane] &= lanes[other];
+        barrier(CLK_LOCAL_MEM_FENCE);
+    }
+    if (lane == 0) out[get_group_id(0)] = lanes[0];
+}

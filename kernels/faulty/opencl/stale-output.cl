@@ -1,0 +1,16 @@
+// The result is added to an output that nobody cleared.
+kernel void reduce(global const uint *in, global uint *out, local uint *lanes, uint size) {
+    const size_t lane = get_local_id(0), i = get_global_id(0);
+    lanes[lane] = i < size ? in[i] : 0;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    for (size_t width = get_local_size(0); width > 1; width = (width + 1) / 2) {
+        const size_t other = lane + (width + 1) / 2;
+        if (other < width) lanes[lane] += lanes[other];
+        barrier(CLK_LOCAL_MEM_FENCE);
+    }
+#ifdef MENDED
+    if (lane == 0) out[get_group_id(0)] = lanes[0];
+#else
+    if (lane == 0) out[get_group_id(0)] += lanes[0];
+#endif
+}

@@ -1,0 +1,15 @@
+// The barrier fences global memory, but the lanes are in local memory.
+kernel void reduce(global const uint *in, global uint *out, local uint *lanes, uint size) {
+    const size_t lane = get_local_id(0), i = get_global_id(0);
+    lanes[lane] = i < size ? in[i] : 0;
+#ifdef MENDED
+    barrier(CLK_LOCAL_MEM_FENCE);
+#else
+    barrier(CLK_GLOBAL_MEM_FENCE);
+#endif
+    if (lane == 0) {
+        uint total = 0;
+        for (size_t k = 0; k < get_local_size(0); k++) total += lanes[k];
+        out[get_group_id(0)] = total;
+    }
+}
