@@ -1,0 +1,315 @@
+//! The worst verdict at each size and group size, for each target, device, type and operator.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+use serde_with::{DisplayFromStr, serde_as};
+
+use super::{Mode, classes, one_line};
+use crate::case::{Case, show_wg};
+use crate::element::Element;
+use crate::operator::Operator;
+use crate::outcome::{Outcome, Verdict};
+
+/// Past this many labels, new errors go unnamed, so that a cell always fits a byte.
+const MOST_LABELS: usize = 200;
+const LONGEST_ERROR: usize = 80;
+
+/// The most failing inputs that one matrix keeps.
+const MOST_INPUTS: usize = 2000;
+
+/// A grid of more cells than this is shown in classes if under a sixteenth of them were tried.
+const LARGEST_SPARSE_GRID: usize = 1 << 16;
+
+/// A size and a group size, or the row and column of their class.
+type Place = (u64, u64);
+
+/// What a cell shows.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Label {
+    pub verdict: Verdict,
+    pub error: String,
+}
+
+impl Label {
+    /// Of two equal verdicts, the one that names its error says more.
+    pub fn rank(&self) -> (Verdict, bool) {
+        (self.verdict, !self.error.is_empty())
+    }
+}
+
+impl fmt::Display for Label {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let space = if self.error.is_empty() { "" } else { " " };
+        write!(f, "{}{space}{}", self.verdict, self.error)
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Matrices {
+    /// A cell's code is its label's place here, counted from 1; 0 is a cell that was not tried.
+    legend: Vec<Label>,
+    /// In order of [`Matrix::key`].
+    all: Vec<Matrix>,
+}
+
+#[serde_as]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Matrix {
+    pub target: String,
+    pub device: String,
+    #[serde(rename = "type")]
+    #[serde_as(as = "DisplayFromStr")]
+    pub element: Element,
+    pub op: Operator,
+    /// The cases that were judged.
+    pub cases: u64,
+    /// Whether only the worst case of each class is kept.
+    grouped: bool,
+    #[serde_as(as = "AsRuns")]
+    cells: BTreeMap<Place, u8>,
+    /// The input and axes of failing cells.
+    #[serde_as(as = "Vec<(_, _)>")]
+    inputs: BTreeMap<Place, (String, String)>,
+    /// The cell that stands for each class, if `grouped`.
+    #[serde(skip)]
+    chosen: BTreeMap<Place, (Place, u8)>,
+}
+
+/// A matrix laid out for showing.
+#[derive(Debug)]
+pub struct Grid<'a> {
+    /// Whether rows and columns are classes.
+    pub grouped: bool,
+    pub rows: Vec<String>,
+    pub columns: Vec<String>,
+    /// Row by row, the codes that [`Matrices::label`] reads.
+    pub codes: Vec<u8>,
+    /// By position in `codes`, the cases that row and column alone do not describe.
+    pub examples: BTreeMap<usize, Example<'a>>,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Example<'a> {
+    pub size: u64,
+    pub wg: u64,
+    /// The input and the axes, if the case failed.
+    pub input: Option<&'a (String, String)>,
+}
+
+impl Matrices {
+    pub fn iter(&self) -> impl Iterator<Item = &Matrix> {
+        self.all.iter()
+    }
+
+    /// The matrices of each target and device.
+    pub fn by_target_and_device(&self) -> impl Iterator<Item = &[Matrix]> {
+        self.all.chunk_by(|a, b| a.target == b.target && a.device == b.device)
+    }
+
+    /// The labels of codes 1, 2 and so on.
+    pub fn legend(&self) -> &[Label] {
+        &self.legend
+    }
+
+    pub fn label(&self, code: u8) -> Option<&Label> {
+        self.legend.get(usize::from(code).checked_sub(1)?)
+    }
+
+    pub fn worst(&self, matrix: &Matrix) -> Option<&Label> {
+        matrix.cells.values().filter_map(|&code| self.label(code)).max_by_key(|label| label.rank())
+    }
+
+    pub fn grid<'a>(&self, matrix: &'a Matrix) -> Grid<'a> {
+        let (sizes, wgs) = axes(matrix.cells.keys());
+        let area = sizes.len().saturating_mul(wgs.len());
+        let grouped = matrix.grouped || area > LARGEST_SPARSE_GRID.max(16 * matrix.cells.len());
+        let chosen = if grouped { matrix.choose(&self.legend) } else { BTreeMap::new() };
+        let (rows, columns) = if grouped { axes(chosen.keys()) } else { (sizes, wgs) };
+        let mut codes = vec![0; rows.len() * columns.len()];
+        let mut examples = BTreeMap::new();
+        let mut set = |shown: Place, (size, wg): Place, code: u8| {
+            let at = position(&rows, &columns, shown) as usize;
+            codes[at] = code;
+            let input = matrix.inputs.get(&(size, wg));
+            if grouped || input.is_some() {
+                examples.insert(at, Example { size, wg, input });
+            }
+        };
+        if grouped {
+            chosen.iter().for_each(|(&class, &(place, code))| set(class, place, code));
+        } else {
+            matrix.cells.iter().for_each(|(&place, &code)| set(place, place, code));
+        }
+        let row_name = if grouped { classes::row_name } else { |size: u64| size.to_string() };
+        let column_name = if grouped { classes::column_name } else { show_wg };
+        let rows = rows.into_iter().map(row_name).collect();
+        let columns = columns.into_iter().map(column_name).collect();
+        Grid { grouped, rows, columns, codes, examples }
+    }
+
+    /// Adds cases that share a type and an operator.
+    pub(super) fn add(
+        &mut self,
+        mode: Mode,
+        key: (&str, &str, Element, Operator),
+        cases: &[Case],
+        outcomes: &[Outcome],
+    ) {
+        let at = self.all.binary_search_by(|matrix| matrix.key().cmp(&key)).unwrap_or_else(|at| {
+            self.all.insert(at, Matrix::new(key, mode == Mode::Run));
+            at
+        });
+        let matrix = &mut self.all[at];
+        if matrix.grouped && matrix.chosen.is_empty() {
+            // A matrix that was loaded has its cells, but not this index of them.
+            matrix.chosen = matrix.choose(&self.legend);
+        }
+        for (case, outcome) in cases.iter().zip(outcomes) {
+            matrix.cases += u64::from(outcome.verdict.is_judged());
+            let code = code_of(&mut self.legend, outcome);
+            let place = (case.size, case.wg);
+            // A sweep's seed gives its inputs again.
+            let needs_input = outcome.verdict.is_finding() && mode != Mode::Sweep;
+            if matrix.offer(&self.legend, place, code) && needs_input {
+                matrix.keep_input(place, case);
+            }
+        }
+    }
+
+    /// Whether every code has a label, which a damaged file may not grant.
+    pub(super) fn is_sound(&self) -> bool {
+        let mut codes = self.all.iter().flat_map(|matrix| matrix.cells.values());
+        self.legend.len() < 256 && codes.all(|&code| self.label(code).is_some())
+    }
+}
+
+fn code_of(legend: &mut Vec<Label>, outcome: &Outcome) -> u8 {
+    let verdict = outcome.verdict;
+    let find = |error: &str| legend.iter().position(|l| l.verdict == verdict && l.error == error);
+    let named = one_line(outcome.error(), LONGEST_ERROR);
+    let error = if legend.len() < MOST_LABELS { &*named } else { "" };
+    let at = find(&named).or_else(|| find(error)).unwrap_or_else(|| {
+        legend.push(Label { verdict, error: error.into() });
+        legend.len() - 1
+    });
+    at as u8 + 1
+}
+
+/// Whether a cell should stand for its class in place of another: it is worse, or it fails as
+/// badly and is smaller.
+fn displaces(legend: &[Label], new: (Place, u8), old: (Place, u8)) -> bool {
+    let [new_rank, old_rank] = [new.1, old.1].map(|code| legend[usize::from(code) - 1].rank());
+    new_rank > old_rank || new_rank == old_rank && new_rank.0.is_finding() && new.0 < old.0
+}
+
+impl Matrix {
+    fn new((target, device, element, op): (&str, &str, Element, Operator), grouped: bool) -> Self {
+        let (target, device) = (target.into(), device.into());
+        let (cells, inputs, chosen) = Default::default();
+        Self { target, device, element, op, cases: 0, grouped, cells, inputs, chosen }
+    }
+
+    fn key(&self) -> (&str, &str, Element, Operator) {
+        (&self.target, &self.device, self.element, self.op)
+    }
+
+    /// Keeps a case's code if it displaces what its cell holds, and says whether it did.
+    fn offer(&mut self, legend: &[Label], place: Place, code: u8) -> bool {
+        let class = classes::of(place.0, place.1);
+        let old = if self.grouped {
+            self.chosen.get(&class).copied()
+        } else {
+            self.cells.get(&place).map(|&code| (place, code))
+        };
+        if old.is_some_and(|old| !displaces(legend, (place, code), old)) {
+            return false;
+        }
+        if let Some((old_place, _)) = old {
+            self.cells.remove(&old_place);
+            self.inputs.remove(&old_place);
+        }
+        if self.grouped {
+            self.chosen.insert(class, (place, code));
+        }
+        self.cells.insert(place, code);
+        true
+    }
+
+    fn keep_input(&mut self, place: Place, case: &Case) {
+        if self.inputs.len() < MOST_INPUTS {
+            self.inputs.insert(place, (case.input_text(), case.axes_text()));
+        }
+    }
+
+    fn choose(&self, legend: &[Label]) -> BTreeMap<Place, (Place, u8)> {
+        let mut chosen = BTreeMap::new();
+        for (&place, &code) in &self.cells {
+            let old = chosen.entry(classes::of(place.0, place.1)).or_insert((place, code));
+            if displaces(legend, (place, code), *old) {
+                *old = (place, code);
+            }
+        }
+        chosen
+    }
+}
+
+/// The distinct rows and columns of places that come in order.
+fn axes<'a>(places: impl Iterator<Item = &'a Place> + Clone) -> (Vec<u64>, Vec<u64>) {
+    let mut columns = BTreeSet::new();
+    columns.extend(places.clone().map(|place| place.1));
+    (places.map(|place| place.0).dedup().collect(), columns.into_iter().collect())
+}
+
+fn position(rows: &[u64], columns: &[u64], (row, column): Place) -> u64 {
+    let [row, column] = [(rows, row), (columns, column)]
+        .map(|(axis, value)| axis.partition_point(|&other| other < value) as u64);
+    row * columns.len() as u64 + column
+}
+
+/// Cells as they are stored, small whether the grid is full or nearly empty.
+#[derive(Serialize, Deserialize)]
+struct Runs {
+    sizes: Vec<u64>,
+    wgs: Vec<u64>,
+    /// Row by row, a count of cells and their code.
+    runs: Vec<(u64, u8)>,
+}
+
+fn pack(cells: &BTreeMap<Place, u8>) -> Runs {
+    let (sizes, wgs) = axes(cells.keys());
+    let (mut runs, mut next) = (Vec::new(), 0);
+    for (&place, &code) in cells {
+        let at = position(&sizes, &wgs, place);
+        if at > next {
+            runs.push((at - next, 0));
+        }
+        match runs.last_mut() {
+            Some((count, last)) if *last == code => *count += 1,
+            _ => runs.push((1, code)),
+        }
+        next = at + 1;
+    }
+    Runs { sizes, wgs, runs }
+}
+
+fn unpack(Runs { sizes, wgs, runs }: Runs) -> Result<BTreeMap<Place, u8>, &'static str> {
+    let width = wgs.len() as u64;
+    let (mut cells, mut start) = (BTreeMap::new(), 0u64);
+    for (count, code) in runs {
+        let end = start.saturating_add(count);
+        if end > sizes.len() as u64 * width {
+            return Err("a matrix has more cells than its rows and columns hold");
+        }
+        if code != 0 {
+            let place = |at: u64| (sizes[(at / width) as usize], wgs[(at % width) as usize]);
+            cells.extend((start..end).map(|at| (place(at), code)));
+        }
+        start = end;
+    }
+    Ok(cells)
+}
+
+serde_with::serde_conv!(AsRuns, BTreeMap<Place, u8>, pack, unpack);
