@@ -1,30 +1,48 @@
 //! Reports for people and for CI, all built from a stored record.
 
-use std::fs;
-use std::path::Path;
+mod account;
+#[cfg(test)]
+mod browser_tests;
+mod command;
+mod issue;
+mod junit;
+mod page;
+mod tables;
+mod terminal;
+#[cfg(test)]
+mod tests;
 
-use anyhow::Result;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
 
 use crate::finding::Finding;
-use crate::store::{CaseFile, Record, write_summary};
+use crate::store::{CaseFile, Record, write_file, write_summary};
+
+pub use terminal::console;
 
 /// Writes every report into an output folder.
 pub fn write_all(dir: &Path, record: &Record) -> Result<()> {
     write_summary(dir, record)?;
-    record.findings.iter().try_for_each(|finding| write_finding(dir, record, finding))
+    record.findings.iter().try_for_each(|finding| write_finding(dir, record, finding))?;
+    tables::write(&create(dir.join("matrices"))?, &record.matrices)?;
+    write_file(&dir.join("junit.xml"), junit::xml(record)?)?;
+    write_file(&dir.join("report.html"), page::html(record)?)
 }
 
-/// Writes one finding's files.
+/// Writes one finding's `README.md` and `case.toml`.
 pub fn write_finding(dir: &Path, record: &Record, finding: &Finding) -> Result<()> {
-    let folder = dir.join("findings").join(&finding.id);
-    fs::create_dir_all(&folder)?;
+    // A record may come from elsewhere, and must not write outside its folder.
+    let id = &finding.id;
+    ensure!(Path::new(id).file_name() == Some(id.as_ref()), "{id:?} is not a finding's id");
+    let folder = create(dir.join("findings").join(id))?;
     let origin = record.target(&finding.target).map(|target| &*target.origin);
-    CaseFile::of(finding, origin).write(&folder.join("case.toml"), Some(finding))
+    CaseFile::of(finding, origin).write(&folder.join("case.toml"), Some(finding))?;
+    write_file(&folder.join("README.md"), issue::markdown(record, finding))
 }
 
-/// The text that ends a run.
-pub fn console(record: &Record, colour: bool) -> String {
-    let title = |finding: &Finding| console::style(finding.title()).red().force_styling(colour);
-    let titles: String = record.findings.iter().map(|f| format!("{}\n", title(f))).collect();
-    format!("{titles}{} cases, {} findings\n", record.cases(), record.findings.len())
+fn create(dir: PathBuf) -> Result<PathBuf> {
+    fs::create_dir_all(&dir).with_context(|| format!("cannot create {}", dir.display()))?;
+    Ok(dir)
 }

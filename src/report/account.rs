@@ -1,0 +1,116 @@
+//! The words and marks that every report uses for a finding or a verdict.
+
+use itertools::Itertools;
+use serde::Serialize;
+
+use crate::finding::{Finding, Reproduced};
+use crate::outcome::Verdict;
+use crate::store::{hide_home, one_line, reach};
+
+const LONGEST_LINE: usize = 1000;
+
+/// A named line about a finding.
+#[derive(Serialize)]
+pub struct Fact {
+    pub name: &'static str,
+    pub text: String,
+    /// Whether the text is a value or an expression, not prose.
+    pub code: bool,
+}
+
+impl Fact {
+    pub fn prose(name: &'static str, text: impl ToString) -> Self {
+        Self { name, text: line(&text.to_string()), code: false }
+    }
+
+    pub fn code(name: &'static str, text: impl ToString) -> Self {
+        Self { code: true, ..Self::prose(name, text) }
+    }
+}
+
+/// Text as one line with no control character and no home path.
+pub fn line(text: &str) -> String {
+    one_line(&hide_home(text), LONGEST_LINE).into()
+}
+
+/// The first `most` lines of a log, each as [`line`] makes it.
+pub fn lines(text: &str, most: usize) -> Vec<String> {
+    let mut all = text.trim_end().lines();
+    let mut kept =
+        all.by_ref().take(most).map(|text| line(&text.replace('\t', "    "))).collect_vec();
+    kept.extend(all.next().map(|_| "…".into()));
+    kept
+}
+
+/// What a finding's smallest case does, and where else the fault shows.
+pub fn facts(finding: &Finding) -> Vec<Fact> {
+    let Finding { outcome, hits, tries, .. } = finding;
+    let [types, ops, devices] = reach(finding).map(|names| names.join(", "));
+    let rate = match tries {
+        0 => "not measured".into(),
+        _ if finding.is_intermittent() => format!("{hits} of {tries} runs (intermittent)"),
+        _ => format!("{hits} of {tries} runs"),
+    };
+    let before = finding.before.iter().join("; ");
+    let compared =
+        finding.comparisons.iter().map(|c| format!("{} {}", c.verdict, c.setting)).join("; ");
+    let facts = [
+        Some(Fact::code("input", finding.case.input_text())),
+        outcome.expected.as_ref().map(|expected| Fact::code("expected", expected)),
+        outcome.actual.as_ref().map(|actual| Fact::code("actual", actual)),
+        (!before.is_empty()).then(|| Fact::prose("only after", before)),
+        finding.sanitizer.as_ref().map(|tool| Fact::prose("reported by", tool)),
+        Some(Fact::prose("hit rate", rate)),
+        finding.passes_when.as_ref().map(|rule| Fact::code("passes when", rule)),
+        finding.nearest_pass.as_ref().map(|case| Fact::prose("nearest pass", case)),
+        (!compared.is_empty()).then(|| Fact::prose("compared", compared)),
+        Some(Fact::prose(
+            "seen in",
+            format!("{}: {types}; {ops}; on {devices}", count(finding.failures, "case")),
+        )),
+    ];
+    facts.into_iter().flatten().collect()
+}
+
+/// Whether the reproducer was confirmed, as a sentence.
+pub fn confirmation(finding: &Finding) -> String {
+    match &finding.reproduced {
+        Reproduced::Yes => "foldfuzz ran the reproducer, and it showed the fault.".into(),
+        Reproduced::No => "Not confirmed: the reproducer ran, and the fault did not show.".into(),
+        Reproduced::NotTried => "Not confirmed: foldfuzz did not run the reproducer.".into(),
+        Reproduced::CouldNotTell(reason) => {
+            line(&format!("Not confirmed: the reproducer could not tell ({}).", reason.trim()))
+        }
+    }
+}
+
+/// A number with its thousands marked, such as `12,500`.
+pub fn number(n: u64) -> String {
+    if n < 1000 { n.to_string() } else { format!("{},{:03}", number(n / 1000), n % 1000) }
+}
+
+pub fn count(n: u64, noun: &str) -> String {
+    format!("{} {noun}{}", number(n), if n == 1 { "" } else { "s" })
+}
+
+/// The character that stands for a verdict where colour cannot. Findings have capitals.
+pub fn mark(verdict: Verdict) -> char {
+    match verdict {
+        Verdict::Excluded => '-',
+        Verdict::Unsupported => 'u',
+        Verdict::Inconclusive => '?',
+        Verdict::Refused => 'r',
+        Verdict::Pass => '.',
+        Verdict::Slowdown => 'S',
+        Verdict::Leak => 'L',
+        Verdict::BuildError => 'B',
+        Verdict::ApiError => 'A',
+        Verdict::ResourceError => 'E',
+        Verdict::Race => 'R',
+        Verdict::BadAccess => 'V',
+        Verdict::Mismatch => 'X',
+        Verdict::Overrun => 'O',
+        Verdict::Hang => 'H',
+        Verdict::Crash => 'C',
+    }
+}

@@ -1,0 +1,46 @@
+//! Command lines that run a case again, quoted for a POSIX shell.
+
+use crate::finding::Finding;
+use crate::store::{Matrix, Record, hide_home};
+
+fn quote(word: &str) -> String {
+    shlex::try_quote(&word.replace('\0', "")).expect("only NUL cannot be quoted").into()
+}
+
+/// A path under the home folder gets a `~` that the shell will expand.
+fn quote_path(path: &str) -> String {
+    let path = hide_home(path);
+    path.strip_prefix("~/").map_or_else(|| quote(&path), |rest| format!("~/{}", quote(rest)))
+}
+
+fn device_flags(record: &Record, id: &str) -> String {
+    let icd = record.device(id).and_then(|device| device.address.icd.as_ref());
+    let runtime = icd.map_or_else(String::new, |icd| {
+        let name = quote(id.split(':').next().unwrap_or(id));
+        // A POSIX shell leaves a `~` after `=` alone.
+        let icd = match hide_home(icd).strip_prefix("~/") {
+            Some(rest) => format!("\"$HOME\"/{}", quote(rest)),
+            None => quote(icd),
+        };
+        format!("--runtime {name}={icd} ")
+    });
+    format!("{runtime}--device {}", quote(id))
+}
+
+/// The command for a cell of a matrix, up to its `--size`, `--wg` and `--seed`.
+pub fn sweep(record: &Record, matrix: &Matrix) -> String {
+    let Matrix { target, device, element, op, .. } = matrix;
+    let origin = quote_path(record.target(target).map_or(target, |text| &text.origin));
+    format!("foldfuzz sweep {origin} {} --type {element} --op {op}", device_flags(record, device))
+}
+
+/// The flags that hold a sweep to one case.
+pub fn input_flags((input, axes): &(String, String)) -> String {
+    format!(" --input {} --axes {}", quote(input), quote(axes))
+}
+
+/// The command that replays a finding from the case file at `path`.
+pub fn replay(record: &Record, finding: &Finding, path: &str) -> String {
+    let sanitize = if finding.sanitizer.is_some() { " --sanitize" } else { "" };
+    format!("foldfuzz replay {} {}{sanitize}", quote(path), device_flags(record, &finding.device))
+}

@@ -1,0 +1,105 @@
+//! A finding's `README.md`: an issue that is ready to paste.
+
+use itertools::Itertools;
+
+use super::account::{self, Fact, line};
+use super::command;
+use crate::case::show_wg;
+use crate::finding::{Finding, Neighbourhood};
+use crate::store::Record;
+
+const MOST_LOG_LINES: usize = 60;
+
+pub fn markdown(record: &Record, finding: &Finding) -> String {
+    let mut blocks = vec![format!("# {}", escape(&finding.title()))];
+    blocks.extend(finding.explanation.iter().map(|sentence| escape(sentence)));
+
+    let replay = line(&command::replay(record, finding, "case.toml"));
+    blocks.extend([
+        "## Steps to reproduce".into(),
+        "In this folder, without foldfuzz:".into(),
+        fenced("sh", "sh run.sh"),
+        format!(
+            "It exits 1 when the fault shows, 0 when it does not, and 2 when it cannot tell. {}",
+            escape(&account::confirmation(finding))
+        ),
+        "With foldfuzz:".into(),
+        fenced("sh", &replay),
+        "## What happens".into(),
+    ]);
+    let mut facts = vec![Fact::prose("verdict", finding.outcome.label())];
+    facts.push(Fact::prose("case", &finding.case));
+    facts.extend(account::facts(finding));
+    blocks.push(list(&facts));
+    let log = account::lines(finding.outcome.detail(), MOST_LOG_LINES);
+    if !log.is_empty() {
+        blocks.push(fenced("text", &log.join("\n")));
+    }
+
+    if !finding.neighbourhood.rows.is_empty() {
+        blocks.extend(["## Around the failure".into(), table(&finding.neighbourhood)]);
+    }
+    blocks.extend(["## Environment".into(), list(&setting(record, finding))]);
+    blocks.join("\n\n") + "\n"
+}
+
+fn setting(record: &Record, finding: &Finding) -> Vec<Fact> {
+    let mut facts = Vec::new();
+    if let Some(device) = record.device(&finding.device) {
+        facts.extend([
+            Fact::prose("device", format!("{} ({}, {})", device.name, device.id, device.kind)),
+            Fact::prose("platform", format!("{} ({})", device.platform, device.language)),
+            Fact::prose("driver", &device.driver),
+            Fact::prose("compute units", device.compute_units),
+        ]);
+    }
+    let variables = record.environment.iter();
+    facts.extend(variables.map(|(name, value)| Fact::code("variable", format!("{name}={value}"))));
+    let Record { version, mode, seed, .. } = record;
+    facts.push(Fact::prose("found by", format!("foldfuzz {version}, {mode} with seed {seed}")));
+    facts.push(Fact::code("finding", &finding.id));
+    facts
+}
+
+fn list(facts: &[Fact]) -> String {
+    let show = |fact: &Fact| if fact.code { code(&fact.text) } else { escape(&fact.text) };
+    facts.iter().map(|fact| format!("- **{}:** {}", fact.name, show(fact))).join("\n")
+}
+
+fn table(Neighbourhood { sizes, wgs, rows }: &Neighbourhood) -> String {
+    let head = wgs.iter().map(|&wg| format!("wg {}", show_wg(wg))).join(" | ");
+    let body = sizes.iter().zip(rows).map(|(size, row)| {
+        let mut cells =
+            row.iter().map(|v| if v.is_finding() { format!("**{v}**") } else { v.to_string() });
+        format!("| {size} | {} |", cells.join(" | "))
+    });
+    format!("| size | {head} |\n| ---: |{}\n{}", " --- |".repeat(wgs.len()), body.format("\n"))
+}
+
+/// One line in which nothing is markup.
+fn escape(text: &str) -> String {
+    let mut escaped = String::new();
+    for c in line(text).trim().chars() {
+        if r"\`*_[]<>&#~$@|".contains(c) || escaped.is_empty() && "-+=".contains(c) {
+            escaped.push('\\');
+        }
+        escaped.push(c);
+    }
+    escaped
+}
+
+/// At least `least` backticks, and more than the text has in a row.
+fn ticks(text: &str, least: usize) -> String {
+    let longest = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
+    "`".repeat(least.max(longest + 1))
+}
+
+fn code(text: &str) -> String {
+    let (ticks, space) = (ticks(text, 1), if text.contains('`') { " " } else { "" });
+    format!("{ticks}{space}{text}{space}{ticks}")
+}
+
+fn fenced(language: &str, text: &str) -> String {
+    let ticks = ticks(text, 3);
+    format!("{ticks}{language}\n{text}\n{ticks}")
+}

@@ -1,0 +1,60 @@
+//! `junit.xml`: a suite for each device, with a test for each target and each finding.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use itertools::Itertools;
+use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
+
+use super::account::{self, line};
+use crate::finding::{Finding, Status};
+use crate::store::{Matrix, Record};
+
+pub fn xml(record: &Record) -> anyhow::Result<String> {
+    let targets = record.matrices.by_target_and_device();
+    let tests = (record.findings.iter().map(|f| (&f.device, of_finding(f))))
+        .chain(targets.map(|group| (&group[0].device, of_target(record, group))));
+    let mut suites = BTreeMap::new();
+    for (device, test) in tests {
+        suites.entry(device).or_insert_with(|| TestSuite::new(line(device))).add_test_case(test);
+    }
+    let mut report = Report::new("foldfuzz");
+    report.set_time(Duration::try_from_secs_f64(record.seconds).unwrap_or_default());
+    report.add_test_suites(suites.into_values());
+    Ok(report.to_string()?)
+}
+
+/// Only a new finding fails, as only a new one sets the exit status.
+fn of_finding(finding: &Finding) -> TestCase {
+    let mut status = match finding.status {
+        Status::New => TestCaseStatus::non_success(NonSuccessKind::Failure),
+        Status::Known => TestCaseStatus::skipped(),
+        Status::Fixed => TestCaseStatus::success(),
+    };
+    let facts = account::facts(finding).into_iter().map(|f| format!("{}: {}", f.name, f.text));
+    let explanation = finding.explanation.iter().map(|sentence| line(sentence));
+    status.set_type(finding.verdict().to_string());
+    status.set_message(line(&format!("{} finding: {}", finding.status, finding.title())));
+    status.set_description(explanation.chain(facts).join("\n"));
+    let mut test = TestCase::new(line(&finding.id), status);
+    test.set_classname(line(&finding.target));
+    test
+}
+
+fn of_target(record: &Record, group: &[Matrix]) -> TestCase {
+    let cases: u64 = group.iter().map(|matrix| matrix.cases).sum();
+    let worst = group.iter().filter_map(|m| record.matrices.worst(m)).map(|l| l.verdict).max();
+    let mut status = TestCaseStatus::skipped();
+    match worst {
+        Some(verdict) if verdict.is_finding() => {
+            status.set_message("some cases failed; each cause is a test of its own");
+        }
+        _ if cases == 0 => {
+            status.set_message("no case could be judged");
+        }
+        _ => status = TestCaseStatus::success(),
+    }
+    let mut test = TestCase::new("cases", status);
+    test.set_classname(line(&group[0].target)).set_assertions(cases as usize);
+    test
+}

@@ -1,0 +1,145 @@
+//! `report.html`, one file that works offline.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use itertools::Itertools;
+use minijinja::Environment;
+use minijinja::value::Serde;
+use serde::Serialize;
+use serde_json::{Value, json};
+use strum::VariantArray;
+
+use super::account::{self, count, line, mark, number};
+use super::command;
+use crate::case::show_wg;
+use crate::finding::Finding;
+use crate::outcome::Verdict;
+use crate::store::{Matrix, Record, reach};
+
+/// The character of code 0 in [`HeatMap::cells`]; it is past every one that HTML would escape.
+const FIRST_CODE: u8 = b'@';
+
+/// A matrix as `page.js` reads it.
+#[derive(Serialize)]
+struct HeatMap {
+    target: String,
+    device: String,
+    #[serde(rename = "type")]
+    element: String,
+    op: String,
+    cases: String,
+    worst: Option<Verdict>,
+    command: String,
+    grouped: bool,
+    rows: Vec<String>,
+    columns: Vec<String>,
+    /// Row by row, a character for each cell.
+    cells: String,
+    /// By cell, the size, the group size, and any further flags.
+    examples: BTreeMap<usize, (u64, String, String)>,
+}
+
+pub fn html(record: &Record) -> Result<String> {
+    let mut environment = Environment::new();
+    // The name's ending turns HTML escaping on.
+    environment.add_template("page.html", include_str!("page.html"))?;
+    let verdicts = record.verdicts.iter().sorted_by_key(|(v, _)| (!v.is_judged(), **v));
+    let context = json!({
+        "style": include_str!("page.css"),
+        "script": include_str!("page.js"),
+        "data": data(record)?,
+        "version": record.version,
+        "mode": record.mode,
+        "seed": record.seed.to_string(),
+        "seconds": format!("{:.1}", record.seconds),
+        "judged": record.cases() > 0,
+        "cases": count(record.cases(), "case"),
+        "verdicts": verdicts.map(|(&v, &n)| json!([badge(v), number(n)])).collect_vec(),
+        "findings": record.findings.iter().map(|f| finding(record, f)).collect_vec(),
+        "notes": record.notes.iter().map(|text| account::lines(text, 60).join("\n")).collect_vec(),
+        "devices": record.devices.iter().map(|device| {
+            let (units, wg) = (number(device.compute_units), number(device.max_wg));
+            [&device.id, &device.name, &device.platform, &device.driver, &units, &wg].map(|t| line(t))
+        }).collect_vec(),
+        "limits": record.limits.iter().map(|met| {
+            let (case, value) = (format!("{} {}", met.element, met.op), number(met.limit.value));
+            [&met.target, &met.device, &case, &met.limit.name, &value].map(|text| line(text))
+        }).collect_vec(),
+        "environment": record.environment.iter().map(|(k, v)| format!("{k}={v}")).collect_vec(),
+    });
+    Ok(environment.get_template("page.html")?.render(Serde(context))?)
+}
+
+fn badge(verdict: Verdict) -> Value {
+    json!({ "name": verdict, "mark": mark(verdict) })
+}
+
+fn finding(record: &Record, finding: &Finding) -> Value {
+    let near = &finding.neighbourhood;
+    let rows = near.rows.iter().map(|row| row.iter().copied().map(badge).collect_vec());
+    let folder = format!("findings/{}", finding.id);
+    let [types, ops, devices] = reach(finding);
+    let devices = devices.iter().map(|device| line(device)).collect_vec();
+    let scope =
+        json!({"target": [line(&finding.target)], "device": devices, "type": types, "op": ops});
+    json!({
+        "title": line(&finding.title()),
+        "status": finding.status,
+        "verdict": badge(finding.verdict()),
+        "explanation": finding.explanation.iter().map(|sentence| line(sentence)).collect_vec(),
+        "facts": account::facts(finding),
+        "log": account::lines(finding.outcome.detail(), 200).join("\n"),
+        "confirmation": account::confirmation(finding),
+        "command": command::replay(record, finding, &format!("{folder}/case.toml")),
+        "folder": folder,
+        "scope": scope.to_string(),
+        "wgs": near.wgs.iter().copied().map(show_wg).collect_vec(),
+        "rows": near.sizes.iter().zip(rows).collect_vec(),
+    })
+}
+
+/// The script's data, as JSON that cannot end the element that holds it.
+fn data(record: &Record) -> Result<String> {
+    let matrices = &record.matrices;
+    let verdicts = Verdict::VARIANTS.iter();
+    let verdicts = verdicts.map(|&v| json!({"name": v, "mark": mark(v), "fails": v.is_finding()}));
+    let legend = matrices.legend().iter().map(|l| json!([l.verdict, line(&l.to_string())]));
+    let head = json!({
+        // A script's numbers hold only 53 bits.
+        "seed": record.seed.to_string(),
+        "firstCode": FIRST_CODE,
+        "verdicts": verdicts.collect_vec(),
+        "legend": legend.collect_vec(),
+    });
+    let ranked = matrices.iter().map(|m| (matrices.worst(m).map(|label| label.verdict), m));
+    let maps = ranked.sorted_by_key(|&(worst, _)| Reverse(worst));
+    // One at a time, since thousands of maps take far more memory than their text.
+    let maps = maps.map(|(worst, matrix)| serde_json::to_string(&heat_map(record, matrix, worst)));
+    let maps = maps.process_results(|mut maps| maps.join(",\n"))?;
+    Ok(format!("[{head},[\n{maps}]]").replace('<', "\\u003c"))
+}
+
+fn heat_map(record: &Record, matrix: &Matrix, worst: Option<Verdict>) -> HeatMap {
+    let grid = record.matrices.grid(matrix);
+    let examples = grid.examples.iter().map(|(&at, example)| {
+        let flags = example.input.map(command::input_flags).unwrap_or_default();
+        (at, (example.size, show_wg(example.wg), flags))
+    });
+    let cells = grid.codes.iter().map(|&code| u32::from(code) + u32::from(FIRST_CODE));
+    HeatMap {
+        target: line(&matrix.target),
+        device: line(&matrix.device),
+        element: matrix.element.to_string(),
+        op: matrix.op.to_string(),
+        cases: count(matrix.cases, "case"),
+        worst,
+        command: command::sweep(record, matrix),
+        grouped: grid.grouped,
+        cells: cells.filter_map(char::from_u32).collect(),
+        examples: examples.collect(),
+        rows: grid.rows,
+        columns: grid.columns,
+    }
+}

@@ -1,0 +1,179 @@
+//! The text that ends a run in the terminal.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use console::Style;
+use itertools::Itertools;
+
+use super::account::{self, count, line, mark, number};
+use crate::finding::{Finding, Status};
+use crate::outcome::Verdict;
+use crate::store::{Grid, Matrices, Matrix, Record, one_line};
+
+const WIDTH: usize = 100;
+const MOST_ROWS: usize = 16;
+const MOST_MATRICES: usize = 3;
+const MOST_LOG_LINES: usize = 6;
+
+/// Findings, notes, the most telling matrices, and a line of totals.
+pub fn console(record: &Record, colour: bool) -> String {
+    let plain = Style::new().force_styling(colour);
+    let mut blocks = record.findings.iter().map(|f| finding(f, &plain)).collect_vec();
+    if !record.notes.is_empty() {
+        let word = plain.clone().yellow().apply_to("note:");
+        let note = |text| format!("{word} {}", account::lines(text, 20).join("\n      "));
+        blocks.push(record.notes.iter().map(|text| note(text)).join("\n"));
+    }
+    let matrices = &record.matrices;
+    blocks.extend(most_telling(matrices).map(|matrix| picture(matrices, matrix, &plain)));
+    blocks.push(totals(record, &plain));
+    blocks.join("\n\n") + "\n"
+}
+
+fn style(verdict: Verdict, plain: &Style) -> Style {
+    let plain = plain.clone();
+    match verdict {
+        Verdict::Pass => plain.green(),
+        Verdict::Refused => plain.yellow(),
+        Verdict::Mismatch | Verdict::Overrun => plain.red().bold(),
+        _ if verdict.is_finding() => plain.magenta().bold(),
+        _ => plain.dim(),
+    }
+}
+
+fn finding(finding: &Finding, plain: &Style) -> String {
+    let status = match finding.status {
+        Status::New => plain.clone().red(),
+        Status::Known => plain.clone().yellow(),
+        Status::Fixed => plain.clone().green(),
+    };
+    let title = plain.clone().bold().apply_to(line(&finding.title()));
+    let mut lines = vec![format!("{} {title}", status.bold().apply_to(finding.status))];
+    lines.extend(finding.explanation.iter().map(|sentence| line(sentence)));
+    lines.extend(account::lines(finding.outcome.detail(), MOST_LOG_LINES));
+    let mut facts = account::facts(finding);
+    facts.push(account::Fact::code("folder", format!("findings/{}", finding.id)));
+    let dim = plain.clone().dim();
+    lines.extend(facts.iter().map(|fact| format!("{:13}{}", dim.apply_to(fact.name), fact.text)));
+    lines.join("\n  ")
+}
+
+fn totals(record: &Record, plain: &Style) -> String {
+    let verdicts = record.verdicts.iter().filter(|entry| *entry.1 > 0);
+    let verdicts = verdicts.sorted_by_key(|(v, _)| (!v.is_judged(), **v));
+    let mut verdicts =
+        verdicts.map(|(&v, &n)| format!("{} {}", number(n), style(v, plain).apply_to(v)));
+    let verdicts = verdicts.join(", ");
+    let verdicts = if verdicts.is_empty() { verdicts } else { format!(" ({verdicts})") };
+    let new = record.findings.iter().filter(|finding| finding.status == Status::New).count();
+    let findings = match record.findings.len() {
+        0 => "no findings".into(),
+        all if all == new => count(all as u64, "finding"),
+        all => format!("{}, {new} new", count(all as u64, "finding")),
+    };
+    let (cases, Record { seconds, seed, .. }) = (count(record.cases(), "case"), record);
+    let findings = plain.clone().bold().apply_to(findings);
+    format!("{cases} in {seconds:.1} s{verdicts}, seed {seed}: {findings}")
+}
+
+/// The fullest failing matrix of each target and device; if none fails, the fullest of all.
+fn most_telling(matrices: &Matrices) -> impl Iterator<Item = &Matrix> {
+    let fails = |matrix| matrices.worst(matrix).is_some_and(|label| label.verdict.is_finding());
+    let ranked = matrices.iter().map(|matrix| (fails(matrix), matrix));
+    let ranked = ranked.sorted_by_key(|&(fails, matrix)| Reverse((fails, matrix.cases)));
+    let distinct = ranked.unique_by(|(_, matrix)| (&matrix.target, &matrix.device));
+    let shown = distinct.enumerate().take_while(|&(at, (fails, _))| fails || at == 0);
+    shown.map(|(_, (_, matrix))| matrix).take(MOST_MATRICES)
+}
+
+/// At most `most` of `count` places, from shortly before `focus` if the start would miss it.
+fn window(count: usize, most: usize, focus: usize) -> Range<usize> {
+    let start = if focus < most { 0 } else { (focus - most / 2).min(count - most) };
+    start..count.min(start + most)
+}
+
+/// How a grid's columns are made to fit.
+struct Layout {
+    columns: Range<usize>,
+    /// The lines of each column's heading.
+    headings: Vec<Vec<String>>,
+    /// Each column's width, with the gap before it.
+    widths: Vec<usize>,
+    /// Whether cells spell their verdict out.
+    words: bool,
+}
+
+impl Layout {
+    /// Words if they fit, then marks under level headings, then marks under upright ones.
+    fn fit(grid: &Grid, room: usize, longest_word: usize, focus: usize) -> Self {
+        let count = grid.columns.len();
+        for (words, least, gap) in [(true, longest_word, 2), (false, 1, 2), (false, 1, 1)] {
+            let stack = |name: &String| -> Vec<String> {
+                name.replace("..", ".. ").split_whitespace().map(Into::into).collect()
+            };
+            let headings = grid.columns.iter().take(room).map(stack).collect_vec();
+            let width = |lines: &Vec<String>| lines.iter().map(String::len).fold(least, usize::max);
+            let widths = headings.iter().map(|lines| gap + width(lines)).collect_vec();
+            if widths.iter().sum::<usize>() <= room {
+                return Self { columns: 0..count, headings, widths, words };
+            }
+        }
+        let width = if 2 * count > room && count <= room { 1 } else { 2 };
+        let columns = window(count, room / width, focus);
+        let upright = |name: &String| name.chars().map(String::from).collect();
+        let headings = grid.columns[columns.clone()].iter().map(upright).collect();
+        Self { widths: vec![width; columns.len()], columns, headings, words: false }
+    }
+}
+
+fn picture(matrices: &Matrices, matrix: &Matrix, plain: &Style) -> String {
+    let grid = matrices.grid(matrix);
+    let verdict = |code: u8| matrices.label(code).map(|label| label.verdict);
+    let stride = grid.columns.len().max(1);
+    let failure = grid.codes.iter().position(|&code| verdict(code) > Some(Verdict::Pass));
+    let focus = failure.unwrap_or(0);
+    let rows = window(grid.rows.len(), MOST_ROWS, focus / stride);
+    let corner = "size \\ wg";
+    let left = grid.rows[rows.clone()].iter().map(String::len).fold(corner.len(), usize::max);
+    let present = grid.codes.iter().unique().filter_map(|&code| verdict(code));
+    let longest_word = present.map(|verdict| verdict.to_string().len()).max().unwrap_or(1);
+    let Layout { columns, headings, widths, words } =
+        Layout::fit(&grid, WIDTH - left - 3, longest_word, focus % stride);
+
+    let [target, device] = [&matrix.target, &matrix.device].map(|name| line(name));
+    let [target, device] = [one_line(&target, 44), one_line(&device, 30)];
+    let title = format!("{target} on {device}, {} {}", matrix.element, matrix.op);
+    let mut lines = vec![plain.clone().bold().apply_to(title).to_string()];
+    let dim = plain.clone().dim();
+    for above in (0..headings.iter().map(Vec::len).max().unwrap_or(0)).rev() {
+        let cells = headings.iter().zip(&widths).map(|(heading, &width)| {
+            format!("{:>width$}", heading.iter().nth_back(above).map_or("", |text| text))
+        });
+        let text = format!("{:>left$} {}", if above == 0 { corner } else { "" }, cells.format(""));
+        lines.push(dim.apply_to(text.trim_end()).to_string());
+    }
+    let mut shown = BTreeSet::new();
+    for row in rows.clone() {
+        let codes = &grid.codes[row * stride..][columns.clone()];
+        let mut cells = codes.iter().zip(&widths).map(|(&code, &width)| {
+            let Some(verdict) = verdict(code) else { return " ".repeat(width) };
+            shown.insert(verdict);
+            let text = if words { verdict.to_string() } else { mark(verdict).into() };
+            format!("{:>width$}", style(verdict, plain).apply_to(text))
+        });
+        let text = format!("{:>left$} {}", dim.apply_to(&grid.rows[row]), cells.join(""));
+        lines.push(text.trim_end().into());
+    }
+    if !words {
+        let entry = |&v: &Verdict| format!("{} {v}", style(v, plain).apply_to(mark(v)));
+        lines.extend(shown.iter().map(entry).collect_vec().chunks(5).map(|some| some.join("   ")));
+    }
+    if rows.len() * columns.len() < grid.codes.len() {
+        let (height, width) = (grid.rows.len(), grid.columns.len());
+        let text = format!("part of {height} by {width} cells; report.html has them all");
+        lines.push(dim.apply_to(text).to_string());
+    }
+    lines.join("\n  ")
+}
