@@ -1,1 +1,134 @@
-//! To be written.
+//! Runs plans on OpenCL and CUDA devices, inside a worker process that is expected to die.
+
+mod builds;
+mod cuda;
+mod execute;
+mod layout;
+mod limits;
+mod opencl;
+mod paint;
+mod runtime;
+mod signature;
+#[cfg(test)]
+mod tests;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::cuda::{compile_cuda, find_nvcc, has_nvrtc};
+use self::execute::{Executor, Mode};
+use crate::case::Memory;
+use crate::device::{Device, DeviceKind};
+use crate::element::Language;
+use crate::input::Input;
+use crate::outcome::Outcome;
+use crate::plan::Plan;
+
+/// The devices that run `language`, and notes on what is missing.
+pub fn list(language: Language) -> (Vec<Device>, Vec<String>) {
+    match language {
+        Language::OpenCl => opencl::list(),
+        Language::Cuda => cuda::list(),
+    }
+}
+
+/// One run of a plan.
+#[derive(Clone, Copy)]
+pub struct Job<'a> {
+    pub plan: &'a Plan,
+    pub input: &'a Input,
+    pub memory: Memory,
+}
+
+/// The bytes of a plan's `values` and `positions`; empty where it has none.
+#[derive(Clone, Copy)]
+pub struct Results<'a> {
+    pub values: &'a [u8],
+    pub positions: &'a [u8],
+}
+
+/// What the device is busy with, so that a crash or a hang has an owner.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Phase {
+    Building {
+        job: Option<usize>,
+    },
+    Running {
+        job: Option<usize>,
+    },
+    /// A launch past the kernel's own limit. `outcome` stands even if the worker dies of it.
+    OverLimit {
+        job: usize,
+        outcome: Outcome,
+    },
+}
+
+/// Why a batch has no outcomes.
+#[derive(Debug)]
+pub enum Stop {
+    /// The context is unusable, or the error has no known owner. It is the verdict of a lone job.
+    Broken(Outcome),
+    /// The target file does not fit the kernel.
+    Misdescribed(String),
+}
+
+impl From<Outcome> for Stop {
+    fn from(outcome: Outcome) -> Self {
+        Self::Broken(outcome)
+    }
+}
+
+type Progress<'a> = &'a (dyn Fn(Phase) + Sync);
+type Judge<'a> = &'a (dyn Fn(usize, Results) -> Outcome + Sync);
+
+/// An open device.
+pub struct Backend(Open);
+
+enum Open {
+    OpenCl(Box<Executor<opencl::OpenCl>>),
+    Cuda(Box<Executor<cuda::Cuda>>),
+}
+
+impl Backend {
+    /// With `bare`, each buffer is an allocation of its exact size, for a sanitizer to watch.
+    pub fn open(device: &Device, bare: bool) -> Result<Self, String> {
+        let mode = match device.kind {
+            _ if bare => Mode::Bare,
+            DeviceKind::Gpu => Mode::PaintOnDevice,
+            DeviceKind::Cpu | DeviceKind::Simulator => Mode::PaintOnHost,
+        };
+        Self::open_as(device, mode)
+            .map_err(|failure| format!("cannot open {}: {}", device.id, failure.detail()))
+    }
+
+    fn open_as(device: &Device, mode: Mode) -> Result<Self, Outcome> {
+        Ok(Self(match device.language {
+            Language::OpenCl => {
+                Open::OpenCl(Executor::new(opencl::OpenCl::open(device)?, device, mode)?.into())
+            }
+            Language::Cuda => {
+                Open::Cuda(Executor::new(cuda::Cuda::open(device)?, device, mode)?.into())
+            }
+        }))
+    }
+
+    /// Builds the plan's kernels and checks their signatures. An outcome says why it cannot run.
+    pub fn prepare(&mut self, plan: &Plan) -> Result<Option<Outcome>, Stop> {
+        match &mut self.0 {
+            Open::OpenCl(executor) => executor.prepare(plan),
+            Open::Cuda(executor) => executor.prepare(plan),
+        }
+    }
+
+    /// One outcome for each job. `judge` gets a job's number and its results.
+    pub fn run(
+        &mut self,
+        jobs: &[Job],
+        progress: Progress,
+        judge: Judge,
+    ) -> Result<Vec<Outcome>, Stop> {
+        match &mut self.0 {
+            Open::OpenCl(executor) => executor.run(jobs, progress, judge),
+            Open::Cuda(executor) => executor.run(jobs, progress, judge),
+        }
+    }
+}

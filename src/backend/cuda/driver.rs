@@ -1,0 +1,143 @@
+//! Defines the driver calls that `cust` links to, as forwarders into a `libcuda` loaded at run time.
+//!
+//! `cust`'s error enum lacks newer codes, and holding one would be undefined behaviour. So a forwarder
+//! keeps the real code for [`check`], and hands `cust` only success or "unknown".
+
+use std::cell::Cell;
+use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
+use std::ptr;
+use std::sync::{LazyLock, OnceLock};
+
+use cust::error::CudaResult;
+use libloading::Library;
+
+use crate::outcome::{Outcome, Verdict};
+
+pub type Raw = *mut c_void;
+
+const OUT_OF_MEMORY: c_int = 2;
+const NOT_FOUND: c_int = 500;
+const LAUNCH_OUT_OF_RESOURCES: c_int = 701;
+const UNKNOWN: c_int = 999;
+
+// SAFETY: loading the driver runs only its own initialisers.
+static LIBRARY: LazyLock<Option<Library>> =
+    LazyLock::new(|| unsafe { Library::new("libcuda.so.1") }.ok());
+
+thread_local! {
+    /// The code of this thread's last failed call.
+    static LAST_CODE: Cell<c_int> = const { Cell::new(UNKNOWN) };
+}
+
+pub fn is_installed() -> bool {
+    LIBRARY.is_some()
+}
+
+/// # Safety
+/// `F` must be the type of the function `name`.
+unsafe fn symbol<F: Copy>(name: &str) -> Option<F> {
+    unsafe { LIBRARY.as_ref()?.get::<F>(name).ok().map(|symbol| *symbol) }
+}
+
+macro_rules! forward {
+    ($($name:ident($($arg:ident: $type:ty),*);)*) => {$(
+        #[unsafe(no_mangle)]
+        pub unsafe extern "C" fn $name($($arg: $type),*) -> c_int {
+            type Function = unsafe extern "C" fn($($type),*) -> c_int;
+            static FUNCTION: OnceLock<Option<Function>> = OnceLock::new();
+            // SAFETY: the signature is that of cuda.h, and the caller keeps the driver's rules.
+            let code = unsafe {
+                let function = FUNCTION.get_or_init(|| symbol(stringify!($name)));
+                function.map_or(NOT_FOUND, |function| function($($arg),*))
+            };
+            if code == 0 {
+                return 0;
+            }
+            LAST_CODE.set(code);
+            UNKNOWN
+        }
+    )*};
+}
+
+forward! {
+    cuInit(flags: c_uint);
+    cuDriverGetVersion(version: *mut c_int);
+    cuDeviceGetCount(count: *mut c_int);
+    cuDeviceGet(device: *mut c_int, ordinal: c_int);
+    cuDeviceGetName(name: *mut c_char, room: c_int, device: c_int);
+    cuDeviceGetAttribute(value: *mut c_int, attribute: c_uint, device: c_int);
+    cuDeviceTotalMem_v2(bytes: *mut usize, device: c_int);
+    cuDevicePrimaryCtxRetain(context: *mut Raw, device: c_int);
+    cuDevicePrimaryCtxRelease_v2(device: c_int);
+    cuCtxSetCurrent(context: Raw);
+    cuStreamCreateWithPriority(stream: *mut Raw, flags: c_uint, priority: c_int);
+    cuStreamSynchronize(stream: Raw);
+    cuStreamDestroy_v2(stream: Raw);
+    cuModuleLoadDataEx(
+        module: *mut Raw, image: *const c_void, count: c_uint, keys: *mut c_uint, values: *mut Raw
+    );
+    cuModuleGetFunction(function: *mut Raw, module: Raw, name: *const c_char);
+    cuModuleUnload(module: Raw);
+    cuFuncGetAttribute(value: *mut c_int, attribute: c_uint, function: Raw);
+    cuFuncSetAttribute(function: Raw, attribute: c_uint, value: c_int);
+    cuMemGetInfo_v2(free: *mut usize, total: *mut usize);
+    cuMemAlloc_v2(address: *mut u64, bytes: usize);
+    cuMemFree_v2(address: u64);
+    cuMemAllocHost_v2(address: *mut Raw, bytes: usize);
+    cuMemFreeHost(address: Raw);
+    cuMemcpyHtoDAsync_v2(to: u64, from: *const c_void, bytes: usize, stream: Raw);
+    cuMemcpyDtoHAsync_v2(to: Raw, from: u64, bytes: usize, stream: Raw);
+    cuLaunchKernel(
+        function: Raw, grid_x: c_uint, grid_y: c_uint, grid_z: c_uint,
+        block_x: c_uint, block_y: c_uint, block_z: c_uint,
+        shared: c_uint, stream: Raw, args: *mut Raw, extra: *mut Raw
+    );
+}
+
+/// The outcome of a case for which `call`, the last to fail on this thread, failed.
+fn failure(call: &str) -> Outcome {
+    let code = LAST_CODE.get();
+    let mut text: *const c_char = ptr::null();
+    // SAFETY: the signature is that of cuda.h, and the driver answers with a static text or null.
+    let name = unsafe {
+        type GetName = unsafe extern "C" fn(c_int, *mut *const c_char) -> c_int;
+        match symbol::<GetName>("cuGetErrorName").map(|get| get(code, &mut text)) {
+            Some(0) if !text.is_null() => CStr::from_ptr(text).to_string_lossy().into_owned(),
+            _ => format!("CUDA_ERROR_{code}"),
+        }
+    };
+    let verdict = match code {
+        OUT_OF_MEMORY | LAUNCH_OUT_OF_RESOURCES => Verdict::ResourceError,
+        _ => Verdict::ApiError,
+    };
+    let detail = format!("{call} gave {name} ({code})");
+    Outcome::failed(verdict, name, detail)
+}
+
+/// The result of a call through `cust`, with the driver's own name for an error.
+pub fn check<T>(call: &str, result: CudaResult<T>) -> Result<T, Outcome> {
+    result.map_err(|_| failure(call))
+}
+
+/// The same for a direct call of a forwarder.
+pub fn check_code(call: &str, code: c_int) -> Result<(), Outcome> {
+    if code == 0 { Ok(()) } else { Err(failure(call)) }
+}
+
+/// The size of each parameter of a live function. Drivers before CUDA 12.4 cannot tell.
+pub fn parameter_sizes(function: Raw) -> Option<Vec<u64>> {
+    type GetInfo = unsafe extern "C" fn(Raw, usize, *mut usize, *mut usize) -> c_int;
+    const INVALID_VALUE: c_int = 1;
+    // SAFETY: the signature is that of cuda.h.
+    let get = unsafe { symbol::<GetInfo>("cuFuncGetParamInfo") }?;
+    let mut sizes = Vec::new();
+    loop {
+        let (mut offset, mut size) = (0, 0);
+        // SAFETY: an index past the last parameter is an error, not a fault.
+        match unsafe { get(function, sizes.len(), &mut offset, &mut size) } {
+            0 => sizes.push(size as u64),
+            INVALID_VALUE => return Some(sizes),
+            _ => return None,
+        }
+    }
+}

@@ -1,0 +1,387 @@
+//! The CUDA runtime: one stream in a device's primary context.
+
+mod compile;
+mod driver;
+mod nvcc;
+mod nvrtc;
+mod symbol;
+
+use std::cell::Cell;
+use std::ffi::c_int;
+use std::ops::Range;
+use std::ptr;
+use std::rc::Rc;
+
+use cust::context::Context;
+use cust::device::{Device as CudaDevice, DeviceAttribute as Attribute};
+use cust::function::FunctionAttribute;
+use cust::memory::{DevicePointer, cuda_free, cuda_free_locked, cuda_malloc, cuda_malloc_locked};
+use cust::module::Module;
+use cust::stream::{Stream, StreamFlags};
+use cust::{CudaApiVersion, CudaFlags};
+use foldhash::HashMap;
+use smallvec::SmallVec;
+
+use self::compile::Compiled;
+use self::driver::{Raw, check, check_code};
+pub use self::nvcc::find as find_nvcc;
+pub use self::nvrtc::is_installed as has_nvrtc;
+use super::runtime::{Bound, Built, Runtime, Unbuilt, ValueBytes, value_bytes};
+use super::{Progress, limits};
+use crate::case::Memory;
+use crate::device::{Address, Device, DeviceKind, Feature};
+use crate::element::{Language, Scalar};
+use crate::outcome::{Outcome, Verdict};
+use crate::plan::{Geometry, Kernel};
+
+// Attributes that `cust` lacks.
+const MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: u32 = 97;
+const MAX_DYNAMIC_SHARED_SIZE_BYTES: u32 = 8;
+
+/// Longer reads go to pageable memory, since pinning takes it from the rest of the machine.
+const MOST_PINNED_BYTES: usize = 512 << 20;
+
+/// Compiles a kernel for an H100, which needs no GPU. The error is the compiler's log.
+pub fn compile_cuda(kernel: &Kernel) -> Result<(), String> {
+    match compile::compile(&[kernel], 90, &|_| {}).remove(0) {
+        Ok(_) => Ok(()),
+        Err(Unbuilt::Rejected(log)) => Err(log),
+        Err(Unbuilt::Missing(names)) => Err(format!(
+            "no kernel is named `{}`; the source has: {}",
+            kernel.name,
+            names.join(", ")
+        )),
+        Err(Unbuilt::Failed(outcome)) => Err(outcome.detail().into()),
+    }
+}
+
+pub fn list() -> (Vec<Device>, Vec<String>) {
+    if !driver::is_installed() {
+        return (Vec::new(), vec!["no CUDA driver (libcuda.so.1) is installed".into()]);
+    }
+    let devices = check("cuInit", cust::init(CudaFlags::empty()))
+        .and_then(|()| check("cuDeviceGetCount", CudaDevice::num_devices()))
+        .and_then(|count| (0..count).map(describe).collect::<Result<Vec<_>, _>>());
+    let note = match devices {
+        Ok(devices) if devices.is_empty() => "the CUDA driver has no device".into(),
+        Ok(devices) if has_nvrtc() || find_nvcc().is_some() => return (devices, Vec::new()),
+        Ok(devices) => format!("{} cannot run CUDA: {}", devices[0].name, compile::NO_COMPILER),
+        Err(failure) => format!("the CUDA driver is unusable: {}", failure.detail()),
+    };
+    (Vec::new(), vec![note])
+}
+
+fn attribute(device: CudaDevice, attribute: Attribute) -> Result<u64, Outcome> {
+    check("cuDeviceGetAttribute", device.get_attribute(attribute)).map(|value| value as u64)
+}
+
+fn describe(ordinal: u32) -> Result<Device, Outcome> {
+    let device = check("cuDeviceGet", CudaDevice::get_device(ordinal))?;
+    let get = |which| attribute(device, which);
+    let version = check("cuDriverGetVersion", CudaApiVersion::get())?;
+    let memory = check("cuDeviceTotalMem", device.total_memory())? as u64;
+    let mut opt_in = 0;
+    // SAFETY: the answer is one integer. A device with no opt-in leaves it at zero.
+    unsafe {
+        driver::cuDeviceGetAttribute(
+            &mut opt_in,
+            MAX_SHARED_MEMORY_PER_BLOCK_OPTIN,
+            device.as_raw(),
+        )
+    };
+    let cuda = format!("CUDA {}.{}", version.major(), version.minor());
+    let release = std::fs::read_to_string("/sys/module/nvidia/version");
+    Ok(Device {
+        id: format!("cuda:{ordinal}"),
+        name: check("cuDeviceGetName", device.name())?,
+        language: Language::Cuda,
+        kind: DeviceKind::Gpu,
+        platform: "NVIDIA CUDA".into(),
+        driver: release.map_or(cuda.clone(), |release| format!("{} ({cuda})", release.trim())),
+        compute_units: get(Attribute::MultiprocessorCount)?,
+        max_wg: get(Attribute::MaxThreadsPerBlock)?,
+        max_block: [
+            get(Attribute::MaxBlockDimX)?,
+            get(Attribute::MaxBlockDimY)?,
+            get(Attribute::MaxBlockDimZ)?,
+        ],
+        max_grid: [
+            get(Attribute::MaxGridDimX)?,
+            get(Attribute::MaxGridDimY)?,
+            get(Attribute::MaxGridDimZ)?,
+        ],
+        local_memory: get(Attribute::MaxSharedMemoryPerBlock)?.max(opt_in as u64),
+        global_memory: memory,
+        max_allocation: memory,
+        features: vec![Feature::Fp16, Feature::Fp64, Feature::Atomics64],
+        standards: Vec::new(),
+        memories: vec![Memory::Buffer],
+        specialises: false,
+        address: Address { icd: None, platform: 0, ordinal: ordinal as usize },
+    })
+}
+
+/// Device memory.
+pub struct Block {
+    pointer: DevicePointer<u8>,
+    bytes: u64,
+}
+
+impl Block {
+    fn address(&self, at: u64, bytes: usize) -> u64 {
+        assert!(at + bytes as u64 <= self.bytes);
+        self.pointer.as_raw() + at
+    }
+}
+
+impl Drop for Block {
+    fn drop(&mut self) {
+        // SAFETY: the block owns the allocation. Freeing fails only in a context that is lost.
+        let _ = unsafe { cuda_free(self.pointer) };
+    }
+}
+
+/// Host memory that results are copied to.
+enum Staging {
+    Pinned(*mut u8, usize),
+    Pageable(Vec<u8>),
+}
+
+impl Staging {
+    fn new(bytes: usize) -> Self {
+        let roomy = bytes.max(4 << 20).next_power_of_two();
+        // SAFETY: the memory is zeroed before it is read, and freed on drop.
+        unsafe {
+            match (roomy <= MOST_PINNED_BYTES).then(|| cuda_malloc_locked::<u8>(roomy)) {
+                Some(Ok(pointer)) => {
+                    pointer.write_bytes(0, roomy);
+                    Self::Pinned(pointer, roomy)
+                }
+                _ => Self::Pageable(vec![0; bytes]),
+            }
+        }
+    }
+
+    fn bytes(&mut self) -> &mut [u8] {
+        match self {
+            // SAFETY: this many bytes were allocated and initialised.
+            Self::Pinned(pointer, bytes) => unsafe {
+                std::slice::from_raw_parts_mut(*pointer, *bytes)
+            },
+            Self::Pageable(bytes) => bytes,
+        }
+    }
+}
+
+impl Drop for Staging {
+    fn drop(&mut self) {
+        if let Self::Pinned(pointer, _) = *self {
+            // SAFETY: the allocation is ours, and every copy to it was waited for.
+            let _ = unsafe { cuda_free_locked(pointer) };
+        }
+    }
+}
+
+pub struct Function {
+    raw: Raw,
+    /// The dynamic shared memory that a launch gets without asking, or has asked for.
+    shared_allowed: Cell<u64>,
+    _module: Rc<Module>,
+}
+
+/// An argument's bytes, aligned for any type.
+#[derive(Clone, Copy)]
+#[repr(align(16))]
+struct Slot(ValueBytes);
+
+pub struct Cuda {
+    /// The compute capability, such as 90.
+    architecture: u64,
+    staging: Staging,
+    stream: Stream,
+    _context: Context,
+}
+
+impl Cuda {
+    pub fn open(description: &Device) -> Result<Self, Outcome> {
+        check("cuInit", cust::init(CudaFlags::empty()))?;
+        let ordinal = description.address.ordinal as u32;
+        let device = check("cuDeviceGet", CudaDevice::get_device(ordinal))?;
+        let context = check("cuDevicePrimaryCtxRetain", Context::new(device))?;
+        Ok(Self {
+            architecture: 10 * attribute(device, Attribute::ComputeCapabilityMajor)?
+                + attribute(device, Attribute::ComputeCapabilityMinor)?,
+            staging: Staging::Pageable(Vec::new()),
+            stream: check("cuStreamCreate", Stream::new(StreamFlags::DEFAULT, None))?,
+            _context: context,
+        })
+    }
+
+    fn raw_stream(&self) -> Raw {
+        self.stream.as_inner().cast()
+    }
+
+    fn wait(&self) -> Result<(), Outcome> {
+        check("cuStreamSynchronize", self.stream.synchronize())
+    }
+}
+
+/// Loads a kernel. Those that were compiled together share a module in `modules`.
+fn load(
+    compiled: &Compiled,
+    modules: &mut HashMap<*const u8, Rc<Module>>,
+) -> Result<Built<Function>, Unbuilt> {
+    let module = match modules.get(&compiled.cubin.as_ptr()) {
+        Some(module) => module.clone(),
+        None => Rc::new(check("cuModuleLoadData", Module::from_cubin(&compiled.cubin, &[]))?),
+    };
+    modules.insert(compiled.cubin.as_ptr(), module.clone());
+    let function = check("cuModuleGetFunction", module.get_function(&compiled.symbol))?;
+    let get = |which| check("cuFuncGetAttribute", function.get_attribute(which));
+    let max_wg = get(FunctionAttribute::MaxThreadsPerBlock)? as u64;
+    let local_bytes = get(FunctionAttribute::SharedMemorySizeBytes)? as u64;
+    let raw: Raw = function.to_raw().cast();
+    let shared_allowed = (48u64 << 10).saturating_sub(local_bytes).into();
+    Ok(Built {
+        parameters: symbol::parameters(&compiled.symbol, driver::parameter_sizes(raw)),
+        max_wg,
+        required_block: None,
+        local_bytes,
+        function: Function { raw, shared_allowed, _module: module },
+    })
+}
+
+impl Runtime for Cuda {
+    type Block = Block;
+    type Function = Function;
+
+    fn batch_jobs(&self) -> usize {
+        usize::MAX
+    }
+
+    fn alignment(&self) -> u64 {
+        256
+    }
+
+    fn build(
+        &mut self,
+        kernels: &[&Kernel],
+        starting: &(dyn Fn(usize) + Sync),
+    ) -> Vec<Result<Built<Function>, Unbuilt>> {
+        let compiled = compile::compile(kernels, self.architecture, starting);
+        let mut modules = HashMap::default();
+        compiled.iter().map(|it| load(it.as_ref().map_err(Clone::clone)?, &mut modules)).collect()
+    }
+
+    fn allocate(&mut self, bytes: u64, _: Memory) -> Result<Block, Outcome> {
+        // Other processes share the GPU, so what is free may shrink at any time.
+        let fits = |wanted| {
+            let (free, _) = check("cuMemGetInfo", cust::memory::mem_get_info())?;
+            limits::within(wanted, "the free memory that cuMemGetInfo reports", free as u64)
+        };
+        fits(bytes)?;
+        // SAFETY: the block frees the allocation, and the host never dereferences it.
+        match check("cuMemAlloc", unsafe { cuda_malloc::<u8>(bytes as usize) }) {
+            Ok(pointer) => Ok(Block { pointer, bytes }),
+            // The driver rounds to pages of 2 MiB and needs some for its own tables.
+            Err(failure) => fits(bytes + bytes / 512 + (4 << 20)).and(Err(failure)),
+        }
+    }
+
+    fn write(&mut self, block: &Block, at: u64, bytes: &[u8]) -> Result<(), Outcome> {
+        let (to, from) = (block.address(at, bytes.len()), bytes.as_ptr().cast());
+        // SAFETY: both ranges are in bounds, and the copy is waited for.
+        let code =
+            unsafe { driver::cuMemcpyHtoDAsync_v2(to, from, bytes.len(), self.raw_stream()) };
+        check_code("cuMemcpyHtoD", code)?;
+        self.wait()
+    }
+
+    fn read(&mut self, block: &Block, ranges: &[Range<u64>]) -> Result<&[u8], Outcome> {
+        let length = |range: &Range<u64>| (range.end - range.start) as usize;
+        let total: usize = ranges.iter().map(length).sum();
+        let room = self.staging.bytes().len();
+        if room < total || room > total.max(MOST_PINNED_BYTES) * 2 {
+            self.staging = Staging::new(total);
+        }
+        let (stream, start) = (self.raw_stream(), self.staging.bytes().as_mut_ptr());
+        let queued = ranges.iter().try_fold(0, |done, range| {
+            let (from, bytes) = (block.address(range.start, length(range)), length(range));
+            // SAFETY: both ranges are in bounds, and the copies are waited for.
+            let code = unsafe {
+                driver::cuMemcpyDtoHAsync_v2(start.add(done).cast(), from, bytes, stream)
+            };
+            check_code("cuMemcpyDtoH", code).map(|()| done + bytes)
+        });
+        self.wait().and(queued)?;
+        Ok(&self.staging.bytes()[..total])
+    }
+
+    fn map<T>(
+        &mut self,
+        block: &Block,
+        bytes: u64,
+        visit: impl FnOnce(&mut [u8]) -> T,
+    ) -> Result<T, Outcome> {
+        let mut copy = self.read(block, std::slice::from_ref(&(0..bytes)))?.to_vec();
+        let seen = visit(&mut copy);
+        self.write(block, 0, &copy).map(|()| seen)
+    }
+
+    fn launch(
+        &mut self,
+        function: &Function,
+        geometry: &Geometry,
+        shared: u64,
+        args: &[Bound<Block>],
+        _: Option<usize>,
+    ) -> Result<(), Outcome> {
+        if shared > function.shared_allowed.get() {
+            let (key, value) = (MAX_DYNAMIC_SHARED_SIZE_BYTES, shared as c_int);
+            // SAFETY: the function's module is loaded.
+            let code = unsafe { driver::cuFuncSetAttribute(function.raw, key, value) };
+            check_code("cuFuncSetAttribute", code)?;
+            function.shared_allowed.set(shared);
+        }
+        let mut slots = SmallVec::<[Slot; 8]>::new();
+        for arg in args {
+            slots.push(Slot(match *arg {
+                Bound::Window { block, at, skip, .. } => {
+                    value_bytes(Scalar::U64.into(), block.pointer.as_raw() + at + skip)
+                }
+                Bound::Value(element, bits) => value_bytes(element, bits),
+                Bound::Local(_) => {
+                    let detail = "CUDA has no `local` arguments; use `shared`";
+                    return Err(Outcome::because(Verdict::Unsupported, detail));
+                }
+            }));
+        }
+        let mut pointers: SmallVec<[Raw; 8]> =
+            slots.iter_mut().map(|slot| slot.0.as_mut_ptr().cast()).collect();
+        let [grid_x, grid_y, grid_z] = geometry.grid().map(|groups| groups as u32);
+        let [x, y, z] = geometry.block.unwrap_or([1; 3]).map(|threads| threads as u32);
+        // SAFETY: the arguments were held to the kernel's signature as far as the driver tells it,
+        // and are copied by the call. What the kernel does is the worker's risk.
+        let code = unsafe {
+            driver::cuLaunchKernel(
+                function.raw,
+                grid_x,
+                grid_y,
+                grid_z,
+                x,
+                y,
+                z,
+                shared as u32,
+                self.raw_stream(),
+                pointers.as_mut_ptr(),
+                ptr::null_mut(),
+            )
+        };
+        check_code("cuLaunchKernel", code)
+    }
+
+    /// A kernel that fails takes the context with it, so no failure here has a known owner.
+    fn finish(&mut self, _: Progress) -> Result<Vec<(usize, Outcome)>, Outcome> {
+        self.wait().map(|()| Vec::new())
+    }
+}

@@ -1,0 +1,73 @@
+//! Compiles whole `.cu` files, host code and all, with nvcc.
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::Arc;
+use std::{env, fs};
+
+use regex::Regex;
+
+use super::compile::{self, Compiled};
+use crate::plan::Kernel;
+
+/// The file that a log names for the lines that instantiate the wanted kernels.
+pub const ENTRIES_FILE: &str = "kernel-names";
+
+/// The folders in which a CUDA toolkit is usually found.
+pub fn toolkits() -> impl Iterator<Item = PathBuf> {
+    let named = ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(env::var_os);
+    named.filter(|path| !path.is_empty()).map(PathBuf::from).chain(["/usr/local/cuda".into()])
+}
+
+pub fn find() -> Option<PathBuf> {
+    let in_toolkit = || toolkits().map(|root| root.join("bin/nvcc")).find(|path| path.is_file());
+    which::which("nvcc").ok().or_else(in_toolkit)
+}
+
+/// Compiles kernels that share their source and options into one cubin. The error is the log.
+pub fn compile(
+    nvcc: &Path,
+    kernels: &[&Kernel],
+    architecture: u64,
+) -> Result<Vec<Compiled>, String> {
+    let broken = |error: std::io::Error| format!("cannot run {}: {error}", nvcc.display());
+    let folder = tempfile::Builder::new().prefix("foldfuzz-").tempdir().map_err(broken)?;
+    let file = |name: &str| folder.path().join(name);
+
+    // Taking a kernel's address instantiates it, and the PTX then spells out its mangled name.
+    let mut source = compile::source(kernels[0]) + &format!("#line 1 \"{ENTRIES_FILE}\"\n");
+    for (number, kernel) in kernels.iter().enumerate() {
+        source += &format!("__device__ void *foldfuzz_entry_{number} = (void *){};\n", kernel.name);
+    }
+    fs::write(file("kernel.cu"), source).map_err(broken)?;
+    let output = Command::new(nvcc)
+        .args(compile::options(kernels[0], architecture))
+        .args(["-cubin", "-keep", "-keep-dir"])
+        .arg(folder.path())
+        .arg("-o")
+        .args([file("out.cubin"), file("kernel.cu")])
+        .env("TMPDIR", folder.path())
+        .stdin(Stdio::null())
+        .output()
+        .map_err(broken)?;
+    if !output.status.success() {
+        let log = String::from_utf8_lossy(&[output.stderr, output.stdout].concat()).into_owned();
+        return Err(log.replace(&format!("{}/", folder.path().display()), "").trim().into());
+    }
+    let cubin: Arc<[u8]> = fs::read(file("out.cubin")).map_err(broken)?.into();
+    let ptx = fs::read(file("kernel.ptx")).map_err(broken)?;
+    let ptx = String::from_utf8_lossy(&ptx);
+    let entry =
+        Regex::new(r"foldfuzz_entry_(\d+) = (?:generic\()?([\w$]+)").expect("a valid pattern");
+    let mut symbols = vec![None; kernels.len()];
+    for found in entry.captures_iter(&ptx) {
+        if let Some(symbol) = found[1].parse().ok().and_then(|at: usize| symbols.get_mut(at)) {
+            *symbol = Some(found[2].to_owned()).filter(|it| ptx.contains(&format!(".entry {it}(")));
+        }
+    }
+    let compiled = |(symbol, kernel): (Option<String>, &&Kernel)| match symbol {
+        Some(symbol) => Ok(Compiled { cubin: cubin.clone(), symbol }),
+        None => Err(format!("{ENTRIES_FILE}: `{}` is not a __global__ function", kernel.name)),
+    };
+    symbols.into_iter().zip(kernels).map(compiled).collect()
+}

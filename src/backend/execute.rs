@@ -1,0 +1,429 @@
+//! Runs jobs in batches on one arena: paint everything, launch everything, check everything.
+
+use std::ops::Range;
+
+use rayon::prelude::*;
+use smallvec::SmallVec;
+
+use super::builds::{Builds, Entries};
+use super::layout::{self, Gather, Layout};
+use super::paint::device::{Painter, Space};
+use super::paint::{Painting, host};
+use super::runtime::{Bound, Runtime};
+use super::{Job, Judge, Phase, Progress, Results, Stop, limits};
+use crate::case::Memory;
+use crate::device::{Device, DeviceKind};
+use crate::outcome::{Outcome, Verdict};
+use crate::plan::{Arg, Buffer, Plan};
+
+/// A batch on a CPU stays in its caches; one on a GPU hides the cost of waiting for it.
+const CPU_BATCH_BYTES: u64 = 8 << 20;
+const GPU_BATCH_BYTES: u64 = 512 << 20;
+
+/// Judging fewer jobs and bytes than these is quicker than waking other threads.
+const PARALLEL_JOBS: usize = 512;
+const PARALLEL_BYTES: u64 = 1 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    PaintOnHost,
+    PaintOnDevice,
+    /// One job at a time, in exact allocations with no guards.
+    Bare,
+}
+
+/// A job whose kernels are built.
+struct Ready<'a, F> {
+    number: usize,
+    job: Job<'a>,
+    entries: Entries<F>,
+}
+
+/// What became of a batch, before anyone is blamed.
+struct Attempt {
+    outcomes: Vec<Outcome>,
+    /// Whether a failure may be another job's doing.
+    doubtful: bool,
+}
+
+pub struct Executor<R: Runtime> {
+    device: Device,
+    mode: Mode,
+    batch_bytes: u64,
+    builds: Builds<R::Function>,
+    arena: Option<(Space<R::Block>, Memory)>,
+    painting: Painting,
+    painter: Option<Painter<R>>,
+    /// Last, so that its context outlives what was made in it.
+    runtime: R,
+}
+
+impl<R: Runtime> Executor<R> {
+    pub fn new(mut runtime: R, device: &Device, mode: Mode) -> Result<Self, Outcome> {
+        let painter = match mode {
+            Mode::PaintOnDevice => Some(Painter::new(&mut runtime, device.language)?),
+            Mode::PaintOnHost | Mode::Bare => None,
+        };
+        let ideal = if device.kind == DeviceKind::Gpu { GPU_BATCH_BYTES } else { CPU_BATCH_BYTES };
+        Ok(Self {
+            device: device.clone(),
+            mode,
+            batch_bytes: ideal.min(device.max_allocation).min(device.global_memory / 8),
+            builds: Builds::new(),
+            arena: None,
+            painting: Painting::default(),
+            painter,
+            runtime,
+        })
+    }
+
+    pub fn prepare(&mut self, plan: &Plan) -> Result<Option<Outcome>, Stop> {
+        if let Err(refusal) = limits::check_device(&self.device, plan, self.allocation(plan)) {
+            return Ok(Some(refusal));
+        }
+        let plans = [(0, plan)].into_iter();
+        let wanted = self.builds.fetch(&mut self.runtime, &self.device, plans, &|_| {})?;
+        Ok(match wanted.admit(&self.device, plan)? {
+            Ok(entries) => self.over_limit(plan, &entries).map(|(_, refusal)| refusal),
+            Err(outcome) => Some(outcome),
+        })
+    }
+
+    pub fn run(
+        &mut self,
+        jobs: &[Job],
+        progress: Progress,
+        judge: Judge,
+    ) -> Result<Vec<Outcome>, Stop> {
+        let screen = |job: &Job| {
+            limits::check_memory(&self.device, job.plan, job.memory)?;
+            limits::check_device(&self.device, job.plan, self.allocation(job.plan))
+        };
+        let mut outcomes: Vec<_> = jobs.iter().map(|job| screen(job).err()).collect();
+        let plans = jobs.iter().map(|job| job.plan).enumerate();
+        let plans = plans.filter(|(number, _)| outcomes[*number].is_none());
+        let wanted = self.builds.fetch(&mut self.runtime, &self.device, plans, progress)?;
+
+        let mut batch: Vec<Ready<R::Function>> = Vec::with_capacity(jobs.len());
+        let (mut bytes, mut largest) = (0, 0);
+        let most = if self.mode == Mode::Bare { 1 } else { self.runtime.batch_jobs() };
+        for (number, &job) in jobs.iter().enumerate() {
+            if outcomes[number].is_some() {
+                continue;
+            }
+            let ready = match wanted.admit(&self.device, job.plan)? {
+                Ok(entries) => Ready { number, job, entries },
+                Err(outcome) => {
+                    outcomes[number] = Some(outcome);
+                    continue;
+                }
+            };
+            if let Some((launch, refusal)) = self.over_limit(job.plan, &ready.entries) {
+                outcomes[number] = Some(self.try_over_limit(&ready, launch, refusal, progress)?);
+                continue;
+            }
+            let needs = self.allocation(job.plan);
+            if batch.first().is_some_and(|first| {
+                batch.len() == most
+                    || bytes + needs > self.batch_bytes
+                    || first.job.memory != job.memory
+            }) {
+                self.settle(&batch, &mut outcomes, progress, judge)?;
+                batch.clear();
+                bytes = 0;
+            }
+            batch.push(ready);
+            bytes += needs;
+            largest = largest.max(needs);
+        }
+        if !batch.is_empty() {
+            self.settle(&batch, &mut outcomes, progress, judge)?;
+        }
+        self.arena.take_if(|(arena, _)| arena.bytes > GPU_BATCH_BYTES && largest < arena.bytes / 4);
+        Ok(outcomes.into_iter().map(|outcome| outcome.expect("every job was settled")).collect())
+    }
+
+    /// The largest allocation that a plan needs.
+    fn allocation(&self, plan: &Plan) -> u64 {
+        match self.mode {
+            Mode::Bare => plan.buffers.iter().map(Buffer::bytes).max().unwrap_or(0),
+            _ => layout::footprint(plan, self.runtime.alignment()),
+        }
+    }
+
+    /// The first launch whose group its kernel does not allow.
+    fn over_limit(&self, plan: &Plan, entries: &Entries<R::Function>) -> Option<(usize, Outcome)> {
+        plan.launches.iter().zip(entries).enumerate().find_map(|(place, (launch, entry))| {
+            Some((place, limits::over_kernel_wg(&self.device, launch, &entry.built)?))
+        })
+    }
+
+    /// Launches a refused job, only to learn the error that its users would see.
+    fn try_over_limit(
+        &mut self,
+        ready: &Ready<R::Function>,
+        launch: usize,
+        mut refusal: Outcome,
+        progress: Progress,
+    ) -> Result<Outcome, Stop> {
+        let shape = ready.job.plan.launches[launch].geometry.block;
+        let refusals = &ready.entries[launch].refusals;
+        let known = refusals.borrow().get(&shape).cloned();
+        let (error, broken) = match known {
+            Some(error) => (error, false),
+            None => {
+                progress(Phase::OverLimit { job: ready.number, outcome: refusal.clone() });
+                let pass = |_, _: Results| Outcome::of(Verdict::Pass);
+                let attempt = self.attempt(std::slice::from_ref(ready), &|_| {}, &pass);
+                self.painting.forget();
+                match attempt {
+                    Ok(attempt) => {
+                        progress(Phase::Running { job: None });
+                        let error = attempt.outcomes[0].error();
+                        refusals.borrow_mut().insert(shape, error.to_owned());
+                        (error.to_owned(), false)
+                    }
+                    Err(failure) => (failure.error().to_owned(), true),
+                }
+            }
+        };
+        if let Some(trouble) = &mut refusal.trouble {
+            trouble.error = error;
+        }
+        if broken { Err(Stop::Broken(refusal)) } else { Ok(refusal) }
+    }
+
+    /// Runs a batch, and then alone each of its failures that may have another cause.
+    fn settle(
+        &mut self,
+        batch: &[Ready<R::Function>],
+        settled: &mut [Option<Outcome>],
+        progress: Progress,
+        judge: Judge,
+    ) -> Result<(), Stop> {
+        let Attempt { mut outcomes, doubtful } = self.attempt(batch, progress, judge)?;
+        if doubtful {
+            let mut cleared = Vec::new();
+            for (place, ready) in batch.chunks(1).enumerate() {
+                if outcomes[place].verdict == Verdict::Pass {
+                    continue;
+                }
+                let alone = self.attempt(ready, progress, judge)?.outcomes.remove(0);
+                let before = std::mem::replace(&mut outcomes[place], alone);
+                if before.verdict.is_finding() && !outcomes[place].verdict.is_finding() {
+                    cleared.push((place, before));
+                }
+            }
+            // If no job fails alone, the fault is intermittent, and the first sighting is all there is.
+            if !outcomes.iter().any(|outcome| outcome.verdict.is_finding()) {
+                cleared.into_iter().for_each(|(place, before)| outcomes[place] = before);
+            }
+        }
+        for (ready, outcome) in batch.iter().zip(outcomes) {
+            // A typedef hides a parameter's width until the argument is set.
+            if outcome.error() == "CL_INVALID_ARG_SIZE" {
+                return Err(Stop::Misdescribed(outcome.detail().into()));
+            }
+            settled[ready.number] = Some(outcome);
+        }
+        Ok(())
+    }
+
+    fn attempt(
+        &mut self,
+        batch: &[Ready<R::Function>],
+        progress: Progress,
+        judge: Judge,
+    ) -> Result<Attempt, Outcome> {
+        let lone = batch.len() == 1;
+        progress(Phase::Running { job: lone.then_some(batch[0].number) });
+        if self.mode == Mode::Bare {
+            let outcomes = vec![self.run_bare(&batch[0], progress, judge)?];
+            return Ok(Attempt { outcomes, doubtful: false });
+        }
+        let plans: Vec<_> = batch.iter().map(|ready| ready.job.plan).collect();
+        let layout = Layout::new(&plans, self.runtime.alignment());
+        if let Err(failure) = self.reserve(layout.bytes, batch[0].job.memory) {
+            return Ok(Attempt { outcomes: vec![failure; batch.len()], doubtful: !lone });
+        }
+        let Self { runtime, painting, painter, .. } = self;
+        let (arena, _) = self.arena.as_ref().expect("the arena was reserved");
+
+        painting.begin();
+        let keep = lone && layout.bytes > self.batch_bytes / 8;
+        for (ready, starts) in batch.iter().zip(&layout.starts) {
+            for (buffer, &start) in ready.job.plan.buffers.iter().zip(starts) {
+                painting.add(buffer, ready.job.input, start, keep);
+            }
+        }
+        match painter {
+            Some(painter) => painter.paint(runtime, painting, arena)?,
+            None => {
+                runtime.map(&arena.block, layout.bytes, |bytes| host::paint(painting, bytes))?
+            }
+        }
+
+        let mut failures = Vec::with_capacity(batch.len());
+        for (ready, starts) in batch.iter().zip(&layout.starts) {
+            let window = |buffer: usize, skip| {
+                let bytes = ready.job.plan.buffers[buffer].guarded_bytes();
+                Bound::Window { block: &arena.block, at: starts[buffer], bytes, skip }
+            };
+            failures.push(launch(runtime, ready, window).err());
+        }
+        if let Some(painter) = painter {
+            painter.check(runtime, arena)?;
+        }
+        let late = runtime.finish(progress)?;
+        // Some runtimes fail every command that follows a failed one.
+        let contagious = !late.is_empty();
+        for (number, failure) in late {
+            failures[batch.partition_point(|ready| ready.number < number)].get_or_insert(failure);
+        }
+
+        let results: Vec<_> = (0..batch.len()).map(|at| layout.results(at, plans[at])).collect();
+        let numbers: Vec<_> = batch.iter().map(|ready| ready.number).collect();
+        let judged = Judged { numbers: &numbers, results: &results, judge };
+        let (damage, mut outcomes) = match painter {
+            Some(painter) => {
+                let damage = painter.damage(runtime)?;
+                let gather = Gather::new(results.iter().flatten().cloned());
+                let read = runtime.read(&arena.block, &gather.ranges)?;
+                (damage, judged.outcomes(failures, |range| gather.find(read, range)))
+            }
+            None => runtime.map(&arena.block, layout.bytes, |bytes| {
+                let damage = host::check(painting, bytes);
+                let find = |range: Range<u64>| &bytes[range.start as usize..range.end as usize];
+                (damage, judged.outcomes(failures, find))
+            })?,
+        };
+
+        let damaged = !damage.is_empty();
+        if damaged {
+            // A write that strayed this far may have reached the device's tiles too.
+            painting.tiles.uploaded = 0;
+            for (outcome, detail) in outcomes.iter_mut().zip(layout.overruns(&plans, damage)) {
+                if let Some(detail) = detail {
+                    let Outcome { verdict, hits, trouble, .. } =
+                        Outcome::because(Verdict::Overrun, detail);
+                    (outcome.verdict, outcome.hits, outcome.trouble) = (verdict, hits, trouble);
+                }
+            }
+        }
+        let failed = outcomes.iter().any(|outcome| outcome.verdict.is_finding());
+        if failed {
+            painting.forget();
+        }
+        let doubtful = failed && if lone { painting.reuses() } else { damaged || contagious };
+        Ok(Attempt { outcomes, doubtful })
+    }
+
+    /// Makes the arena hold `bytes`, with room to spare so that it seldom moves.
+    fn reserve(&mut self, bytes: u64, memory: Memory) -> Result<(), Outcome> {
+        if self.arena.as_ref().is_some_and(|(arena, kind)| *kind == memory && arena.bytes >= bytes)
+        {
+            return Ok(());
+        }
+        self.arena = None;
+        self.painting.forget();
+        let roomy = if bytes <= self.batch_bytes {
+            (4 * bytes).max(CPU_BATCH_BYTES).min(self.batch_bytes)
+        } else {
+            (bytes + bytes / 16).min(self.device.max_allocation)
+        };
+        let arena = Space::new(&mut self.runtime, roomy, memory)
+            .or_else(|_| Space::new(&mut self.runtime, bytes.max(1), memory))?;
+        self.arena = Some((arena, memory));
+        Ok(())
+    }
+
+    fn run_bare(
+        &mut self,
+        ready: &Ready<R::Function>,
+        progress: Progress,
+        judge: Judge,
+    ) -> Result<Outcome, Outcome> {
+        let Self { runtime, painting, .. } = self;
+        let Job { plan, input, memory } = ready.job;
+        let mut spaces = Vec::new();
+        for buffer in &plan.buffers {
+            let space = match Space::new(runtime, buffer.bytes().max(1), memory) {
+                Ok(space) => space,
+                Err(failure) => return Ok(failure),
+            };
+            let mut contents = vec![0; Painting::content_bytes(buffer) as usize];
+            if !contents.is_empty() {
+                painting.begin();
+                painting.add_contents(buffer, input, 0, false);
+                host::paint(painting, &mut contents);
+                runtime.write(&space.block, buffer.lead * buffer.element.bytes(), &contents)?;
+            }
+            spaces.push(space);
+        }
+        let window = |buffer: usize, skip| {
+            let Space { block, bytes } = &spaces[buffer];
+            Bound::Window { block, at: 0, bytes: *bytes, skip }
+        };
+        let early = launch(runtime, ready, window).err();
+        let late = runtime.finish(progress)?.into_iter().next();
+        if let Some(failure) = early.or(late.map(|(_, failure)| failure)) {
+            return Ok(failure);
+        }
+        let [values, positions] = [plan.values, plan.positions].map(|cells| match cells {
+            Some(cells) if cells.count > 0 => {
+                let range = layout::range_of(plan, cells, 0);
+                runtime.read(&spaces[cells.buffer].block, &[range]).map(<[u8]>::to_vec)
+            }
+            _ => Ok(Vec::new()),
+        });
+        Ok(judge(ready.number, Results { values: &values?, positions: &positions? }))
+    }
+}
+
+/// Queues a job's launches, up to the first that fails.
+fn launch<'a, R: Runtime<Block: 'a>>(
+    runtime: &mut R,
+    ready: &Ready<R::Function>,
+    window: impl Fn(usize, u64) -> Bound<'a, R::Block>,
+) -> Result<(), Outcome> {
+    for (launch, entry) in ready.job.plan.launches.iter().zip(&ready.entries) {
+        let bind = |arg: &Arg| match *arg {
+            Arg::Buffer { buffer, skip } => window(buffer, skip),
+            Arg::Local { bytes } => Bound::Local(bytes),
+            Arg::Value { element, bits } => Bound::Value(element, bits),
+        };
+        let args: SmallVec<[_; 8]> = launch.args.iter().map(bind).collect();
+        let function = &entry.built.function;
+        runtime.launch(function, &launch.geometry, launch.shared, &args, Some(ready.number))?;
+    }
+    Ok(())
+}
+
+/// The jobs of a batch, as their judge sees them.
+struct Judged<'a> {
+    numbers: &'a [usize],
+    results: &'a [[Range<u64>; 2]],
+    judge: Judge<'a>,
+}
+
+impl Judged<'_> {
+    /// Judges the jobs that have no failure yet.
+    fn outcomes<'b>(
+        &self,
+        failures: Vec<Option<Outcome>>,
+        find: impl Fn(Range<u64>) -> &'b [u8] + Sync,
+    ) -> Vec<Outcome> {
+        let outcome = |(place, failure): (usize, Option<Outcome>)| {
+            failure.unwrap_or_else(|| {
+                let [values, positions] = self.results[place].clone().map(&find);
+                (self.judge)(self.numbers[place], Results { values, positions })
+            })
+        };
+        let bytes: u64 = self.results.iter().flatten().map(|range| range.end - range.start).sum();
+        if failures.len() >= PARALLEL_JOBS || (failures.len() > 1 && bytes >= PARALLEL_BYTES) {
+            failures.into_par_iter().enumerate().map(outcome).collect()
+        } else {
+            failures.into_iter().enumerate().map(outcome).collect()
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! Where the buffers of a batch of jobs lie in one arena.
+
+use std::ops::Range;
+
+use smallvec::SmallVec;
+
+use crate::plan::{Buffer, Cells, Contents, GUARD_BYTES, Plan};
+
+/// Reading a gap this long costs about as much as starting another copy.
+const BRIDGED_GAP: u64 = 64 << 10;
+
+/// The bytes of arena that a plan takes.
+pub fn footprint(plan: &Plan, alignment: u64) -> u64 {
+    plan.buffers.iter().map(|buffer| span(buffer, alignment)).fold(0, u64::saturating_add)
+}
+
+fn span(buffer: &Buffer, alignment: u64) -> u64 {
+    GUARD_BYTES.next_multiple_of(alignment) + buffer.guarded_bytes().next_multiple_of(alignment)
+}
+
+pub struct Layout {
+    /// For each plan, where each buffer's lead starts.
+    pub starts: Vec<SmallVec<[u64; 4]>>,
+    pub bytes: u64,
+}
+
+impl Layout {
+    /// Inputs come first, so that a lone one stays in place from job to job and results lie together.
+    pub fn new(plans: &[&Plan], alignment: u64) -> Self {
+        let mut starts: Vec<_> =
+            plans.iter().map(|plan| SmallVec::from_elem(0, plan.buffers.len())).collect();
+        let mut bytes = 0;
+        for inputs in [true, false] {
+            for (plan, starts) in plans.iter().zip(&mut starts) {
+                for (buffer, start) in plan.buffers.iter().zip(starts) {
+                    if matches!(buffer.contents, Contents::Input { .. }) == inputs {
+                        *start = bytes + GUARD_BYTES.next_multiple_of(alignment);
+                        bytes += span(buffer, alignment);
+                    }
+                }
+            }
+        }
+        Self { starts, bytes }
+    }
+
+    /// Where a plan's values and positions are.
+    pub fn results(&self, place: usize, plan: &Plan) -> [Range<u64>; 2] {
+        [plan.values, plan.positions].map(|cells| {
+            cells.map_or(0..0, |cells| range_of(plan, cells, self.starts[place][cells.buffer]))
+        })
+    }
+
+    /// For each plan, what the first of its bytes among `damage` says that the kernel did.
+    pub fn overruns(&self, plans: &[&Plan], mut damage: Vec<u64>) -> Vec<Option<String>> {
+        damage.sort_unstable();
+        let describe = |(buffer, &start): (&Buffer, &u64)| {
+            let first = *damage.get(damage.partition_point(|&at| at < start - GUARD_BYTES))?;
+            (first < start + buffer.guarded_bytes()).then(|| overrun(buffer, start, first))
+        };
+        let plans = plans.iter().zip(&self.starts);
+        plans.map(|(plan, starts)| plan.buffers.iter().zip(starts).find_map(describe)).collect()
+    }
+}
+
+/// The bytes of `cells`, in a buffer whose lead is at `start`.
+pub fn range_of(plan: &Plan, cells: Cells, start: u64) -> Range<u64> {
+    let buffer = &plan.buffers[cells.buffer];
+    let first = start + buffer.lead * buffer.element.bytes();
+    first..first + cells.count * buffer.element.bytes()
+}
+
+fn overrun(buffer: &Buffer, start: u64, at: u64) -> String {
+    let (role, width) = (buffer.role, buffer.element.bytes());
+    let (first, end) = (start + buffer.lead * width, start + buffer.bytes());
+    let elements = |count| format!("{count} element{}", if count == 1 { "" } else { "s" });
+    if at < first {
+        format!("`{role}` was written {} before its start", elements((first - at).div_ceil(width)))
+    } else if at >= end {
+        format!("`{role}` was written {} past its end", elements((at - end) / width + 1))
+    } else {
+        format!("read-only `{role}` changed at element {}", (at - first) / width)
+    }
+}
+
+/// A few long ranges that cover many short ones, to be read end to end.
+pub struct Gather {
+    pub ranges: Vec<Range<u64>>,
+    offsets: Vec<u64>,
+}
+
+impl Gather {
+    pub fn new(wanted: impl Iterator<Item = Range<u64>>) -> Self {
+        let mut wanted: Vec<_> = wanted.filter(|range| !range.is_empty()).collect();
+        wanted.sort_unstable_by_key(|range| range.start);
+        let (mut ranges, mut offsets) = (Vec::<Range<u64>>::new(), Vec::new());
+        for range in wanted {
+            match ranges.last_mut() {
+                Some(last) if range.start <= last.end + BRIDGED_GAP => {
+                    last.end = last.end.max(range.end);
+                }
+                _ => ranges.push(range),
+            }
+        }
+        ranges.iter().fold(0, |offset, range| {
+            offsets.push(offset);
+            offset + (range.end - range.start)
+        });
+        Self { ranges, offsets }
+    }
+
+    /// One of the wanted ranges, within the bytes that were read.
+    pub fn find<'a>(&self, read: &'a [u8], wanted: Range<u64>) -> &'a [u8] {
+        if wanted.is_empty() {
+            return &[];
+        }
+        let place = self.ranges.partition_point(|range| range.start <= wanted.start) - 1;
+        let start = self.offsets[place] + wanted.start - self.ranges[place].start;
+        &read[start as usize..][..(wanted.end - wanted.start) as usize]
+    }
+}

@@ -1,0 +1,172 @@
+//! Holds a plan against the limits that its device and its kernels report.
+
+use super::runtime::Built;
+use super::signature::Passing;
+use crate::case::Memory;
+use crate::device::Device;
+use crate::element::Language;
+use crate::outcome::{Limit, Outcome, Verdict};
+use crate::plan::{Arg, Launch, Plan};
+
+/// The queries that report each limit.
+struct Names {
+    wg: &'static str,
+    block: &'static str,
+    grid: &'static str,
+    local: &'static str,
+    allocation: &'static str,
+    global: &'static str,
+    kernel_wg: &'static str,
+}
+
+fn names(device: &Device) -> &'static Names {
+    match device.language {
+        Language::OpenCl => &Names {
+            wg: "CL_DEVICE_MAX_WORK_GROUP_SIZE",
+            block: "CL_DEVICE_MAX_WORK_ITEM_SIZES",
+            grid: "the global size that CL_DEVICE_ADDRESS_BITS allows",
+            local: "CL_DEVICE_LOCAL_MEM_SIZE",
+            allocation: "CL_DEVICE_MAX_MEM_ALLOC_SIZE",
+            global: "CL_DEVICE_GLOBAL_MEM_SIZE",
+            kernel_wg: "CL_KERNEL_WORK_GROUP_SIZE",
+        },
+        Language::Cuda => &Names {
+            wg: "CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK",
+            block: "CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM",
+            grid: "CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM",
+            local: "CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN",
+            allocation: "cuDeviceTotalMem",
+            global: "cuDeviceTotalMem",
+            kernel_wg: "CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK",
+        },
+    }
+}
+
+/// Refuses `wanted` if it is over the limit that `name` reports.
+pub fn within(wanted: u64, name: &str, value: u64) -> Result<(), Outcome> {
+    if wanted <= value {
+        return Ok(());
+    }
+    Err(Outcome::refused(wanted, Limit { name: name.into(), value, kernel_wg: false }))
+}
+
+/// The limits that are known before a build. `allocation` is the largest that the plan needs.
+pub fn check_device(device: &Device, plan: &Plan, allocation: u64) -> Result<(), Outcome> {
+    let names = names(device);
+    for launch in &plan.launches {
+        let geometry = &launch.geometry;
+        within(geometry.wg(), names.wg, device.max_wg)?;
+        let (block, extent) = match (device.language, geometry.block) {
+            (Language::OpenCl, block) => (block.unwrap_or([1; 3]), geometry.items),
+            (Language::Cuda, Some(block)) => (block, geometry.grid()),
+            (Language::Cuda, None) => {
+                let detail = "CUDA does not choose a block size";
+                return Err(Outcome::because(Verdict::Unsupported, detail));
+            }
+        };
+        for d in 0..geometry.dimensions {
+            within(block[d], names.block, device.max_block[d])?;
+            within(extent[d], names.grid, device.max_grid[d])?;
+        }
+        within(launch.local_bytes(), names.local, device.local_memory)?;
+    }
+    within(allocation, names.allocation, device.max_allocation)?;
+    within(plan.bytes(), names.global, device.global_memory)
+}
+
+/// Whether the device has this kind of memory, and the plan can use it.
+pub fn check_memory(device: &Device, plan: &Plan, memory: Memory) -> Result<(), Outcome> {
+    let unsupported = |detail: String| Err(Outcome::because(Verdict::Unsupported, detail));
+    let skips = |arg: &Arg| matches!(arg, Arg::Buffer { skip: 1.., .. });
+    if !device.memories.contains(&memory) {
+        unsupported(format!("the device has no {memory} memory"))
+    } else if device.language == Language::OpenCl
+        && memory == Memory::Buffer
+        && plan.launches.iter().any(|launch| launch.args.iter().any(skips))
+    {
+        unsupported("a pointer into the middle of a buffer needs SVM or USM".into())
+    } else {
+        Ok(())
+    }
+}
+
+/// The limits on memory that depend on what a kernel declares.
+pub fn check_kernel<F>(
+    device: &Device,
+    plan: &Plan,
+    launch: &Launch,
+    built: &Built<F>,
+) -> Result<(), Outcome> {
+    for (parameter, arg) in built.parameters.iter().flatten().zip(&launch.args) {
+        if let (Some(Passing::Constant { limit }), Arg::Buffer { buffer, .. }) =
+            (parameter.passing, arg)
+        {
+            let bytes = plan.buffers[*buffer].guarded_bytes();
+            within(bytes, "CL_DEVICE_MAX_CONSTANT_BUFFER_SIZE", limit)?;
+        }
+    }
+    check_local(device, launch.local_bytes().saturating_add(built.local_bytes))
+}
+
+pub fn check_local(device: &Device, bytes: u64) -> Result<(), Outcome> {
+    within(bytes, names(device).local, device.local_memory)
+}
+
+/// The refusal of a group that the device allows and the kernel does not.
+pub fn over_kernel_wg<F>(device: &Device, launch: &Launch, built: &Built<F>) -> Option<Outcome> {
+    let (names, geometry) = (names(device), &launch.geometry);
+    let (name, value) = match built.required_block {
+        Some(block) if geometry.block != Some(block) => {
+            ("CL_KERNEL_COMPILE_WORK_GROUP_SIZE", block.iter().product())
+        }
+        _ if geometry.wg() > built.max_wg => (names.kernel_wg, built.max_wg),
+        _ => return None,
+    };
+    let limit = Limit { name: name.into(), value, kernel_wg: true };
+    let mut outcome = Outcome::refused(geometry.wg(), limit);
+    let trouble = outcome.trouble.as_mut()?;
+    trouble.detail += &format!(" ({} is {})", names.wg, device.max_wg);
+    Some(outcome)
+}
+
+/// A failed build's outcome: a refusal if the kernel declares more local memory than there is.
+pub fn rejection(device: &Device, log: String) -> Outcome {
+    const COMPLAINTS: [&str; 4] = [
+        "too much shared data",
+        "too much local",
+        "local memory limit",
+        "local memory size exceed",
+    ];
+    let lower = log.to_lowercase();
+    let Some(at) = COMPLAINTS.iter().find_map(|complaint| lower.find(complaint)) else {
+        return Outcome::because(Verdict::BuildError, log);
+    };
+    // ptxas says "(0x10000 bytes, 0xc000 max)": static shared memory has no opt-in.
+    let stated = lower[at..]
+        .split_once(" max)")
+        .and_then(|(before, _)| u64::from_str_radix(before.rsplit_once("0x")?.1, 16).ok());
+    let name = match device.language {
+        Language::OpenCl => names(device).local,
+        Language::Cuda => "CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK",
+    };
+    let value = stated.unwrap_or(device.local_memory);
+    let mut outcome = Outcome::because(Verdict::Refused, log);
+    if let Some(trouble) = &mut outcome.trouble {
+        trouble.limit = Some(Limit { name: name.into(), value, kernel_wg: false });
+    }
+    outcome
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn too_much_static_shared_memory_is_a_refusal_and_other_logs_are_build_errors() {
+        let device = Device::nominal(Language::Cuda);
+        let log = "ptxas error : Entry function 'k' uses too much shared data (0x10000 bytes, 0xb000 max)";
+        let outcome = rejection(&device, log.into());
+        assert_eq!((outcome.verdict, outcome.limit().unwrap().value), (Verdict::Refused, 0xb000));
+        assert_eq!(rejection(&device, "expected a `;`".into()).verdict, Verdict::BuildError);
+    }
+}

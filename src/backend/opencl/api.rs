@@ -1,0 +1,153 @@
+//! Error codes, queries and owned handles over the raw OpenCL calls.
+//!
+//! `ocl`'s own wrappers sleep and panic when there is no platform, and panic on newer error codes.
+
+use std::ffi::c_void;
+use std::ptr;
+
+use ocl::ffi::{cl_int, cl_uint};
+
+use crate::outcome::{Outcome, Verdict};
+
+pub type Raw = *mut c_void;
+
+/// The names of codes -1 to -19, and of -30 to -72 without their `CL_INVALID_`.
+const FAILURES: &str = "DEVICE_NOT_FOUND DEVICE_NOT_AVAILABLE COMPILER_NOT_AVAILABLE \
+    MEM_OBJECT_ALLOCATION_FAILURE OUT_OF_RESOURCES OUT_OF_HOST_MEMORY PROFILING_INFO_NOT_AVAILABLE \
+    MEM_COPY_OVERLAP IMAGE_FORMAT_MISMATCH IMAGE_FORMAT_NOT_SUPPORTED BUILD_PROGRAM_FAILURE \
+    MAP_FAILURE MISALIGNED_SUB_BUFFER_OFFSET EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST \
+    COMPILE_PROGRAM_FAILURE LINKER_NOT_AVAILABLE LINK_PROGRAM_FAILURE DEVICE_PARTITION_FAILED \
+    KERNEL_ARG_INFO_NOT_AVAILABLE";
+const INVALID: &str = "VALUE DEVICE_TYPE PLATFORM DEVICE CONTEXT QUEUE_PROPERTIES COMMAND_QUEUE \
+    HOST_PTR MEM_OBJECT IMAGE_FORMAT_DESCRIPTOR IMAGE_SIZE SAMPLER BINARY BUILD_OPTIONS PROGRAM \
+    PROGRAM_EXECUTABLE KERNEL_NAME KERNEL_DEFINITION KERNEL ARG_INDEX ARG_VALUE ARG_SIZE \
+    KERNEL_ARGS WORK_DIMENSION WORK_GROUP_SIZE WORK_ITEM_SIZE GLOBAL_OFFSET EVENT_WAIT_LIST EVENT \
+    OPERATION GL_OBJECT BUFFER_SIZE MIP_LEVEL GLOBAL_WORK_SIZE PROPERTY IMAGE_DESCRIPTOR \
+    COMPILER_OPTIONS LINKER_OPTIONS DEVICE_PARTITION_COUNT PIPE_SIZE DEVICE_QUEUE SPEC_ID";
+
+pub fn code_name(code: cl_int) -> String {
+    let listed = |list: &str, first: cl_int, prefix: &str| {
+        let name = list.split_whitespace().nth(usize::try_from(first.checked_sub(code)?).ok()?)?;
+        Some(format!("{prefix}{name}"))
+    };
+    let name = listed(FAILURES, -1, "CL_").or_else(|| listed(INVALID, -30, "CL_INVALID_"));
+    name.unwrap_or_else(|| match code {
+        -72 => "CL_MAX_SIZE_RESTRICTION_EXCEEDED".into(),
+        -1001 => "CL_PLATFORM_NOT_FOUND_KHR".into(),
+        _ => format!("CL_ERROR_{}", code.unsigned_abs()),
+    })
+}
+
+/// The outcome of a case for which `call` gave `code`.
+pub fn failure(call: &str, code: cl_int) -> Outcome {
+    let verdict =
+        if (-6..=-4).contains(&code) { Verdict::ResourceError } else { Verdict::ApiError };
+    let name = code_name(code);
+    let detail = format!("{call} gave {name} ({code})");
+    Outcome::failed(verdict, name, detail)
+}
+
+pub fn check(call: &str, code: cl_int) -> Result<(), Outcome> {
+    if code == 0 { Ok(()) } else { Err(failure(call, code)) }
+}
+
+/// An OpenCL object that is released when dropped.
+pub struct Handle {
+    pub raw: Raw,
+    release: Release,
+}
+
+type Release = unsafe extern "system" fn(Raw) -> cl_int;
+
+impl Handle {
+    /// Takes over a reference that `release` gives up.
+    pub fn own(raw: Raw, release: Release) -> Self {
+        Self { raw, release }
+    }
+
+    /// Owns what `create` returns, unless it sets its error code.
+    pub fn create(
+        call: &str,
+        release: Release,
+        create: impl FnOnce(*mut cl_int) -> Raw,
+    ) -> Result<Self, Outcome> {
+        let mut code = 0;
+        let raw = create(&mut code);
+        check(call, code).map(|()| Self::own(raw, release))
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        // SAFETY: the handle holds one reference to a live object.
+        unsafe { (self.release)(self.raw) };
+    }
+}
+
+/// The answer to a `clGet...Info` call, which is given its last three arguments.
+pub struct Info(Vec<u8>);
+
+impl Info {
+    /// Empty if the runtime does not know the query.
+    pub fn query(get: impl Fn(usize, Raw, *mut usize) -> cl_int) -> Self {
+        let mut size = 0;
+        if get(0, ptr::null_mut(), &mut size) != 0 {
+            return Self(Vec::new());
+        }
+        let mut bytes = vec![0u8; size];
+        if get(size, bytes.as_mut_ptr().cast(), ptr::null_mut()) != 0 {
+            bytes.clear();
+        }
+        Self(bytes)
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    pub fn text(&self) -> String {
+        String::from_utf8_lossy(&self.0).trim_matches(['\0', ' ', '\n']).into()
+    }
+
+    /// An integer of any width; zero for no answer.
+    pub fn number(&self) -> u64 {
+        little_endian(&self.0)
+    }
+
+    /// Three `size_t`s; zeros for no answer.
+    pub fn sizes(&self) -> [u64; 3] {
+        let mut sizes = self.0.chunks_exact(size_of::<usize>()).map(little_endian);
+        [(); 3].map(|()| sizes.next().unwrap_or(0))
+    }
+}
+
+fn little_endian(bytes: &[u8]) -> u64 {
+    bytes.iter().take(8).rev().fold(0, |number, &byte| number << 8 | u64::from(byte))
+}
+
+/// The platforms or devices that `get` lists, given its last three arguments.
+pub fn enumerate(get: impl Fn(cl_uint, *mut Raw, *mut cl_uint) -> cl_int) -> Vec<Raw> {
+    let mut count = 0;
+    if get(0, ptr::null_mut(), &mut count) != 0 || count == 0 {
+        return Vec::new();
+    }
+    let mut found = vec![ptr::null_mut(); count as usize];
+    if get(count, found.as_mut_ptr(), ptr::null_mut()) != 0 {
+        found.clear();
+    }
+    found
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn error_codes_have_their_standard_names() {
+        let names = [-5, -19, -30, -54, -71, -72, -9999].map(code_name).join(" ");
+        let expected = "CL_OUT_OF_RESOURCES CL_KERNEL_ARG_INFO_NOT_AVAILABLE CL_INVALID_VALUE \
+            CL_INVALID_WORK_GROUP_SIZE CL_INVALID_SPEC_ID CL_MAX_SIZE_RESTRICTION_EXCEEDED \
+            CL_ERROR_9999";
+        assert_eq!(names, expected);
+    }
+}

@@ -1,0 +1,264 @@
+//! The three kinds of OpenCL memory: buffers, shared virtual memory and Intel's unified memory.
+
+use std::ffi::{CStr, c_void};
+use std::{mem, ptr, slice};
+
+use ocl::ffi::{self, cl_int, cl_uint};
+
+use super::api::{Handle, Raw, check, failure};
+use crate::case::Memory;
+use crate::outcome::Outcome;
+
+const BLOCKING: cl_uint = 1;
+const NO_EVENTS: *const Raw = ptr::null();
+const NO_EVENT: *mut Raw = ptr::null_mut();
+
+// OpenCL 2.0, which `ocl` declares only with a feature that changes its other calls too.
+unsafe extern "system" {
+    fn clSVMAlloc(context: Raw, flags: u64, size: usize, alignment: cl_uint) -> Raw;
+    fn clSVMFree(context: Raw, pointer: Raw);
+    fn clSetKernelArgSVMPointer(kernel: Raw, index: cl_uint, pointer: *const c_void) -> cl_int;
+    fn clEnqueueSVMMemcpy(
+        queue: Raw,
+        blocking: cl_uint,
+        to: Raw,
+        from: *const c_void,
+        size: usize,
+        waits: cl_uint,
+        events: *const Raw,
+        event: *mut Raw,
+    ) -> cl_int;
+    fn clEnqueueSVMMap(
+        queue: Raw,
+        blocking: cl_uint,
+        flags: u64,
+        pointer: Raw,
+        size: usize,
+        waits: cl_uint,
+        events: *const Raw,
+        event: *mut Raw,
+    ) -> cl_int;
+    fn clEnqueueSVMUnmap(
+        queue: Raw,
+        pointer: Raw,
+        waits: cl_uint,
+        events: *const Raw,
+        event: *mut Raw,
+    ) -> cl_int;
+}
+
+type Allocate = unsafe extern "system" fn(Raw, Raw, *const u64, usize, cl_uint, *mut cl_int) -> Raw;
+type Free = unsafe extern "system" fn(Raw, Raw) -> cl_int;
+type SetPointer = unsafe extern "system" fn(Raw, cl_uint, *const c_void) -> cl_int;
+type Transfer = unsafe extern "system" fn(
+    Raw,
+    cl_uint,
+    Raw,
+    *const c_void,
+    usize,
+    cl_uint,
+    *const Raw,
+    *mut Raw,
+) -> cl_int;
+
+/// The objects that every memory call names. They outlive every block.
+#[derive(Clone, Copy)]
+pub struct Place {
+    pub platform: Raw,
+    pub device: Raw,
+    pub context: Raw,
+    pub queue: Raw,
+}
+
+pub struct Block {
+    pub bytes: u64,
+    pub storage: Storage,
+}
+
+pub enum Storage {
+    Buffer(Handle),
+    Pointer(Pointer),
+}
+
+pub struct Pointer {
+    address: Raw,
+    context: Raw,
+    set: SetPointer,
+    transfer: Transfer,
+    /// The call that frees it, if it is USM.
+    usm: Option<Free>,
+}
+
+impl Pointer {
+    /// Passes a pointer to the byte `at` this offset.
+    pub fn bind(&self, kernel: Raw, index: cl_uint, at: u64) -> cl_int {
+        // SAFETY: the kernel is live, and the runtime only records the address.
+        unsafe { (self.set)(kernel, index, self.address.wrapping_byte_add(at as usize)) }
+    }
+}
+
+impl Drop for Pointer {
+    fn drop(&mut self) {
+        // SAFETY: this context allocated the address, and blocks are dropped between batches.
+        unsafe {
+            match self.usm {
+                Some(free) => _ = free(self.context, self.address),
+                None => clSVMFree(self.context, self.address),
+            }
+        }
+    }
+}
+
+impl Place {
+    /// With `mappable`, USM is of the shared kind, which the host can address.
+    pub fn allocate(self, bytes: u64, memory: Memory, mappable: bool) -> Result<Block, Outcome> {
+        let (context, size, flags) = (self.context, bytes as usize, ffi::CL_MEM_READ_WRITE);
+        let storage = match memory {
+            // SAFETY: the context is live, and no host memory is lent.
+            Memory::Buffer => Storage::Buffer(Handle::create(
+                "clCreateBuffer",
+                ffi::clReleaseMemObject,
+                |code| unsafe { ffi::clCreateBuffer(context, flags, size, ptr::null_mut(), code) },
+            )?),
+            Memory::Svm => {
+                // SAFETY: the context is live, and its device reports SVM.
+                let address = unsafe { clSVMAlloc(context, flags, size, 0) };
+                if address.is_null() {
+                    return Err(failure("clSVMAlloc", ffi::CL_MEM_OBJECT_ALLOCATION_FAILURE));
+                }
+                let (set, transfer) = (clSetKernelArgSVMPointer, clEnqueueSVMMemcpy);
+                Storage::Pointer(Pointer { address, context, set, transfer, usm: None })
+            }
+            Memory::Usm => Storage::Pointer(self.allocate_usm(size, mappable)?),
+        };
+        Ok(Block { bytes, storage })
+    }
+
+    fn allocate_usm(self, size: usize, mappable: bool) -> Result<Pointer, Outcome> {
+        let name = if mappable { c"clSharedMemAllocINTEL" } else { c"clDeviceMemAllocINTEL" };
+        // SAFETY: the types are those of cl_intel_unified_shared_memory, and the context is live.
+        unsafe {
+            let allocate = mem::transmute::<Raw, Allocate>(self.extension(name)?);
+            let free = mem::transmute::<Raw, Free>(self.extension(c"clMemBlockingFreeINTEL")?);
+            let set = self.extension(c"clSetKernelArgMemPointerINTEL")?;
+            let transfer = self.extension(c"clEnqueueMemcpyINTEL")?;
+            let mut code = 0;
+            let address = allocate(self.context, self.device, ptr::null(), size, 0, &mut code);
+            if address.is_null() {
+                let code = if code == 0 { ffi::CL_MEM_OBJECT_ALLOCATION_FAILURE } else { code };
+                return Err(failure(&name.to_string_lossy(), code));
+            }
+            Ok(Pointer {
+                address,
+                context: self.context,
+                set: mem::transmute::<Raw, SetPointer>(set),
+                transfer: mem::transmute::<Raw, Transfer>(transfer),
+                usm: Some(free),
+            })
+        }
+    }
+
+    fn extension(self, name: &CStr) -> Result<Raw, Outcome> {
+        // SAFETY: the platform is the loader's, and the name ends in a zero.
+        let function =
+            unsafe { ffi::clGetExtensionFunctionAddressForPlatform(self.platform, name.as_ptr()) };
+        if function.is_null() {
+            return Err(failure(&format!("looking up {name:?}"), ffi::CL_INVALID_OPERATION));
+        }
+        Ok(function)
+    }
+
+    pub fn write(self, block: &Block, at: u64, bytes: &[u8]) -> Result<(), Outcome> {
+        assert!(at + bytes.len() as u64 <= block.bytes);
+        let (queue, at, size, from) = (self.queue, at as usize, bytes.len(), bytes.as_ptr().cast());
+        // SAFETY: the range is within the block, and the copy is over when the call returns.
+        let code = unsafe {
+            match &block.storage {
+                Storage::Buffer(buffer) => ffi::clEnqueueWriteBuffer(
+                    queue, buffer.raw, BLOCKING, at, size, from, 0, NO_EVENTS, NO_EVENT,
+                ),
+                Storage::Pointer(Pointer { address, transfer, .. }) => {
+                    let to = address.wrapping_byte_add(at);
+                    transfer(queue, BLOCKING, to, from, size, 0, NO_EVENTS, NO_EVENT)
+                }
+            }
+        };
+        check("a copy to the device", code)
+    }
+
+    pub fn read(self, block: &Block, at: u64, bytes: &mut [u8]) -> Result<(), Outcome> {
+        assert!(at + bytes.len() as u64 <= block.bytes);
+        let (queue, at, size) = (self.queue, at as usize, bytes.len());
+        let to = bytes.as_mut_ptr().cast();
+        // SAFETY: as in `write`.
+        let code = unsafe {
+            match &block.storage {
+                Storage::Buffer(buffer) => ffi::clEnqueueReadBuffer(
+                    queue, buffer.raw, BLOCKING, at, size, to, 0, NO_EVENTS, NO_EVENT,
+                ),
+                Storage::Pointer(Pointer { address, transfer, .. }) => {
+                    let from = address.wrapping_byte_add(at);
+                    transfer(queue, BLOCKING, to, from, size, 0, NO_EVENTS, NO_EVENT)
+                }
+            }
+        };
+        check("a copy from the device", code)
+    }
+
+    /// The queue must be idle, and USM must be mappable.
+    pub fn map<T>(
+        self,
+        block: &Block,
+        bytes: u64,
+        visit: impl FnOnce(&mut [u8]) -> T,
+    ) -> Result<T, Outcome> {
+        assert!(bytes <= block.bytes);
+        let (queue, size) = (self.queue, bytes.max(1) as usize);
+        let flags = ffi::CL_MAP_READ | ffi::CL_MAP_WRITE;
+        // SAFETY: the slice is within the block, and lives only while that is mapped and idle.
+        unsafe {
+            let view = |address: Raw| visit(slice::from_raw_parts_mut(address.cast(), size));
+            let (seen, code) = match &block.storage {
+                Storage::Buffer(Handle { raw, .. }) => {
+                    let mut code = 0;
+                    let address = ffi::clEnqueueMapBuffer(
+                        queue, *raw, BLOCKING, flags, 0, size, 0, NO_EVENTS, NO_EVENT, &mut code,
+                    );
+                    check("clEnqueueMapBuffer", code)?;
+                    let seen = view(address);
+                    (
+                        seen,
+                        ffi::clEnqueueUnmapMemObject(queue, *raw, address, 0, NO_EVENTS, NO_EVENT),
+                    )
+                }
+                Storage::Pointer(Pointer { address, usm: None, .. }) => {
+                    let code = clEnqueueSVMMap(
+                        queue, BLOCKING, flags, *address, size, 0, NO_EVENTS, NO_EVENT,
+                    );
+                    check("clEnqueueSVMMap", code)?;
+                    (view(*address), clEnqueueSVMUnmap(queue, *address, 0, NO_EVENTS, NO_EVENT))
+                }
+                Storage::Pointer(Pointer { address, .. }) => (view(*address), 0),
+            };
+            check("unmapping", code)?;
+            // The block may be freed next, or used through a sub-buffer.
+            check("clFinish", ffi::clFinish(queue)).map(|()| seen)
+        }
+    }
+}
+
+/// A buffer for `bytes` of another, from `at` on.
+pub fn sub_buffer(parent: &Handle, at: u64, bytes: u64) -> Result<Handle, Outcome> {
+    let region = [at as usize, bytes.max(1) as usize];
+    let kind = ffi::CL_BUFFER_CREATE_TYPE_REGION;
+    // SAFETY: the parent is live, and `region` is laid out as a `cl_buffer_region`.
+    Handle::create("clCreateSubBuffer", ffi::clReleaseMemObject, |code| unsafe {
+        ffi::clCreateSubBuffer(
+            parent.raw,
+            ffi::CL_MEM_READ_WRITE,
+            kind,
+            region.as_ptr().cast(),
+            code,
+        )
+    })
+}

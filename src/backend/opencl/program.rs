@@ -1,0 +1,124 @@
+//! Builds OpenCL programs and reads their kernels' signatures and limits.
+
+use std::ffi::CString;
+use std::ptr;
+
+use itertools::Itertools;
+use ocl::ffi::{self, cl_uint};
+
+use super::api::{Handle, Info, Raw, code_name};
+use super::devices;
+use super::memory::Place;
+use crate::backend::runtime::{Built, Unbuilt};
+use crate::backend::signature::{Parameter, Passing, built_in_type};
+use crate::element::Language;
+use crate::plan::Kernel;
+
+pub struct Function {
+    pub kernel: Handle,
+    pub name: String,
+}
+
+pub fn build(place: Place, kernel: &Kernel) -> Result<Handle, Unbuilt> {
+    let quote = |option: &String| match option.split_at_checked(2) {
+        Some(("-I", path)) if path.contains(' ') => format!("-I \"{}\"", path.trim_start()),
+        _ => option.clone(),
+    };
+    let options = kernel.options.iter().map(quote).chain(["-cl-kernel-arg-info".into()]).join(" ");
+    let (Ok(source), Ok(options)) = (CString::new(&*kernel.source), CString::new(options)) else {
+        return Err(Unbuilt::Rejected("the source or the options contain a zero byte".into()));
+    };
+    // SAFETY: the context and device are live, and both texts end in a zero.
+    unsafe {
+        let program = Handle::create("clCreateProgramWithSource", ffi::clReleaseProgram, |code| {
+            ffi::clCreateProgramWithSource(place.context, 1, &source.as_ptr(), ptr::null(), code)
+        })?;
+        let (raw, device) = (program.raw, place.device);
+        let code = ffi::clBuildProgram(raw, 1, &device, options.as_ptr(), None, ptr::null_mut());
+        if code == 0 {
+            return Ok(program);
+        }
+        let log = Info::query(|room, out, size| {
+            ffi::clGetProgramBuildInfo(raw, device, ffi::CL_PROGRAM_BUILD_LOG, room, out, size)
+        });
+        let mut log = log.text();
+        if log.is_empty() || code != ffi::CL_BUILD_PROGRAM_FAILURE {
+            log = format!("clBuildProgram gave {}\n{log}", code_name(code)).trim_end().into();
+        }
+        Err(Unbuilt::Rejected(log))
+    }
+}
+
+pub fn kernel(place: Place, program: &Handle, name: &str) -> Result<Built<Function>, Unbuilt> {
+    let c_name = CString::new(name).unwrap_or_default();
+    // SAFETY: the program is live and built, and the name ends in a zero.
+    let created = Handle::create("clCreateKernel", ffi::clReleaseKernel, |code| unsafe {
+        ffi::clCreateKernel(program.raw, c_name.as_ptr(), code)
+    });
+    let kernel = created.map_err(|failure| {
+        // SAFETY: `Info::query` passes room for the answer.
+        let names = Info::query(|room, out, size| unsafe {
+            ffi::clGetProgramInfo(program.raw, ffi::CL_PROGRAM_KERNEL_NAMES, room, out, size)
+        });
+        let names = names.text().split_terminator(';').map(String::from).collect_vec();
+        if names.iter().any(|other| other == name) {
+            Unbuilt::Rejected(failure.detail().into())
+        } else {
+            Unbuilt::Missing(names)
+        }
+    })?;
+    // SAFETY: as above.
+    let count = Info::query(|room, out, size| unsafe {
+        ffi::clGetKernelInfo(kernel.raw, ffi::CL_KERNEL_NUM_ARGS, room, out, size)
+    });
+    let parameters = (0..count.number() as cl_uint).map(|at| parameter(place, kernel.raw, at));
+    let required = group_info(place, &kernel, ffi::CL_KERNEL_COMPILE_WORK_GROUP_SIZE).sizes();
+    let max_wg = group_info(place, &kernel, ffi::CL_KERNEL_WORK_GROUP_SIZE).number();
+    Ok(Built {
+        parameters: Some(parameters.collect()),
+        max_wg: if max_wg == 0 { u64::MAX } else { max_wg },
+        required_block: (required[0] != 0).then_some(required),
+        local_bytes: local_bytes(place, &kernel),
+        function: Function { kernel, name: name.into() },
+    })
+}
+
+/// The local memory that a kernel uses with the arguments that it has now.
+pub fn local_bytes(place: Place, kernel: &Handle) -> u64 {
+    group_info(place, kernel, ffi::CL_KERNEL_LOCAL_MEM_SIZE).number()
+}
+
+fn group_info(place: Place, kernel: &Handle, query: cl_uint) -> Info {
+    // SAFETY: the kernel is live, and `Info::query` passes room for the answer.
+    Info::query(|room, out, size| unsafe {
+        ffi::clGetKernelWorkGroupInfo(kernel.raw, place.device, query, room, out, size)
+    })
+}
+
+fn parameter(place: Place, kernel: Raw, index: cl_uint) -> Parameter {
+    // SAFETY: as in `group_info`.
+    let info = |query| {
+        Info::query(|room, out, size| unsafe {
+            ffi::clGetKernelArgInfo(kernel, index, query, room, out, size)
+        })
+    };
+    let (space, passing) = match info(ffi::CL_KERNEL_ARG_ADDRESS_QUALIFIER).number() as cl_uint {
+        ffi::CL_KERNEL_ARG_ADDRESS_GLOBAL => ("global ", Passing::Global),
+        ffi::CL_KERNEL_ARG_ADDRESS_LOCAL => ("local ", Passing::Local),
+        ffi::CL_KERNEL_ARG_ADDRESS_CONSTANT => {
+            let limit = devices::info(place.device, ffi::CL_DEVICE_MAX_CONSTANT_BUFFER_SIZE);
+            ("constant ", Passing::Constant { limit: limit.number() })
+        }
+        ffi::CL_KERNEL_ARG_ADDRESS_PRIVATE => ("", Passing::Value),
+        _ => return Parameter { text: "?".into(), ..Parameter::default() },
+    };
+    let type_name = info(ffi::CL_KERNEL_ARG_TYPE_NAME).text();
+    let known = built_in_type(&type_name, Language::OpenCl);
+    let value = known.filter(|_| passing == Passing::Value);
+    Parameter {
+        text: format!("{space}{type_name} {}", info(ffi::CL_KERNEL_ARG_NAME).text()).trim().into(),
+        passing: Some(passing),
+        scalar: known.map(|(scalar, _)| scalar),
+        bytes: value.map(|(scalar, slots)| scalar.bytes() * slots),
+    }
+}

@@ -1,0 +1,112 @@
+//! What the executor needs from OpenCL and from CUDA.
+
+use std::ops::Range;
+
+use super::Progress;
+use super::signature::Parameter;
+use crate::case::Memory;
+use crate::element::{Bits, Element};
+use crate::outcome::Outcome;
+use crate::plan::{Geometry, Kernel};
+
+/// A kernel that is ready to launch, and what the runtime says about it.
+pub struct Built<F> {
+    pub function: F,
+    /// `None` where the runtime cannot tell even their number.
+    pub parameters: Option<Vec<Parameter>>,
+    pub max_wg: u64,
+    /// The only group shape that the kernel accepts, if it names one.
+    pub required_block: Option<[u64; 3]>,
+    /// The bytes of local memory that it declares.
+    pub local_bytes: u64,
+}
+
+#[derive(Clone, Debug)]
+pub enum Unbuilt {
+    /// The compiler's log.
+    Rejected(String),
+    /// The source builds, and has these kernels but not the one wanted.
+    Missing(Vec<String>),
+    /// The runtime failed, or has no compiler.
+    Failed(Outcome),
+}
+
+impl From<Outcome> for Unbuilt {
+    fn from(outcome: Outcome) -> Self {
+        Self::Failed(outcome)
+    }
+}
+
+/// An argument, with its buffer found.
+pub enum Bound<'a, B> {
+    /// A pointer to `skip` bytes into the `bytes` that start `at` an offset in `block`.
+    Window {
+        block: &'a B,
+        at: u64,
+        bytes: u64,
+        skip: u64,
+    },
+    Local(u64),
+    Value(Element, Bits),
+}
+
+/// The widest element: four components of eight bytes.
+pub type ValueBytes = [u8; 32];
+
+/// An element with `bits` in every component.
+pub fn value_bytes(element: Element, bits: Bits) -> ValueBytes {
+    let mut bytes = ValueBytes::default();
+    for slot in 0..element.slots() {
+        // Each write's spare high bytes are zero, and the next one covers them.
+        let at = (slot * element.scalar.bytes()) as usize;
+        bytes[at..at + 8].copy_from_slice(&bits.to_le_bytes());
+    }
+    bytes
+}
+
+/// One in-order queue on one device. An error is the outcome of the case that caused it.
+pub trait Runtime {
+    type Block;
+    type Function;
+
+    /// The most jobs that are worth queueing at once.
+    fn batch_jobs(&self) -> usize;
+
+    /// The alignment of an allocation.
+    fn alignment(&self) -> u64;
+
+    /// Calls `starting` with a kernel's place in `kernels` before each compilation.
+    fn build(
+        &mut self,
+        kernels: &[&Kernel],
+        starting: &(dyn Fn(usize) + Sync),
+    ) -> Vec<Result<Built<Self::Function>, Unbuilt>>;
+
+    fn allocate(&mut self, bytes: u64, memory: Memory) -> Result<Self::Block, Outcome>;
+
+    fn write(&mut self, block: &Self::Block, at: u64, bytes: &[u8]) -> Result<(), Outcome>;
+
+    /// The bytes of `ranges`, end to end, once the queue has run dry.
+    fn read(&mut self, block: &Self::Block, ranges: &[Range<u64>]) -> Result<&[u8], Outcome>;
+
+    /// Lets the host read and change a block's first `bytes`.
+    fn map<T>(
+        &mut self,
+        block: &Self::Block,
+        bytes: u64,
+        visit: impl FnOnce(&mut [u8]) -> T,
+    ) -> Result<T, Outcome>;
+
+    /// Queues a launch, for `job` unless it is the painter's.
+    fn launch(
+        &mut self,
+        function: &Self::Function,
+        geometry: &Geometry,
+        shared: u64,
+        args: &[Bound<Self::Block>],
+        job: Option<usize>,
+    ) -> Result<(), Outcome>;
+
+    /// Waits for every launch, and returns the jobs whose launches failed after being queued.
+    fn finish(&mut self, progress: Progress) -> Result<Vec<(usize, Outcome)>, Outcome>;
+}
