@@ -1,6 +1,36 @@
 //! Target files: reading them, and lowering their cases to plans.
 
+mod argument;
+mod expr;
+mod lower;
+mod poison;
+mod source;
+mod spec;
+mod table;
+mod template;
+#[cfg(test)]
+mod tests;
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, RwLock};
+
+use anyhow::{Result, bail};
+use foldhash::HashMap;
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
+
+use self::argument::Argument;
+pub use self::expr::{Expr, Values, Var, number};
+use self::source::{Joiner, Shelf};
+pub use self::source::{embedded_in, read_text};
+pub use self::spec::Axis;
+use self::spec::{Finish, Spec, Stage};
+use self::template::Template;
+use crate::case::{LARGEST, Standard, Variant};
+use crate::device::{Device, Feature};
+use crate::element::{Element, Language};
+use crate::operator::{Operator, Reduction};
+use crate::plan::{GUARD_BYTES, Kernel};
 
 /// A target as it was read from disk. Workers and stored records get this, so that editing a file
 /// during or after a run changes neither.
@@ -14,4 +44,235 @@ pub struct TargetText {
     pub toml: String,
     /// The kernel's source, with local includes in place.
     pub source: String,
+}
+
+/// A reduction under test.
+#[derive(Debug)]
+pub struct Target {
+    pub text: TargetText,
+    spec: Spec,
+    /// Whether the kernel is told the input's offset, in place of getting a shifted pointer.
+    takes_offset: bool,
+    kernels: RwLock<HashMap<lower::KernelKey, Arc<Kernel>>>,
+}
+
+/// The names of the kernels that `run` covers when it is given no target.
+pub fn built_ins() -> Vec<String> {
+    [embedded_in("opencl"), embedded_in("cuda")].concat()
+}
+
+/// Ends a message about an unknown word: with the nearest known one, or else with all of them.
+fn suggest(word: &str, known: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    let known: Vec<String> = known.into_iter().map(|name| name.as_ref().to_owned()).collect();
+    let distance =
+        |name: &&String| strsim::damerau_levenshtein(&word.to_lowercase(), &name.to_lowercase());
+    match known.iter().min_by_key(distance).filter(|name| distance(name) <= word.len().div_ceil(3))
+    {
+        Some(name) => format!("did you mean `{name}`?"),
+        None => format!("use one of {}", known.join(", ")),
+    }
+}
+
+/// Loads a target file, or the built-in of that name.
+pub fn load(name: &str) -> Result<Target> {
+    let path = Path::new(name);
+    let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
+    let built_in = Shelf::Embedded.find(Path::new(&format!("{name}.toml")));
+    let text = match built_in {
+        _ if extension == "cl" || extension == "cu" => {
+            bail!("{name} is a kernel, not a target file; `foldfuzz init` drafts one from it")
+        }
+        Some(file) if !path.is_file() => gather(Shelf::Embedded, &file, name.into(), name.into())?,
+        _ if path.exists() || extension == "toml" => {
+            let stem = path.file_stem().unwrap_or_default().to_string_lossy().into();
+            gather(Shelf::Disk, path, stem, std::path::absolute(path)?.to_string_lossy().into())?
+        }
+        _ => bail!(
+            "there is no file or built-in target named `{name}`; {}",
+            suggest(name, built_ins())
+        ),
+    };
+    Target::named(text, name)
+}
+
+/// Reads a target file and the sources that it names.
+fn gather(shelf: Shelf, file: &Path, name: String, origin: String) -> Result<TargetText> {
+    let toml = shelf.read(file)?;
+    let folder = file.parent().unwrap_or(Path::new(""));
+    let source = table::with_table(&toml, |table| {
+        let sources = spec::sources(&table)?;
+        let folders = spec::part_includes(spec::option_words(&table)?).0;
+        let mut joiner = Joiner::new(shelf, folders.iter().map(|name| folder.join(name)).collect());
+        for item in sources {
+            item.parse(|name| {
+                let path: PathBuf = folder.join(name.replace('\\', "/"));
+                let missing = || {
+                    format!(
+                        "there is no file {}; `source` is relative to the target file",
+                        path.display()
+                    )
+                };
+                joiner
+                    .add(&shelf.find(&path).ok_or_else(missing)?)
+                    .map_err(|error| format!("{error:#}"))
+            })?;
+        }
+        Ok(joiner.text)
+    });
+    let source = source.map_err(|mistake| mistake.render(&file.to_string_lossy(), &toml))?;
+    Ok(TargetText { name, origin, toml, source })
+}
+
+impl Target {
+    pub fn new(text: TargetText) -> Result<Self> {
+        let origin = text.origin.clone();
+        Self::named(text, &origin)
+    }
+
+    fn named(text: TargetText, path: &str) -> Result<Self> {
+        let spec = table::with_table(&text.toml, |table| Spec::read(&table))
+            .map_err(|mistake| mistake.render(path, &text.toml))?;
+        let mut target = Self { text, spec, takes_offset: false, kernels: RwLock::default() };
+        target.takes_offset = target.passes(Var::Offset) || target.builds_with(Var::Offset);
+        Ok(target)
+    }
+
+    pub fn name(&self) -> &str {
+        &self.text.name
+    }
+
+    /// The comment that opens the target file.
+    pub fn description(&self) -> &str {
+        self.text.toml.lines().next().and_then(|line| line.strip_prefix('#')).unwrap_or("").trim()
+    }
+
+    pub fn language(&self) -> Language {
+        self.spec.language
+    }
+
+    /// Each pair of a type and an operator, the simplest first.
+    pub fn reductions(&self) -> &[Reduction] {
+        &self.spec.reductions
+    }
+
+    pub fn find_reduction(&self, element: Element, op: Operator) -> Option<&Reduction> {
+        self.spec.reductions.iter().find(|r| r.element == element && r.op == op)
+    }
+
+    /// The reduction of a variant that was made from [`reductions`](Self::reductions).
+    pub fn reduction(&self, variant: &Variant) -> Reduction {
+        *self.find_reduction(variant.element, variant.op).expect("a variant of this target")
+    }
+
+    pub fn params(&self) -> &[(String, Vec<i64>)] {
+        &self.spec.params
+    }
+
+    pub fn param_names(&self) -> Vec<String> {
+        self.spec.params.iter().map(|param| param.0.clone()).collect()
+    }
+
+    /// Puts a variant's parameters in the target's order, and gives missing ones their first value.
+    pub fn complete(&self, variant: &mut Variant) -> Result<(), String> {
+        let names = self.param_names();
+        if let Some((name, _)) = variant.params.iter().find(|param| !names.contains(&param.0)) {
+            return Err(format!("the target {} has no parameter `{name}`", self.name()));
+        }
+        let given = |name: &String| variant.params.iter().find(|param| param.0 == *name).cloned();
+        let params = self
+            .spec
+            .params
+            .iter()
+            .map(|(name, values)| given(name).unwrap_or((name.clone(), values[0])));
+        variant.params = params.collect();
+        Ok(())
+    }
+
+    pub fn varies(&self, axis: Axis) -> bool {
+        self.spec.axes.contains(&axis)
+    }
+
+    /// Whether the kernel computes its input from the index.
+    pub fn computes_input(&self) -> bool {
+        !self.spec.first.args.iter().any(Argument::is_input)
+    }
+
+    /// Whether a scalar argument tells the kernel something about this variable.
+    fn passes(&self, var: Var) -> bool {
+        self.spec.first.args.iter().filter_map(Argument::scalar).any(|expr| expr.uses(var))
+    }
+
+    /// The largest size that the kernel's `size` argument can hold.
+    pub fn largest_size(&self, reduction: &Reduction) -> u64 {
+        let bounds = self.spec.first.args.iter().filter_map(|argument| match argument {
+            Argument::Scalar { of, value: Expr::Var(Var::Size) } => Some(of.of(reduction).scalar),
+            _ => None,
+        });
+        bounds
+            .filter(|scalar| !scalar.is_float())
+            .map(|scalar| scalar.highest())
+            .fold(LARGEST, u64::min)
+    }
+
+    /// The numbers in `require` and `groups`; sizes near them are worth trying.
+    pub fn constants(&self) -> Vec<u64> {
+        let leaves =
+            self.spec.require.iter().chain([&self.spec.first.groups]).flat_map(Expr::leaves);
+        let numbers = leaves.filter_map(|leaf| {
+            if let Expr::Number(n @ 2..) = leaf { Some(*n as u64) } else { None }
+        });
+        numbers.filter(|&number| number <= LARGEST).sorted().dedup().collect()
+    }
+
+    /// The input may start at multiples of this many elements, if at any offset.
+    pub fn offset_step(&self, element: Element) -> Option<u64> {
+        // A kernel that is told the offset must honour it, even one that keeps an allocation's alignment.
+        let align = self.spec.align.or(self.takes_offset.then_some(GUARD_BYTES))?;
+        (!self.computes_input())
+            .then(|| align >> element.bytes().trailing_zeros().min(align.trailing_zeros()))
+    }
+
+    /// Whether an offset moves the pointer itself, which an OpenCL buffer cannot do.
+    pub fn needs_pointers_for_offsets(&self) -> bool {
+        self.language() == Language::OpenCl && self.spec.align.is_some() && !self.takes_offset
+    }
+
+    /// Whether the runtime may choose the group size: nothing that the kernel is told may depend on it.
+    pub fn allows_auto(&self) -> bool {
+        let Spec { first, finish, require, .. } = &self.spec;
+        let told =
+            |var| self.passes(var) || require.as_ref().is_some_and(|require| require.uses(var));
+        self.language() == Language::OpenCl
+            && matches!(finish, Finish::Host)
+            && first.block.is_empty()
+            && !(told(Var::Wg) || told(Var::Groups) || self.builds_with(Var::Wg))
+    }
+
+    fn sets_standard(&self) -> bool {
+        self.spec.options.iter().any(|option| option.starts_with("-cl-std"))
+    }
+
+    fn needs_opencl_2(&self) -> bool {
+        let modern = |feature: &Feature| {
+            matches!(feature, Feature::Subgroups | Feature::Collectives | Feature::NonUniform)
+        };
+        self.spec.needs.iter().any(modern)
+    }
+
+    /// The versions of OpenCL C that this target can be built as on a device.
+    pub fn standards(&self, device: &Device) -> Vec<Standard> {
+        let usable = |&standard: &Standard| {
+            !self.sets_standard() && (standard > Standard::Cl12 || !self.needs_opencl_2())
+        };
+        device.standards.iter().copied().filter(usable).collect()
+    }
+
+    fn default_standard(&self, device: &Device) -> Option<Standard> {
+        if self.needs_opencl_2() { self.standards(device).into_iter().max() } else { None }
+    }
+
+    /// What is filled in to build a stage: its name, the prelude, the appendix, then each option.
+    fn templates<'a>(&'a self, stage: &'a Stage) -> impl Iterator<Item = &'a Template> {
+        [&stage.kernel, &self.spec.prelude, &self.spec.append].into_iter().chain(&self.spec.options)
+    }
 }

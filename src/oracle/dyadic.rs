@@ -1,0 +1,112 @@
+//! Exact sums of non-negative floats and integers.
+
+use num_bigint::BigUint;
+use num_traits::ToPrimitive;
+
+#[derive(Clone, Debug, PartialEq)]
+enum Mantissa {
+    Small(u128),
+    Big(Box<BigUint>),
+}
+
+/// `mantissa * 2^exponent`, where the exponent is that of the lowest bit of any term that was added.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Dyadic {
+    mantissa: Mantissa,
+    exponent: i32,
+}
+
+/// `value * 2^exponent`, in steps that cannot overflow on the way.
+fn scale(value: f64, exponent: i32) -> f64 {
+    let third = exponent / 3;
+    value * 2f64.powi(third) * 2f64.powi(third) * 2f64.powi(exponent - 2 * third)
+}
+
+/// The odd integer and the power of two whose product is the magnitude of a finite float.
+pub fn split(value: f64) -> (u128, i32) {
+    let (biased, fraction) =
+        ((value.to_bits() >> 52 & 0x7ff) as i32, value.to_bits() & ((1 << 52) - 1));
+    let (mantissa, exponent) =
+        if biased == 0 { (fraction, -1074) } else { (fraction | 1 << 52, biased - 1075) };
+    let zeros = mantissa.trailing_zeros() % 64;
+    ((mantissa >> zeros).into(), exponent + zeros as i32)
+}
+
+impl Dyadic {
+    pub const ZERO: Self = Self { mantissa: Mantissa::Small(0), exponent: i32::MAX };
+
+    pub fn new(mantissa: u128, exponent: i32) -> Self {
+        if mantissa == 0 {
+            return Self::ZERO;
+        }
+        let zeros = mantissa.trailing_zeros();
+        Self { mantissa: Mantissa::Small(mantissa >> zeros), exponent: exponent + zeros as i32 }
+    }
+
+    pub fn is_zero(&self) -> bool {
+        self.exponent == i32::MAX
+    }
+
+    /// Every term is a multiple of two to this power.
+    pub fn quantum(&self) -> i32 {
+        self.exponent
+    }
+
+    /// The mantissa at a lower exponent, if it fits 128 bits.
+    fn small_at(&self, exponent: i32) -> Option<u128> {
+        match self.mantissa {
+            Mantissa::Small(0) => Some(0),
+            Mantissa::Small(small) => {
+                let shift = (self.exponent - exponent) as u32;
+                (shift <= small.leading_zeros()).then(|| small << shift)
+            }
+            Mantissa::Big(_) => None,
+        }
+    }
+
+    fn big_at(&self, exponent: i32) -> BigUint {
+        match &self.mantissa {
+            Mantissa::Small(0) => BigUint::ZERO,
+            Mantissa::Small(small) => BigUint::from(*small) << (self.exponent - exponent),
+            Mantissa::Big(big) => &**big << (self.exponent - exponent),
+        }
+    }
+
+    pub fn plus(&self, other: &Self) -> Self {
+        let exponent = self.exponent.min(other.exponent);
+        let small = self.small_at(exponent).and_then(|a| a.checked_add(other.small_at(exponent)?));
+        let big = || Mantissa::Big((self.big_at(exponent) + other.big_at(exponent)).into());
+        Self { mantissa: small.map_or_else(big, Mantissa::Small), exponent }
+    }
+
+    pub fn times(&self, count: u64) -> Self {
+        let small = self.small_at(self.exponent).and_then(|small| small.checked_mul(count.into()));
+        let big = || Mantissa::Big((self.big_at(self.exponent) * count).into());
+        Self { mantissa: small.map_or_else(big, Mantissa::Small), exponent: self.exponent }
+    }
+
+    /// The value in units of `2^exponent`, which must be at most its quantum, if that fits 128 bits.
+    pub fn units(&self, exponent: i32) -> Option<u128> {
+        self.small_at(exponent)
+    }
+
+    /// `self - other`, rounded once but for the bits of a very long difference.
+    pub fn minus(&self, other: &Self) -> f64 {
+        let exponent = self.exponent.min(other.exponent);
+        if let (Some(a), Some(b)) = (self.small_at(exponent), other.small_at(exponent)) {
+            return match a.abs_diff(b) {
+                0 => 0.0,
+                difference => {
+                    scale(if a < b { -(difference as f64) } else { difference as f64 }, exponent)
+                }
+            };
+        }
+        let (a, b) = (self.big_at(exponent), other.big_at(exponent));
+        let (sign, difference) = if a < b { (-1.0, b - a) } else { (1.0, a - b) };
+        let dropped = difference.bits().saturating_sub(128);
+        sign * scale(
+            (difference >> dropped).to_f64().unwrap_or(f64::INFINITY),
+            exponent + dropped as i32,
+        )
+    }
+}

@@ -1,0 +1,186 @@
+//! Tallies a whole input: element by element, or in a few steps from tables.
+
+use std::ops::Range;
+use std::sync::{Arc, LazyLock, RwLock};
+
+use foldhash::HashMap;
+use itertools::Itertools;
+use rayon::prelude::*;
+
+use super::tally::{Body, Tally, seen};
+use crate::element::Scalar;
+use crate::input::{Base, Comb, Input, PERIOD, Stream};
+use crate::operator::{Operator, Reduction};
+
+/// Up to this length, walking a run costs less than fetching its table.
+const SHORT: u64 = 12;
+const PARALLEL: u64 = 1 << 14;
+/// A table takes about 250 KiB.
+const MOST_TABLES: usize = 128;
+
+/// One component of an input, with its partner in the second operand.
+pub struct Lane<'a> {
+    reduction: &'a Reduction,
+    streams: [&'a Stream; 2],
+    phase: u64,
+}
+
+type TableKey = (Operator, Scalar, Scalar, [Base; 2]);
+static TABLES: LazyLock<RwLock<HashMap<TableKey, Arc<Table>>>> = LazyLock::new(RwLock::default);
+
+impl<'a> Lane<'a> {
+    pub fn new(reduction: &'a Reduction, input: &'a Input, lane: usize) -> Self {
+        let partner = lane + (reduction.op.operands() - 1) * usize::from(reduction.element.lanes);
+        Self { reduction, streams: [input.stream(lane), input.stream(partner)], phase: input.phase }
+    }
+
+    fn element(&self, index: u64) -> Tally {
+        let at = |stream: &Stream| stream.at(self.reduction.element.scalar, self.phase, index);
+        let partner = if self.reduction.op == Operator::Dot { at(self.streams[1]) } else { 0 };
+        Tally::of(self.reduction, at(self.streams[0]), partner)
+    }
+
+    fn join(&self, parts: impl IntoIterator<Item = Tally>) -> Tally {
+        parts
+            .into_iter()
+            .reduce(|all, next| all.then(&next, self.reduction))
+            .unwrap_or(Tally::EMPTY)
+    }
+
+    /// The plain reference: every element, one by one.
+    pub fn walk(&self, range: Range<u64>) -> Tally {
+        if range.end - range.start < PARALLEL {
+            return self.join(range.map(|index| self.element(index)));
+        }
+        let elements = range.into_par_iter().map(|index| self.element(index));
+        elements.reduce(|| Tally::EMPTY, |all, next| all.then(&next, self.reduction))
+    }
+
+    /// The fast reference: the same tally, at a cost that grows with the plants but not with the size.
+    pub fn tally(&self, size: u64) -> Tally {
+        let [first, second] =
+            self.streams.map(|stream| stream.plants(size).iter().map(|plant| plant.0));
+        let mut all = Tally::EMPTY;
+        for at in first.merge(second).dedup().chain([size]) {
+            if all.len < at {
+                all = all.then(&self.unplanted(all.len..at), self.reduction);
+            }
+            if at < size {
+                all = all.then(&self.element(at), self.reduction);
+            }
+        }
+        all
+    }
+
+    fn unplanted(&self, range: Range<u64>) -> Tally {
+        let (reduction, len) = (self.reduction, range.end - range.start);
+        let paired = reduction.op == Operator::Dot;
+        match self.streams.map(|stream| &stream.base) {
+            [Base::Flat(a), Base::Flat(b)] => Tally::of(reduction, *a, *b).repeat(len, reduction),
+            _ if len <= SHORT => self.walk(range),
+            [Base::Flat(_) | Base::Noise(_), Base::Flat(_) | Base::Noise(_)] => {
+                self.periodic(range)
+            }
+            [Base::Comb(comb), _] if !paired => self.combed(comb, 0, range),
+            [Base::Comb(comb), Base::Flat(partner)] => self.combed(comb, *partner, range),
+            [Base::Ramp { start: 1, step: 1 }, _]
+                if reduction.op == Operator::Sum
+                    && reduction.element == Scalar::U64.into()
+                    && reduction.acc == reduction.element =>
+            {
+                // The input of kernels that compute it from the index, far too long to walk.
+                let triangle = |n: u64| (u128::from(n) * u128::from(n + 1) / 2) as u64;
+                let body = Body::Word(triangle(range.end).wrapping_sub(triangle(range.start)));
+                let seen = seen::POSITIVE | if range.end >= 128 { seen::WIDE } else { 0 };
+                Tally { len, terms: len, seen, nans: None, body }
+            }
+            _ => self.walk(range),
+        }
+    }
+
+    fn combed(&self, comb: &Comb, partner: u64, range: Range<u64>) -> Tally {
+        let [rest, tooth] =
+            [comb.rest, comb.tooth].map(|value| Tally::of(self.reduction, value, partner));
+        let gap = |len| rest.repeat(len, self.reduction);
+        let (skipped, reached) = (comb.teeth_before(range.start), comb.teeth_before(range.end));
+        if skipped == reached {
+            return gap(range.end - range.start);
+        }
+        let [first, last] = [skipped, reached - 1].map(|number| comb.first + number * comb.step);
+        let unit = self.join([tooth.clone(), gap((comb.step - 1).min(last - first))]);
+        let middle = unit.repeat(reached - skipped - 1, self.reduction);
+        self.join([gap(first - range.start), middle, tooth, gap(range.end - last - 1)])
+    }
+
+    fn periodic(&self, range: Range<u64>) -> Tally {
+        let (table, reduction) = (self.table(), self.reduction);
+        let start = (self.phase + range.start) % PERIOD;
+        let end = start + (range.end - range.start);
+        if end <= PERIOD {
+            return table.query(start..end, reduction);
+        }
+        let whole = table.whole.repeat(end / PERIOD - 1, reduction);
+        self.join([
+            table.query(start..PERIOD, reduction),
+            whole,
+            table.query(0..end % PERIOD, reduction),
+        ])
+    }
+
+    fn table(&self) -> Arc<Table> {
+        let Reduction { op, element, acc, .. } = *self.reduction;
+        let build = || {
+            let at = |stream: &Stream, place| stream.base_at(element.scalar, 0, place);
+            let leaf = |place| {
+                Tally::of(self.reduction, at(self.streams[0], place), at(self.streams[1], place))
+            };
+            Arc::new(Table::new((0..PERIOD).map(leaf), self.reduction))
+        };
+        let key = (op, element.scalar, acc.scalar, self.streams.map(|stream| stream.base.clone()));
+        if let Some(table) = TABLES.read().expect("no panic while locked").get(&key) {
+            return table.clone();
+        }
+        let table = build();
+        // How NaN is tallied depends on the target's policy, which the key leaves out.
+        if table.whole.nans.is_none() {
+            let mut tables = TABLES.write().expect("no panic while locked");
+            if tables.len() >= MOST_TABLES {
+                tables.clear();
+            }
+            tables.insert(key, table.clone());
+        }
+        table
+    }
+}
+
+/// The tallies of one period, in aligned runs of 1, 2, 4 and so on.
+struct Table {
+    levels: Vec<Vec<Tally>>,
+    whole: Tally,
+}
+
+impl Table {
+    fn new(leaves: impl Iterator<Item = Tally>, reduction: &Reduction) -> Self {
+        let pair = |level: &Vec<Tally>| {
+            let pairs = level.chunks_exact(2).map(|pair| pair[0].then(&pair[1], reduction));
+            (level.len() > 1).then(|| pairs.collect())
+        };
+        let mut table = Self {
+            levels: std::iter::successors(Some(leaves.collect()), pair).collect(),
+            whole: Tally::EMPTY,
+        };
+        table.whole = table.query(0..PERIOD, reduction);
+        table
+    }
+
+    fn query(&self, mut range: Range<u64>, reduction: &Reduction) -> Tally {
+        let mut all = Tally::EMPTY;
+        while range.start < range.end {
+            let level = range.start.trailing_zeros().min((range.end - range.start).ilog2());
+            all =
+                all.then(&self.levels[level as usize][(range.start >> level) as usize], reduction);
+            range.start += 1 << level;
+        }
+        all
+    }
+}

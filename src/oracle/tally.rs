@@ -1,0 +1,271 @@
+//! What must be known about a run of elements to say what it reduces to, in any order.
+
+use super::dyadic::{Dyadic, split};
+use crate::element::{Bits, Scalar};
+use crate::operator::{NanPolicy, Operator, Reduction, compose};
+
+/// Kinds of element that a run may hold, as bits of [`Tally::seen`].
+pub mod seen {
+    pub const NEGATIVE: u16 = 1;
+    pub const POSITIVE: u16 = 1 << 1;
+    pub const MINUS_ZERO: u16 = 1 << 2;
+    pub const PLUS_ZERO: u16 = 1 << 3;
+    pub const MINUS_INFINITY: u16 = 1 << 4;
+    pub const PLUS_INFINITY: u16 = 1 << 5;
+    /// A fraction, or a magnitude of 128 or more.
+    pub const WIDE: u16 = 1 << 6;
+    /// A product of two elements that their own type would round.
+    pub const ROUNDED: u16 = 1 << 7;
+    /// A product of two elements that is not finite, or not normal, in their own type.
+    pub const WILD: u16 = 1 << 8;
+    pub const ZERO: u16 = MINUS_ZERO | PLUS_ZERO;
+    pub const INFINITY: u16 = MINUS_INFINITY | PLUS_INFINITY;
+}
+
+/// The first and last positions of something, from the start of a run.
+pub type Span = (u64, u64);
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Body {
+    Empty,
+    /// The result of an operator that is exact in any order: bitwise, wrapping or composing.
+    Word(Bits),
+    /// The positive and negative terms apart, since any partial sum lies between them.
+    Sum {
+        positive: Dyadic,
+        negative: Dyadic,
+    },
+    /// `up` and `down` bound the base-2 logarithm of any partial product; `odd` is that of the
+    /// product of the factors' odd parts.
+    Product {
+        word: Bits,
+        value: f64,
+        up: f64,
+        down: f64,
+        odd: f64,
+    },
+    /// The winner's [`key`], and where it stands.
+    Extreme {
+        key: i128,
+        span: Span,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Tally {
+    pub len: u64,
+    /// How many terms differ from the identity; only they can cause a rounding.
+    pub terms: u64,
+    pub seen: u16,
+    pub nans: Option<Span>,
+    pub body: Body,
+}
+
+/// A number that is greater for an element that beats another. The zeros tie.
+pub fn key(scalar: Scalar, direction: i128, bits: Bits) -> i128 {
+    let rank = scalar.rank(bits);
+    direction * if scalar.is_float() && rank == -1 { 0 } else { rank }
+}
+
+/// Joins two results of an operator on integers, wrapping in the width of `acc`.
+pub fn join_words(op: Operator, acc: Scalar, a: Bits, b: Bits) -> Bits {
+    acc.mask()
+        & match op {
+            Operator::And => a & b,
+            Operator::Or => a | b,
+            Operator::Xor => a ^ b,
+            Operator::Product => a.wrapping_mul(b),
+            Operator::Compose => compose(acc, a, b),
+            Operator::Min | Operator::Argmin => {
+                if acc.integer(b) < acc.integer(a) {
+                    b
+                } else {
+                    a
+                }
+            }
+            Operator::Max | Operator::Argmax => {
+                if acc.integer(b) > acc.integer(a) {
+                    b
+                } else {
+                    a
+                }
+            }
+            Operator::Sum | Operator::Count | Operator::Dot | Operator::Sumsq => a.wrapping_add(b),
+        }
+}
+
+fn classify(value: f64) -> u16 {
+    let negative = value.is_sign_negative();
+    let pick = |minus, plus| if negative { minus } else { plus };
+    if value == 0.0 {
+        return pick(seen::MINUS_ZERO, seen::PLUS_ZERO);
+    }
+    let infinite =
+        if value.is_infinite() { pick(seen::MINUS_INFINITY, seen::PLUS_INFINITY) } else { 0 };
+    let wide =
+        if value.abs() >= 128.0 || value != f64::from(value as i32) { seen::WIDE } else { 0 };
+    pick(seen::NEGATIVE, seen::POSITIVE) | infinite | wide
+}
+
+impl Tally {
+    pub const EMPTY: Self = Self { len: 0, terms: 0, seen: 0, nans: None, body: Body::Empty };
+
+    /// The tally of the one element `a`, which for `dot` is paired with `b`.
+    pub fn of(reduction: &Reduction, a: Bits, b: Bits) -> Self {
+        let (op, scalar, acc) = (reduction.op, reduction.element.scalar, reduction.acc.scalar);
+        let b = if op == Operator::Dot { b } else { a };
+        let (x, y) = (scalar.float(a), scalar.float(b));
+        let mut tally = Self { len: 1, ..Self::EMPTY };
+        if x.is_nan() || y.is_nan() {
+            tally.nans = Some((0, 0));
+            // NaN is not zero, so it is counted unless it is ignored.
+            if op != Operator::Count || reduction.nan == Some(NanPolicy::Ignore) {
+                return tally;
+            }
+        }
+        let squares = matches!(op, Operator::Dot | Operator::Sumsq);
+        let magnitude = |bits, value: f64| match scalar.is_float() {
+            true => split(value),
+            false => (scalar.integer(bits).unsigned_abs(), 0),
+        };
+        let term = match op {
+            Operator::Count => f64::from(u8::from(x != 0.0)),
+            _ if squares => x * y,
+            _ => x,
+        };
+        tally.seen = classify(term);
+        tally.terms = u64::from(term.abs() != if op == Operator::Product { 1.0 } else { 0.0 });
+        let wraps = !acc.has_negatives();
+        tally.body = match op {
+            _ if op.direction().is_some() => {
+                Body::Extreme { key: key(scalar, op.direction().unwrap_or(1), a), span: (0, 0) }
+            }
+            Operator::Count => {
+                tally.seen |= if x.is_nan() {
+                    0
+                } else {
+                    classify(x) & (seen::NEGATIVE | seen::WIDE | seen::MINUS_ZERO)
+                };
+                match wraps {
+                    true => Body::Word(term as u64),
+                    false => {
+                        Body::Sum { positive: Dyadic::new(term as u128, 0), negative: Dyadic::ZERO }
+                    }
+                }
+            }
+            Operator::Product if !wraps => {
+                let plain = x != 0.0 && x.is_finite();
+                let log = if plain { x.abs().log2() } else { 0.0 };
+                let whole = magnitude(a, x).0;
+                let odd =
+                    if plain { ((whole >> whole.trailing_zeros()) as f64).log2() } else { 0.0 };
+                let word = if acc.is_float() { 0 } else { scalar.convert(a, acc) };
+                Body::Product { word, value: x, up: log.max(0.0), down: log.min(0.0), odd }
+            }
+            _ if !op.adds() || wraps => {
+                let (a, b) = (scalar.convert(a, acc), scalar.convert(b, acc));
+                Body::Word(if squares { a.wrapping_mul(b) & acc.mask() } else { a })
+            }
+            _ => {
+                let (mut mantissa, mut exponent) = magnitude(a, x);
+                if squares {
+                    let (other, shift) = magnitude(b, y);
+                    (mantissa, exponent) = (mantissa * other, exponent + shift);
+                    tally.seen |= narrow_product(scalar, mantissa, x, y);
+                }
+                let size =
+                    if term.is_finite() { Dyadic::new(mantissa, exponent) } else { Dyadic::ZERO };
+                match term.is_sign_negative() {
+                    true => Body::Sum { positive: Dyadic::ZERO, negative: size },
+                    false => Body::Sum { positive: size, negative: Dyadic::ZERO },
+                }
+            }
+        };
+        tally
+    }
+
+    /// The tally of this run followed by `next`.
+    pub fn then(&self, next: &Self, reduction: &Reduction) -> Self {
+        let shift = |span: Span| (span.0 + self.len, span.1 + self.len);
+        let word = |a, b| join_words(reduction.op, reduction.acc.scalar, a, b);
+        let body = match (&self.body, &next.body) {
+            (Body::Word(a), Body::Word(b)) => Body::Word(word(*a, *b)),
+            (Body::Sum { positive, negative }, Body::Sum { positive: more, negative: less }) => {
+                Body::Sum { positive: positive.plus(more), negative: negative.plus(less) }
+            }
+            (
+                Body::Product { word: a, value, up, down, odd },
+                Body::Product { word: b, value: factor, up: more, down: less, odd: longer },
+            ) => Body::Product {
+                word: word(*a, *b),
+                value: value * factor,
+                up: up + more,
+                down: down + less,
+                odd: odd + longer,
+            },
+            (Body::Extreme { key, span }, Body::Extreme { key: other, span: later })
+                if key == other =>
+            {
+                Body::Extreme { key: *key, span: (span.0, shift(*later).1) }
+            }
+            (Body::Extreme { key, .. }, Body::Extreme { key: other, .. }) if key > other => {
+                self.body.clone()
+            }
+            (_, Body::Extreme { key, span }) => Body::Extreme { key: *key, span: shift(*span) },
+            (body, Body::Empty) | (_, body) => body.clone(),
+        };
+        let nans = match (self.nans, next.nans.map(shift)) {
+            (Some(first), Some(last)) => Some((first.0, last.1)),
+            (first, last) => first.or(last),
+        };
+        Self {
+            len: self.len + next.len,
+            terms: self.terms + next.terms,
+            seen: self.seen | next.seen,
+            nans,
+            body,
+        }
+    }
+
+    /// The tally of `count` copies of this run.
+    pub fn repeat(&self, count: u64, reduction: &Reduction) -> Self {
+        if count <= 1 {
+            return if count == 0 { Self::EMPTY } else { self.clone() };
+        }
+        let stretch = |span: Span| (span.0, span.1 + (count - 1) * self.len);
+        let body = match &self.body {
+            Body::Sum { positive, negative } => {
+                Body::Sum { positive: positive.times(count), negative: negative.times(count) }
+            }
+            Body::Extreme { key, span } => Body::Extreme { key: *key, span: stretch(*span) },
+            Body::Word(word) if reduction.op.adds() => {
+                Body::Word(word.wrapping_mul(count) & reduction.acc.scalar.mask())
+            }
+            // A run that doubling leaves as it is, such as the identity.
+            body if self.then(self, reduction).body == *body => body.clone(),
+            _ => {
+                let half = self.repeat(count / 2, reduction);
+                let even = half.then(&half, reduction);
+                return if count.is_multiple_of(2) { even } else { even.then(self, reduction) };
+            }
+        };
+        let (len, terms) = (self.len * count, self.terms * count);
+        Self { len, terms, seen: self.seen, nans: self.nans.map(stretch), body }
+    }
+}
+
+/// A kernel may multiply two floats in their own type before it widens the product.
+fn narrow_product(scalar: Scalar, mantissa: u128, x: f64, y: f64) -> u16 {
+    let Some(format) = scalar.format() else { return 0 };
+    let range = format.smallest_normal()..=scalar.float(scalar.highest());
+    let normal = |value: f64| range.contains(&value.abs());
+    match (x * y).abs() {
+        product if product.is_nan() => seen::WILD,
+        _ if x == 0.0 || y == 0.0 => 0,
+        _ if x.abs() < *range.start() || y.abs() < *range.start() => seen::WILD,
+        _ if x.is_infinite() || y.is_infinite() => 0,
+        product if !normal(product) => seen::WILD,
+        _ if mantissa >> format.precision != 0 => seen::ROUNDED,
+        _ => 0,
+    }
+}

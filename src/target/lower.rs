@@ -1,0 +1,430 @@
+//! Lowers a case to its plan of buffers and launches.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::argument::{Argument, Role, Start};
+use super::expr::{Expr, Values, Var};
+use super::spec::{Finish, Stage};
+use super::{Target, poison};
+use crate::case::{AUTO, Case, LARGEST, Memory, Poison, Standard};
+use crate::device::{Device, Feature};
+use crate::element::{Element, Language, Scalar};
+use crate::operator::{Operator, Reduction};
+use crate::outcome::{Outcome, Verdict};
+use crate::plan::{Arg, Buffer, Cells, Contents, GUARD_BYTES, Geometry, Kernel, Launch, Plan};
+
+/// A pass that leaves nearly all its elements would need a launch for each of them.
+const MOST_PASSES: usize = 64;
+const MOST_CACHED_KERNELS: usize = 4096;
+/// No buffer or launch is described past this; sums of such numbers still fit 64 bits.
+const VAST: u64 = 1 << 52;
+
+/// Why a case has no plan. Most that the generator draws and drops end here, so it costs no text.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Unfit {
+    Excluded(&'static str),
+    Unsupported(&'static str),
+    Lacks(Feature),
+}
+
+impl From<Unfit> for Outcome {
+    fn from(unfit: Unfit) -> Self {
+        match unfit {
+            Unfit::Excluded(reason) => Self::because(Verdict::Excluded, reason),
+            Unfit::Unsupported(reason) => Self::because(Verdict::Unsupported, reason),
+            Unfit::Lacks(feature) => {
+                Self::because(Verdict::Unsupported, format!("the device lacks {feature}"))
+            }
+        }
+    }
+}
+
+const NO_VALUE: Unfit =
+    Unfit::Excluded("an expression of the target is negative, too large or undefined");
+
+/// All that the text of a kernel depends on.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct KernelKey {
+    second: bool,
+    element: Element,
+    op: Operator,
+    optimise: bool,
+    standard: Option<Standard>,
+    numbers: SmallVec<[i64; 4]>,
+}
+
+struct Lowering<'a> {
+    target: &'a Target,
+    case: &'a Case,
+    device: &'a Device,
+    reduction: &'a Reduction,
+    plan: Plan,
+    /// The buffers that the last launch wrote: values, then positions, then scratch.
+    written: SmallVec<[Cells; 3]>,
+}
+
+impl Target {
+    /// The plan of a case, or the verdict of one that has none.
+    pub fn lower(&self, case: &Case, device: &Device) -> Result<Plan, Outcome> {
+        Ok(self.plan(case, device)?)
+    }
+
+    pub fn plan(&self, case: &Case, device: &Device) -> Result<Plan, Unfit> {
+        let reduction = self.admit(case, device)?;
+        let (plan, written) = Default::default();
+        let mut lowering = Lowering { target: self, case, device, reduction, plan, written };
+        lowering.passes()?;
+        Ok(lowering.plan)
+    }
+
+    fn admit(&self, case: &Case, device: &Device) -> Result<&Reduction, Unfit> {
+        let variant = &case.variant;
+        let reduction = self.find_reduction(variant.element, variant.op);
+        let reduction =
+            reduction.ok_or(Unfit::Excluded("the target has no such type and operator"))?;
+        let doubles = [reduction.element, reduction.acc].iter().any(|of| of.scalar == Scalar::F64);
+        let mut needs = self.spec.needs.iter().copied().chain(doubles.then_some(Feature::Fp64));
+        let aligned = || {
+            self.offset_step(variant.element).is_some_and(|step| case.offset.is_multiple_of(step))
+        };
+        let shifted = case.offset != 0 && !self.takes_offset;
+        Err(if device.language != self.language() {
+            Unfit::Unsupported("the device runs another language")
+        } else if let Some(feature) = needs.find(|&feature| !device.has(feature)) {
+            Unfit::Lacks(feature)
+        } else if variant.memory != Memory::Buffer && !device.memories.contains(&variant.memory) {
+            Unfit::Unsupported("the device lacks this kind of memory")
+        } else if variant
+            .standard
+            .is_some_and(|standard| !self.standards(device).contains(&standard))
+        {
+            Unfit::Unsupported("the device or the target lacks this version of OpenCL C")
+        } else if case.wg == AUTO && !self.allows_auto() {
+            Unfit::Unsupported("the runtime cannot choose the group size of this target")
+        } else if case.offset != 0 && !aligned() {
+            Unfit::Excluded("the offset is not aligned as the target needs")
+        } else if shifted && self.language() == Language::OpenCl && variant.memory == Memory::Buffer
+        {
+            Unfit::Unsupported("an OpenCL buffer cannot start at an offset; use memory=svm")
+        } else if case.size > LARGEST || case.wg > LARGEST {
+            NO_VALUE
+        } else {
+            return Ok(reduction);
+        })
+    }
+}
+
+fn count(expr: &Expr, values: &Values) -> Result<u64, Unfit> {
+    expr.count(values).filter(|&count| count <= VAST).ok_or(NO_VALUE)
+}
+
+impl<'a> Lowering<'a> {
+    fn passes(&mut self) -> Result<(), Unfit> {
+        let spec = &self.target.spec;
+        let mut values = self.target.values(self.case, self.device);
+        self.launch(&spec.first, values)?;
+        values.offset = 0;
+        match &spec.finish {
+            Finish::Host => {}
+            Finish::Then(then) => {
+                self.launch(then, Values { size: self.written[0].count, ..values })?
+            }
+            Finish::Repeat => {
+                while self.written[0].count > 1 {
+                    if self.written[0].count >= values.size
+                        || self.plan.launches.len() >= MOST_PASSES
+                    {
+                        return Err(Unfit::Excluded(
+                            "repeating the kernel would not leave one result",
+                        ));
+                    }
+                    values.size = self.written[0].count;
+                    self.launch(&spec.first, values)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds a launch. `values.groups` comes in as the first kernel's.
+    fn launch(&mut self, stage: &Stage, mut values: Values<'a>) -> Result<(), Unfit> {
+        let spec = &self.target.spec;
+        let second = !std::ptr::eq(stage, &spec.first);
+        let first_groups = values.groups;
+        values.wg = count(&stage.wg, &values)?;
+        let groups = count(&stage.groups, &values);
+        values.groups = groups.unwrap_or(0);
+        if !second && spec.require.as_ref().is_some_and(|require| !require.holds(&values)) {
+            return Err(Unfit::Excluded("outside the target's `require`"));
+        }
+        values.groups = groups?;
+        let geometry = self.geometry(stage, &values)?;
+        // An epilogue of one group is never told that it is one; it is told how many came before.
+        let epilogue = second && stage.groups == Expr::Number(1);
+        let scalars =
+            Values { groups: if epilogue { first_groups } else { values.groups }, ..values };
+
+        let mut earlier = std::mem::take(&mut self.written).into_iter();
+        let mut operands = 0..;
+        let mut args = SmallVec::new();
+        (self.plan.values, self.plan.positions) = (None, None);
+        let mut scratch: SmallVec<[Cells; 2]> = SmallVec::new();
+        let pointer = |buffer| Arg::Buffer { buffer, skip: 0 };
+        let mut inputs: SmallVec<[Cells; 2]> = SmallVec::new();
+        inputs
+            .extend(earlier.by_ref().take(stage.args.iter().filter(|arg| arg.is_input()).count()));
+        let mut inputs = inputs.into_iter();
+        for argument in &stage.args {
+            args.push(match argument {
+                Argument::In | Argument::InOut(_) => {
+                    let results = match argument {
+                        Argument::InOut(results) => Some(count(results, &values)?),
+                        _ => None,
+                    };
+                    let buffer = match inputs.next() {
+                        Some(cells) => cells.buffer,
+                        None => self.add_input(operands.next().unwrap_or(0), results),
+                    };
+                    if let Some(count) = results {
+                        if count > self.plan.buffers[buffer].count {
+                            return Err(NO_VALUE);
+                        }
+                        self.plan.values = Some(Cells { buffer, count });
+                    }
+                    let Buffer { lead, element, .. } = self.plan.buffers[buffer];
+                    let told = self.target.takes_offset && self.plan.launches.is_empty();
+                    Arg::Buffer { buffer, skip: if told { 0 } else { lead * element.bytes() } }
+                }
+                Argument::Global { role, of, count: cells, start } => {
+                    // A second kernel's scratch is the first one's, which is how they share it.
+                    let buffers = &self.plan.buffers;
+                    let shared = (second && *role == Role::Tmp)
+                        .then(|| earlier.find(|cells| buffers[cells.buffer].role == "tmp"));
+                    let cells = match shared.flatten() {
+                        Some(cells) => cells,
+                        None => self.add_global(
+                            *role,
+                            of.of(self.reduction),
+                            count(cells, &values)?,
+                            start,
+                            &values,
+                        )?,
+                    };
+                    match role {
+                        Role::Out => self.plan.values = Some(cells),
+                        Role::Index => self.plan.positions = Some(cells),
+                        Role::Tmp => scratch.push(cells),
+                    }
+                    pointer(cells.buffer)
+                }
+                Argument::Local { of, count: cells } => {
+                    let wg = if self.case.wg == AUTO { self.device.max_wg } else { values.wg };
+                    let cells = count(cells, &Values { wg, ..values })?;
+                    // OpenCL refuses a local argument of no bytes.
+                    Arg::Local { bytes: cells.max(1) * of.of(self.reduction).bytes() }
+                }
+                Argument::Scalar { of, value } => {
+                    let element = of.of(self.reduction);
+                    let value = i128::from(value.eval(&scalars).ok_or(NO_VALUE)?);
+                    let bits = element.scalar.of_integer(value);
+                    if !element.scalar.is_float() && value > element.scalar.integer(bits) {
+                        return Err(Unfit::Excluded("a scalar argument does not fit its type"));
+                    }
+                    Arg::Value { element, bits }
+                }
+                Argument::Fraction { of, value } => {
+                    let element = of.of(self.reduction);
+                    Arg::Value { element, bits: element.scalar.of_float(*value) }
+                }
+                Argument::Identity(of) => {
+                    let element = of.of(self.reduction);
+                    Arg::Value {
+                        element,
+                        bits: self.reduction.op.identity(element.scalar, self.reduction.infinities),
+                    }
+                }
+            });
+        }
+        self.written.extend(self.plan.values.into_iter().chain(self.plan.positions).chain(scratch));
+        let shared = stage.shared.as_ref().map_or(Ok(0), |shared| count(shared, &values))?;
+        let kernel = self.kernel(stage, second, &values)?;
+        self.plan.launches.push(Launch {
+            kernel,
+            geometry,
+            shared: shared * self.reduction.acc.bytes(),
+            args,
+        });
+        Ok(())
+    }
+
+    fn geometry(&self, stage: &Stage, values: &Values) -> Result<Geometry, Unfit> {
+        let spread = |exprs: &[Expr], total: u64| {
+            let mut sides = [if exprs.is_empty() { total } else { 1 }, 1, 1];
+            for (side, expr) in sides.iter_mut().zip(exprs) {
+                *side = count(expr, values)?;
+            }
+            let whole = sides.iter().try_fold(1u64, |product, &side| product.checked_mul(side))
+                == Some(total);
+            if whole {
+                Ok(sides)
+            } else {
+                Err(Unfit::Excluded("`block` or `grid` does not multiply out"))
+            }
+        };
+        let total =
+            values.groups.checked_mul(values.wg).filter(|&items| items <= VAST).ok_or(NO_VALUE)?;
+        let told = stage.items.as_ref().map(|items| count(items, values)).transpose()?;
+        if total == 0 || told == Some(0) {
+            return Err(Unfit::Excluded("there are no groups to launch"));
+        }
+        let (block, grid) = (spread(&stage.block, values.wg)?, spread(&stage.grid, values.groups)?);
+        let mut items = [0, 1, 2].map(|d| block[d] * grid[d]);
+        items[0] = told.unwrap_or(items[0]);
+        if self.case.wg != AUTO
+            && !items[0].is_multiple_of(block[0])
+            && !self.device.has(Feature::NonUniform)
+        {
+            return Err(Unfit::Lacks(Feature::NonUniform));
+        }
+        let dimensions = stage.block.len().max(stage.grid.len()).max(1);
+        Ok(Geometry { dimensions, items, block: (self.case.wg != AUTO).then_some(block) })
+    }
+
+    fn add_input(&mut self, operand: usize, results: Option<u64>) -> usize {
+        let Case { size, wg, offset, poison, .. } = *self.case;
+        let element = self.reduction.element;
+        self.plan.buffers.push(Buffer {
+            role: if results.is_some() { "inout" } else { "in" },
+            element,
+            lead: offset,
+            count: size.max(results.unwrap_or(0)),
+            // An unmasked load lands up to a few groups' worth past the end.
+            guard: (4 * wg).min(1 << 15) + GUARD_BYTES.div_ceil(element.bytes()),
+            contents: Contents::Input { operand, size },
+            poison: match poison {
+                Poison::Around(bits) => bits,
+                kind => poison::value(self.reduction.op, element.scalar, kind),
+            },
+            read_only: results.is_none(),
+        });
+        self.plan.buffers.len() - 1
+    }
+
+    fn add_global(
+        &mut self,
+        role: Role,
+        element: Element,
+        count: u64,
+        start: &Start,
+        values: &Values,
+    ) -> Result<Cells, Unfit> {
+        let (op, scalar) = (self.reduction.op, element.scalar);
+        let identity = if role == Role::Index {
+            scalar.mask()
+        } else {
+            op.identity(scalar, self.reduction.infinities)
+        };
+        let contents = match start {
+            // How many groups the runtime makes is not known, so some cells stay unwritten.
+            Start::Poison if self.case.wg == AUTO && role != Role::Tmp => {
+                Contents::Filled(identity)
+            }
+            Start::Poison => Contents::Poisoned,
+            Start::Identity => Contents::Filled(identity),
+            Start::Number(expr) => {
+                Contents::Filled(scalar.of_integer(expr.eval(values).ok_or(NO_VALUE)?.into()))
+            }
+        };
+        let (role, poison) = match role {
+            Role::Out => ("out", poison::value(op, scalar, self.case.poison)),
+            Role::Index => ("index", poison::POSITION & scalar.mask()),
+            Role::Tmp if element == self.reduction.acc => {
+                ("tmp", poison::value(op, scalar, self.case.poison))
+            }
+            Role::Tmp => ("tmp", poison::value(Operator::Sum, scalar, self.case.poison)),
+        };
+        let guard = GUARD_BYTES.div_ceil(element.bytes());
+        self.plan.buffers.push(Buffer {
+            role,
+            element,
+            lead: 0,
+            count,
+            guard,
+            contents,
+            poison,
+            read_only: false,
+        });
+        Ok(Cells { buffer: self.plan.buffers.len() - 1, count })
+    }
+
+    fn kernel(&self, stage: &Stage, second: bool, values: &Values) -> Result<Arc<Kernel>, Unfit> {
+        let (target, variant) = (self.target, &self.case.variant);
+        let numbers = target.templates(stage).flat_map(|template| template.exprs());
+        let key = KernelKey {
+            second,
+            element: variant.element,
+            op: variant.op,
+            optimise: variant.optimise,
+            standard: variant.standard.or_else(|| target.default_standard(self.device)),
+            numbers: numbers
+                .map(|expr| expr.eval(values).ok_or(NO_VALUE))
+                .collect::<Result<_, _>>()?,
+        };
+        if let Some(kernel) = target.kernels.read().expect("no panic while locked").get(&key) {
+            return Ok(kernel.clone());
+        }
+        let language = target.language();
+        let mut numbers = key.numbers.iter().copied();
+        let mut texts = target
+            .templates(stage)
+            .map(|template| template.fill(self.reduction, language, &mut numbers));
+        let [name, prelude, append] = [(); 3].map(|()| texts.next().unwrap_or_default());
+        let mut options: Vec<String> = texts.collect();
+        options.extend(key.standard.map(|standard| format!("-cl-std={standard}")));
+        if !key.optimise {
+            options.push(if language == Language::Cuda { "-G" } else { "-cl-opt-disable" }.into());
+        }
+        let mut source =
+            if prelude.is_empty() { prelude } else { prelude + "\n" } + &target.text.source;
+        if !append.is_empty() {
+            source += &format!("#line 1 \"append\"\n{append}\n");
+        }
+        let kernel = Arc::new(Kernel::new(language, source.into(), options, name));
+        let mut kernels = target.kernels.write().expect("no panic while locked");
+        if kernels.len() >= MOST_CACHED_KERNELS {
+            kernels.clear();
+        }
+        kernels.insert(key, kernel.clone());
+        Ok(kernel)
+    }
+}
+
+impl Target {
+    /// The variables of expressions for a case's first launch.
+    pub fn values<'a>(&self, case: &'a Case, device: &Device) -> Values<'a> {
+        let mut values = Values {
+            size: case.size,
+            wg: case.wg.max(1),
+            groups: 0,
+            offset: case.offset,
+            compute_units: device.compute_units,
+            local_memory: device.local_memory,
+            params: &case.variant.params,
+        };
+        values.groups = self.spec.first.groups.count(&values).unwrap_or(0);
+        values
+    }
+
+    /// Whether the text that is compiled changes with this variable.
+    pub fn builds_with(&self, var: Var) -> bool {
+        let then = if let Finish::Then(then) = &self.spec.finish { Some(&**then) } else { None };
+        let stages = [&self.spec.first].into_iter().chain(then);
+        let mut exprs =
+            stages.flat_map(|stage| self.templates(stage)).flat_map(|template| template.exprs());
+        exprs.any(|expr| {
+            expr.uses(var) || expr.uses(Var::Groups) && self.spec.first.groups.uses(var)
+        })
+    }
+}
