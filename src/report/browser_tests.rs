@@ -89,7 +89,7 @@ fn filters_narrow_three_thousand_matrices_of_which_few_are_drawn() {
     );
     let flags = format!("--size 1000 --wg 250 --seed {} --input 'all 1' --axes ''", u64::MAX);
     let first = json!([12, "halving · i32 sum", command(&flags)]);
-    let shown = "1 of 3000 matrices; findings hidden: 1";
+    let shown = "Matrices: 1 of 3000; findings hidden: 1";
     assert_eq!(seen, json!([first, ["a2999 · i32 sum"], 0, [shown]]));
 }
 

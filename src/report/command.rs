@@ -31,7 +31,10 @@ fn device_flags(record: &Record, id: &str) -> String {
 pub fn sweep(record: &Record, matrix: &Matrix) -> String {
     let Matrix { target, device, element, op, .. } = matrix;
     let origin = quote_path(record.target(target).map_or(target, |text| &text.origin));
-    format!("foldfuzz sweep {origin} {} --type {element} --op {op}", device_flags(record, device))
+    let mut findings = record.findings.iter().filter(|finding| finding.target == *target);
+    let sanitize = if findings.any(|f| f.sanitizer.is_some()) { " --sanitize" } else { "" };
+    let device = device_flags(record, device);
+    format!("foldfuzz sweep {origin} {device}{sanitize} --type {element} --op {op}")
 }
 
 /// The flags that hold a sweep to one case.

@@ -7,6 +7,7 @@ use super::command;
 use crate::case::show_wg;
 use crate::finding::{Finding, Neighbourhood};
 use crate::store::Record;
+use crate::target::Target;
 
 const MOST_LOG_LINES: usize = 60;
 
@@ -53,12 +54,24 @@ fn setting(record: &Record, finding: &Finding) -> Vec<Fact> {
             Fact::prose("compute units", device.compute_units),
         ]);
     }
+    facts.extend(build_options(record, finding));
     let variables = record.environment.iter();
     facts.extend(variables.map(|(name, value)| Fact::code("variable", format!("{name}={value}"))));
     let Record { version, mode, seed, .. } = record;
     facts.push(Fact::prose("found by", format!("foldfuzz {version}, {mode} with seed {seed}")));
     facts.push(Fact::code("finding", &finding.id));
     facts
+}
+
+/// The options of the failing case's kernels, if the stored target still lowers it.
+fn build_options(record: &Record, finding: &Finding) -> Option<Fact> {
+    let target = Target::new(record.target(&finding.target)?.clone()).ok()?;
+    let plan = target.lower(&finding.case, record.device(&finding.device)?).ok()?;
+    let options = plan.launches.iter().map(|launch| launch.kernel.options.join(" "));
+    Some(match options.unique().join("; ").as_str() {
+        "" => Fact::prose("build options", "none"),
+        options => Fact::code("build options", options),
+    })
 }
 
 fn list(facts: &[Fact]) -> String {

@@ -39,6 +39,13 @@ function readColours() {
 const theme = (name) => getComputedStyle(document.body).getPropertyValue(name);
 const clamp = (value, low, high) => Math.max(low, Math.min(high, value));
 
+// The places in view that get a label: every 1st, 2nd, 5th, 10th and so on, at least `apart` apart.
+function* labelled(start, span, apart) {
+  const decade = 10 ** Math.floor(Math.log10(Math.max(1, apart)));
+  const every = [1, 2, 5, 10].map((n) => n * decade).find((n) => n >= apart);
+  for (let at = every - 1 - (start % every); at < span; at += every) yield at;
+}
+
 // The map whose cell was last clicked or reached by a key.
 let pinned = null;
 
@@ -69,7 +76,7 @@ class HeatMap {
     canvas.onfocus = () => this.pin(this.cursor);
     canvas.onkeydown = (event) => this.press(event);
     this.canvas = canvas;
-    this.card = element("section", `panel map${this.size[1] > 20 ? " wide" : ""}`, caption, canvas);
+    this.card = element("section", `panel map${this.size[1] > (matrix.grouped ? 14 : 10) ? " wide" : ""}`, caption, canvas);
   }
 
   code(row, column) {
@@ -152,7 +159,7 @@ class HeatMap {
   draw() {
     const { canvas, matrix, start, span } = this;
     const pen = canvas.getContext("2d");
-    const font = "11px system-ui, sans-serif";
+    const font = "10px system-ui, sans-serif";
     pen.font = font;
     const lastRow = matrix.rows.slice(matrix.grouped ? 0 : -1);
     const left = Math.ceil(Math.max(...[...lastRow, "size \\ wg"].map((t) => pen.measureText(t).width))) + 10;
@@ -180,7 +187,8 @@ class HeatMap {
       button.disabled = out ? whole : Math.max(...span) <= 24;
     });
 
-    if (pinned !== this) return;
+    // The cursor starts at the worst cell, which points out a failure that is one pixel large.
+    if (pinned !== this && (legible || !labels[this.code(...this.cursor)]?.fails)) return;
     const [h, w] = span.map((count, axis) => (this.step[axis] * this.tiles[axis]) / count);
     const [y, x] = [(this.cursor[0] - start[0]) * h, (this.cursor[1] - start[1]) * w];
     const grow = legible ? 0 : 3;
@@ -193,27 +201,29 @@ class HeatMap {
     const [h, w] = span.map((count, axis) => (this.step[axis] * this.tiles[axis]) / count);
     Object.assign(pen, { fillStyle: theme("--soft"), textAlign: "right" });
     pen.fillText("size \\ wg", -10, -10);
-    for (let row = 0; row < span[0]; row += Math.ceil((h < LEGIBLE ? 24 : 13) / h)) {
+    for (const row of labelled(start[0], span[0], (h < LEGIBLE ? 24 : 11) / h)) {
       pen.fillText(matrix.rows[start[0] + row], -8, Math.max(4, (row + 0.5) * h));
     }
     pen.textAlign = "center";
     const widest = pen.measureText(matrix.columns[start[1] + span[1] - 1]).width;
-    const every = matrix.grouped ? 1 : Math.ceil((widest + (w < LEGIBLE ? 24 : 2)) / w);
-    for (let column = 0; column < span[1]; column += every) {
+    const apart = matrix.grouped ? 1 : (widest + (w < LEGIBLE ? 24 : 2)) / w;
+    for (const column of labelled(start[1], span[1], apart)) {
       const name = matrix.columns[start[1] + column];
       const lines = name.replace("..", ".. ").trim().split(" ");
-      // Classes of one kind share the top line.
       const top = lines.length > 1 ? -34 : -10;
+      // A kind of class is named once, above its first column.
+      if (lines.length > 1 && matrix.columns[column - 1]?.startsWith(lines[0])) lines[0] = "";
+      else if (lines.length > 1) pen.fillRect(column * w - 1, -40, 0.5, 38);
       const half = Math.min(widest, pen.measureText(name).width) / 2;
       const x = matrix.grouped ? (column + 0.5) * w : clamp((column + 0.5) * w, half - 4, span[1] * w + 8 - half);
-      lines.forEach((text, at) => pen.fillText(text, x, top + 12 * at, matrix.grouped ? w - 1 : undefined));
+      lines.forEach((text, at) => pen.fillText(text, x, top + 12 * at, matrix.grouped ? w - 4 : undefined));
     }
   }
 
   drawCells(pen) {
     const [h, w] = this.step;
     pen.font = `700 ${Math.min(11, h - 1, w)}px ${theme("--mono")}`;
-    pen.strokeStyle = theme("--well");
+    pen.strokeStyle = theme("--idle");
     for (let row = 0; row < this.span[0]; row++) {
       for (let column = 0; column < this.span[1]; column++) {
         const code = this.code(this.start[0] + row, this.start[1] + column);
@@ -269,7 +279,7 @@ function filter() {
   const fails = (matrix) => verdictNamed[matrix.worst]?.fails;
   chosen = matrices.filter((m) => admits((axis) => [m[axis]]) && (fails(m) || !form.failing.checked));
   const left = findings.filter((finding) => finding.hidden).length;
-  byId("shown").value = `${chosen.length} of ${matrices.length} matrices${left ? `; findings hidden: ${left}` : ""}`;
+  byId("shown").value = `Matrices: ${chosen.length} of ${matrices.length}${left ? `; findings hidden: ${left}` : ""}`;
   [maps, pinned] = [[], null];
   byId("maps").replaceChildren();
   showMore();

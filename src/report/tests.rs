@@ -86,6 +86,7 @@ fn a_finding_gets_an_issue_and_a_case_that_reads_back() {
         "**passes when:** `pow2(wg)`",
         "| 3 | pass | pass | **mismatch** | pass | pass |",
         "**compute units:** 8",
+        "-DWG=3",
     ] {
         assert!(issue.contains(part), "no {part} in\n{issue}");
     }

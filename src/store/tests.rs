@@ -131,7 +131,7 @@ fn a_search_keeps_the_smallest_failure_of_each_class_even_after_loading() {
     add(&mut record, "halving", [case(299, 100), case(301, 33)]);
     let grid = first_grid(&record);
     assert_eq!(grid.rows, ["257..4096"]);
-    assert_eq!(grid.columns, ["pow2 64..256", "32k 96..224", "other 33..255"]);
+    assert_eq!(grid.columns, ["pow2 64..256", "32n 96..224", "other 33..255"]);
     let examples = grid.examples.values().map(|e| (e.size, e.wg, e.input.is_some())).collect_vec();
     assert_eq!(examples, [(300, 256, false), (300, 96, true), (299, 100, true)]);
 }
