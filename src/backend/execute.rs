@@ -123,6 +123,8 @@ impl<R: Runtime> Executor<R> {
                 continue;
             }
             let needs = self.allocation(job.plan);
+            largest = largest.max(needs);
+            let needs = if self.keeps_input(needs) { self.batch_bytes } else { needs };
             if batch.first().is_some_and(|first| {
                 batch.len() == most
                     || bytes + needs > self.batch_bytes
@@ -134,7 +136,6 @@ impl<R: Runtime> Executor<R> {
             }
             batch.push(ready);
             bytes += needs;
-            largest = largest.max(needs);
         }
         if !batch.is_empty() {
             self.settle(&batch, &mut outcomes, progress, judge)?;
@@ -149,6 +150,11 @@ impl<R: Runtime> Executor<R> {
             Mode::Bare => plan.buffers.iter().map(Buffer::bytes).max().unwrap_or(0),
             _ => layout::footprint(plan, self.runtime.alignment()),
         }
+    }
+
+    /// Whether a job is so large that it gains by running alone, on the last job's input.
+    fn keeps_input(&self, footprint: u64) -> bool {
+        footprint > self.batch_bytes / 4
     }
 
     /// The first launch whose group its kernel does not allow.
@@ -246,11 +252,11 @@ impl<R: Runtime> Executor<R> {
         if let Err(failure) = self.reserve(layout.bytes, batch[0].job.memory) {
             return Ok(Attempt { outcomes: vec![failure; batch.len()], doubtful: !lone });
         }
+        let keep = lone && self.keeps_input(layout.bytes);
         let Self { runtime, painting, painter, .. } = self;
         let (arena, _) = self.arena.as_ref().expect("the arena was reserved");
 
         painting.begin();
-        let keep = lone && layout.bytes > self.batch_bytes / 8;
         for (ready, starts) in batch.iter().zip(&layout.starts) {
             for (buffer, &start) in ready.job.plan.buffers.iter().zip(starts) {
                 painting.add(buffer, ready.job.input, start, keep);
@@ -301,7 +307,7 @@ impl<R: Runtime> Executor<R> {
         let damaged = !damage.is_empty();
         if damaged {
             // A write that strayed this far may have reached the device's tiles too.
-            painting.tiles.uploaded = 0;
+            painting.clear();
             for (outcome, detail) in outcomes.iter_mut().zip(layout.overruns(&plans, damage)) {
                 if let Some(detail) = detail {
                     let Outcome { verdict, hits, trouble, .. } =

@@ -1,6 +1,7 @@
 //! The three kinds of OpenCL memory: buffers, shared virtual memory and Intel's unified memory.
 
 use std::ffi::{CStr, c_void};
+use std::ops::Range;
 use std::{mem, ptr, slice};
 
 use ocl::ffi::{self, cl_int, cl_uint};
@@ -9,6 +10,7 @@ use super::api::{Handle, Raw, check, failure};
 use crate::case::Memory;
 use crate::outcome::Outcome;
 
+const QUEUED: cl_uint = 0;
 const BLOCKING: cl_uint = 1;
 const NO_EVENTS: *const Raw = ptr::null();
 const NO_EVENT: *mut Raw = ptr::null_mut();
@@ -186,23 +188,34 @@ impl Place {
         check("a copy to the device", code)
     }
 
-    pub fn read(self, block: &Block, at: u64, bytes: &mut [u8]) -> Result<(), Outcome> {
-        assert!(at + bytes.len() as u64 <= block.bytes);
-        let (queue, at, size) = (self.queue, at as usize, bytes.len());
-        let to = bytes.as_mut_ptr().cast();
-        // SAFETY: as in `write`.
-        let code = unsafe {
-            match &block.storage {
-                Storage::Buffer(buffer) => ffi::clEnqueueReadBuffer(
-                    queue, buffer.raw, BLOCKING, at, size, to, 0, NO_EVENTS, NO_EVENT,
-                ),
-                Storage::Pointer(Pointer { address, transfer, .. }) => {
-                    let from = address.wrapping_byte_add(at);
-                    transfer(queue, BLOCKING, to, from, size, 0, NO_EVENTS, NO_EVENT)
+    /// Copies `ranges` end to end into `bytes`, with one wait for them all.
+    pub fn read(
+        self,
+        block: &Block,
+        ranges: &[Range<u64>],
+        mut bytes: &mut [u8],
+    ) -> Result<(), Outcome> {
+        let queue = self.queue;
+        let queued = ranges.iter().try_for_each(|range| {
+            assert!(range.end <= block.bytes);
+            let (at, size) = (range.start as usize, (range.end - range.start) as usize);
+            let to = bytes.split_off_mut(..size).expect("room for every range").as_mut_ptr().cast();
+            // SAFETY: both ranges are in bounds, and the copy is waited for below.
+            let code = unsafe {
+                match &block.storage {
+                    Storage::Buffer(buffer) => ffi::clEnqueueReadBuffer(
+                        queue, buffer.raw, QUEUED, at, size, to, 0, NO_EVENTS, NO_EVENT,
+                    ),
+                    Storage::Pointer(Pointer { address, transfer, .. }) => {
+                        let from = address.wrapping_byte_add(at);
+                        transfer(queue, QUEUED, to, from, size, 0, NO_EVENTS, NO_EVENT)
+                    }
                 }
-            }
-        };
-        check("a copy from the device", code)
+            };
+            check("a copy from the device", code)
+        });
+        // SAFETY: the queue is live.
+        check("clFinish", unsafe { ffi::clFinish(queue) }).and(queued)
     }
 
     /// The queue must be idle, and USM must be mappable.

@@ -202,16 +202,11 @@ impl Runtime for OpenCl {
     }
 
     fn read(&mut self, block: &Block, ranges: &[Range<u64>]) -> Result<&[u8], Outcome> {
-        let length = |range: &Range<u64>| (range.end - range.start) as usize;
-        let total = ranges.iter().map(length).sum();
+        let total = ranges.iter().map(|range| (range.end - range.start) as usize).sum();
         if self.staging.len() < total || self.staging.len() > total.max(64 << 20) * 4 {
             self.staging = vec![0; total];
         }
-        let mut done = 0;
-        for range in ranges {
-            self.place.read(block, range.start, &mut self.staging[done..][..length(range)])?;
-            done += length(range);
-        }
+        self.place.read(block, ranges, &mut self.staging)?;
         Ok(&self.staging[..total])
     }
 

@@ -97,6 +97,12 @@ impl Painting {
         self.kept.clear();
     }
 
+    /// Stops relying on the tiles as well.
+    pub fn clear(&mut self) {
+        self.forget();
+        self.tiles = Tiles::default();
+    }
+
     /// Whether part of an input is taken on trust from an earlier painting.
     pub fn reuses(&self) -> bool {
         self.reused
