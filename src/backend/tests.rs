@@ -34,9 +34,12 @@ fn devices() -> Vec<Device> {
 }
 
 fn backends(modes: &[Mode]) -> impl Iterator<Item = (Device, Backend)> {
-    devices().into_iter().flat_map(move |device| {
-        modes.iter().map(move |&mode| (device.clone(), Backend::open_as(&device, mode).unwrap()))
-    })
+    itertools::iproduct!(devices(), modes)
+        // Oclgrind 21.10 cannot interpret the painter's kernels, and never has to.
+        .filter(|(device, mode)| {
+            device.kind != DeviceKind::Simulator || **mode != Mode::PaintOnDevice
+        })
+        .map(|(device, &mode)| (device.clone(), Backend::open_as(&device, mode).unwrap()))
 }
 
 const GUARDED: &[Mode] = &[Mode::PaintOnHost, Mode::PaintOnDevice];
@@ -282,7 +285,7 @@ fn cuda(source: &str, name: &str) -> Result<(), String> {
 fn nvrtc_compiles_the_painter_templates_and_the_usual_headers() {
     assert!(has_nvrtc());
     for kernel in paint::device::kernels(Language::Cuda) {
-        compile_cuda(&kernel).unwrap();
+        cuda::nvrtc::compile(&kernel, 90).map(drop).unwrap();
     }
     let source = "#include <stdint.h>
         #include <cooperative_groups.h>
@@ -291,8 +294,10 @@ fn nvrtc_compiles_the_painter_templates_and_the_usual_headers() {
             float value = threadIdx.x < size ? float(in[threadIdx.x]) : -INFINITY;
             *out = fmaxf(-FLT_MAX, cub::BlockReduce<float, N>().Sum(value));
         }";
-    cuda(source, "fold<__half, 64>").unwrap();
-    cuda("typedef long long int64_t; __global__ void own(int64_t *out) {}", "own").unwrap();
+    let kernel = Kernel::new(Language::Cuda, source.into(), vec![], "fold<__half, 64>".into());
+    // Directly, so that nvcc cannot step in.
+    cuda::nvrtc::compile(&kernel, 90).map(drop).unwrap();
+    cuda("typedef long int64_t; __global__ void own(int64_t *out) {}", "own").unwrap();
     let log = cuda("__global__ void fold() {}", "fould").unwrap_err();
     assert!(log.ends_with("the source has: fold"), "{log}");
 }

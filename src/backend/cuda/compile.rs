@@ -110,12 +110,12 @@ fn with_nvcc(
 }
 
 /// Whether a log comes from the assembler, which both compilers share.
-fn is_final(log: &str) -> bool {
+pub fn is_final(log: &str) -> bool {
     log.contains("ptxas error")
 }
 
 /// Whether NVRTC's log is about what only a host compiler can take.
-fn needs_host(log: &str) -> bool {
+pub fn needs_host(log: &str) -> bool {
     ["open source file", "host function", "host variable", "JIT mode", "unrecognized option"]
         .iter()
         .any(|mark| log.contains(mark))

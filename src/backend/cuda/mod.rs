@@ -3,7 +3,7 @@
 mod compile;
 mod driver;
 mod nvcc;
-mod nvrtc;
+pub(super) mod nvrtc;
 mod symbol;
 
 use std::cell::Cell;

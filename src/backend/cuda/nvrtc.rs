@@ -113,11 +113,13 @@ pub fn compile(kernel: &Kernel, architecture: u64) -> Result<Compiled, String> {
     // These optimise host code, so NVRTC does not know them.
     options.retain(|option| !matches!(option.as_str(), "-O0" | "-O1" | "-O2" | "-O3"));
     options.extend(installation.includes.iter().map(|folder| format!("-I{}", folder.display())));
+    // CCCL defines the prelude's macros again, and those warnings would bury a log's errors.
+    options.push("-w".into());
     let source = compile::source(kernel);
     let with_prelude = format!("#include <{PRELUDE_NAME}>\n{source}");
     match compile_text(&with_prelude, &kernel.name, &options) {
-        // A source that was written for NVRTC may have its own idea of `int64_t` or `uint`.
-        Err(log) if log.contains("invalid redeclaration") || log.contains(PRELUDE_NAME) => {
+        // A source that was written for NVRTC may have its own idea of `int64_t` or `NAN`.
+        Err(log) if !compile::is_final(&log) && !compile::needs_host(&log) => {
             compile_text(&source, &kernel.name, &options).map_err(|_| log)
         }
         compiled => compiled,
