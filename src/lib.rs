@@ -5,6 +5,7 @@ mod case;
 mod device;
 mod element;
 mod finding;
+mod generate;
 mod input;
 mod operator;
 mod oracle;

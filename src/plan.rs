@@ -5,6 +5,8 @@ use std::sync::Arc;
 use sha2::{Digest, Sha256};
 use smallvec::SmallVec;
 
+use crate::case::Case;
+use crate::device::{Device, DeviceKind};
 use crate::element::{Bits, Element, Language};
 
 /// Bytes of poison before every buffer, and the least that follow one.
@@ -169,5 +171,40 @@ pub struct Plan {
 impl Plan {
     pub fn bytes(&self) -> u64 {
         self.buffers.iter().map(Buffer::guarded_bytes).sum()
+    }
+
+    /// Whether the plan is within the limits of the device, whatever those of its kernels are.
+    pub fn fits(&self, device: &Device) -> bool {
+        let within = |sides: [u64; 3], limits: [u64; 3]| {
+            sides.iter().zip(limits).all(|(side, limit)| *side <= limit)
+        };
+        let launchable = |launch: &Launch| {
+            let geometry = &launch.geometry;
+            geometry.wg() <= device.max_wg
+                && within(geometry.block.unwrap_or([1; 3]), device.max_block)
+                && within(geometry.grid(), device.max_grid)
+                && launch.local_bytes() <= device.local_memory
+        };
+        self.launches.iter().all(launchable)
+            && self.buffers.iter().all(|buffer| buffer.guarded_bytes() <= device.max_allocation)
+    }
+
+    /// A rough guess at how long one run of the plan takes. It orders the search and sets the
+    /// watchdog, and is a guess so that neither depends on a clock.
+    pub fn seconds(&self, device: &Device, case: &Case, sanitized: bool) -> f64 {
+        // Nanoseconds for a launch, a group, a work-item, an element, and one step of a serial loop.
+        let [launch, group, item, element, step] = match device.kind {
+            DeviceKind::Simulator => [3e6, 5e4, 4e4, 3e3, 0.0],
+            DeviceKind::Gpu if sanitized => [2e7, 1e3, 1e2, 1e1, 1e4],
+            DeviceKind::Gpu => [5e3, 0.8, 0.004, 0.004, 60.0],
+            DeviceKind::Cpu => [2e4, 30.0, 8.0, 2.0, 0.0],
+        };
+        let items = |launch: &Launch| launch.geometry.items.iter().product::<u64>() as f64;
+        let each = |one: &Launch| launch + items(one) * (item + group / one.geometry.wg() as f64);
+        let serial =
+            self.launches.first().map_or(0.0, |first| case.size as f64 / items(first) * step);
+        let work =
+            self.launches.iter().map(each).sum::<f64>() + case.size as f64 * element + serial;
+        work * if case.variant.optimise { 1e-9 } else { 6e-9 }
     }
 }

@@ -72,7 +72,7 @@ impl Partials<'_> {
 }
 
 impl Expected {
-    fn admits(&self, folded: Bits) -> bool {
+    pub(super) fn admits(&self, folded: Bits) -> bool {
         let actual = f64::from_bits(folded);
         match self {
             Self::Integer(bits) => *bits == folded,

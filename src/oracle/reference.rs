@@ -74,15 +74,16 @@ impl<'a> Lane<'a> {
 
     fn unplanted(&self, range: Range<u64>) -> Tally {
         let (reduction, len) = (self.reduction, range.end - range.start);
-        let paired = reduction.op == Operator::Dot;
         match self.streams.map(|stream| &stream.base) {
             [Base::Flat(a), Base::Flat(b)] => Tally::of(reduction, *a, *b).repeat(len, reduction),
             _ if len <= SHORT => self.walk(range),
             [Base::Flat(_) | Base::Noise(_), Base::Flat(_) | Base::Noise(_)] => {
                 self.periodic(range)
             }
-            [Base::Comb(comb), _] if !paired => self.combed(comb, 0, range),
-            [Base::Comb(comb), Base::Flat(partner)] => self.combed(comb, *partner, range),
+            [Base::Comb(comb), Base::Comb(other)] if comb == other => {
+                self.combed(comb, [comb.rest, comb.tooth], range)
+            }
+            [Base::Comb(comb), Base::Flat(partner)] => self.combed(comb, [*partner; 2], range),
             [Base::Ramp { start: 1, step: 1 }, _]
                 if reduction.op == Operator::Sum
                     && reduction.element == Scalar::U64.into()
@@ -98,9 +99,9 @@ impl<'a> Lane<'a> {
         }
     }
 
-    fn combed(&self, comb: &Comb, partner: u64, range: Range<u64>) -> Tally {
-        let [rest, tooth] =
-            [comb.rest, comb.tooth].map(|value| Tally::of(self.reduction, value, partner));
+    fn combed(&self, comb: &Comb, partners: [u64; 2], range: Range<u64>) -> Tally {
+        let rest = Tally::of(self.reduction, comb.rest, partners[0]);
+        let tooth = Tally::of(self.reduction, comb.tooth, partners[1]);
         let gap = |len| rest.repeat(len, self.reduction);
         let (skipped, reached) = (comb.teeth_before(range.start), comb.teeth_before(range.end));
         if skipped == reached {

@@ -130,9 +130,10 @@ impl Argument {
         matches!(self, Self::In | Self::InOut(_))
     }
 
-    /// Whether the kernel leaves partial results here.
+    /// Whether the kernel leaves partial results here. `inout[0]` is input that it may overwrite.
     pub fn has_values(&self) -> bool {
-        matches!(self, Self::InOut(_)) || self.role() == Some(Role::Out)
+        matches!(self, Self::InOut(count) if *count != Expr::Number(0))
+            || self.role() == Some(Role::Out)
     }
 
     /// The expression whose value the kernel receives, if this is a scalar.

@@ -8,7 +8,7 @@ use super::argument::{Argument, Role, Start};
 use super::expr::{Expr, Values, Var};
 use super::spec::{Finish, Stage};
 use super::{Target, poison};
-use crate::case::{AUTO, Case, LARGEST, Memory, Poison, Standard};
+use crate::case::{AUTO, Case, LARGEST, Memory, Poison, Standard, Variant};
 use crate::device::{Device, Feature};
 use crate::element::{Element, Language, Scalar};
 use crate::operator::{Operator, Reduction};
@@ -187,7 +187,7 @@ impl<'a> Lowering<'a> {
                         Some(cells) => cells.buffer,
                         None => self.add_input(operands.next().unwrap_or(0), results),
                     };
-                    if let Some(count) = results {
+                    if let Some(count) = results.filter(|_| argument.has_values()) {
                         if count > self.plan.buffers[buffer].count {
                             return Err(NO_VALUE);
                         }
@@ -404,17 +404,25 @@ impl<'a> Lowering<'a> {
 impl Target {
     /// The variables of expressions for a case's first launch.
     pub fn values<'a>(&self, case: &'a Case, device: &Device) -> Values<'a> {
-        let mut values = Values {
-            size: case.size,
-            wg: case.wg.max(1),
-            groups: 0,
-            offset: case.offset,
-            compute_units: device.compute_units,
-            local_memory: device.local_memory,
-            params: &case.variant.params,
-        };
-        values.groups = self.spec.first.groups.count(&values).unwrap_or(0);
-        values
+        self.values_at(&case.variant, (case.size, case.wg, case.offset), device)
+    }
+
+    /// The groups of the first launch; 0 if there is no such number.
+    pub fn groups(&self, variant: &Variant, size: u64, wg: u64, device: &Device) -> u64 {
+        self.values_at(variant, (size, wg, 0), device).groups
+    }
+
+    fn values_at<'a>(
+        &self,
+        variant: &'a Variant,
+        (size, wg, offset): (u64, u64, u64),
+        device: &Device,
+    ) -> Values<'a> {
+        let Device { compute_units, local_memory, .. } = *device;
+        let params = &variant.params;
+        let values =
+            Values { size, wg: wg.max(1), groups: 0, offset, compute_units, local_memory, params };
+        Values { groups: count(&self.spec.first.groups, &values).unwrap_or(0), ..values }
     }
 
     /// Whether the text that is compiled changes with this variable.

@@ -295,7 +295,7 @@ fn fits(
     op.check(element, acc)?;
     let last = if let Finish::Then(then) = finish { then } else { first };
     let inputs = first.args.iter().filter(|arg| arg.is_input()).count();
-    let in_place = first.args.iter().any(|arg| matches!(arg, Argument::InOut(_)));
+    let in_place = first.args.iter().any(|arg| arg.is_input() && arg.has_values());
     let repeats = matches!(finish, Finish::Repeat);
     let maps = matches!(op, Operator::Count | Operator::Dot | Operator::Sumsq);
     let computed = inputs == 0 && op == Operator::Sum && element == Scalar::U64.into() && !repeats;

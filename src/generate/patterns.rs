@@ -1,0 +1,378 @@
+//! Draws inputs whose result can be checked soundly, most of them exactly, in any order of evaluation.
+
+use rand::RngExt;
+use smallvec::smallvec;
+
+use super::shapes::Shape;
+use super::{Random, log_uniform, pick, probes, seeded, values};
+use crate::element::{Bits, Scalar};
+use crate::input::{Base, Comb, Input, Noise, PERIOD, Stream};
+use crate::operator::{NanPolicy, Operator, Reduction};
+
+/// A set of bases that many cases share, so that they share tables and tiles too.
+#[derive(Clone, Copy)]
+pub struct Pool {
+    pub seed: u64,
+    pub slots: u64,
+}
+
+/// Draws one stream. Whatever shapes the base comes from `shared`, and the plants from `rng`.
+struct Draw<'a> {
+    reduction: &'a Reduction,
+    scalar: Scalar,
+    shape: Shape,
+    rng: &'a mut Random,
+    shared: Random,
+}
+
+pub fn input(reduction: &Reduction, shape: Shape, pool: Pool, rng: &mut Random) -> Input {
+    let scalar = reduction.element.scalar;
+    if shape.size == 0 {
+        return Stream::flat(reduction.neutral()).into();
+    }
+    let (pattern, slot) = (rng.random_range(0..100), rng.random_range(0..pool.slots));
+    let mut input = Input { streams: smallvec![], phase: 0 };
+    for lane in 0..reduction.element.lanes {
+        let shared = seeded([pool.seed, slot, lane.into()]);
+        input.streams.push(Draw { reduction, scalar, shape, rng, shared }.stream(pattern));
+    }
+    if reduction.op == Operator::Dot {
+        let style = rng.random_range(0..4);
+        let partners: Vec<_> =
+            input.streams.iter().map(|stream| partner(stream, scalar, style)).collect();
+        let combed = input.streams.iter().any(|stream| matches!(stream.base, Base::Comb(_)));
+        input
+            .streams
+            .insert_many(if !combed && rng.random() { 0 } else { input.streams.len() }, partners);
+    }
+    if input.streams.iter().any(|stream| matches!(stream.base, Base::Noise(_))) {
+        // Long inputs keep one phase, so that they can stay on the device from case to case.
+        input.phase = if shape.size > 1 << 20 { 0 } else { rng.random_range(0..PERIOD) };
+    }
+    input
+}
+
+/// A second operand whose products with `first` are no larger than the squares of `first`.
+fn partner(first: &Stream, scalar: Scalar, style: u32) -> Stream {
+    let mut second = first.clone();
+    match &mut second.base {
+        Base::Comb(_) => return Stream::flat(scalar.of_integer(1)),
+        _ if style == 0 => return Stream::flat(scalar.of_integer(1)),
+        _ if style == 1 && scalar.has_negatives() => {
+            let palette = smallvec![scalar.of_integer(1), scalar.of_integer(-1)];
+            return Base::Noise(Noise { seed: 1, mask: 0, palette }).into();
+        }
+        Base::Noise(noise) => noise.seed ^= 1,
+        Base::Flat(_) | Base::Ramp { .. } => {}
+    }
+    second
+}
+
+impl Draw<'_> {
+    fn stream(&mut self, pattern: u32) -> Stream {
+        let mut stream = match self.reduction.op {
+            Operator::Sum | Operator::Dot | Operator::Sumsq => self.sum(pattern),
+            Operator::Count => self.count(pattern),
+            Operator::Product => self.product(pattern),
+            Operator::Min | Operator::Max | Operator::Argmin | Operator::Argmax => {
+                self.extreme(pattern)
+            }
+            Operator::And | Operator::Or | Operator::Xor => self.bitwise(pattern),
+            Operator::Compose => {
+                // Odd multipliers lose nothing, so every element and its place show in the result.
+                let odd = self.reduction.neutral();
+                self.noise([odd], self.scalar.mask() ^ odd)
+            }
+        };
+        let keeps_one = self.shape.size > 2 || self.reduction.nan == Some(NanPolicy::Propagate);
+        if self.scalar.is_float()
+            && self.reduction.nan.is_some()
+            && keeps_one
+            && self.rng.random_ratio(1, 4)
+        {
+            for _ in 0..self.rng.random_range(1..=2) {
+                let sign = pick(self.rng, &[0, 0, self.scalar.sign_bit()]);
+                stream.plant(self.spot(), self.scalar.of_float(f64::NAN) | sign);
+            }
+        }
+        stream
+    }
+
+    fn spot(&mut self) -> u64 {
+        self.shape.spot(self.rng)
+    }
+
+    fn noise(&mut self, palette: impl IntoIterator<Item = Bits>, mask: Bits) -> Stream {
+        let seed = self.shared.random::<u16>().into();
+        Base::Noise(Noise { seed, mask, palette: palette.into_iter().collect() }).into()
+    }
+
+    fn plants(
+        &mut self,
+        mut stream: Stream,
+        count: u64,
+        mut value: impl FnMut(&mut Random) -> Bits,
+    ) -> Stream {
+        for _ in 0..count.min(self.shape.size) {
+            stream.plant(self.spot(), value(self.rng));
+        }
+        stream
+    }
+
+    /// The largest magnitude that each of `count` elements may have, if their sum is to stay exact.
+    fn largest(&self, count: u64) -> u64 {
+        let each = probes::room(self.reduction) / count;
+        let own =
+            self.scalar.format().map_or(self.scalar.highest(), |format| 1 << format.precision);
+        match self.reduction.op {
+            Operator::Sum => each.min(own),
+            _ if self.scalar.is_float() => each.min(own).isqrt(),
+            _ => each.isqrt().min(own),
+        }
+    }
+
+    fn sum(&mut self, pattern: u32) -> Stream {
+        let (scalar, acc, size) = (self.scalar, self.reduction.acc.scalar, self.shape.size);
+        let dense = self.largest(size);
+        let signs = if scalar.has_negatives() { self.shared.random_range(0..4) } else { 0 };
+        let signed = move |value: u64, turn: u64| {
+            let negative = signs == 3 || signs == 2 && turn % 2 == 1;
+            scalar.of_integer(if negative { -i128::from(value) } else { value.into() })
+        };
+        let precision = acc.format().map_or(0, |format| format.precision);
+        match pattern {
+            0..12 if dense > 0 => Stream::flat(scalar.of_integer(1)),
+            12..40 if dense > 0 => {
+                // Rounded down to a few values, so that few tables are needed.
+                let top = if pattern < 28 {
+                    dense.min(7)
+                } else {
+                    u64::MAX >> dense.leading_zeros() >> 1
+                }
+                .max(1);
+                let sizes = [top, top.div_ceil(2), top - top / 4, top.div_ceil(5)];
+                self.noise((0..).zip(sizes).map(|(turn, size)| signed(size, turn)), 0)
+            }
+            40..46 if !acc.has_negatives() && !scalar.is_float() => self.noise([0], scalar.mask()),
+            40..52
+                if scalar.is_float()
+                    && size * u64::from(self.reduction.element.lanes) < 1 << (precision - 5) =>
+            {
+                // Several binades near 1, or one of any magnitude.
+                let fraction = scalar.format().map_or(0, |format| format.fraction_mask());
+                let roomy = self.reduction.op == Operator::Sum
+                    && scalar != Scalar::F16
+                    && acc != Scalar::F16;
+                let shift =
+                    if roomy && pattern >= 46 { self.shared.random_range(-30..60) } else { 0 };
+                let sign = if signs >= 2 { scalar.sign_bit() } else { 0 };
+                self.noise(
+                    [-2, -1, 0, 1].map(|e| scalar.of_float(2f64.powi(e + shift))),
+                    fraction | sign,
+                )
+            }
+            52..60
+                if self.reduction.op == Operator::Sum
+                    && acc.holds(scalar)
+                    && self.reduction.acc.lanes == self.reduction.element.lanes =>
+            {
+                self.plants(Stream::flat(0), 1, |rng| values::any(rng, scalar))
+            }
+            60..66 if self.largest(2 * size) > 0 => {
+                // One term that takes half the width, beside ones that need the rest of it.
+                let top = self.largest(2);
+                self.plants(Stream::flat(scalar.of_integer(1)), 1, |rng| {
+                    signed(top - rng.random_range(0..=top / 4), 0)
+                })
+            }
+            66..68
+                if scalar.is_float()
+                    && self.reduction.infinities
+                    && self.reduction.acc.lanes == self.reduction.element.lanes =>
+            {
+                let base = scalar.of_integer(dense.min(1).into());
+                self.plants(Stream::flat(base), 1, |rng| {
+                    scalar.of_float(pick(rng, &[f64::INFINITY, f64::NEG_INFINITY]))
+                })
+            }
+            68 => Stream::flat(if scalar.is_float() {
+                pick(self.rng, &[0, scalar.sign_bit()])
+            } else {
+                0
+            }),
+            // What is too long to be dense takes the place of the dense patterns.
+            0..40 | 69..78 => self.comb(0, scalar.of_integer(1)),
+            _ => {
+                let count = log_uniform(self.rng, 1, 16);
+                let top = self.largest(count).max(1);
+                let top = if self.rng.random() { top } else { top.min(9) };
+                self.plants(Stream::flat(0), count, |rng| {
+                    signed(rng.random_range(top.div_ceil(4)..=top), rng.random())
+                })
+            }
+        }
+    }
+
+    /// One lane of as many groups as the sum has room for, or one unbroken run.
+    fn comb(&mut self, rest: Bits, tooth: Bits) -> Stream {
+        let step = if self.rng.random_ratio(1, 6) { 1 } else { self.shape.chunk(self.rng) };
+        let lane = Shape::lane(self.rng, step).min(self.shape.size - 1);
+        let places = (self.shape.size - lane).div_ceil(step);
+        let count = places.min(probes::room(self.reduction)).min(1 << 22);
+        let window = self.rng.random_range(0..places.div_ceil(count)) * count;
+        let skipped = pick(self.rng, &[0, places, window, window, window]).min(places - count);
+        Base::Comb(Comb { rest, tooth, first: lane + skipped * step, step, count }).into()
+    }
+
+    fn count(&mut self, pattern: u32) -> Stream {
+        let scalar = self.scalar;
+        let fits = self.shape.size <= probes::room(self.reduction);
+        let some = |rng: &mut Random| values::any(rng, scalar);
+        let zero = if scalar.is_float() && self.shared.random() { scalar.sign_bit() } else { 0 };
+        let [a, b, c] = [(); 3].map(|()| some(&mut self.shared));
+        match pattern {
+            0..20 if fits => Stream::flat(scalar.of_integer(1)),
+            20..60 if fits => self.noise([zero, a, b, c], 0),
+            0..75 => self.comb(zero, a),
+            _ => self.plants(Stream::flat(zero), 8, some),
+        }
+    }
+
+    fn product(&mut self, pattern: u32) -> Stream {
+        let (scalar, acc) = (self.scalar, self.reduction.acc.scalar);
+        let [one, minus_one] = [1, -1].map(|value| scalar.of_integer(value));
+        if !acc.has_negatives() && pattern < 60 {
+            return self.noise([1], scalar.mask() ^ 1);
+        }
+        let lanes = u64::from(self.reduction.element.lanes / self.reduction.acc.lanes);
+        let narrowest =
+            [scalar, acc].iter().filter_map(|of| of.format()).min_by_key(|format| format.precision);
+        if let Some(format) =
+            narrowest.filter(|_| scalar.is_float() && pattern >= 90 && self.shape.size * lanes <= 8)
+        {
+            return self.noise(
+                [one, scalar.of_float(0.5)],
+                format.fraction_mask() & scalar.format().map_or(0, |own| own.fraction_mask()),
+            );
+        }
+        let base = match pattern % 3 {
+            1 if scalar.has_negatives() => self.noise([one, minus_one], 0),
+            2 if scalar.has_negatives() => Stream::flat(minus_one),
+            _ => Stream::flat(one),
+        };
+        // The factors share the bits that a product may have and stay exact.
+        let bits =
+            narrowest.map_or(acc.width() - 2, |format| format.precision as u32 - 1) / lanes as u32;
+        let count = self.rng.random_range(1..=bits.clamp(1, 6));
+        let top = (1u64 << (bits / count)).min(if scalar.is_float() {
+            u64::MAX
+        } else {
+            scalar.highest()
+        });
+        self.plants(base, count.into(), |rng| match rng.random_range(0..24) {
+            0 => 0,
+            1..6 if scalar.is_float() => scalar.of_float(0.5),
+            _ => scalar.of_integer(log_uniform(rng, top.min(2), top).into()),
+        })
+    }
+
+    fn extreme(&mut self, pattern: u32) -> Stream {
+        let (scalar, direction) = (self.scalar, self.reduction.op.direction().unwrap_or(1));
+        let beats = |a: Bits, b: Bits| direction * scalar.rank(a) > direction * scalar.rank(b);
+        let worst = self.reduction.neutral();
+        let centre = values::any(&mut self.shared, scalar);
+        // Noise stays within one binade, or keeps an integer's leading bits.
+        let free = match scalar.format() {
+            Some(format) if scalar.float(centre) != 0.0 => format.fraction_mask(),
+            Some(_) => 0,
+            None => (scalar.integer(centre).unsigned_abs() as u64)
+                .checked_ilog2()
+                .map_or(0, |bits| (1 << bits) - 1),
+        };
+        let mask = free >> self.shared.random_range(0..8) & scalar.highest();
+        let mirror = if scalar.has_negatives() {
+            centre ^ if scalar.is_float() { scalar.sign_bit() } else { scalar.mask() }
+        } else {
+            centre
+        };
+        let (base, ends) = match pattern {
+            0..10 => {
+                (probes::background(self.reduction).into(), [probes::background(self.reduction); 2])
+            }
+            10..30 => (Some(centre), [centre; 2]),
+            30..55 => (None, [centre; 2]),
+            55..80 => (None, [centre, mirror]),
+            80..86 => (Some(worst), [worst; 2]),
+            86..89 => return Stream::flat(worst),
+            89..94 if scalar.is_float() => {
+                let zeros = [0, scalar.sign_bit()];
+                let stream = Stream::flat(pick(
+                    self.rng,
+                    &[zeros[1], zeros[1], zeros[0], scalar.of_float(-direction as f64)],
+                ));
+                let count = self.rng.random_range(0..3);
+                return self.plants(stream, count, |rng| pick(rng, &zeros));
+            }
+            89..96 => return Stream::flat(centre),
+            _ => return self.noise([centre, mirror], mask),
+        };
+        let spread = if base.is_some() { 0 } else { mask };
+        let edges = ends.into_iter().flat_map(|end| [end | spread, end & !spread]);
+        let best = edges.reduce(|a, b| if beats(b, a) { b } else { a }).unwrap_or(centre);
+        let mut stream = base.map_or_else(|| self.noise(ends, mask), Stream::flat);
+        let next = if scalar.float(best).is_infinite() {
+            Some(best - 1)
+        } else {
+            values::beyond(scalar, best, direction)
+        };
+        let far = (0..3).map(|_| values::any(self.rng, scalar)).find(|&value| beats(value, best));
+        let winner = match self.rng.random_range(0..20) {
+            0 if scalar.is_float() && self.reduction.infinities => {
+                Some(scalar.of_float(direction as f64 * f64::INFINITY))
+            }
+            0..6 => next,
+            _ => far.or(next),
+        };
+        let Some(winner) = winner else { return stream };
+        if let Some(second) =
+            next.filter(|&next| beats(winner, next) && self.rng.random_ratio(1, 3))
+        {
+            stream.plant(self.spot(), second);
+        }
+        let at = self.spot();
+        stream.plant(at, winner);
+        // A tie hides a lost winner, so only the operators that must break ties get many.
+        while self.reduction.op.is_arg() && self.rng.random_ratio(1, 4) {
+            let apart = pick(
+                self.rng,
+                &[
+                    1,
+                    2,
+                    32,
+                    self.shape.wg.div_ceil(2),
+                    self.shape.wg,
+                    self.shape.wg * self.shape.groups,
+                ],
+            );
+            let spot = self.spot();
+            stream
+                .plant(at.checked_sub(apart).filter(|_| self.rng.random()).unwrap_or(spot), winner);
+        }
+        stream
+    }
+
+    fn bitwise(&mut self, pattern: u32) -> Stream {
+        let (scalar, neutral) = (self.scalar, self.reduction.neutral());
+        let width = scalar.mask().count_ones();
+        if pattern < if self.reduction.op == Operator::Xor { 60 } else { 10 } {
+            return self.noise([0], scalar.mask());
+        }
+        // Each bit is set apart in one place only, so that each place is checked.
+        let count = if pattern >= 95 { 0 } else { width.min(12) };
+        let mut bit = self.rng.random_range(0..width);
+        self.plants(Stream::flat(neutral), count.into(), |_| {
+            bit = (bit + 5) % width;
+            neutral ^ 1 << bit
+        })
+    }
+}

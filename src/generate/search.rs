@@ -1,0 +1,352 @@
+//! The endless sequence of rounds that `run` works through.
+//!
+//! It depends on the seed and on estimated costs, never on a clock, so it is the same on every run.
+
+use std::sync::Arc;
+
+use foldhash::HashSet;
+use rand::RngExt;
+
+use super::patterns::Pool;
+use super::variants::Coverage;
+use super::{Random, Round, Space, dress, pick, seeded, shapes};
+use crate::case::{AUTO, Case, Variant};
+use crate::device::{Device, DeviceKind};
+use crate::element::Language;
+use crate::plan::Plan;
+use crate::target::{Axis, Target};
+
+/// Kinds of round, which share the estimated time.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Tier {
+    Small,
+    /// Small cases for which PoCL compiles each group size anew, as it does for its users.
+    Specialised,
+    Medium,
+    Giant,
+}
+
+const TIERS: [(Tier, f64); 4] =
+    [(Tier::Small, 0.35), (Tier::Specialised, 0.2), (Tier::Medium, 0.15), (Tier::Giant, 0.3)];
+
+const MOST_CASES: usize = 4096;
+/// Draws before a slice is given up; a `require` that few shapes meet needs many.
+const TRIES: usize = 400;
+/// A target that yields nothing this often in a row has nothing to yield.
+const PATIENCE: u32 = 24;
+/// The most of the time so far that one case may take, which makes the search go from cheap to costly.
+const LARGEST_SHARE: f64 = 0.12;
+
+struct Source {
+    target: Arc<Target>,
+    constants: Vec<u64>,
+    /// Variants that have been built, for the tiers that would rather not wait for a build.
+    recent: Vec<Variant>,
+    slices: usize,
+    barren: u32,
+}
+
+pub struct Search {
+    sources: Vec<Source>,
+    device: Device,
+    space: Space,
+    seed: u64,
+    /// How many cases are still to be made, if that is bounded.
+    left: Option<u64>,
+    number: u64,
+    /// For each tier, its estimated seconds and its rounds so far.
+    accounts: [(f64, usize); 4],
+    coverage: Coverage,
+    /// Kernels, with their group size where that is compiled in, that are thought to be built.
+    built: HashSet<(u128, u64)>,
+}
+
+/// Cases of one variant that share at most one new build.
+struct Slice {
+    variant: Variant,
+    tier: Tier,
+    cases: Vec<Case>,
+    seconds: f64,
+    /// Whether it has had its build.
+    paid: bool,
+    /// The last shape that was drawn and could not be used.
+    rejected: Option<Case>,
+}
+
+impl Search {
+    pub fn new(
+        targets: &[Arc<Target>],
+        device: &Device,
+        space: &Space,
+        seed: u64,
+        cases: Option<u64>,
+    ) -> Self {
+        let source = |target: &Arc<Target>| Source {
+            target: target.clone(),
+            constants: target.constants(),
+            recent: Vec::new(),
+            slices: 0,
+            barren: 0,
+        };
+        // The costly tiers start in debt, so that the first rounds are quick.
+        let accounts = [0.0, 0.1, 0.02, 0.06].map(|debt| (debt, 0));
+        Self {
+            sources: targets.iter().map(source).collect(),
+            device: device.clone(),
+            space: space.clone(),
+            seed,
+            left: cases,
+            number: 0,
+            accounts,
+            coverage: Coverage::default(),
+            built: HashSet::default(),
+        }
+    }
+
+    fn is_slow(&self) -> bool {
+        self.space.sanitize || self.device.kind == DeviceKind::Simulator
+    }
+
+    fn tier(&self) -> usize {
+        let open = |&index: &usize| match TIERS[index].0 {
+            Tier::Small => true,
+            Tier::Specialised => self.device.specialises,
+            Tier::Medium | Tier::Giant => self.space.sizes.is_none() && !self.is_slow(),
+        };
+        let used = |&index: &usize| self.accounts[index].0 / TIERS[index].1;
+        (0..TIERS.len()).filter(open).min_by(|a, b| used(a).total_cmp(&used(b))).unwrap_or(0)
+    }
+
+    /// The estimated seconds of launches that make up a round.
+    fn round_seconds(&self) -> f64 {
+        if self.device.kind == DeviceKind::Gpu && !self.is_slow() { 0.04 } else { 0.08 }
+    }
+
+    fn build_seconds(&self) -> f64 {
+        if self.device.language == Language::Cuda { 0.03 } else { 0.25 }
+    }
+
+    fn draw_shape(
+        &self,
+        source: &Source,
+        slice: &Slice,
+        wg: Option<u64>,
+        rng: &mut Random,
+    ) -> (u64, u64) {
+        let Source { target, constants, .. } = source;
+        let limit = self.device.max_wg;
+        let wg = wg.unwrap_or_else(|| {
+            let auto = target.varies(Axis::Auto) && rng.random_ratio(1, 16);
+            let drawn = if auto { AUTO } else { shapes::wg(rng, limit, constants) };
+            match &self.space.wgs {
+                Some(list) if !list.contains(drawn) || rng.random() => list.draw(rng, false),
+                _ => drawn,
+            }
+        });
+        let lanes = wg.clamp(1, limit);
+        // A grid that is the same for two vast sizes has stopped growing.
+        let groups = |size| target.groups(&slice.variant, size, lanes, &self.device);
+        let sweep = if groups(1 << 38) == groups(1 << 39) {
+            groups(1 << 38).clamp(1, 1 << 16) * lanes
+        } else {
+            lanes
+        };
+        let size = match (&self.space.sizes, slice.tier) {
+            (Some(list), _) => {
+                let drawn = shapes::size(rng, lanes, sweep, (0, list.last().max(1)), constants);
+                if list.contains(drawn) && rng.random_ratio(1, 4) {
+                    drawn
+                } else {
+                    list.draw(rng, true)
+                }
+            }
+            (_, Tier::Giant) => {
+                shapes::giant_size(rng, lanes, sweep, slice.variant.element.bytes())
+            }
+            (_, Tier::Medium) => shapes::size(rng, lanes, sweep, (1 << 13, 1 << 20), constants),
+            _ if self.is_slow() => shapes::size(rng, lanes, sweep, (0, 4 * lanes + 64), constants),
+            _ => shapes::size(rng, lanes, sweep, (0, 1 << 13), constants),
+        };
+        (size, wg)
+    }
+
+    fn builds(&self, plan: &Plan, case: &Case) -> impl Iterator<Item = (u128, u64)> {
+        let per_wg = self.device.specialises && case.variant.specialise;
+        plan.launches
+            .iter()
+            .map(move |launch| (launch.kernel.key, if per_wg { launch.geometry.wg() } else { 0 }))
+    }
+
+    /// Adds one case to a slice, unless none can be found.
+    fn extend(&mut self, index: usize, slice: &mut Slice, pool: Pool, rng: &mut Random) -> bool {
+        let spent: f64 = self.accounts.iter().map(|account| account.0).sum();
+        let affordable = match slice.tier {
+            Tier::Giant => (spent * LARGEST_SHARE).max(0.1),
+            _ if self.space.sizes.is_some() => (spent * LARGEST_SHARE).max(0.1),
+            _ => self.round_seconds() / if self.is_slow() { 1.0 } else { 4.0 },
+        };
+        let source = &self.sources[index];
+        let reduction = source.target.reduction(&slice.variant);
+        let mut dearest = None;
+        let mut unbuilt = 0;
+        for attempt in 0..TRIES {
+            // Once the slice has had its build, it falls back on that group size, then on that shape.
+            let anchor =
+                (unbuilt > 0).then(|| &slice.cases[rng.random_range(0..slice.cases.len())]);
+            let varied = shapes::varied_wg(source.slices, self.device.max_wg)
+                .filter(|&wg| attempt < 4 && slice.cases.is_empty() && self.space.allows_wg(wg));
+            let (size, wg) = match anchor {
+                Some(anchor) if unbuilt > 4 => (anchor.size, anchor.wg),
+                _ => self.draw_shape(source, slice, anchor.map(|anchor| anchor.wg).or(varied), rng),
+            };
+            let mut case = Case::blank(slice.variant.clone(), &reduction, size, wg);
+            case.offset = match anchor {
+                Some(anchor) if unbuilt > 4 => anchor.offset,
+                _ => super::offset(&source.target, &case.variant, rng),
+            };
+            self.space.fix(&mut case);
+            let plan = source.target.plan(&case, &self.device).ok();
+            let fits = |plan: &Plan| {
+                plan.fits(&self.device) && plan.bytes() <= self.space.memory_cap(&self.device)
+            };
+            let Some(plan) = plan.filter(fits).filter(|_| size > 0 || !reduction.op.is_arg())
+            else {
+                slice.rejected = Some(case);
+                continue;
+            };
+            let builds =
+                self.builds(&plan, &case).filter(|build| !self.built.contains(build)).count();
+            let seconds = plan.seconds(&self.device, &case, self.space.sanitize);
+            if builds > 0 && slice.paid {
+                unbuilt += 1;
+            } else if seconds <= affordable {
+                dearest = Some((case, plan, builds, seconds));
+                break;
+            } else if slice.tier != Tier::Giant
+                && dearest.as_ref().is_none_or(|best| seconds < best.3)
+            {
+                // If every case is dear, the cheapest that was seen must do.
+                dearest = Some((case, plan, builds, seconds));
+            }
+        }
+        let Some((mut case, plan, builds, seconds)) = dearest else { return false };
+        dress(&source.target, &self.device, &mut case, pool, rng);
+        // A race may need several launches to show.
+        if seconds < affordable / 16.0
+            && slice.tier != Tier::Giant
+            && !self.is_slow()
+            && self.space.repeats
+            && rng.random_ratio(1, 50)
+        {
+            case.repeats = 6;
+        }
+        self.space.fix(&mut case);
+        let keys: Vec<_> =
+            if builds > 0 { self.builds(&plan, &case).collect() } else { Vec::new() };
+        self.built.extend(keys);
+        slice.paid |= builds > 0;
+        slice.seconds += seconds * f64::from(case.repeats);
+        slice.cases.push(case);
+        true
+    }
+
+    fn slice(
+        &mut self,
+        index: usize,
+        tier: Tier,
+        (seconds, most): (f64, usize),
+        rng: &mut Random,
+    ) -> Option<Slice> {
+        let source = &mut self.sources[index];
+        let mut variant = match source.recent.len() {
+            count @ 1.. if tier != Tier::Small && rng.random_ratio(5, 6) => {
+                source.recent[rng.random_range(0..count)].clone()
+            }
+            _ => self.coverage.choose(&source.target, &self.device, &self.space, rng)?,
+        };
+        if !source.recent.contains(&variant) {
+            source.recent.truncate(7);
+            source.recent.insert(0, variant.clone());
+        }
+        // Large cases cost more than their builds, so they often run as users would run them.
+        let large =
+            tier == Tier::Giant && rng.random() || tier == Tier::Medium && rng.random_ratio(1, 6);
+        variant.specialise = !self.device.specialises || tier == Tier::Specialised || large;
+        let mut slice =
+            Slice { variant, tier, cases: Vec::new(), seconds: 0.0, paid: false, rejected: None };
+        let pool =
+            Pool { seed: pick(rng, &[0, 1, 2, 3]) + self.seed + self.number / 16 * 4, slots: 6 };
+        // A build is worth a handful of cases, however dear they are.
+        let wants = |slice: &Slice| {
+            slice.seconds < seconds || slice.paid && slice.cases.len() < 4 && tier != Tier::Giant
+        };
+        while slice.cases.len() < most && wants(&slice) && self.extend(index, &mut slice, pool, rng)
+        {
+        }
+        self.sources[index].slices += usize::from(slice.paid || slice.cases.is_empty());
+        Some(slice)
+    }
+
+    fn round(&mut self) -> Option<Round> {
+        let live: Vec<usize> = (0..self.sources.len())
+            .filter(|&index| self.sources[index].barren < PATIENCE)
+            .collect();
+        let account = self.tier();
+        let tier = TIERS[account].0;
+        let index = *live.get(self.accounts[account].1 % live.len().max(1))?;
+        let mut rng = seeded([self.seed, self.number]);
+        // A short run is spread over many rounds, so that it too covers many variants.
+        let spread = self.number.saturating_add(1).saturating_pow(2) / live.len() as u64;
+        let bounded = self.left.map_or(u64::MAX, |left| left.min(8 + 4 * spread));
+        let mut most = bounded.min(MOST_CASES as u64) as usize;
+        // NVRTC builds side by side, so a CUDA round may ask for several builds.
+        let slices =
+            if self.device.language == Language::Cuda && tier != Tier::Giant && !self.is_slow() {
+                8
+            } else {
+                1
+            };
+        let budget = (self.round_seconds() / slices as f64, most.div_ceil(slices));
+        let (mut cases, mut rejected, mut seconds) = (Vec::new(), None, 0.0);
+        for _ in 0..slices {
+            let Some(mut slice) = self.slice(index, tier, (budget.0, budget.1.min(most)), &mut rng)
+            else {
+                break;
+            };
+            seconds += slice.seconds + if slice.paid { self.build_seconds() } else { 0.0 };
+            most -= slice.cases.len();
+            cases.append(&mut slice.cases);
+            rejected = slice.rejected.or(rejected);
+        }
+        self.accounts[account].0 += if cases.is_empty() { self.round_seconds() } else { seconds };
+        self.accounts[account].1 += 1;
+        self.left = self.left.map(|left| left - cases.len() as u64);
+        if self.built.len() > 1 << 16 {
+            self.built.clear();
+        }
+        let barren = &mut self.sources[index].barren;
+        if !cases.is_empty() {
+            *barren = 0;
+        } else if tier == Tier::Small {
+            *barren += 1;
+            // One case that cannot run is passed on, so that the records say why none did.
+            cases.extend(rejected.filter(|_| *barren == PATIENCE));
+        }
+        self.number += 1;
+        Some(Round { target: index, cases })
+    }
+}
+
+impl Iterator for Search {
+    type Item = Round;
+
+    fn next(&mut self) -> Option<Round> {
+        while self.left != Some(0) {
+            let round = self.round()?;
+            if !round.cases.is_empty() {
+                return Some(round);
+            }
+        }
+        None
+    }
+}

@@ -1,0 +1,127 @@
+//! The rounds of `sweep`: several inputs for every cell of a grid.
+
+use std::sync::Arc;
+
+use itertools::{Itertools, iproduct};
+
+use super::patterns::Pool;
+use super::{List, Round, Space, dress, offset, probes, seeded};
+use crate::case::{Case, Memory, Variant};
+use crate::device::Device;
+use crate::target::Target;
+
+/// The most cells that one sweep may have on a device.
+pub const MOST_CELLS: u64 = 1 << 24;
+
+/// Every variant of a target that a sweep covers.
+fn variants(target: &Target, space: &Space) -> Vec<Variant> {
+    let values = target
+        .params()
+        .iter()
+        .map(|(name, values)| values.iter().map(|&value| (name.clone(), value)).collect_vec());
+    let combinations = values.multi_cartesian_product().collect_vec();
+    let variant = |(reduction, params): (crate::operator::Reduction, _)| {
+        let mut case = Case::blank(
+            Variant { params, ..Variant::new(reduction.element, reduction.op) },
+            &reduction,
+            0,
+            1,
+        );
+        space.fix(&mut case);
+        case.variant
+    };
+    iproduct!(space.reductions(target), combinations).map(variant).unique().collect()
+}
+
+pub fn cells(targets: &[Arc<Target>], space: &Space) -> u64 {
+    let side = |list: &Option<List>| list.as_ref().map_or(0, List::count);
+    let variants: usize = targets.iter().map(|target| variants(target, space).len()).sum();
+    side(&space.sizes).saturating_mul(side(&space.wgs)).saturating_mul(variants as u64)
+}
+
+/// The first `count` cases of a cell, and their estimated seconds. They depend on the seed and the
+/// cell alone, so a sweep of that one cell repeats them.
+pub fn cell(
+    target: &Target,
+    device: &Device,
+    space: &Space,
+    seed: u64,
+    blank: &Case,
+    count: usize,
+) -> (Vec<Case>, f64) {
+    let (size, wg) = (blank.size, blank.wg.max(1));
+    let reduction = target.reduction(&blank.variant);
+    let mut first = blank.clone();
+    space.fix(&mut first);
+    let Some(plan) = target.plan(&first, device).ok().filter(|plan| plan.fits(device)) else {
+        return (vec![first], 0.0);
+    };
+    let seconds = plan.seconds(device, &first, space.sanitize);
+    let count = if space.input.is_some() { 1 } else { count.min((0.5 / seconds) as usize).max(3) };
+    let plain =
+        if target.computes_input() { Vec::new() } else { probes::all(&reduction, size, wg) };
+    let mut plain = plain.into_iter().take(count * 2 / 3);
+    let case = |turn| {
+        let mut rng = seeded([seed, size, wg, turn as u64]);
+        let mut case = first.clone();
+        // Plain and drawn inputs alternate, so that a shorter list is the start of a longer one.
+        match (turn % 3 != 2).then(|| plain.next()).flatten() {
+            Some(input) => case.input = input,
+            None => {
+                if target.needs_pointers_for_offsets() && device.memories.contains(&Memory::Svm) {
+                    case.variant.memory = Memory::Svm;
+                }
+                case.offset = offset(target, &case.variant, &mut rng);
+                dress(target, device, &mut case, Pool { seed, slots: 6 }, &mut rng);
+            }
+        }
+        // The last of each six runs the code that PoCL builds for any group size.
+        case.variant.specialise = !device.specialises || turn % 6 != 5;
+        space.fix(&mut case);
+        case
+    };
+    ((0..count).map(case).collect(), seconds * count as f64)
+}
+
+/// Every cell of every target, a few thousand cases at a time.
+pub fn rounds(
+    targets: Vec<Arc<Target>>,
+    device: Device,
+    space: Space,
+    seed: u64,
+) -> impl Iterator<Item = Round> {
+    let count = (200_000 / cells(&targets, &space).max(1)).clamp(3, 24) as usize;
+    let values = |list: &Option<List>| list.clone().into_iter().flat_map(|list| list.values());
+    let (sizes, wgs) = (values(&space.sizes), values(&space.wgs));
+    let parts = targets
+        .iter()
+        .enumerate()
+        .flat_map(|(index, target)| variants(target, &space).into_iter().map(move |v| (index, v)));
+    let mut grid = iproduct!(parts.collect_vec(), wgs, sizes).peekable();
+    let next = move || {
+        let (part, first_wg, _) = grid.peek()?.clone();
+        let target = &targets[part.0];
+        // A round that holds many builds would be long, and slow to run again after a crash.
+        let most_wgs = if device.specialises || target.builds_with(crate::target::Var::Wg) {
+            8
+        } else {
+            usize::MAX
+        };
+        let (mut cases, mut seconds, mut wgs) = (Vec::new(), 0.0, vec![first_wg]);
+        while cases.len() < 4096 && seconds < 0.1 {
+            let same = |next: &((usize, Variant), u64, u64)| {
+                next.0 == part && (wgs.len() < most_wgs || wgs.last() == Some(&next.1))
+            };
+            let Some(((_, variant), wg, size)) = grid.next_if(same) else { break };
+            if wgs.last() != Some(&wg) {
+                wgs.push(wg);
+            }
+            let blank = Case::blank(variant.clone(), &target.reduction(&variant), size, wg);
+            let (mut more, cost) = cell(target, &device, &space, seed, &blank, count);
+            cases.append(&mut more);
+            seconds += cost;
+        }
+        Some(Round { target: part.0, cases })
+    };
+    std::iter::from_fn(next)
+}

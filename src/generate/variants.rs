@@ -1,0 +1,71 @@
+//! Chooses what to build next, so that pairs of types, operators and other axes are covered early.
+
+use foldhash::HashSet;
+use itertools::Itertools;
+
+use super::{Random, Space, pick};
+use crate::case::{Memory, Variant};
+use crate::device::Device;
+use crate::target::{Axis, Target};
+
+/// More candidates find a better one, and cost more than the choice is worth.
+const CANDIDATES: usize = 12;
+
+/// The values and pairs of values that have been tried.
+#[derive(Default)]
+pub struct Coverage(HashSet<(String, String)>);
+
+fn pairs(target: &Target, variant: &Variant) -> Vec<(String, String)> {
+    let Variant { element, op, params, optimise, standard, memory, .. } = variant;
+    let mut axes = vec![target.name().to_owned(), element.to_string(), op.to_string()];
+    axes.extend([format!("optimise={optimise}"), format!("{standard:?}"), memory.to_string()]);
+    axes.extend(params.iter().map(|(name, value)| format!("{} {name}={value}", target.name())));
+    let own = (axes[0].clone(), format!("{element} {op}"));
+    axes.iter()
+        .cloned()
+        .combinations_with_replacement(2)
+        .filter_map(|pair| pair.into_iter().collect_tuple())
+        .chain([own])
+        .collect()
+}
+
+impl Coverage {
+    /// A variant that adds much to the coverage, unless `space` rules out all of the target's.
+    pub fn choose(
+        &mut self,
+        target: &Target,
+        device: &Device,
+        space: &Space,
+        rng: &mut Random,
+    ) -> Option<Variant> {
+        let reductions = space.reductions(target);
+        if reductions.is_empty() {
+            return None;
+        }
+        let standards: Vec<_> =
+            target.standards(device).into_iter().map(Some).chain([None]).collect();
+        let pointers = target.varies(Axis::Memory) || target.needs_pointers_for_offsets();
+        let mut memories: Vec<Memory> = if pointers { device.memories.clone() } else { Vec::new() };
+        memories.push(Memory::Buffer);
+        let candidate = |_| {
+            let reduction = pick(rng, &reductions);
+            let mut variant = Variant::new(reduction.element, reduction.op);
+            variant.params = target
+                .params()
+                .iter()
+                .map(|(name, values)| (name.clone(), pick(rng, values)))
+                .collect();
+            variant.optimise =
+                !target.varies(Axis::Optimise) || pick(rng, &[true, true, true, false]);
+            variant.standard = if target.varies(Axis::Std) { pick(rng, &standards) } else { None };
+            variant.memory = pick(rng, &memories);
+            variant
+        };
+        let novelty = |variant: &Variant| {
+            pairs(target, variant).iter().filter(|pair| !self.0.contains(pair)).count()
+        };
+        let best = (0..CANDIDATES).map(candidate).max_by_key(novelty)?;
+        self.0.extend(pairs(target, &best));
+        Some(best)
+    }
+}
