@@ -13,5 +13,7 @@ mod outcome;
 mod plan;
 mod report;
 mod repro;
+mod sanitizer;
 mod store;
+mod table;
 mod target;
