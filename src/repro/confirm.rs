@@ -1,0 +1,82 @@
+//! Runs a reproducer as its reader will, under a time limit.
+
+use std::fs::{self, File};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::bail;
+use rustix::process::{Pid, Signal, kill_process_group};
+
+use super::source::without_home;
+use crate::device::Device;
+use crate::finding::Reproduced;
+
+/// `run.sh` limits the program's time itself; this covers a compiler that never returns.
+const TIME_LIMIT: Duration = Duration::from_secs(300);
+
+const POLL: Duration = Duration::from_millis(10);
+
+/// Runs the script beside a watcher that ends the whole process group once standard input closes,
+/// as it does however foldfuzz dies.
+const WATCHED: &str = r#"exec 3<&0
+(read -r _ <&3; rm -rf -- "$TMPDIR"; kill -s KILL 0) &
+sh "$1" </dev/null 3<&-"#;
+
+/// Runs the `run.sh` in a folder, and says whether the fault showed.
+pub fn confirm(dir: &Path, device: &Device) -> Reproduced {
+    run(dir, device, TIME_LIMIT)
+        .unwrap_or_else(|error| Reproduced::CouldNotTell(without_home(&format!("{error:#}"))))
+}
+
+fn run(dir: &Path, device: &Device, limit: Duration) -> anyhow::Result<Reproduced> {
+    let scratch = tempfile::tempdir()?;
+    let log_path = scratch.path().join("log");
+    let log = File::create(&log_path)?;
+    let mut command = Command::new("sh");
+    command.args(["-c", WATCHED, "sh"]).arg(std::path::absolute(dir)?.join("run.sh"));
+    command.env("TMPDIR", scratch.path()).env_remove("REPRO_DEVICE").process_group(0);
+    command.envs(device.address.icd.iter().map(|icd| ("OCL_ICD_VENDORS", icd)));
+    let mut child = command.stdin(Stdio::piped()).stdout(log.try_clone()?).stderr(log).spawn()?;
+    // While this is open the watcher lives, so the group's id cannot pass to another process.
+    let _lifeline = child.stdin.take();
+    let deadline = Instant::now() + limit;
+    let mut status = child.try_wait()?;
+    while status.is_none() && Instant::now() < deadline {
+        thread::sleep(POLL);
+        status = child.try_wait()?;
+    }
+    kill_process_group(Pid::from_child(&child), Signal::KILL)?;
+    child.wait()?;
+    match status.map(|status| status.code()) {
+        None => bail!("run.sh took more than {} s", limit.as_secs()),
+        Some(Some(0)) => Ok(Reproduced::No),
+        Some(Some(1)) => Ok(Reproduced::Yes),
+        Some(_) => {
+            let log = fs::read(log_path)?;
+            let log = String::from_utf8_lossy(&log);
+            let last = log.lines().next_back().unwrap_or("run.sh gave no reason");
+            bail!("{}", last.trim_start_matches("Cannot tell: ").trim_end_matches('.'))
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::element::Language;
+
+    #[test]
+    fn a_script_that_never_ends_is_stopped_with_its_children() {
+        let dir = tempfile::tempdir().unwrap();
+        let script = r#"(sleep 1; touch "$0.survived") & sleep 60"#;
+        fs::write(dir.path().join("run.sh"), script).unwrap();
+        let device = Device::nominal(Language::OpenCl);
+        let error = run(dir.path(), &device, Duration::from_millis(100)).unwrap_err();
+        assert!(error.to_string().contains("took more than"));
+        thread::sleep(Duration::from_millis(1500));
+        assert!(!dir.path().join("run.sh.survived").exists());
+    }
+}
