@@ -3,6 +3,7 @@
 mod backend;
 mod case;
 mod device;
+mod draft;
 mod element;
 mod finding;
 mod generate;

@@ -1,0 +1,256 @@
+//! Guesses how a kernel is built and launched: its macros, its groups and the group sizes it allows.
+
+use std::collections::BTreeMap;
+
+use itertools::Itertools;
+
+use super::flow::Flow;
+use super::signature::{Role, Signature, names_wg, scalar_meaning};
+use super::tokens::{self, is_name, mentions, regex};
+use super::unit::{Function, Unit};
+
+const WARP: u64 = 32;
+
+/// Few enough that a kernel which strides over its input takes many steps.
+const STRIDING_GROUPS: u64 = 64;
+
+#[derive(Debug, Default)]
+pub struct Shape {
+    /// The macros that the build must set, each with its value as an expression.
+    pub macros: BTreeMap<String, String>,
+    pub groups: String,
+    pub why_groups: String,
+    /// Preconditions that the code states, each with its reason.
+    pub require: Vec<(String, String)>,
+}
+
+struct Reader<'a> {
+    unit: &'a Unit,
+    flow: &'a Flow<'a>,
+    signature: &'a Signature,
+    /// The values of template parameters and scalar arguments.
+    given: BTreeMap<String, String>,
+    shape: Shape,
+}
+
+/// `given` holds the values of the template's parameters and of the scalar arguments.
+pub fn guess(
+    unit: &Unit,
+    kernel: &Function,
+    flow: &Flow,
+    signature: &Signature,
+    given: BTreeMap<String, String>,
+) -> Shape {
+    let mut reader = Reader { unit, flow, signature, given, shape: Shape::default() };
+    reader.open_macros(kernel);
+    reader.group_size(kernel);
+    reader.groups();
+    reader.shape
+}
+
+impl Reader<'_> {
+    /// Whether the code declares this variable itself.
+    fn declares(&self, name: &str) -> bool {
+        let mut triples = self.unit.code.split(' ').tuple_windows();
+        triples.any(|(before, word, after)| {
+            word == name
+                && (after == "="
+                    || is_name(before)
+                        && before != "return"
+                        && [",", ")", ";", ">"].contains(&after))
+        })
+    }
+
+    /// Whether the build may set this macro.
+    fn is_open(&self, name: &str) -> bool {
+        let is_free = is_name(name) && !self.unit.names.contains_key(name) && !self.declares(name);
+        is_free || self.unit.defaults.contains(name)
+    }
+
+    /// Sets the macros that the source leaves to the build.
+    fn open_macros(&mut self, kernel: &Function) {
+        let text = format!("{} {} ;", kernel.head, self.flow.text);
+        let text = format!(
+            "{text} {}",
+            text.split(' ').filter_map(|word| self.unit.names.get(word)).join(" ; ")
+        );
+        // What follows `.` or `::` is a member, and what comes before `(` a function.
+        let words = text.split(' ').tuple_windows().filter(|(before, _, after)| {
+            ![".", "::"].contains(before) && !["(", "."].contains(after)
+        });
+        for name in words.map(|words: (_, &str, _)| words.1).filter(|word| is_name(word)).unique() {
+            let meaning =
+                scalar_meaning(name).filter(|_| !name.starts_with("CLK_") && self.is_open(name));
+            let is_missing = !self.unit.names.contains_key(name);
+            if let Some(value) =
+                meaning.filter(|&value| value == "wg" || is_missing && name == name.to_uppercase())
+            {
+                self.shape.macros.insert(name.into(), value.into());
+            }
+        }
+    }
+
+    /// A factor's value, as an expression of a target file.
+    fn value(&self, word: &str) -> Option<String> {
+        let set = self.given.get(word).or(self.shape.macros.get(word)).cloned();
+        let local = || {
+            let words = tokens::split(&self.flow.text);
+            let at = words.windows(2).position(|pair| pair == [word, "="])?;
+            let is_const =
+                words[at.saturating_sub(3)..at].iter().any(|word| word.starts_with("const"));
+            let value = words[at + 2..].iter().take_while(|word| **word != ";").join(" ");
+            self.unit.constant(&value).filter(|_| is_const)
+        };
+        match word {
+            "$WG" | "$ITEM" => Some("wg".into()),
+            _ => set
+                .or_else(|| self.unit.constant(word).or_else(local).map(|value| value.to_string())),
+        }
+    }
+
+    fn follows_wg(&self, text: &str) -> bool {
+        let is_wg =
+            |word| self.given.get(word).or(self.shape.macros.get(word)).is_some_and(|v| v == "wg");
+        let defined = text.split(' ').filter_map(|word| self.unit.names.get(word));
+        text.split(' ').chain(defined.flat_map(|text| text.split(' '))).any(is_wg)
+    }
+
+    /// Ties the group size to a constant: through the build if that may set it, else by `require`.
+    fn bind(&mut self, text: &str, sign: &str, reason: String) {
+        let value =
+            self.value(text).or_else(|| self.unit.constant(text).map(|value| value.to_string()));
+        if self.follows_wg(text) {
+            return;
+        }
+        if !text.contains(' ') && self.is_open(text) {
+            self.shape.macros.insert(text.into(), "wg".into());
+        } else if let Some(value) = value {
+            self.shape.require.push((format!("wg {sign} {value}"), reason));
+        }
+    }
+
+    fn group_size(&mut self, kernel: &Function) {
+        let flow = self.flow;
+        let attributes = tokens::calls(&kernel.head);
+        let attribute = |name| attributes.iter().find(|call| call.0 == name)?.1.first();
+        if let Some(size) = attribute("reqd_work_group_size") {
+            return self.bind(size, "==", "reqd_work_group_size fixes the group size".into());
+        }
+        if let Some(size) = attribute("__launch_bounds__") {
+            self.bind(size, "<=", "__launch_bounds__ limits the block size".into());
+        }
+        let arrays = regex!(r"\b(?:__local|local|__shared__) [\w ]*?(\w+) \[ ([^\]]+) \]");
+        let arrays = arrays.captures_iter(&flow.text).map(|found| found.extract().1).collect_vec();
+        // A constant that only sizes arrays is a capacity; one that the code computes with is the size.
+        let code = regex!(r"\b(?:__local|local|__shared__) [^;]*;").replace_all(&flow.text, "");
+        let sign = |size: &str| {
+            let computes = is_name(size) && mentions(&code, size);
+            if flow.mentions("$WG") && !computes { "<=" } else { "==" }
+        };
+        let constants = flow.text.split(' ').unique().filter(|word| names_wg(word));
+        let constants =
+            constants.filter(|word| self.value(word).is_some() && !self.given.contains_key(*word));
+        if let Some(name) = constants.collect_vec().first() {
+            let sign = if name.to_lowercase().starts_with("max") { "<=" } else { sign(name) };
+            return self.bind(name, sign, format!("the source sets {name}"));
+        }
+        for [name, size] in arrays.into_iter().unique_by(|array| array[1]) {
+            let reason = format!("`{name}` has {} cells", size.replace(' ', ""));
+            let is_per_lane = flow
+                .uses(name)
+                .writes
+                .iter()
+                .any(|at| mentions(at, "$LANE") && !at.contains(['/', '>']));
+            match self.unit.constant(size) {
+                Some(cells)
+                    if !is_per_lane && cells > 1 && cells < WARP && flow.text.contains("shfl") =>
+                {
+                    self.shape
+                        .require
+                        .push((format!("wg <= {}", cells * WARP), reason + ", one for each warp"));
+                }
+                Some(cells) if is_per_lane && self.doubles(name) => {
+                    self.bind(
+                        &(cells / 2).to_string(),
+                        sign(size),
+                        reason + ", two for each work-item",
+                    );
+                }
+                _ if is_per_lane => self.bind(size, sign(size), reason),
+                _ => {}
+            }
+        }
+    }
+
+    fn doubles(&self, array: &str) -> bool {
+        doubles(&self.flow.uses(array).writes)
+    }
+
+    /// The factors of the elements that one group covers, from a product such as `$GROUP * $WG * 2`.
+    fn tile(&self) -> Option<Vec<String>> {
+        let text = regex!(r"\( ([\w$]+(?: \* [\w$]+)*) \)").replace_all(&self.flow.text, "$1");
+        let products = regex!(r"[\w$]+(?: \* [\w$]+)*").find_iter(&text).filter_map(|product| {
+            let factors = product.as_str().split(" * ").collect_vec();
+            let values = factors
+                .iter()
+                .filter(|&&factor| factor != "$GROUP")
+                .map(|factor| self.value(factor));
+            let is_start = factors.contains(&"$GROUP") || factors.contains(&"$ITEM");
+            values.collect::<Option<Vec<_>>>().filter(|values| is_start && !values.is_empty())
+        });
+        products.max_by_key(Vec::len).map(|factors| factors.into_iter().sorted().collect())
+    }
+
+    fn groups(&mut self) {
+        let (flow, signature) = (self.flow, self.signature);
+        let size = signature.find(Role::Size);
+        let bounds = size.map(|size| flow.fed_by(&[&size.name])).unwrap_or_default();
+        let conditions =
+            regex!(r"\bfor \( [^;]*;([^;]*);|\bwhile \(([^;{]*)").captures_iter(&flow.text);
+        let loops = conditions
+            .map(|found| found.extract::<1>().1[0])
+            .any(|condition| condition.split(' ').any(|word| bounds.contains(word)));
+        let results = signature.parameters.iter().filter(|p| p.role != Role::Local);
+        let mut results = results.filter(|p| !p.uses.writes.is_empty()).peekable();
+        let has_one_cell = results.peek().is_some()
+            && results.all(|p| !p.uses.accumulates && p.uses.writes.iter().all(|at| at == "0"));
+        let is_alone = has_one_cell || !(flow.mentions("$GROUP") || flow.mentions("$ITEM"));
+        let tile = self.tile().unwrap_or(vec!["wg".into()]).join(" * ");
+        let whole = if tile.contains(' ') { format!("({tile})") } else { tile.clone() };
+        let Shape { groups, why_groups, require, .. } = &mut self.shape;
+        (*groups, *why_groups) = if is_alone {
+            ("1".into(), "one group makes the whole result".into())
+        } else if loops && flow.mentions("$GRID") {
+            (
+                format!("min(cdiv(size, {tile}), {STRIDING_GROUPS})"),
+                "the groups share out any size".into(),
+            )
+        } else {
+            (format!("cdiv(size, {tile})"), format!("each group takes {tile} elements"))
+        };
+        let untold = "no argument tells the kernel the size";
+        require.extend(match (is_alone, size) {
+            (true, None) => Some((format!("size == {tile}"), untold.into())),
+            (false, None) => Some((format!("size % {whole} == 0"), untold.into())),
+            (true, Some(_)) if !loops => {
+                Some((format!("size <= {tile}"), "no loop covers more".into()))
+            }
+            _ => None,
+        });
+        if !["$LANE", "$ITEM", "$GROUP"].iter().any(|place| flow.mentions(place)) {
+            require.push(("wg == 1".into(), "the kernel never asks which work-item it is".into()));
+        }
+        if is_alone && size.is_some() && signature.find(Role::Out).is_none() {
+            require.push((
+                "size > 0".into(),
+                "the result takes the place of the first element".into(),
+            ));
+        }
+    }
+}
+
+/// Whether a work-item writes two cells of local memory, going by the subscripts.
+pub fn doubles(writes: &[String]) -> bool {
+    let second = regex!(r"\$WG \+ \$LANE|\$LANE \+ \$WG|2 \* \$LANE|\$LANE \* 2");
+    writes.iter().any(|at| second.is_match(at))
+}
