@@ -49,10 +49,13 @@ macro_rules! operand {
 impl<'a> Flow<'a> {
     pub fn of(unit: &'a Unit, kernel: &Function) -> Self {
         let (mut text, mut called) = (kernel.body.clone(), Vec::new());
-        let mut seen = BTreeSet::from([kernel.name.clone()]);
+        let mut seen =
+            unit.kernels.iter().map(|kernel| kernel.name.clone()).collect::<BTreeSet<_>>();
         for _ in 0..LONGEST_CHAIN {
-            let fresh: BTreeSet<String> =
-                text.split(' ').filter(|word| !seen.contains(*word)).map(Into::into).collect();
+            let pairs = text.split(' ').tuple_windows();
+            let calls =
+                pairs.filter(|(word, next)| ["(", "<"].contains(next) && !seen.contains(*word));
+            let fresh: BTreeSet<String> = calls.map(|call| call.0.into()).collect();
             let is_used =
                 |f: &&Function| f.name.rsplit("::").take(1).any(|name| fresh.contains(name));
             for function in unit.functions.iter().filter(is_used) {
@@ -69,8 +72,7 @@ impl<'a> Flow<'a> {
         let assignment = regex!(r"(\w+)(?: \[ [^;=]*? \])?(?: \. \w+)? [-+*&|^]?= ");
         let assignments = assignment.captures_iter(&text).map(|found| {
             let rest = &text[found.get(0).map_or(0, |whole| whole.end())..];
-            let words = tokens::split(rest.split(';').next().unwrap_or(""));
-            (found[1].to_owned(), tokens::by_comma(&words).into_iter().next().unwrap_or_default())
+            (found[1].to_owned(), tokens::expression(rest))
         });
         Self { assignments: assignments.collect(), text, called }
     }
@@ -79,9 +81,24 @@ impl<'a> Flow<'a> {
         mentions(&self.text, word)
     }
 
-    /// The names that `seeds` reach through assignments and calls, where `carries` says whether an
-    /// expression passes on what a name holds.
-    fn spread(&self, seeds: &[&str], carries: fn(&str, &str) -> bool) -> BTreeSet<String> {
+    /// What a variable is given, if that happens only once.
+    pub fn only_value(&self, name: &str) -> Option<&str> {
+        let changes = ["++", "--", "/=", ">>=", "<<="];
+        let mut pairs = self.text.split(' ').tuple_windows();
+        let steps = pairs.any(|(a, b)| {
+            a == name && changes.contains(&b) || b == name && changes[..2].contains(&a)
+        });
+        let values = self.assignments.iter().filter(|assignment| assignment.0 == name && !steps);
+        values.exactly_one().ok().map(|assignment| assignment.1.as_str())
+    }
+
+    /// The names that `seeds` reach through assignments and calls, where `carries` says whether a
+    /// variable takes from an expression what a name in it holds.
+    fn spread(
+        &self,
+        seeds: &[&str],
+        carries: impl Fn(&str, &str, &str) -> bool,
+    ) -> BTreeSet<String> {
         let mut edges = self.assignments.clone();
         for (name, arguments) in tokens::calls(&self.text) {
             for function in self.called.iter().filter(|function| function.name == name) {
@@ -92,7 +109,7 @@ impl<'a> Flow<'a> {
         let mut names: BTreeSet<String> = seeds.iter().map(|&seed| seed.into()).collect();
         for _ in 0..LONGEST_CHAIN {
             for (to, from) in &edges {
-                if from.split(' ').any(|word| names.contains(word) && carries(from, word)) {
+                if from.split(' ').any(|word| names.contains(word) && carries(to, from, word)) {
                     names.insert(to.clone());
                 }
             }
@@ -103,19 +120,31 @@ impl<'a> Flow<'a> {
     /// The variables whose values come from these.
     pub fn fed_by(&self, seeds: &[&str]) -> BTreeSet<String> {
         // A subscript, or the condition of `?:`, chooses a value without being part of it.
-        self.spread(seeds, |from, name| {
-            mentions(&regex!(r"\[[^\]]*\]|^[^?]*\?").replace_all(from, ""), name)
+        self.spread(seeds, |_, from, name| {
+            let values = regex!(r"\[[^\]]*\]").replace_all(from, "");
+            mentions(values.split_once('?').map_or(&values, |parts| parts.1), name)
         })
+    }
+
+    /// The variables and parameters that are declared as pointers.
+    fn pointers(&self) -> BTreeSet<String> {
+        let declarations = regex!(r"\w (?:\* |auto )(?:\w+ )*?(\w+) =").captures_iter(&self.text);
+        let parameters = self.called.iter().flat_map(|function| &function.parameters);
+        let parameters = parameters.map(|parameter| tokens::declared(parameter));
+        let parameters = parameters.filter(|(_, kind)| kind.is_empty() || kind.contains('*'));
+        declarations.map(|found| found[1].into()).chain(parameters.map(|found| found.0)).collect()
     }
 
     /// How the code uses a pointer, under any of its names.
     pub fn uses(&self, pointer: &str) -> Uses {
-        let names = self.spread(&[pointer], |from, name| {
+        let pointers = self.pointers();
+        let names = self.spread(&[pointer], |to, from, name| {
             let base = regex!(r"^(?:\w+ < [^>]* > \( |\( [\w ]+ \* \) |\( )*(& )?(\w+)( \[)?")
                 .captures(from);
-            base.is_some_and(|found| {
-                &found[2] == name && found.get(1).is_some() == found.get(3).is_some()
-            })
+            pointers.contains(to)
+                && base.is_some_and(|found| {
+                    &found[2] == name && found.get(1).is_some() == found.get(3).is_some()
+                })
         });
         let mut uses = Uses::default();
         let words = tokens::split(&self.text);
@@ -133,13 +162,12 @@ impl<'a> Flow<'a> {
             let next = word(if word(end + 1) == "." { end + 3 } else { end + 1 });
             if regex!(r"^[-+*&|^]?=$").is_match(next) {
                 uses.accumulates |= next != "=";
-                uses.writes.push(index.clone());
+                uses.writes.push(index);
             }
-            uses.subscripts.push(index);
         }
         for (name, arguments) in tokens::calls(&self.text) {
             let first = arguments.first().map_or("", String::as_str);
-            let is_ours = |text: &str| text.split([' ']).any(|word| names.contains(word));
+            let is_ours = |text: &str| text.split(' ').any(|word| names.contains(word));
             if regex!("^atom(?:ic)?[_A-Z]").is_match(&name)
                 && !name.contains("load")
                 && is_ours(first)
@@ -165,7 +193,15 @@ impl<'a> Flow<'a> {
         let mut found = Vec::new();
         for (name, arguments) in tokens::calls(&self.text) {
             if arguments.iter().any(has_data) && self.called.iter().all(|f| f.name != name) {
-                found.extend(named(&name));
+                let squares = matches!(&arguments[..], [a, b, ..] if a == b || b.trim_end_matches(['f', '.', '0']) == "2");
+                match name.as_str() {
+                    "fma" | "fmaf" | "mad" | "dot" | "pow" | "powf" | "pown" if squares => {
+                        found.extend([Operator::Sumsq, Operator::Sum])
+                    }
+                    // With one input, a dot product is a way to add a vector's components.
+                    "dot" => found.push(Operator::Sum),
+                    _ => found.extend(named(&name).filter(|&op| op != Operator::Dot)),
+                }
             }
         }
         // The operand that is kept after a comparison tells a maximum from a minimum.
@@ -208,8 +244,6 @@ impl<'a> Flow<'a> {
 /// What a kernel does with a pointer.
 #[derive(Debug, Default)]
 pub struct Uses {
-    /// The subscript of each access.
-    pub subscripts: Vec<String>,
     /// The subscript of each write.
     pub writes: Vec<String>,
     /// Whether a write builds on what was there.

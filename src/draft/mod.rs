@@ -228,7 +228,8 @@ impl<'a> Draft<'a> {
     }
 
     fn argument(&self, parameter: &Parameter) -> String {
-        let Signature { acc, .. } = self.signature;
+        let Signature { element, acc, .. } = self.signature;
+        let divides = |by: &str| self.flow.text.contains(&format!(" {}{by}", parameter.name));
         let of = parameter.element.map_or("acc".into(), |element| element.to_string());
         let (cells, sparse) = self.cells(parameter);
         let start = |value| if sparse || parameter.uses.accumulates { value } else { "" };
@@ -246,6 +247,10 @@ impl<'a> Draft<'a> {
                 let own_type = own_type.map_or(String::new(), |element| format!(":{element}"));
                 format!("local{own_type}[{}]", self.local_cells(&parameter.name))
             }
+            // A kernel that divides its size by the vector's width is told a count of scalars.
+            Role::Size if element.lanes == 4 && (divides(" / 4 ") || divides(" >> 2 ")) => {
+                format!("4 * size:{of}")
+            }
             Role::Size => format!("size:{of}"),
             Role::Scalar => match scalar_value(parameter) {
                 "identity" if parameter.element.is_none_or(|element| element == acc) => {
@@ -259,15 +264,28 @@ impl<'a> Draft<'a> {
     fn local_cells(&self, name: &str) -> &'static str {
         let is_doubled = shape::doubles(&self.flow.uses(name).writes)
             || self.flow.mentions("async_work_group_copy");
-        if is_doubled { "2 * wg" } else { "wg" }
+        // Unrolled last steps read up to 64 cells in a smaller group too, and hosts allow for that.
+        let is_unrolled = regex!(r"\$LANE \+ (16|32) \]").is_match(&self.flow.text);
+        match (is_doubled, is_unrolled) {
+            (true, _) => "2 * wg",
+            (false, true) => "max(wg, 64)",
+            (false, false) => "wg",
+        }
     }
 
     /// CUDA's dynamic shared memory, in `acc` elements.
     fn shared(&self) -> Option<String> {
-        let dynamic = regex!(r"extern __shared__ ([^;\[]*)\b(\w+) \[");
+        let dynamic = regex!(r"__shared__ ([^;\[]*)\b(\w+) \[ \]");
         // A helper class may hide the declaration from the kernel.
-        let hidden =
-            || dynamic.captures(&self.unit.code).filter(|_| !self.flow.mentions("__shared__"));
+        let is_shared = |found: &regex::Captures| {
+            self.unit.kernels.iter().all(|kernel| !kernel.body.contains(&found[0]))
+        };
+        let hidden = || {
+            dynamic
+                .captures_iter(&self.unit.code)
+                .find(is_shared)
+                .filter(|_| !self.flow.mentions("__shared__"))
+        };
         let found = dynamic.captures(&self.flow.text).or_else(hidden)?;
         let acc = self.signature.acc.bytes();
         let declared = unit::element(&self.unit.type_name(&found[1]), self.language);
@@ -357,6 +375,9 @@ impl<'a> Draft<'a> {
             let all = conditions.iter().map(String::as_str).chain([more]).join(" and ");
             format!("# require = {}", quoted(&all))
         };
+        if !conditions.is_empty() {
+            lines.push("# (in place of the `require` above)".into());
+        }
         lines.push(require("pow2(wg)"));
         if self.flow.text.contains("shfl") {
             lines.push(require("wg % 32 == 0"));

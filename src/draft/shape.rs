@@ -90,22 +90,23 @@ impl Reader<'_> {
         }
     }
 
-    /// A factor's value, as an expression of a target file.
-    fn value(&self, word: &str) -> Option<String> {
+    /// The value of a constant or of the group size, as an expression of a target file.
+    fn fixed(&self, word: &str) -> Option<String> {
         let set = self.given.get(word).or(self.shape.macros.get(word)).cloned();
-        let local = || {
-            let words = tokens::split(&self.flow.text);
-            let at = words.windows(2).position(|pair| pair == [word, "="])?;
-            let is_const =
-                words[at.saturating_sub(3)..at].iter().any(|word| word.starts_with("const"));
-            let value = words[at + 2..].iter().take_while(|word| **word != ";").join(" ");
-            self.unit.constant(&value).filter(|_| is_const)
-        };
+        let constant =
+            || self.unit.constant(word).or_else(|| self.unit.constant(self.flow.only_value(word)?));
         match word {
             "$WG" | "$ITEM" => Some("wg".into()),
-            _ => set
-                .or_else(|| self.unit.constant(word).or_else(local).map(|value| value.to_string())),
+            _ => set.or_else(|| constant().map(|value| value.to_string())),
         }
+    }
+
+    /// The factors that a word stands for, looking through a variable such as `stride = 2 * $WG`.
+    fn factors(&self, word: &str) -> Option<Vec<String>> {
+        self.fixed(word).map(|value| vec![value]).or_else(|| {
+            let product = self.flow.only_value(word).filter(|text| !mentions(text, "$ITEM"))?;
+            product.split(" * ").map(|factor| self.fixed(factor)).collect()
+        })
     }
 
     fn follows_wg(&self, text: &str) -> bool {
@@ -117,8 +118,7 @@ impl Reader<'_> {
 
     /// Ties the group size to a constant: through the build if that may set it, else by `require`.
     fn bind(&mut self, text: &str, sign: &str, reason: String) {
-        let value =
-            self.value(text).or_else(|| self.unit.constant(text).map(|value| value.to_string()));
+        let value = self.fixed(text);
         if self.follows_wg(text) {
             return;
         }
@@ -149,7 +149,7 @@ impl Reader<'_> {
         };
         let constants = flow.text.split(' ').unique().filter(|word| names_wg(word));
         let constants =
-            constants.filter(|word| self.value(word).is_some() && !self.given.contains_key(*word));
+            constants.filter(|word| self.fixed(word).is_some() && !self.given.contains_key(*word));
         if let Some(name) = constants.collect_vec().first() {
             let sign = if name.to_lowercase().starts_with("max") { "<=" } else { sign(name) };
             return self.bind(name, sign, format!("the source sets {name}"));
@@ -194,9 +194,12 @@ impl Reader<'_> {
             let values = factors
                 .iter()
                 .filter(|&&factor| factor != "$GROUP")
-                .map(|factor| self.value(factor));
+                .map(|factor| self.factors(factor));
             let is_start = factors.contains(&"$GROUP") || factors.contains(&"$ITEM");
-            values.collect::<Option<Vec<_>>>().filter(|values| is_start && !values.is_empty())
+            values
+                .collect::<Option<Vec<_>>>()
+                .map(|values| values.concat())
+                .filter(|values| is_start && !values.is_empty())
         });
         products.max_by_key(Vec::len).map(|factors| factors.into_iter().sorted().collect())
     }

@@ -46,12 +46,12 @@ impl Parameter {
         let (name, rest) = tokens::declared(declaration);
         let expanded = unit.expand(&rest);
         let is_pointer = mentions(&expanded, "*");
-        let uses = if is_pointer { flow.uses(&name) } else { Uses::default() };
         let is_const = regex!(r"^[^*]*\b(__)?const(ant)?\b").is_match(&expanded);
+        let uses = if is_pointer && !is_const { flow.uses(&name) } else { Uses::default() };
         let role = match () {
             _ if !is_pointer => Role::Scalar,
             _ if regex!(r"\b(__)?local\b").is_match(&expanded) => Role::Local,
-            _ if is_const || uses.writes.is_empty() => Role::In,
+            _ if uses.writes.is_empty() => Role::In,
             _ => Role::Scratch,
         };
         let template = generic.iter().find(|parameter| mentions(&rest, parameter));

@@ -62,6 +62,8 @@ fn the_operator_is_read_from_what_is_done_to_the_data() {
         ("in[gid]", "s[lid] *= s[lid + k]", "product"),
         ("in[gid]", "s[lid] = s[lid] ^ s[lid + k]", "xor"),
         ("in[gid] * in[gid]", SUM, "sumsq"),
+        ("pow(in[gid], 2)", SUM, "sumsq"),
+        ("in[gid < n ? gid : 0]", "s[lid] = min(s[lid], s[lid + k])", "min"),
         ("in[gid] != 0", SUM, "count"),
     ] {
         let source = opencl(head, &format!("s[lid] = {load}"), step, STORE);
@@ -116,6 +118,15 @@ fn a_second_output_of_integers_holds_positions() {
     let source = opencl(head, "s[lid] = gid < n ? in[gid] : -INFINITY; at[lid] = gid", step, store);
     let args = "args = ['in', 'out[groups]', 'index:i32[groups]', 'local[wg]', 'local:i32[wg]', 'size:i32']";
     assert_drafts("k.cl", &source, &["ops = ['argmax']", args]);
+}
+
+#[test]
+fn a_stride_that_doubles_is_no_product() {
+    let source = "__global__ void k(int *x, int *y, int n) { extern __shared__ int s[];
+        int t = threadIdx.x, i = blockIdx.x * blockDim.x + t; s[t] = i < n ? x[i] : 0;
+        for (int k = 1; k < blockDim.x; k *= 2) { if (t % (2 * k) == 0) s[t] += s[t + k]; __syncthreads(); }
+        if (t == 0) y[blockIdx.x] = s[0]; }";
+    assert_drafts("k.cu", source, &["ops = ['sum']"]);
 }
 
 #[test]

@@ -61,6 +61,16 @@ pub fn closing(words: &[&str], open: usize) -> usize {
     length.map_or(words.len(), |length| open + length)
 }
 
+/// The expression with which a text starts.
+pub fn expression(text: &str) -> String {
+    let mut depth = 0;
+    let mut words = text.split(' ').take_while(|word| {
+        depth += nesting(word);
+        depth > 0 || depth == 0 && ![",", ";"].contains(word)
+    });
+    words.join(" ")
+}
+
 /// The parts of a list.
 pub fn by_comma(words: &[&str]) -> Vec<String> {
     let mut depth = 0;
