@@ -12,6 +12,7 @@ pub fn bits(scalar: Scalar, bits: Bits) -> String {
         Scalar::F64 => format!("f64({})", double(value)),
         _ if scalar.is_float() && value.is_finite() => format!("{scalar}({:?}f)", value as f32),
         _ if scalar.is_float() => format!("{scalar}({})", double(value)),
+        _ if scalar.integer(bits).abs() > 1 << 24 => format!("{bits:#x}"),
         _ => integer(scalar.integer(bits)),
     }
 }

@@ -170,8 +170,8 @@ fn cuda_head(subject: &Subject, program: &Kernel) -> String {
 fn cuda_tail(programs: &Programs, program: &Kernel) -> String {
     let kernels = programs.kernels.iter().enumerate().filter(|k| k.1.program == program.program);
     let functions = kernels.map(|(number, kernel)| {
-        let name = kernel.name.replace(char::is_control, " ");
-        format!("const void *foldfuzz::kernel_{number}() {{ return (const void *){name}; }}\n")
+        let name = kernel.name.trim_start_matches("::").replace(char::is_control, " ");
+        format!("const void *foldfuzz::kernel_{number}() {{ return (const void *)::{name}; }}\n")
     });
     functions.collect()
 }
