@@ -189,17 +189,22 @@ fn records(text: &str, delimiter: u8) -> impl Iterator<Item = (u64, StringRecord
         let cells = record.iter().map(|cell| cell.trim().trim_matches('"').trim());
         // In columns aligned by spaces, a run of spaces is one delimiter.
         let cells: StringRecord = cells.filter(|c| delimiter != b' ' || !c.is_empty()).collect();
-        let is_rule = cells.iter().all(|cell| cell.chars().all(|c| "-=:+".contains(c)));
+        let is_rule = cells.iter().all(|cell| cell.chars().all(|c| "-=:+`".contains(c)));
         (!is_rule).then_some((start.line() + blank as u64, cells))
     })
 }
+
+/// The start of a comment. A spreadsheet's error, such as `#N/A` or `#REF!`, is not one.
+static COMMENT: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"^\s*(//|#($|[^A-Z]|[A-Z0/]+($|[^A-Z0/!?,;\t])))").expect("it is valid")
+});
 
 /// Blanks comment lines, whose quotes would otherwise open a cell. A header may start with `#`.
 fn without_comments(text: &str) -> String {
     let mut kept = String::with_capacity(text.len());
     let (mut rows, mut quoted) = (0, false);
     for line in text.lines() {
-        let is_comment = !quoted && ["#", "//"].iter().any(|m| line.trim_start().starts_with(m));
+        let is_comment = !quoted && COMMENT.is_match(line);
         if !is_comment || (rows < MOST_TITLE_ROWS && is_commented_header(line)) {
             quoted ^= line.matches('"').count() % 2 == 1;
             kept.push_str(line);
@@ -321,6 +326,7 @@ mod tests {
             ("n,wg\n125,000,250", "line 2: `250` is in no column"),
             ("n,wg\n2^41,4", "line 2: size `2^41` is past the limit"),
             ("n,wg\n2.5,4", "line 2: size `2.5` is not a whole number"),
+            ("n,wg\n#N/A,4", "line 2: size `#N/A` is not a count"),
             ("n,wg\n8,0", "line 2: wg `0` is no group size"),
             ("n,wg\n8", "line 2: the wg is missing"),
             ("1000,64\n", "no header names the columns"),
