@@ -77,6 +77,7 @@ impl Device {
     }
 
     /// A device with ordinary limits, for work that needs no real one.
+    #[cfg(test)]
     pub fn nominal(language: Language) -> Self {
         Self {
             id: "nominal:0".into(),

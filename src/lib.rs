@@ -1,10 +1,13 @@
 //! A fuzzer for parallel reductions on OpenCL and CUDA.
 
 mod backend;
+mod campaign;
 mod case;
+mod cli;
 mod device;
 mod draft;
 mod element;
+mod explain;
 mod finding;
 mod generate;
 mod input;
@@ -15,6 +18,10 @@ mod plan;
 mod report;
 mod repro;
 mod sanitizer;
+mod shrink;
 mod store;
 mod table;
 mod target;
+mod worker;
+
+pub use cli::main;

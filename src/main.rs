@@ -1,1 +1,5 @@
-fn main() {}
+//! The `foldfuzz` command.
+
+fn main() -> std::process::ExitCode {
+    foldfuzz::main()
+}

@@ -190,9 +190,4 @@ impl Reduction {
     pub fn neutral(&self) -> Bits {
         self.op.identity(self.element.scalar, self.infinities)
     }
-
-    /// The number of scalar sequences in an input: one for each component of each operand.
-    pub fn streams(&self) -> usize {
-        self.op.operands() * usize::from(self.element.lanes)
-    }
 }

@@ -95,6 +95,8 @@ pub struct Trouble {
     pub error: String,
     pub detail: String,
     pub limit: Option<Limit>,
+    /// The sanitizer that reported it.
+    pub reporter: Option<String>,
 }
 
 /// The ways in which an input is out of the ordinary. A fault may need some of them to show.
@@ -119,6 +121,10 @@ impl Traits {
 
     pub fn contains(self, other: Self) -> bool {
         self.0 & other.0 == other.0
+    }
+
+    pub fn shared_with(self, other: Self) -> Self {
+        Self(self.0 & other.0)
     }
 
     pub fn is_plain(self) -> bool {
@@ -159,14 +165,14 @@ impl Outcome {
     }
 
     pub fn failed(verdict: Verdict, error: impl Into<String>, detail: impl Into<String>) -> Self {
-        let trouble = Trouble { error: error.into(), detail: detail.into(), limit: None };
+        let trouble = Trouble { error: error.into(), detail: detail.into(), ..Trouble::default() };
         Self { trouble: Some(Box::new(trouble)), ..Self::of(verdict) }
     }
 
     /// A case that asks for `wanted` of something whose limit is lower.
     pub fn refused(wanted: u64, limit: Limit) -> Self {
         let detail = format!("needs {wanted}, and {} is {}", limit.name, limit.value);
-        let trouble = Trouble { error: String::new(), detail, limit: Some(limit) };
+        let trouble = Trouble { detail, limit: Some(limit), ..Trouble::default() };
         Self { trouble: Some(Box::new(trouble)), ..Self::of(Verdict::Refused) }
     }
 
@@ -178,8 +184,32 @@ impl Outcome {
         self.trouble.as_ref().map_or("", |trouble| &trouble.detail)
     }
 
+    pub fn reporter(&self) -> Option<&str> {
+        self.trouble.as_ref()?.reporter.as_deref()
+    }
+
     pub fn limit(&self) -> Option<&Limit> {
         self.trouble.as_ref()?.limit.as_ref()
+    }
+
+    /// Whether the worker is lost with the case, which makes such cases dear.
+    pub fn is_fatal(&self) -> bool {
+        matches!(self.verdict, Verdict::Crash | Verdict::Hang)
+    }
+
+    /// The error's name, where two names mean two causes. One stray write may raise any signal, and
+    /// one missing barrier races on many lines.
+    pub fn telling_error(&self) -> &str {
+        if matches!(self.verdict, Verdict::ApiError | Verdict::ResourceError) {
+            self.error()
+        } else {
+            ""
+        }
+    }
+
+    /// Whether both fail in the same way.
+    pub fn fails_like(&self, other: &Self) -> bool {
+        self.verdict == other.verdict && self.telling_error() == other.telling_error()
     }
 
     /// The verdict and the error's name, as a matrix shows them.

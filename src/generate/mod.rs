@@ -1,5 +1,6 @@
 //! Makes cases: their shapes, their inputs, and the order in which they are tried.
 
+mod kin;
 mod list;
 mod patterns;
 pub mod probes;
@@ -13,6 +14,7 @@ use rand::{Rng, RngExt, SeedableRng};
 use rand_xoshiro::{SplitMix64, Xoshiro256PlusPlus};
 use serde::{Deserialize, Serialize};
 
+pub use self::kin::Kin;
 pub use self::list::List;
 pub use self::patterns::{Pool, input as draw_input};
 pub use self::search::Search;
@@ -65,8 +67,6 @@ pub struct Space {
     pub max_memory: Option<u64>,
     /// Whether cases run under a sanitizer, and so must be small.
     pub sanitize: bool,
-    /// Whether a share of the cases is launched several times.
-    pub repeats: bool,
 }
 
 impl Space {

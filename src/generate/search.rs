@@ -235,7 +235,6 @@ impl Search {
         if seconds < affordable / 16.0
             && slice.tier != Tier::Giant
             && !self.is_slow()
-            && self.space.repeats
             && rng.random_ratio(1, 50)
         {
             case.repeats = 6;

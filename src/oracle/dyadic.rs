@@ -43,10 +43,6 @@ impl Dyadic {
         Self { mantissa: Mantissa::Small(mantissa >> zeros), exponent: exponent + zeros as i32 }
     }
 
-    pub fn is_zero(&self) -> bool {
-        self.exponent == i32::MAX
-    }
-
     /// Every term is a multiple of two to this power.
     pub fn quantum(&self) -> i32 {
         self.exponent

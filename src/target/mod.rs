@@ -61,6 +61,13 @@ pub fn built_ins() -> Vec<String> {
     [embedded_in("opencl"), embedded_in("cuda")].concat()
 }
 
+/// The names of the seeded faults, and of the correct kernels that look like them.
+pub fn examples() -> Vec<String> {
+    ["faulty/opencl", "faulty/cuda", "faulty/two", "correct/opencl", "correct/cuda"]
+        .map(embedded_in)
+        .concat()
+}
+
 /// Ends a message about an unknown word: with the nearest known one, or else with all of them.
 fn suggest(word: &str, known: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     let known: Vec<String> = known.into_iter().map(|name| name.as_ref().to_owned()).collect();
@@ -141,6 +148,10 @@ impl Target {
         &self.text.name
     }
 
+    pub fn is_built_in(&self) -> bool {
+        Path::new(&self.text.origin).is_relative()
+    }
+
     /// The comment that opens the target file.
     pub fn description(&self) -> &str {
         self.text.toml.lines().next().and_then(|line| line.strip_prefix('#')).unwrap_or("").trim()
@@ -200,18 +211,6 @@ impl Target {
     /// Whether a scalar argument tells the kernel something about this variable.
     fn passes(&self, var: Var) -> bool {
         self.spec.first.args.iter().filter_map(Argument::scalar).any(|expr| expr.uses(var))
-    }
-
-    /// The largest size that the kernel's `size` argument can hold.
-    pub fn largest_size(&self, reduction: &Reduction) -> u64 {
-        let bounds = self.spec.first.args.iter().filter_map(|argument| match argument {
-            Argument::Scalar { of, value: Expr::Var(Var::Size) } => Some(of.of(reduction).scalar),
-            _ => None,
-        });
-        bounds
-            .filter(|scalar| !scalar.is_float())
-            .map(|scalar| scalar.highest())
-            .fold(LARGEST, u64::min)
     }
 
     /// The numbers in `require` and `groups`; sizes near them are worth trying.

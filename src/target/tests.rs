@@ -119,20 +119,9 @@ fn includes_are_found_beside_the_source_whatever_saved_them() {
 
 #[test]
 fn every_embedded_target_loads() {
-    let folders = [
-        "opencl",
-        "cuda",
-        "faulty/opencl",
-        "faulty/cuda",
-        "faulty/two",
-        "correct/opencl",
-        "correct/cuda",
-    ];
-    for folder in folders {
-        assert!(!embedded_in(folder).is_empty(), "{folder}");
-        for name in embedded_in(folder) {
-            assert_eq!(load(&name).unwrap_or_else(|error| panic!("{error}")).name(), name);
-        }
+    assert!(built_ins().len() > 20 && examples().len() > 52);
+    for name in [built_ins(), examples()].concat() {
+        assert_eq!(load(&name).unwrap_or_else(|error| panic!("{error}")).name(), name);
     }
 }
 

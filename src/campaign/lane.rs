@@ -1,0 +1,299 @@
+//! One device's share of a job: runs its rounds, has their failures triaged, and records them.
+
+use std::collections::HashMap;
+use std::sync::atomic::Ordering;
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use itertools::Itertools;
+
+use super::avoid::Avoid;
+use super::triage::Failures;
+use super::{Shared, Work};
+use crate::case::Case;
+use crate::device::Device;
+use crate::generate::{Round, Search};
+use crate::outcome::{Outcome, Verdict};
+use crate::worker::{self, Halt, Runner, SLOW_BUILD, Watchdog};
+
+/// Workers are replaced this often, so that a leak in a runtime cannot grow without bound.
+const WORKER_LIFE: Duration = Duration::from_secs(300);
+/// When time is up, a round may still take this long, so that a hang in it is seen.
+const GRACE: Duration = Duration::from_secs(4);
+/// A target is said never to build once this many different builds of it have failed.
+const BUILDS_TO_TRY: usize = 8;
+
+/// What a lane has learned about a target.
+#[derive(Default)]
+struct Standing {
+    has_built: bool,
+    /// The log of a target that never builds here.
+    unbuildable: Option<String>,
+    /// Whether it is known to hang, so that the next hang need not be waited for as long.
+    hangs: bool,
+    avoid: Avoid,
+}
+
+pub struct Lane<'a> {
+    shared: &'a Shared<'a>,
+    device: &'a Device,
+    runner: Runner,
+    standings: HashMap<usize, Standing>,
+    start: Instant,
+    /// Time spent on triage, which has a budget of its own.
+    paused: Duration,
+    judged: u64,
+}
+
+impl<'a> Lane<'a> {
+    pub fn new(shared: &'a Shared, device: &'a Device) -> Self {
+        let (runner, start) = (shared.job.runner(device), Instant::now());
+        Self {
+            shared,
+            device,
+            runner,
+            standings: HashMap::new(),
+            start,
+            paused: Duration::ZERO,
+            judged: 0,
+        }
+    }
+
+    fn elapsed(&self) -> Duration {
+        self.start.elapsed().saturating_sub(self.paused)
+    }
+
+    /// Works until the rounds or the time run out. Returns the build log of each target that never built.
+    pub fn work(mut self) -> Result<HashMap<usize, String>> {
+        let (job, device) = (self.shared.job, self.device);
+        let targets =
+            job.targets.iter().filter(|target| target.language() == device.language).count();
+        let mut renewed = Instant::now();
+        std::thread::scope(|scope| -> Result<()> {
+            // The next rounds are made while the device works on this one.
+            let (ready, rounds) = mpsc::sync_channel(2);
+            scope.spawn(move || {
+                job.rounds(device).try_for_each(|round| ready.send(round).map_err(drop))
+            });
+            for round in rounds {
+                let left = job.settings.time.map(|time| time.saturating_sub(self.elapsed()));
+                let hopeless = self
+                    .standings
+                    .values()
+                    .filter(|standing| standing.unbuildable.is_some())
+                    .count()
+                    == targets;
+                if left == Some(Duration::ZERO) || hopeless || job.stop.load(Ordering::Relaxed) {
+                    break;
+                }
+                // The first cases are waited for, however slow the build.
+                self.runner.cutoff =
+                    left.filter(|_| self.judged > 0).map(|left| Instant::now() + left + GRACE);
+                match self.round(round)? {
+                    None | Some(Halt::Stopped) => {}
+                    Some(halt) => {
+                        self.shared.ledger().record.note(halt.to_string());
+                        break;
+                    }
+                }
+                if renewed.elapsed() > WORKER_LIFE {
+                    self.runner.renew();
+                    worker::pocl_cache::prune();
+                    renewed = Instant::now();
+                }
+            }
+            Ok(())
+        })?;
+        Ok(self
+            .standings
+            .into_iter()
+            .filter_map(|(target, standing)| Some((target, standing.unbuildable?)))
+            .collect())
+    }
+
+    /// Runs and records a round, or as much of it as was done before a halt.
+    fn round(&mut self, Round { target, mut cases }: Round) -> Result<Option<Halt>> {
+        if self.standings.entry(target).or_default().unbuildable.is_some() {
+            return Ok(None);
+        }
+        let mut outcomes = vec![None; cases.len()];
+        let mut halt = self.run(target, &cases, &mut outcomes).err();
+        if halt.is_none() && matches!(self.shared.job.work, Work::Search) {
+            let retries = self.at_kernel_limits(target, &cases, &outcomes);
+            let mut more = vec![None; retries.len()];
+            halt = self.run(target, &retries, &mut more).err();
+            cases.extend(retries);
+            outcomes.extend(more);
+        }
+        let (cases, mut outcomes): (Vec<Case>, Vec<Outcome>) = cases
+            .into_iter()
+            .zip(outcomes)
+            .filter_map(|(case, outcome)| Some((case, outcome?)))
+            .unzip();
+        halt = halt.or_else(|| self.check_builds(target, &mut outcomes).err());
+        let name = self.shared.job.targets[target].name();
+        if let Some(Halt::Misdescribed(message)) = &halt {
+            bail!("the target file of {name} does not fit its kernel: {message}");
+        }
+
+        let seconds = self.elapsed().as_secs_f64();
+        if outcomes.iter().any(|outcome| outcome.verdict.is_finding()) {
+            let began = Instant::now();
+            let (shared, device, progress) = (self.shared, self.device, (self.judged, seconds));
+            let mut triage = shared.triages[target].lock().expect("no panic while locked");
+            if triage.account(Failures {
+                shared,
+                device,
+                target,
+                cases: &cases,
+                outcomes: &mut outcomes,
+                progress,
+            })? {
+                self.runner.renew();
+            }
+            self.standings.entry(target).or_default().hangs |=
+                outcomes.iter().any(|outcome| outcome.verdict == Verdict::Hang);
+            self.paused += began.elapsed();
+        }
+        self.judged += outcomes.iter().filter(|outcome| outcome.verdict.is_judged()).count() as u64;
+        let mut ledger = self.shared.ledger();
+        ledger.record.seconds = ledger.record.seconds.max(seconds);
+        self.runner.notes.drain(..).for_each(|note| ledger.record.note(note));
+        if outcomes.iter().any(|outcome| outcome.error() == SLOW_BUILD) {
+            ledger.record.note(format!(
+                "{name} on {}: some builds took so long that their cases were given up",
+                self.device.id
+            ));
+        }
+        ledger.enter(name, &self.device.id, &cases, &outcomes)?;
+        Ok(halt)
+    }
+
+    /// Fills in outcomes. Cases that would only cost another worker are skipped.
+    fn run(
+        &mut self,
+        target: usize,
+        cases: &[Case],
+        outcomes: &mut [Option<Outcome>],
+    ) -> Result<(), Halt> {
+        let searching = matches!(self.shared.job.work, Work::Search);
+        let standing = self.standings.entry(target).or_default();
+        let mut deadly: Option<&Case> = None;
+        while outcomes.contains(&None) {
+            for (case, outcome) in
+                cases.iter().zip(&mut *outcomes).filter(|(_, outcome)| outcome.is_none())
+            {
+                let same_cell = |dead: &Case| {
+                    (dead.size, dead.wg, &dead.variant) == (case.size, case.wg, &case.variant)
+                };
+                let sweeping = matches!(self.shared.job.work, Work::Sweep);
+                if searching && standing.avoid.skips(case)
+                    || sweeping && deadly.is_some_and(same_cell)
+                {
+                    *outcome = Some(Outcome::because(
+                        Verdict::Excluded,
+                        "skipped, as like cases cost a worker each",
+                    ));
+                }
+            }
+            let waiting = (0..cases.len()).filter(|&place| outcomes[place].is_none()).collect_vec();
+            // After a death the rest of a search's round goes in small steps, each of which teaches.
+            let step = if searching && deadly.is_some() {
+                waiting.get(48).copied().unwrap_or(cases.len())
+            } else {
+                cases.len()
+            };
+            self.runner.watchdog.base =
+                if standing.hangs { Watchdog::HASTY } else { Watchdog::BASE };
+            let dead = self.runner.advance(target, &cases[..step], &mut outcomes[..step])?;
+            let judged = |place: &&usize| {
+                Some(**place) != dead
+                    && outcomes[**place].as_ref().is_some_and(|outcome| outcome.verdict.is_judged())
+            };
+            standing.avoid.survived(waiting.iter().filter(judged).map(|&place| &cases[place]));
+            if let Some(place) = dead {
+                let verdict = outcomes[place].as_ref().map(|outcome| outcome.verdict);
+                standing.avoid.died(
+                    &cases[place],
+                    if matches!(verdict, Some(Verdict::Hang | Verdict::Inconclusive)) {
+                        2.0
+                    } else {
+                        0.4
+                    },
+                );
+                deadly = Some(&cases[place]);
+                // A search hears of a first hang at once; later ones are then given less time.
+                if searching && verdict == Some(Verdict::Hang) && !standing.hangs {
+                    outcomes.iter_mut().for_each(|outcome| {
+                        _ = outcome.get_or_insert_with(|| {
+                            Outcome::because(Verdict::Excluded, "skipped, as its round hung")
+                        })
+                    });
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The refused cases again, with the largest group that their kernel reports it can take.
+    fn at_kernel_limits(
+        &self,
+        target: usize,
+        cases: &[Case],
+        outcomes: &[Option<Outcome>],
+    ) -> Vec<Case> {
+        let job = self.shared.job;
+        let lowered = |(case, outcome): (&Case, &Option<Outcome>)| {
+            let limit = outcome
+                .as_ref()?
+                .limit()
+                .filter(|limit| limit.kernel_wg && job.settings.space.allows_wg(limit.value))?;
+            let case = Case { wg: limit.value, ..case.clone() };
+            job.targets[target].plan(&case, self.device).is_ok().then_some(case)
+        };
+        cases.iter().zip(outcomes).filter_map(lowered).collect()
+    }
+
+    /// A failed build is a finding only if some other build of the target succeeds here.
+    fn check_builds(&mut self, target: usize, outcomes: &mut [Outcome]) -> Result<(), Halt> {
+        let standing = self.standings.entry(target).or_default();
+        standing.has_built |= outcomes
+            .iter()
+            .any(|outcome| outcome.verdict.is_judged() && outcome.verdict != Verdict::BuildError);
+        let failed = outcomes.iter().find(|outcome| outcome.verdict == Verdict::BuildError);
+        let Some(log) =
+            failed.filter(|_| !standing.has_built).map(|outcome| outcome.detail().to_owned())
+        else {
+            return Ok(());
+        };
+        let own = &self.shared.job.targets[target..=target];
+        let others = Search::new(own, self.device, &Default::default(), 0, Some(400))
+            .flat_map(|round| round.cases);
+        let distinct = others.unique_by(|case| {
+            own[0].plan(case, self.device).map(|plan| plan.launches[0].kernel.key).ok()
+        });
+        self.runner.cutoff = None;
+        let mut halt = Ok(());
+        for case in distinct.take(BUILDS_TO_TRY) {
+            match self.runner.prepare(target, &case) {
+                Ok(outcome) if outcome.verdict == Verdict::Pass => {
+                    standing.has_built = true;
+                    return Ok(());
+                }
+                Ok(_) => {}
+                Err(error) => {
+                    halt = Err(error);
+                    break;
+                }
+            }
+        }
+        for outcome in outcomes.iter_mut().filter(|outcome| outcome.verdict == Verdict::BuildError)
+        {
+            *outcome =
+                Outcome::because(Verdict::Unsupported, "the target does not build on this device");
+        }
+        standing.unbuildable = Some(log);
+        halt
+    }
+}

@@ -1,0 +1,207 @@
+//! The commands and their flags.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+use crate::element::Element;
+use crate::generate::List;
+use crate::operator::Operator;
+use crate::worker::{self, Runtime};
+
+const EXAMPLES: &str = "\
+Examples:
+  foldfuzz run                      fuzz the built-in kernels on every device
+  foldfuzz init reduce.cl           draft a target file for your kernel, and try it
+  foldfuzz run reduce.toml          search for a case that it gets wrong
+  foldfuzz sweep reduce.toml --size 1000,125000 --wg 1..256
+
+Exit status: 0 no new finding, 1 a new finding, 2 bad usage or input, 3 no case could run,
+70 a fault of foldfuzz itself, 130 interrupted.";
+
+/// A fuzzer for parallel reductions on OpenCL and CUDA.
+#[derive(Parser)]
+#[command(name = "foldfuzz", version, after_help = EXAMPLES)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// List the devices, with their drivers and limits
+    Devices {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+        #[command(flatten)]
+        selection: Selection,
+    },
+    /// List the built-in targets
+    Targets {
+        /// Also list the seeded faults and the correct kernels beside them
+        #[arg(long)]
+        all: bool,
+    },
+    /// Search for failing cases
+    #[command(
+        after_help = "Examples:\n  foldfuzz run reduce.toml --time 2m\n  foldfuzz run reduce.toml --sanitize\n  foldfuzz run --device pocl --type f32,f64 --seed 7 --cases 100000"
+    )]
+    Run {
+        /// Target files or built-in names [default: the built-in kernels]
+        #[arg(value_name = "TARGET")]
+        targets: Vec<String>,
+        /// Stop after this many cases on each device
+        #[arg(long, value_name = "N", value_parser = parse_cases)]
+        cases: Option<u64>,
+        #[command(flatten)]
+        flags: Flags,
+    },
+    /// Try every cell of a grid of sizes and group sizes
+    #[command(
+        after_help = "Example:\n  foldfuzz sweep reduce.toml --size 0,250,2^24+1 --wg 1..1024"
+    )]
+    #[command(mut_arg("size", |arg| arg.required(true)), mut_arg("wg", |arg| arg.required(true)))]
+    Sweep {
+        /// Target files or built-in names
+        #[arg(value_name = "TARGET", required = true)]
+        targets: Vec<String>,
+        #[command(flatten)]
+        flags: Flags,
+    },
+    /// Draft a target file from a kernel's signature, and try it
+    #[command(after_help = "Example:\n  foldfuzz init reduce.cu --kernel block_sum")]
+    Init {
+        /// An OpenCL or CUDA source file
+        kernel_file: PathBuf,
+        /// The kernel to describe, if the file has several
+        #[arg(long, value_name = "NAME")]
+        kernel: Option<String>,
+        /// Replace the target file if it exists
+        #[arg(long)]
+        force: bool,
+        #[command(flatten)]
+        selection: Selection,
+    },
+    /// Run stored cases again
+    #[command(
+        after_help = "Examples:\n  foldfuzz replay results/RUN/findings/ID/case.toml\n  foldfuzz replay table.csv --target reduce.toml"
+    )]
+    Replay {
+        /// A case.toml, a folder of them, or a CSV table of cases
+        #[arg(value_name = "PATH", required = true)]
+        paths: Vec<PathBuf>,
+        /// The target to run them on, in place of the one that they name
+        #[arg(long, value_name = "TARGET")]
+        target: Option<String>,
+        #[command(flatten)]
+        flags: Flags,
+    },
+    /// Rebuild an output folder's reports from its records
+    Report { dir: PathBuf },
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+    #[command(name = worker::SUBCOMMAND, hide = true)]
+    Worker,
+}
+
+#[derive(Args, Clone, Default)]
+#[command(next_help_heading = "Devices")]
+pub struct Selection {
+    /// Only devices whose id or name contains TEXT; repeatable [default: all]
+    #[arg(long = "device", value_name = "TEXT")]
+    pub devices: Vec<String>,
+    /// Also test the OpenCL runtime at this ICD file, folder or library; repeatable
+    #[arg(long = "runtime", value_name = "NAME=ICD", value_parser = parse_runtime)]
+    pub runtimes: Vec<Runtime>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
+pub enum Log {
+    #[default]
+    Failures,
+    All,
+}
+
+#[derive(Args, Clone, Default)]
+pub struct Flags {
+    /// Sizes, such as 0,250,2^24+1,1..1024
+    #[arg(long, value_name = "LIST")]
+    pub size: Option<List>,
+    /// Group sizes, in the same form; `auto` lets the runtime choose
+    #[arg(long, value_name = "LIST", value_parser = List::of_wgs)]
+    pub wg: Option<List>,
+    /// Types, such as u8,f32,f32x3
+    #[arg(long = "type", value_name = "LIST", value_delimiter = ',')]
+    pub types: Vec<Element>,
+    /// Operators, such as sum,max,argmin
+    #[arg(long = "op", value_name = "LIST", value_delimiter = ',')]
+    pub ops: Vec<Operator>,
+    /// Hold other axes fixed, such as 'optimise=off memory=svm vector=4'
+    #[arg(long, value_name = "TEXT")]
+    pub axes: Option<String>,
+    /// Use this one input, such as 'ramp 0 2.5' or 'all 0 [7]=1'
+    #[arg(long, value_name = "TEXT")]
+    pub input: Option<String>,
+    /// The same seed gives the same cases [default: a new one for run, else 0]
+    #[arg(long, value_name = "N")]
+    pub seed: Option<u64>,
+    /// Stop searching after this long, such as 90s or 2h [default for run: 30s, unless --cases is given]
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    pub time: Option<Duration>,
+    /// Call a case a hang after this long [default: scales with the case]
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    pub timeout: Option<Duration>,
+    /// The most memory for one case's buffers, such as 2GiB [default: a quarter of the device's, and at most 5GiB on a CPU]
+    #[arg(long, value_name = "BYTES", value_parser = parse_bytes)]
+    pub max_memory: Option<u64>,
+    /// Stop at the first finding
+    #[arg(long)]
+    pub fail_fast: bool,
+    /// Neither shrink nor explain findings
+    #[arg(long)]
+    pub no_shrink: bool,
+    /// Run small cases under Oclgrind or compute-sanitizer
+    #[arg(long)]
+    pub sanitize: bool,
+    /// Which cases go into cases.csv; sweep and replay always write all
+    #[arg(long, value_enum, default_value_t)]
+    pub log: Log,
+    /// The output folder [default: a new one under results/]
+    #[arg(long, value_name = "DIR")]
+    pub out: Option<PathBuf>,
+    #[command(flatten)]
+    pub selection: Selection,
+}
+
+fn parse_cases(text: &str) -> Result<u64, String> {
+    Some(crate::target::number(text)?)
+        .filter(|&count| count > 0)
+        .ok_or("at least one case is needed".into())
+}
+
+/// A bare number is seconds.
+pub fn parse_time(text: &str) -> Result<Duration, String> {
+    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    let time = seconds.or_else(|| humantime::parse_duration(text).ok());
+    let year = Duration::from_secs(365 * 24 * 3600);
+    time.filter(|time| !time.is_zero() && *time <= year)
+        .ok_or("write a time such as 500ms, 90s, 5m or 2h, up to a year".into())
+}
+
+pub fn parse_bytes(text: &str) -> Result<u64, String> {
+    let bytes = text.parse::<bytesize::ByteSize>().ok().map(|bytes| bytes.as_u64());
+    bytes.filter(|&bytes| bytes > 0).ok_or("write an amount such as 512MiB or 2GiB".into())
+}
+
+pub fn parse_runtime(text: &str) -> Result<Runtime, String> {
+    let plain = |name: &str| {
+        !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "._-+".contains(c))
+    };
+    let form = "write NAME=ICD, with a name of letters, digits and ._-+, such as old=/opt/old/libintelocl.so";
+    let (name, icd) = text.split_once('=').filter(|(name, _)| plain(name)).ok_or(form)?;
+    let path = std::path::absolute(icd).ok().filter(|path| path.exists());
+    let path = path.ok_or_else(|| format!("there is no file or folder {icd}"))?;
+    Ok(Runtime { name: name.into(), icd: path.to_string_lossy().into() })
+}

@@ -1,0 +1,82 @@
+//! `foldfuzz init`: writes a draft target file beside a kernel, and tries it once.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+
+use super::args::{Flags, Selection};
+use super::{NothingRan, Status, fuzz, say};
+use crate::campaign::Work;
+use crate::generate::List;
+use crate::outcome::Verdict;
+use crate::store::{Folder, write_file};
+use crate::{draft, target};
+
+/// The trial is of the description, so its shape is one that nearly every kernel gets right.
+const SIZE: &str = "4096";
+const WGS: &str = "32,64,128,256,512,1024";
+
+pub fn init(
+    kernel_file: &Path,
+    kernel: Option<&str>,
+    force: bool,
+    selection: Selection,
+) -> Result<Status> {
+    let path = kernel_file.with_extension("toml");
+    ensure!(
+        path != kernel_file,
+        "{} is a target file; `init` takes a .cl or .cu file",
+        path.display()
+    );
+    let text = draft::draft(kernel_file, &target::read_text(kernel_file)?, kernel)?;
+    ensure!(force || !path.exists(), "{} exists already; --force replaces it", path.display());
+    write_file(&path, text)?;
+    say(format!("Wrote {}.", path.display()));
+
+    let name = path.to_string_lossy().into_owned();
+    let command = format!("foldfuzz run {}", shlex::try_quote(&name)?);
+    let (size, wg) = (SIZE.parse::<List>().ok(), List::of_wgs(WGS).ok());
+    let flags = Flags {
+        size,
+        wg,
+        seed: Some(0),
+        no_shrink: true,
+        fail_fast: true,
+        selection,
+        ..Flags::default()
+    };
+    let (mut job, _) = match fuzz::plan(Work::Search, fuzz::load_targets(&[name])?, Some(4), &flags)
+    {
+        Err(error) if error.is::<NothingRan>() => {
+            say(format!("It was not tried: {error}\nWhere there is a device, run: {command}"));
+            return Ok(Status::Clean);
+        }
+        other => other?,
+    };
+    job.devices.truncate(1);
+    let scratch = tempfile::tempdir()?;
+    let done = job.execute(Folder::create(Some(scratch.path()), false)?, Vec::new(), &drop);
+    done.error
+        .map_or(Ok(()), Err)
+        .context("the draft needs an edit; its comments say what was guessed")?;
+    let device = &job.devices[0].id;
+    say(match done.record.findings.first() {
+        Some(finding) => {
+            let values = finding.outcome.expected.as_ref().zip(finding.outcome.actual.as_ref());
+            let values = values
+                .map(|(expected, actual)| format!(": expected {expected}, got {actual}"))
+                .unwrap_or_default();
+            format!(
+                "On {device}, {} gave {}{values}. Either the kernel has a fault or the draft guessed wrongly; check `ops`, `args` and `groups`.",
+                finding.case,
+                finding.outcome.label()
+            )
+        }
+        None if done.record.verdicts.contains_key(&Verdict::Pass) => {
+            format!("It passes on {device} at size {SIZE}.")
+        }
+        None => format!("It could not be tried on {device} at size {SIZE}."),
+    });
+    say(format!("Next: {command}"));
+    Ok(Status::Clean)
+}

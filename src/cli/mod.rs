@@ -1,0 +1,123 @@
+//! The command line: arguments in, text and an exit status out.
+
+mod args;
+mod devices;
+mod fuzz;
+mod init;
+mod progress;
+mod replay;
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser};
+use itertools::Itertools;
+
+use self::args::{Cli, Command};
+use crate::campaign::{Fault, Work};
+use crate::{report, store, target, worker};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Status {
+    Clean = 0,
+    Found = 1,
+    BadInput = 2,
+    NothingRan = 3,
+    OwnFault = 70,
+    Interrupted = 130,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct NothingRan(String);
+
+/// Prints a line. A reader that has gone, as `head` does, is no reason to lose the exit status.
+fn say(text: impl Display) {
+    let _ = writeln!(io::stdout(), "{text}");
+}
+
+fn warn(text: impl Display) {
+    let _ = writeln!(io::stderr(), "{text}");
+}
+
+/// Runs the `foldfuzz` command with this process's arguments.
+///
+/// Workers are copies of the calling program, so its `main` must do nothing before this call.
+pub fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    let status = match std::panic::catch_unwind(|| dispatch(command)) {
+        Ok(Ok(status)) => status,
+        Ok(Err(error)) => {
+            warn(format!("error: {error:#}"));
+            match error {
+                _ if error.is::<NothingRan>() => Status::NothingRan,
+                _ if error.is::<Fault>() => Status::OwnFault,
+                _ => Status::BadInput,
+            }
+        }
+        Err(_) => Status::OwnFault,
+    };
+    ExitCode::from(status as u8)
+}
+
+fn dispatch(command: Command) -> Result<Status> {
+    match command {
+        Command::Run { targets, cases, flags } => {
+            return fuzz::execute(
+                Work::Search,
+                fuzz::choose_targets(&targets, &flags)?,
+                cases,
+                &flags,
+            );
+        }
+        Command::Sweep { targets, flags } => {
+            return fuzz::execute(
+                Work::Sweep,
+                fuzz::choose_targets(&targets, &flags)?,
+                None,
+                &flags,
+            );
+        }
+        Command::Replay { paths, target, flags } => {
+            let (targets, replays) = replay::gather(&paths, target.as_deref(), &flags)?;
+            return fuzz::execute(Work::Replay(replays), targets, None, &flags);
+        }
+        Command::Init { kernel_file, kernel, force, selection } => {
+            return init::init(&kernel_file, kernel.as_deref(), force, selection);
+        }
+        Command::Devices { json, selection } => selection.list(json)?,
+        Command::Targets { all } => list_targets(all)?,
+        Command::Report { dir } => {
+            let record = store::load(&dir)?;
+            crate::campaign::rebuild(&dir, &record)?;
+            say(report::console(&record, console::colors_enabled()).trim_end());
+        }
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "foldfuzz", &mut script);
+            say(String::from_utf8_lossy(&script));
+        }
+        Command::Worker => worker::serve()?,
+    }
+    Ok(Status::Clean)
+}
+
+fn list_targets(all: bool) -> Result<()> {
+    let names = [target::built_ins(), if all { target::examples() } else { Vec::new() }].concat();
+    let width = names.iter().map(String::len).max().unwrap_or(0);
+    for name in names {
+        let target = target::load(&name)?;
+        let types = target
+            .reductions()
+            .iter()
+            .map(|reduction| reduction.element)
+            .unique()
+            .sorted()
+            .join(" ");
+        let ops = target.reductions().iter().map(|reduction| reduction.op).unique().join(" ");
+        say(format!("{name:width$}  {}\n{:width$}    {types}: {ops}", target.description(), ""));
+    }
+    Ok(())
+}

@@ -1,0 +1,193 @@
+//! Tries many shapes around and far from a failure, and tests a rule on fresh ones.
+
+use itertools::Itertools;
+use rand::RngExt;
+
+use super::rule::{self, Rule, Sample};
+use super::{Lab, Trial};
+use crate::case::{AUTO, Case};
+use crate::generate::{Random, log_uniform, pick, probes, seeded, shapes};
+
+/// A rule that fresh cases keep refuting is given up.
+const MOST_REVISIONS: u64 = 5;
+
+/// How much one pass of a survey may try.
+struct Allowance {
+    shapes: usize,
+    /// Estimated seconds for cheap shapes, and as much again for each of a few dear ones.
+    seconds: f64,
+    /// The group sizes to keep to, where each costs a build.
+    wgs: Vec<u64>,
+}
+
+impl Lab<'_> {
+    /// The inputs that a shape must get right to count as passing.
+    pub(super) fn cell(&self, like: &Case, size: u64, wg: u64, rng: &mut Random) -> Vec<Case> {
+        let (kin, reduction) = (self.kin, self.kin.target.reduction(&like.variant));
+        let mut cases = kin.fitted(like, size, wg);
+        let Some(first) = cases.first().cloned() else { return cases };
+        let dear = self.frugal || kin.seconds(&first).is_some_and(|seconds| seconds > 0.002);
+        let mut plain = if self.plain { kin.plain(like, size, wg) } else { Vec::new() };
+        if dear {
+            cases.truncate(1);
+            plain.truncate(usize::from(!self.frugal));
+        } else if !self.plain {
+            cases.extend(kin.varied(like, size, wg, 8));
+        } else if size > 0 && plain.len() > 3 {
+            let shape = shapes::Shape {
+                size,
+                wg,
+                groups: kin.target.groups(&like.variant, size, wg, kin.device),
+            };
+            plain.extend(
+                [(); 3].map(|()| first.with_input(probes::one_hot(&reduction, shape.spot(rng)))),
+            );
+        }
+        cases.into_iter().chain(plain).unique().collect()
+    }
+
+    fn sample(&self, case: &Case, failed: bool) -> Sample {
+        let values = self.kin.target.values(case, self.kin.device);
+        Sample {
+            size: case.size,
+            wg: case.wg,
+            groups: values.groups,
+            offset: case.offset,
+            params: case.variant.params.clone(),
+            failed,
+        }
+    }
+
+    /// A shape anywhere, or next to the smallest case, the first case or a number of the rule.
+    fn draw(&self, marks: &[u64], allowance: &Allowance, rng: &mut Random) -> Case {
+        let (target, least) = (self.kin.target, &self.case);
+        let constants = [&target.constants(), marks].concat();
+        let near = |rng: &mut Random, value: u64| {
+            value.saturating_add_signed(pick(rng, &[-2, -1, 0, 0, 0, 1, 2]))
+        };
+        let wg = match rng.random_range(0..10) {
+            _ if !allowance.wgs.is_empty() => pick(rng, &allowance.wgs),
+            0 => pick(rng, &[least.wg, self.first.wg]).max(1),
+            1 => near(rng, least.wg).max(1),
+            _ => shapes::wg(rng, self.kin.device.max_wg, &constants),
+        };
+        let groups = least.size.div_ceil(least.wg);
+        let size = match rng.random_range(0..12) {
+            0 => near(rng, least.size),
+            1 => near(rng, groups * wg) + pick(rng, &[0, 0, wg, 3 * wg]),
+            2 => log_uniform(rng, least.size, 4 * least.size + 8),
+            3 if rng.random_ratio(1, 4) => self.first.size,
+            4 => shapes::size(rng, wg, wg, (0, (1 << 17).max(least.size)), &constants),
+            5 => shapes::size(rng, wg, wg, (0, 4 * wg), &constants),
+            _ => shapes::size(rng, wg, wg, (wg, (8 * wg).max(1 << 12)), &constants),
+        };
+        let mut case = Case { size, wg, ..least.clone() };
+        if let Some(step) = target.offset_step(case.variant.element) {
+            case.offset = step * rng.random_range(0..9) * u64::from(rng.random_ratio(3, 4));
+        }
+        // Each value of a parameter costs a build.
+        if let [(_, values)] = target.params()
+            && values.len() <= 4
+            && allowance.wgs.is_empty()
+        {
+            case.variant.params[0].1 = pick(rng, values);
+        }
+        case
+    }
+
+    fn allowance(&self, turn: u64, marks: &[u64], rng: &mut Random) -> Allowance {
+        let limit = self.kin.device.max_wg;
+        let mut wgs = Vec::new();
+        if self.kin.builds_each_wg(&self.case) {
+            let near = marks
+                .iter()
+                .flat_map(|&mark| [mark, mark / 2 + 1])
+                .chain([self.case.wg, self.first.wg]);
+            let varied = (0..)
+                .map_while(|place| shapes::varied_wg(place, limit))
+                .take(if turn == 0 { 12 } else { 0 });
+            let legal =
+                |&wg: &u64| wg != AUTO && !self.kin.fitted(&self.case, 16 * wg, wg).is_empty();
+            let drawn = (0..200).map(|_| shapes::wg(rng, limit, marks));
+            wgs = near
+                .chain(varied)
+                .chain(drawn)
+                .unique()
+                .filter(legal)
+                .take(if turn == 0 { 12 } else { 8 })
+                .collect();
+        }
+        let own = self.kin.seconds(&self.case).unwrap_or(0.0);
+        Allowance {
+            shapes: if self.frugal { 24 } else { 400 },
+            seconds: (4.0 * own).max(0.15),
+            wgs,
+        }
+    }
+
+    /// Tries fresh shapes, within `rule` if there is one.
+    fn explore(&mut self, turn: u64, rule: Option<&Rule>) -> Option<Vec<Sample>> {
+        let mut rng = seeded([turn]);
+        let marks = rule.map(Rule::numbers).unwrap_or_default();
+        let allowance = self.allowance(turn, &marks, &mut rng);
+        let mut cells: Vec<Vec<Case>> = Vec::new();
+        let mut left = [allowance.seconds; 2];
+        for _ in 0..allowance.shapes * 30 {
+            let like = self.draw(&marks, &allowance, &mut rng);
+            let Some(seconds) = self.kin.seconds(&like) else { continue };
+            let purse =
+                &mut left[usize::from(seconds > 3e-4 * f64::from(like.repeats) && !self.frugal)];
+            let wanted = rule.is_none_or(|rule| rule.admits(&self.sample(&like, false)));
+            if cells.len() < allowance.shapes
+                && wanted
+                && (seconds < *purse || self.frugal && seconds < 0.1)
+                && !(self.claimed)(&like)
+            {
+                let (size, wg) = (like.size, like.wg);
+                let cell = self.cell(&Case { size: self.case.size, ..like }, size, wg, &mut rng);
+                *purse -= seconds * cell.len() as f64;
+                cells.push(cell);
+            }
+        }
+        cells.retain(|cell| !cell.is_empty());
+        cells.sort_by_key(|cell| (cell[0].variant.clone(), cell[0].wg));
+        let mut trials = (self.run)(&cells.concat())?.into_iter();
+        let sample = |cell: &Vec<Case>| {
+            let trials = trials.by_ref().take(cell.len()).collect_vec();
+            let failed = trials.iter().any(|trial| trial.shows);
+            (failed || trials.iter().any(Trial::passes)).then(|| self.sample(&cell[0], failed))
+        };
+        Some(cells.iter().filter_map(sample).collect())
+    }
+
+    /// The samples that were taken, and the rule that fresh cases did not refute, if there is one.
+    pub fn survey(&mut self) -> (Vec<Sample>, Option<Rule>) {
+        let mut samples = vec![self.sample(&self.case, true)];
+        if self.case.wg == AUTO {
+            return (samples, None);
+        }
+        let mut tested: Option<Rule> = None;
+        for turn in 0..=MOST_REVISIONS {
+            let Some(fresh) = self.explore(turn, tested.as_ref()) else { break };
+            let support = fresh.iter().filter(|sample| !sample.failed).count();
+            samples.extend(fresh);
+            let all = samples.iter().collect_vec();
+            let Some(rule) = (if self.frugal {
+                rule::fit(&all).map(|fit| fit.0)
+            } else {
+                rule::fit_first(&all)
+            }) else {
+                break;
+            };
+            if tested.as_ref() == Some(&rule) {
+                // That one element has nothing to be combined with is no rule worth telling.
+                let trivial = !samples
+                    .iter()
+                    .any(|sample| rule.admits(sample) && sample.size > 2 && sample.wg > 1);
+                return (samples, (support >= 3 && !trivial).then_some(rule));
+            }
+            tested = Some(rule);
+        }
+        (samples, None)
+    }
+}

@@ -1,0 +1,176 @@
+//! Shrinks the size and the group size. Failure is not monotonic in either, so structured candidates
+//! come first and halving last.
+
+use itertools::{Itertools, iproduct};
+
+use super::Shrinker;
+use crate::case::{AUTO, Case};
+
+/// Where each group size costs a build, only these are tried at small sizes.
+const FEW_WGS: [u64; 8] = [1, 2, 3, 4, 5, 6, 7, 8];
+
+fn around(marks: impl IntoIterator<Item = u64>) -> impl Iterator<Item = u64> {
+    marks.into_iter().flat_map(|mark| [mark.saturating_sub(1), mark, mark + 1])
+}
+
+fn powers(below: u64) -> impl Iterator<Item = u64> + Clone {
+    (0..41).map(|bits| 1 << bits).take_while(move |&power| power <= below)
+}
+
+/// The steps of a bisection below `value`, the longest first.
+fn halvings(value: u64) -> impl Iterator<Item = u64> {
+    powers(value).collect_vec().into_iter().rev()
+}
+
+impl<'a> Shrinker<'a> {
+    /// Makes the inputs to try on a shape: more of them the smaller it is.
+    pub(super) fn inputs(&self) -> impl Fn(&Case, u64, u64) -> Vec<Case> + use<'a> {
+        let (kin, frugal) = (self.kin, self.frugal);
+        move |like, size, wg| {
+            let (mut plain, fitted) = (kin.plain(like, size, wg), kin.fitted(like, size, wg));
+            let seconds = plain.first().and_then(|case| kin.seconds(case)).unwrap_or(0.0);
+            let dear = frugal || seconds > 0.005;
+            if dear {
+                plain.truncate(1);
+            }
+            let varied =
+                kin.varied(like, size, wg, if dear || size > 4 || wg > 8 { 0 } else { 48 });
+            plain
+                .into_iter()
+                .chain(fitted.into_iter().take(if dear { 2 } else { 3 }))
+                .chain(varied)
+                .unique()
+                .collect()
+        }
+    }
+
+    /// Takes the first of these shapes that is simpler than the best and fails.
+    fn adopt_shape(&mut self, shapes: impl IntoIterator<Item = (u64, u64)>) -> bool {
+        let (best, inputs) = (self.best.clone(), self.inputs());
+        let rank = |&(size, wg): &(u64, u64)| (size, wg.wrapping_sub(1));
+        let mut shapes = shapes
+            .into_iter()
+            .filter(|shape| rank(shape) < rank(&(best.size, best.wg)))
+            .collect_vec();
+        shapes.sort_by_key(rank);
+        shapes.dedup();
+        self.adopt(shapes.into_iter().flat_map(|(size, wg)| inputs(&best, size, wg)))
+    }
+
+    pub(super) fn shape(&mut self) {
+        let scarce = self.frugal || self.kin.builds_each_wg(&self.best);
+        let limit = self.kin.device.max_wg;
+        let constants = self.kin.target.constants();
+        let mut wgs = FEW_WGS.to_vec();
+        if scarce {
+            // With a `require`, the smallest legal group sizes may be larger than those.
+            let legal = |&wg: &u64| !self.kin.fitted(&self.best, wg, wg).is_empty();
+            wgs.extend(powers(limit).chain(constants.iter().copied()));
+            wgs = wgs.into_iter().sorted().dedup().filter(legal).take(FEW_WGS.len()).collect();
+        } else {
+            wgs.extend(
+                around(powers(limit).chain([96]).chain(constants.iter().copied()))
+                    .chain(9..=16)
+                    .filter(|&wg| wg != AUTO),
+            );
+        }
+        self.adopt_shape(iproduct!(0..=if self.frugal { 4 } else { 9 }, wgs.iter().copied()));
+
+        // Smaller groups, with as many of them and the same remainder.
+        let Case { size, wg, .. } = self.best;
+        let unit = wg.max(1);
+        let alike = move |to: u64| {
+            let sizes = [size / unit * to + size % unit % to, size.div_ceil(unit) * to, size];
+            around([to, 2 * to, to * to])
+                .chain(sizes)
+                .chain([(size.div_ceil(unit).max(1) - 1) * to + 1])
+                .map(move |size| (size, to))
+        };
+        let smaller = wgs.iter().copied().chain(
+            around(powers(wg)).filter(|_| scarce && wg > 8).skip(12).step_by(if self.frugal {
+                3
+            } else {
+                1
+            }),
+        );
+        let smaller = smaller
+            .filter(|&to| to != AUTO && (to < wg || wg == AUTO))
+            .sorted()
+            .dedup()
+            .collect_vec();
+        if scarce {
+            smaller.into_iter().any(|to| self.adopt_shape(alike(to)));
+        } else {
+            self.adopt_shape(smaller.into_iter().flat_map(alike));
+        }
+
+        self.size(&constants);
+        self.wg(scarce);
+    }
+
+    fn size(&mut self, constants: &[u64]) {
+        let Case { size, wg, .. } = self.best;
+        let unit = wg.max(1);
+        let marks = powers(size).chain(powers(size / unit).map(|groups| groups * unit)).chain([
+            unit / 2,
+            3 * unit,
+            unit * unit,
+        ]);
+        let remainders = powers(size)
+            .map(|power| size % power)
+            .chain([0, 1, 2].map(|groups| groups * unit + size % unit));
+        let sizes = around(marks.chain(constants.iter().copied())).chain(remainders).chain(0..=8);
+        self.adopt_shape(sizes.map(|size| (size, wg)));
+        // If none of the nearest sizes fails, the mark was hit, and bisecting would only cost time.
+        let size = self.best.size;
+        if size > 1 << 12
+            && !self
+                .adopt_shape([1, 2, 4, unit, 2 * unit].map(|less| (size.saturating_sub(less), wg)))
+        {
+            return;
+        }
+        for step in [unit, 1] {
+            for less in halvings(self.best.size / step) {
+                self.adopt_shape(self.best.size.checked_sub(less * step).map(|size| (size, wg)));
+            }
+        }
+        if !self.frugal && self.best.size <= 1 << 11 {
+            self.adopt_shape((0..self.best.size).map(|size| (size, wg)));
+        }
+    }
+
+    /// Lowers the group size, with the size kept or lowered in step.
+    fn wg(&mut self, scarce: bool) {
+        let shapes = |best: &Case, to: u64| {
+            let in_step = (best.size + to).checked_sub(best.wg).map(|size| (size, to));
+            [(best.size, to), (best.size / best.wg * to + best.size % best.wg, to)]
+                .into_iter()
+                .chain(in_step)
+        };
+        let best = self.best.clone();
+        if best.wg == AUTO {
+            return;
+        }
+        if !scarce
+            && self.kin.seconds(&best).is_some_and(|seconds| seconds * (best.wg as f64) < 0.2)
+        {
+            self.adopt_shape((1..best.wg).flat_map(|to| shapes(&best, to)));
+        } else if self.adopt_shape(
+            [best.wg - 1, best.wg / 2]
+                .into_iter()
+                .filter(|&to| to > 0)
+                .flat_map(|to| shapes(&best, to)),
+        ) {
+            for less in halvings(self.best.wg) {
+                let best = self.best.clone();
+                self.adopt_shape(
+                    best.wg
+                        .checked_sub(less)
+                        .filter(|&to| to > 0)
+                        .into_iter()
+                        .flat_map(|to| shapes(&best, to)),
+                );
+            }
+        }
+    }
+}

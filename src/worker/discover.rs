@@ -1,0 +1,93 @@
+//! Finds devices, each runtime in a worker of its own, since merely loading one can crash.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow};
+use serde::{Deserialize, Serialize};
+
+use super::process::{Heard, Process, Setting};
+use super::protocol::{Reply, Request};
+use crate::device::Device;
+use crate::element::Language;
+use crate::sanitizer::Sanitizer;
+
+/// A driver that has to wake a GPU can take many seconds.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// An OpenCL runtime that the system's loader does not list.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Runtime {
+    pub name: String,
+    pub icd: String,
+}
+
+#[derive(Debug, Default)]
+pub struct Found {
+    pub devices: Vec<Device>,
+    /// What is missing or broken.
+    pub notes: Vec<String>,
+}
+
+fn ask(language: Language, setting: &Setting) -> Result<Process> {
+    let mut process = Process::spawn(setting)?;
+    process.send(&<Request>::List(language));
+    Ok(process)
+}
+
+fn hear(mut process: Process, what: &str) -> Found {
+    let problem = match process.listen(Instant::now() + PATIENCE) {
+        Heard::Reply(Reply::Devices(devices, notes)) => return Found { devices, notes },
+        Heard::Death(death) => format!("crashed ({}) {}", death.error(), death.detail()),
+        _ => "did not answer".into(),
+    };
+    Found { devices: Vec::new(), notes: vec![format!("{what}, asked for its devices, {problem}")] }
+}
+
+/// The system's devices for `languages`, then those of `runtimes` under their names.
+pub fn discover(languages: &[Language], runtimes: &[Runtime]) -> Result<Found> {
+    let mut asked = Vec::new();
+    for &language in languages {
+        asked.push((ask(language, &Setting::default())?, language.to_string(), None));
+    }
+    for runtime in runtimes.iter().filter(|_| languages.contains(&Language::OpenCl)) {
+        let setting = Setting { icd: Some(runtime.icd.clone()), ..Setting::default() };
+        asked.push((ask(Language::OpenCl, &setting)?, runtime.name.clone(), Some(runtime)));
+    }
+    let mut all = Found::default();
+    let mut counts: HashMap<String, usize> = HashMap::new();
+    for (process, what, runtime) in asked {
+        let found = hear(process, &what);
+        match runtime {
+            Some(Runtime { name, icd }) if found.devices.is_empty() => {
+                all.notes.push(format!(
+                    "the runtime {name} at {icd} has no device. {}",
+                    found.notes.join(" ")
+                ));
+            }
+            _ => all.notes.extend(found.notes),
+        }
+        for mut device in found.devices {
+            let family = runtime
+                .map_or(device.id.split(':').next().unwrap_or_default(), |runtime| &runtime.name);
+            let count = counts.entry(family.into()).or_default();
+            device.id = format!("{family}:{count}");
+            device.address.icd = runtime.map(|runtime| runtime.icd.clone());
+            *count += 1;
+            all.devices.push(device);
+        }
+    }
+    Ok(all)
+}
+
+/// The device that Oclgrind simulates.
+pub fn oclgrind() -> Result<Device> {
+    let wrapper = Sanitizer::Oclgrind.command().map_err(|message| anyhow!(message))?;
+    let found =
+        hear(ask(Language::OpenCl, &Setting { wrapper, ..Setting::default() })?, "Oclgrind");
+    found
+        .devices
+        .into_iter()
+        .next()
+        .ok_or_else(|| anyhow!("Oclgrind has no device. {}", found.notes.join(" ")))
+}

@@ -1,0 +1,13 @@
+//! Disposable processes, the only ones that touch a driver.
+
+mod discover;
+pub mod pocl_cache;
+mod process;
+mod protocol;
+mod runner;
+mod serve;
+
+pub use self::discover::{Found, Runtime, discover, oclgrind};
+pub use self::process::{PANIC, SUBCOMMAND};
+pub use self::runner::{Halt, Runner, SLOW_BUILD, Watchdog};
+pub use self::serve::serve;

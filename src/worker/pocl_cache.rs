@@ -1,0 +1,44 @@
+//! A bounded home for PoCL's kernel cache, which grows with every group size and is never pruned.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+const LARGEST: u64 = 512 << 20;
+
+/// A program that was built or specialised this recently may be in use.
+const IN_USE: Duration = Duration::from_secs(15 * 60);
+
+/// Where workers keep the cache, unless the user has chosen a place.
+pub fn folder() -> Option<PathBuf> {
+    let folder = dirs::cache_dir()?.join("foldfuzz/pocl");
+    (std::env::var_os("POCL_CACHE_DIR").is_none() && fs::create_dir_all(&folder).is_ok())
+        .then_some(folder)
+}
+
+fn children(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+/// The time of the last change within `path`, and the bytes there.
+fn weigh(path: &Path) -> (SystemTime, u64) {
+    let own = fs::symlink_metadata(path).and_then(|file| Ok((file.modified()?, file.len())));
+    let own = own.unwrap_or((SystemTime::now(), 0));
+    children(path).map(|child| weigh(&child)).fold(own, |a, b| (a.0.max(b.0), a.1 + b.1))
+}
+
+/// Removes the oldest programs, and the files of killed compilers, until the cache is small enough.
+pub fn prune() {
+    let Some(folder) = folder() else { return };
+    let entries = children(&folder)
+        .flat_map(|path| if path.is_dir() { children(&path).collect() } else { vec![path] });
+    let mut entries: Vec<_> = entries.map(|path| (weigh(&path), path)).collect();
+    entries.sort();
+    let mut total: u64 = entries.iter().map(|entry| entry.0.1).sum();
+    for ((changed, bytes), path) in entries {
+        if changed.elapsed().is_ok_and(|age| age > IN_USE) && (total > LARGEST || path.is_file()) {
+            let _ = fs::remove_dir_all(&path).or_else(|_| fs::remove_file(&path));
+            total -= bytes;
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! The messages between the supervisor and a worker.
+
+use std::io::{self, Read, Write};
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::backend::Phase;
+use crate::case::Case;
+use crate::device::Device;
+use crate::element::Language;
+use crate::outcome::Outcome;
+use crate::target::TargetText;
+
+/// A worker whose memory is corrupt may announce any length.
+const LONGEST: usize = 1 << 28;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Request<C = Case> {
+    List(Language),
+    /// `bare` is for workers under a sanitizer.
+    Open {
+        device: Box<Device>,
+        bare: bool,
+        memory_cap: u64,
+    },
+    /// Gives a target a number. It has no reply.
+    Load(usize, TargetText),
+    /// Builds a case without running it; the outcome is a pass if it builds.
+    Prepare(usize, C),
+    Run(usize, Vec<C>),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Reply {
+    Devices(Vec<Device>, Vec<String>),
+    Opened(Result<(), String>),
+    /// Progress on a request; its jobs are numbers of cases.
+    Phase(Phase),
+    Outcomes(Vec<Outcome>),
+    /// The device is unusable, and the worker is leaving.
+    Broken(Outcome),
+    Misdescribed(String),
+}
+
+pub fn write(mut to: impl Write, message: &impl Serialize) -> io::Result<()> {
+    let mut frame = postcard::to_extend(message, vec![0; 4]).map_err(io::Error::other)?;
+    let length = frame.len() as u32 - 4;
+    frame[..4].copy_from_slice(&length.to_le_bytes());
+    to.write_all(&frame)
+}
+
+pub fn read<T: DeserializeOwned>(mut from: impl Read) -> io::Result<T> {
+    let mut length = [0; 4];
+    from.read_exact(&mut length)?;
+    let length = u32::from_le_bytes(length) as usize;
+    if length > LONGEST {
+        return Err(io::ErrorKind::InvalidData.into());
+    }
+    let mut body = vec![0; length];
+    from.read_exact(&mut body)?;
+    postcard::from_bytes(&body).map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))
+}
