@@ -14,7 +14,6 @@ mod tests;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::cuda::{compile_cuda, find_nvcc, has_nvrtc};
 use self::execute::{Executor, Mode};
 use crate::case::Memory;
 use crate::device::{Device, DeviceKind};

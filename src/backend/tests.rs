@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use smallvec::smallvec;
 
+use super::cuda::{compile_cuda, find_nvcc, has_nvrtc};
 use super::*;
 use crate::element::{Element, Scalar};
 use crate::input::{Base, Comb, Noise, Stream};
@@ -312,4 +313,38 @@ fn a_file_with_host_code_goes_to_nvcc() {
     cuda(source, "fold<3>").unwrap();
     let log = cuda(source, "fold<int>").unwrap_err();
     assert!(log.contains("fold") && !log.contains("iostream"), "{log}");
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn nvrtc_compiles_every_embedded_cuda_kernel() {
+    use rayon::prelude::*;
+
+    let device = Device::nominal(Language::Cuda);
+    let names = [crate::target::built_ins(), crate::target::examples()].concat();
+    let targets = names.iter().map(|name| std::sync::Arc::new(crate::target::load(name).unwrap()));
+    let mut kernels = std::collections::HashMap::new();
+    for target in targets.filter(|target| target.language() == Language::Cuda) {
+        // The search's first cases cover every type and operator of a target before any twice.
+        let cases = Some(if target.reductions().len() > 8 { 150 } else { 4 });
+        let search = crate::generate::Search::new(
+            std::slice::from_ref(&target),
+            &device,
+            &Default::default(),
+            0,
+            cases,
+        );
+        for case in search.flat_map(|round| round.cases) {
+            let launches = target.lower(&case, &device).unwrap().launches;
+            kernels.extend(launches.into_iter().map(|launch| (launch.kernel.key, launch.kernel)));
+        }
+    }
+    assert!(kernels.len() > 100);
+    kernels.par_iter().for_each(|(_, kernel)| {
+        assert_eq!(
+            cuda::nvrtc::compile(kernel, 90).err().map(|error| format!("{error:?}")),
+            None,
+            "{kernel:?}"
+        );
+    });
 }

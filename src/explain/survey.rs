@@ -61,7 +61,8 @@ impl Lab<'_> {
     /// A shape anywhere, or next to the smallest case, the first case or a number of the rule.
     fn draw(&self, marks: &[u64], allowance: &Allowance, rng: &mut Random) -> Case {
         let (target, least) = (self.kin.target, &self.case);
-        let constants = [&target.constants(), marks].concat();
+        let mut constants = [&target.constants(), marks].concat();
+        constants.retain(|&constant| constant > 1);
         let near = |rng: &mut Random, value: u64| {
             value.saturating_add_signed(pick(rng, &[-2, -1, 0, 0, 0, 1, 2]))
         };

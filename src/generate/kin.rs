@@ -81,7 +81,7 @@ impl Kin<'_> {
     /// A shape with the input of `like`, fitted to it in each way that may keep its point.
     pub fn fitted(&self, like: &Case, size: u64, wg: u64) -> Vec<Case> {
         self.cases(like, size, wg, || {
-            [Anchor::End, Anchor::Start, Anchor::Packed]
+            [Anchor::Packed, Anchor::End, Anchor::Start]
                 .map(|anchor| resized(like, size, anchor))
                 .into()
         })

@@ -3,6 +3,7 @@
 use itertools::Itertools;
 
 use super::Shrinker;
+use super::shape::is_dear;
 use crate::case::Case;
 use crate::element::{Bits, Scalar};
 use crate::generate::probes;
@@ -55,6 +56,10 @@ impl Shrinker<'_> {
         let reduction = self.kin.target.reduction(&best.variant);
         let background = probes::background(&reduction);
         let mut plain = self.kin.plain(&best, best.size, best.wg);
+        if is_dear(self.kin, &best) {
+            plain.retain(|case| case.input.stream(0).plants(best.size).is_empty());
+            plain.truncate(1);
+        }
         // The cells that the input singles out may be the ones that are lost.
         let singled_out = best
             .input
@@ -70,7 +75,10 @@ impl Shrinker<'_> {
                 .map(|at| best.with_input(probes::one_hot(&reduction, at))),
         );
         let reached = plain.contains(&best);
-        if self.adopt(plain.into_iter().take_while(|case| *case != best)) || reached || self.frugal
+        if self.adopt(plain.into_iter().take_while(|case| *case != best))
+            || reached
+            || is_dear(self.kin, &best)
+            || self.frugal
         {
             return;
         }

@@ -9,6 +9,7 @@ mod shape;
 #[cfg(test)]
 mod tests;
 
+use foldhash::HashSet;
 use itertools::Itertools;
 
 use crate::case::{Case, Memory, Poison};
@@ -27,11 +28,14 @@ struct Shrinker<'a> {
     test: Test<'a>,
     /// Whether a run is so dear, or so often repeated, that only the likeliest inputs are tried.
     frugal: bool,
+    /// The cases that did not show the fault; none is run twice.
+    cleared: HashSet<Case>,
 }
 
 /// The simplest case that was found to fail as `case` does. Its type and operator stay within `space`.
 pub fn shrink<'a>(kin: Kin<'a>, space: &Space, case: &Case, frugal: bool, test: Test<'a>) -> Case {
-    let mut shrinker = Shrinker { kin, best: case.clone(), test, frugal };
+    let mut shrinker =
+        Shrinker { kin, best: case.clone(), test, frugal, cleared: HashSet::default() };
     if kin.device.specialises {
         // Without PoCL's build for each group size, all that follows is a hundred times as quick.
         shrinker.alter(|case| case.variant.specialise = false);
@@ -79,7 +83,9 @@ impl Shrinker<'_> {
             while let Some(case) = candidates.next_if(|next| {
                 seconds < allowance && batch.last().is_none_or(|last| !builds(last, next))
             }) {
-                if let Some(cost) = self.kin.seconds(&case) {
+                if let Some(cost) =
+                    self.kin.seconds(&case).filter(|_| !self.cleared.contains(&case))
+                {
                     seconds += cost;
                     batch.push(case);
                 }
@@ -88,6 +94,7 @@ impl Shrinker<'_> {
                 self.best = batch.swap_remove(found);
                 return true;
             }
+            self.cleared.extend(batch);
             allowance = f64::min(allowance * 2.0, 0.05);
         }
         false

@@ -5,6 +5,7 @@ use itertools::{Itertools, iproduct};
 
 use super::Shrinker;
 use crate::case::{AUTO, Case};
+use crate::generate::Kin;
 
 /// Where each group size costs a build, only these are tried at small sizes.
 const FEW_WGS: [u64; 8] = [1, 2, 3, 4, 5, 6, 7, 8];
@@ -22,22 +23,27 @@ fn halvings(value: u64) -> impl Iterator<Item = u64> {
     powers(value).collect_vec().into_iter().rev()
 }
 
+/// Whether a case is so large that only a few like it can be tried.
+pub(super) fn is_dear(kin: Kin, case: &Case) -> bool {
+    kin.seconds(case).is_some_and(|seconds| seconds > 0.004)
+}
+
 impl<'a> Shrinker<'a> {
     /// Makes the inputs to try on a shape: more of them the smaller it is.
     pub(super) fn inputs(&self) -> impl Fn(&Case, u64, u64) -> Vec<Case> + use<'a> {
         let (kin, frugal) = (self.kin, self.frugal);
         move |like, size, wg| {
             let (mut plain, fitted) = (kin.plain(like, size, wg), kin.fitted(like, size, wg));
-            let seconds = plain.first().and_then(|case| kin.seconds(case)).unwrap_or(0.0);
-            let dear = frugal || seconds > 0.005;
-            if dear {
+            if fitted.first().is_some_and(|case| is_dear(kin, case)) {
+                return fitted.into_iter().take(2).collect();
+            } else if frugal {
                 plain.truncate(1);
             }
             let varied =
-                kin.varied(like, size, wg, if dear || size > 4 || wg > 8 { 0 } else { 48 });
+                kin.varied(like, size, wg, if frugal || size > 4 || wg > 8 { 0 } else { 48 });
             plain
                 .into_iter()
-                .chain(fitted.into_iter().take(if dear { 2 } else { 3 }))
+                .chain(fitted.into_iter().take(if frugal { 1 } else { 3 }))
                 .chain(varied)
                 .unique()
                 .collect()
@@ -54,7 +60,10 @@ impl<'a> Shrinker<'a> {
             .collect_vec();
         shapes.sort_by_key(rank);
         shapes.dedup();
-        self.adopt(shapes.into_iter().flat_map(|(size, wg)| inputs(&best, size, wg)))
+        // Dear sizes are approached from above, by at most half in each turn.
+        let kin = self.kin;
+        let near = |case: &Case| 2 * case.size > best.size || !is_dear(kin, case);
+        self.adopt(shapes.into_iter().flat_map(|(size, wg)| inputs(&best, size, wg)).filter(near))
     }
 
     pub(super) fn shape(&mut self) {
@@ -75,6 +84,11 @@ impl<'a> Shrinker<'a> {
             );
         }
         self.adopt_shape(iproduct!(0..=if self.frugal { 4 } else { 9 }, wgs.iter().copied()));
+
+        let dear = is_dear(self.kin, &self.best);
+        if dear {
+            self.size(&constants);
+        }
 
         // Smaller groups, with as many of them and the same remainder.
         let Case { size, wg, .. } = self.best;
@@ -98,14 +112,15 @@ impl<'a> Shrinker<'a> {
             .sorted()
             .dedup()
             .collect_vec();
-        if scarce {
-            smaller.into_iter().any(|to| self.adopt_shape(alike(to)));
+        if scarce || dear {
+            let tried = if dear { 2 } else { usize::MAX };
+            smaller.into_iter().take(tried).any(|to| self.adopt_shape(alike(to)));
         } else {
             self.adopt_shape(smaller.into_iter().flat_map(alike));
         }
 
         self.size(&constants);
-        self.wg(scarce);
+        self.wg(scarce || dear);
     }
 
     fn size(&mut self, constants: &[u64]) {
@@ -119,13 +134,16 @@ impl<'a> Shrinker<'a> {
         let remainders = powers(size)
             .map(|power| size % power)
             .chain([0, 1, 2].map(|groups| groups * unit + size % unit));
-        let sizes = around(marks.chain(constants.iter().copied())).chain(remainders).chain(0..=8);
+        let just_past = (2..=4).map(|more| (1 << size.max(1).ilog2()) + more);
+        let sizes = around(marks.chain(constants.iter().copied()))
+            .chain(remainders)
+            .chain(just_past)
+            .chain(0..=8);
         self.adopt_shape(sizes.map(|size| (size, wg)));
         // If none of the nearest sizes fails, the mark was hit, and bisecting would only cost time.
         let size = self.best.size;
         if size > 1 << 12
-            && !self
-                .adopt_shape([1, 2, 4, unit, 2 * unit].map(|less| (size.saturating_sub(less), wg)))
+            && !self.adopt_shape([1, 2, 4, unit].map(|less| (size.saturating_sub(less), wg)))
         {
             return;
         }

@@ -42,6 +42,7 @@ const MAX_DYNAMIC_SHARED_SIZE_BYTES: u32 = 8;
 const MOST_PINNED_BYTES: usize = 512 << 20;
 
 /// Compiles a kernel for an H100, which needs no GPU. The error is the compiler's log.
+#[cfg(test)]
 pub fn compile_cuda(kernel: &Kernel) -> Result<(), String> {
     match compile::compile(&[kernel], 90, &|_| {}).remove(0) {
         Ok(_) => Ok(()),

@@ -1,0 +1,84 @@
+"""What a user would write in place of foldfuzz: a loop that makes, copies, runs and checks each case."""
+
+import itertools
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+HERE = Path(__file__).resolve().parent
+SECONDS = 2.0
+
+Shape = tuple[int, int]
+Reducer = Callable[[Any, int], float]
+
+
+def cupy_reducer() -> Reducer:
+    import cupy
+
+    kernel = cupy.RawKernel((HERE / "tree.cu").read_text(), "tree")
+
+    def reduce(data: Any, wg: int) -> float:
+        out = cupy.empty(-(-data.size // wg), np.float32)
+        kernel((out.size,), (wg,), (cupy.asarray(data), out, np.uint32(data.size)), shared_mem=4 * wg)
+        return float(out.get().sum(dtype=np.float64))
+
+    return reduce
+
+
+def pyopencl_reducer(platform: str) -> Reducer:
+    import pyopencl as cl
+
+    context = cl.Context(next(found for found in cl.get_platforms() if found.name == platform).get_devices()[:1])
+    queue = cl.CommandQueue(context)
+    kernel = cl.Program(context, (HERE / "tree.cl").read_text()).build(["-DT=float"]).tree
+
+    def reduce(data: Any, wg: int) -> float:
+        out = np.empty(-(-data.size // wg), np.float32)
+        given = cl.Buffer(context, cl.mem_flags.COPY_HOST_PTR, hostbuf=data)
+        taken = cl.Buffer(context, cl.mem_flags.WRITE_ONLY, out.nbytes)
+        kernel(queue, (out.size * wg,), (wg,), given, taken, cl.LocalMemory(4 * wg), np.uint32(data.size))
+        cl.enqueue_copy(queue, out, taken)
+        return float(out.sum(dtype=np.float64))
+
+    return reduce
+
+
+def check(reduce: Reducer, data: Any, wg: int) -> None:
+    assert np.isclose(reduce(data, wg), data.sum(dtype=np.float64), rtol=1e-4, atol=1e-3)
+
+
+def loop_rate(reduce: Reducer, shapes: Sequence[Shape]) -> float:
+    """Cases a second of a NumPy loop over shapes spread evenly through the list."""
+    rng = np.random.default_rng(0)
+    check(reduce, np.ones(shapes[0][0], np.float32), shapes[0][1])
+    order = rng.permutation(len(shapes))
+    start, count = time.perf_counter(), 0
+    for index in itertools.cycle(order):
+        size, wg = shapes[index]
+        check(reduce, rng.random(size, np.float32), wg)
+        count += 1
+        if time.perf_counter() - start > SECONDS:
+            break
+    return count / (time.perf_counter() - start)
+
+
+def hypothesis_rate(reduce: Reducer, shape: Shape) -> float:
+    """Cases a second when Hypothesis draws the input for one shape."""
+    from hypothesis import HealthCheck, given, settings, strategies
+    from hypothesis.extra.numpy import arrays
+
+    count = 0
+
+    @settings(max_examples=500, deadline=None, database=None, derandomize=True, suppress_health_check=list(HealthCheck))
+    @given(arrays(np.float32, shape[0], elements=strategies.floats(0, 1, width=32)))
+    def test(data: Any) -> None:
+        nonlocal count
+        count += 1
+        check(reduce, data, shape[1])
+
+    start = time.perf_counter()
+    test()
+    return count / (time.perf_counter() - start)

@@ -1,0 +1,27 @@
+// The sums that the speed benchmark times. An odd width keeps its middle lane for the next step.
+__device__ void finish(float own, float *out) {
+    extern __shared__ float sums[];
+    sums[threadIdx.x] = own;
+    for (unsigned live = blockDim.x; live > 1; live -= live / 2) {
+        __syncthreads();
+        if (threadIdx.x < live / 2) sums[threadIdx.x] += sums[threadIdx.x + live - live / 2];
+    }
+    if (threadIdx.x == 0) out[blockIdx.x] = sums[0];
+}
+
+extern "C" __global__ void tree(const float *in, float *out, unsigned size) {
+    const size_t i = size_t(blockIdx.x) * blockDim.x + threadIdx.x;
+    finish(i < size ? in[i] : 0.0f, out);
+}
+
+// Bound by memory bandwidth, so it shows any time spent beside the kernel.
+extern "C" __global__ void stream(const float *in, float *out, unsigned size) {
+    const size_t first = size_t(blockIdx.x) * blockDim.x + threadIdx.x, step = size_t(gridDim.x) * blockDim.x;
+    float own = 0.0f;
+    for (size_t i = first; i < size / 4; i += step) {
+        const float4 four = reinterpret_cast<const float4 *>(in)[i];
+        own += (four.x + four.y) + (four.z + four.w);
+    }
+    for (size_t i = size / 4 * 4 + first; i < size; i += step) own += in[i];
+    finish(own, out);
+}

@@ -1,0 +1,74 @@
+//! What users write: kernels, target files, tables and flags.
+
+use crate::scratch::{Scratch, TREE_TOML, tree_with};
+
+#[test]
+fn the_draft_of_an_ordinary_kernel_runs_with_no_edit() {
+    let scratch = Scratch::with_fault("");
+    scratch.write("sum.cl", &tree_with("").replace(" T ", " float "));
+    let ran = scratch.finish(&mut scratch.command("init sum.cl --device pocl"), "");
+    assert!(ran.status == 0 && ran.text.contains("It passes"), "{}", ran.text);
+    scratch.run("run sum.toml --seed 1 --cases 100", 0);
+    let again = scratch.finish(&mut scratch.command("init sum.cl --device pocl"), "");
+    assert!(again.status == 2 && again.text.contains("--force"), "{}", again.text);
+}
+
+#[test]
+fn a_description_that_does_not_fit_is_bad_input_and_no_finding() {
+    let scratch = Scratch::with_fault("");
+    for (from, to) in [
+        (", \"size:u32\"", ""),
+        ("size:u32", "size:u64"),
+        ("local[wg]", "tmp:u32[wg]"),
+        ("kernel = \"tree\"", "kernel = \"three\""),
+    ] {
+        scratch.write("tree.toml", &TREE_TOML.replace(from, to));
+        let ran = scratch.run("run tree.toml --cases 10", 2);
+        assert!(
+            ran.text.contains("does not fit its kernel") && ran.findings().is_empty(),
+            "{}",
+            ran.text
+        );
+    }
+}
+
+#[test]
+fn a_kernel_that_never_builds_is_bad_input_with_its_log() {
+    let ran = Scratch::with_fault("no_such_name += 1;").run("run tree.toml", 2);
+    assert!(
+        ran.text.contains("tree.cl:5")
+            && ran.text.contains("no_such_name")
+            && ran.findings().is_empty(),
+        "{}",
+        ran.text
+    );
+}
+
+#[test]
+fn a_table_is_read_as_people_type_it() {
+    let scratch = Scratch::with_fault("if (size == 1000) sums[lane] = 0;");
+    scratch.write(
+        "table.csv",
+        "\u{feff}My results\r\n\r\nn;workGroupSize;note\r\n1000;8;wrong?\r\n;;\r\n2^10;8;\r\n",
+    );
+    assert_eq!(
+        scratch.run("replay table.csv --target tree.toml --no-shrink", 1).matrix(),
+        "size,8\n1000,mismatch\n1024,pass\n"
+    );
+}
+
+#[test]
+fn flags_that_cannot_be_met_are_refused_at_once() {
+    let scratch = Scratch::with_fault("");
+    for (line, cause) in [
+        ("sweep tree.toml --size 1..2^30 --wg 1..1024", "at most"),
+        ("run tree.toml --size 9..3", "backwards"),
+        ("run tree.toml --wg 0", "at least 1"),
+        ("run tree.toml --type f64", "tree has u32"),
+        ("run tree.toml --axes vector=2", "no parameter `vector`"),
+        ("run tree.cl", "foldfuzz init"),
+    ] {
+        let ran = scratch.run(line, 2);
+        assert!(ran.text.contains(cause) && !ran.out.exists(), "{}", ran.text);
+    }
+}

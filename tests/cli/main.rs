@@ -1,0 +1,7 @@
+//! Tests of the whole command, on real PoCL.
+
+mod findings;
+mod input;
+mod scratch;
+mod search;
+mod workers;
