@@ -166,6 +166,8 @@ pub struct Plan {
     pub values: Option<Cells>,
     /// For `argmin` and `argmax`, the candidate positions.
     pub positions: Option<Cells>,
+    /// Steps that each work-item takes whatever the size, for the guess at the plan's time.
+    pub work: u64,
 }
 
 impl Plan {
@@ -199,6 +201,7 @@ impl Plan {
             DeviceKind::Gpu => [5e3, 0.8, 0.004, 0.004, 60.0],
             DeviceKind::Cpu => [2e4, 30.0, 8.0, 2.0, 0.0],
         };
+        let item = item + self.work as f64 * element;
         let items = |launch: &Launch| launch.geometry.items.iter().product::<u64>() as f64;
         let each = |one: &Launch| launch + items(one) * (item + group / one.geometry.wg() as f64);
         let serial =

@@ -12,7 +12,7 @@ import sys
 import tempfile
 import time
 import tomllib
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -106,8 +106,9 @@ def main():
     names = [name for name in names if not options.only or any(part in name for part in options.only)]
     failed, ruled = 0, []
     with ThreadPoolExecutor(options.jobs) as pool:
-        results = pool.map(lambda name: check(options, name, faults[name]), names)
-        for name, (line, problem, rule) in zip(names, results, strict=True):
+        runs = {pool.submit(check, options, name, faults[name]): name for name in names}
+        for done in as_completed(runs):
+            name, (line, problem, rule) = runs[done], done.result()
             print(f"FAILED {line}: {problem}" if problem else f"ok     {line}", flush=True)
             failed += problem is not None
             ruled += [rule is not None] * faults[name].get("shape", False)

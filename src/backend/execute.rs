@@ -330,6 +330,11 @@ impl<R: Runtime> Executor<R> {
         {
             return Ok(());
         }
+        if self.painter.is_some() && self.arena.as_ref().is_some_and(|arena| arena.1 != memory) {
+            // NVIDIA OpenCL 580 can lose an argument that is a buffer and an SVM pointer by turns.
+            self.painter = Some(Painter::new(&mut self.runtime, self.device.language)?);
+            self.painting.clear();
+        }
         self.arena = None;
         self.painting.forget();
         let roomy = if bytes <= self.batch_bytes {

@@ -59,6 +59,7 @@ fn plan(name: &str, element: Element, size: u64, lead: u64, values: [u64; 2]) ->
     let [first, second] = values.map(|bits| Arg::Value { element: Scalar::U32.into(), bits });
     let [input, output] = [0, 1].map(|buffer| Arg::Buffer { buffer, skip: 0 });
     Plan {
+        work: 0,
         buffers: smallvec![
             buffer("in", lead, Contents::Input { operand: 0, size }, true),
             buffer("out", 0, Contents::Poisoned, false),

@@ -61,7 +61,43 @@ impl<'a> Study<'a> {
         self.runner.watchdog.base = 2 * Watchdog::BASE;
         self.runner.cutoff = None;
         let seconds = self.kin.seconds(&Case { repeats: 1, ..case.clone() }).unwrap_or(1.0);
+        if seen.verdict == Verdict::Hang && self.is_merely_slow(case)? {
+            let slow = Outcome::because(
+                Verdict::Inconclusive,
+                "the kernel is too slow for the watchdog at this size; raise --timeout",
+            );
+            return Ok(Retrial::Cleared(slow, 0));
+        }
         confirm(&mut self.runner, self.target, case, seen, history, seconds)
+    }
+
+    /// Whether a much smaller case ends, but so slowly that this one could not have ended in time.
+    fn is_merely_slow(&mut self, case: &Case) -> Result<bool, worker::Halt> {
+        const SHRINK: u64 = 32;
+        let unit = case.wg.max(1);
+        let smaller = self.kin.fitted(
+            &Case { repeats: 1, ..case.clone() },
+            case.size / unit / SHRINK * unit,
+            case.wg,
+        );
+        let Some(smaller) = smaller
+            .first()
+            .filter(|smaller| smaller.size > 0 && self.job.settings.timeout.is_none())
+        else {
+            return Ok(false);
+        };
+        // The first run holds the builds.
+        let mut took = Duration::ZERO;
+        for _ in 0..2 {
+            let start = Instant::now();
+            if self.runner.run(self.target, std::slice::from_ref(smaller))?[0].is_fatal() {
+                return Ok(false);
+            }
+            took = start.elapsed();
+        }
+        let allowed =
+            Watchdog::BASE.as_secs_f64() + Watchdog::SLACK * self.kin.seconds(case).unwrap_or(0.0);
+        Ok(took.as_secs_f64() * SHRINK as f64 > allowed / 3.0)
     }
 
     fn start_clock(&mut self) {

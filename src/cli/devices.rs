@@ -54,8 +54,10 @@ impl Selection {
                 Err(missing) => notes.push(missing.to_string()),
             }
         }
-        let unmatched =
-            self.devices.iter().filter(|text| !all.iter().any(|device| device.matches(text)));
+        let unmatched = self
+            .devices
+            .iter()
+            .filter(|text| !sanitize && !all.iter().any(|device| device.matches(text)));
         let unmatched =
             unmatched.map(|text| format!("no device matches `--device {text}`")).collect_vec();
         if devices.is_empty() {
@@ -81,7 +83,7 @@ impl Selection {
                 || note.contains("crashed")
         };
         notes.retain(|note| sanitize || asked(note));
-        notes.extend(unmatched.into_iter().filter(|_| !sanitize));
+        notes.extend(unmatched);
         Ok(Found { devices, notes })
     }
 

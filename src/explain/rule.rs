@@ -167,7 +167,7 @@ pub fn are_two(samples: &[&Sample], rules: [&Rule; 2]) -> bool {
         .iter()
         .filter(|sample| !sample.failed && rules.iter().all(|rule| rule.admits(sample)))
         .count();
-    both > 2 * fit(samples).map_or(0, |fit| fit.1) + 10
+    both > fit(samples).map_or(0, |fit| fit.1) * 5 / 4 + 10
 }
 
 /// The share of the samples outside a rule that fail.

@@ -7,9 +7,13 @@ use super::rule::{self, Rule, Sample};
 use super::{Lab, Trial};
 use crate::case::{AUTO, Case};
 use crate::generate::{Random, log_uniform, pick, probes, seeded, shapes};
+use crate::input::Stream;
 
 /// A rule that fresh cases keep refuting is given up.
 const MOST_REVISIONS: u64 = 5;
+
+/// A shape whose run is thought to take more seconds than this gets only a few inputs.
+const DEAR: f64 = 0.002;
 
 /// How much one pass of a survey may try.
 struct Allowance {
@@ -26,12 +30,15 @@ impl Lab<'_> {
         let (kin, reduction) = (self.kin, self.kin.target.reduction(&like.variant));
         let mut cases = kin.fitted(like, size, wg);
         let Some(first) = cases.first().cloned() else { return cases };
-        let dear = self.frugal || kin.seconds(&first).is_some_and(|seconds| seconds > 0.002);
+        let dear = self.frugal || kin.seconds(&first).is_some_and(|seconds| seconds > DEAR);
         let mut plain = if self.plain { kin.plain(like, size, wg) } else { Vec::new() };
         if dear {
             cases.truncate(1);
             plain.truncate(usize::from(!self.frugal));
         } else if !self.plain {
+            // A special value may show its fault only when every element has it.
+            let special = like.input.stream(0).plants(like.size).iter().take(2);
+            cases.extend(special.map(|plant| first.with_input(Stream::flat(plant.1))));
             cases.extend(kin.varied(like, size, wg, 8));
         } else if size > 0 && plain.len() > 3 {
             let shape = shapes::Shape {
@@ -132,13 +139,16 @@ impl Lab<'_> {
         let marks = rule.map(Rule::numbers).unwrap_or_default();
         let allowance = self.allowance(turn, &marks, &mut rng);
         let mut cells: Vec<Vec<Case>> = Vec::new();
+        let own = self.kin.seconds(&self.case).unwrap_or(0.0);
         let mut left = [allowance.seconds; 2];
         for _ in 0..allowance.shapes * 30 {
             let like = self.draw(&marks, &allowance, &mut rng);
             let Some(seconds) = self.kin.seconds(&like) else { continue };
             let purse =
                 &mut left[usize::from(seconds > 3e-4 * f64::from(like.repeats) && !self.frugal)];
-            let wanted = rule.is_none_or(|rule| rule.admits(&self.sample(&like, false)));
+            // A dear shape gets too few inputs to clear it of a fault that needs special values.
+            let telling = self.plain || seconds <= DEAR.max(4.0 * own);
+            let wanted = telling && rule.is_none_or(|rule| rule.admits(&self.sample(&like, false)));
             if cells.len() < allowance.shapes
                 && wanted
                 && (seconds < *purse || self.frugal && seconds < 0.1)

@@ -25,7 +25,7 @@ fn halvings(value: u64) -> impl Iterator<Item = u64> {
 
 /// Whether a case is so large that only a few like it can be tried.
 pub(super) fn is_dear(kin: Kin, case: &Case) -> bool {
-    kin.seconds(case).is_some_and(|seconds| seconds > 0.004)
+    kin.seconds(case).is_some_and(|seconds| seconds > 0.004 || case.size > 1 << 22)
 }
 
 impl<'a> Shrinker<'a> {
@@ -85,6 +85,18 @@ impl<'a> Shrinker<'a> {
         }
         self.adopt_shape(iproduct!(0..=if self.frugal { 4 } else { 9 }, wgs.iter().copied()));
 
+        let dear = is_dear(self.kin, &self.best);
+        if dear {
+            // As many groups of fewer work-items may be no longer dear at all.
+            let groups = self.best.size.div_ceil(self.best.wg.max(1));
+            let few = wgs
+                .iter()
+                .take(1)
+                .filter(|&&to| 2 * to < self.best.wg)
+                .map(|&to| (groups * to, to))
+                .collect_vec();
+            self.adopt_shape(few);
+        }
         let dear = is_dear(self.kin, &self.best);
         if dear {
             self.size(&constants);

@@ -125,6 +125,7 @@ impl<'a> Lowering<'a> {
         let spec = &self.target.spec;
         let mut values = self.target.values(self.case, self.device);
         self.launch(&spec.first, values)?;
+        self.plan.work = spec.work.as_ref().map_or(Ok(0), |work| count(work, &values))?;
         values.offset = 0;
         match &spec.finish {
             Finish::Host => {}

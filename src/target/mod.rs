@@ -104,7 +104,8 @@ pub fn load(name: &str) -> Result<Target> {
 
 /// Reads a target file and the sources that it names.
 fn gather(shelf: Shelf, file: &Path, name: String, origin: String) -> Result<TargetText> {
-    let toml = shelf.read(file)?;
+    // Text pasted from a web page has no-break spaces, which TOML does not take for spaces.
+    let toml = shelf.read(file)?.replace('\u{a0}', " ");
     let folder = file.parent().unwrap_or(Path::new(""));
     let source = table::with_table(&toml, |table| {
         let sources = spec::sources(&table)?;

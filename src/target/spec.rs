@@ -17,10 +17,10 @@ use crate::operator::{NanPolicy, Operator, Reduction, Ties};
 const MOST_COMBINATIONS: usize = 4096;
 
 #[rustfmt::skip]
-const KEYS: [&str; 25] = [
+const KEYS: [&str; 26] = [
     "source", "kernel", "types", "ops", "args", "groups", "require", "acc", "options", "prelude",
     "append", "params", "shared", "finish", "then", "nan", "infinities", "ties", "align", "needs",
-    "items", "block", "grid", "axes", "format",
+    "items", "block", "grid", "axes", "format", "work",
 ];
 
 /// An axis that `run` varies for a target that asks for it.
@@ -62,6 +62,7 @@ pub struct Spec {
     pub first: Stage,
     pub finish: Finish,
     pub require: Option<Expr>,
+    pub work: Option<Expr>,
     pub options: Vec<Template>,
     pub prelude: Template,
     pub append: Template,
@@ -148,6 +149,7 @@ impl Spec {
             reductions: read_reductions(table, &first, &finish, &words)?,
             require: table
                 .optional("require", |item| item.parse(|text| Expr::parse(text, &names)))?,
+            work: table.optional("work", |item| item.parse(|text| Expr::parse(text, &names)))?,
             options: options.unwrap_or_default(),
             prelude: code("prelude")?,
             append: code("append")?,

@@ -38,7 +38,7 @@ pub enum Halt {
 /// How long a case may take before it is called a hang.
 #[derive(Clone, Copy, Debug)]
 pub struct Watchdog {
-    /// What the user allows each case. Otherwise it gets `base` and a hundred times its estimate.
+    /// What the user allows each case. Otherwise it gets `base` and `SLACK` times its estimate.
     pub fixed: Option<Duration>,
     pub base: Duration,
     pub build: Duration,
@@ -46,6 +46,7 @@ pub struct Watchdog {
 
 impl Watchdog {
     pub const BASE: Duration = Duration::from_secs(3);
+    pub const SLACK: f64 = 100.0;
     /// Enough for a small case, once it is known that the kernel does hang.
     pub const HASTY: Duration = Duration::from_millis(400);
 }
@@ -387,7 +388,7 @@ impl Runner {
         match (self.watchdog.fixed, cases) {
             (Some(fixed), [case]) if case.repeats == 1 => fixed,
             (Some(fixed), _) => fixed + 10 * estimate,
-            (None, _) => self.watchdog.base + 100 * estimate,
+            (None, _) => self.watchdog.base + estimate.mul_f64(Watchdog::SLACK),
         }
     }
 }
