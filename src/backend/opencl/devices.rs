@@ -134,7 +134,8 @@ fn describe(raw: Raw, platform: &str, id: String, address: Address) -> Result<De
     let memories = [
         (Memory::Buffer, true),
         (Memory::Svm, version >= 2 && number(SVM_CAPABILITIES) & 1 != 0),
-        (Memory::Usm, extension("cl_intel_unified_shared_memory")),
+        // Intel 2022.0.2 and 2022.1.0 add `_preview` to the name.
+        (Memory::Usm, extensions.contains("cl_intel_unified_shared_memory")),
     ];
     Ok(Device {
         specialises: id.starts_with("pocl") && kind == DeviceKind::Cpu,
