@@ -6,6 +6,7 @@ use strum::Display;
 
 use crate::case::{AsStored, Case};
 use crate::outcome::{Outcome, Traits, Verdict};
+use crate::trial::Tried;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Display, Serialize, Deserialize)]
 #[strum(serialize_all = "lowercase")]
@@ -94,6 +95,9 @@ pub struct Finding {
     pub comparisons: Vec<Comparison>,
     pub neighbourhood: Neighbourhood,
     pub reproduced: Reproduced,
+    /// For a probe's finding, its smallest trial. `case` and `first` then hold only that trial's size.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub probed: Option<Box<Tried>>,
 }
 
 impl Finding {
@@ -105,8 +109,13 @@ impl Finding {
         self.hits < self.tries
     }
 
+    /// The smallest case or trial, in words.
+    pub fn subject(&self) -> String {
+        self.probed.as_ref().map_or_else(|| self.case.to_string(), |tried| tried.trial.to_string())
+    }
+
     /// One line that says what fails, and where.
     pub fn title(&self) -> String {
-        format!("{}: {} for {}", self.target, self.outcome.label(), self.case)
+        format!("{}: {} for {}", self.target, self.outcome.label(), self.subject())
     }
 }

@@ -15,6 +15,7 @@ mod operator;
 mod oracle;
 mod outcome;
 mod plan;
+mod probe;
 mod report;
 mod repro;
 mod sanitizer;
@@ -22,6 +23,7 @@ mod shrink;
 mod store;
 mod table;
 mod target;
+mod trial;
 mod worker;
 
 pub use cli::main;

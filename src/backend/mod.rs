@@ -7,6 +7,7 @@ mod layout;
 mod limits;
 mod opencl;
 mod paint;
+mod rig;
 mod runtime;
 mod signature;
 #[cfg(test)]
@@ -15,6 +16,7 @@ mod tests;
 use serde::{Deserialize, Serialize};
 
 use self::execute::{Executor, Mode};
+pub use self::rig::{Damage, Picture, Rig, open_rig};
 use crate::case::Memory;
 use crate::device::{Device, DeviceKind};
 use crate::element::Language;

@@ -5,6 +5,7 @@ mod cause;
 mod confirm;
 mod lane;
 mod ledger;
+mod probing;
 mod study;
 mod triage;
 mod work;
@@ -20,6 +21,7 @@ use serde::{Deserialize, Serialize};
 
 use self::lane::Lane;
 use self::ledger::Ledger;
+pub use self::probing::{ProbeJob, ProbeWork};
 use self::triage::Triage;
 pub use self::work::Replay;
 use crate::device::Device;
@@ -246,6 +248,12 @@ pub fn rebuild(dir: &Path, record: &Record) -> Result<()> {
             (whole, record.target(&finding.target), record.device(&finding.device))
         {
             repro::write(&folder, &Target::new(text.clone())?, device, finding)?;
+        }
+        if let (false, Some(tried), Some(device)) =
+            (whole, &finding.probed, record.device(&finding.device))
+        {
+            tried.trial.check().map_err(|problem| anyhow!("{}: {problem}", finding.id))?;
+            repro::write_trial(&folder, device, tried.trial, finding)?;
         }
     }
     Ok(())

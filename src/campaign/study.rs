@@ -205,6 +205,7 @@ impl<'a> Study<'a> {
             comparisons: Vec::new(),
             neighbourhood: Default::default(),
             reproduced: Default::default(),
+            probed: None,
         };
         let (mut samples, mut rule) = (Vec::new(), None);
         if shrinks {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
+use super::probe::{self, Caution, ProbeFlags};
 use crate::element::Element;
 use crate::generate::List;
 use crate::operator::Operator;
@@ -97,7 +98,12 @@ pub enum Command {
         target: Option<String>,
         #[command(flatten)]
         flags: Flags,
+        #[command(flatten)]
+        caution: Caution,
     },
+    /// Check a runtime's fills, leaks or memory capacity
+    #[command(after_help = probe::EXAMPLES)]
+    Probe(ProbeFlags),
     /// Rebuild an output folder's reports from its records
     Report { dir: PathBuf },
     /// Print a completion script for a shell

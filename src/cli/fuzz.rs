@@ -12,7 +12,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use super::args::{Flags, Log};
 use super::progress::Progress;
 use super::{NothingRan, Status, say};
-use crate::campaign::{Job, Settings, Work};
+use crate::campaign::{Done, Job, Settings, Work};
 use crate::generate::{Space, sweep};
 use crate::outcome::Verdict;
 use crate::store::{Folder, Mode, Record};
@@ -183,6 +183,11 @@ pub fn execute(
     let progress = Progress::new();
     let done = job.execute(folder, notes, &|event| progress.show(event));
     drop(progress);
+    conclude(done, &path, &interrupted)
+}
+
+/// Prints a finished job's report, and gives its exit status.
+pub fn conclude(done: Done, path: &Path, interrupted: &AtomicBool) -> Result<Status> {
     if done.error.is_none() || !done.record.findings.is_empty() {
         say(report::console(&done.record, console::colors_enabled()).trim_end());
         say(format!("Reports: {}", path.join("report.html").display()));

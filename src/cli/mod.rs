@@ -4,6 +4,7 @@ mod args;
 mod devices;
 mod fuzz;
 mod init;
+mod probe;
 mod progress;
 mod replay;
 
@@ -16,7 +17,7 @@ use clap::{CommandFactory, Parser};
 use itertools::Itertools;
 
 use self::args::{Cli, Command};
-use crate::campaign::{Fault, Work};
+use crate::campaign::{Fault, ProbeWork, Work};
 use crate::{report, store, target, worker};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -80,7 +81,13 @@ fn dispatch(command: Command) -> Result<Status> {
                 &flags,
             );
         }
-        Command::Replay { paths, target, flags } => {
+        Command::Probe(flags) => return probe::probe(flags),
+        Command::Replay { paths, target, flags, caution } => {
+            let trials = probe::stored_trials(&paths)?;
+            if !trials.is_empty() {
+                anyhow::ensure!(target.is_none(), "a probe's case takes no --target");
+                return probe::execute(ProbeWork::Replay(trials), &flags, caution);
+            }
             let (targets, replays) = replay::gather(&paths, target.as_deref(), &flags)?;
             return fuzz::execute(Work::Replay(replays), targets, None, &flags);
         }

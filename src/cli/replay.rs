@@ -22,12 +22,12 @@ enum Entry {
     Row(Row),
 }
 
-fn is_toml(path: &Path) -> bool {
+pub fn is_toml(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"))
 }
 
 /// The case files in and below a folder, in order.
-fn case_files(folder: &Path) -> Result<Vec<PathBuf>> {
+pub fn case_files(folder: &Path) -> Result<Vec<PathBuf>> {
     let entries =
         fs::read_dir(folder).with_context(|| format!("cannot read {}", folder.display()))?;
     let mut files = Vec::new();

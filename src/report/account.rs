@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use crate::finding::{Finding, Reproduced};
 use crate::outcome::Verdict;
-use crate::store::{hide_home, one_line, reach};
+use crate::store::{Matrix, Record, hide_home, one_line, reach};
 
 const LONGEST_LINE: usize = 1000;
 
@@ -55,7 +55,7 @@ pub fn facts(finding: &Finding) -> Vec<Fact> {
     let compared =
         finding.comparisons.iter().map(|c| format!("{} {}", c.verdict, c.setting)).join("; ");
     let facts = [
-        Some(Fact::code("input", finding.case.input_text())),
+        finding.probed.is_none().then(|| Fact::code("input", finding.case.input_text())),
         outcome.expected.as_ref().map(|expected| Fact::code("expected", expected)),
         outcome.actual.as_ref().map(|actual| Fact::code("actual", actual)),
         (!before.is_empty()).then(|| Fact::prose("only after", before)),
@@ -70,6 +70,21 @@ pub fn facts(finding: &Finding) -> Vec<Fact> {
         )),
     ];
     facts.into_iter().flatten().collect()
+}
+
+/// The limits on the group size that a matrix's kernels set, beside the device's own.
+pub fn kernel_limit(record: &Record, matrix: &Matrix) -> Option<String> {
+    let met = record.limits.iter().filter(|met| {
+        met.limit.kernel_wg
+            && (&met.target, &met.device, met.element, met.op)
+                == (&matrix.target, &matrix.device, matrix.element, matrix.op)
+    });
+    let (least, most) = met.map(|met| met.limit.value).minmax().into_option()?;
+    let own = [least, most].iter().dedup().join(" to ");
+    Some(format!(
+        "the kernel's own limit is wg {own}; the device's is {}",
+        record.device(&matrix.device)?.max_wg
+    ))
 }
 
 /// Whether the reproducer was confirmed, as a sentence.

@@ -29,7 +29,7 @@ pub fn markdown(record: &Record, finding: &Finding) -> String {
         "## What happens".into(),
     ]);
     let mut facts = vec![Fact::prose("verdict", finding.outcome.label())];
-    facts.push(Fact::prose("case", &finding.case));
+    facts.push(Fact::prose("case", finding.subject()));
     facts.extend(account::facts(finding));
     blocks.push(list(&facts));
     let log = account::lines(finding.outcome.detail(), MOST_LOG_LINES);
@@ -37,6 +37,9 @@ pub fn markdown(record: &Record, finding: &Finding) -> String {
         blocks.push(fenced("text", &log.join("\n")));
     }
 
+    for series in finding.probed.iter().flat_map(|tried| &tried.series) {
+        blocks.push(format!("![A plot of {0}]({0}.svg)", series.quantity));
+    }
     if !finding.neighbourhood.rows.is_empty() {
         blocks.extend(["## Around the failure".into(), table(&finding.neighbourhood)]);
     }

@@ -8,12 +8,17 @@ use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 
 use super::account::{self, line};
 use crate::finding::{Finding, Status};
+use crate::outcome::Verdict;
 use crate::store::{Matrix, Record};
+use crate::trial::Tried;
 
 pub fn xml(record: &Record) -> anyhow::Result<String> {
     let targets = record.matrices.by_target_and_device();
     let tests = (record.findings.iter().map(|f| (&f.device, of_finding(f))))
         .chain(targets.map(|group| (&group[0].device, of_target(record, group))));
+    let probed =
+        record.trials.chunk_by(|a, b| a.device == b.device && a.trial.probe() == b.trial.probe());
+    let tests = tests.chain(probed.map(|trials| (&trials[0].device, of_probe(trials))));
     let mut suites = BTreeMap::new();
     for (device, test) in tests {
         suites.entry(device).or_insert_with(|| TestSuite::new(line(device))).add_test_case(test);
@@ -44,6 +49,16 @@ fn of_finding(finding: &Finding) -> TestCase {
 fn of_target(record: &Record, group: &[Matrix]) -> TestCase {
     let cases: u64 = group.iter().map(|matrix| matrix.cases).sum();
     let worst = group.iter().filter_map(|m| record.matrices.worst(m)).map(|l| l.verdict).max();
+    of_cases(&group[0].target, cases, worst)
+}
+
+fn of_probe(trials: &[Tried]) -> TestCase {
+    let verdicts = trials.iter().map(|tried| tried.outcome.verdict);
+    let judged = verdicts.clone().filter(|verdict| verdict.is_judged()).count();
+    of_cases(&trials[0].trial.probe().target(), judged as u64, verdicts.max())
+}
+
+fn of_cases(target: &str, cases: u64, worst: Option<Verdict>) -> TestCase {
     let mut status = TestCaseStatus::skipped();
     match worst {
         Some(verdict) if verdict.is_finding() => {
@@ -55,6 +70,6 @@ fn of_target(record: &Record, group: &[Matrix]) -> TestCase {
         _ => status = TestCaseStatus::success(),
     }
     let mut test = TestCase::new("cases", status);
-    test.set_classname(line(&group[0].target)).set_assertions(cases as usize);
+    test.set_classname(line(target)).set_assertions(cases as usize);
     test
 }

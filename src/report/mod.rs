@@ -7,6 +7,8 @@ mod command;
 mod issue;
 mod junit;
 mod page;
+mod plot;
+mod probes;
 mod tables;
 mod terminal;
 #[cfg(test)]
@@ -18,7 +20,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use crate::finding::Finding;
-use crate::store::{CaseFile, Record, write_file, write_summary};
+use crate::store::{CaseFile, Record, trial_text, write_file, write_summary};
 
 pub use terminal::console;
 
@@ -27,6 +29,7 @@ pub fn write_all(dir: &Path, record: &Record) -> Result<()> {
     write_summary(dir, record)?;
     record.findings.iter().try_for_each(|finding| write_finding(dir, record, finding))?;
     tables::write(&create(dir.join("matrices"))?, &record.matrices)?;
+    probes::write(dir, record)?;
     write_file(&dir.join("junit.xml"), junit::xml(record)?)?;
     write_file(&dir.join("report.html"), page::html(record)?)
 }
@@ -37,8 +40,16 @@ pub fn write_finding(dir: &Path, record: &Record, finding: &Finding) -> Result<(
     let id = &finding.id;
     ensure!(Path::new(id).file_name() == Some(id.as_ref()), "{id:?} is not a finding's id");
     let folder = create(dir.join("findings").join(id))?;
-    let origin = record.target(&finding.target).map(|target| &*target.origin);
-    CaseFile::of(finding, origin).write(&folder.join("case.toml"), Some(finding))?;
+    if let Some(tried) = &finding.probed {
+        write_file(&folder.join("case.toml"), trial_text(tried.trial, finding)?)?;
+        for series in &tried.series {
+            let svg = plot::svg(&[tried], series.quantity)?.unwrap_or_default();
+            write_file(&folder.join(format!("{}.svg", series.quantity)), svg)?;
+        }
+    } else {
+        let origin = record.target(&finding.target).map(|target| &*target.origin);
+        CaseFile::of(finding, origin).write(&folder.join("case.toml"), Some(finding))?;
+    }
     write_file(&folder.join("README.md"), issue::markdown(record, finding))
 }
 

@@ -77,6 +77,7 @@ class HeatMap {
     canvas.onkeydown = (event) => this.press(event);
     this.canvas = canvas;
     this.card = element("section", `panel map${this.size[1] > (matrix.grouped ? 14 : 10) ? " wide" : ""}`, caption, canvas);
+    if (matrix.limit) this.card.append(element("p", "soft", matrix.limit));
   }
 
   code(row, column) {

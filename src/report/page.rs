@@ -30,6 +30,7 @@ struct HeatMap {
     element: String,
     op: String,
     cases: String,
+    limit: Option<String>,
     worst: Option<Verdict>,
     command: String,
     grouped: bool,
@@ -45,11 +46,14 @@ pub fn html(record: &Record) -> Result<String> {
     let mut environment = Environment::new();
     // The name's ending turns HTML escaping on.
     environment.add_template("page.html", include_str!("page.html"))?;
+    environment.add_template("probes.html", include_str!("probes.html"))?;
     let verdicts = record.verdicts.iter().sorted_by_key(|(v, _)| (!v.is_judged(), **v));
     let context = json!({
         "style": include_str!("page.css"),
         "script": include_str!("page.js"),
         "data": data(record)?,
+        "probes": super::probes::context(record)?,
+        "mapped": record.trials.is_empty() || record.matrices.iter().next().is_some(),
         "version": record.version,
         "mode": record.mode,
         "seed": record.seed.to_string(),
@@ -134,6 +138,7 @@ fn heat_map(record: &Record, matrix: &Matrix, worst: Option<Verdict>) -> HeatMap
         element: matrix.element.to_string(),
         op: matrix.op.to_string(),
         cases: count(matrix.cases, "case"),
+        limit: account::kernel_limit(record, matrix),
         worst,
         command: command::sweep(record, matrix),
         grouped: grid.grouped,

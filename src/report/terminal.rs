@@ -27,7 +27,11 @@ pub fn console(record: &Record, colour: bool) -> String {
         blocks.push(record.notes.iter().map(|text| note(text)).join("\n"));
     }
     let matrices = &record.matrices;
-    blocks.extend(most_telling(matrices).map(|matrix| picture(matrices, matrix, &plain)));
+    blocks.extend(most_telling(matrices).map(|matrix| {
+        let limit = account::kernel_limit(record, matrix);
+        [picture(matrices, matrix, &plain)].into_iter().chain(limit).join("\n  ")
+    }));
+    blocks.extend(super::probes::console(record));
     blocks.push(totals(record, &plain));
     blocks.join("\n\n") + "\n"
 }

@@ -38,6 +38,7 @@ fn run(dir: &Path, device: &Device, limit: Duration) -> anyhow::Result<Reproduce
     let mut command = Command::new("sh");
     command.args(["-c", WATCHED, "sh"]).arg(std::path::absolute(dir)?.join("run.sh"));
     command.env("TMPDIR", scratch.path()).env_remove("REPRO_DEVICE").process_group(0);
+    command.env_remove("REPRO_RISK_HANGS");
     command.envs(device.address.icd.iter().map(|icd| ("OCL_ICD_VENDORS", icd)));
     let mut child = command.stdin(Stdio::piped()).stdout(log.try_clone()?).stderr(log).spawn()?;
     // While this is open the watcher lives, so the group's id cannot pass to another process.

@@ -3,6 +3,7 @@
 mod confirm;
 mod judge;
 mod literal;
+mod probe;
 mod program;
 mod script;
 mod source;
@@ -19,6 +20,7 @@ use minijinja::syntax::SyntaxConfig;
 use minijinja::{Environment, Value};
 
 pub use confirm::confirm;
+pub use probe::write_trial;
 
 use crate::case::Case;
 use crate::device::Device;
@@ -83,11 +85,11 @@ pub fn write(
     finding: &Finding,
 ) -> anyhow::Result<()> {
     let subject = Subject::new(target, device, finding)?;
-    let files = [
-        (subject.file_name(), program::print(&subject)?, 0o644),
-        ("run.sh", script::print(&subject)?, 0o755),
-    ];
-    for (name, text, mode) in files {
+    write_files(dir, subject.file_name(), program::print(&subject)?, script::print(&subject)?)
+}
+
+fn write_files(dir: &Path, name: &str, program: String, script: String) -> anyhow::Result<()> {
+    for (name, text, mode) in [(name, program, 0o644), ("run.sh", script, 0o755)] {
         let path = dir.join(name);
         fs::write(&path, text)
             .and_then(|()| fs::set_permissions(&path, fs::Permissions::from_mode(mode)))

@@ -63,6 +63,7 @@ impl Trial {
             comparisons: Vec::new(),
             neighbourhood: Default::default(),
             reproduced: Reproduced::NotTried,
+            probed: None,
         };
         Self { target, device, finding }
     }

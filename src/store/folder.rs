@@ -13,6 +13,7 @@ use serde::Deserialize;
 use super::{Record, check_format, csv_cell, one_line, write_summary};
 use crate::case::{AUTO, Case};
 use crate::outcome::{Answer, Outcome, Verdict};
+use crate::trial::Tried;
 
 const COLUMNS: &str =
     "target,device,type,op,size,wg,verdict,expected,actual,error,detail,input,axes";
@@ -73,6 +74,28 @@ impl Folder {
                 .with_context(|| cannot_write(&self.path.join("cases.csv")))?;
         }
         Ok(())
+    }
+
+    /// Adds a probe's trial to `cases.csv`, whatever its verdict.
+    pub fn log_trial(&mut self, Tried { device, trial, outcome, .. }: &Tried) -> Result<()> {
+        let show = |answer: &Option<Answer>| answer.as_ref().map(Answer::to_string);
+        let text = |text: &str| csv_cell(&one_line(text, LONGEST_DETAIL)).into_owned();
+        let row = [
+            trial.probe().target(),
+            text(device),
+            "u8".into(),
+            trial.op(),
+            trial.size().to_string(),
+            "auto".into(),
+            outcome.verdict.to_string(),
+            show(&outcome.expected).unwrap_or_default(),
+            show(&outcome.actual).unwrap_or_default(),
+            text(outcome.error()),
+            text(outcome.detail()),
+            String::new(),
+            trial.axes_text(),
+        ];
+        self.cases.write_record(row).with_context(|| cannot_write(&self.path.join("cases.csv")))
     }
 
     /// Brings `cases.csv`, `record.json` and `summary.json` up to date.

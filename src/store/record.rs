@@ -14,6 +14,7 @@ use crate::finding::Finding;
 use crate::operator::Operator;
 use crate::outcome::{Limit, Outcome, Verdict};
 use crate::target::TargetText;
+use crate::trial::Tried;
 
 const MOST_NOTES: usize = 100;
 const LONGEST_NOTE: usize = 4000;
@@ -46,6 +47,7 @@ pub enum Mode {
     Run,
     Sweep,
     Replay,
+    Probe,
 }
 
 /// A limit that some case ran into.
@@ -81,6 +83,9 @@ pub struct Record {
     /// Distinct, and in order of target, device, type, operator and limit.
     pub limits: Vec<LimitMet>,
     pub matrices: Matrices,
+    /// What the probes tried, a few thousand at most for each device.
+    #[serde(default)]
+    pub trials: Vec<Tried>,
 }
 
 pub(super) fn bears_on_runtimes(variable: &str) -> bool {
@@ -109,6 +114,7 @@ impl Record {
             notes: Vec::new(),
             limits: Vec::new(),
             matrices: Matrices::default(),
+            trials: Vec::new(),
         }
     }
 
@@ -154,6 +160,11 @@ impl Record {
                 }
             }
         }
+    }
+
+    pub fn add_trial(&mut self, tried: Tried) {
+        *self.verdicts.entry(tried.outcome.verdict).or_default() += 1;
+        self.trials.push(tried);
     }
 
     fn meet(&mut self, key: (&str, &str, Element, Operator), limit: &Limit) {

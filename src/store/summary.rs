@@ -10,6 +10,7 @@ use crate::case::StoredCase;
 use crate::finding::{Finding, Reproduced};
 
 pub fn write_summary(dir: &Path, record: &Record) -> anyhow::Result<()> {
+    let probes = record.trials.iter().map(|tried| tried.trial.probe().target()).unique();
     let summary = json!({
         "format": record.format,
         "version": record.version,
@@ -19,7 +20,7 @@ pub fn write_summary(dir: &Path, record: &Record) -> anyhow::Result<()> {
         "seconds": record.seconds,
         "verdicts": record.verdicts,
         "devices": record.devices,
-        "targets": record.targets.iter().map(|target| &target.name).collect_vec(),
+        "targets": record.targets.iter().map(|target| target.name.clone()).chain(probes).collect_vec(),
         "findings": record.findings.iter().map(entry).collect_vec(),
         "notes": record.notes,
         "limits": record.limits,
@@ -28,7 +29,11 @@ pub fn write_summary(dir: &Path, record: &Record) -> anyhow::Result<()> {
 }
 
 fn entry(finding: &Finding) -> Value {
-    let (case, outcome) = (StoredCase::from(&finding.case), &finding.outcome);
+    let (mut case, outcome) = (StoredCase::from(&finding.case), &finding.outcome);
+    if let Some(tried) = &finding.probed {
+        (case.op, case.input, case.axes) =
+            (tried.trial.op(), String::new(), tried.trial.axes_text());
+    }
     let reproduced = match finding.reproduced {
         Reproduced::NotTried => "not-tried",
         Reproduced::Yes => "yes",
@@ -70,7 +75,8 @@ fn entry(finding: &Finding) -> Value {
 /// The distinct types, operators and devices on which a finding shows, its own first.
 pub fn reach(finding: &Finding) -> [Vec<String>; 3] {
     let variant = &finding.case.variant;
-    let own = [variant.element.to_string(), variant.op.to_string(), finding.device.clone()];
+    let op = finding.probed.as_ref().map_or(variant.op.to_string(), |tried| tried.trial.op());
+    let own = [variant.element.to_string(), op, finding.device.clone()];
     let scopes = finding.scopes.iter().map(|scope| [&scope.element, &scope.op, &scope.device]);
     let all = [own.each_ref()].into_iter().chain(scopes).collect_vec();
     [0, 1, 2].map(|axis| all.iter().map(|scope| scope[axis]).unique().cloned().collect())

@@ -85,6 +85,7 @@ pub fn sample(mode: Mode, target: &str, sizes: &[u64], wgs: &[u64]) -> Record {
             rows: (1..=5).map(near).collect(),
         },
         reproduced: Reproduced::Yes,
+        probed: None,
     });
     record
 }

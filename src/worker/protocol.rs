@@ -10,6 +10,7 @@ use crate::case::Case;
 use crate::device::Device;
 use crate::element::Language;
 use crate::outcome::Outcome;
+use crate::probe::{News, Order};
 use crate::target::TargetText;
 
 /// A worker whose memory is corrupt may announce any length.
@@ -29,6 +30,8 @@ pub enum Request<C = Case> {
     /// Builds a case without running it; the outcome is a pass if it builds.
     Prepare(usize, C),
     Run(usize, Vec<C>),
+    /// Makes a probe's trial; with none, only opens the device for the probes.
+    Probe(Box<Device>, Option<Order>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -41,6 +44,7 @@ pub enum Reply {
     /// The device is unusable, and the worker is leaving.
     Broken(Outcome),
     Misdescribed(String),
+    Probe(News),
 }
 
 pub fn write(mut to: impl Write, message: &impl Serialize) -> io::Result<()> {

@@ -56,6 +56,7 @@ pub fn serve() -> Result<()> {
     };
 
     let mut open = None;
+    let mut station = None;
     let mut targets = HashMap::new();
     for request in inbox {
         let done = match request {
@@ -69,6 +70,9 @@ pub fn serve() -> Result<()> {
                     opened
                         .map(|backend| open = Some(Open { backend, device: *device, memory_cap })),
                 ))
+            }
+            Request::Probe(device, order) => {
+                Ok(Reply::Probe(super::prober::answer(&mut station, &device, order, &reply)))
             }
             Request::Load(number, text) => {
                 targets.insert(number, Target::new(text)?);

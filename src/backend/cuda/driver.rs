@@ -87,6 +87,23 @@ forward! {
     cuMemFreeHost(address: Raw);
     cuMemcpyHtoDAsync_v2(to: u64, from: *const c_void, bytes: usize, stream: Raw);
     cuMemcpyDtoHAsync_v2(to: Raw, from: u64, bytes: usize, stream: Raw);
+    cuMemsetD8_v2(to: u64, value: u8, count: usize);
+    cuMemsetD16_v2(to: u64, value: u16, count: usize);
+    cuMemsetD32_v2(to: u64, value: u32, count: usize);
+    cuMemsetD8Async(to: u64, value: u8, count: usize, stream: Raw);
+    cuMemsetD16Async(to: u64, value: u16, count: usize, stream: Raw);
+    cuMemsetD32Async(to: u64, value: u32, count: usize, stream: Raw);
+    cuMemsetD2D8_v2(to: u64, pitch: usize, value: u8, width: usize, rows: usize);
+    cuMemsetD2D16_v2(to: u64, pitch: usize, value: u16, width: usize, rows: usize);
+    cuMemsetD2D32_v2(to: u64, pitch: usize, value: u32, width: usize, rows: usize);
+    cuMemsetD2D8Async(to: u64, pitch: usize, value: u8, width: usize, rows: usize, stream: Raw);
+    cuMemsetD2D16Async(to: u64, pitch: usize, value: u16, width: usize, rows: usize, stream: Raw);
+    cuMemsetD2D32Async(to: u64, pitch: usize, value: u32, width: usize, rows: usize, stream: Raw);
+    cuCtxSynchronize();
+    cuEventCreate(event: *mut Raw, flags: c_uint);
+    cuEventRecord(event: Raw, stream: Raw);
+    cuEventDestroy_v2(event: Raw);
+    cuStreamWaitEvent(stream: Raw, event: Raw, flags: c_uint);
     cuLaunchKernel(
         function: Raw, grid_x: c_uint, grid_y: c_uint, grid_z: c_uint,
         block_x: c_uint, block_y: c_uint, block_z: c_uint,

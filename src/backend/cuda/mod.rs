@@ -4,6 +4,7 @@ mod compile;
 mod driver;
 mod nvcc;
 pub(super) mod nvrtc;
+mod probing;
 mod symbol;
 
 use std::cell::Cell;
@@ -26,6 +27,7 @@ use self::compile::Compiled;
 use self::driver::{Raw, check, check_code};
 pub use self::nvcc::find as find_nvcc;
 pub use self::nvrtc::is_installed as has_nvrtc;
+pub use self::probing::Gauge;
 use super::runtime::{Bound, Built, Runtime, Unbuilt, ValueBytes, value_bytes};
 use super::{Progress, limits};
 use crate::case::Memory;

@@ -83,7 +83,7 @@ pub enum Storage {
 }
 
 pub struct Pointer {
-    address: Raw,
+    pub address: Raw,
     context: Raw,
     set: SetPointer,
     transfer: Transfer,
@@ -160,7 +160,7 @@ impl Place {
         }
     }
 
-    fn extension(self, name: &CStr) -> Result<Raw, Outcome> {
+    pub fn extension(self, name: &CStr) -> Result<Raw, Outcome> {
         // SAFETY: the platform is the loader's, and the name ends in a zero.
         let function =
             unsafe { ffi::clGetExtensionFunctionAddressForPlatform(self.platform, name.as_ptr()) };

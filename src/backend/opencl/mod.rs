@@ -3,6 +3,7 @@
 mod api;
 mod devices;
 mod memory;
+mod probing;
 mod program;
 
 use std::collections::hash_map::Entry;

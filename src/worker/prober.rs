@@ -1,0 +1,138 @@
+//! Makes probes' trials in a worker, under a watchdog.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use super::Halt;
+use super::process::{Heard, Process, Setting};
+use super::protocol::{Reply, Request};
+use crate::device::{Device, DeviceKind};
+use crate::outcome::{Outcome, Verdict};
+use crate::probe::{News, Order, Stage, Station};
+use crate::trial::{Probe, Tried};
+
+const TICK: Duration = Duration::from_millis(50);
+
+/// Opens the device at the first request, and answers it. With no order, it only opens the device.
+pub(super) fn answer(
+    station: &mut Option<Station>,
+    device: &Device,
+    order: Option<Order>,
+    reply: &dyn Fn(Reply),
+) -> News {
+    let station = match station {
+        Some(station) => station,
+        None => match Station::open(device) {
+            Ok(opened) => station.insert(opened),
+            Err(failure) => return News::Opened(Err(failure)),
+        },
+    };
+    let Some(order) = order else { return News::Opened(Ok(station.free_bytes())) };
+    let tell = &mut |stage| reply(Reply::Probe(News::Stage(stage)));
+    let (outcome, series) = station.measure(&order, tell);
+    News::Measured(outcome, series)
+}
+
+pub struct Prober<'a> {
+    device: &'a Device,
+    /// What the user allows a call under test.
+    timeout: Option<Duration>,
+    stop: &'a AtomicBool,
+    process: Option<Process>,
+}
+
+impl<'a> Prober<'a> {
+    pub fn new(device: &'a Device, timeout: Option<Duration>, stop: &'a AtomicBool) -> Self {
+        Self { device, timeout, stop, process: None }
+    }
+
+    /// Ends the worker, which gives its memory back. The next trial meets a fresh one.
+    pub fn renew(&mut self) {
+        self.process = None;
+    }
+
+    /// The free memory that a worker sees with the device open, if anything reports it.
+    pub fn free_bytes(&mut self) -> Result<Option<u64>, Halt> {
+        match self.exchange(None)? {
+            News::Opened(Ok(free)) => Ok(free),
+            News::Opened(Err(failure)) | News::Measured(failure, _) => Err(self.unusable(&failure)),
+            News::Stage(_) => unreachable!("an exchange ends in an answer"),
+        }
+    }
+
+    pub fn attempt(&mut self, order: Order) -> Result<Tried, Halt> {
+        let (outcome, series) = match self.exchange(Some(order))? {
+            News::Measured(outcome, series) => (outcome, series),
+            News::Opened(Err(failure)) => return Err(self.unusable(&failure)),
+            _ => (Outcome::failed(Verdict::Crash, "garbled reply", ""), Vec::new()),
+        };
+        // Memory that one trial freed would hide the next one's growth, and an error may be sticky.
+        let sound = matches!(outcome.verdict, Verdict::Pass | Verdict::Mismatch | Verdict::Refused);
+        if !sound || order.trial.probe() != Probe::Fill {
+            self.renew();
+        }
+        Ok(Tried { device: self.device.id.clone(), trial: order.trial, outcome, series })
+    }
+
+    fn unusable(&self, failure: &Outcome) -> Halt {
+        let (id, detail) = (&self.device.id, failure.detail());
+        Halt::Unusable(format!("cannot probe {id}: {}: {detail}", failure.label()))
+    }
+
+    fn exchange(&mut self, order: Option<Order>) -> Result<News, Halt> {
+        let setting = Setting { icd: self.device.address.icd.clone(), ..Setting::default() };
+        let mut process = match self.process.take() {
+            Some(process) => process,
+            None => Process::spawn(&setting).map_err(|it| Halt::Unusable(format!("{it:#}")))?,
+        };
+        process.send(&<Request>::Probe(self.device.clone().into(), order));
+        let (mut stage, mut since) = (Stage::Preparing(0), Instant::now());
+        let death = loop {
+            if self.stop.load(Ordering::Relaxed) {
+                return Err(Halt::Stopped);
+            }
+            match process.listen(Instant::now() + TICK) {
+                Heard::Reply(Reply::Probe(News::Stage(next))) => {
+                    (stage, since) = (next, Instant::now());
+                }
+                Heard::Reply(Reply::Probe(news)) => {
+                    self.process = Some(process);
+                    return Ok(news);
+                }
+                Heard::Reply(_) => break Outcome::failed(Verdict::Crash, "garbled reply", ""),
+                Heard::Death(death) => break blame(death, stage),
+                Heard::Silence if since.elapsed() < self.allowance(stage) => {}
+                Heard::Silence => {
+                    let testing = matches!(stage, Stage::Testing(_));
+                    let verdict = if testing { Verdict::Hang } else { Verdict::Inconclusive };
+                    let detail = format!("no result after {:.1?}", self.allowance(stage));
+                    break blame(Outcome::because(verdict, detail), stage);
+                }
+            }
+        };
+        Ok(News::Measured(death, Vec::new()))
+    }
+
+    /// The paces are some fifty times slower than a busy device's.
+    fn allowance(&self, stage: Stage) -> Duration {
+        let pace = if self.device.kind == DeviceKind::Gpu { 1 << 30 } else { 25 << 20 };
+        match stage {
+            Stage::Testing(bytes) => self.timeout.unwrap_or(Duration::from_secs(15 + bytes / pace)),
+            Stage::Preparing(bytes) => Duration::from_secs(120 + bytes / pace),
+        }
+    }
+}
+
+fn blame(mut death: Outcome, stage: Stage) -> Outcome {
+    if death.error() == "SIGKILL" {
+        let detail = "the worker was killed, as it is when the host runs out of memory";
+        return Outcome::because(Verdict::Inconclusive, detail);
+    }
+    let when = match stage {
+        Stage::Preparing(_) => "while allocating, writing or reading memory",
+        Stage::Testing(_) => "during the call under test",
+    };
+    let trouble = death.trouble.get_or_insert_default();
+    trouble.detail = format!("It happened {when}.\n{}", trouble.detail).trim_end().into();
+    death
+}
