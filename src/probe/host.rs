@@ -18,6 +18,15 @@ pub fn resident() -> Option<u64> {
     kibibytes.or_else(|| field(&status, "VmRSS:")).map(|kibibytes| kibibytes << 10)
 }
 
+/// How many times slower than on an idle host a process may run just now. A busy host gets a wide
+/// margin, since shares are far from even.
+pub fn crowding() -> f64 {
+    let text = fs::read_to_string("/proc/loadavg").unwrap_or_default();
+    let load = text.split(' ').next().and_then(|load| load.parse().ok()).unwrap_or(0.0);
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    f64::powi(load / cores as f64, 2).clamp(1.0, 20.0)
+}
+
 /// The memory that can be had without swapping or meeting a control group's limit.
 pub fn available() -> Option<u64> {
     let machine = field(&fs::read_to_string("/proc/meminfo").ok()?, "MemAvailable:")? << 10;

@@ -14,6 +14,7 @@ use bytesize::ByteSize;
 
 pub use bounds::{Bounds, Choice, Skip};
 pub use cause::Cause;
+pub use host::crowding;
 pub use measure::{News, Order, Stage, Station};
 pub use plan::{is_large, plan};
 pub use series::{SLOWER, least_growth};

@@ -8,7 +8,7 @@ use super::process::{Heard, Process, Setting};
 use super::protocol::{Reply, Request};
 use crate::device::{Device, DeviceKind};
 use crate::outcome::{Outcome, Verdict};
-use crate::probe::{News, Order, Stage, Station};
+use crate::probe::{News, Order, Stage, Station, crowding};
 use crate::trial::{Probe, Tried};
 
 const TICK: Duration = Duration::from_millis(50);
@@ -113,12 +113,14 @@ impl<'a> Prober<'a> {
         Ok(News::Measured(death, Vec::new()))
     }
 
-    /// The paces are some fifty times slower than a busy device's.
+    /// The paces are far below a device's: some CPU runtimes fill byte by byte.
     fn allowance(&self, stage: Stage) -> Duration {
-        let pace = if self.device.kind == DeviceKind::Gpu { 1 << 30 } else { 25 << 20 };
+        let is_gpu = self.device.kind == DeviceKind::Gpu;
+        let (pace, slower) = if is_gpu { (1 << 30, 1.0) } else { (25 << 20, crowding()) };
+        let own = |base: u64, bytes: u64| Duration::from_secs(base + bytes / pace).mul_f64(slower);
         match stage {
-            Stage::Testing(bytes) => self.timeout.unwrap_or(Duration::from_secs(15 + bytes / pace)),
-            Stage::Preparing(bytes) => Duration::from_secs(120 + bytes / pace),
+            Stage::Testing(bytes) => self.timeout.unwrap_or(own(15, bytes)),
+            Stage::Preparing(bytes) => own(120, bytes),
         }
     }
 }
