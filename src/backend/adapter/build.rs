@@ -1,0 +1,192 @@
+//! Builds adapters with the user's compiler, keeps them in a cache, and says how each is started.
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::{env, iter};
+
+use itertools::Itertools;
+
+use crate::adapter::{
+    Adapter, Compiler, Function, HEADER, MODULE, PYTHON, Program, Tool, device_word,
+};
+use crate::backend::cuda::find_nvcc;
+use crate::plan::digest;
+
+/// The most lines of a compiler's log that are shown.
+const LOG_LINES: usize = 30;
+
+/// What changes the headers and libraries that a compiler finds, or the GPU that it builds for.
+const SETTINGS: [&str; 6] = [
+    "CPATH",
+    "CPLUS_INCLUDE_PATH",
+    "LIBRARY_PATH",
+    "NVCC_APPEND_FLAGS",
+    "NVCC_PREPEND_FLAGS",
+    "NVCC_CCBIN",
+];
+
+fn find(tool: Tool) -> Result<PathBuf, String> {
+    let Tool { variable, names } = tool;
+    let found = match env::var_os(variable).filter(|name| !name.is_empty()) {
+        Some(name) => which::which(&name)
+            .map_err(|_| format!("{variable} is {}, which is not a program", name.display()))?,
+        None => (names.iter().find_map(|name| which::which(name).ok()))
+            .or_else(|| find_nvcc().filter(|_| names == ["nvcc"]))
+            .ok_or_else(|| format!("{} is not on the PATH, and {variable} is not set", names[0]))?,
+    };
+    std::path::absolute(&found).map_err(|error| format!("{}: {error}", found.display()))
+}
+
+/// The folder of the cache that holds `files`, named after them and after `key`.
+fn shelve(files: &[(&str, &str)], key: &str) -> Result<PathBuf, String> {
+    let cache = dirs::cache_dir().ok_or("there is no cache folder; set XDG_CACHE_HOME")?;
+    let name = digest(files.iter().flat_map(|&(name, text)| [name, text]).chain([key]));
+    let folder = cache.join("foldfuzz/adapters").join(format!("{name:032x}"));
+    // Workers start side by side, and none may see half a file.
+    let write = |&(name, text): &(&str, &str)| -> io::Result<()> {
+        if fs::read(folder.join(name)).is_ok_and(|old| old == text.as_bytes()) {
+            return Ok(());
+        }
+        let mut file = tempfile::NamedTempFile::new_in(&folder)?;
+        file.write_all(text.as_bytes())?;
+        Ok(file.persist(folder.join(name)).map(drop)?)
+    };
+    fs::create_dir_all(&folder).and_then(|()| files.iter().try_for_each(write)).map_err(
+        |error| format!("cannot write {}: {error}; set XDG_CACHE_HOME", folder.display()),
+    )?;
+    Ok(folder)
+}
+
+/// One adapter's place in the cache.
+struct Build<'a> {
+    adapter: &'a Adapter,
+    compiler: Compiler,
+    path: PathBuf,
+    folder: PathBuf,
+    source: PathBuf,
+}
+
+impl<'a> Build<'a> {
+    fn new(adapter: &'a Adapter, compiler: Compiler) -> Result<Self, String> {
+        let path = find(compiler.tool())?;
+        let stamp = fs::metadata(&path).map(|file| (file.len(), file.mtime())).ok();
+        // -arch=native suits one machine, and a cache may be in a home that several share.
+        let host = (compiler == Compiler::Nvcc).then(|| fs::read("/proc/sys/kernel/hostname").ok());
+        let Adapter { options, folder: home, .. } = adapter;
+        let (flags, settings) = (compiler.flags(), SETTINGS.map(env::var_os));
+        let key =
+            format!("{path:?} {stamp:?} {flags:?} {options:?} {home:?} {settings:?} {host:?}");
+        let name = format!("adapter.{}", compiler.extension());
+        let folder = shelve(&[(&name, &adapter.source), ("foldfuzz.hpp", HEADER)], &key)?;
+        Ok(Self { adapter, compiler, path, source: folder.join(name), folder })
+    }
+
+    /// Whether the program exists, and none of its headers was replaced since.
+    fn is_fresh(&self) -> bool {
+        let changed = |path: &Path| fs::metadata(path).map(|it| (it.ctime(), it.ctime_nsec()));
+        let Ok(built) = changed(&self.folder.join("adapter")) else { return false };
+        let headers = fs::read_to_string(self.folder.join("headers")).unwrap_or_default();
+        // DPC++ lists temporary files too, so a header that is gone means nothing.
+        !headers.split_whitespace().any(|path| changed(path.as_ref()).is_ok_and(|at| at > built))
+    }
+
+    fn run(&self, words: &[OsString]) -> Result<(), String> {
+        let mut command = Command::new(&self.path);
+        command.args(self.compiler.flags()).arg("-I").arg(&self.folder).arg(&self.source);
+        command.args(&self.adapter.options).args(words).stdin(Stdio::null());
+        // A worker under Oclgrind 21.10 has its LLVM preloaded, which aborts a compiler built on LLVM.
+        command.env_remove("LD_PRELOAD");
+        // DPC++ 2022.0.1 looks for its own sycl-post-link on the PATH.
+        let inherited = env::var_os("PATH").unwrap_or_default();
+        let paths = env::split_paths(&inherited).chain(self.path.parent().map(Path::to_owned));
+        command.envs(env::join_paths(paths).map(|paths| ("PATH", paths)));
+        command.current_dir(self.adapter.folder.as_ref().unwrap_or(&self.folder));
+        let output = command.stdout(Stdio::null()).output();
+        let output = output.map_err(|error| format!("{}: {error}", self.path.display()))?;
+        if output.status.success() {
+            return Ok(());
+        }
+        let log = String::from_utf8_lossy(&output.stderr);
+        let log = log.replace(&format!("{}/", self.folder.display()), "");
+        let errors = log.lines().filter_map(|line| line.split_once("error: "));
+        let first = errors.map(|(_, error)| error).next().unwrap_or("the compiler failed");
+        Err(format!("{first}\n{}", log.lines().take(LOG_LINES).join("\n")))
+    }
+
+    fn program(&self) -> Result<PathBuf, String> {
+        let (program, draft) = (self.folder.join("adapter"), self.folder.join("draft"));
+        let broken = |error| format!("cannot write in {}: {error}", self.folder.display());
+        let lock = File::create(self.folder.join("lock")).map_err(broken)?;
+        lock.lock().map_err(broken)?;
+        if self.is_fresh() {
+            return Ok(program);
+        }
+        let mut words: Vec<OsString> = vec!["-MD".into(), "-MF".into()];
+        words.extend([self.folder.join("headers").into(), "-o".into(), draft.clone().into()]);
+        if self.compiler == Compiler::Sycl {
+            // The SYCL runtime lies beside its compiler, where the loader does not look.
+            let lib = self.path.with_file_name("../lib");
+            words.extend(["-Xlinker".into(), "-rpath".into(), "-Xlinker".into(), lib.into()]);
+        }
+        self.run(&words).map_err(|log| format!("the adapter did not build: {log}"))?;
+        fs::rename(draft, &program).map_err(broken)?;
+        Ok(program)
+    }
+}
+
+/// Compiles an adapter, unless it is in the cache or needs no compiler.
+pub fn build(adapter: &Adapter) -> Result<(), String> {
+    command(adapter).map(drop)
+}
+
+pub fn is_built(adapter: &Adapter) -> bool {
+    let Program::Compiled(compiler) = adapter.program else { return true };
+    // Without a compiler there is no build to wait for.
+    Build::new(adapter, compiler).ok().is_none_or(|build| build.is_fresh())
+}
+
+/// Says in one line which compiler or header is missing, without the cost of a build.
+pub fn preprocess(adapter: &Adapter, compiler: Compiler) -> Result<(), String> {
+    let build = Build::new(adapter, compiler)?;
+    if build.is_fresh() { Ok(()) } else { build.run(&["-E".into()]) }
+}
+
+fn python(adapter: &Adapter, function: &Function, module: &Path) -> Result<Command, String> {
+    let path = adapter.folder.clone().unwrap_or_default().join(&function.file);
+    // Triton reads a kernel's source from its file, so the text must have one.
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let copy = shelve(&[(&name, &adapter.source)], "")?.join(&*name);
+    let mut command = Command::new(find(PYTHON)?);
+    command.arg(module.join("foldfuzz.py")).arg(copy).arg(&path).arg(&function.name);
+    command.arg(function.array.map(|array| array.to_string()).unwrap_or_default());
+    command.arg(adapter.language.map_or("", device_word));
+    command.args([function.ops.join(" "), function.params.join(" ")]);
+    Ok(command)
+}
+
+/// The command that starts an adapter, which is built first if it must be.
+pub fn command(adapter: &Adapter) -> Result<Command, String> {
+    let module = shelve(&[("foldfuzz.py", MODULE)], "")?;
+    let mut command = match &adapter.program {
+        Program::Compiled(compiler) => Command::new(Build::new(adapter, *compiler)?.program()?),
+        Program::Python(function) => python(adapter, function, &module)?,
+        Program::Command(words) => {
+            let beside = adapter.folder.as_ref().map(|folder| folder.join(&words[0]));
+            let mut command =
+                Command::new(beside.filter(|path| path.is_file()).unwrap_or((&words[0]).into()));
+            command.args(&words[1..]);
+            command
+        }
+    };
+    let inherited = env::var_os("PYTHONPATH").filter(|paths| !paths.is_empty());
+    let paths = inherited.iter().flat_map(env::split_paths).chain(iter::once(module));
+    command.envs(env::join_paths(paths).map(|paths| ("PYTHONPATH", paths)));
+    if let Some(folder) = adapter.folder.as_ref().filter(|folder| folder.is_dir()) {
+        command.current_dir(folder);
+    }
+    Ok(command)
+}

@@ -1,0 +1,146 @@
+//! Writes and reads the lines of the adapter protocol.
+
+use std::fmt::Write;
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use crate::adapter::Call;
+use crate::backend::opencl::code_name;
+use crate::element::Bits;
+use crate::input::{Base, Comb, Stream};
+use crate::outcome::{Outcome, Verdict};
+use crate::plan::Plan;
+
+const VERSION: &str = "1";
+
+/// The keys and values that follow the version.
+pub type Handshake = Vec<(String, String)>;
+
+/// A driver's own name for an error, within a library's message.
+static CODE: LazyLock<Regex> = LazyLock::new(|| {
+    let names = r"\b(?:(?:CL|CUDA_ERROR)_[A-Z_]{5,}|cudaError[A-Z]\w+)";
+    let others = r"(?:PI_ERROR_|UR_RESULT_ERROR_|failed: )(?<bare>[A-Z]+_[A-Z_]+)";
+    Regex::new(&format!("{names}|{others}")).expect("a valid pattern")
+});
+static EXHAUSTED: LazyLock<Regex> = LazyLock::new(|| {
+    let marks = "out.?of.?(resources|(host.|device.)?memory)|allocation.?fail|memoryallocation";
+    Regex::new(&format!("(?i){marks}|bad_alloc|memoryerror")).expect("a valid pattern")
+});
+
+fn excerpt(line: &str) -> String {
+    line.chars().take(80).flat_map(char::escape_debug).collect()
+}
+
+pub fn handshake(line: &str) -> Result<Handshake, String> {
+    if let Some(cause) = line.strip_prefix("missing ") {
+        return Err(cause.replace('\t', "\n"));
+    }
+    let mut words = line.split_whitespace();
+    let pair = |word: &str| word.split_once('=').map(|(key, value)| (key.into(), value.into()));
+    match (words.next(), words.next(), words.map(pair).collect()) {
+        (Some("adapter"), Some(VERSION), Some(pairs)) => Ok(pairs),
+        (Some("adapter"), Some(other), _) if other != VERSION => Err(format!(
+            "the adapter speaks version {} of the protocol, and this foldfuzz version {VERSION}",
+            excerpt(other)
+        )),
+        _ => Err(format!("`{}` is not a handshake, such as `adapter 1 ops=sum`", excerpt(line))),
+    }
+}
+
+/// The line that lays a stream's teeth and plants over one period of its base.
+pub fn formula(stream: &Stream, size: u64) -> String {
+    let mut line = match stream.base {
+        Base::Comb(Comb { tooth, first, step, count, .. }) => {
+            format!("formula {tooth} {first} {step} {count}")
+        }
+        _ => "formula 0 0 1 0".into(),
+    };
+    for (at, value) in stream.plants(size) {
+        let _ = write!(line, " {at} {value}");
+    }
+    line + "\n"
+}
+
+/// `places` are the length of the shared memory, and where in it each operand starts.
+pub fn request(call: &Call, plan: &Plan, wg: u64, guard: u64, places: [u64; 3]) -> String {
+    let (reduction, [bytes, x, y]) = (&call.reduction, places);
+    let (input, result) = (&plan.buffers[0], &plan.buffers[reduction.op.operands()]);
+    let mut line = format!(
+        "reduce {} {} {} {} {wg} {} {guard} {bytes} {x} {y}",
+        reduction.element, result.element, reduction.op, input.count, input.lead
+    );
+    for (name, value) in &call.params {
+        let _ = write!(line, " {name}={value}");
+    }
+    line + "\n"
+}
+
+pub fn garbled(line: &str) -> Outcome {
+    let detail = format!("the adapter said `{}`, which is not one reply", excerpt(line));
+    Outcome::failed(Verdict::Crash, "garbled reply", detail)
+}
+
+/// The bits of the result, or the outcome of a case that has none.
+pub fn reply(line: &str) -> Result<Bits, Outcome> {
+    let (word, rest) = line.split_once(' ').unwrap_or((line, ""));
+    match word {
+        "ok" => (rest.strip_prefix("0x"))
+            .map_or_else(|| rest.parse(), |hex| Bits::from_str_radix(hex, 16))
+            .map_err(|_| garbled(line)),
+        "unsupported" => Err(Outcome::because(Verdict::Unsupported, rest)),
+        "refused" => Err(Outcome::because(Verdict::Refused, rest)),
+        "error" if !rest.is_empty() => {
+            let (name, text) = rest.split_once(' ').unwrap_or((rest, ""));
+            Err(failure(name, text.replace('\t', "\n")))
+        }
+        _ => Err(garbled(line)),
+    }
+}
+
+/// Names an error as the other back ends would, so that one fault has one name.
+fn failure(name: &str, text: String) -> Outcome {
+    let name = match (name.parse(), CODE.captures(&text)) {
+        (Ok(code @ ..0), _) => code_name(code),
+        (_, Some(code)) => {
+            code.name("bare").map_or(code[0].into(), |it| format!("CL_{}", it.as_str()))
+        }
+        _ => excerpt(name),
+    };
+    let exhausted = EXHAUSTED.is_match(&name) || EXHAUSTED.is_match(&text);
+    Outcome::failed(if exhausted { Verdict::ResourceError } else { Verdict::ApiError }, name, text)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_drivers_error_has_one_name_whichever_library_reports_it() {
+        let lines = [
+            "error -5 an OpenCL call returned -5",
+            "error exception Native API returns: -5 (CL_OUT_OF_RESOURCES)",
+            "error exception Native API returns: -5 (PI_ERROR_OUT_OF_RESOURCES)",
+            "error RuntimeError clEnqueueNDRangeKernel failed: OUT_OF_RESOURCES",
+        ];
+        for line in lines {
+            assert_eq!(reply(line).unwrap_err().label(), "resource-error CL_OUT_OF_RESOURCES");
+        }
+        assert_eq!(reply("error ValueError no").unwrap_err().label(), "api-error ValueError");
+    }
+
+    #[test]
+    fn anything_but_a_reply_is_garbled() {
+        assert_eq!((reply("ok 255"), reply("ok 0xff")), (Ok(255), Ok(255)));
+        for line in ["", "ok", "ok -1", "ok 1 2", "ok 18446744073709551616", "error", "hello"] {
+            assert_eq!(reply(line).unwrap_err().label(), "crash garbled reply", "{line}");
+        }
+    }
+
+    #[test]
+    fn a_handshake_of_another_version_is_refused_by_name() {
+        assert_eq!(handshake("adapter 1 wg=yes"), Ok(vec![("wg".into(), "yes".into())]));
+        assert!(handshake("adapter 2 new words").unwrap_err().contains("version 2"));
+        assert!(handshake("adapter 1 wg").unwrap_err().contains("not a handshake"));
+    }
+}
