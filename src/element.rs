@@ -96,6 +96,9 @@ pub enum Language {
     OpenCl,
     #[strum(to_string = "CUDA")]
     Cuda,
+    /// No kernel at all: a library that uses no device.
+    #[strum(to_string = "host")]
+    Host,
 }
 
 impl Scalar {
@@ -336,7 +339,7 @@ impl Element {
             _ if self.lanes == 1 => self.scalar.c_name(language).into(),
             Language::OpenCl if self.slots() == 3 => stem.into(),
             Language::OpenCl => format!("{stem}{}", self.lanes),
-            Language::Cuda => format!("{stem}{}", self.slots()),
+            Language::Cuda | Language::Host => format!("{stem}{}", self.slots()),
         }
     }
 

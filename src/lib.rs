@@ -1,5 +1,6 @@
 //! A fuzzer for parallel reductions on OpenCL and CUDA.
 
+mod adapter;
 mod backend;
 mod campaign;
 mod case;
@@ -11,6 +12,7 @@ mod explain;
 mod finding;
 mod generate;
 mod input;
+mod library;
 mod operator;
 mod oracle;
 mod outcome;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use sha2::{Digest, Sha256};
 use smallvec::SmallVec;
 
+use crate::adapter::Call;
 use crate::case::Case;
 use crate::device::{Device, DeviceKind};
 use crate::element::{Bits, Element, Language};
@@ -28,6 +29,8 @@ pub struct Kernel {
     pub program: u128,
     /// A digest of the program and the name.
     pub key: u128,
+    /// The library that runs in its place, if one does.
+    pub call: Option<Call>,
 }
 
 /// A digest of texts that is the same on every machine and in every release.
@@ -44,7 +47,7 @@ impl Kernel {
     pub fn new(language: Language, source: Arc<str>, options: Vec<String>, name: String) -> Self {
         let program = digest(options.iter().map(String::as_str).chain([&*source]));
         let key = program ^ digest([name.as_str()]);
-        Self { language, source, options, name, program, key }
+        Self { language, source, options, name, program, key, call: None }
     }
 }
 
@@ -171,6 +174,11 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// The library's call, if this is the plan of a library target.
+    pub fn call(&self) -> Option<&Call> {
+        self.launches.first()?.kernel.call.as_ref()
+    }
+
     pub fn bytes(&self) -> u64 {
         self.buffers.iter().map(Buffer::guarded_bytes).sum()
     }
@@ -194,6 +202,9 @@ impl Plan {
     /// A rough guess at how long one run of the plan takes. It orders the search and sets the
     /// watchdog, and is a guess so that neither depends on a clock.
     pub fn seconds(&self, device: &Device, case: &Case, sanitized: bool) -> f64 {
+        if let Some(call) = self.call() {
+            return call.seconds(device, case, sanitized);
+        }
         // Nanoseconds for a launch, a group, a work-item, an element, and one step of a serial loop.
         let [launch, group, item, element, step] = match device.kind {
             DeviceKind::Simulator => [3e6, 5e4, 4e4, 3e3, 0.0],

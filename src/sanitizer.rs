@@ -88,6 +88,7 @@ pub struct Reports {
 impl Sanitizer {
     pub fn all(language: Language) -> &'static [Self] {
         match language {
+            Language::Host => &[],
             Language::OpenCl => &[Self::Oclgrind],
             Language::Cuda => &[Self::Memcheck, Self::Racecheck, Self::Initcheck, Self::Synccheck],
         }
@@ -105,7 +106,9 @@ impl Sanitizer {
     /// The program's flags, separated by spaces.
     pub fn flags(self) -> String {
         // One process runs many cases, so a limit on reports would silence the later ones.
-        let cuda = "--print-limit 0 --report-api-errors no --show-backtrace no";
+        // A library runs in a child of the worker, which older versions follow only when told to.
+        let cuda =
+            "--print-limit 0 --report-api-errors no --show-backtrace no --target-processes all";
         match self {
             // Oclgrind 21.10's --uninitialized accuses correct kernels: it reports the unused
             // fourth component of every float3 that is stored.

@@ -21,7 +21,7 @@ struct Names {
 
 fn names(device: &Device) -> &'static Names {
     match device.language {
-        Language::OpenCl => &Names {
+        Language::OpenCl | Language::Host => &Names {
             wg: "CL_DEVICE_MAX_WORK_GROUP_SIZE",
             block: "CL_DEVICE_MAX_WORK_ITEM_SIZES",
             grid: "the global size that CL_DEVICE_ADDRESS_BITS allows",
@@ -57,7 +57,7 @@ pub fn check_device(device: &Device, plan: &Plan, allocation: u64) -> Result<(),
         let geometry = &launch.geometry;
         within(geometry.wg(), names.wg, device.max_wg)?;
         let (block, extent) = match (device.language, geometry.block) {
-            (Language::OpenCl, block) => (block.unwrap_or([1; 3]), geometry.items),
+            (Language::OpenCl | Language::Host, block) => (block.unwrap_or([1; 3]), geometry.items),
             (Language::Cuda, Some(block)) => (block, geometry.grid()),
             (Language::Cuda, None) => {
                 let detail = "CUDA does not choose a block size";
@@ -146,7 +146,7 @@ pub fn rejection(device: &Device, log: String) -> Outcome {
         .split_once(" max)")
         .and_then(|(before, _)| u64::from_str_radix(before.rsplit_once("0x")?.1, 16).ok());
     let name = match device.language {
-        Language::OpenCl => names(device).local,
+        Language::OpenCl | Language::Host => names(device).local,
         Language::Cuda => "CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK",
     };
     let value = stated.unwrap_or(device.local_memory);

@@ -1,5 +1,6 @@
 //! Runs plans on OpenCL and CUDA devices, inside a worker process that is expected to die.
 
+pub mod adapter;
 mod builds;
 mod cuda;
 mod execute;
@@ -14,6 +15,7 @@ mod tests;
 
 use serde::{Deserialize, Serialize};
 
+use self::adapter::Adapters;
 use self::execute::{Executor, Mode};
 use crate::case::Memory;
 use crate::device::{Device, DeviceKind};
@@ -27,6 +29,7 @@ pub fn list(language: Language) -> (Vec<Device>, Vec<String>) {
     match language {
         Language::OpenCl => opencl::list(),
         Language::Cuda => cuda::list(),
+        Language::Host => (vec![adapter::host_device()], Vec::new()),
     }
 }
 
@@ -80,11 +83,12 @@ type Progress<'a> = &'a (dyn Fn(Phase) + Sync);
 type Judge<'a> = &'a (dyn Fn(usize, Results) -> Outcome + Sync);
 
 /// An open device.
-pub struct Backend(Open);
+pub struct Backend(Kernels, Adapters);
 
-enum Open {
+enum Kernels {
     OpenCl(Box<Executor<opencl::OpenCl>>),
     Cuda(Box<Executor<cuda::Cuda>>),
+    Host,
 }
 
 impl Backend {
@@ -100,21 +104,25 @@ impl Backend {
     }
 
     fn open_as(device: &Device, mode: Mode) -> Result<Self, Outcome> {
-        Ok(Self(match device.language {
+        let open = match device.language {
             Language::OpenCl => {
-                Open::OpenCl(Executor::new(opencl::OpenCl::open(device)?, device, mode)?.into())
+                Kernels::OpenCl(Executor::new(opencl::OpenCl::open(device)?, device, mode)?.into())
             }
             Language::Cuda => {
-                Open::Cuda(Executor::new(cuda::Cuda::open(device)?, device, mode)?.into())
+                Kernels::Cuda(Executor::new(cuda::Cuda::open(device)?, device, mode)?.into())
             }
-        }))
+            Language::Host => Kernels::Host,
+        };
+        Ok(Self(open, Adapters::new(device, mode == Mode::Bare)))
     }
 
     /// Builds the plan's kernels and checks their signatures. An outcome says why it cannot run.
     pub fn prepare(&mut self, plan: &Plan) -> Result<Option<Outcome>, Stop> {
+        let kernels = plan.call().is_none();
         match &mut self.0 {
-            Open::OpenCl(executor) => executor.prepare(plan),
-            Open::Cuda(executor) => executor.prepare(plan),
+            Kernels::OpenCl(executor) if kernels => executor.prepare(plan),
+            Kernels::Cuda(executor) if kernels => executor.prepare(plan),
+            _ => Ok(self.1.prepare(plan)),
         }
     }
 
@@ -125,9 +133,11 @@ impl Backend {
         progress: Progress,
         judge: Judge,
     ) -> Result<Vec<Outcome>, Stop> {
+        let kernels = jobs.first().is_some_and(|job| job.plan.call().is_none());
         match &mut self.0 {
-            Open::OpenCl(executor) => executor.run(jobs, progress, judge),
-            Open::Cuda(executor) => executor.run(jobs, progress, judge),
+            Kernels::OpenCl(executor) if kernels => executor.run(jobs, progress, judge),
+            Kernels::Cuda(executor) if kernels => executor.run(jobs, progress, judge),
+            _ => Ok(self.1.run(jobs, progress, judge)),
         }
     }
 }

@@ -258,6 +258,7 @@ impl<'a> Study<'a> {
                 other,
             ));
         }
+        changes.retain(|change| self.kin.target.plan(&change.1, device).is_ok());
         for (setting, other) in changes {
             let Some(trial) = self
                 .trials(fault, std::slice::from_ref(&other))

@@ -6,6 +6,7 @@ use itertools::Itertools;
 
 use super::args::Selection;
 use super::{NothingRan, say};
+use crate::backend::adapter::host_device;
 use crate::device::Device;
 use crate::element::Language;
 use crate::sanitizer::Sanitizer;
@@ -18,6 +19,7 @@ fn advice(language: Language) -> &'static str {
         Language::OpenCl => {
             "For OpenCL, install a runtime: PoCL runs on any CPU (`sudo apt install pocl-opencl-icd` on Debian and Ubuntu)."
         }
+        Language::Host => "",
         Language::Cuda => "For CUDA, install NVIDIA's driver and the CUDA toolkit's NVRTC library.",
     }
 }
@@ -33,9 +35,10 @@ impl Selection {
         let real = languages
             .iter()
             .copied()
+            .filter(|&language| language != Language::Host)
             .filter(|&language| !sanitize || language == Language::Cuda)
             .collect_vec();
-        let Found { devices: all, mut notes } = worker::discover(&real, &self.runtimes)?;
+        let Found { devices: mut all, mut notes } = worker::discover(&real, &self.runtimes)?;
         let mut devices = all.iter().filter(|device| self.wants(device)).cloned().collect_vec();
         if sanitize
             && !devices.is_empty()
@@ -53,6 +56,14 @@ impl Selection {
                 Ok(device) => devices.push(device),
                 Err(missing) => notes.push(missing.to_string()),
             }
+        }
+        // A library that uses no device runs whichever are selected.
+        if languages.contains(&Language::Host) {
+            all.push(host_device());
+            devices.push(host_device());
+            notes.extend(
+                sanitize.then(|| "no sanitizer watches a library that uses no device".into()),
+            );
         }
         let unmatched = self
             .devices

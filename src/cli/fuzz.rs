@@ -17,13 +17,15 @@ use crate::generate::{Space, sweep};
 use crate::outcome::Verdict;
 use crate::store::{Folder, Mode, Record};
 use crate::target::{self, Target};
-use crate::{finding, report};
+use crate::{finding, library, report};
 
 const DEFAULT_TIME: Duration = Duration::from_secs(30);
 
 /// Loads targets, and tells apart those whose files have the same name.
 pub fn load_targets(names: &[String]) -> Result<Vec<Arc<Target>>> {
-    let mut targets: Vec<Target> = names.iter().map(|name| target::load(name)).try_collect()?;
+    let building = |name| super::warn(format!("building the adapter of {name}, for the cache"));
+    let load = |name| library::load(name, || building(name));
+    let mut targets: Vec<Target> = names.iter().map(String::as_str).map(load).try_collect()?;
     let counts = targets
         .iter()
         .unique_by(|target| &target.text.origin)

@@ -14,10 +14,12 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{CommandFactory, Parser};
 use itertools::Itertools;
+use rayon::prelude::*;
 
 use self::args::{Cli, Command};
 use crate::campaign::{Fault, Work};
-use crate::{report, store, target, worker};
+use crate::element::Language;
+use crate::{library, report, store, target, worker};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Status {
@@ -118,6 +120,31 @@ fn list_targets(all: bool) -> Result<()> {
             .join(" ");
         let ops = target.reductions().iter().map(|reduction| reduction.op).unique().join(" ");
         say(format!("{name:width$}  {}\n{:width$}    {types}: {ops}", target.description(), ""));
+    }
+    list_libraries(width)
+}
+
+fn list_libraries(width: usize) -> Result<()> {
+    let targets: Vec<_> =
+        library::built_ins().iter().map(|name| target::load(name)).try_collect()?;
+    let devices = worker::discover(&[Language::OpenCl, Language::Cuda], &[])?.devices;
+    let lacks: Vec<_> = targets.par_iter().map(library::lacks).collect();
+    for (target, lacks) in targets.iter().zip(lacks) {
+        let language = target.language();
+        let stranded =
+            language != Language::Host && devices.iter().all(|it| it.language != language);
+        let lacks =
+            lacks.into_iter().chain(stranded.then(|| format!("there is no {language} device")));
+        let state = match lacks.collect_vec().join("; ") {
+            lacks if lacks.is_empty() => "usable".into(),
+            lacks => format!("not usable: {lacks}"),
+        };
+        say(format!(
+            "{:width$}  {}\n{:width$}    {state}",
+            target.name(),
+            target.description(),
+            ""
+        ));
     }
     Ok(())
 }

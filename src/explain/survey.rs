@@ -43,7 +43,7 @@ impl Lab<'_> {
         } else if size > 0 && plain.len() > 3 {
             let shape = shapes::Shape {
                 size,
-                wg,
+                wg: wg.max(1),
                 groups: kin.target.groups(&like.variant, size, wg, kin.device),
             };
             plain.extend(
@@ -57,7 +57,7 @@ impl Lab<'_> {
         let values = self.kin.target.values(case, self.kin.device);
         Sample {
             size: case.size,
-            wg: case.wg,
+            wg: values.wg,
             groups: values.groups,
             offset: case.offset,
             params: case.variant.params.clone(),
@@ -79,7 +79,7 @@ impl Lab<'_> {
             1 => near(rng, least.wg).max(1),
             _ => shapes::wg(rng, self.kin.device.max_wg, &constants),
         };
-        let groups = least.size.div_ceil(least.wg);
+        let groups = least.size.div_ceil(least.wg.max(1));
         let size = match rng.random_range(0..12) {
             0 => near(rng, least.size),
             1 => near(rng, groups * wg) + pick(rng, &[0, 0, wg, 3 * wg]),
@@ -89,6 +89,7 @@ impl Lab<'_> {
             5 => shapes::size(rng, wg, wg, (0, 4 * wg), &constants),
             _ => shapes::size(rng, wg, wg, (wg, (8 * wg).max(1 << 12)), &constants),
         };
+        let wg = if target.only_auto() { AUTO } else { wg };
         let mut case = Case { size, wg, ..least.clone() };
         if let Some(step) = target.offset_step(case.variant.element) {
             case.offset = step * rng.random_range(0..9) * u64::from(rng.random_ratio(3, 4));
@@ -174,7 +175,8 @@ impl Lab<'_> {
     /// The samples that were taken, and the rule that fresh cases did not refute, if there is one.
     pub fn survey(&mut self) -> (Vec<Sample>, Option<Rule>) {
         let mut samples = vec![self.sample(&self.case, true)];
-        if self.case.wg == AUTO {
+        let only_auto = self.kin.target.only_auto();
+        if self.case.wg == AUTO && !only_auto {
             return (samples, None);
         }
         let mut tested: Option<Rule> = None;
@@ -192,9 +194,9 @@ impl Lab<'_> {
             };
             if tested.as_ref() == Some(&rule) {
                 // That one element has nothing to be combined with is no rule worth telling.
-                let trivial = !samples
-                    .iter()
-                    .any(|sample| rule.admits(sample) && sample.size > 2 && sample.wg > 1);
+                let trivial = !samples.iter().any(|sample| {
+                    rule.admits(sample) && sample.size > 2 && (sample.wg > 1 || only_auto)
+                });
                 return (samples, (support >= 3 && !trivial).then_some(rule));
             }
             tested = Some(rule);

@@ -167,7 +167,8 @@ impl Search {
             _ if self.is_slow() => shapes::size(rng, lanes, sweep, (0, 4 * lanes + 64), constants),
             _ => shapes::size(rng, lanes, sweep, (0, 1 << 13), constants),
         };
-        (size, wg)
+        // A library that takes no group size still has groups, so the size keeps its boundaries.
+        (size, if target.only_auto() { AUTO } else { wg })
     }
 
     fn builds(&self, plan: &Plan, case: &Case) -> impl Iterator<Item = (u128, u64)> {

@@ -2,8 +2,10 @@
 
 mod confirm;
 mod judge;
+mod library;
 mod literal;
 mod program;
+mod python;
 mod script;
 mod source;
 mod steps;
@@ -75,7 +77,7 @@ fn render(template: &str, values: Value) -> anyhow::Result<String> {
     Ok(environment.render_str(template, values)? + "\n")
 }
 
-/// Writes `repro.c` or `repro.cu`, and `run.sh`, into a folder that exists.
+/// Writes the reproducer and `run.sh`, into a folder that exists.
 pub fn write(
     dir: &Path,
     target: &Target,
@@ -83,10 +85,11 @@ pub fn write(
     finding: &Finding,
 ) -> anyhow::Result<()> {
     let subject = Subject::new(target, device, finding)?;
-    let files = [
-        (subject.file_name(), program::print(&subject)?, 0o644),
-        ("run.sh", script::print(&subject)?, 0o755),
-    ];
+    let (name, text) = match subject.plan.call() {
+        Some(call) => (library::file_name(call), library::print(&subject, call)?),
+        None => (subject.file_name(), program::print(&subject)?),
+    };
+    let files = [(name, text, 0o644), ("run.sh", script::print(&subject)?, 0o755)];
     for (name, text, mode) in files {
         let path = dir.join(name);
         fs::write(&path, text)

@@ -69,7 +69,7 @@ fn pack(mut lines: Vec<String>, room: usize) -> Vec<String> {
 }
 
 /// How many times to run the case so that its fault is all but sure to show.
-fn runs(subject: &Subject) -> u64 {
+pub fn runs(subject: &Subject) -> u64 {
     let finding = subject.finding;
     let rounds = match finding.is_intermittent() {
         // This many runs all miss once in a million times: (1 - p)^(14 / p) < e^-14.

@@ -4,7 +4,7 @@ use itertools::Itertools;
 use minijinja::context;
 
 use super::source::{self, CHOICE};
-use super::{Subject, render};
+use super::{Subject, library, render};
 use crate::outcome::Verdict;
 use crate::plan::Plan;
 use crate::sanitizer::Sanitizer;
@@ -20,7 +20,7 @@ pub fn seconds(subject: &Subject) -> u64 {
 }
 
 /// A word that the shell takes as it is.
-fn quote(word: &str) -> String {
+pub fn quote(word: &str) -> String {
     format!("'{}'", word.replace(char::is_control, " ").replace('\'', r"'\''"))
 }
 
@@ -34,6 +34,7 @@ pub fn print(subject: &Subject) -> anyhow::Result<String> {
         options.map(|option| format!(" {}", quote(&option))).join("")
     });
     let values = context! {
+        library => subject.plan.call().map(|call| library::build_lines(subject, call)),
         cuda => subject.is_cuda(),
         builds => builds.collect_vec(),
         verdict => finding.verdict().to_string(),

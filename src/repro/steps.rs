@@ -56,7 +56,7 @@ fn allocate(subject: &Subject, name: &str, buffer: &Buffer) -> String {
     )
 }
 
-fn fill(name: &str, buffer: &Buffer, case: &Case) -> Vec<String> {
+pub fn fill(name: &str, buffer: &Buffer, case: &Case) -> Vec<String> {
     let element = buffer.element;
     let (scalar, lanes) = (element.scalar, usize::from(element.lanes));
     let each = |count, cell: &str, value: &str| {

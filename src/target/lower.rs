@@ -47,20 +47,20 @@ const NO_VALUE: Unfit =
 /// All that the text of a kernel depends on.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct KernelKey {
-    second: bool,
-    element: Element,
-    op: Operator,
-    optimise: bool,
-    standard: Option<Standard>,
-    numbers: SmallVec<[i64; 4]>,
+    pub second: bool,
+    pub element: Element,
+    pub op: Operator,
+    pub optimise: bool,
+    pub standard: Option<Standard>,
+    pub numbers: SmallVec<[i64; 4]>,
 }
 
-struct Lowering<'a> {
-    target: &'a Target,
-    case: &'a Case,
-    device: &'a Device,
-    reduction: &'a Reduction,
-    plan: Plan,
+pub struct Lowering<'a> {
+    pub target: &'a Target,
+    pub case: &'a Case,
+    pub device: &'a Device,
+    pub reduction: &'a Reduction,
+    pub plan: Plan,
     /// The buffers that the last launch wrote: values, then positions, then scratch.
     written: SmallVec<[Cells; 3]>,
 }
@@ -75,7 +75,10 @@ impl Target {
         let reduction = self.admit(case, device)?;
         let (plan, written) = Default::default();
         let mut lowering = Lowering { target: self, case, device, reduction, plan, written };
-        lowering.passes()?;
+        match &self.spec.library {
+            Some(library) => lowering.call(library)?,
+            None => lowering.passes()?,
+        }
         Ok(lowering.plan)
     }
 
@@ -293,7 +296,7 @@ impl<'a> Lowering<'a> {
         Ok(Geometry { dimensions, items, block: (self.case.wg != AUTO).then_some(block) })
     }
 
-    fn add_input(&mut self, operand: usize, results: Option<u64>) -> usize {
+    pub fn add_input(&mut self, operand: usize, results: Option<u64>) -> usize {
         let Case { size, wg, offset, poison, .. } = *self.case;
         let element = self.reduction.element;
         self.plan.buffers.push(Buffer {
@@ -313,7 +316,7 @@ impl<'a> Lowering<'a> {
         self.plan.buffers.len() - 1
     }
 
-    fn add_global(
+    pub fn add_global(
         &mut self,
         role: Role,
         element: Element,

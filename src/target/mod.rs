@@ -2,6 +2,7 @@
 
 mod argument;
 mod expr;
+mod library;
 mod lower;
 mod poison;
 mod source;
@@ -96,7 +97,7 @@ pub fn load(name: &str) -> Result<Target> {
         }
         _ => bail!(
             "there is no file or built-in target named `{name}`; {}",
-            suggest(name, built_ins())
+            suggest(name, [built_ins(), embedded_in("lib")].concat())
         ),
     };
     Target::named(text, name)
@@ -108,6 +109,9 @@ fn gather(shelf: Shelf, file: &Path, name: String, origin: String) -> Result<Tar
     let toml = shelf.read(file)?.replace('\u{a0}', " ");
     let folder = file.parent().unwrap_or(Path::new(""));
     let source = table::with_table(&toml, |table| {
+        if library::describes_one(&table) {
+            return library::source(&table, shelf, folder);
+        }
         let sources = spec::sources(&table)?;
         let folders = spec::part_includes(spec::option_words(&table)?).0;
         let mut joiner = Joiner::new(shelf, folders.iter().map(|name| folder.join(name)).collect());
@@ -141,7 +145,9 @@ impl Target {
         let spec = table::with_table(&text.toml, |table| Spec::read(&table))
             .map_err(|mistake| mistake.render(path, &text.toml))?;
         let mut target = Self { text, spec, takes_offset: false, kernels: RwLock::default() };
-        target.takes_offset = target.passes(Var::Offset) || target.builds_with(Var::Offset);
+        let library_offset = target.spec.library.is_some() && target.spec.align.is_some();
+        target.takes_offset =
+            library_offset || target.passes(Var::Offset) || target.builds_with(Var::Offset);
         Ok(target)
     }
 
@@ -239,6 +245,9 @@ impl Target {
 
     /// Whether the runtime may choose the group size: nothing that the kernel is told may depend on it.
     pub fn allows_auto(&self) -> bool {
+        if let Some(library) = &self.spec.library {
+            return !library.takes_wg;
+        }
         let Spec { first, finish, require, .. } = &self.spec;
         let told =
             |var| self.passes(var) || require.as_ref().is_some_and(|require| require.uses(var));
@@ -249,7 +258,8 @@ impl Target {
     }
 
     fn sets_standard(&self) -> bool {
-        self.spec.options.iter().any(|option| option.starts_with("-cl-std"))
+        self.spec.library.is_some()
+            || self.spec.options.iter().any(|option| option.starts_with("-cl-std"))
     }
 
     fn needs_opencl_2(&self) -> bool {

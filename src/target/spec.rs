@@ -7,6 +7,7 @@ use strum::{Display, VariantArray};
 
 use super::argument::{Argument, Role};
 use super::expr::{Expr, VARIABLES, Var, number};
+use super::library::{self, Library};
 use super::table::{Checked, Item, Table};
 use super::template::{Braces, Template};
 use crate::device::Feature;
@@ -70,6 +71,7 @@ pub struct Spec {
     pub align: Option<u64>,
     pub needs: Vec<Feature>,
     pub axes: Vec<Axis>,
+    pub library: Option<Library>,
 }
 
 /// The entries of `source`.
@@ -118,17 +120,14 @@ pub fn part_includes(words: Vec<String>) -> (Vec<String>, Vec<String>) {
 
 impl Spec {
     pub fn read(table: &Table) -> Checked<Self> {
+        if library::describes_one(table) {
+            return library::read(table);
+        }
         let files: Vec<String> = sources(table)?.into_iter().map(Item::text).try_collect()?;
         let cuda =
             |file: &String| [".cu", ".cuh"].iter().any(|end| file.to_lowercase().ends_with(end));
         let language = if files.iter().any(cuda) { Language::Cuda } else { Language::OpenCl };
-        if let Some(format) = table.get("format")
-            && format.text()? != "1"
-        {
-            return Err(
-                format.mistake("this release reads target files of format 1; upgrade foldfuzz")
-            );
-        }
+        check_format(table)?;
         let params = table.optional("params", read_params)?.unwrap_or_default();
         let names: Vec<String> = params.iter().map(|param| param.0.clone()).collect();
         let code = |key| {
@@ -156,6 +155,7 @@ impl Spec {
             align: table.optional("align", |item| item.parse(parse_align))?,
             needs: table.each("needs", |item| item.choice(Feature::VARIANTS))?,
             axes: table.each("axes", |item| item.choice(Axis::VARIANTS))?,
+            library: None,
             params,
             first,
             finish,
@@ -163,7 +163,16 @@ impl Spec {
     }
 }
 
-fn parse_align(text: &str) -> Result<u64, String> {
+pub fn check_format(table: &Table) -> Checked<()> {
+    match table.get("format") {
+        Some(format) if format.text()? != "1" => {
+            Err(format.mistake("this release reads target files of format 1; upgrade foldfuzz"))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub fn parse_align(text: &str) -> Result<u64, String> {
     match number(text) {
         _ if text == "element" => Ok(1),
         Ok(bytes @ ..=256) if bytes.is_power_of_two() => Ok(bytes),
@@ -171,7 +180,7 @@ fn parse_align(text: &str) -> Result<u64, String> {
     }
 }
 
-fn read_params(item: Item) -> Checked<Vec<(String, Vec<i64>)>> {
+pub fn read_params(item: Item) -> Checked<Vec<(String, Vec<i64>)>> {
     let table = item.table().ok_or_else(|| item.mistake("write params = { name = [1, 2, 4] }"))?;
     let taken =
         ["T", "ACC", "type", "acc", "op", "identity", "combine", "and", "or", "not", "around"];
@@ -316,7 +325,7 @@ fn fits(
     })
 }
 
-fn read_reductions(
+pub fn read_reductions(
     table: &Table,
     first: &Stage,
     finish: &Finish,

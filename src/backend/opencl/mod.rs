@@ -16,6 +16,7 @@ use foldhash::HashMap;
 use lru::LruCache;
 use ocl::ffi::{self, cl_int, cl_uint};
 
+pub use self::api::code_name;
 use self::api::{Handle, Raw, check, failure};
 pub use self::devices::list;
 use self::memory::{Block, Place, Storage};
