@@ -2,9 +2,11 @@
 
 mod confirm;
 mod judge;
+mod library;
 mod literal;
 mod probe;
 mod program;
+mod python;
 mod script;
 mod source;
 mod steps;
@@ -77,7 +79,7 @@ fn render(template: &str, values: Value) -> anyhow::Result<String> {
     Ok(environment.render_str(template, values)? + "\n")
 }
 
-/// Writes `repro.c` or `repro.cu`, and `run.sh`, into a folder that exists.
+/// Writes the reproducer and `run.sh`, into a folder that exists.
 pub fn write(
     dir: &Path,
     target: &Target,
@@ -85,7 +87,11 @@ pub fn write(
     finding: &Finding,
 ) -> anyhow::Result<()> {
     let subject = Subject::new(target, device, finding)?;
-    write_files(dir, subject.file_name(), program::print(&subject)?, script::print(&subject)?)
+    let (name, program) = match subject.plan.call() {
+        Some(call) => (library::file_name(call), library::print(&subject, call)?),
+        None => (subject.file_name(), program::print(&subject)?),
+    };
+    write_files(dir, name, program, script::print(&subject)?)
 }
 
 fn write_files(dir: &Path, name: &str, program: String, script: String) -> anyhow::Result<()> {
