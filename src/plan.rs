@@ -212,6 +212,11 @@ impl Plan {
             DeviceKind::Gpu => [5e3, 0.8, 0.004, 0.004, 60.0],
             DeviceKind::Cpu => [2e4, 30.0, 8.0, 2.0, 0.0],
         };
+        // A computed input touches no memory.
+        let computed =
+            self.buffers.iter().all(|buffer| !matches!(buffer.contents, Contents::Input { .. }));
+        let [item, element] =
+            if computed && device.kind == DeviceKind::Cpu { [1.0, 0.4] } else { [item, element] };
         let item = item + self.work as f64 * element;
         let items = |launch: &Launch| launch.geometry.items.iter().product::<u64>() as f64;
         let each = |one: &Launch| launch + items(one) * (item + group / one.geometry.wg() as f64);

@@ -301,6 +301,8 @@ impl<'a> Study<'a> {
             runner.tools = vec![Sanitizer::Oclgrind];
             runners.push(runner);
         }
+        // Whether each runtime of another make fails too; two versions of one may share a fault.
+        let mut elsewhere = Vec::new();
         for mut runner in runners {
             let mut there = Case {
                 repeats: if runner.tools.is_empty() { case.repeats } else { 1 },
@@ -313,10 +315,16 @@ impl<'a> Study<'a> {
                 .ok()
                 .and_then(|mut outcomes| outcomes.pop());
             let Some(outcome) = outcome.filter(|outcome| {
-                outcome.verdict.is_judged() && outcome.verdict != Verdict::BuildError
+                // A simulator that runs out of time has only shown that it is slow.
+                let slow =
+                    outcome.verdict == Verdict::Hang && runner.device.kind == DeviceKind::Simulator;
+                outcome.verdict.is_judged() && outcome.verdict != Verdict::BuildError && !slow
             }) else {
                 continue;
             };
+            if runner.device.platform != device.platform {
+                elsewhere.push(outcome.fails_like(&fault.outcome) || outcome.reporter().is_some());
+            }
             if outcome.reporter().is_some() {
                 finding
                     .explanation
@@ -327,7 +335,7 @@ impl<'a> Study<'a> {
                 verdict: outcome.verdict,
             });
         }
-        finding.explanation.extend(blame(finding));
+        finding.explanation.extend(blame(&elsewhere).map(String::from));
     }
 
     /// Tries a fault's smallest shape with the type and operator of `like`. If it fails there, gives
@@ -367,13 +375,12 @@ fn with_repeats(fault: &Confirmed) -> Case {
 }
 
 /// What the comparisons say about whose fault it is.
-fn blame(finding: &Finding) -> Option<String> {
-    let elsewhere =
-        || finding.comparisons.iter().filter(|comparison| comparison.setting.starts_with("on "));
-    elsewhere().next()?;
-    Some(if elsewhere().any(|comparison| comparison.verdict.is_finding()) {
-        "It fails on another runtime too, which points at the kernel.".into()
-    } else {
-        "Every other runtime that was tried passes. That points at this runtime, unless the kernel relies on something that the specification leaves open.".into()
-    })
+fn blame(fails_elsewhere: &[bool]) -> Option<&'static str> {
+    match fails_elsewhere.iter().max()? {
+        true => Some("It fails on another runtime too, which points at the code under test."),
+        false => Some(
+            "No other runtime that was tried fails like this. That points at this runtime, unless \
+             the code relies on something that the specification leaves open.",
+        ),
+    }
 }

@@ -24,10 +24,17 @@ enum Tier {
     Specialised,
     Medium,
     Giant,
+    /// Sizes around and past 2^31, for kernels that compute their input and so need no memory.
+    Vast,
 }
 
-const TIERS: [(Tier, f64); 4] =
-    [(Tier::Small, 0.35), (Tier::Specialised, 0.2), (Tier::Medium, 0.15), (Tier::Giant, 0.3)];
+const TIERS: [(Tier, f64); 5] = [
+    (Tier::Small, 0.35),
+    (Tier::Specialised, 0.2),
+    (Tier::Medium, 0.15),
+    (Tier::Giant, 0.3),
+    (Tier::Vast, 0.4),
+];
 
 const MOST_CASES: usize = 4096;
 /// Draws before a slice is given up; a `require` that few shapes meet needs many.
@@ -46,6 +53,19 @@ struct Source {
     barren: u32,
 }
 
+impl Source {
+    fn serves(&self, tier: Tier) -> bool {
+        self.barren < PATIENCE && (tier != Tier::Vast || self.target.computes_input())
+    }
+}
+
+impl Tier {
+    /// Whether one case is a round's worth.
+    fn is_large(self) -> bool {
+        matches!(self, Self::Giant | Self::Vast)
+    }
+}
+
 pub struct Search {
     sources: Vec<Source>,
     device: Device,
@@ -55,7 +75,7 @@ pub struct Search {
     left: Option<u64>,
     number: u64,
     /// For each tier, its estimated seconds and its rounds so far.
-    accounts: [(f64, usize); 4],
+    accounts: [(f64, usize); TIERS.len()],
     coverage: Coverage,
     /// Kernels, with their group size where that is compiled in, that are thought to be built.
     built: HashSet<(u128, u64)>,
@@ -89,7 +109,7 @@ impl Search {
             barren: 0,
         };
         // The costly tiers start in debt, so that the first rounds are quick.
-        let accounts = [0.0, 0.1, 0.02, 0.06].map(|debt| (debt, 0));
+        let accounts = [0.0, 0.1, 0.02, 0.06, 1.0].map(|debt| (debt, 0));
         Self {
             sources: targets.iter().map(source).collect(),
             device: device.clone(),
@@ -111,7 +131,10 @@ impl Search {
         let open = |&index: &usize| match TIERS[index].0 {
             Tier::Small => true,
             Tier::Specialised => self.device.specialises,
-            Tier::Medium | Tier::Giant => self.space.sizes.is_none() && !self.is_slow(),
+            Tier::Vast if !self.sources.iter().any(|source| source.serves(Tier::Vast)) => false,
+            Tier::Medium | Tier::Giant | Tier::Vast => {
+                self.space.sizes.is_none() && !self.is_slow()
+            }
         };
         let used = |&index: &usize| self.accounts[index].0 / TIERS[index].1;
         (0..TIERS.len()).filter(open).min_by(|a, b| used(a).total_cmp(&used(b))).unwrap_or(0)
@@ -163,6 +186,7 @@ impl Search {
             (_, Tier::Giant) => {
                 shapes::giant_size(rng, lanes, sweep, slice.variant.element.bytes())
             }
+            (_, Tier::Vast) => shapes::vast_size(rng, lanes),
             (_, Tier::Medium) => shapes::size(rng, lanes, sweep, (1 << 13, 1 << 20), constants),
             _ if self.is_slow() => shapes::size(rng, lanes, sweep, (0, 4 * lanes + 64), constants),
             _ => shapes::size(rng, lanes, sweep, (0, 1 << 13), constants),
@@ -183,6 +207,7 @@ impl Search {
         let spent: f64 = self.accounts.iter().map(|account| account.0).sum();
         let affordable = match slice.tier {
             Tier::Giant => (spent * LARGEST_SHARE).max(0.1),
+            Tier::Vast => spent * 4.0 * LARGEST_SHARE,
             _ if self.space.sizes.is_some() => (spent * LARGEST_SHARE).max(0.1),
             _ => self.round_seconds() / if self.is_slow() { 1.0 } else { 4.0 },
         };
@@ -223,8 +248,7 @@ impl Search {
             } else if seconds <= affordable {
                 dearest = Some((case, plan, builds, seconds));
                 break;
-            } else if slice.tier != Tier::Giant
-                && dearest.as_ref().is_none_or(|best| seconds < best.3)
+            } else if !slice.tier.is_large() && dearest.as_ref().is_none_or(|best| seconds < best.3)
             {
                 // If every case is dear, the cheapest that was seen must do.
                 dearest = Some((case, plan, builds, seconds));
@@ -234,7 +258,7 @@ impl Search {
         dress(&source.target, &self.device, &mut case, pool, rng);
         // A race may need several launches to show.
         if seconds < affordable / 16.0
-            && slice.tier != Tier::Giant
+            && !slice.tier.is_large()
             && !self.is_slow()
             && rng.random_ratio(1, 50)
         {
@@ -259,7 +283,7 @@ impl Search {
     ) -> Option<Slice> {
         let source = &mut self.sources[index];
         let mut variant = match source.recent.len() {
-            count @ 1.. if tier != Tier::Small && rng.random_ratio(5, 6) => {
+            count @ 1.. if !matches!(tier, Tier::Small | Tier::Vast) && rng.random_ratio(5, 6) => {
                 source.recent[rng.random_range(0..count)].clone()
             }
             _ => self.coverage.choose(&source.target, &self.device, &self.space, rng)?,
@@ -270,7 +294,7 @@ impl Search {
         }
         // Large cases cost more than their builds, so they often run as users would run them.
         let large =
-            tier == Tier::Giant && rng.random() || tier == Tier::Medium && rng.random_ratio(1, 6);
+            tier.is_large() && rng.random() || tier == Tier::Medium && rng.random_ratio(1, 6);
         variant.specialise = !self.device.specialises || tier == Tier::Specialised || large;
         let mut slice =
             Slice { variant, tier, cases: Vec::new(), seconds: 0.0, paid: false, rejected: None };
@@ -278,7 +302,7 @@ impl Search {
             Pool { seed: pick(rng, &[0, 1, 2, 3]) + self.seed + self.number / 16 * 4, slots: 6 };
         // A build is worth a handful of cases, however dear they are.
         let wants = |slice: &Slice| {
-            slice.seconds < seconds || slice.paid && slice.cases.len() < 4 && tier != Tier::Giant
+            slice.seconds < seconds || slice.paid && slice.cases.len() < 4 && !tier.is_large()
         };
         while slice.cases.len() < most && wants(&slice) && self.extend(index, &mut slice, pool, rng)
         {
@@ -288,11 +312,10 @@ impl Search {
     }
 
     fn round(&mut self) -> Option<Round> {
-        let live: Vec<usize> = (0..self.sources.len())
-            .filter(|&index| self.sources[index].barren < PATIENCE)
-            .collect();
         let account = self.tier();
         let tier = TIERS[account].0;
+        let live: Vec<usize> =
+            (0..self.sources.len()).filter(|&index| self.sources[index].serves(tier)).collect();
         let index = *live.get(self.accounts[account].1 % live.len().max(1))?;
         let mut rng = seeded([self.seed, self.number]);
         // A short run is spread over many rounds, so that it too covers many variants.
@@ -301,7 +324,7 @@ impl Search {
         let mut most = bounded.min(MOST_CASES as u64) as usize;
         // NVRTC builds side by side, so a CUDA round may ask for several builds.
         let slices =
-            if self.device.language == Language::Cuda && tier != Tier::Giant && !self.is_slow() {
+            if self.device.language == Language::Cuda && !tier.is_large() && !self.is_slow() {
                 8
             } else {
                 1

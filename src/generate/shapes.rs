@@ -95,6 +95,15 @@ pub fn giant_size(rng: &mut Random, wg: u64, sweep: u64, element_bytes: u64) -> 
     }
 }
 
+/// A size at or past 2^31 or 2^32; often a whole number of groups, for kernels that do not mask.
+pub fn vast_size(rng: &mut Random, wg: u64) -> u64 {
+    let mark: u64 = 1 << rng.random_range(31..=32);
+    let size = mark
+        + pick(rng, &[0, 1, wg, mark / 16, mark / 4, mark / 2])
+        + rng.random_range(0..2) * log_uniform(rng, 1, 1 << 20);
+    if rng.random() { size.next_multiple_of(wg) } else { size }
+}
+
 /// The shape of a case, which tells where its boundaries are.
 #[derive(Clone, Copy, Debug)]
 pub struct Shape {

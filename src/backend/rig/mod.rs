@@ -104,6 +104,12 @@ pub trait Rig {
 
 pub fn open_rig(device: &Device) -> Result<Box<dyn Rig>, Outcome> {
     Ok(match device.language {
+        Language::Host => {
+            return Err(Outcome::because(
+                crate::outcome::Verdict::Unsupported,
+                "the host has no runtime to probe",
+            ));
+        }
         Language::OpenCl => Box::new(Mounted::new(OpenCl::open(device)?, device)?),
         Language::Cuda => Box::new(Mounted::new(Cuda::open(device)?, device)?),
     })
