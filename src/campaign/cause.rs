@@ -83,6 +83,31 @@ impl Cause {
         cause
     }
 
+    /// The cause of a finding that an earlier run stored. Of its samples only the neighbourhood is
+    /// left, and that needs the finding's device.
+    pub fn stored(finding: Finding, target: &Target, device: Option<&Device>) -> Self {
+        let rule =
+            finding.passes_when.as_ref().and_then(|text| Rule::parse(text, &target.param_names()));
+        let region = |scope: &Scope| {
+            let (element, op) = (scope.element.parse().ok()?, scope.op.parse().ok()?);
+            let (device, needs) = (scope.device.clone(), scope.needs);
+            Some(Region { device, element, op, needs, rule: rule.clone() })
+        };
+        let regions = finding.scopes.iter().filter_map(region).collect();
+        let (near, case) = (&finding.neighbourhood, &finding.case);
+        let cells = near.sizes.iter().cartesian_product(&near.wgs).zip(near.rows.iter().flatten());
+        let sample = |((&size, &wg), &verdict): ((&u64, &u64), &Verdict)| {
+            let groups = target.groups(&case.variant, size, wg.max(1), device?);
+            let (offset, params) = (case.offset, case.variant.params.clone());
+            let failed = verdict == finding.verdict();
+            let sample = Sample { size, wg, groups, offset, params, failed };
+            (failed || verdict == Verdict::Pass).then_some(sample)
+        };
+        let samples = cells.filter_map(sample).collect();
+        let plain = finding.scopes.first().is_none_or(|scope| scope.needs.is_plain());
+        Self { finding, plain, rule, samples, regions, spared: Vec::new() }
+    }
+
     /// Adds a device, type and operator on which the fault shows.
     pub fn extend(&mut self, device: &Device, case: &Case, needs: Traits) {
         let (element, op) = (case.variant.element, case.variant.op);
