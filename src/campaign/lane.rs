@@ -9,12 +9,15 @@ use anyhow::{Result, bail};
 use itertools::Itertools;
 
 use super::avoid::Avoid;
+use super::health::Health;
 use super::triage::Failures;
+use super::work::Turn;
 use super::{Shared, Work};
 use crate::case::Case;
 use crate::device::Device;
 use crate::generate::{Round, Search};
 use crate::outcome::{Outcome, Verdict};
+use crate::store::Cursor;
 use crate::worker::{self, Halt, Runner, SLOW_BUILD, Watchdog};
 
 /// Workers are replaced this often, so that a leak in a runtime cannot grow without bound.
@@ -23,6 +26,8 @@ const WORKER_LIFE: Duration = Duration::from_secs(300);
 const GRACE: Duration = Duration::from_secs(4);
 /// A target is said never to build once this many different builds of it have failed.
 const BUILDS_TO_TRY: usize = 8;
+/// A device that cannot be opened is tried this often, a second apart, before it is set aside.
+const OPENINGS: u32 = 3;
 
 /// What a lane has learned about a target.
 #[derive(Default)]
@@ -44,11 +49,18 @@ pub struct Lane<'a> {
     /// Time spent on triage, which has a budget of its own.
     paused: Duration,
     judged: u64,
+    /// Where an earlier process left off.
+    resumed: Cursor,
+    /// Whether the round in hand was drawn by a search.
+    drawn: bool,
+    health: Health,
 }
 
 impl<'a> Lane<'a> {
     pub fn new(shared: &'a Shared, device: &'a Device) -> Self {
         let (runner, start) = (shared.job.runner(device), Instant::now());
+        let resumed = shared.ledger().record.checkpoint.cursors.get(&device.id).copied();
+        let resumed = resumed.unwrap_or_default();
         Self {
             shared,
             device,
@@ -56,12 +68,16 @@ impl<'a> Lane<'a> {
             standings: HashMap::new(),
             start,
             paused: Duration::ZERO,
-            judged: 0,
+            judged: resumed.judged,
+            resumed,
+            drawn: false,
+            health: Health::default(),
         }
     }
 
     fn elapsed(&self) -> Duration {
-        self.start.elapsed().saturating_sub(self.paused)
+        let earlier = Duration::try_from_secs_f64(self.resumed.seconds).unwrap_or_default();
+        earlier + self.start.elapsed().saturating_sub(self.paused)
     }
 
     /// Works until the rounds or the time run out. Returns the build log of each target that never built.
@@ -69,14 +85,21 @@ impl<'a> Lane<'a> {
         let (job, device) = (self.shared.job, self.device);
         let targets =
             job.targets.iter().filter(|target| target.language() == device.language).count();
-        let mut renewed = Instant::now();
+        if self.resumed.done {
+            return Ok(HashMap::new());
+        }
+        let (mut renewed, first) = (Instant::now(), self.resumed.round);
         std::thread::scope(|scope| -> Result<()> {
             // The next rounds are made while the device works on this one.
             let (ready, rounds) = mpsc::sync_channel(2);
             scope.spawn(move || {
-                job.rounds(device).try_for_each(|round| ready.send(round).map_err(drop))
+                job.turns(device, first).try_for_each(|turn| ready.send(turn).map_err(drop))
             });
-            for round in rounds {
+            for (count, turn) in rounds.into_iter().enumerate() {
+                if count == 0 {
+                    // Finding the place where a resumed run left off is no part of its budget.
+                    self.start = Instant::now();
+                }
                 let left = job.settings.time.map(|time| time.saturating_sub(self.elapsed()));
                 let hopeless = self
                     .standings
@@ -90,12 +113,9 @@ impl<'a> Lane<'a> {
                 // The first cases are waited for, however slow the build.
                 self.runner.cutoff =
                     left.filter(|_| self.judged > 0).map(|left| Instant::now() + left + GRACE);
-                match self.round(round)? {
-                    None | Some(Halt::Stopped) => {}
-                    Some(halt) => {
-                        self.shared.ledger().record.note(halt.to_string());
-                        break;
-                    }
+                if let Some(reason) = self.take(&turn)? {
+                    self.shared.ledger().record.watch.set_aside.insert(device.id.clone(), reason);
+                    return Ok(());
                 }
                 if renewed.elapsed() > WORKER_LIFE {
                     self.runner.renew();
@@ -103,6 +123,11 @@ impl<'a> Lane<'a> {
                     renewed = Instant::now();
                 }
             }
+            // A target that never builds is judged at the job's end, which a resumed run must reach too.
+            let done = !job.stop.load(Ordering::Relaxed)
+                && self.standings.values().all(|standing| standing.unbuildable.is_none());
+            let mut ledger = self.shared.ledger();
+            ledger.record.checkpoint.cursors.entry(device.id.clone()).or_default().done = done;
             Ok(())
         })?;
         Ok(self
@@ -112,14 +137,32 @@ impl<'a> Lane<'a> {
             .collect())
     }
 
-    /// Runs and records a round, or as much of it as was done before a halt.
-    fn round(&mut self, Round { target, mut cases }: Round) -> Result<Option<Halt>> {
+    /// Takes a turn. Says why the device must be set aside, if it must.
+    fn take(&mut self, turn: &Turn) -> Result<Option<String>> {
+        self.drawn = turn.drawn;
+        let mut openings = 1;
+        loop {
+            match self.round(turn.number, &turn.round)? {
+                None | Some(Halt::Stopped) => {
+                    return Ok(self.health.complaint().filter(|_| turn.drawn));
+                }
+                Some(halt) if openings == OPENINGS => return Ok(Some(halt.to_string())),
+                Some(_) => std::thread::sleep(Duration::from_secs(1)),
+            }
+            openings += 1;
+        }
+    }
+
+    /// Runs and records a round, or as much of it as was done when time ran out. After any other
+    /// halt none of it is recorded, so that it can run again whole.
+    fn round(&mut self, number: u64, round: &Round) -> Result<Option<Halt>> {
+        let (shared, target, mut cases) = (self.shared, round.target, round.cases.clone());
         if self.standings.entry(target).or_default().unbuildable.is_some() {
             return Ok(None);
         }
         let mut outcomes = vec![None; cases.len()];
         let mut halt = self.run(target, &cases, &mut outcomes).err();
-        if halt.is_none() && matches!(self.shared.job.work, Work::Search) {
+        if halt.is_none() && self.drawn {
             let retries = self.at_kernel_limits(target, &cases, &outcomes);
             let mut more = vec![None; retries.len()];
             halt = self.run(target, &retries, &mut more).err();
@@ -137,11 +180,19 @@ impl<'a> Lane<'a> {
             bail!("the target file of {name} does not fit its kernel: {message}");
         }
 
+        let stopped = halt.is_some() && shared.job.stop.load(Ordering::Relaxed);
+        if stopped || matches!(halt, Some(Halt::Unusable(_))) {
+            return Ok(halt);
+        }
+
         let seconds = self.elapsed().as_secs_f64();
+        self.health.observe(target, &outcomes);
+        // It is held until the round is entered, so that its counts are those of recorded rounds.
+        let mut held = None;
         if outcomes.iter().any(|outcome| outcome.verdict.is_finding()) {
             let began = Instant::now();
-            let (shared, device, progress) = (self.shared, self.device, (self.judged, seconds));
-            let mut triage = shared.triages[target].lock().expect("no panic while locked");
+            let (device, progress) = (self.device, (self.judged, seconds));
+            let triage = held.insert(shared.triages[target].lock().expect("no panic while locked"));
             if triage.account(Failures {
                 shared,
                 device,
@@ -155,6 +206,9 @@ impl<'a> Lane<'a> {
             self.standings.entry(target).or_default().hangs |=
                 outcomes.iter().any(|outcome| outcome.verdict == Verdict::Hang);
             self.paused += began.elapsed();
+            if shared.job.is_cut_short(&shared.ledger().record) {
+                return Ok(Some(Halt::Stopped));
+            }
         }
         self.judged += outcomes.iter().filter(|outcome| outcome.verdict.is_judged()).count() as u64;
         let mut ledger = self.shared.ledger();
@@ -167,6 +221,11 @@ impl<'a> Lane<'a> {
             ));
         }
         ledger.enter(name, &self.device.id, &cases, &outcomes)?;
+        let checkpoint = &mut ledger.record.checkpoint;
+        let cursor = Cursor { round: number + 1, judged: self.judged, seconds, done: false };
+        checkpoint.cursors.insert(self.device.id.clone(), cursor);
+        let findings = held.iter().flat_map(|triage| &triage.causes).map(|cause| &cause.finding);
+        checkpoint.failures.extend(findings.map(|finding| (finding.id.clone(), finding.failures)));
         Ok(halt)
     }
 
@@ -177,7 +236,7 @@ impl<'a> Lane<'a> {
         cases: &[Case],
         outcomes: &mut [Option<Outcome>],
     ) -> Result<(), Halt> {
-        let searching = matches!(self.shared.job.work, Work::Search);
+        let searching = self.drawn;
         let standing = self.standings.entry(target).or_default();
         let mut deadly: Option<&Case> = None;
         while outcomes.contains(&None) {

@@ -24,15 +24,17 @@ impl Ledger {
         outcomes: &[Outcome],
     ) -> Result<()> {
         self.cells += cases.chunk_by(|a, b| (a.size, a.wg) == (b.size, b.wg)).count() as u64;
+        self.folder.log(target, device, cases, outcomes)?;
         self.record.add(target, device, cases, outcomes);
-        self.folder.log(target, device, cases, outcomes)
+        Ok(())
     }
 
     pub fn update<'a>(&mut self, findings: impl IntoIterator<Item = &'a Finding>) {
         for finding in findings {
+            let finding = Finding { status: self.record.status_of(&finding.id), ..finding.clone() };
             match self.record.findings.iter_mut().find(|known| known.id == finding.id) {
-                Some(known) => known.clone_from(finding),
-                None => self.record.findings.push(finding.clone()),
+                Some(known) => *known = finding,
+                None => self.record.findings.push(finding),
             }
         }
     }
@@ -45,6 +47,7 @@ impl Ledger {
     }
 
     pub fn save(&mut self) -> Result<()> {
+        self.record.checkpoint.logged = self.folder.mark()?;
         self.folder.save(&self.record)
     }
 

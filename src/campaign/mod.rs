@@ -3,9 +3,11 @@
 mod avoid;
 mod cause;
 mod confirm;
+mod health;
 mod lane;
 mod ledger;
 mod probing;
+mod recheck;
 mod study;
 mod triage;
 mod work;
@@ -23,7 +25,7 @@ use self::lane::Lane;
 use self::ledger::Ledger;
 pub use self::probing::{ProbeJob, ProbeWork};
 use self::triage::Triage;
-pub use self::work::Replay;
+pub use self::work::{Course, Replay};
 use crate::device::Device;
 use crate::generate::{Space, sweep};
 use crate::sanitizer::Sanitizer;
@@ -52,6 +54,7 @@ pub struct Settings {
     pub shrink: bool,
 }
 
+#[derive(Clone, Serialize, Deserialize)]
 pub enum Work {
     Search,
     Sweep,
@@ -63,6 +66,7 @@ pub struct Job {
     pub targets: Vec<Arc<Target>>,
     pub devices: Vec<Device>,
     pub settings: Settings,
+    pub course: Course,
     /// Set to end the job early, with its reports written.
     pub stop: Arc<AtomicBool>,
 }
@@ -122,6 +126,11 @@ impl Job {
         notes: Vec<String>,
         events: &(dyn Fn(Event) + Sync),
     ) -> Done {
+        self.proceed(folder, self.record(notes), events)
+    }
+
+    /// The record of this job before it has run.
+    pub fn record(&self, notes: Vec<String>) -> Record {
         let mode = match self.work {
             Work::Search => Mode::Run,
             Work::Sweep => Mode::Sweep,
@@ -131,6 +140,12 @@ impl Job {
         record.devices.clone_from(&self.devices);
         record.targets = self.targets.iter().map(|target| target.text.clone()).collect();
         notes.into_iter().for_each(|note| record.note(note));
+        record.checkpoint.shard = self.course.shard;
+        record
+    }
+
+    /// Runs what `record` does not yet account for, and writes the reports.
+    pub fn proceed(&self, folder: Folder, record: Record, events: &(dyn Fn(Event) + Sync)) -> Done {
         let ledger = Mutex::new(Ledger { record, folder, cells: 0 });
         let shared = Shared {
             job: self,
@@ -139,13 +154,25 @@ impl Job {
             events,
         };
 
-        let worked = self
-            .supervise(&shared)
-            .and_then(|unbuilt| self.check_built(&unbuilt, &mut shared.ledger().record));
+        let finished = shared.ledger().record.checkpoint.finished;
+        let worked = if finished { Ok(()) } else { self.run(&shared) };
         let mut ledger =
             shared.ledger.into_inner().unwrap_or_else(|poisoned| poisoned.into_inner());
+        ledger.record.checkpoint.finished |= worked.is_ok() && !self.is_cut_short(&ledger.record);
         let written = ledger.finish();
         Done { record: ledger.record, error: worked.and(written).err() }
+    }
+
+    fn run(&self, shared: &Shared) -> Result<()> {
+        shared.ledger().save()?;
+        shared.recall()?;
+        let unbuilt = self.supervise(shared)?;
+        self.check_built(&unbuilt, &mut shared.ledger().record)
+    }
+
+    /// Whether the job was told to stop by a signal or an error, and not by `--fail-fast`.
+    fn is_cut_short(&self, record: &Record) -> bool {
+        self.stop.load(Ordering::Relaxed) && !(self.settings.fail_fast && record.has_new_finding())
     }
 
     /// Runs a lane for each device. Gives, for each, the targets that never built there.

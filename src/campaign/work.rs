@@ -1,30 +1,72 @@
 //! The rounds that each kind of job gives a device.
 
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering;
+
 use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+use serde_with::serde_as;
 
 use super::{Job, Work};
-use crate::case::Case;
+use crate::case::{AsStored, Case};
 use crate::device::Device;
 use crate::generate::{Round, Search, sweep};
+use crate::store::Shard;
 
 /// A stored or typed-in case to run again.
-#[derive(Clone, Debug)]
+#[serde_as]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Replay {
     pub target: usize,
+    #[serde_as(as = "AsStored")]
     pub case: Case,
+    #[serde_as(as = "Vec<AsStored>")]
     pub before: Vec<Case>,
     /// Without an input of its own, the case gets those of a sweep's cell.
     pub has_input: bool,
 }
 
+/// How an unattended job departs from the plain sequence of rounds.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Course {
+    pub shard: Option<Shard>,
+    /// Cases to run before the job's own.
+    pub corpus: Vec<Replay>,
+    /// By device, the targets in the order of their turns, if not each once.
+    pub turns: BTreeMap<String, Vec<usize>>,
+}
+
+/// A round, and its place in its device's sequence.
+pub(super) struct Turn {
+    pub number: u64,
+    pub round: Round,
+    /// Whether a search drew its cases, so that some may be skipped or added.
+    pub drawn: bool,
+}
+
 impl Job {
-    pub(super) fn rounds<'a>(
+    /// This shard's rounds on a device, from number `first` on. The others are made and dropped,
+    /// since each round depends on those before it.
+    pub(super) fn turns<'a>(
         &'a self,
         device: &'a Device,
-    ) -> Box<dyn Iterator<Item = Round> + Send + 'a> {
+        first: u64,
+    ) -> impl Iterator<Item = Turn> + Send + 'a {
+        let corpus = self.replays(&self.course.corpus, device).map(|round| (round, false));
+        let own = self.rounds(device).map(|round| (round, matches!(self.work, Work::Search)));
+        let turns = corpus.chain(own).zip(0..);
+        turns
+            .map(|((round, drawn), number)| Turn { number, round, drawn })
+            .take_while(|_| !self.stop.load(Ordering::Relaxed))
+            .filter(move |turn| turn.number >= first)
+            .filter(|turn| self.course.shard.is_none_or(|shard| shard.owns(turn.number)))
+    }
+
+    fn rounds<'a>(&'a self, device: &'a Device) -> Box<dyn Iterator<Item = Round> + Send + 'a> {
         let numbers = (0..self.targets.len())
             .filter(|&number| self.targets[number].language() == device.language)
             .collect_vec();
+        let numbers = self.course.turns.get(&device.id).cloned().unwrap_or(numbers);
         let targets = numbers.iter().map(|&number| self.targets[number].clone()).collect_vec();
         let renumber = move |round: Round| Round { target: numbers[round.target], ..round };
         let (space, seed) = (&self.settings.space, self.settings.seed);
@@ -35,15 +77,19 @@ impl Job {
             Work::Sweep => {
                 Box::new(sweep::rounds(targets, device.clone(), space.clone(), seed).map(renumber))
             }
-            Work::Replay(replays) => {
-                let own = replays
-                    .chunk_by(|a, b| a.target == b.target)
-                    .filter(|same| self.targets[same[0].target].language() == device.language);
-                Box::new(
-                    own.flat_map(|same| same.chunks(128)).map(|chunk| self.replayed(chunk, device)),
-                )
-            }
+            Work::Replay(replays) => Box::new(self.replays(replays, device)),
         }
+    }
+
+    fn replays<'a>(
+        &'a self,
+        replays: &'a [Replay],
+        device: &'a Device,
+    ) -> impl Iterator<Item = Round> + Send + 'a {
+        let own = replays
+            .chunk_by(|a, b| a.target == b.target)
+            .filter(|same| self.targets[same[0].target].language() == device.language);
+        own.flat_map(|same| same.chunks(128)).map(|chunk| self.replayed(chunk, device))
     }
 
     fn replayed(&self, replays: &[Replay], device: &Device) -> Round {

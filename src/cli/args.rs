@@ -9,6 +9,7 @@ use super::probe::{self, Caution, ProbeFlags};
 use crate::element::Element;
 use crate::generate::List;
 use crate::operator::Operator;
+use crate::store::Shard;
 use crate::worker::{self, Runtime};
 
 const EXAMPLES: &str = "\
@@ -63,10 +64,11 @@ pub enum Command {
     #[command(
         after_help = "Example:\n  foldfuzz sweep reduce.toml --size 0,250,2^24+1 --wg 1..1024"
     )]
-    #[command(mut_arg("size", |arg| arg.required(true)), mut_arg("wg", |arg| arg.required(true)))]
+    #[command(mut_arg("size", |arg| arg.required_unless_present("resume")))]
+    #[command(mut_arg("wg", |arg| arg.required_unless_present("resume")))]
     Sweep {
         /// Target files or built-in names
-        #[arg(value_name = "TARGET", required = true)]
+        #[arg(value_name = "TARGET", required_unless_present = "resume")]
         targets: Vec<String>,
         #[command(flatten)]
         flags: Flags,
@@ -91,7 +93,7 @@ pub enum Command {
     )]
     Replay {
         /// A case.toml, a folder of them, or a CSV table of cases
-        #[arg(value_name = "PATH", required = true)]
+        #[arg(value_name = "PATH", required_unless_present = "resume")]
         paths: Vec<PathBuf>,
         /// The target to run them on, in place of the one that they name
         #[arg(long, value_name = "TARGET")]
@@ -106,6 +108,18 @@ pub enum Command {
     Probe(ProbeFlags),
     /// Rebuild an output folder's reports from its records
     Report { dir: PathBuf },
+    /// Run one night of a campaign file; flags override the file
+    #[command(after_help = super::night::EXAMPLE)]
+    Campaign {
+        /// The campaign file
+        #[arg(required_unless_present = "resume")]
+        file: Option<PathBuf>,
+        /// Stop after this many cases on each device
+        #[arg(long, value_name = "N", value_parser = parse_cases)]
+        cases: Option<u64>,
+        #[command(flatten)]
+        flags: Flags,
+    },
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
     #[command(name = worker::SUBCOMMAND, hide = true)]
@@ -179,6 +193,22 @@ pub struct Flags {
     pub out: Option<PathBuf>,
     #[command(flatten)]
     pub selection: Selection,
+    #[command(flatten)]
+    pub unattended: Unattended,
+}
+
+#[derive(Args, Clone, Default)]
+#[command(next_help_heading = "Unattended runs")]
+pub struct Unattended {
+    /// Continue the run in --out with its stored settings, or start it if the folder is empty
+    #[arg(long)]
+    pub resume: bool,
+    /// Do only share K of N, counted from 0; `merge` joins the shares
+    #[arg(long, value_name = "K/N")]
+    pub shard: Option<Shard>,
+    /// An earlier output folder, whose findings are known and are tried again first
+    #[arg(long, value_name = "DIR")]
+    pub baseline: Option<PathBuf>,
 }
 
 fn parse_cases(text: &str) -> Result<u64, String> {

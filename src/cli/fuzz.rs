@@ -9,15 +9,14 @@ use anyhow::{Result, anyhow, bail, ensure};
 use itertools::Itertools;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
-use super::args::{Flags, Log};
-use super::progress::Progress;
+use super::args::Flags;
 use super::{NothingRan, Status, say};
-use crate::campaign::{Done, Job, Settings, Work};
+use crate::campaign::{Course, Done, Job, Settings, Work};
 use crate::generate::{Space, sweep};
 use crate::outcome::Verdict;
-use crate::store::{Folder, Mode, Record};
+use crate::store::{Mode, Record};
 use crate::target::{self, Target};
-use crate::{finding, library, report};
+use crate::{library, report};
 
 const DEFAULT_TIME: Duration = Duration::from_secs(30);
 
@@ -109,6 +108,10 @@ pub fn plan(
         .try_for_each(|target| space.check(target))
         .map_err(|message| anyhow!(message))?;
     if matches!(work, Work::Sweep) {
+        ensure!(
+            space.sizes.is_some() && space.wgs.is_some(),
+            "there is no sweep to resume, and a new one needs --size and --wg"
+        );
         let cells = sweep::cells(&targets, &space);
         ensure!(
             cells <= sweep::MOST_CELLS,
@@ -141,7 +144,8 @@ pub fn plan(
         fail_fast: flags.fail_fast,
         shrink: !flags.no_shrink,
     };
-    Ok((Job { work, targets, devices: found.devices, settings, stop: Arc::default() }, found.notes))
+    let (devices, course) = (found.devices, Course::default());
+    Ok((Job { work, targets, devices, settings, course, stop: Arc::default() }, found.notes))
 }
 
 /// Makes a signal set `stop`, and the flag that is returned. A second signal ends the process.
@@ -164,30 +168,6 @@ pub fn on_interrupt(stop: &Arc<AtomicBool>) -> Result<Arc<AtomicBool>> {
     Ok(interrupted)
 }
 
-pub fn execute(
-    work: Work,
-    targets: Vec<Arc<Target>>,
-    cases: Option<u64>,
-    flags: &Flags,
-) -> Result<Status> {
-    let (job, notes) = plan(work, targets, cases, flags)?;
-    let interrupted = on_interrupt(&job.stop)?;
-    let folder = Folder::create(
-        flags.out.as_deref(),
-        flags.log == Log::All || !matches!(job.work, Work::Search),
-    )?;
-    let path = folder.path().to_owned();
-    super::warn(format!(
-        "seed {} on {}",
-        job.settings.seed,
-        job.devices.iter().map(|device| &device.id).join(", ")
-    ));
-    let progress = Progress::new();
-    let done = job.execute(folder, notes, &|event| progress.show(event));
-    drop(progress);
-    conclude(done, &path, &interrupted)
-}
-
 /// Prints a finished job's report, and gives its exit status.
 pub fn conclude(done: Done, path: &Path, interrupted: &AtomicBool) -> Result<Status> {
     if done.error.is_none() || !done.record.findings.is_empty() {
@@ -204,9 +184,13 @@ pub fn conclude(done: Done, path: &Path, interrupted: &AtomicBool) -> Result<Sta
 pub fn status(record: &Record) -> Result<Status> {
     // A refusal is an answer to someone who asked for that very case.
     let answered = record.mode != Mode::Run && record.verdicts.contains_key(&Verdict::Refused);
-    if record.findings.iter().any(|finding| finding.status == finding::Status::New) {
+    // There may be more shards than rounds.
+    let idle = record.checkpoint.shard.is_some_and(|shard| shard.index > 0)
+        && record.verdicts.is_empty()
+        && record.watch.set_aside.is_empty();
+    if record.has_new_finding() {
         Ok(Status::Found)
-    } else if record.cases() > 0 || answered {
+    } else if record.cases() > 0 || answered || idle {
         Ok(Status::Clean)
     } else {
         Err(NothingRan(

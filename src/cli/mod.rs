@@ -1,23 +1,29 @@
 //! The command line: arguments in, text and an exit status out.
 
 mod args;
+mod campaign_file;
+mod corpus;
 mod devices;
 mod fuzz;
 mod init;
+mod night;
 mod probe;
 mod progress;
 mod replay;
+mod resume;
+mod start;
 
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::{CommandFactory, Parser};
 use itertools::Itertools;
 use rayon::prelude::*;
 
 use self::args::{Cli, Command};
+use self::start::Asked;
 use crate::campaign::{Fault, ProbeWork, Work};
 use crate::element::Language;
 use crate::{library, report, store, target, worker};
@@ -68,31 +74,31 @@ pub fn main() -> ExitCode {
 fn dispatch(command: Command) -> Result<Status> {
     match command {
         Command::Run { targets, cases, flags } => {
-            return fuzz::execute(
-                Work::Search,
-                fuzz::choose_targets(&targets, &flags)?,
-                cases,
-                &flags,
-            );
+            return start::execute(Asked::new("run", &targets), cases, &flags, || {
+                fuzz::plan(Work::Search, fuzz::choose_targets(&targets, &flags)?, cases, &flags)
+            });
         }
         Command::Sweep { targets, flags } => {
-            return fuzz::execute(
-                Work::Sweep,
-                fuzz::choose_targets(&targets, &flags)?,
-                None,
-                &flags,
-            );
+            return start::execute(Asked::new("sweep", &targets), None, &flags, || {
+                ensure!(!targets.is_empty(), "there is no sweep to resume; name a target");
+                fuzz::plan(Work::Sweep, fuzz::choose_targets(&targets, &flags)?, None, &flags)
+            });
         }
         Command::Probe(flags) => return probe::probe(flags),
         Command::Replay { paths, target, flags, caution } => {
             let trials = probe::stored_trials(&paths)?;
             if !trials.is_empty() {
-                anyhow::ensure!(target.is_none(), "a probe's case takes no --target");
+                ensure!(target.is_none(), "a probe's case takes no --target");
                 return probe::execute(ProbeWork::Replay(trials), &flags, caution);
             }
-            let (targets, replays) = replay::gather(&paths, target.as_deref(), &flags)?;
-            return fuzz::execute(Work::Replay(replays), targets, None, &flags);
+            let named = paths.iter().cloned().chain(target.iter().map(Into::into));
+            return start::execute(Asked::new("replay", named), None, &flags, || {
+                ensure!(!paths.is_empty(), "there is no replay to resume; name its cases");
+                let (targets, replays) = replay::gather(&paths, target.as_deref(), &flags)?;
+                fuzz::plan(Work::Replay(replays), targets, None, &flags)
+            });
         }
+        Command::Campaign { file, cases, flags } => return night::campaign(file, cases, flags),
         Command::Init { kernel_file, kernel, force, selection } => {
             return init::init(&kernel_file, kernel.as_deref(), force, selection);
         }

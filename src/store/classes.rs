@@ -35,6 +35,9 @@ const WGS: [&str; 14] = [
     "other 1025..",
 ];
 
+pub const ROWS: u64 = SIZES.len() as u64;
+pub const COLUMNS: u64 = WGS.len() as u64;
+
 /// The row and column of a case's class.
 pub fn of(size: u64, wg: u64) -> (u64, u64) {
     let row = SIZES.partition_point(|class| class.0 < size) as u64;

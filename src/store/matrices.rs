@@ -122,6 +122,12 @@ impl Matrices {
         matrix.cells.values().filter_map(|&code| self.label(code)).max_by_key(|label| label.rank())
     }
 
+    /// The sizes and group sizes of the cells in which a case was judged.
+    pub(super) fn judged(&self, matrix: &Matrix) -> impl Iterator<Item = Place> {
+        let judged = |code: u8| self.label(code).is_some_and(|label| label.verdict.is_judged());
+        matrix.cells.iter().filter(move |cell| judged(*cell.1)).map(|cell| *cell.0)
+    }
+
     pub fn grid<'a>(&self, matrix: &'a Matrix) -> Grid<'a> {
         let (sizes, wgs) = axes(matrix.cells.keys());
         let area = sizes.len().saturating_mul(wgs.len());

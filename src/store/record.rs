@@ -1,12 +1,13 @@
 //! Everything that is known about one run, in bounded space.
 
 use std::collections::BTreeMap;
+use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 use serde_with::{DisplayFromStr, serde_as};
 use strum::Display;
 
-use super::{FORMAT, Matrices, hide_home};
+use super::{Checkpoint, FORMAT, Matrices, Watch, hide_home};
 use crate::case::Case;
 use crate::device::Device;
 use crate::element::Element;
@@ -79,6 +80,10 @@ pub struct Record {
     pub targets: Vec<TargetText>,
     pub environment: BTreeMap<String, String>,
     pub findings: Vec<Finding>,
+    #[serde(default)]
+    pub checkpoint: Checkpoint,
+    #[serde(default)]
+    pub watch: Watch,
     pub notes: Vec<String>,
     /// Distinct, and in order of target, device, type, operator and limit.
     pub limits: Vec<LimitMet>,
@@ -100,6 +105,7 @@ impl Record {
             let name = name.into_string().ok().filter(|name| bears_on_runtimes(name))?;
             Some((name, hide_home(&value.to_string_lossy())))
         });
+        let started = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
         Self {
             format: FORMAT,
             version: env!("CARGO_PKG_VERSION").into(),
@@ -111,6 +117,8 @@ impl Record {
             targets: Vec::new(),
             environment: environment.collect(),
             findings: Vec::new(),
+            checkpoint: Checkpoint::default(),
+            watch: Watch { started, ..Watch::default() },
             notes: Vec::new(),
             limits: Vec::new(),
             matrices: Matrices::default(),
@@ -123,12 +131,13 @@ impl Record {
         self.verdicts.iter().filter(|(verdict, _)| verdict.is_judged()).map(|entry| entry.1).sum()
     }
 
+    /// One of the run's devices, or one that a baseline had.
     pub fn device(&self, id: &str) -> Option<&Device> {
-        self.devices.iter().find(|device| device.id == id)
+        self.devices.iter().chain(&self.watch.missing_devices).find(|device| device.id == id)
     }
 
     pub fn target(&self, name: &str) -> Option<&TargetText> {
-        self.targets.iter().find(|target| target.name == name)
+        self.targets.iter().chain(&self.watch.absent_targets).find(|target| target.name == name)
     }
 
     /// Keeps a remark for the reports, once.

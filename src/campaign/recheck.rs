@@ -1,0 +1,115 @@
+//! Runs a baseline's findings again, and hands the open ones to triage.
+
+use std::fs;
+use std::sync::atomic::Ordering;
+
+use anyhow::Result;
+
+use super::cause::Cause;
+use super::{Event, Job, Shared};
+use crate::case::Case;
+use crate::finding::{Finding, Status};
+use crate::outcome::Verdict;
+use crate::repro;
+use crate::store::Recheck;
+use crate::target::Target;
+use crate::worker::Watchdog;
+
+/// The passes that a crash or hang which came and went needs, at most, to be called fixed.
+const MOST_TRIES: u32 = 30;
+
+/// A finding's cases as today's target takes them, unless it no longer can.
+fn sequence(finding: &Finding, target: &Target) -> Result<Vec<Case>, String> {
+    let fit = |case: &Case| {
+        let mut case = case.clone();
+        target.complete(&mut case.variant)?;
+        let (element, op) = (case.variant.element, case.variant.op);
+        let missing = || format!("the target no longer has {element} {op}");
+        target.find_reduction(element, op).ok_or_else(missing)?;
+        Ok(case)
+    };
+    finding.before.iter().chain([&finding.case]).map(fit).collect()
+}
+
+impl Job {
+    pub(super) fn target_named(&self, name: &str) -> Option<usize> {
+        self.targets.iter().position(|target| target.name() == name)
+    }
+
+    /// Runs a finding's case in a fresh worker. An error says why that gave no answer.
+    fn recheck(&self, finding: &Finding) -> Result<Recheck, String> {
+        let Some(device) = self.devices.iter().find(|device| device.id == finding.device) else {
+            return Ok(Recheck::MissingDevice);
+        };
+        let target = self.target_named(&finding.target).ok_or("its target is not in this run")?;
+        let cases = sequence(finding, &self.targets[target])?;
+        if finding.sanitizer.is_some() && !self.settings.space.sanitize {
+            return Err("it needs --sanitize".into());
+        }
+        let mut runner = self.runner(device);
+        runner.watchdog.base = 2 * Watchdog::BASE;
+        // A wrong result that comes and goes has its repeats in its case.
+        let tries = match finding.is_intermittent() && finding.case.repeats == 1 {
+            true => (finding.tries.saturating_mul(6) / finding.hits.max(1)).min(MOST_TRIES),
+            false => 1,
+        };
+        for _ in 0..tries {
+            let mut outcomes = runner.run(target, &cases).map_err(|halt| halt.to_string())?;
+            match outcomes.pop().expect("an outcome for each case") {
+                outcome if outcome.verdict == Verdict::Pass => {}
+                outcome if outcome.fails_like(&finding.outcome) => return Ok(Recheck::Failed),
+                outcome => return Err(format!("its case now gives {}", outcome.label())),
+            }
+        }
+        Ok(Recheck::Passed)
+    }
+}
+
+impl Shared<'_> {
+    /// Settles the findings that await it, and lets the open ones explain the failures to come.
+    pub(super) fn recall(&self) -> Result<()> {
+        let (job, findings) = (self.job, self.ledger().record.findings.clone());
+        for mut finding in findings {
+            if self.ledger().record.watch.rechecks.get(&finding.id) == Some(&Recheck::Pending) {
+                (self.events)(Event::Studying(format!("the baseline's {}", finding.title())));
+                let recheck = job.recheck(&finding).unwrap_or_else(Recheck::Unsettled);
+                if job.stop.load(Ordering::Relaxed) {
+                    return Ok(());
+                }
+                self.settle(&mut finding, recheck)?;
+            }
+            if let Some(number) = job.target_named(&finding.target)
+                && finding.status != Status::Fixed
+                && sequence(&finding, &job.targets[number]).is_ok()
+            {
+                let device = job.devices.iter().find(|device| device.id == finding.device);
+                let cause = Cause::stored(finding, &job.targets[number], device);
+                self.triages[number].lock().expect("no panic while locked").causes.push(cause);
+            }
+        }
+        Ok(())
+    }
+
+    fn settle(&self, finding: &mut Finding, recheck: Recheck) -> Result<()> {
+        let (job, mut ledger) = (self.job, self.ledger());
+        if let Some(number) = job.target_named(&finding.target)
+            && let Some(device) = job.devices.iter().find(|device| device.id == finding.device)
+            && let Ok(mut cases) = sequence(finding, &job.targets[number])
+        {
+            finding.case = cases.pop().expect("the finding's own case");
+            finding.before = cases;
+            let folder = ledger.folder.path().join("findings").join(&finding.id);
+            fs::create_dir_all(&folder)?;
+            if let Err(error) = repro::write(&folder, &job.targets[number], device, finding) {
+                ledger.record.note(format!("{} has no reproducer: {error:#}", finding.id));
+            }
+        }
+        if recheck == Recheck::Passed {
+            finding.status = Status::Fixed;
+        }
+        ledger.record.watch.rechecks.insert(finding.id.clone(), recheck);
+        let stored = ledger.record.findings.iter_mut().find(|f| f.id == finding.id);
+        stored.into_iter().for_each(|stored| stored.clone_from(finding));
+        ledger.save()
+    }
+}

@@ -1,0 +1,69 @@
+//! A campaign's corpus: the cases that each night runs first, and that its findings join.
+
+use std::fs;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+
+use super::replay::case_files;
+use super::start::whole;
+use crate::campaign::Replay;
+use crate::finding::Status;
+use crate::store::{CaseFile, Record};
+use crate::target::Target;
+
+/// The corpus's cases for these targets. One that fits none is noted, since targets come and go.
+pub fn read(
+    folder: &Path,
+    targets: &[Arc<Target>],
+    notes: &mut Vec<String>,
+) -> Result<Vec<Replay>> {
+    let files = if folder.exists() { case_files(folder)? } else { Vec::new() };
+    let mut replays = Vec::new();
+    for path in files {
+        match fit(CaseFile::read(&path)?, targets) {
+            Ok(replay) => replays.push(replay),
+            Err(reason) => notes.push(format!("{} was not run: {reason}", path.display())),
+        }
+    }
+    replays.sort_by_key(|replay| replay.target);
+    Ok(replays)
+}
+
+fn fit(file: CaseFile, targets: &[Arc<Target>]) -> Result<Replay, String> {
+    let CaseFile { target, mut case, mut before, has_input } = file;
+    let name = target.ok_or("it names no target")?;
+    let wanted = whole(name.as_ref());
+    let number = targets.iter().position(|target| whole(target.text.origin.as_ref()) == wanted);
+    let number = number.ok_or_else(|| format!("{name} is not one of the campaign's targets"))?;
+    for case in before.iter_mut().chain([&mut case]) {
+        let (target, element, op) = (&targets[number], case.variant.element, case.variant.op);
+        target.complete(&mut case.variant)?;
+        target
+            .find_reduction(element, op)
+            .ok_or_else(|| format!("{name} has no {element} {op}"))?;
+    }
+    Ok(Replay { target: number, case, before, has_input })
+}
+
+/// Adds the findings that this night was the first to see.
+pub fn extend(folder: &Path, record: &Record) -> Result<()> {
+    let fresh = record.findings.iter().filter(|finding| {
+        finding.status != Status::Fixed && !record.watch.rechecks.contains_key(&finding.id)
+    });
+    for finding in fresh {
+        let path = folder.join(format!("{}.toml", finding.id));
+        let Some(target) = record.target(&finding.target).filter(|_| !path.exists()) else {
+            continue;
+        };
+        fs::create_dir_all(folder)
+            .with_context(|| format!("cannot create {}", folder.display()))?;
+        // A relative path lets the corpus move with the repository that holds the kernels.
+        let origin = Some(Path::new(&target.origin)).filter(|origin| origin.is_absolute());
+        let relative = origin.and_then(|origin| pathdiff::diff_paths(whole(origin), whole(folder)));
+        let origin = relative.map_or(target.origin.clone(), |path| path.to_string_lossy().into());
+        CaseFile::of(finding, Some(&origin)).write(&path, Some(finding))?;
+    }
+    Ok(())
+}
