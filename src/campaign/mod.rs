@@ -2,10 +2,12 @@
 
 mod avoid;
 mod cause;
+mod compare;
 mod confirm;
 mod health;
 mod lane;
 mod ledger;
+mod merge;
 mod probing;
 mod recheck;
 mod study;
@@ -21,8 +23,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow};
 use serde::{Deserialize, Serialize};
 
+pub use self::compare::compare;
 use self::lane::Lane;
 use self::ledger::Ledger;
+pub use self::merge::Merger;
 pub use self::probing::{ProbeJob, ProbeWork};
 use self::triage::Triage;
 pub use self::work::{Course, Replay};

@@ -120,6 +120,11 @@ pub enum Command {
         #[command(flatten)]
         flags: Flags,
     },
+    /// Join the output folders of shards, and name the shards that are missing
+    #[command(after_help = "Example:\n  foldfuzz merge shards/* --out whole")]
+    Merge(super::folders::MergeFlags),
+    /// Say which findings of the output folder NEW are new, known or fixed since OLD
+    Diff { old: PathBuf, new: PathBuf },
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
     #[command(name = worker::SUBCOMMAND, hide = true)]

@@ -4,6 +4,7 @@ mod args;
 mod campaign_file;
 mod corpus;
 mod devices;
+mod folders;
 mod fuzz;
 mod init;
 mod night;
@@ -98,6 +99,8 @@ fn dispatch(command: Command) -> Result<Status> {
                 fuzz::plan(Work::Replay(replays), targets, None, &flags)
             });
         }
+        Command::Merge(flags) => return folders::merge(flags),
+        Command::Diff { old, new } => return folders::diff(&old, &new),
         Command::Campaign { file, cases, flags } => return night::campaign(file, cases, flags),
         Command::Init { kernel_file, kernel, force, selection } => {
             return init::init(&kernel_file, kernel.as_deref(), force, selection);

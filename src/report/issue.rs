@@ -93,7 +93,7 @@ fn table(Neighbourhood { sizes, wgs, rows }: &Neighbourhood) -> String {
 }
 
 /// One line in which nothing is markup.
-fn escape(text: &str) -> String {
+pub(super) fn escape(text: &str) -> String {
     let mut escaped = String::new();
     for c in line(text).trim().chars() {
         if r"\`*_[]<>&#~$@|".contains(c) || escaped.is_empty() && "-+=".contains(c) {
@@ -110,7 +110,7 @@ fn ticks(text: &str, least: usize) -> String {
     "`".repeat(least.max(longest + 1))
 }
 
-fn code(text: &str) -> String {
+pub(super) fn code(text: &str) -> String {
     let (ticks, space) = (ticks(text, 1), if text.contains('`') { " " } else { "" });
     format!("{ticks}{space}{text}{space}{ticks}")
 }

@@ -14,7 +14,7 @@ use crate::trial::Tried;
 
 pub fn xml(record: &Record) -> anyhow::Result<String> {
     let targets = record.matrices.by_target_and_device();
-    let tests = (record.findings.iter().map(|f| (&f.device, of_finding(f))))
+    let tests = (record.findings.iter().map(|f| (&f.device, of_finding(record, f))))
         .chain(targets.map(|group| (&group[0].device, of_target(record, group))));
     let probed =
         record.trials.chunk_by(|a, b| a.device == b.device && a.trial.probe() == b.trial.probe());
@@ -26,18 +26,24 @@ pub fn xml(record: &Record) -> anyhow::Result<String> {
     let mut report = Report::new("foldfuzz");
     report.set_time(Duration::try_from_secs_f64(record.seconds).unwrap_or_default());
     report.add_test_suites(suites.into_values());
+    for alert in record.alerts() {
+        let mut suite = TestSuite::new("attention");
+        suite.add_test_case(TestCase::new(line(&alert), TestCaseStatus::skipped()));
+        report.add_test_suite(suite);
+    }
     Ok(report.to_string()?)
 }
 
 /// Only a new finding fails, as only a new one sets the exit status.
-fn of_finding(finding: &Finding) -> TestCase {
+fn of_finding(record: &Record, finding: &Finding) -> TestCase {
     let mut status = match finding.status {
         Status::New => TestCaseStatus::non_success(NonSuccessKind::Failure),
         Status::Known => TestCaseStatus::skipped(),
         Status::Fixed => TestCaseStatus::success(),
     };
     let facts = account::facts(finding).into_iter().map(|f| format!("{}: {}", f.name, f.text));
-    let explanation = finding.explanation.iter().map(|sentence| line(sentence));
+    let remarks = record.remarks(finding);
+    let explanation = remarks.iter().chain(&finding.explanation).map(|sentence| line(sentence));
     status.set_type(finding.verdict().to_string());
     status.set_message(line(&format!("{} finding: {}", finding.status, finding.title())));
     status.set_description(explanation.chain(facts).join("\n"));

@@ -4,6 +4,8 @@ mod account;
 #[cfg(test)]
 mod browser_tests;
 mod command;
+mod digest;
+mod history;
 mod issue;
 mod junit;
 mod page;
@@ -22,6 +24,7 @@ use anyhow::{Context, Result, ensure};
 use crate::finding::Finding;
 use crate::store::{CaseFile, Record, trial_text, write_file, write_summary};
 
+pub use digest::changes;
 pub use terminal::console;
 
 /// Writes every report into an output folder.
@@ -30,6 +33,9 @@ pub fn write_all(dir: &Path, record: &Record) -> Result<()> {
     record.findings.iter().try_for_each(|finding| write_finding(dir, record, finding))?;
     tables::write(&create(dir.join("matrices"))?, &record.matrices)?;
     probes::write(dir, record)?;
+    let coverage = record.coverage();
+    write_file(&dir.join("coverage.csv"), digest::coverage_table(&coverage)?)?;
+    write_file(&dir.join("summary.md"), digest::markdown(record, &coverage))?;
     write_file(&dir.join("junit.xml"), junit::xml(record)?)?;
     write_file(&dir.join("report.html"), page::html(record)?)
 }

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use strum::VariantArray;
 
 use super::account::{self, count, line, mark, number};
-use super::command;
+use super::{command, history};
 use crate::case::show_wg;
 use crate::finding::Finding;
 use crate::outcome::Verdict;
@@ -63,6 +63,9 @@ pub fn html(record: &Record) -> Result<String> {
         "verdicts": verdicts.map(|(&v, &n)| json!([badge(v), number(n)])).collect_vec(),
         "findings": record.findings.iter().map(|f| finding(record, f)).collect_vec(),
         "notes": record.notes.iter().map(|text| account::lines(text, 60).join("\n")).collect_vec(),
+        "alerts": record.alerts().iter().map(|text| line(text)).collect_vec(),
+        "history": history::nights(record),
+        "coverage": history::coverage(&record.coverage()),
         "devices": record.devices.iter().map(|device| {
             let (units, wg) = (number(device.compute_units), number(device.max_wg));
             [&device.id, &device.name, &device.platform, &device.driver, &units, &wg].map(|t| line(t))
@@ -91,6 +94,7 @@ fn finding(record: &Record, finding: &Finding) -> Value {
     json!({
         "title": line(&finding.title()),
         "status": finding.status,
+        "remarks": record.remarks(finding).iter().map(|text| line(text)).collect_vec(),
         "verdict": badge(finding.verdict()),
         "explanation": finding.explanation.iter().map(|sentence| line(sentence)).collect_vec(),
         "facts": account::facts(finding),

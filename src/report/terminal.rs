@@ -20,7 +20,9 @@ const MOST_LOG_LINES: usize = 6;
 /// Findings, notes, the most telling matrices, and a line of totals.
 pub fn console(record: &Record, colour: bool) -> String {
     let plain = Style::new().force_styling(colour);
-    let mut blocks = record.findings.iter().map(|f| finding(f, &plain)).collect_vec();
+    let mut blocks = record.findings.iter().map(|f| finding(record, f, &plain)).collect_vec();
+    let warning = plain.clone().red().apply_to("attention:");
+    blocks.extend(record.alerts().iter().map(|alert| format!("{warning} {}", line(alert))));
     if !record.notes.is_empty() {
         let word = plain.clone().yellow().apply_to("note:");
         let note = |text| format!("{word} {}", account::lines(text, 20).join("\n      "));
@@ -47,7 +49,7 @@ fn style(verdict: Verdict, plain: &Style) -> Style {
     }
 }
 
-fn finding(finding: &Finding, plain: &Style) -> String {
+fn finding(record: &Record, finding: &Finding, plain: &Style) -> String {
     let status = match finding.status {
         Status::New => plain.clone().red(),
         Status::Known => plain.clone().yellow(),
@@ -55,6 +57,7 @@ fn finding(finding: &Finding, plain: &Style) -> String {
     };
     let title = plain.clone().bold().apply_to(line(&finding.title()));
     let mut lines = vec![format!("{} {title}", status.bold().apply_to(finding.status))];
+    lines.extend(record.remarks(finding).iter().map(|remark| line(remark)));
     lines.extend(finding.explanation.iter().map(|sentence| line(sentence)));
     lines.extend(account::lines(finding.outcome.detail(), MOST_LOG_LINES));
     let mut facts = account::facts(finding);

@@ -2,7 +2,7 @@
 
 use std::fmt::{Display, Write};
 use std::fs::{self, File, TryLockError};
-use std::io::ErrorKind;
+use std::io::{self, BufRead, BufReader, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
@@ -76,6 +76,18 @@ impl Folder {
         file.set_len(logged.bytes)?;
         remove_drafts(path);
         Ok((Self::around(path.into(), file, log_all, logged), record))
+    }
+
+    /// Adds the rows in the first `bytes` of another folder's `cases.csv`.
+    pub fn append(&mut self, dir: &Path, bytes: u64) -> Result<()> {
+        let path = dir.join("cases.csv");
+        let mut copy = || {
+            let mut rows = BufReader::with_capacity(1 << 16, File::open(&path)?.take(bytes));
+            rows.skip_until(b'\n')?;
+            self.cases.flush()?;
+            io::copy(&mut rows, &mut self.cases.get_ref())
+        };
+        copy().with_context(|| format!("cannot copy {}", path.display())).map(drop)
     }
 
     /// Puts the rows so far on disk, and says where they end.

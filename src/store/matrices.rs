@@ -185,6 +185,34 @@ impl Matrices {
         }
     }
 
+    /// Takes in the cells of another run's matrices.
+    pub(super) fn absorb(&mut self, other: &Self) {
+        let code = |label: &Label| {
+            code_of(&mut self.legend, &Outcome::failed(label.verdict, &label.error, ""))
+        };
+        let codes = other.legend.iter().map(code).collect_vec();
+        for theirs in &other.all {
+            let key = theirs.key();
+            let at = self.all.binary_search_by(|own| own.key().cmp(&key)).unwrap_or_else(|at| {
+                self.all.insert(at, Matrix::new(key, theirs.grouped));
+                at
+            });
+            let own = &mut self.all[at];
+            if own.grouped && own.chosen.is_empty() {
+                own.chosen = own.choose(&self.legend);
+            }
+            own.cases += theirs.cases;
+            for (&place, &code) in &theirs.cells {
+                if own.offer(&self.legend, place, codes[usize::from(code) - 1])
+                    && own.inputs.len() < MOST_INPUTS
+                {
+                    own.inputs
+                        .extend(theirs.inputs.get(&place).map(|input| (place, input.clone())));
+                }
+            }
+        }
+    }
+
     /// Whether every code has a label, which a damaged file may not grant.
     pub(super) fn is_sound(&self) -> bool {
         let mut codes = self.all.iter().flat_map(|matrix| matrix.cells.values());

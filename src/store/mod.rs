@@ -8,6 +8,7 @@ mod folder;
 mod matrices;
 mod nights;
 mod record;
+mod rows;
 mod summary;
 #[cfg(test)]
 pub mod tests;
@@ -17,10 +18,12 @@ mod watch;
 
 pub use case_file::CaseFile;
 pub use checkpoint::{Checkpoint, Cursor, Logged, Shard};
+pub use coverage::Coverage;
 pub use folder::{Folder, JOB, RECORD, clear_false_start, load, read_json, write_file};
 pub use matrices::{Grid, Label, Matrices, Matrix};
-pub use nights::Nights;
+pub use nights::{Nights, copy_missing};
 pub use record::{Mode, Record};
+pub use rows::passes;
 pub use summary::{reach, write_summary};
 pub use text::{csv_cell, hide_home, one_line};
 pub use trial_file::{read_trial, trial_text};

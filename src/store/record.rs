@@ -152,6 +152,33 @@ impl Record {
         }
     }
 
+    /// Takes in everything of another run but its findings.
+    pub fn absorb(&mut self, other: &Self) {
+        self.seconds = self.seconds.max(other.seconds);
+        for (&verdict, count) in &other.verdicts {
+            *self.verdicts.entry(verdict).or_default() += count;
+        }
+        for device in &other.devices {
+            let Device { id, name, driver, .. } = device;
+            match self.devices.iter().find(|own| own.id == *id) {
+                None => self.devices.push(device.clone()),
+                Some(own) if (&own.name, &own.driver) == (name, driver) => {}
+                Some(_) => self.note(format!("in a part of this run, {id} was {name}, {driver}")),
+            }
+        }
+        for target in &other.targets {
+            if self.targets.iter().all(|own| own.name != target.name) {
+                self.targets.push(target.clone());
+            }
+        }
+        other.notes.iter().for_each(|note| self.note(note));
+        for met in &other.limits {
+            self.meet((&met.target, &met.device, met.element, met.op), &met.limit);
+        }
+        self.matrices.absorb(&other.matrices);
+        self.watch.absorb(&other.watch);
+    }
+
     /// Counts cases, and enters them in the limits and matrices.
     pub fn add(&mut self, target: &str, device: &str, cases: &[Case], mut outcomes: &[Outcome]) {
         assert_eq!(cases.len(), outcomes.len(), "each case has one outcome");

@@ -16,19 +16,26 @@ pub fn write_summary(dir: &Path, record: &Record) -> anyhow::Result<()> {
         "version": record.version,
         "mode": record.mode,
         "seed": record.seed,
+        "finished": record.checkpoint.finished,
+        "shard": record.checkpoint.shard,
+        "missing_shards": record.watch.missing_shards,
+        "unfinished_shards": record.watch.unfinished_shards,
+        "missing_devices": record.watch.missing_devices.iter().map(|d| &d.id).collect_vec(),
+        "set_aside": record.watch.set_aside,
+        "driver_changes": record.watch.driver_changes,
         "cases": record.cases(),
         "seconds": record.seconds,
         "verdicts": record.verdicts,
         "devices": record.devices,
         "targets": record.targets.iter().map(|target| target.name.clone()).chain(probes).collect_vec(),
-        "findings": record.findings.iter().map(entry).collect_vec(),
+        "findings": record.findings.iter().map(|f| entry(record, f)).collect_vec(),
         "notes": record.notes,
         "limits": record.limits,
     });
     write_file(&dir.join("summary.json"), format!("{summary:#}\n"))
 }
 
-fn entry(finding: &Finding) -> Value {
+fn entry(record: &Record, finding: &Finding) -> Value {
     let (mut case, outcome) = (StoredCase::from(&finding.case), &finding.outcome);
     if let Some(tried) = &finding.probed {
         (case.op, case.input, case.axes) =
@@ -44,6 +51,8 @@ fn entry(finding: &Finding) -> Value {
     json!({
         "id": finding.id,
         "status": finding.status,
+        "remarks": record.remarks(finding),
+        "accepted": record.watch.accepted.get(&finding.id),
         "verdict": outcome.verdict,
         "title": finding.title(),
         "target": finding.target,

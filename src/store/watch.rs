@@ -65,6 +65,22 @@ pub struct Watch {
     pub titles: BTreeMap<String, String>,
 }
 
+impl Watch {
+    /// Takes in what another part of the same night saw, but for its rechecks.
+    pub(super) fn absorb(&mut self, other: &Self) {
+        fn unite<T: Clone + PartialEq>(own: &mut Vec<T>, theirs: &[T]) {
+            own.extend(theirs.iter().filter(|item| !own.contains(item)).cloned().collect_vec());
+        }
+        self.accepted.extend(other.accepted.clone());
+        self.set_aside.extend(other.set_aside.clone());
+        unite(&mut self.missing_devices, &other.missing_devices);
+        unite(&mut self.absent_targets, &other.absent_targets);
+        unite(&mut self.driver_changes, &other.driver_changes);
+        unite(&mut self.missing_shards, &other.missing_shards);
+        unite(&mut self.unfinished_shards, &other.unfinished_shards);
+    }
+}
+
 fn version(device: &Device) -> String {
     format!("{} ({})", device.driver, device.name)
 }
@@ -138,7 +154,7 @@ impl Record {
         let device = &finding.device;
         let recheck = rechecks.get(&finding.id).map(|recheck| match recheck {
             Recheck::Pending => "its case has not run again".into(),
-            Recheck::Failed => format!("its case still fails on {device}"),
+            Recheck::Failed => format!("it still fails on {device}"),
             Recheck::Passed if finding.status == Status::Fixed => {
                 format!("its case ran again on {device} and passed")
             }

@@ -1,0 +1,65 @@
+//! Tells, from two output folders alone, which findings are new, known or fixed.
+
+use std::path::Path;
+
+use anyhow::Result;
+
+use super::cause::Cause;
+use crate::finding::{Finding, Status};
+use crate::store::{self, Recheck, Record};
+use crate::target::Target;
+
+/// Whether `known`, a finding in `record`, explains the smallest case of `other`.
+pub(super) fn same_fault(record: &Record, known: &Finding, other: &Finding) -> bool {
+    let explains = || {
+        let target = Target::new(record.target(&known.target)?.clone()).ok()?;
+        let (device, mut case) = (record.device(&other.device)?, other.case.clone());
+        target.complete(&mut case.variant).ok()?;
+        target.find_reduction(case.variant.element, case.variant.op)?;
+        let cause = Cause::stored(known.clone(), &target, None);
+        Some(cause.explains(&target, device, &case, &other.outcome))
+    };
+    known.id == other.id || known.target == other.target && explains() == Some(true)
+}
+
+/// The record of the run in `dir` as it would be had `old` been its baseline.
+pub fn compare(old: &Record, dir: &Path) -> Result<Record> {
+    let mut record = store::load(dir)?;
+    let findings = std::mem::take(&mut record.findings);
+    let own = std::mem::take(&mut record.watch.rechecks);
+    record.watch.missing_devices.clear();
+    record.watch.driver_changes.clear();
+    record.inherit(old);
+    let mut earlier = std::mem::take(&mut record.findings);
+    let mut met = Vec::new();
+    for mut finding in findings {
+        let by_id = earlier.iter().find(|known| known.id == finding.id);
+        let known = by_id.or_else(|| earlier.iter().find(|k| same_fault(old, k, &finding)));
+        match (known, finding.status) {
+            (None, Status::Fixed) => continue,
+            (Some(known), Status::Fixed) if known.id != finding.id => continue,
+            (None, _) => finding.status = record.status_of(&finding.id),
+            (Some(known), status) => {
+                met.push(known.id.clone());
+                record.watch.rechecks.remove(&known.id);
+                let recheck = own.get(&finding.id).cloned().unwrap_or(Recheck::Failed);
+                record.watch.rechecks.insert(finding.id.clone(), recheck);
+                finding.status = if status == Status::New { Status::Known } else { status };
+            }
+        }
+        record.findings.push(finding);
+    }
+    earlier.retain(|finding| !met.contains(&finding.id));
+    let passed = store::passes(dir, &earlier)?;
+    for (mut finding, passed) in earlier.into_iter().zip(passed) {
+        // One pass says little of a fault that comes and goes, or needs other cases or a sanitizer.
+        let simple =
+            !finding.is_intermittent() && finding.before.is_empty() && finding.sanitizer.is_none();
+        if passed && simple {
+            finding.status = Status::Fixed;
+            record.watch.rechecks.insert(finding.id.clone(), Recheck::Passed);
+        }
+        record.findings.push(finding);
+    }
+    Ok(record)
+}

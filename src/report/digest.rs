@@ -1,0 +1,95 @@
+//! The short accounts of a night: `summary.md`, `coverage.csv`, and the text of `diff`.
+
+use anyhow::Result;
+use itertools::Itertools;
+
+use super::account::{count, line};
+use super::issue::{code, escape};
+use crate::finding::{Finding, Status};
+use crate::store::{Coverage, Record, csv_cell};
+
+const STATUSES: [Status; 3] = [Status::New, Status::Known, Status::Fixed];
+
+/// A mail is read only if it is short.
+const MOST_LINES: usize = 20;
+
+fn having(record: &Record, status: Status) -> impl Iterator<Item = &Finding> {
+    record.findings.iter().filter(move |finding| finding.status == status)
+}
+
+fn tally(record: &Record) -> String {
+    STATUSES.map(|status| format!("{} {status}", having(record, status).count())).join(", ")
+}
+
+/// Each finding with its status and the reasons for it, the new ones first.
+pub fn changes(record: &Record) -> String {
+    let entry = |finding: &Finding| {
+        let Finding { status, id, .. } = finding;
+        let head = format!("{:5} {id}  {}", status.to_string(), finding.title());
+        [head].into_iter().chain(record.remarks(finding)).map(|text| line(&text)).join("\n      ")
+    };
+    let findings = STATUSES.into_iter().flat_map(|status| having(record, status)).map(entry);
+    let alerts = record.alerts().into_iter().map(|alert| line(&alert));
+    findings.chain(alerts).chain([tally(record)]).join("\n")
+}
+
+fn section(title: &str, items: impl Iterator<Item = String>) -> Option<String> {
+    let mut items = items.map(|item| format!("- {item}"));
+    let shown = items.by_ref().take(MOST_LINES).join("\n");
+    let more = match items.count() {
+        0 => String::new(),
+        more => format!("\n- and {more} more, in `report.html`"),
+    };
+    (!shown.is_empty()).then(|| format!("## {title}\n\n{shown}{more}"))
+}
+
+pub fn markdown(record: &Record, coverage: &[Coverage]) -> String {
+    let prose = |text: &str| escape(&line(text));
+    let devices = record.devices.iter().map(|device| prose(&device.id)).join(", ");
+    let (cases, Record { seconds, seed, .. }) = (count(record.cases(), "case"), record);
+    let ending = if record.checkpoint.finished { "" } else { " The run did not finish." };
+    let entry = |finding: &Finding| {
+        let rule = finding.passes_when.iter().map(|rule| format!("passes when {}", code(rule)));
+        let remarks = record.remarks(finding).into_iter().map(|remark| prose(&remark));
+        let (id, title, device) = (&finding.id, finding.title(), &finding.device);
+        let head = format!("{} {} on {}", code(&line(id)), prose(&title), prose(device));
+        [head].into_iter().chain(rule).chain(remarks).join("; ")
+    };
+    let unreached = coverage.iter().filter(|covered| covered.cases == 0);
+    let unreached = unreached.map(|c| prose(&format!("{} on {}", c.target, c.device)));
+    let gap = |axis: usize| {
+        let axes = || coverage.iter().map(move |covered| &covered.axes[axis]);
+        let nowhere = |class: &&String| axes().all(|axis| !axis.tried.contains(class));
+        let classes = axes().flat_map(|axis| &axis.untried).unique().filter(nowhere).join(", ");
+        let name = axes().next()?.name;
+        (!classes.is_empty()).then(|| format!("{name}: {}", prose(&classes)))
+    };
+    let blocks = [
+        Some(format!("# foldfuzz: {}", tally(record))),
+        Some(format!("{cases} in {seconds:.0} s on {devices}, with seed {seed}.{ending}")),
+        section("Attention", record.alerts().iter().map(|alert| prose(alert))),
+        section("New", having(record, Status::New).map(entry)),
+        section("Fixed", having(record, Status::Fixed).map(entry)),
+        section("Known", having(record, Status::Known).map(entry)),
+        section("No case judged", unreached),
+        section("Not tried on any target", (0..4).filter_map(gap)),
+        section("Notes", record.notes.iter().map(|note| prose(note))),
+    ];
+    blocks.into_iter().flatten().join("\n\n") + "\n"
+}
+
+pub fn coverage_table(coverage: &[Coverage]) -> Result<Vec<u8>> {
+    let mut table = csv::Writer::from_writer(Vec::new());
+    table.write_record(["target", "device", "axis", "class", "tried"])?;
+    for Coverage { target, device, axes, .. } in coverage {
+        let (target, device) = (csv_cell(target), csv_cell(device));
+        for axis in axes {
+            for (classes, tried) in [(&axis.tried, "yes"), (&axis.untried, "no")] {
+                for class in classes {
+                    table.write_record([&*target, &*device, axis.name, class, tried])?;
+                }
+            }
+        }
+    }
+    Ok(table.into_inner()?)
+}
