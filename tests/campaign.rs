@@ -1,0 +1,329 @@
+//! Unattended runs on real PoCL: resuming, shards, baselines, campaigns and stored formats.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+
+use itertools::Itertools;
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::{Value, json};
+
+/// Small shapes and one build, so that thousands of cases take a second.
+const SMALL: &str = "--device pocl --size 0..2000 --wg 1..40 --axes specialise=off";
+const KERNEL: &str = include_str!("../kernels/faulty/opencl/halving.cl");
+const TARGET: &str = include_str!("../kernels/faulty/opencl/halving.toml");
+const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/format-1");
+
+/// A scratch folder that holds `halving.toml` and its faulty kernel.
+struct Site(tempfile::TempDir);
+
+impl Site {
+    fn new() -> Self {
+        let site = Self(tempfile::Builder::new().prefix("fold fuzz é").tempdir().unwrap());
+        site.write("halving.cl", KERNEL);
+        site.write("halving.toml", TARGET);
+        site
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap()
+    }
+
+    fn write(&self, name: &str, text: &str) {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), text).unwrap();
+    }
+
+    fn mend(&self) {
+        self.write("halving.cl", &format!("#define MENDED\n{KERNEL}"));
+    }
+
+    fn copy_fixture(&self, name: &str) {
+        let from = Path::new(FIXTURES).join(name);
+        assert!(Command::new("cp").arg("-r").arg(from).arg(self.path("")).status().unwrap().success());
+    }
+
+    /// The command, run by a shell after `prelude`.
+    fn command(&self, prelude: &str, line: &str) -> Command {
+        let mut command = Command::new("sh");
+        command.args(["-c", &format!("{prelude}\nexec \"$0\" {line}"), env!("CARGO_BIN_EXE_foldfuzz")]);
+        command.current_dir(self.0.path()).env("POCL_MAX_PTHREAD_COUNT", "1");
+        command
+    }
+
+    fn run_after(&self, prelude: &str, line: &str, status: i32) -> String {
+        let output = self.command(prelude, line).output().unwrap();
+        let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+        assert_eq!(output.status.code(), Some(status), "{line}\n{text}");
+        text
+    }
+
+    /// Checks the exit status, and gives all that was printed.
+    fn run(&self, line: &str, status: i32) -> String {
+        self.run_after("", line, status)
+    }
+
+    /// Starts a command, and returns once `cases.csv` has `bytes` or the command has ended.
+    fn start(&self, line: &str, out: &str, bytes: u64) -> Child {
+        let mut command = self.command("", &format!("{line} --out {out}"));
+        let mut child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+        while self.logged(out) < bytes && child.try_wait().unwrap().is_none() {
+            std::thread::sleep(Duration::from_millis(2));
+        }
+        child
+    }
+
+    fn logged(&self, out: &str) -> u64 {
+        self.path(out).join("cases.csv").metadata().map_or(0, |file| file.len())
+    }
+
+    fn summary(&self, out: &str) -> Value {
+        serde_json::from_str(&self.read(&format!("{out}/summary.json"))).unwrap()
+    }
+
+    /// One key of each finding.
+    fn findings(&self, out: &str, key: &str) -> Vec<Value> {
+        self.summary(out)["findings"].as_array().unwrap().iter().map(|f| f[key].clone()).collect()
+    }
+
+    fn names(&self, folder: &str) -> Vec<String> {
+        let entries = fs::read_dir(self.path(folder)).unwrap();
+        entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).sorted().collect()
+    }
+
+    fn nights(&self) -> Vec<String> {
+        let dated = self.names("nights").into_iter().filter(|name| name.starts_with('2'));
+        dated.map(|name| format!("nights/{name}")).collect()
+    }
+
+    fn assert_same_run(&self, whole: &str, other: &str) {
+        let rows = |out: &str| {
+            self.read(&format!("{out}/cases.csv")).lines().map(String::from).sorted().collect_vec()
+        };
+        let (expected, actual) = (rows(whole), rows(other));
+        assert_eq!(expected.len(), actual.len());
+        assert_eq!(expected.iter().zip(&actual).find(|(a, b)| a != b), None);
+        assert_eq!(self.summary(whole)["verdicts"], self.summary(other)["verdicts"]);
+        for key in ["id", "failures", "status"] {
+            assert_eq!(self.findings(whole, key), self.findings(other, key), "{key}");
+        }
+        for name in self.names(&format!("{whole}/matrices")) {
+            let [expected, actual] = [whole, other].map(|o| self.read(&format!("{o}/matrices/{name}")));
+            assert_eq!(expected, actual, "{name}");
+        }
+    }
+}
+
+/// Sends a signal, unless the child has ended, and gives its exit code.
+fn end(mut child: Child, signal: Signal) -> Option<i32> {
+    if child.try_wait().unwrap().is_none() {
+        kill_process(Pid::from_child(&child), signal).unwrap();
+    }
+    child.wait().unwrap().code()
+}
+
+#[test]
+fn a_run_killed_at_random_points_and_three_merged_shards_each_equal_one_whole_run() {
+    let site = Site::new();
+    let line = format!("run halving.toml {SMALL} --cases 12000 --seed 5 --log all");
+    site.run(&format!("{line} --out whole"), 1);
+
+    let points = (0..6).map(|_| rand::random_range(1..site.logged("whole"))).sorted().collect_vec();
+    println!("killed at {points:?} bytes");
+    for (bytes, signal) in points.into_iter().zip([Signal::KILL, Signal::TERM].into_iter().cycle()) {
+        end(site.start(&format!("{line} --resume"), "killed", bytes), signal);
+    }
+    site.run("run --out killed --resume", 1);
+    site.assert_same_run("whole", "killed");
+
+    for shard in 0..3 {
+        site.run(&format!("{line} --shard {shard}/3 --out shard{shard}"), 1);
+    }
+    site.run("merge shard2 shard0 shard1 --out merged", 1);
+    site.assert_same_run("whole", "merged");
+    let id = site.findings("merged", "id").remove(0);
+    assert!(site.path("merged/findings").join(id.as_str().unwrap()).join("run.sh").exists());
+
+    assert!(site.run("merge shard0 shard2 lost --out part", 1).contains("missing shards: 1"));
+    assert_eq!(site.summary("part")["missing_shards"], json!([1]));
+    assert!(site.run("merge shard0 whole --out mixed", 2).contains("not shards of one job"));
+}
+
+#[test]
+fn sweeps_and_replays_survive_a_full_disk_and_split_into_shards() {
+    let site = Site::new();
+    site.mend();
+    let sweep = "sweep halving.toml --device pocl --size 0..24 --wg 1..32 --axes specialise=off";
+    for (name, line) in [("sweep", sweep), ("replay", "replay sweep/cases.csv --device pocl")] {
+        site.run(&format!("{line} --out {name}"), 0);
+        // In blocks of 512 bytes, so that about half of the rows fit.
+        let full = format!("trap '' XFSZ; ulimit -f {}", site.logged(name) / 1024);
+        let text = site.run_after(&full, &format!("{line} --out {name}-full"), 2);
+        assert!(text.contains("cannot write"), "{text}");
+        site.run(&format!("{name} --out {name}-full --resume"), 0);
+        site.assert_same_run(name, &format!("{name}-full"));
+
+        for shard in 0..2 {
+            site.run(&format!("{line} --shard {shard}/2 --out {name}-{shard}"), 0);
+        }
+        site.run(&format!("merge {name}-0 {name}-1 --out {name}-merged"), 0);
+        site.assert_same_run(name, &format!("{name}-merged"));
+    }
+}
+
+#[test]
+fn a_folder_is_locked_while_it_runs_and_resumes_only_as_it_began() {
+    let site = Site::new();
+    site.mend();
+    let line = format!("run halving.toml {SMALL} --time 10m --seed 3 --log all");
+    let child = site.start(&line, "out", 100_000);
+    let second = site.command("", "run --out out --resume").output().unwrap();
+    assert_eq!(end(child, Signal::TERM), Some(130));
+    assert!(String::from_utf8_lossy(&second.stderr).contains("in use"));
+    assert!(site.read("out/summary.md").contains("did not finish"));
+
+    assert!(site.run(&format!("{line} --out out"), 2).contains("or add --resume"));
+    assert!(site.run("run --out out --resume --seed 4", 2).contains("--seed (it had 3)"));
+    assert!(site.run("run opencl/tree --out out --resume", 2).contains("what it runs"));
+    assert!(site.run("sweep --out out --resume", 2).contains("holds a run"));
+    assert!(site.run("run --resume", 2).contains("needs --out"));
+    assert!(site.run("run --shard 3/3", 2).contains("K from 0 to N-1"));
+}
+
+#[test]
+fn an_empty_or_finished_folder_resumes_and_shards_agree_on_a_seed() {
+    let site = Site::new();
+    site.mend();
+    site.write("1/cases.csv", "");
+    let line = |shard| format!("run halving.toml {SMALL} --cases 200 --shard {shard}/2 --out {shard} --resume");
+    for shard in [0, 1, 1] {
+        site.run(&line(shard), 0);
+    }
+    site.run("merge 0 1 --out merged", 0);
+    assert_eq!(site.summary("merged")["cases"], 200);
+}
+
+#[test]
+fn a_finding_is_new_then_known_under_another_seed_then_fixed() {
+    let site = Site::new();
+    let file = "targets = ['halving.toml']\ndevices = ['pocl']\ncases = 1500\nkeep_nights = 2\n";
+    site.write("night.toml", &format!("{file}size = '0..2000'\nwg = '1..40'"));
+    let night = |status| {
+        let text = site.run("campaign night.toml --axes specialise=off", status);
+        (site.nights().pop().unwrap(), text)
+    };
+    let (first, _) = night(1);
+    let (id, seed) = (site.findings(&first, "id"), site.summary(&first)["seed"].clone());
+    assert_eq!(site.findings(&first, "status"), ["new"]);
+    assert_eq!(site.names("corpus"), [format!("{}.toml", id[0].as_str().unwrap())]);
+
+    let (second, text) = night(0);
+    assert_ne!(site.summary(&second)["seed"], seed);
+    assert_eq!(site.findings(&second, "status"), ["known"]);
+    assert_eq!(site.findings(&second, "id"), id);
+    assert!(site.findings(&second, "failures")[0].as_u64() > Some(100));
+    assert!(!text.contains("checking halving on"), "it was studied again:\n{text}");
+    assert!(site.run(&format!("diff {first} {second}"), 0).contains("0 new, 1 known, 0 fixed"));
+
+    site.run("replay corpus --device pocl --out before", 1);
+    site.mend();
+    let (third, _) = night(0);
+    assert_eq!(site.findings(&third, "status"), ["fixed"]);
+    assert_eq!(site.findings(&third, "id"), id);
+    let page = site.read(&format!("{third}/report.html"));
+    let history = page.split_once("id=\"history\"").unwrap().1;
+    assert!([">new<", ">known<", ">fixed<"].map(|word| history.find(word).unwrap()).is_sorted());
+    assert!(site.read(&format!("{third}/coverage.csv")).contains("halving,pocl:0,size,2^31..,no"));
+    assert_eq!(site.nights(), [second.clone(), third.clone()]);
+    assert_eq!(site.names("nights/findings"), [id[0].as_str().unwrap()]);
+
+    // Without a baseline, only a logged pass of the very case shows a fix.
+    site.run("replay corpus --device pocl --out after", 0);
+    assert!(site.run("diff before after", 0).contains("0 new, 0 known, 1 fixed"));
+    site.run(&format!("run halving.toml {SMALL} --cases 50 --out other"), 0);
+    assert!(site.run("diff before other", 0).contains("its case has not run again"));
+    site.run("diff after before", 1);
+}
+
+#[test]
+fn an_accepted_finding_is_known_on_its_first_night() {
+    let site = Site::new();
+    site.copy_fixture("baseline");
+    site.copy_fixture("corpus");
+    let id = site.findings("baseline", "id").remove(0);
+    let file = "targets = ['faulty/opencl/halving']\ncases = 100";
+    site.write("night.toml", &format!("{file}\n[[accepted]]\nid = {id}\nreason = 'wg is 256'"));
+    site.run(&format!("campaign night.toml {SMALL} --out out"), 0);
+    assert_eq!(site.findings("out", "accepted"), ["wg is 256"]);
+}
+
+#[test]
+fn a_finding_on_a_missing_device_is_not_fixed_and_a_new_driver_is_shown() {
+    let site = Site::new();
+    site.copy_fixture("baseline");
+    let record = site.read("baseline/record.json");
+    let line = format!("run faulty/opencl/halving {SMALL} --cases 100").replace("1..40", "8");
+    site.write("gone/record.json", &record.replace("pocl:0", "gone:0"));
+    assert!(site.run(&format!("{line} --baseline gone --out a"), 0).contains("gone:0 is missing"));
+    site.run(&format!("{line} --baseline a --out b"), 0);
+    assert_eq!(site.findings("b", "status"), ["known"]);
+    assert_eq!(site.summary("b")["missing_devices"], json!(["gone:0"]));
+
+    site.write("old/record.json", &record.replace("\"driver\":\"", "\"driver\":\"old "));
+    let text = site.run(&format!("{line} --baseline old --out c"), 0);
+    assert!(text.contains("still fails on pocl:0") && text.contains("changed from old"), "{text}");
+}
+
+#[test]
+fn files_of_format_1_are_read_and_those_of_a_newer_one_refused() {
+    let site = Site::new();
+    ["output", "baseline", "corpus"].into_iter().for_each(|name| site.copy_fixture(name));
+    let cases = site.summary("output")["cases"].clone();
+    site.run("report output", 0);
+    site.run("sweep --out output --resume", 1);
+    assert_eq!(site.summary("output")["cases"], cases);
+    assert!(site.run("diff baseline output", 0).contains("0 new, 1 known"));
+    site.run("replay corpus --device pocl --baseline baseline --out out", 0);
+    assert_eq!(site.findings("out", "id"), site.findings("baseline", "id"));
+
+    let case = format!("corpus/{}", site.names("corpus")[0]);
+    site.write(&case, &site.read(&case).replace("format = 1", "format = 2"));
+    for file in ["baseline/record.json", "output/job.json"] {
+        site.write(file, &site.read(file).replace("\"format\":1", "\"format\":2"));
+    }
+    site.write("night.toml", "format = 2\nnovelty = true");
+    for line in [
+        "replay corpus",
+        "report baseline",
+        "run halving.toml --baseline baseline",
+        "diff baseline output",
+        "merge baseline --out merged",
+        "sweep --out output --resume",
+        "campaign night.toml",
+    ] {
+        assert!(site.run(line, 2).contains("has format 2"), "{line}");
+    }
+}
+
+#[test]
+fn a_mistake_in_a_campaign_file_is_named() {
+    let site = Site::new();
+    for (text, cause) in [
+        ("targets = ['halving.toml']", "needs a budget"),
+        ("time = 'all night'", "write a time such as"),
+        ("time = 1\ntarget = ['halving.toml']", "unknown field `target`"),
+        ("time = 1\ntargets = []", "`targets` is empty"),
+        ("time = 1\ntargets = ['lost.toml']", "lost.toml"),
+        ("time = 1\nkeep_nights = 0", "nonzero"),
+        ("time = 1\n[[accepted]]\nid = 'x'\nreason = ''", "needs a `reason`"),
+    ] {
+        site.write("night.toml", text);
+        assert!(site.run("campaign night.toml", 2).contains(cause), "{text}");
+    }
+    assert!(!site.path("nights").exists());
+}
