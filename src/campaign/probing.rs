@@ -64,6 +64,7 @@ impl ProbeJob {
         notes.into_iter().for_each(|note| record.note(note));
         let mut ledger = Ledger { record, folder, cells: 0 };
         let worked = (0..self.devices.len()).try_for_each(|at| self.visit(at, &mut ledger, events));
+        ledger.record.checkpoint.finished = worked.is_ok() && !self.stop.load(Ordering::Relaxed);
         let written = ledger.finish();
         Done { record: ledger.record, error: worked.and(written).err() }
     }

@@ -225,7 +225,7 @@ impl Triage {
         };
         shared.ledger().publish(finding)?;
         (shared.events)(Event::Found(finding.title()));
-        if job.settings.fail_fast {
+        if job.settings.fail_fast && shared.ledger().record.has_new_finding() {
             job.stop.store(true, Ordering::Relaxed);
         }
         Ok(())

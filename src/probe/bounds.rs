@@ -11,12 +11,18 @@ use crate::trial::{Call, Kind, Trial};
 const PARAMS: [&str; 3] = ["pattern", "zero", "parts"];
 
 /// Trials to leave out: `CALL`, `EXPRESSION`, or `CALL: EXPRESSION`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde_with::SerializeDisplay, serde_with::DeserializeFromStr)]
 pub struct Skip {
     text: String,
     /// A part of a call's name, in lower case.
     call: String,
     when: Expr,
+}
+
+impl std::fmt::Display for Skip {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str(&self.text)
+    }
 }
 
 impl FromStr for Skip {
@@ -58,7 +64,7 @@ impl Skip {
 }
 
 /// What the user asked for.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Choice {
     /// Sizes to try in place of the probe's own.
     pub sizes: Vec<u64>,
