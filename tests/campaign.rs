@@ -45,13 +45,19 @@ impl Site {
 
     fn copy_fixture(&self, name: &str) {
         let from = Path::new(FIXTURES).join(name);
-        assert!(Command::new("cp").arg("-r").arg(from).arg(self.path("")).status().unwrap().success());
+        assert!(
+            Command::new("cp").arg("-r").arg(from).arg(self.path("")).status().unwrap().success()
+        );
     }
 
     /// The command, run by a shell after `prelude`.
     fn command(&self, prelude: &str, line: &str) -> Command {
         let mut command = Command::new("sh");
-        command.args(["-c", &format!("{prelude}\nexec \"$0\" {line}"), env!("CARGO_BIN_EXE_foldfuzz")]);
+        command.args([
+            "-c",
+            &format!("{prelude}\nexec \"$0\" {line}"),
+            env!("CARGO_BIN_EXE_foldfuzz"),
+        ]);
         command.current_dir(self.0.path()).env("POCL_MAX_PTHREAD_COUNT", "1");
         command
     }
@@ -113,7 +119,8 @@ impl Site {
             assert_eq!(self.findings(whole, key), self.findings(other, key), "{key}");
         }
         for name in self.names(&format!("{whole}/matrices")) {
-            let [expected, actual] = [whole, other].map(|o| self.read(&format!("{o}/matrices/{name}")));
+            let [expected, actual] =
+                [whole, other].map(|o| self.read(&format!("{o}/matrices/{name}")));
             assert_eq!(expected, actual, "{name}");
         }
     }
@@ -135,7 +142,8 @@ fn a_run_killed_at_random_points_and_three_merged_shards_each_equal_one_whole_ru
 
     let points = (0..6).map(|_| rand::random_range(1..site.logged("whole"))).sorted().collect_vec();
     println!("killed at {points:?} bytes");
-    for (bytes, signal) in points.into_iter().zip([Signal::KILL, Signal::TERM].into_iter().cycle()) {
+    for (bytes, signal) in points.into_iter().zip([Signal::KILL, Signal::TERM].into_iter().cycle())
+    {
         end(site.start(&format!("{line} --resume"), "killed", bytes), signal);
     }
     site.run("run --out killed --resume", 1);
@@ -200,7 +208,9 @@ fn an_empty_or_finished_folder_resumes_and_shards_agree_on_a_seed() {
     let site = Site::new();
     site.mend();
     site.write("1/cases.csv", "");
-    let line = |shard| format!("run halving.toml {SMALL} --cases 200 --shard {shard}/2 --out {shard} --resume");
+    let line = |shard| {
+        format!("run halving.toml {SMALL} --cases 200 --shard {shard}/2 --out {shard} --resume")
+    };
     for shard in [0, 1, 1] {
         site.run(&line(shard), 0);
     }
@@ -326,4 +336,35 @@ fn a_mistake_in_a_campaign_file_is_named() {
         assert!(site.run("campaign night.toml", 2).contains(cause), "{text}");
     }
     assert!(!site.path("nights").exists());
+}
+
+#[test]
+fn a_campaign_runs_its_probes_once_however_often_it_is_resumed() {
+    let site = Site::new();
+    let file = "targets = ['correct/opencl/halving']\ncases = 50\nmax_memory = '1MiB'";
+    site.write("night.toml", &format!("{file}\nprobes = ['capacity']"));
+    site.write(
+        "corpus/fill.toml",
+        "[fill]\ncall = 'clEnqueueFillBuffer'\nmemory = 'buffer'\nsize = 64\npattern = 4",
+    );
+    for _ in 0..2 {
+        site.run(&format!("campaign night.toml {SMALL} --out out --resume"), 0);
+        assert_eq!(site.read("out/cases.csv").matches("probe/fill,").count(), 1);
+        assert!(site.read("out/cases.csv").contains("probe/capacity,"));
+    }
+    assert!(!site.path("out/probing").exists());
+}
+
+#[test]
+fn the_shipped_corpora_show_the_two_seeded_faults() {
+    let site = Site::new();
+    // Only the files are under test here, so the probes' trials are left out.
+    let flags = "--device pocl --no-shrink --skip 'size > 0' --out out";
+    site.run(&format!("replay '{}/corpora' {flags}", env!("CARGO_MANIFEST_DIR")), 1);
+    let faulty = ["faulty/opencl/padded-as-packed", "faulty/opencl/halving"];
+    assert_eq!(site.findings("out", "target"), faulty);
+    assert_eq!(
+        site.summary("out")["verdicts"],
+        json!({"excluded": 2, "unsupported": 4, "mismatch": 2, "pass": 6})
+    );
 }

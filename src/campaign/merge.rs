@@ -33,6 +33,7 @@ fn job_of(dir: &Path) -> Result<Value> {
         "cases": job["work"],
         "settings": job["settings"],
         "corpus": job["course"]["corpus"],
+        "probes": job["course"]["errands"],
     }))
 }
 

@@ -4,6 +4,7 @@ mod avoid;
 mod cause;
 mod compare;
 mod confirm;
+mod errands;
 mod health;
 mod lane;
 mod ledger;
@@ -24,6 +25,7 @@ use anyhow::{Result, anyhow};
 use serde::{Deserialize, Serialize};
 
 pub use self::compare::compare;
+pub use self::errands::Errands;
 use self::lane::Lane;
 use self::ledger::Ledger;
 pub use self::merge::Merger;
@@ -171,7 +173,8 @@ impl Job {
         shared.ledger().save()?;
         shared.recall()?;
         let unbuilt = self.supervise(shared)?;
-        self.check_built(&unbuilt, &mut shared.ledger().record)
+        self.check_built(&unbuilt, &mut shared.ledger().record)?;
+        shared.run_errands()
     }
 
     /// Whether the job was told to stop by a signal or an error, and not by `--fail-fast`.

@@ -8,8 +8,9 @@ use anyhow::Result;
 use super::cause::Cause;
 use super::{Event, Job, Shared};
 use crate::case::Case;
+use crate::device::Device;
 use crate::finding::{Finding, Status};
-use crate::outcome::Verdict;
+use crate::outcome::{Outcome, Verdict};
 use crate::repro;
 use crate::store::Recheck;
 use crate::target::Target;
@@ -36,11 +37,8 @@ impl Job {
         self.targets.iter().position(|target| target.name() == name)
     }
 
-    /// Runs a finding's case in a fresh worker. An error says why that gave no answer.
-    fn recheck(&self, finding: &Finding) -> Result<Recheck, String> {
-        let Some(device) = self.devices.iter().find(|device| device.id == finding.device) else {
-            return Ok(Recheck::MissingDevice);
-        };
+    /// Runs a finding's case in a fresh worker.
+    fn rerun(&self, finding: &Finding, device: &Device) -> Result<Outcome, String> {
         let target = self.target_named(&finding.target).ok_or("its target is not in this run")?;
         let cases = sequence(finding, &self.targets[target])?;
         if finding.sanitizer.is_some() && !self.settings.space.sanitize {
@@ -48,14 +46,26 @@ impl Job {
         }
         let mut runner = self.runner(device);
         runner.watchdog.base = 2 * Watchdog::BASE;
+        let mut outcomes = runner.run(target, &cases).map_err(|halt| halt.to_string())?;
+        Ok(outcomes.pop().expect("an outcome for each case"))
+    }
+
+    /// An error says why there is no answer.
+    fn recheck(&self, finding: &Finding) -> Result<Recheck, String> {
+        let Some(device) = self.devices.iter().find(|device| device.id == finding.device) else {
+            return Ok(Recheck::MissingDevice);
+        };
         // A wrong result that comes and goes has its repeats in its case.
         let tries = match finding.is_intermittent() && finding.case.repeats == 1 {
             true => (finding.tries.saturating_mul(6) / finding.hits.max(1)).min(MOST_TRIES),
             false => 1,
         };
         for _ in 0..tries {
-            let mut outcomes = runner.run(target, &cases).map_err(|halt| halt.to_string())?;
-            match outcomes.pop().expect("an outcome for each case") {
+            let outcome = match &finding.probed {
+                Some(tried) => self.retry(finding, tried.trial, device)?,
+                None => self.rerun(finding, device)?,
+            };
+            match outcome {
                 outcome if outcome.verdict == Verdict::Pass => {}
                 outcome if outcome.fails_like(&finding.outcome) => return Ok(Recheck::Failed),
                 outcome => return Err(format!("its case now gives {}", outcome.label())),
@@ -103,6 +113,14 @@ impl Shared<'_> {
             if let Err(error) = repro::write(&folder, &job.targets[number], device, finding) {
                 ledger.record.note(format!("{} has no reproducer: {error:#}", finding.id));
             }
+        }
+        if let (Some(tried), Some(device)) =
+            (&finding.probed, ledger.record.device(&finding.device))
+            && tried.trial.check().is_ok()
+        {
+            let folder = ledger.folder.path().join("findings").join(&finding.id);
+            fs::create_dir_all(&folder)?;
+            repro::write_trial(&folder, device, tried.trial, finding)?;
         }
         if recheck == Recheck::Passed {
             finding.status = Status::Fixed;

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use serde_with::serde_as;
 
-use super::{Job, Work};
+use super::{Errands, Job, Work};
 use crate::case::{AsStored, Case};
 use crate::device::Device;
 use crate::generate::{Round, Search, sweep};
@@ -34,6 +34,7 @@ pub struct Course {
     pub corpus: Vec<Replay>,
     /// By device, the targets in the order of their turns, if not each once.
     pub turns: BTreeMap<String, Vec<usize>>,
+    pub errands: Errands,
 }
 
 /// A round, and its place in its device's sequence.

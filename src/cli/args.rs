@@ -202,7 +202,7 @@ pub struct Flags {
     pub unattended: Unattended,
 }
 
-#[derive(Args, Clone, Default)]
+#[derive(Args, Clone, Default, PartialEq)]
 #[command(next_help_heading = "Unattended runs")]
 pub struct Unattended {
     /// Continue the run in --out with its stored settings, or start it if the folder is empty

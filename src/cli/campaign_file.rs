@@ -14,9 +14,12 @@ use serde::{Deserialize, Deserializer};
 
 use super::args::{Flags, parse_bytes, parse_runtime, parse_time};
 use super::start::whole;
+use crate::campaign::Errands;
 use crate::element::Element;
 use crate::generate::List;
 use crate::operator::Operator;
+use crate::probe::{Choice, Skip};
+use crate::trial::{Probe, Trial};
 use crate::worker::Runtime;
 use crate::{store, target};
 
@@ -51,6 +54,11 @@ pub struct CampaignFile {
     #[serde(deserialize_with = "bytes")]
     max_memory: Option<u64>,
     sanitize: bool,
+    #[serde(deserialize_with = "probes")]
+    probes: Vec<Probe>,
+    #[serde(deserialize_with = "time")]
+    probe_time: Option<Duration>,
+    probe_skip: Vec<Skip>,
     corpus: Option<String>,
     results: Option<String>,
     pub keep_nights: Option<NonZeroUsize>,
@@ -92,6 +100,10 @@ fn wgs<'de, D: Deserializer<'de>>(from: D) -> Result<Option<List>, D::Error> {
 fn names<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(from: D) -> Result<Vec<T>, D::Error> {
     let names = Vec::<String>::deserialize(from)?;
     names.iter().map(|name| name.trim().parse().map_err(D::Error::custom)).collect()
+}
+
+fn probes<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Probe>, D::Error> {
+    names(from).map_err(|_| D::Error::custom(r#"write a list of "fill", "soak" and "capacity""#))
 }
 
 impl CampaignFile {
@@ -148,6 +160,13 @@ impl CampaignFile {
             _ => name.clone(),
         };
         self.targets.iter().flatten().map(name).collect()
+    }
+
+    pub fn errands(&self, trials: Vec<Trial>, flags: &Flags) -> Errands {
+        let (skips, max_memory) = (self.probe_skip.clone(), flags.max_memory);
+        let choice = Choice { skips, max_memory, ..Choice::default() };
+        let probes = self.probes.iter().copied().unique().collect();
+        Errands { trials, probes, choice, time: self.probe_time }
     }
 
     pub fn accepted(&self) -> BTreeMap<String, String> {

@@ -10,25 +10,30 @@ use super::replay::case_files;
 use super::start::whole;
 use crate::campaign::Replay;
 use crate::finding::Status;
-use crate::store::{CaseFile, Record};
+use crate::store::{self, CaseFile, Record};
 use crate::target::Target;
+use crate::trial::Trial;
 
-/// The corpus's cases for these targets. One that fits none is noted, since targets come and go.
+/// The corpus's cases and probes' trials. A case that fits no target is noted, since targets come and go.
 pub fn read(
     folder: &Path,
     targets: &[Arc<Target>],
     notes: &mut Vec<String>,
-) -> Result<Vec<Replay>> {
+) -> Result<(Vec<Replay>, Vec<Trial>)> {
     let files = if folder.exists() { case_files(folder)? } else { Vec::new() };
-    let mut replays = Vec::new();
+    let (mut replays, mut trials) = (Vec::new(), Vec::new());
     for path in files {
+        if let Some(trial) = store::read_trial(&path)? {
+            trials.push(trial);
+            continue;
+        }
         match fit(CaseFile::read(&path)?, targets) {
             Ok(replay) => replays.push(replay),
             Err(reason) => notes.push(format!("{} was not run: {reason}", path.display())),
         }
     }
     replays.sort_by_key(|replay| replay.target);
-    Ok(replays)
+    Ok((replays, trials))
 }
 
 fn fit(file: CaseFile, targets: &[Arc<Target>]) -> Result<Replay, String> {
@@ -53,17 +58,25 @@ pub fn extend(folder: &Path, record: &Record) -> Result<()> {
         finding.status != Status::Fixed && !record.watch.rechecks.contains_key(&finding.id)
     });
     for finding in fresh {
-        let path = folder.join(format!("{}.toml", finding.id));
-        let Some(target) = record.target(&finding.target).filter(|_| !path.exists()) else {
-            continue;
-        };
         fs::create_dir_all(folder)
             .with_context(|| format!("cannot create {}", folder.display()))?;
-        // A relative path lets the corpus move with the repository that holds the kernels.
-        let origin = Some(Path::new(&target.origin)).filter(|origin| origin.is_absolute());
-        let relative = origin.and_then(|origin| pathdiff::diff_paths(whole(origin), whole(folder)));
-        let origin = relative.map_or(target.origin.clone(), |path| path.to_string_lossy().into());
-        CaseFile::of(finding, Some(&origin)).write(&path, Some(finding))?;
+        let path = folder.join(format!("{}.toml", finding.id));
+        let text = match (&finding.probed, record.target(&finding.target)) {
+            _ if path.exists() => continue,
+            (Some(tried), _) => store::trial_text(tried.trial, finding)?,
+            (_, target) => {
+                let origin = target.map(|target| relative(&target.origin, folder));
+                CaseFile::of(finding, origin.as_deref()).text(Some(finding))?
+            }
+        };
+        store::write_file(&path, text)?;
     }
     Ok(())
+}
+
+/// A relative path lets the corpus move with the repository that holds the kernels.
+fn relative(origin: &str, folder: &Path) -> String {
+    let file = Some(Path::new(origin)).filter(|origin| origin.is_absolute());
+    let path = file.and_then(|file| pathdiff::diff_paths(whole(file), whole(folder)));
+    path.map_or_else(|| origin.into(), |path| path.to_string_lossy().into())
 }

@@ -12,6 +12,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use super::args::Flags;
 use super::{NothingRan, Status, say};
 use crate::campaign::{Course, Done, Job, Settings, Work};
+use crate::element::Language;
 use crate::generate::{Space, sweep};
 use crate::outcome::Verdict;
 use crate::store::{Mode, Record};
@@ -119,7 +120,11 @@ pub fn plan(
             sweep::MOST_CELLS
         );
     }
-    let languages = targets.iter().map(|target| target.language()).unique().collect_vec();
+    let mut languages = targets.iter().map(|target| target.language()).unique().collect_vec();
+    if targets.is_empty() {
+        // Only probes are left, and they run anywhere.
+        languages = vec![Language::OpenCl, Language::Cuda];
+    }
     let mut found = flags.selection.choose(&languages, flags.sanitize)?;
     let stranded = targets.iter().filter(|target| {
         !target.is_built_in()

@@ -16,6 +16,7 @@ mod start;
 
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
@@ -23,9 +24,10 @@ use clap::{CommandFactory, Parser};
 use itertools::Itertools;
 use rayon::prelude::*;
 
-use self::args::{Cli, Command};
+use self::args::{Cli, Command, Flags};
+use self::probe::Caution;
 use self::start::Asked;
-use crate::campaign::{Fault, ProbeWork, Work};
+use crate::campaign::{Errands, Fault, ProbeWork, Work};
 use crate::element::Language;
 use crate::{library, report, store, target, worker};
 
@@ -87,17 +89,7 @@ fn dispatch(command: Command) -> Result<Status> {
         }
         Command::Probe(flags) => return probe::probe(flags),
         Command::Replay { paths, target, flags, caution } => {
-            let trials = probe::stored_trials(&paths)?;
-            if !trials.is_empty() {
-                ensure!(target.is_none(), "a probe's case takes no --target");
-                return probe::execute(ProbeWork::Replay(trials), &flags, caution);
-            }
-            let named = paths.iter().cloned().chain(target.iter().map(Into::into));
-            return start::execute(Asked::new("replay", named), None, &flags, || {
-                ensure!(!paths.is_empty(), "there is no replay to resume; name its cases");
-                let (targets, replays) = replay::gather(&paths, target.as_deref(), &flags)?;
-                fuzz::plan(Work::Replay(replays), targets, None, &flags)
-            });
+            return replay(&paths, target.as_deref(), &flags, caution);
         }
         Command::Merge(flags) => return folders::merge(flags),
         Command::Diff { old, new } => return folders::diff(&old, &new),
@@ -120,6 +112,31 @@ fn dispatch(command: Command) -> Result<Status> {
         Command::Worker => worker::serve()?,
     }
     Ok(Status::Clean)
+}
+
+fn replay(
+    paths: &[PathBuf],
+    target: Option<&str>,
+    flags: &Flags,
+    caution: Caution,
+) -> Result<Status> {
+    let (trials, others) = probe::stored_trials(paths)?;
+    ensure!(trials.is_empty() || target.is_none(), "a probe's case takes no --target");
+    if !trials.is_empty() && others.is_empty() && flags.unattended == Default::default() {
+        return probe::execute(ProbeWork::Replay(trials), flags, caution);
+    }
+    let named = paths.iter().cloned().chain(target.map(Into::into));
+    start::execute(Asked::new("replay", named), None, flags, || {
+        ensure!(!paths.is_empty(), "there is no replay to resume; name its cases");
+        let (targets, replays) = match others.is_empty() {
+            true => Default::default(),
+            false => replay::gather(&others, target, flags)?,
+        };
+        let (mut job, notes) = fuzz::plan(Work::Replay(replays), targets, None, flags)?;
+        let (choice, time) = (caution.choice(flags), flags.time);
+        job.course.errands = Errands { trials, probes: Vec::new(), choice, time };
+        Ok((job, notes))
+    })
 }
 
 fn list_targets(all: bool) -> Result<()> {

@@ -58,7 +58,8 @@ fn begin(asked: Asked, file: &CampaignFile, cases: Option<u64>, flags: Flags) ->
     let targets = fuzz::choose_targets(&file.targets(), &flags)?;
     let cases = cases.or(file.cases.map(Into::into));
     let (mut job, mut notes) = fuzz::plan(Work::Search, targets, cases, &flags)?;
-    job.course.corpus = corpus::read(&file.corpus(), &job.targets, &mut notes)?;
+    let (replays, trials) = corpus::read(&file.corpus(), &job.targets, &mut notes)?;
+    (job.course.corpus, job.course.errands) = (replays, file.errands(trials, &flags));
     job.course.turns = baseline.as_ref().map(|last| turns(&job, last)).unwrap_or_default();
     let create = |log_all| match flags.out {
         Some(_) => start::new_folder(&flags, log_all),

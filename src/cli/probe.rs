@@ -105,32 +105,37 @@ pub fn probe(given: ProbeFlags) -> Result<Status> {
     execute(ProbeWork::Search(given.probe), &flags, given.caution)
 }
 
-/// The trials in these case files and folders; none if they hold a kernel's cases instead.
-pub fn stored_trials(paths: &[PathBuf]) -> Result<Vec<Trial>> {
-    let files = paths.iter().map(|path| match path.is_dir() {
-        true => replay::case_files(path),
-        false => Ok(vec![path.clone()]),
-    });
-    let files: Vec<PathBuf> = files.flatten_ok().try_collect()?;
-    let tomls = files.iter().filter(|file| replay::is_toml(file));
-    let trials: Vec<Trial> =
-        tomls.map(|file| store::read_trial(file)).flatten_ok().try_collect()?;
-    ensure!(
-        trials.is_empty() || trials.len() == files.len(),
-        "some of these cases are a probe's and some a target's; replay the two kinds apart"
-    );
-    Ok(trials)
+/// The trials in these case files and folders, and the paths that hold a kernel's cases instead.
+pub fn stored_trials(paths: &[PathBuf]) -> Result<(Vec<Trial>, Vec<PathBuf>)> {
+    let (mut trials, mut others) = (Vec::new(), Vec::new());
+    for path in paths {
+        let files = if path.is_dir() { replay::case_files(path)? } else { vec![path.clone()] };
+        others.extend(files.is_empty().then(|| path.clone()));
+        for file in files {
+            match replay::is_toml(&file).then(|| store::read_trial(&file)).transpose()?.flatten() {
+                Some(trial) => trials.push(trial),
+                None => others.push(file),
+            }
+        }
+    }
+    Ok((trials, others))
+}
+
+impl Caution {
+    pub fn choice(self, flags: &Flags) -> Choice {
+        Choice {
+            sizes: flags.size.iter().flat_map(List::values).take(MOST_SIZES as usize).collect(),
+            kinds: self.memory,
+            skips: self.skip,
+            risk_hangs: self.risk_hangs,
+            max_memory: flags.max_memory,
+        }
+    }
 }
 
 pub fn execute(work: ProbeWork, flags: &Flags, caution: Caution) -> Result<Status> {
     let found = flags.selection.choose(&[Language::OpenCl, Language::Cuda], false)?;
-    let choice = Choice {
-        sizes: flags.size.iter().flat_map(List::values).take(MOST_SIZES as usize).collect(),
-        kinds: caution.memory,
-        skips: caution.skip,
-        risk_hangs: caution.risk_hangs,
-        max_memory: flags.max_memory,
-    };
+    let choice = caution.choice(flags);
     let job = ProbeJob {
         shrink: !flags.no_shrink && matches!(work, ProbeWork::Search(_)),
         work,

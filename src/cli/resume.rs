@@ -112,7 +112,7 @@ pub fn reopen(
                 warn(format!("{} has changed; the run goes on with it as it was", text.name));
             }
         }
-        devices = find_again(&stored, &targets, &mut record)?;
+        devices = find_again(&stored, &mut record)?;
         rewind(dir, &mut record);
     }
     let StoredJob { asked, work, settings, course, .. } = stored;
@@ -121,14 +121,10 @@ pub fn reopen(
 }
 
 /// The record's devices that are still here. Their limits shape the cases, so the stored ones hold.
-fn find_again(
-    stored: &StoredJob,
-    targets: &[Arc<Target>],
-    record: &mut Record,
-) -> Result<Vec<Device>> {
+fn find_again(stored: &StoredJob, record: &mut Record) -> Result<Vec<Device>> {
     let selection =
         Selection { devices: stored.devices.clone(), runtimes: stored.runtimes.clone() };
-    let languages = targets.iter().map(|target| target.language()).unique().collect_vec();
+    let languages = record.devices.iter().map(|device| device.language).unique().collect_vec();
     let found = selection.choose(&languages, stored.settings.space.sanitize)?.devices;
     let mut devices = Vec::new();
     record.watch.set_aside.clear();

@@ -1,6 +1,6 @@
 //! How far a run had come when its record was saved, and which share of the work is its own.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::str::FromStr;
 
@@ -71,6 +71,8 @@ pub struct Checkpoint {
     pub shard: Option<Shard>,
     /// By device.
     pub cursors: BTreeMap<String, Cursor>,
+    /// The numbers of the probes' steps that are recorded.
+    pub errands: BTreeSet<u64>,
     pub logged: Logged,
     /// Each finding's failures in the recorded rounds; its own count may include a round in flight.
     pub failures: BTreeMap<String, u64>,

@@ -87,7 +87,9 @@ impl Folder {
             self.cases.flush()?;
             io::copy(&mut rows, &mut self.cases.get_ref())
         };
-        copy().with_context(|| format!("cannot copy {}", path.display())).map(drop)
+        let copied = copy();
+        self.torn |= copied.is_err();
+        copied.with_context(|| format!("cannot copy {}", path.display())).map(drop)
     }
 
     /// Puts the rows so far on disk, and says where they end.

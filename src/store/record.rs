@@ -175,6 +175,7 @@ impl Record {
         for met in &other.limits {
             self.meet((&met.target, &met.device, met.element, met.op), &met.limit);
         }
+        self.trials.extend_from_slice(&other.trials);
         self.matrices.absorb(&other.matrices);
         self.watch.absorb(&other.watch);
     }
