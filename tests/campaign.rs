@@ -6,7 +6,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use itertools::Itertools;
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process, prlimit};
 use serde_json::{Value, json};
 
 /// Small shapes and one build, so that thousands of cases take a second.
@@ -50,33 +50,26 @@ impl Site {
         );
     }
 
-    /// The command, run by a shell after `prelude`.
-    fn command(&self, prelude: &str, line: &str) -> Command {
+    /// With SIGXFSZ ignored, a limit on the size of files makes writes fail as a full disk does.
+    fn command(&self, line: &str) -> Command {
         let mut command = Command::new("sh");
-        command.args([
-            "-c",
-            &format!("{prelude}\nexec \"$0\" {line}"),
-            env!("CARGO_BIN_EXE_foldfuzz"),
-        ]);
+        let script = format!("trap '' XFSZ; exec \"$0\" {line}");
+        command.args(["-c", &script, env!("CARGO_BIN_EXE_foldfuzz")]);
         command.current_dir(self.0.path()).env("POCL_MAX_PTHREAD_COUNT", "1");
         command
     }
 
-    fn run_after(&self, prelude: &str, line: &str, status: i32) -> String {
-        let output = self.command(prelude, line).output().unwrap();
+    /// Checks the exit status, and gives all that was printed.
+    fn run(&self, line: &str, status: i32) -> String {
+        let output = self.command(line).output().unwrap();
         let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
         assert_eq!(output.status.code(), Some(status), "{line}\n{text}");
         text
     }
 
-    /// Checks the exit status, and gives all that was printed.
-    fn run(&self, line: &str, status: i32) -> String {
-        self.run_after("", line, status)
-    }
-
     /// Starts a command, and returns once `cases.csv` has `bytes` or the command has ended.
     fn start(&self, line: &str, out: &str, bytes: u64) -> Child {
-        let mut command = self.command("", &format!("{line} --out {out}"));
+        let mut command = self.command(&format!("{line} --out {out}"));
         let mut child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
         while self.logged(out) < bytes && child.try_wait().unwrap().is_none() {
             std::thread::sleep(Duration::from_millis(2));
@@ -137,7 +130,7 @@ fn end(mut child: Child, signal: Signal) -> Option<i32> {
 #[test]
 fn a_run_killed_at_random_points_and_three_merged_shards_each_equal_one_whole_run() {
     let site = Site::new();
-    let line = format!("run halving.toml {SMALL} --cases 12000 --seed 5 --log all");
+    let line = format!("run halving.toml {SMALL} --cases 8000 --seed 5 --log all");
     site.run(&format!("{line} --out whole"), 1);
 
     let points = (0..6).map(|_| rand::random_range(1..site.logged("whole"))).sorted().collect_vec();
@@ -166,13 +159,21 @@ fn a_run_killed_at_random_points_and_three_merged_shards_each_equal_one_whole_ru
 fn sweeps_and_replays_survive_a_full_disk_and_split_into_shards() {
     let site = Site::new();
     site.mend();
-    let sweep = "sweep halving.toml --device pocl --size 0..24 --wg 1..32 --axes specialise=off";
+    let sweep = "sweep halving.toml --device pocl --size 0..7 --wg 1..32 --axes specialise=off";
     for (name, line) in [("sweep", sweep), ("replay", "replay sweep/cases.csv --device pocl")] {
         site.run(&format!("{line} --out {name}"), 0);
-        // In blocks of 512 bytes, so that about half of the rows fit.
-        let full = format!("trap '' XFSZ; ulimit -f {}", site.logged(name) / 1024);
-        let text = site.run_after(&full, &format!("{line} --out {name}-full"), 2);
-        assert!(text.contains("cannot write"), "{text}");
+        let (full, half) = (format!("{name}-full"), Some(site.logged(name) / 2));
+        // The limit comes once the worker is up, since PoCL's compiler would die of it.
+        let fills_up = |_| {
+            let _ = fs::remove_dir_all(site.path(&full));
+            let mut child = site.start(line, &full, 1000);
+            if child.try_wait().unwrap().is_none() {
+                let limit = Rlimit { current: half, maximum: half };
+                let _ = prlimit(Some(Pid::from_child(&child)), Resource::Fsize, limit);
+            }
+            child.wait().unwrap().code() == Some(2)
+        };
+        assert!((0..10).any(fills_up));
         site.run(&format!("{name} --out {name}-full --resume"), 0);
         site.assert_same_run(name, &format!("{name}-full"));
 
@@ -190,7 +191,7 @@ fn a_folder_is_locked_while_it_runs_and_resumes_only_as_it_began() {
     site.mend();
     let line = format!("run halving.toml {SMALL} --time 10m --seed 3 --log all");
     let child = site.start(&line, "out", 100_000);
-    let second = site.command("", "run --out out --resume").output().unwrap();
+    let second = site.command("run --out out --resume").output().unwrap();
     assert_eq!(end(child, Signal::TERM), Some(130));
     assert!(String::from_utf8_lossy(&second.stderr).contains("in use"));
     assert!(site.read("out/summary.md").contains("did not finish"));

@@ -88,11 +88,13 @@ impl Shared<'_> {
                 }
                 self.settle(&mut finding, recheck)?;
             }
+            let device = job.devices.iter().find(|device| device.id == finding.device);
+            // One with no failure yet is published at its first, which needs its device.
             if let Some(number) = job.target_named(&finding.target)
+                && (finding.failures > 0 || device.is_some())
                 && finding.status != Status::Fixed
                 && sequence(&finding, &job.targets[number]).is_ok()
             {
-                let device = job.devices.iter().find(|device| device.id == finding.device);
                 let cause = Cause::stored(finding, &job.targets[number], device);
                 self.triages[number].lock().expect("no panic while locked").causes.push(cause);
             }
