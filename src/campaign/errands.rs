@@ -11,6 +11,7 @@ use serde_with::{DisplayFromStr, serde_as};
 
 use super::{Event, Job, ProbeJob, ProbeWork, Shared};
 use crate::device::{Device, DeviceKind};
+use crate::element::Language;
 use crate::finding::Finding;
 use crate::outcome::{Outcome, Verdict};
 use crate::probe::{Bounds, Choice, Order};
@@ -66,6 +67,7 @@ impl Shared<'_> {
             let due = job.course.shard.is_none_or(|shard| shard.owns(step))
                 && !ledger.record.checkpoint.errands.contains(&step)
                 && !ledger.record.watch.set_aside.contains_key(&device.id)
+                && [Language::OpenCl, Language::Cuda].contains(&device.language)
                 && device.kind != DeviceKind::Simulator
                 && !job.stop.load(Ordering::Relaxed);
             drop(ledger);

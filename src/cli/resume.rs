@@ -108,8 +108,11 @@ pub fn reopen(
         );
         for text in &stored.targets {
             let now = target::load(&text.origin).ok().map(|target| target.text);
-            if now.is_some_and(|now| (&now.toml, &now.source) != (&text.toml, &text.source)) {
-                warn(format!("{} has changed; the run goes on with it as it was", text.name));
+            if now.is_some_and(|now| now.source != text.source) {
+                warn(format!(
+                    "the source of {} has changed; the run goes on with the old one",
+                    text.name
+                ));
             }
         }
         devices = find_again(&stored, &mut record)?;
