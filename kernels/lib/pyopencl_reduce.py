@@ -1,3 +1,5 @@
+# pyopencl needs Mako only once it reduces; without this line its lack would look like a fault.
+import mako  # noqa: F401
 import pyopencl.array as cl_array
 
 

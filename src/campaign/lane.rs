@@ -282,6 +282,9 @@ impl<'a> Lane<'a> {
                     },
                 );
                 deadly = Some(&cases[place]);
+                if self.shared.job.settings.fail_fast && searching {
+                    break;
+                }
                 // A search hears of a first hang at once; later ones are then given less time.
                 if searching && verdict == Some(Verdict::Hang) && !standing.hangs {
                     outcomes.iter_mut().for_each(|outcome| {

@@ -126,7 +126,8 @@ impl<'a> Study<'a> {
         )
     }
 
-    fn shrunk(&mut self, fault: &Confirmed, frugal: bool) -> Case {
+    /// The simplest case that fails at least `hits` times in the repeats of `start`.
+    fn shrunk(&mut self, fault: &Confirmed, start: &Case, hits: u32, frugal: bool) -> Case {
         let (kin, known, space) = (self.kin, self.known, &self.job.settings.space);
         let dear = self.is_dear(fault);
         self.start_clock();
@@ -141,14 +142,46 @@ impl<'a> Study<'a> {
             // Where each failure costs a worker, nothing is run after the first.
             let length = if dear { 1 } else { cases.len().max(1) };
             for (start, chunk) in (0..).step_by(length).zip(cases.chunks(length)) {
-                if let Some(found) = self.trials(fault, chunk)?.iter().position(|trial| trial.shows)
+                if let Some(found) = self
+                    .trials(fault, chunk)?
+                    .iter()
+                    .position(|trial| trial.shows && trial.outcome.hits >= hits)
                 {
                     return Some(places[start + found]);
                 }
             }
             None
         };
-        shrink(kin, space, &with_repeats(fault), frugal, &mut test)
+        shrink(kin, space, start, frugal, &mut test)
+    }
+
+    /// Shrinks a failure, and confirms the result anew, since the experiments' worker was not fresh.
+    fn least(&mut self, first: &Confirmed, frugal: bool) -> Option<Confirmed> {
+        let history =
+            if first.before.is_empty() { std::slice::from_ref(&first.case) } else { &first.before };
+        let mut start = with_repeats(first);
+        let mut hits = start.repeats.min(3);
+        for frugal in [frugal, true] {
+            let least = self.shrunk(first, &start, hits, frugal);
+            if least == start {
+                return None;
+            }
+            // A race that shrinks to where it hardly ever shows makes a poor reproducer.
+            let often = |fault: &Confirmed| {
+                fault.hits * 10 >= fault.tries
+                    || fault.hits * first.tries * 4 >= first.hits * fault.tries
+            };
+            match self.confirm(&least, &first.outcome, history).ok()? {
+                Retrial::Confirmed(fault)
+                    if often(&fault) && (fault.before.is_empty() || !first.before.is_empty()) =>
+                {
+                    return Some(*fault);
+                }
+                _ if self.is_dear(first) => return None,
+                _ => (start.repeats, hits) = (start.repeats.max(8) * 2, 6),
+            }
+        }
+        None
     }
 
     fn is_dear(&self, fault: &Confirmed) -> bool {
@@ -163,23 +196,8 @@ impl<'a> Study<'a> {
         let frugal = self.is_dear(&first)
             || first.hits < first.tries
             || kin.device.kind == DeviceKind::Simulator;
-        let mut fault = first.clone();
-        if shrinks {
-            let least = self.shrunk(&first, frugal);
-            // The worker of the experiments was no longer fresh, so their result is confirmed anew.
-            let history = if first.before.is_empty() {
-                vec![first.case.clone()]
-            } else {
-                first.before.clone()
-            };
-            if least != with_repeats(&first)
-                && let Ok(Retrial::Confirmed(confirmed)) =
-                    self.confirm(&least, &first.outcome, &history)
-                && (confirmed.before.is_empty() || !first.before.is_empty())
-            {
-                fault = *confirmed;
-            }
-        }
+        let fault =
+            shrinks.then(|| self.least(&first, frugal)).flatten().unwrap_or_else(|| first.clone());
         let plain = !shrinks
             || frugal
             || fault.outcome.verdict != Verdict::Mismatch

@@ -48,7 +48,7 @@ impl Rule {
     }
 }
 
-/// A further condition must clear this share of the passing samples to be worth its length.
+/// A second condition must clear this share of the passing samples to be worth its length.
 const WORTHWHILE: f64 = 0.15;
 
 /// Conditions that none of `failing` may meet, the more familiar first.
@@ -132,33 +132,34 @@ fn rules(failing: &[&Sample]) -> Vec<Rule> {
 
 /// The rule that no failing sample meets and that the most passing ones do, and how many those are.
 pub fn fit(samples: &[&Sample]) -> Option<(Rule, usize)> {
-    let (failing, mut passing): (Vec<&Sample>, Vec<&Sample>) =
+    let (failing, passing): (Vec<&Sample>, Vec<&Sample>) =
         samples.iter().partition(|sample| sample.failed);
     let names = failing.first()?.params.iter().map(|param| param.0.clone()).collect_vec();
     let sound = rules(&failing)
         .into_iter()
         .filter(|rule| !failing.iter().any(|sample| rule.admits(sample)))
         .collect_vec();
-    let total = passing.len();
-    let mut chosen: Vec<usize> = Vec::new();
-    while chosen.len() < 3 {
-        let gains = sound
-            .iter()
-            .map(|rule| passing.iter().filter(|sample| rule.admits(sample)).count())
-            .collect_vec();
-        let most = gains.iter().copied().max().unwrap_or(0);
-        // A familiar condition is preferred to one that clears a few more samples by chance.
-        let best = gains.iter().position(|&gain| gain * 100 >= most * 99);
-        let Some(best) = best.filter(|_| {
-            most >= 3 && (chosen.is_empty() || most as f64 >= WORTHWHILE * total as f64)
-        }) else {
-            break;
+    let admitted = |rule: &Rule| passing.iter().map(|sample| rule.admits(sample)).collect_vec();
+    let admitted = sound.iter().map(admitted).collect_vec();
+    let best = |length: usize| {
+        let cleared = |choice: &[usize]| {
+            (0..passing.len()).filter(|&at| choice.iter().any(|&rule| admitted[rule][at])).count()
         };
-        passing.retain(|sample| !sound[best].admits(sample));
-        chosen.push(best);
-    }
-    let text = chosen.iter().sorted().map(|&number| &sound[number].text).join(" or ");
-    Some((Rule::parse(&text, &names)?, total - passing.len()))
+        let choices = (0..sound.len())
+            .combinations(length)
+            .map(|choice| (cleared(&choice), choice))
+            .collect_vec();
+        let most = choices.iter().map(|choice| choice.0).max()?;
+        // A familiar condition is preferred to one that clears a few more samples by chance.
+        choices.into_iter().find(|choice| choice.0 >= 3 && choice.0 * 100 >= most * 99)
+    };
+    let one = best(1)?;
+    let worthwhile = |two: &(usize, Vec<usize>)| {
+        two.0 as f64 >= one.0 as f64 + WORTHWHILE * passing.len() as f64
+    };
+    let (cleared, chosen) = best(2).filter(worthwhile).unwrap_or(one);
+    let text = chosen.iter().map(|&number| &sound[number].text).join(" or ");
+    Some((Rule::parse(&text, &names)?, cleared))
 }
 
 /// Whether two rules together clear so much more than any one rule that there must be two causes.

@@ -309,7 +309,11 @@ impl<'a> Lowering<'a> {
             contents: Contents::Input { operand, size },
             poison: match poison {
                 Poison::Around(bits) => bits,
-                kind => poison::value(self.reduction.op, element.scalar, kind),
+                // Unlike the outputs' poison, so that a stray read does not look like a missing write.
+                kind => {
+                    poison::value(self.reduction.op, element.scalar, kind)
+                        ^ if element.scalar.bytes() > 1 { 2 } else { 0 }
+                }
             },
             read_only: results.is_none(),
         });

@@ -4,16 +4,18 @@ use std::collections::HashMap;
 use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
+use std::rc::Rc;
 
 use serde_json::Value;
 
-pub struct Scratch(tempfile::TempDir);
+pub struct Scratch(Rc<tempfile::TempDir>);
 
 pub struct Ran {
     pub status: i32,
     /// Standard output, then standard error.
     pub text: String,
     pub out: PathBuf,
+    _scratch: Rc<tempfile::TempDir>,
 }
 
 /// A sum that is right for every shape, but for `fault`, which stands after its loads.
@@ -34,7 +36,8 @@ groups = "cdiv(size, wg)"
 impl Scratch {
     /// A folder that holds `tree.toml` and its kernel with this fault.
     pub fn with_fault(fault: &str) -> Self {
-        let scratch = Self(tempfile::Builder::new().prefix("fold fuzz é").tempdir().unwrap());
+        let scratch =
+            Self(tempfile::Builder::new().prefix("fold fuzz é").tempdir().unwrap().into());
         scratch.write("tree.cl", &tree_with(fault));
         scratch.write("tree.toml", TREE_TOML);
         scratch
@@ -53,7 +56,12 @@ impl Scratch {
     pub fn finish(&self, command: &mut Command, out: &str) -> Ran {
         let output = command.output().unwrap();
         let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into();
-        Ran { status: output.status.code().unwrap(), text, out: self.0.path().join(out) }
+        Ran {
+            status: output.status.code().unwrap(),
+            text,
+            out: self.0.path().join(out),
+            _scratch: self.0.clone(),
+        }
     }
 
     /// Runs a command that writes an output folder, and checks its exit status.
