@@ -104,14 +104,24 @@ def main():
     faults = tomllib.loads((ROOT / "kernels/faulty/expected.toml").read_text())
     names = [name for name in faults if name.startswith("cuda/") == ("cuda" in options.device)]
     names = [name for name in names if not options.only or any(part in name for part in options.only)]
-    failed, ruled = 0, []
+    results = {}
+
+    def note(name, result):
+        results[name] = line, problem, _ = result
+        print(f"FAILED {line}: {problem}" if problem else f"ok     {line}", flush=True)
+
     with ThreadPoolExecutor(options.jobs) as pool:
         runs = {pool.submit(check, options, name, faults[name]): name for name in names}
         for done in as_completed(runs):
-            name, (line, problem, rule) = runs[done], done.result()
-            print(f"FAILED {line}: {problem}" if problem else f"ok     {line}", flush=True)
-            failed += problem is not None
-            ruled += [rule is not None] * faults[name].get("shape", False)
+            note(runs[done], done.result())
+    # Shrinking has a time budget and a race needs idle cores, so a neighbour can spoil a check.
+    for name in [name for name in names if results[name][1] and options.jobs > 1]:
+        print(f"again, alone: {name}")
+        note(name, check(options, name, faults[name]))
+
+    failed = sum(problem is not None for _, problem, _ in results.values())
+    shaped = [name for name in names if faults[name].get("shape") and "findings" not in faults[name]]
+    ruled = [results[name][2] is not None for name in shaped]
     print(f"{sum(ruled)} of {len(ruled)} faults that depend on shape have a rule")
     too_few = not options.only and sum(ruled) < RULES_WANTED * len(ruled)
     print(f"seeded: {len(names) - failed} passed, {failed + too_few} failed")

@@ -7,7 +7,7 @@ use itertools::Itertools;
 
 use crate::case::Case;
 
-const FEATURES: usize = 24;
+const FEATURES: usize = 28;
 const REMEMBERED: usize = 2048;
 /// The seconds that deaths may cost, by a rough count, before any case is skipped.
 const TOLERATED: f64 = 3.0;
@@ -30,9 +30,13 @@ fn features(case: &Case) -> Features {
         size > wg,
         size % 2 == 0,
         size % 4 == 0,
+        size > 1 << 4,
         size > 1 << 10,
         size > 1 << 16,
         *offset == 0,
+        offset % 2 == 0,
+        offset % 4 == 0,
+        offset % 16 == 0,
         variant.optimise,
         variant.specialise,
     ];
@@ -136,5 +140,41 @@ impl Avoid {
                 && cluster.matches.is_power_of_two()
                 && cluster.matches.ilog2() % 3 == 2)
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::device::Device;
+    use crate::element::Language;
+    use crate::generate::Search;
+
+    #[test]
+    fn deadly_cases_are_soon_skipped_and_most_others_still_run() {
+        let targets = [crate::target::load("faulty/cuda/misaligned").unwrap().into()];
+        let device = Device::nominal(Language::Cuda);
+        let faults: [fn(&Case) -> bool; 3] = [
+            |case| case.offset % 4 != 0 && case.size >= 4,
+            |case| case.wg > 32 && case.wg % 32 != 0,
+            |case| case.size % case.wg == 1,
+        ];
+        for deadly in faults {
+            let (mut avoid, mut deaths, mut safe, mut ran) = (Avoid::default(), 0, 0, 0);
+            let search = Search::new(&targets, &device, &Default::default(), 1, Some(5000));
+            for case in search.flat_map(|round| round.cases) {
+                safe += usize::from(!deadly(&case));
+                if avoid.skips(&case) {
+                    continue;
+                } else if deadly(&case) {
+                    deaths += 1;
+                    avoid.died(&case, 0.4);
+                } else {
+                    ran += 1;
+                    avoid.survived([&case].into_iter());
+                }
+            }
+            assert!(deaths < 40 && 2 * ran > safe, "{deaths} deaths; {ran} of {safe} ran");
+        }
     }
 }
