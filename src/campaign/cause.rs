@@ -224,6 +224,8 @@ impl Cause {
     pub fn absorb(&mut self, other: Self, params: &[String]) {
         self.samples.extend(other.samples);
         self.rule = match (self.rule.take(), other.rule) {
+            // A fault that shows by chance has just broken a rule that it had passed by chance.
+            (Some(rule), Some(another)) if rule != another && is_loose(&self.finding) => None,
             (Some(rule), Some(another)) => {
                 let implies = |a: &Rule, b: &Rule| {
                     self.samples.iter().all(|sample| !a.admits(sample) || b.admits(sample))
