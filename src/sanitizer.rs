@@ -99,6 +99,11 @@ impl Sanitizer {
         KINDS.iter().map(|kind| kind.0)
     }
 
+    /// Whether some of its remarks come only when the program ends of its own accord.
+    pub fn speaks_at_exit(self) -> bool {
+        self == Self::Initcheck
+    }
+
     pub fn program(self) -> &'static str {
         if self == Self::Oclgrind { "oclgrind" } else { "compute-sanitizer" }
     }

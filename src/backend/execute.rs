@@ -270,13 +270,15 @@ impl<R: Runtime> Executor<R> {
         }
 
         let mut failures = Vec::with_capacity(batch.len());
-        for (ready, starts) in batch.iter().zip(&layout.starts) {
-            let window = |buffer: usize, skip| {
-                let bytes = ready.job.plan.buffers[buffer].guarded_bytes();
-                Bound::Window { block: &arena.block, at: starts[buffer], bytes, skip }
-            };
-            failures.push(launch(runtime, ready, window).err());
-        }
+        runtime.in_turn(|runtime| {
+            for (ready, starts) in batch.iter().zip(&layout.starts) {
+                let window = |buffer: usize, skip| {
+                    let bytes = ready.job.plan.buffers[buffer].guarded_bytes();
+                    Bound::Window { block: &arena.block, at: starts[buffer], bytes, skip }
+                };
+                failures.push(launch(runtime, ready, window).err());
+            }
+        })?;
         if let Some(painter) = painter {
             painter.check(runtime, arena)?;
         }

@@ -107,6 +107,12 @@ pub trait Runtime {
         job: Option<usize>,
     ) -> Result<(), Outcome>;
 
+    /// Queues launches of the kernels under test. They must not run beside those of another queue:
+    /// a correct kernel may count on having the whole device, as for a barrier across its groups.
+    fn in_turn<T>(&mut self, launches: impl FnOnce(&mut Self) -> T) -> Result<T, Outcome> {
+        Ok(launches(self))
+    }
+
     /// Waits for every launch, and returns the jobs whose launches failed after being queued.
     fn finish(&mut self, progress: Progress) -> Result<Vec<(usize, Outcome)>, Outcome>;
 }

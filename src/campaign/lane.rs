@@ -1,6 +1,6 @@
 //! One device's share of a job: runs its rounds, has their failures triaged, and records them.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::sync::atomic::Ordering;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
@@ -91,11 +91,14 @@ impl<'a> Lane<'a> {
         let (mut renewed, first) = (Instant::now(), self.resumed.round);
         std::thread::scope(|scope| -> Result<()> {
             // The next rounds are made while the device works on this one.
-            let (ready, rounds) = mpsc::sync_channel(2);
+            let (ready, rounds) = mpsc::sync_channel(self.runner.foresight());
             scope.spawn(move || {
                 job.turns(device, first).try_for_each(|turn| ready.send(turn).map_err(drop))
             });
-            for (count, turn) in rounds.into_iter().enumerate() {
+            let mut coming = VecDeque::new();
+            for count in 0u64.. {
+                let Some(turn) = coming.pop_front().or_else(|| rounds.recv().ok()) else { break };
+                coming.extend(rounds.try_iter().take(self.runner.foresight() - 1 - coming.len()));
                 if count == 0 {
                     // Finding the place where a resumed run left off is no part of its budget.
                     self.start = Instant::now();
@@ -113,12 +116,13 @@ impl<'a> Lane<'a> {
                 // The first cases are waited for, however slow the build.
                 self.runner.cutoff =
                     left.filter(|_| self.judged > 0).map(|left| Instant::now() + left + GRACE);
+                self.foresee([&turn].into_iter().chain(&coming));
                 if let Some(reason) = self.take(&turn)? {
                     self.shared.ledger().record.watch.set_aside.insert(device.id.clone(), reason);
                     return Ok(());
                 }
                 if renewed.elapsed() > WORKER_LIFE {
-                    self.runner.renew();
+                    self.runner.retire();
                     worker::pocl_cache::prune();
                     renewed = Instant::now();
                 }
@@ -126,7 +130,9 @@ impl<'a> Lane<'a> {
             // A target that never builds is judged at the job's end, which a resumed run must reach too.
             let done = !job.stop.load(Ordering::Relaxed)
                 && self.standings.values().all(|standing| standing.unbuildable.is_none());
+            self.runner.retire();
             let mut ledger = self.shared.ledger();
+            self.runner.notes.drain(..).for_each(|note| ledger.record.note(note));
             ledger.record.checkpoint.cursors.entry(device.id.clone()).or_default().done = done;
             Ok(())
         })?;
@@ -135,6 +141,14 @@ impl<'a> Lane<'a> {
             .into_iter()
             .filter_map(|(target, standing)| Some((target, standing.unbuildable?)))
             .collect())
+    }
+
+    /// Sends turns ahead, up to the first whose target has yet to build or cannot go ahead.
+    fn foresee<'b>(&mut self, mut turns: impl Iterator<Item = &'b Turn>) {
+        turns.all(|Turn { round, .. }| {
+            self.standings.get(&round.target).is_some_and(|standing| standing.has_built)
+                && self.runner.foresee(round)
+        });
     }
 
     /// Takes a turn. Says why the device must be set aside, if it must.

@@ -1,6 +1,7 @@
 //! The rounds that each kind of job gives a device.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use itertools::Itertools;
@@ -40,7 +41,7 @@ pub struct Course {
 /// A round, and its place in its device's sequence.
 pub(super) struct Turn {
     pub number: u64,
-    pub round: Round,
+    pub round: Arc<Round>,
     /// Whether a search drew its cases, so that some may be skipped or added.
     pub drawn: bool,
 }
@@ -57,7 +58,7 @@ impl Job {
         let own = self.rounds(device).map(|round| (round, matches!(self.work, Work::Search)));
         let turns = corpus.chain(own).zip(0..);
         turns
-            .map(|((round, drawn), number)| Turn { number, round, drawn })
+            .map(|((round, drawn), number)| Turn { number, round: round.into(), drawn })
             .take_while(|_| !self.stop.load(Ordering::Relaxed))
             .filter(move |turn| turn.number >= first)
             .filter(|turn| self.course.shard.is_none_or(|shard| shard.owns(turn.number)))

@@ -71,6 +71,7 @@ pub fn main() -> ExitCode {
         }
         Err(_) => Status::OwnFault,
     };
+    worker::pocl_cache::release();
     ExitCode::from(status as u8)
 }
 

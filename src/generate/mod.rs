@@ -5,6 +5,7 @@ mod list;
 mod patterns;
 pub mod probes;
 mod search;
+mod seen;
 pub mod shapes;
 pub mod sweep;
 mod values;

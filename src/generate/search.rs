@@ -8,6 +8,7 @@ use foldhash::HashSet;
 use rand::RngExt;
 
 use super::patterns::Pool;
+use super::seen::Seen;
 use super::variants::Coverage;
 use super::{Random, Round, Space, dress, pick, seeded, shapes};
 use crate::case::{AUTO, Case, Variant};
@@ -39,6 +40,8 @@ const TIERS: [(Tier, f64); 5] = [
 const MOST_CASES: usize = 4096;
 /// Draws before a slice is given up; a `require` that few shapes meet needs many.
 const TRIES: usize = 400;
+/// Inputs that are drawn for a shape before one that it has had is taken.
+const DRESSINGS: usize = 4;
 /// A target that yields nothing this often in a row has nothing to yield.
 const PATIENCE: u32 = 24;
 /// The most of the time so far that one case may take, which makes the search go from cheap to costly.
@@ -77,6 +80,7 @@ pub struct Search {
     /// For each tier, its estimated seconds and its rounds so far.
     accounts: [(f64, usize); TIERS.len()],
     coverage: Coverage,
+    seen: Seen,
     /// Kernels, with their group size where that is compiled in, that are thought to be built.
     built: HashSet<(u128, u64)>,
 }
@@ -119,6 +123,7 @@ impl Search {
             number: 0,
             accounts,
             coverage: Coverage::default(),
+            seen: Seen::new(),
             built: HashSet::default(),
         }
     }
@@ -255,7 +260,12 @@ impl Search {
             }
         }
         let Some((mut case, plan, builds, seconds)) = dearest else { return false };
-        dress(&source.target, &self.device, &mut case, pool, rng);
+        for _ in 0..DRESSINGS {
+            dress(&source.target, &self.device, &mut case, pool, rng);
+            if self.seen.insert(&case) {
+                break;
+            }
+        }
         // A race may need several launches to show.
         if seconds < affordable / 16.0
             && !slice.tier.is_large()

@@ -30,8 +30,8 @@ pub struct Position {
 
 /// How to judge a case's results.
 ///
-/// The host first folds the partial results in order, starting from the identity (an infinity for a
-/// float extreme): floats in f64, where -0 is below +0; integers wrapping in the accumulator's type.
+/// The host first folds the partial results, starting from the identity (an infinity for a float
+/// extreme): floats in f64, where -0 is below +0; integers in order, wrapping in the accumulator's type.
 /// Of candidate positions it ignores those outside the input, unless they still hold poison, and
 /// takes the one whose element wins, by the target's policies for ties and NaN.
 #[derive(Clone, Debug, PartialEq)]

@@ -1,75 +1,16 @@
-//! Folds a kernel's partial results and holds them to what is expected.
+//! Holds a kernel's results to what is expected.
 
 use approx::abs_diff_eq;
 use smallvec::{SmallVec, smallvec};
 
 use super::expected::{Expectation, Expected, Position};
-use super::tally::{join_words, key};
+use super::partials::Partials;
+use super::tally::key;
 use crate::case::Case;
 use crate::element::{Bits, Scalar};
-use crate::operator::{NanPolicy, Operator, Reduction, Ties};
+use crate::operator::{NanPolicy, Reduction, Ties};
 use crate::outcome::{Answer, Outcome, Trouble, Verdict};
-use crate::plan::{Buffer, Contents, Plan};
-
-/// The cells of a result buffer.
-struct Partials<'a> {
-    buffer: &'a Buffer,
-    bytes: &'a [u8],
-}
-
-impl Partials<'_> {
-    fn lane(&self, lane: usize) -> impl Iterator<Item = Bits> {
-        let (scalar, stride) = (self.buffer.element.scalar, self.buffer.element.bytes());
-        let skip = lane * scalar.bytes() as usize;
-        self.bytes.chunks_exact(stride as usize).map(move |cell| scalar.read(&cell[skip..]))
-    }
-
-    /// The result for one component: an integer's bits, or a float's once widened to f64.
-    fn fold(&self, op: Operator, lane: usize, skip_nan: bool) -> Bits {
-        let acc = self.buffer.element.scalar;
-        if acc == Scalar::Bool {
-            return self
-                .lane(lane)
-                .fold(op.identity(acc, true), |a, b| join_words(op, acc, a, (b != 0).into()));
-        } else if !acc.is_float() {
-            return self.lane(lane).fold(op.identity(acc, true), |a, b| join_words(op, acc, a, b));
-        }
-        let floats = self
-            .lane(lane)
-            .map(|bits| acc.float(bits))
-            .filter(|value| !(skip_nan && value.is_nan()));
-        let start = acc.float(op.identity(acc, true));
-        let pick = |wanted| {
-            move |a: f64, b: f64| {
-                if b.is_nan() || !a.is_nan() && b.total_cmp(&a) == wanted { b } else { a }
-            }
-        };
-        let result = match op.direction() {
-            Some(1) => floats.fold(start, pick(std::cmp::Ordering::Greater)),
-            Some(_) => floats.fold(start, pick(std::cmp::Ordering::Less)),
-            None if op == Operator::Product => floats.product(),
-            None => floats.fold(start, |a, b| a + b),
-        };
-        result.to_bits()
-    }
-
-    /// Says which cells still hold their poison, if any does.
-    fn unwritten(&self) -> Option<String> {
-        let Buffer { role, contents, poison, element, .. } = *self.buffer;
-        // In a narrow type the poison is too often a result as well.
-        if contents != Contents::Poisoned
-            || element.scalar.bytes() < 4 && !element.scalar.is_float()
-        {
-            return None;
-        }
-        let mut cells = self.lane(0).enumerate().filter(|cell| cell.1 == poison);
-        let first = cells.next()?.0;
-        Some(match cells.count() {
-            0 => format!("`{role}[{first}]` holds poison"),
-            more => format!("`{role}[{first}]` and {more} more cells hold poison"),
-        })
-    }
-}
+use crate::plan::Plan;
 
 impl Expected {
     pub(super) fn admits(&self, folded: Bits) -> bool {
@@ -122,12 +63,14 @@ fn choose(
     };
     let inside = |bits: &Bits| (0..i128::from(case.size)).contains(&index.integer(*bits));
     let unwritten = |bits: &Bits| !inside(bits) && *bits == candidates.buffer.poison;
-    if let Some(poison) = candidates.lane(0).find(unwritten) {
+    let poisoned = candidates.by_parts(|part| part.lane(0).find(unwritten));
+    if let Some(poison) = poisoned.into_iter().flatten().next() {
         return (poison, false);
     }
     let precedence =
         |&at: &u64| (strength(at), if reduction.ties == Ties::Last { at } else { !at });
-    match candidates.lane(0).filter(inside).max_by_key(precedence) {
+    let bests = candidates.by_parts(|part| part.lane(0).filter(inside).max_by_key(precedence));
+    match bests.into_iter().flatten().max_by_key(precedence) {
         Some(at)
             if at == wanted.index || wanted.any_equal && strength(at) == strength(wanted.index) =>
         {

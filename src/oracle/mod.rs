@@ -3,6 +3,7 @@
 mod dyadic;
 mod expected;
 mod judge;
+mod partials;
 mod reference;
 mod tally;
 #[cfg(test)]

@@ -15,8 +15,10 @@ use crate::operator::{Operator, Reduction};
 /// Up to this length, walking a run costs less than fetching its table.
 const SHORT: u64 = 12;
 const PARALLEL: u64 = 1 << 14;
-/// A table takes about 250 KiB.
-const MOST_TABLES: usize = 128;
+/// A table's shortest runs have two to this power elements.
+const FINEST: u32 = 2;
+/// A table takes about 64 KiB, and a search of one sum has about 800 in use at a time.
+const MOST_TABLES: usize = 2048;
 
 /// One component of an input, with its partner in the second operand.
 pub struct Lane<'a> {
@@ -114,74 +116,74 @@ impl<'a> Lane<'a> {
     }
 
     fn periodic(&self, range: Range<u64>) -> Tally {
-        let (table, reduction) = (self.table(), self.reduction);
+        let table = self.table();
         let start = (self.phase + range.start) % PERIOD;
         let end = start + (range.end - range.start);
         if end <= PERIOD {
-            return table.query(start..end, reduction);
+            return self.query(&table.levels, start..end);
         }
-        let whole = table.whole.repeat(end / PERIOD - 1, reduction);
         self.join([
-            table.query(start..PERIOD, reduction),
-            whole,
-            table.query(0..end % PERIOD, reduction),
+            self.query(&table.levels, start..PERIOD),
+            table.whole.repeat(end / PERIOD - 1, self.reduction),
+            self.query(&table.levels, 0..end % PERIOD),
         ])
+    }
+
+    /// The tally of the bases at one place in their period.
+    fn leaf(&self, place: u64) -> Tally {
+        let at = |stream: &Stream| stream.base_at(self.reduction.element.scalar, 0, place);
+        let partner = if self.reduction.op == Operator::Dot { at(self.streams[1]) } else { 0 };
+        Tally::of(self.reduction, at(self.streams[0]), partner)
+    }
+
+    fn query(&self, levels: &[Vec<Tally>], mut places: Range<u64>) -> Tally {
+        let mut all = Tally::EMPTY;
+        while places.start < places.end {
+            let level = places.start.trailing_zeros().min((places.end - places.start).ilog2());
+            if level < FINEST {
+                all = all.then(&self.leaf(places.start), self.reduction);
+                places.start += 1;
+            } else {
+                let run = &levels[(level - FINEST) as usize][(places.start >> level) as usize];
+                all = all.then(run, self.reduction);
+                places.start += 1 << level;
+            }
+        }
+        all
+    }
+
+    fn build_table(&self) -> Table {
+        let run = |at: u64| self.join((at << FINEST..(at + 1) << FINEST).map(|at| self.leaf(at)));
+        let pair = |level: &Vec<Tally>| {
+            let pairs = level.chunks_exact(2).map(|pair| pair[0].then(&pair[1], self.reduction));
+            (level.len() > 1).then(|| pairs.collect())
+        };
+        let finest = (0..PERIOD >> FINEST).map(run).collect();
+        let levels = std::iter::successors(Some(finest), pair).collect_vec();
+        Table { whole: self.query(&levels, 0..PERIOD), levels }
     }
 
     fn table(&self) -> Arc<Table> {
         let Reduction { op, element, acc, .. } = *self.reduction;
-        let build = || {
-            let at = |stream: &Stream, place| stream.base_at(element.scalar, 0, place);
-            let leaf = |place| {
-                Tally::of(self.reduction, at(self.streams[0], place), at(self.streams[1], place))
-            };
-            Arc::new(Table::new((0..PERIOD).map(leaf), self.reduction))
-        };
         let key = (op, element.scalar, acc.scalar, self.streams.map(|stream| stream.base.clone()));
         if let Some(table) = TABLES.read().expect("no panic while locked").get(&key) {
             return table.clone();
         }
-        let table = build();
+        let table = Arc::new(self.build_table());
         // How NaN is tallied depends on the target's policy, which the key leaves out.
         if table.whole.nans.is_none() {
             let mut tables = TABLES.write().expect("no panic while locked");
-            if tables.len() >= MOST_TABLES {
-                tables.clear();
-            }
+            let dropped = (tables.len() >= MOST_TABLES).then(|| std::mem::take(&mut *tables));
             tables.insert(key, table.clone());
+            // Freeing takes milliseconds, which other threads should not wait for.
+            drop((tables, dropped));
         }
         table
     }
 }
 
-/// The tallies of one period, in aligned runs of 1, 2, 4 and so on.
+/// The tallies of one period, in aligned runs whose length doubles from level to level.
 struct Table {
     levels: Vec<Vec<Tally>>,
     whole: Tally,
-}
-
-impl Table {
-    fn new(leaves: impl Iterator<Item = Tally>, reduction: &Reduction) -> Self {
-        let pair = |level: &Vec<Tally>| {
-            let pairs = level.chunks_exact(2).map(|pair| pair[0].then(&pair[1], reduction));
-            (level.len() > 1).then(|| pairs.collect())
-        };
-        let mut table = Self {
-            levels: std::iter::successors(Some(leaves.collect()), pair).collect(),
-            whole: Tally::EMPTY,
-        };
-        table.whole = table.query(0..PERIOD, reduction);
-        table
-    }
-
-    fn query(&self, mut range: Range<u64>, reduction: &Reduction) -> Tally {
-        let mut all = Tally::EMPTY;
-        while range.start < range.end {
-            let level = range.start.trailing_zeros().min((range.end - range.start).ilog2());
-            all =
-                all.then(&self.levels[level as usize][(range.start >> level) as usize], reduction);
-            range.start += 1 << level;
-        }
-        all
-    }
 }

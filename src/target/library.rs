@@ -225,6 +225,10 @@ pub fn read(table: &Table) -> Checked<Spec> {
 }
 
 impl Target {
+    pub fn is_library(&self) -> bool {
+        self.spec.library.is_some()
+    }
+
     /// Whether this is a library that takes no group size, so that `wg` is always `auto`.
     pub fn only_auto(&self) -> bool {
         self.spec.library.as_ref().is_some_and(|library| !library.takes_wg)

@@ -1,5 +1,7 @@
 //! Disposable processes, the only ones that touch a driver.
 
+mod ahead;
+mod desk;
 mod discover;
 pub mod pocl_cache;
 mod prober;
@@ -7,9 +9,11 @@ mod process;
 mod protocol;
 mod runner;
 mod serve;
+mod watchdog;
 
 pub use self::discover::{Found, Runtime, discover, oclgrind};
 pub use self::prober::Prober;
 pub use self::process::{PANIC, SUBCOMMAND};
-pub use self::runner::{Halt, Runner, SLOW_BUILD, Watchdog};
+pub use self::runner::{Halt, Runner};
 pub use self::serve::serve;
+pub use self::watchdog::{SLOW_BUILD, Watchdog};

@@ -1,7 +1,8 @@
 //! A bounded home for PoCL's kernel cache, which grows with every group size and is never pruned.
 
-use std::fs;
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::time::{Duration, SystemTime};
 
 const LARGEST: u64 = 512 << 20;
@@ -9,11 +10,27 @@ const LARGEST: u64 = 512 << 20;
 /// A program that was built or specialised this recently may be in use.
 const IN_USE: Duration = Duration::from_secs(15 * 60);
 
+/// The folder, with a shared lock that tells other runs that this one uses it.
+static LEASE: OnceLock<Option<File>> = OnceLock::new();
+
 /// Where workers keep the cache, unless the user has chosen a place.
 pub fn folder() -> Option<PathBuf> {
     let folder = dirs::cache_dir()?.join("foldfuzz/pocl");
-    (std::env::var_os("POCL_CACHE_DIR").is_none() && fs::create_dir_all(&folder).is_ok())
-        .then_some(folder)
+    if std::env::var_os("POCL_CACHE_DIR").is_some() || fs::create_dir_all(&folder).is_err() {
+        return None;
+    }
+    LEASE.get_or_init(|| File::open(&folder).ok().filter(|lease| lease.lock_shared().is_ok()));
+    Some(folder)
+}
+
+/// Removes PoCL's temporary files, unless another run may be using them. All workers must have ended.
+///
+/// PoCL 3.1 leaves an empty one for each build, and any version leaves some when it is killed.
+pub fn release() {
+    let Some((lease, folder)) = LEASE.get().and_then(Option::as_ref).zip(folder()) else { return };
+    if lease.unlock().is_ok() && lease.try_lock().is_ok() {
+        children(&folder).filter(|path| path.is_file()).for_each(|path| _ = fs::remove_file(path));
+    }
 }
 
 fn children(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {

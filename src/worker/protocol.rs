@@ -24,12 +24,22 @@ pub enum Request<C = Case> {
         device: Box<Device>,
         bare: bool,
         memory_cap: u64,
+        /// How many rounds that are sent ahead may be worked on side by side.
+        desks: usize,
     },
     /// Gives a target a number. It has no reply.
     Load(usize, TargetText),
     /// Builds a case without running it; the outcome is a pass if it builds.
     Prepare(usize, C),
     Run(usize, Vec<C>),
+    /// As `Run`, while earlier requests may be unanswered. Its replies bear the ticket.
+    Ahead {
+        ticket: usize,
+        target: usize,
+        cases: Vec<C>,
+    },
+    /// Closes the device and exits, so that a sanitizer says what it keeps for the end.
+    Leave,
     /// Makes a probe's trial; with none, only opens the device for the probes.
     Probe(Box<Device>, Option<Order>),
 }
@@ -45,6 +55,7 @@ pub enum Reply {
     Broken(Outcome),
     Misdescribed(String),
     Probe(News),
+    Ahead(usize, Box<Reply>),
 }
 
 pub fn write(mut to: impl Write, message: &impl Serialize) -> io::Result<()> {

@@ -7,18 +7,17 @@ use std::time::{Duration, Instant};
 
 use itertools::Itertools;
 
+use super::ahead::{self, Ahead};
 use super::process::{Heard, Process, Setting};
 use super::protocol::{Reply, Request};
+use super::watchdog::{self, Watchdog};
 use crate::backend::Phase;
 use crate::case::Case;
 use crate::device::Device;
-use crate::element::Language;
+use crate::generate::Round;
 use crate::outcome::{Outcome, Verdict};
 use crate::sanitizer::Sanitizer;
 use crate::target::Target;
-
-/// The error of a case that was given up because its build would not end.
-pub const SLOW_BUILD: &str = "slow build";
 
 /// How often a waiting supervisor looks at the clock and the stop flag.
 const TICK: Duration = Duration::from_millis(50);
@@ -35,28 +34,21 @@ pub enum Halt {
     Unusable(String),
 }
 
-/// How long a case may take before it is called a hang.
-#[derive(Clone, Copy, Debug)]
-pub struct Watchdog {
-    /// What the user allows each case. Otherwise it gets `base` and `SLACK` times its estimate.
-    pub fixed: Option<Duration>,
-    pub base: Duration,
-    pub build: Duration,
-}
-
-impl Watchdog {
-    pub const BASE: Duration = Duration::from_secs(3);
-    pub const SLACK: f64 = 100.0;
-    /// Enough for a small case, once it is known that the kernel does hang.
-    pub const HASTY: Duration = Duration::from_millis(400);
-}
-
 /// What sets one worker apart from another on the same device.
 type Flavour = (bool, Option<Sanitizer>);
 
 struct Worker {
     process: Process,
     loaded: HashSet<usize>,
+    ahead: Ahead,
+}
+
+impl Worker {
+    fn load(&mut self, number: usize, target: &Target) {
+        if self.loaded.insert(number) {
+            self.process.send(&<Request>::Load(number, target.text.clone()));
+        }
+    }
 }
 
 /// A request that ended with its worker.
@@ -79,6 +71,11 @@ pub struct Runner {
     memory_cap: u64,
     stop: Arc<AtomicBool>,
     workers: HashMap<Flavour, Worker>,
+    desks: usize,
+    /// Targets that have cost a worker. Their rounds are not sent ahead.
+    deadly: HashSet<usize>,
+    /// The note for a death among several rounds, and the requests in which it may yet recur.
+    unexplained: Option<(String, usize)>,
 }
 
 impl Runner {
@@ -89,13 +86,59 @@ impl Runner {
         memory_cap: u64,
         stop: Arc<AtomicBool>,
     ) -> Self {
-        let (tools, notes, workers) = Default::default();
-        Self { device, watchdog, tools, cutoff: None, notes, targets, memory_cap, stop, workers }
+        Self {
+            desks: ahead::desks(&device),
+            device,
+            watchdog,
+            tools: Vec::new(),
+            cutoff: None,
+            notes: Vec::new(),
+            targets,
+            memory_cap,
+            stop,
+            workers: HashMap::new(),
+            deadly: HashSet::new(),
+            unexplained: None,
+        }
     }
 
     /// Ends the workers, so that the next case meets a fresh one.
     pub fn renew(&mut self) {
         self.workers.clear();
+    }
+
+    /// As [`renew`](Self::renew), with notes of what a sanitizer says only at a program's end.
+    pub fn retire(&mut self) {
+        for ((_, tool), mut worker) in self.workers.drain() {
+            if let Some(tool) = tool.filter(|tool| tool.speaks_at_exit()) {
+                worker.process.send(&<Request>::Leave);
+                self.notes.extend(tool.read(&worker.process.last_output()).notes);
+            }
+        }
+    }
+
+    /// How many rounds are worth having in hand, the current one included.
+    pub fn foresight(&self) -> usize {
+        self.desks + 1
+    }
+
+    /// Sends a round that will be asked for soon, so that the device need not wait for it. This
+    /// changes no outcome. Says whether later rounds may follow it.
+    pub fn foresee(&mut self, round: &Arc<Round>) -> bool {
+        let Some(first) = round.cases.first() else { return true };
+        let Some(worker) = self.workers.get_mut(&(first.variant.specialise, None)) else {
+            return false;
+        };
+        if worker.ahead.holds(round) {
+            return true;
+        }
+        let target = &self.targets[round.target];
+        if self.deadly.contains(&round.target) || !ahead::suits(round, target, &self.device) {
+            return false;
+        }
+        worker.load(round.target, target);
+        worker.process.send(&worker.ahead.add(round));
+        true
     }
 
     /// Builds a case's kernels without running them. A pass says that they build.
@@ -178,11 +221,7 @@ impl Runner {
             }
         }
         let Some(outcome) = outcome else {
-            let (name, device) = (self.targets[target].name(), &self.device.id);
-            self.notes.push(format!(
-                "{name} on {device}: a batch ended in {}, and never did again",
-                death.label()
-            ));
+            self.notes.push(self.never_again(target, &death));
             return Ok(None);
         };
         settle(deadly - 1, outcome);
@@ -229,19 +268,21 @@ impl Runner {
         request: &Request<&Case>,
         batch: &[&Case],
     ) -> Result<Result<Vec<Outcome>, Death>, Halt> {
+        let wanted = if matches!(request, Request::Run(..)) { batch } else { &[] };
+        if let Some(result) = self.collect(flavour, target, wanted)? {
+            return Ok(result);
+        }
         let mut worker = match self.workers.remove(&flavour) {
             Some(worker) => worker,
             None => self.start(flavour)?,
         };
-        if worker.loaded.insert(target) {
-            worker.process.send(&<Request>::Load(target, self.targets[target].text.clone()));
-        }
+        worker.load(target, &self.targets[target]);
         worker.process.send(request);
         let first = match request {
             Request::Prepare(..) => Phase::Building { job: Some(0) },
             _ => Phase::Running { job: None },
         };
-        let mut result = self.watch(&mut worker.process, first, target, batch)?;
+        let mut result = self.watch(&mut worker, None, first, target, batch)?;
         if let Some(tool) = flavour.1 {
             // compute-sanitizer prints from a process of its own, a moment after the launch.
             let quiet = Duration::from_millis(if tool == Sanitizer::Oclgrind { 0 } else { 8 });
@@ -256,8 +297,55 @@ impl Runner {
         }
         if result.is_ok() {
             self.workers.insert(flavour, worker);
+            let due = self.unexplained.take_if(|(_, chances)| {
+                *chances -= 1;
+                *chances == 0
+            });
+            self.notes.extend(due.map(|(note, _)| note));
+        } else {
+            self.deadly.insert(target);
+            self.unexplained = None;
         }
         Ok(result)
+    }
+
+    /// The result of `batch`, if it was sent ahead. If it was not, waits until the worker is idle.
+    fn collect(
+        &mut self,
+        flavour: Flavour,
+        target: usize,
+        batch: &[&Case],
+    ) -> Result<Option<Result<Vec<Outcome>, Death>>, Halt> {
+        let Some(mut worker) = self.workers.remove(&flavour) else { return Ok(None) };
+        let wanted = worker.ahead.find(target, batch);
+        let mut found = None;
+        for (ticket, round) in worker.ahead.until(wanted) {
+            let (cases, phase) = (round.cases.iter().collect_vec(), worker.ahead.phase(ticket));
+            match self.watch(&mut worker, Some(ticket), phase, round.target, &cases)? {
+                Ok(outcomes) if wanted == Some(ticket) => {
+                    worker.ahead.forget_through(ticket);
+                    found = Some(Ok(outcomes));
+                }
+                Ok(outcomes) => worker.ahead.keep(ticket, Reply::Outcomes(outcomes)),
+                Err(death) => {
+                    self.deadly.extend(worker.ahead.targets());
+                    // One desk takes its rounds in order, so this one is to blame.
+                    if wanted == Some(ticket) && self.desks == 1 {
+                        return Ok(Some(Err(death)));
+                    }
+                    let note = self.never_again(round.target, &death.outcome);
+                    self.unexplained = Some((note, worker.ahead.targets().count()));
+                    return Ok(None);
+                }
+            }
+        }
+        self.workers.insert(flavour, worker);
+        Ok(found)
+    }
+
+    fn never_again(&self, target: usize, death: &Outcome) -> String {
+        let (name, device) = (self.targets[target].name(), &self.device.id);
+        format!("{name} on {device}: a batch ended in {}, and never did again", death.label())
     }
 
     fn start(&self, (specialise, tool): Flavour) -> Result<Worker, Halt> {
@@ -268,12 +356,13 @@ impl Runner {
         let mut process =
             Process::spawn(&setting).map_err(|error| Halt::Unusable(format!("{error:#}")))?;
         let (device, bare) = (self.device.clone().into(), tool.is_some());
-        process.send(&Request::<Case>::Open { device, bare, memory_cap: self.memory_cap });
+        let (memory_cap, desks) = (self.memory_cap, if bare { 1 } else { self.desks });
+        process.send(&Request::<Case>::Open { device, bare, memory_cap, desks });
         let end = Instant::now() + Duration::from_secs(120);
         let problem = loop {
             match self.listen(&mut process)? {
                 Heard::Reply(Reply::Opened(Ok(()))) => {
-                    return Ok(Worker { process, loaded: HashSet::new() });
+                    return Ok(Worker { process, loaded: HashSet::new(), ahead: Ahead::default() });
                 }
                 Heard::Reply(Reply::Opened(Err(message))) => break message,
                 Heard::Death(death) => {
@@ -305,15 +394,28 @@ impl Runner {
     /// Follows a request to its end. The watchdog starts again with each sign of progress.
     fn watch(
         &self,
-        process: &mut Process,
+        worker: &mut Worker,
+        ticket: Option<usize>,
         mut phase: Phase,
         target: usize,
         batch: &[&Case],
     ) -> Result<Result<Vec<Outcome>, Death>, Halt> {
         let mut since = Instant::now();
         let mut allowed = None;
+        let mut kept = ticket.and_then(|ticket| worker.ahead.take_answer(ticket));
         let (outcome, owner) = loop {
-            match self.listen(process)? {
+            let heard = match kept.take() {
+                Some(reply) => Heard::Reply(reply),
+                None => self.listen(&mut worker.process)?,
+            };
+            match heard {
+                Heard::Reply(Reply::Ahead(own, reply)) if ticket == Some(own) => {
+                    kept = Some(*reply)
+                }
+                Heard::Reply(Reply::Ahead(other, reply)) => {
+                    worker.ahead.keep(other, *reply);
+                    since = Instant::now();
+                }
                 Heard::Reply(Reply::Outcomes(outcomes)) if outcomes.len() == batch.len() => {
                     return Ok(Ok(outcomes));
                 }
@@ -330,29 +432,12 @@ impl Runner {
                     break (Outcome::failed(Verdict::Crash, "garbled reply", ""), None);
                 }
                 Heard::Silence => {
-                    let limit =
-                        *allowed.get_or_insert_with(|| self.allowance(&phase, target, batch));
-                    let waited =
-                        humantime::format_duration(Duration::from_millis(limit.as_millis() as u64));
-                    match phase {
-                        _ if since.elapsed() < limit => {}
-                        Phase::Building { job } => {
-                            let detail = format!("the runtime was still compiling after {waited}");
-                            break (
-                                Outcome::failed(Verdict::Inconclusive, SLOW_BUILD, detail),
-                                job,
-                            );
-                        }
-                        Phase::Running { job } => {
-                            break (
-                                Outcome::because(
-                                    Verdict::Hang,
-                                    format!("no result after {waited}"),
-                                ),
-                                job,
-                            );
-                        }
-                        Phase::OverLimit { .. } => break (Outcome::of(Verdict::Hang), None),
+                    let limit = *allowed.get_or_insert_with(|| {
+                        let seconds = |case: &Case| self.seconds(target, case);
+                        self.watchdog.allowance(&phase, self.device.language, batch, seconds)
+                    });
+                    if since.elapsed() >= limit {
+                        break watchdog::expiry(&phase, limit);
                     }
                 }
             }
@@ -366,29 +451,8 @@ impl Runner {
         Ok(Err(Death { owner: death.owner.filter(|&place| place < batch.len()), ..death }))
     }
 
-    fn allowance(&self, phase: &Phase, target: usize, batch: &[&Case]) -> Duration {
-        let cases = match *phase {
-            // nvcc takes minutes over a file that instantiates many templates.
-            Phase::Building { .. } if self.device.language == Language::Cuda => {
-                return self.watchdog.build.max(Duration::from_secs(600));
-            }
-            Phase::Building { .. } => return self.watchdog.build,
-            Phase::Running { job: Some(place) } | Phase::OverLimit { job: place, .. } => {
-                batch.get(place..=place).unwrap_or(batch)
-            }
-            Phase::Running { job: None } => batch,
-        };
-        let estimate = |case: &&Case| {
-            let plan = self.targets[target].plan(case, &self.device);
-            plan.map_or(0.0, |plan| {
-                plan.seconds(&self.device, case, !self.tools.is_empty()) * f64::from(case.repeats)
-            })
-        };
-        let estimate = Duration::from_secs_f64(cases.iter().map(estimate).sum::<f64>().min(1e4));
-        match (self.watchdog.fixed, cases) {
-            (Some(fixed), [case]) if case.repeats == 1 => fixed,
-            (Some(fixed), _) => fixed + 10 * estimate,
-            (None, _) => self.watchdog.base + estimate.mul_f64(Watchdog::SLACK),
-        }
+    fn seconds(&self, target: usize, case: &Case) -> f64 {
+        let plan = self.targets[target].plan(case, &self.device);
+        plan.map_or(0.0, |plan| plan.seconds(&self.device, case, !self.tools.is_empty()))
     }
 }

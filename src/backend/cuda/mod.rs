@@ -12,13 +12,15 @@ use std::ffi::c_int;
 use std::ops::Range;
 use std::ptr;
 use std::rc::Rc;
+use std::sync::Mutex;
 
 use cust::context::Context;
 use cust::device::{Device as CudaDevice, DeviceAttribute as Attribute};
+use cust::event::{Event, EventFlags};
 use cust::function::FunctionAttribute;
 use cust::memory::{DevicePointer, cuda_free, cuda_free_locked, cuda_malloc, cuda_malloc_locked};
 use cust::module::Module;
-use cust::stream::{Stream, StreamFlags};
+use cust::stream::{Stream, StreamFlags, StreamWaitEventFlags};
 use cust::{CudaApiVersion, CudaFlags};
 use foldhash::HashMap;
 use smallvec::SmallVec;
@@ -42,6 +44,9 @@ const MAX_DYNAMIC_SHARED_SIZE_BYTES: u32 = 8;
 
 /// Longer reads go to pageable memory, since pinning takes it from the rest of the machine.
 const MOST_PINNED_BYTES: usize = 512 << 20;
+
+/// Marks the end of the launches that were last queued, on whichever of this process's streams.
+static LAST_TURN: Mutex<Option<Event>> = Mutex::new(None);
 
 /// Compiles a kernel for an H100, which needs no GPU. The error is the compiler's log.
 #[cfg(test)]
@@ -381,6 +386,19 @@ impl Runtime for Cuda {
             )
         };
         check_code("cuLaunchKernel", code)
+    }
+
+    fn in_turn<T>(&mut self, launches: impl FnOnce(&mut Self) -> T) -> Result<T, Outcome> {
+        let mut last = LAST_TURN.lock().expect("no panic while locked");
+        if let Some(event) = last.take() {
+            check(
+                "cuStreamWaitEvent",
+                self.stream.wait_event(event, StreamWaitEventFlags::DEFAULT),
+            )?;
+        }
+        let queued = launches(self);
+        let event = last.insert(check("cuEventCreate", Event::new(EventFlags::DISABLE_TIMING))?);
+        check("cuEventRecord", event.record(&self.stream)).map(|()| queued)
     }
 
     /// A kernel that fails takes the context with it, so no failure here has a known owner.

@@ -1,0 +1,25 @@
+//! Remembers recent cases in fixed space, so that a search seldom spends a launch on one again.
+
+use std::hash::BuildHasher;
+
+use crate::case::Case;
+
+const SLOTS: usize = 1 << 21;
+
+/// A slot holds part of the fingerprint of the last case that fell on it.
+pub struct Seen(Vec<u16>);
+
+impl Seen {
+    pub fn new() -> Self {
+        Self(vec![0; SLOTS])
+    }
+
+    /// Enters a case, and says whether it seems to be new. Poison and repeats do not make it so.
+    pub fn insert(&mut self, case: &Case) -> bool {
+        let Case { variant, size, wg, offset, input, .. } = case;
+        let hash = foldhash::quality::FixedState::default();
+        let fingerprint = hash.hash_one((variant, size, wg, offset, input));
+        let mark = (fingerprint >> 48) as u16 | 1;
+        std::mem::replace(&mut self.0[fingerprint as usize % SLOTS], mark) != mark
+    }
+}

@@ -1,0 +1,107 @@
+//! The rounds that a worker got before they were asked for, and what it has said of them.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use super::protocol::{Reply, Request};
+use crate::backend::Phase;
+use crate::case::Case;
+use crate::device::{Device, DeviceKind};
+use crate::element::Language;
+use crate::generate::Round;
+use crate::target::Target;
+
+/// While one desk launches, three more are enough to lower, paint, read and judge.
+const MOST_DESKS: u64 = 4;
+
+/// A round with a longer input waits for its turn, so that only one arena ever grows large.
+const LONGEST_INPUT_BYTES: u64 = 128 << 20;
+
+/// How many rounds a worker of this device works on side by side.
+pub fn desks(device: &Device) -> usize {
+    let cores = std::thread::available_parallelism().map_or(1, |count| count.get() as u64);
+    match device.language {
+        // Each desk keeps an arena of up to 512 MiB.
+        Language::Cuda => MOST_DESKS.min(cores).min(device.global_memory >> 32).max(1) as usize,
+        Language::OpenCl | Language::Host => 1,
+    }
+}
+
+/// Whether a round may be sent ahead.
+pub fn suits(round: &Round, target: &Target, device: &Device) -> bool {
+    let fits = |case: &Case| {
+        case.variant.specialise == round.cases[0].variant.specialise
+            && case.size.saturating_mul(case.variant.element.bytes()) <= LONGEST_INPUT_BYTES
+    };
+    device.kind != DeviceKind::Simulator && !target.is_library() && round.cases.iter().all(fits)
+}
+
+struct Sent {
+    ticket: usize,
+    round: Arc<Round>,
+    phase: Phase,
+    answer: Option<Reply>,
+}
+
+#[derive(Default)]
+pub struct Ahead {
+    sent: VecDeque<Sent>,
+    tickets: usize,
+}
+
+impl Ahead {
+    pub fn holds(&self, round: &Arc<Round>) -> bool {
+        self.sent.iter().any(|sent| Arc::ptr_eq(&sent.round, round))
+    }
+
+    /// Enters a round, and gives the request to send.
+    pub fn add<'a>(&mut self, round: &'a Arc<Round>) -> Request<&'a Case> {
+        let (ticket, phase) = (self.tickets, Phase::Running { job: None });
+        self.tickets += 1;
+        self.sent.push_back(Sent { ticket, round: round.clone(), phase, answer: None });
+        Request::Ahead { ticket, target: round.target, cases: round.cases.iter().collect() }
+    }
+
+    /// The ticket of the round that has just these cases.
+    pub fn find(&self, target: usize, batch: &[&Case]) -> Option<usize> {
+        let same = |sent: &&Sent| {
+            sent.round.target == target && sent.round.cases.iter().eq(batch.iter().copied())
+        };
+        self.sent.iter().find(same).map(|sent| sent.ticket)
+    }
+
+    /// The rounds up to and with this ticket, or all.
+    pub fn until(&self, last: Option<usize>) -> Vec<(usize, Arc<Round>)> {
+        let due = self.sent.iter().filter(|sent| last.is_none_or(|last| sent.ticket <= last));
+        due.map(|sent| (sent.ticket, sent.round.clone())).collect()
+    }
+
+    pub fn forget_through(&mut self, ticket: usize) {
+        self.sent.retain(|sent| sent.ticket > ticket);
+    }
+
+    pub fn targets(&self) -> impl Iterator<Item = usize> {
+        self.sent.iter().map(|sent| sent.round.target)
+    }
+
+    fn get(&mut self, ticket: usize) -> Option<&mut Sent> {
+        self.sent.iter_mut().find(|sent| sent.ticket == ticket)
+    }
+
+    /// Keeps a reply until its round is waited for.
+    pub fn keep(&mut self, ticket: usize, reply: Reply) {
+        match (self.get(ticket), reply) {
+            (Some(sent), Reply::Phase(phase)) => sent.phase = phase,
+            (Some(sent), answer) => sent.answer = Some(answer),
+            (None, _) => {}
+        }
+    }
+
+    pub fn phase(&mut self, ticket: usize) -> Phase {
+        self.get(ticket).map_or(Phase::Running { job: None }, |sent| sent.phase.clone())
+    }
+
+    pub fn take_answer(&mut self, ticket: usize) -> Option<Reply> {
+        self.get(ticket)?.answer.take()
+    }
+}
