@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 HERE = Path(__file__).resolve().parent
-SECONDS = 2.0
+SECONDS = 4.0
 
 Shape = tuple[int, int]
 Reducer = Callable[[Any, int], float]
@@ -44,6 +44,10 @@ def pyopencl_reducer(platform: str) -> Reducer:
         return float(out.sum(dtype=np.float64))
 
     return reduce
+
+
+def total(data: Any) -> Any:
+    return data.sum()
 
 
 def check(reduce: Reducer, data: Any, wg: int) -> None:

@@ -4,10 +4,13 @@
 import argparse
 import csv
 import json
+import os
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -16,90 +19,130 @@ import loops
 HERE = Path(__file__).resolve().parent
 
 
-def foldfuzz(options: argparse.Namespace, out: Path, *words: object) -> Any:
-    command = [options.foldfuzz, *map(str, words), "--device", options.device, "--seed", "1", "--out", str(out)]
-    subprocess.run(command, check=True, capture_output=True)
-    return json.loads((out / "summary.json").read_text())
+@dataclass
+class Bench:
+    foldfuzz: str
+    device: str
+    scale: float
+    scratch: Path
 
+    def run(self, *words: object, status: int = 0) -> tuple[Any, Path, float]:
+        """Runs foldfuzz with no build in any cache. Gives its summary, its folder and its wall time."""
+        folder = Path(tempfile.mkdtemp(dir=self.scratch))
+        command = [self.foldfuzz, *map(str, words), "--device", self.device, "--seed", "1", "--out", f"{folder}/out"]
+        cold = {"XDG_CACHE_HOME": f"{folder}/cache", "CUDA_CACHE_DISABLE": "1", "PYTHON": sys.executable}
+        start = time.perf_counter()
+        done = subprocess.run(command, capture_output=True, text=True, env=os.environ | cold, check=False)
+        seconds = time.perf_counter() - start
+        if done.returncode != status:
+            sys.exit(f"{' '.join(command)}\n{done.stdout}{done.stderr}")
+        return json.loads((folder / "out/summary.json").read_text()), folder / "out", seconds
 
-def floor_seconds(command: list[str], shapes: list[loops.Shape]) -> float:
-    lines = "".join(f"{size} {wg}\n" for size, wg in shapes)
-    return float(subprocess.run(command, input=lines, text=True, check=True, capture_output=True).stdout)
+    def search(self, target: object, cases: int, *flags: str) -> tuple[Any, Path]:
+        return self.run("run", target, "--cases", int(cases * self.scale), "--log", "all", *flags)[:2]
 
+    def race(self, floor: list[str], target: str, sizes: str, wgs: str, cases: int) -> tuple[float, list[loops.Shape]]:
+        """Prints foldfuzz's rate beside the floor's. Returns that rate and the shapes."""
+        summary, out = self.search(HERE / target, cases, "--size", sizes, "--wg", wgs)
+        with open(out / "cases.csv", newline="") as file:
+            rows = [(row["size"], row["wg"], row["input"]) for row in csv.DictReader(file) if row["verdict"] == "pass"]
+        shapes = [(int(size), int(wg)) for size, wg, _ in rows]
+        seconds, distinct = summary["seconds"], len(set(rows))
+        lines = "".join(f"{size} {wg}\n" for size, wg in shapes)
+        bare = len(rows) / float(subprocess.run(floor, input=lines, text=True, check=True, capture_output=True).stdout)
+        rate = distinct / seconds
+        print(f"size {sizes}, wg {wgs}: {len(rows):,} cases in {seconds:.1f} s, {distinct / len(rows):.0%} distinct")
+        print(f"  foldfuzz    {rate:10,.0f}/s\n  floor       {bare:10,.0f}/s   foldfuzz is {rate / bare:.0%} of it")
+        return rate, shapes
 
-def race(options: argparse.Namespace, floor: list[str], target: str, sizes: str, wgs: str, cases: int) -> Any:
-    """Prints foldfuzz's rate beside the floor's. Returns that rate and the shapes."""
-    with tempfile.TemporaryDirectory() as scratch:
-        words = ["run", HERE / target, "--size", sizes, "--wg", wgs, "--cases", int(cases * options.scale)]
-        seconds = foldfuzz(options, Path(scratch, "timed"), *words)["seconds"]
-        # The same seed gives the same cases; this second run only writes them down.
-        foldfuzz(options, Path(scratch, "logged"), *words, "--log", "all")
-        with open(Path(scratch, "logged/cases.csv"), newline="") as file:
-            rows = [row for row in csv.DictReader(file) if row["verdict"] == "pass"]
-    shapes = [(int(row["size"]), int(row["wg"])) for row in rows]
-    rate = len({(row["size"], row["wg"], row["input"]) for row in rows}) / seconds
-    bare = len(shapes) / floor_seconds(floor, shapes)
-    print(f"size {sizes}, wg {wgs}: {len(rows)} cases in {seconds:.1f} s, {rate * seconds / len(rows):.0%} distinct")
-    print(f"  foldfuzz    {rate:10,.0f}/s\n  floor       {bare:10,.0f}/s   foldfuzz is {rate / bare:.0%} of it")
-    return rate, shapes
+    def cuda_floor(self, kernel: str) -> list[str]:
+        floor = self.scratch / "floor"
+        if not floor.exists():
+            subprocess.run(["nvcc", "-O2", "-std=c++17", "-arch=native", "-o", floor, HERE / "floor.cu"], check=True)
+        return [str(floor), kernel]
+
+    def platform(self) -> str:
+        command = [self.foldfuzz, "devices", "--json", "--device", self.device]
+        return str(json.loads(subprocess.run(command, check=True, capture_output=True).stdout)[0]["platform"])
 
 
 def compare(name: str, other: float, rate: float) -> None:
-    print(f"  {name:11} {other:10,.0f}/s   foldfuzz is {rate / other:.1f} times it", flush=True)
+    print(f"  {name:11} {other:10,.0f}/s   foldfuzz is {rate / other:.1f} times it")
 
 
-def cuda(options: argparse.Namespace, scratch: Path) -> None:
-    floor = str(scratch / "floor")
-    subprocess.run(["nvcc", "-O2", "-std=c++17", "-arch=native", "-o", floor, str(HERE / "floor.cu")], check=True)
+def cuda_search(bench: Bench) -> None:
     reduce = loops.cupy_reducer()
-    for bits, cases in [(12, 1_500_000), (20, 1_200_000), (24, 600_000)]:
-        rate, shapes = race(options, [floor, "tree"], "tree-cuda.toml", f"1..2^{bits}", "1..1024", cases)
+    for bits, cases in [(12, 2_000_000), (20, 1_500_000), (24, 300_000)]:
+        rate, shapes = bench.race(bench.cuda_floor("tree"), "tree-cuda.toml", f"1..2^{bits}", "1..1024", cases)
         compare("CuPy loop", loops.loop_rate(reduce, shapes), rate)
-    race(options, [floor, "stream"], "stream-cuda.toml", "2^30", "256", 5000)
 
+
+def cuda_stream(bench: Bench) -> None:
+    bench.race(bench.cuda_floor("stream"), "stream-cuda.toml", "2^30", "256", 10_000)
+
+
+def cuda_sweep(bench: Bench) -> None:
     sizes = sorted({2**bits + step for bits in range(7, 21) for step in (-1, 0, 1)})[1:-1]
-    grid = [
-        "--size",
-        ",".join(map(str, sizes)),
-        "--wg",
-        "1..1024",
-        "--type",
-        "i32,u64,f32,f64",
-        "--op",
-        "sum,product,min,max",
-    ]
-    start = time.perf_counter()
-    cases = foldfuzz(options, scratch / "sweep", "sweep", "cuda/tree", *grid)["cases"]
-    print(
-        f"sweep of {len(sizes)} sizes, 1024 group sizes, 4 types, 4 operators: {cases} cases in {time.perf_counter() - start:.1f} s"
+    grid = ["--size", ",".join(map(str, sizes)), "--wg", "1..1024"]
+    summary, _, seconds = bench.run(
+        "sweep", "cuda/tree", *grid, "--type", "i32,u64,f32,f64", "--op", "sum,product,min,max"
     )
+    print(f"sweep of {len(sizes)} sizes, 1024 group sizes, 4 types and 4 operators:")
+    print(f"  {summary['cases']:,} cases in {seconds:.1f} s")
 
 
-def opencl(options: argparse.Namespace, scratch: Path) -> None:
-    listing = subprocess.run(
-        [options.foldfuzz, "devices", "--json", "--device", options.device], check=True, capture_output=True
-    )
-    platform = json.loads(listing.stdout)[0]["platform"]
-    floor = str(scratch / "floor")
-    subprocess.run(["cc", "-O2", "-o", floor, str(HERE / "floor.c"), "-l:libOpenCL.so.1"], check=True)
-    rate, shapes = race(
-        options, [floor, (HERE / "tree.cl").read_text(), platform], "tree-opencl.toml", "1000", "250", 200_000
-    )
+def opencl_search(bench: Bench) -> None:
+    floor, platform = str(bench.scratch / "floor"), bench.platform()
+    subprocess.run(["cc", "-O2", "-o", floor, HERE / "floor.c", "-l:libOpenCL.so.1"], check=True)
+    command = [floor, (HERE / "tree.cl").read_text(), platform]
+    rate, shapes = bench.race(command, "tree-opencl.toml", "1000", "250", 500_000)
     reduce = loops.pyopencl_reducer(platform)
     compare("pyopencl", loops.loop_rate(reduce, shapes), rate)
     compare("Hypothesis", loops.hypothesis_rate(reduce, shapes[0]), rate)
 
 
-def main() -> int:
+def opencl_verdict(bench: Bench) -> None:
+    for flags in (["--no-shrink"], []):
+        summary, _, seconds = bench.run("run", "faulty/opencl/halving", "--fail-fast", *flags, status=1)
+        met = summary["findings"][0]["found_after_seconds"]
+        print(f"halving tree, {'not shrunk' if flags else 'shrunk and explained'}:", end=" ")
+        print(f"fails after {met:.1f} s; exits after {seconds:.1f} s")
+
+
+def opencl_adapter(bench: Bench) -> None:
+    """An adapter that only sums in NumPy shows the protocol's cost, with generating and judging."""
+
+    def microseconds(target: object, cases: int) -> float:
+        # The difference of two runs leaves out starting and building.
+        short, long = (
+            bench.search(target, n, "--size", "1000", "--type", "f32", "--op", "sum")[0] for n in (cases, 5 * cases)
+        )
+        return 1e6 * float(long["seconds"] - short["seconds"]) / int(long["cases"] - short["cases"])
+
+    whole, own = microseconds("lib/pyopencl", 6000), microseconds(HERE / "numpy-sum.toml", 30_000)
+    print(f"adapters at size 1000:\n  pyopencl    {whole:7.0f} us a case")
+    print(f"  NumPy       {own:7.0f} us a case   the protocol is at most {own / whole:.0%} of a pyopencl case")
+
+
+CUDA = {"search": cuda_search, "stream": cuda_stream, "sweep": cuda_sweep}
+OPENCL = {"search": opencl_search, "verdict": opencl_verdict, "adapter": opencl_adapter}
+
+
+def main(words: Sequence[str]) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"CUDA: {', '.join(CUDA)}. OpenCL: {', '.join(OPENCL)}. Default: all")
     parser.add_argument("--foldfuzz", default=str(HERE.parent / "target/release/foldfuzz"))
     parser.add_argument("--device", default="pocl", help="one device; `cuda` runs the CUDA benchmarks")
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies the number of cases")
-    options = parser.parse_args()
+    options = parser.parse_args(words)
+    parts: dict[str, Callable[[Bench], None]] = CUDA if "cuda" in options.device else OPENCL
+    if unknown := set(options.parts) - set(parts):
+        parser.error(f"{options.device} has no part {min(unknown)}")
     with tempfile.TemporaryDirectory() as scratch:
-        (cuda if "cuda" in options.device else opencl)(options, Path(scratch))
-    return 0
+        for part in options.parts or parts:
+            parts[part](Bench(options.foldfuzz, options.device, options.scale, Path(scratch)))
+            sys.stdout.flush()
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main(sys.argv[1:])

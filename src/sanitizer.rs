@@ -99,11 +99,6 @@ impl Sanitizer {
         KINDS.iter().map(|kind| kind.0)
     }
 
-    /// Whether some of its remarks come only when the program ends of its own accord.
-    pub fn speaks_at_exit(self) -> bool {
-        self == Self::Initcheck
-    }
-
     pub fn program(self) -> &'static str {
         if self == Self::Oclgrind { "oclgrind" } else { "compute-sanitizer" }
     }
@@ -167,6 +162,10 @@ impl Sanitizer {
         let lines = output.lines().filter_map(|line| match self {
             Self::Oclgrind => Some(line),
             _ => line.split_once(PREFIX).map(|(_, rest)| rest.strip_prefix(' ').unwrap_or(rest)),
+        });
+        // compute-sanitizer 13.0 sets the headline for unused memory in by one space.
+        let lines = lines.map(|line| {
+            line.strip_prefix(' ').filter(|rest| rest.starts_with("Unused")).unwrap_or(line)
         });
         let mut reports: Vec<Vec<&str>> = Vec::new();
         for line in lines.map(str::trim_end).filter(|line| !line.is_empty()) {
@@ -302,9 +301,10 @@ mod tests {
 
     #[test]
     fn unused_memory_and_failures_of_the_tool_are_notes() {
-        let output = "========= Unused memory in allocation 0x7f00 of size 767 bytes
+        let output = "========= COMPUTE-SANITIZER
+=========  Unused memory in allocation 0x7f00 of size 767 bytes
 =========     Not written 763 bytes between offsets 0x4 (0x7f04) and 0x2fe (0x81fe)
-========= Unused memory in allocation 0x9f00 of size 8 bytes
+=========  Unused memory in allocation 0x9f00 of size 8 bytes
 ========= Error: Device not supported. Please refer to the documentation
 ========= ERROR SUMMARY: 3 errors";
         let Reports { faults, notes } = Sanitizer::Initcheck.read(output);

@@ -122,7 +122,7 @@ impl<'a> Lane<'a> {
                     return Ok(());
                 }
                 if renewed.elapsed() > WORKER_LIFE {
-                    self.runner.retire();
+                    self.runner.renew();
                     worker::pocl_cache::prune();
                     renewed = Instant::now();
                 }
@@ -130,9 +130,7 @@ impl<'a> Lane<'a> {
             // A target that never builds is judged at the job's end, which a resumed run must reach too.
             let done = !job.stop.load(Ordering::Relaxed)
                 && self.standings.values().all(|standing| standing.unbuildable.is_none());
-            self.runner.retire();
             let mut ledger = self.shared.ledger();
-            self.runner.notes.drain(..).for_each(|note| ledger.record.note(note));
             ledger.record.checkpoint.cursors.entry(device.id.clone()).or_default().done = done;
             Ok(())
         })?;

@@ -41,7 +41,9 @@ const MOST_CASES: usize = 4096;
 /// Draws before a slice is given up; a `require` that few shapes meet needs many.
 const TRIES: usize = 400;
 /// Inputs that are drawn for a shape before one that it has had is taken.
-const DRESSINGS: usize = 4;
+const DRESSINGS: usize = 8;
+/// Where the user's sizes are long, a case of more groups than this costs as much as dozens of others.
+const MANY_GROUPS: u64 = 1 << 17;
 /// A target that yields nothing this often in a row has nothing to yield.
 const PATIENCE: u32 = 24;
 /// The most of the time so far that one case may take, which makes the search go from cheap to costly.
@@ -163,14 +165,15 @@ impl Search {
     ) -> (u64, u64) {
         let Source { target, constants, .. } = source;
         let limit = self.device.max_wg;
-        let wg = wg.unwrap_or_else(|| {
+        let draw_wg = |rng: &mut Random| {
             let auto = target.varies(Axis::Auto) && rng.random_ratio(1, 16);
             let drawn = if auto { AUTO } else { shapes::wg(rng, limit, constants) };
             match &self.space.wgs {
                 Some(list) if !list.contains(drawn) || rng.random() => list.draw(rng, false),
                 _ => drawn,
             }
-        });
+        };
+        let (free, mut wg) = (wg.is_none(), wg.unwrap_or_else(|| draw_wg(rng)));
         let lanes = wg.clamp(1, limit);
         // A grid that is the same for two vast sizes has stopped growing.
         let groups = |size| target.groups(&slice.variant, size, lanes, &self.device);
@@ -196,6 +199,10 @@ impl Search {
             _ if self.is_slow() => shapes::size(rng, lanes, sweep, (0, 4 * lanes + 64), constants),
             _ => shapes::size(rng, lanes, sweep, (0, 1 << 13), constants),
         };
+        // Tiny groups are drawn often, and on long inputs they would take most of the time.
+        if free && self.space.sizes.is_some() && groups(size) > MANY_GROUPS {
+            wg = draw_wg(rng);
+        }
         // A library that takes no group size still has groups, so the size keeps its boundaries.
         (size, if target.only_auto() { AUTO } else { wg })
     }
@@ -266,8 +273,8 @@ impl Search {
                 break;
             }
         }
-        // A race may need several launches to show.
-        if seconds < affordable / 16.0
+        // A race may need several launches to show, unless one launch has very many groups.
+        if seconds < affordable.min(self.round_seconds()) / 16.0
             && !slice.tier.is_large()
             && !self.is_slow()
             && rng.random_ratio(1, 50)

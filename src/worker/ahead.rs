@@ -14,9 +14,6 @@ use crate::target::Target;
 /// While one desk launches, three more are enough to lower, paint, read and judge.
 const MOST_DESKS: u64 = 4;
 
-/// A round with a longer input waits for its turn, so that only one arena ever grows large.
-const LONGEST_INPUT_BYTES: u64 = 128 << 20;
-
 /// How many rounds a worker of this device works on side by side.
 pub fn desks(device: &Device) -> usize {
     let cores = std::thread::available_parallelism().map_or(1, |count| count.get() as u64);
@@ -27,11 +24,13 @@ pub fn desks(device: &Device) -> usize {
     }
 }
 
-/// Whether a round may be sent ahead.
-pub fn suits(round: &Round, target: &Target, device: &Device) -> bool {
+/// Whether a round may be sent ahead. All desks together take about as much as one case may.
+pub fn suits(round: &Round, target: &Target, device: &Device, memory_cap: u64) -> bool {
+    // On a CPU, long inputs gain nothing by it, and two workers might hold one each.
+    let longest = if device.kind == DeviceKind::Gpu { memory_cap / MOST_DESKS } else { 128 << 20 };
     let fits = |case: &Case| {
         case.variant.specialise == round.cases[0].variant.specialise
-            && case.size.saturating_mul(case.variant.element.bytes()) <= LONGEST_INPUT_BYTES
+            && case.size.saturating_mul(case.variant.element.bytes()) <= longest
     };
     device.kind != DeviceKind::Simulator && !target.is_library() && round.cases.iter().all(fits)
 }
@@ -82,6 +81,12 @@ impl Ahead {
 
     pub fn targets(&self) -> impl Iterator<Item = usize> {
         self.sent.iter().map(|sent| sent.round.target)
+    }
+
+    /// The unanswered rounds other than this one, and what each is busy with.
+    pub fn beside(&self, ticket: Option<usize>) -> impl Iterator<Item = (&Round, &Phase)> {
+        let busy = move |sent: &&Sent| Some(sent.ticket) != ticket && sent.answer.is_none();
+        self.sent.iter().filter(busy).map(|sent| (&*sent.round, &sent.phase))
     }
 
     fn get(&mut self, ticket: usize) -> Option<&mut Sent> {

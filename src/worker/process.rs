@@ -101,11 +101,6 @@ impl Process {
         String::from_utf8_lossy(&std::mem::take(&mut self.output)).into()
     }
 
-    /// What the worker prints until it and its children have ended, or have stalled.
-    pub fn last_output(&mut self) -> String {
-        self.take_output(STALL / 3)
-    }
-
     fn drain(&mut self, quiet: Duration) {
         let end = Instant::now() + STALL;
         while self.pipe.is_some() && self.wait(false, quiet).1 && Instant::now() < end {}

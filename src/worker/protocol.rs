@@ -38,8 +38,6 @@ pub enum Request<C = Case> {
         target: usize,
         cases: Vec<C>,
     },
-    /// Closes the device and exits, so that a sanitizer says what it keeps for the end.
-    Leave,
     /// Makes a probe's trial; with none, only opens the device for the probes.
     Probe(Box<Device>, Option<Order>),
 }

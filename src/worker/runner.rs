@@ -107,16 +107,6 @@ impl Runner {
         self.workers.clear();
     }
 
-    /// As [`renew`](Self::renew), with notes of what a sanitizer says only at a program's end.
-    pub fn retire(&mut self) {
-        for ((_, tool), mut worker) in self.workers.drain() {
-            if let Some(tool) = tool.filter(|tool| tool.speaks_at_exit()) {
-                worker.process.send(&<Request>::Leave);
-                self.notes.extend(tool.read(&worker.process.last_output()).notes);
-            }
-        }
-    }
-
     /// How many rounds are worth having in hand, the current one included.
     pub fn foresight(&self) -> usize {
         self.desks + 1
@@ -133,7 +123,9 @@ impl Runner {
             return true;
         }
         let target = &self.targets[round.target];
-        if self.deadly.contains(&round.target) || !ahead::suits(round, target, &self.device) {
+        if self.deadly.contains(&round.target)
+            || !ahead::suits(round, target, &self.device, self.memory_cap)
+        {
             return false;
         }
         worker.load(round.target, target);
@@ -433,8 +425,13 @@ impl Runner {
                 }
                 Heard::Silence => {
                     let limit = *allowed.get_or_insert_with(|| {
-                        let seconds = |case: &Case| self.seconds(target, case);
-                        self.watchdog.allowance(&phase, self.device.language, batch, seconds)
+                        // Another desk's round may have taken the device first.
+                        let beside = worker.ahead.beside(ticket).filter(|_| self.desks > 1);
+                        let others = beside.map(|(round, phase)| {
+                            self.allowance(phase, round.target, &round.cases.iter().collect_vec())
+                                .saturating_sub(self.watchdog.base)
+                        });
+                        self.allowance(&phase, target, batch) + others.sum()
                     });
                     if since.elapsed() >= limit {
                         break watchdog::expiry(&phase, limit);
@@ -451,8 +448,10 @@ impl Runner {
         Ok(Err(Death { owner: death.owner.filter(|&place| place < batch.len()), ..death }))
     }
 
-    fn seconds(&self, target: usize, case: &Case) -> f64 {
-        let plan = self.targets[target].plan(case, &self.device);
-        plan.map_or(0.0, |plan| plan.seconds(&self.device, case, !self.tools.is_empty()))
+    fn allowance(&self, phase: &Phase, target: usize, batch: &[&Case]) -> Duration {
+        self.watchdog.allowance(phase, self.device.language, batch, |case| {
+            let plan = self.targets[target].plan(case, &self.device);
+            plan.map_or(0.0, |plan| plan.seconds(&self.device, case, !self.tools.is_empty()))
+        })
     }
 }

@@ -126,7 +126,6 @@ pub fn serve() -> Result<()> {
                 }
                 continue;
             }
-            Request::Leave => break,
         });
     }
     Ok(())

@@ -10,7 +10,7 @@ use crate::input::{Base, Input};
 use crate::plan::{Buffer, Contents, GUARD_BYTES};
 
 /// A resident input is compared in full this often, which costs about as much as one reduction.
-const AUDIT_INTERVAL: u32 = 8;
+const AUDIT_INTERVAL: u32 = 32;
 
 /// The bytes at each end of a resident input that are compared every time.
 const RESIDENT_EDGE: u64 = 64 << 10;
