@@ -115,7 +115,12 @@ impl<'a> Study<'a> {
     fn trials(&mut self, fault: &Confirmed, cases: &[Case]) -> Option<Vec<Trial>> {
         let primed: Vec<Case> =
             cases.iter().flat_map(|case| fault.before.iter().chain([case])).cloned().collect();
-        let outcomes = self.runner.run(self.target, &primed).ok()?;
+        // A batch that dies must be run again to find the owner, at the cost of a second worker.
+        let length = if self.is_fatal(fault) && fault.before.is_empty() { 1 } else { usize::MAX };
+        let mut outcomes = Vec::new();
+        for batch in primed.chunks(length) {
+            outcomes.extend(self.runner.run(self.target, batch).ok()?);
+        }
         let own = outcomes.into_iter().skip(fault.before.len()).step_by(fault.before.len() + 1);
         Some(
             cases
@@ -185,9 +190,14 @@ impl<'a> Study<'a> {
     }
 
     fn is_dear(&self, fault: &Confirmed) -> bool {
+        self.is_fatal(fault) || !self.runner.tools.is_empty()
+    }
+
+    /// Whether each failure costs a worker.
+    fn is_fatal(&self, fault: &Confirmed) -> bool {
         let sticky = self.kin.device.language == Language::Cuda
             && fault.outcome.verdict == Verdict::ApiError;
-        fault.outcome.is_fatal() || sticky || !self.runner.tools.is_empty()
+        fault.outcome.is_fatal() || sticky
     }
 
     /// The finding for a confirmed failure, which the search met after `found_after` cases and seconds.
@@ -231,6 +241,7 @@ impl<'a> Study<'a> {
                 known.iter().any(|cause| cause.claims(kin.target, kin.device, case, &fault.outcome))
             };
             let frugal = frugal && !self.is_quick(&finding.case, &fault);
+            let fatal = self.is_fatal(&fault);
             self.start_clock();
             let run = &mut |cases: &[Case]| self.trials(&fault, cases);
             let mut lab = Lab {
@@ -239,6 +250,7 @@ impl<'a> Study<'a> {
                 first: first.case,
                 plain,
                 frugal,
+                fatal,
                 claimed: &claimed,
                 run,
             };

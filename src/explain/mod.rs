@@ -37,6 +37,8 @@ pub struct Lab<'a> {
     pub plain: bool,
     /// Whether runs are so dear that only a few can be made.
     pub frugal: bool,
+    /// Whether each failure costs a worker, while a pass costs little.
+    pub fatal: bool,
     /// Whether another fault is known to spoil a shape.
     pub claimed: &'a dyn Fn(&Case) -> bool,
     /// Runs cases, unless its budget is spent.

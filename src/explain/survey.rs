@@ -11,6 +11,8 @@ use crate::input::Stream;
 
 /// A rule that fresh cases keep refuting is given up.
 const MOST_REVISIONS: u64 = 5;
+/// A fatal fault's rule is revised at each failure, and so more often.
+const MOST_FATAL_REVISIONS: u64 = 12;
 
 /// A shape whose run is thought to take more seconds than this gets only a few inputs.
 const DEAR: f64 = 0.002;
@@ -162,7 +164,14 @@ impl Lab<'_> {
             }
         }
         cells.retain(|cell| !cell.is_empty());
+        if self.fatal {
+            return self.run_until_telling(&cells, rule.is_some());
+        }
         cells.sort_by_key(|cell| (cell[0].variant.clone(), cell[0].wg));
+        self.run_cells(&cells)
+    }
+
+    fn run_cells(&mut self, cells: &[Vec<Case>]) -> Option<Vec<Sample>> {
         let mut trials = (self.run)(&cells.concat())?.into_iter();
         let sample = |cell: &Vec<Case>| {
             let trials = trials.by_ref().take(cell.len()).collect_vec();
@@ -170,6 +179,19 @@ impl Lab<'_> {
             (failed || trials.iter().any(Trial::passes)).then(|| self.sample(&cell[0], failed))
         };
         Some(cells.iter().filter_map(sample).collect())
+    }
+
+    /// Stops at the failure that refutes a rule, or once there are enough samples for a first one.
+    fn run_until_telling(&mut self, cells: &[Vec<Case>], ruled: bool) -> Option<Vec<Sample>> {
+        let mut samples = Vec::new();
+        for cell in cells.chunks(1) {
+            samples.extend(self.run_cells(cell)?);
+            let failed = samples.iter().filter(|sample| sample.failed).count();
+            if if ruled { failed > 0 } else { failed >= 2 && samples.len() - failed >= 4 } {
+                break;
+            }
+        }
+        Some(samples)
     }
 
     /// The samples that were taken, and the rule that fresh cases did not refute, if there is one.
@@ -180,7 +202,7 @@ impl Lab<'_> {
             return (samples, None);
         }
         let mut tested: Option<Rule> = None;
-        for turn in 0..=MOST_REVISIONS {
+        for turn in 0..=if self.fatal { MOST_FATAL_REVISIONS } else { MOST_REVISIONS } {
             let Some(fresh) = self.explore(turn, tested.as_ref()) else { break };
             let support = fresh.iter().filter(|sample| !sample.failed).count();
             samples.extend(fresh);

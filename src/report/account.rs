@@ -3,6 +3,7 @@
 use itertools::Itertools;
 use serde::Serialize;
 
+use crate::case::Case;
 use crate::finding::{Finding, Reproduced};
 use crate::outcome::Verdict;
 use crate::store::{Matrix, Record, hide_home, one_line, reach};
@@ -54,6 +55,11 @@ pub fn facts(finding: &Finding) -> Vec<Fact> {
     let before = finding.before.iter().join("; ");
     let compared =
         finding.comparisons.iter().map(|c| format!("{} {}", c.verdict, c.setting)).join("; ");
+    // A case that differs only in its input would read as the failing one.
+    let nearest = |case: &Case| match case.to_string() {
+        text if text == finding.case.to_string() => format!("{text}, input {}", case.input_text()),
+        text => text,
+    };
     let facts = [
         finding.probed.is_none().then(|| Fact::code("input", finding.case.input_text())),
         outcome.expected.as_ref().map(|expected| Fact::code("expected", expected)),
@@ -62,7 +68,7 @@ pub fn facts(finding: &Finding) -> Vec<Fact> {
         finding.sanitizer.as_ref().map(|tool| Fact::prose("reported by", tool)),
         Some(Fact::prose("hit rate", rate)),
         finding.passes_when.as_ref().map(|rule| Fact::code("passes when", rule)),
-        finding.nearest_pass.as_ref().map(|case| Fact::prose("nearest pass", case)),
+        finding.nearest_pass.as_ref().map(|case| Fact::prose("nearest pass", nearest(case))),
         (!compared.is_empty()).then(|| Fact::prose("compared", compared)),
         Some(Fact::prose(
             "seen in",

@@ -13,18 +13,28 @@ fn quote_path(path: &str) -> String {
     path.strip_prefix("~/").map_or_else(|| quote(&path), |rest| format!("~/{}", quote(rest)))
 }
 
+/// The runtime of a device that the system's loader does not list.
+fn runtime_path(record: &Record, id: &str) -> Option<String> {
+    let icd = record.device(id)?.address.icd.as_ref()?;
+    // A POSIX shell leaves a `~` after `=` alone.
+    Some(match hide_home(icd).strip_prefix("~/") {
+        Some(rest) => format!("\"$HOME\"/{}", quote(rest)),
+        None => quote(icd),
+    })
+}
+
 fn device_flags(record: &Record, id: &str) -> String {
-    let icd = record.device(id).and_then(|device| device.address.icd.as_ref());
-    let runtime = icd.map_or_else(String::new, |icd| {
-        let name = quote(id.split(':').next().unwrap_or(id));
-        // A POSIX shell leaves a `~` after `=` alone.
-        let icd = match hide_home(icd).strip_prefix("~/") {
-            Some(rest) => format!("\"$HOME\"/{}", quote(rest)),
-            None => quote(icd),
-        };
-        format!("--runtime {name}={icd} ")
-    });
-    format!("{runtime}--device {}", quote(id))
+    let name = quote(id.split(':').next().unwrap_or(id));
+    let runtime = runtime_path(record, id).map(|icd| format!("--runtime {name}={icd} "));
+    format!("{}--device {}", runtime.unwrap_or_default(), quote(id))
+}
+
+/// The command that runs a finding's reproducer, in its folder.
+pub fn reproduce(record: &Record, finding: &Finding) -> String {
+    match runtime_path(record, &finding.device) {
+        Some(icd) => format!("OCL_ICD_VENDORS={icd} sh run.sh"),
+        None => "sh run.sh".into(),
+    }
 }
 
 /// The command for a cell of a matrix, up to its `--size`, `--wg` and `--seed`.

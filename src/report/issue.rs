@@ -19,7 +19,7 @@ pub fn markdown(record: &Record, finding: &Finding) -> String {
     blocks.extend([
         "## Steps to reproduce".into(),
         "In this folder, without foldfuzz:".into(),
-        fenced("sh", "sh run.sh"),
+        fenced("sh", &line(&command::reproduce(record, finding))),
         format!(
             "It exits 1 when the fault shows, 0 when it does not, and 2 when it cannot tell. {}",
             escape(&account::confirmation(finding))

@@ -1,5 +1,6 @@
 //! Tests of the whole command, on real PoCL.
 
+mod ahead;
 mod findings;
 mod input;
 mod scratch;

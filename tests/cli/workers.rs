@@ -91,3 +91,16 @@ fn with_no_device_it_says_what_to_install() {
         ran.text
     );
 }
+
+#[test]
+fn a_run_leaves_no_temporary_file_in_the_cache_of_pocl() {
+    let (scratch, cache) = (Scratch::with_fault(CRASH), tempfile::tempdir().unwrap());
+    let mut command =
+        scratch.command("sweep tree.toml --device pocl --size 10,20 --wg 4 --no-shrink --out out");
+    let ran = scratch
+        .finish(command.env("XDG_CACHE_HOME", cache.path()).env_remove("POCL_CACHE_DIR"), "out");
+    assert_eq!(ran.status, 1, "{}", ran.text);
+    let left: Vec<_> =
+        fs::read_dir(cache.path().join("foldfuzz/pocl")).unwrap().flatten().collect();
+    assert!(!left.is_empty() && left.iter().all(|entry| entry.path().is_dir()), "{left:?}");
+}
