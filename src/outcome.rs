@@ -176,6 +176,12 @@ impl Outcome {
         Self { trouble: Some(Box::new(trouble)), ..Self::of(Verdict::Refused) }
     }
 
+    /// Makes it an overrun, whatever its result was.
+    pub fn overran(&mut self, detail: String) {
+        let Self { verdict, hits, trouble, .. } = Self::because(Verdict::Overrun, detail);
+        (self.verdict, self.hits, self.trouble) = (verdict, hits, trouble);
+    }
+
     pub fn error(&self) -> &str {
         self.trouble.as_ref().map_or("", |trouble| &trouble.error)
     }

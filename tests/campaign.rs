@@ -261,6 +261,46 @@ fn a_finding_is_new_then_known_under_another_seed_then_fixed() {
     site.run("diff after before", 1);
 }
 
+const NIGHT: &str = "targets = ['halving.toml']\ncases = 100\nkeep_nights = 1\n";
+
+#[test]
+fn a_finding_that_require_rules_out_is_told_once_and_then_forgotten() {
+    let site = Site::new();
+    site.write("night.toml", NIGHT);
+    let night = |status| site.run(&format!("campaign night.toml {SMALL}"), status);
+    night(1);
+    site.write("halving.toml", &format!("require = 'pow2(wg)'\n{TARGET}"));
+    assert!(night(0).contains("`require` now rules its case out"));
+    assert!(night(0).contains("no findings"));
+    assert!(site.run("replay corpus --device pocl", 3).contains("outside the target's `require`"));
+}
+
+#[test]
+fn a_mended_kernel_gets_a_new_night_and_the_runs_of_its_user_are_never_pruned() {
+    let site = Site::new();
+    site.write("night.toml", &format!("{NIGHT}results = 'results'"));
+    site.mend();
+    site.run(&format!("run halving.toml {SMALL} --cases 5"), 0);
+    let own = site.names("results").remove(0);
+    site.write("halving.cl", "no kernel");
+    let line = format!("campaign night.toml {SMALL} --resume");
+    assert!(!site.run(&line, 2).contains("to go on"));
+    site.mend();
+    site.run(&line, 0);
+    let left = site.names("results");
+    assert!(left.len() == 2 && left.contains(&own), "{left:?}");
+}
+
+#[test]
+fn runs_of_two_kernels_with_one_name_are_not_merged() {
+    let site = Site::new();
+    let line = format!("run halving.toml {SMALL} --cases 50 --seed 1 --no-shrink");
+    site.run(&format!("{line} --out faulty"), 1);
+    site.mend();
+    site.run(&format!("{line} --out mended"), 0);
+    assert!(site.run("merge mended faulty --out both", 2).contains("another target named"));
+}
+
 #[test]
 fn an_accepted_finding_is_known_on_its_first_night() {
     let site = Site::new();

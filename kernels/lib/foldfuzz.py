@@ -178,8 +178,11 @@ def say(text: str) -> None:
 
 
 def describe(error: BaseException) -> str:
-    place = traceback.extract_tb(error.__traceback__)[-1]
-    return f"{error} ({os.path.basename(place.filename)}:{place.lineno})"
+    """The error, and the last line that led to it in the first file that this module called."""
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename != __file__]
+    frames = [frame for frame in frames if not frame.filename.startswith("<")]
+    own = [frame for frame in frames if frame.filename == frames[0].filename]
+    return f"{error} ({os.path.basename(own[-1].filename)}:{own[-1].lineno})" if own else str(error)
 
 
 def converse(requests: Iterable[str], function: Function, arrays: Arrays, arguments: dict[str, str]) -> None:

@@ -13,8 +13,9 @@ use super::runtime::{Bound, Runtime};
 use super::{Job, Judge, Phase, Progress, Results, Stop, limits};
 use crate::case::Memory;
 use crate::device::{Device, DeviceKind};
+use crate::element::Language;
 use crate::outcome::{Outcome, Verdict};
-use crate::plan::{Arg, Buffer, Plan};
+use crate::plan::{Arg, Buffer, Contents, Plan};
 
 /// A batch on a CPU stays in its caches; one on a GPU hides the cost of waiting for it.
 const CPU_BATCH_BYTES: u64 = 8 << 20;
@@ -250,6 +251,10 @@ impl<R: Runtime> Executor<R> {
         let plans: Vec<_> = batch.iter().map(|ready| ready.job.plan).collect();
         let layout = Layout::new(&plans, self.runtime.alignment());
         if let Err(failure) = self.reserve(layout.bytes, batch[0].job.memory) {
+            // That is no lack of memory: another desk's kernel may have spoilt the context.
+            if failure.verdict == Verdict::ApiError {
+                return Err(failure);
+            }
             return Ok(Attempt { outcomes: vec![failure; batch.len()], doubtful: !lone });
         }
         let keep = lone && self.keeps_input(layout.bytes);
@@ -311,11 +316,7 @@ impl<R: Runtime> Executor<R> {
             // A write that strayed this far may have reached the device's tiles too.
             painting.clear();
             for (outcome, detail) in outcomes.iter_mut().zip(layout.overruns(&plans, damage)) {
-                if let Some(detail) = detail {
-                    let Outcome { verdict, hits, trouble, .. } =
-                        Outcome::because(Verdict::Overrun, detail);
-                    (outcome.verdict, outcome.hits, outcome.trouble) = (verdict, hits, trouble);
-                }
+                detail.into_iter().for_each(|detail| outcome.overran(detail));
             }
         }
         let failed = outcomes.iter().any(|outcome| outcome.verdict.is_finding());
@@ -356,10 +357,16 @@ impl<R: Runtime> Executor<R> {
         progress: Progress,
         judge: Judge,
     ) -> Result<Outcome, Outcome> {
-        let Self { runtime, painting, .. } = self;
+        let Self { runtime, painting, device, .. } = self;
         let Job { plan, input, memory } = ready.job;
         let mut spaces = Vec::new();
         for buffer in &plan.buffers {
+            let mut buffer = buffer.clone();
+            // initcheck must see what was never written. Oclgrind would give it zeros, and hide that.
+            if buffer.contents == Contents::Poisoned && device.language == Language::OpenCl {
+                buffer.contents = Contents::Filled(buffer.poison);
+            }
+            let buffer = &buffer;
             let space = match Space::new(runtime, buffer.bytes().max(1), memory) {
                 Ok(space) => space,
                 Err(failure) => return Ok(failure),

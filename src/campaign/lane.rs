@@ -33,6 +33,7 @@ const OPENINGS: u32 = 3;
 #[derive(Default)]
 struct Standing {
     has_built: bool,
+    has_died: bool,
     /// The log of a target that never builds here.
     unbuildable: Option<String>,
     /// Whether it is known to hang, so that the next hang need not be waited for as long.
@@ -54,6 +55,10 @@ pub struct Lane<'a> {
     /// Whether the round in hand was drawn by a search.
     drawn: bool,
     health: Health,
+    /// Whether time ran out before the rounds did.
+    cut: bool,
+    /// Why the first case that was not judged was not.
+    excuse: Option<String>,
 }
 
 impl<'a> Lane<'a> {
@@ -72,6 +77,8 @@ impl<'a> Lane<'a> {
             resumed,
             drawn: false,
             health: Health::default(),
+            cut: false,
+            excuse: None,
         }
     }
 
@@ -110,6 +117,7 @@ impl<'a> Lane<'a> {
                     .filter(|standing| standing.unbuildable.is_some())
                     .count()
                     == targets;
+                self.cut |= left == Some(Duration::ZERO);
                 if left == Some(Duration::ZERO) || hopeless || job.stop.load(Ordering::Relaxed) {
                     break;
                 }
@@ -131,6 +139,13 @@ impl<'a> Lane<'a> {
             let done = !job.stop.load(Ordering::Relaxed)
                 && self.standings.values().all(|standing| standing.unbuildable.is_none());
             let mut ledger = self.shared.ledger();
+            if done && self.cut && !matches!(job.work, Work::Search) {
+                let id = &device.id;
+                ledger.record.note(format!("{id}: --time ran out before every case was tried"));
+            }
+            if let Some(excuse) = self.excuse.take().filter(|_| done && self.judged == 0) {
+                ledger.record.note(format!("{}: no case was judged; {excuse}", device.id));
+            }
             ledger.record.checkpoint.cursors.entry(device.id.clone()).or_default().done = done;
             Ok(())
         })?;
@@ -198,6 +213,12 @@ impl<'a> Lane<'a> {
         }
 
         let seconds = self.elapsed().as_secs_f64();
+        self.cut |= halt.is_some();
+        if self.judged == 0 && self.excuse.is_none() {
+            let excuse =
+                |first: &Outcome| format!("the first was {}: {}", first.verdict, first.detail());
+            self.excuse = outcomes.first().map(excuse);
+        }
         self.health.observe(target, &outcomes);
         // It is held until the round is entered, so that its counts are those of recorded rounds.
         let mut held = None;
@@ -212,6 +233,7 @@ impl<'a> Lane<'a> {
                 cases: &cases,
                 outcomes: &mut outcomes,
                 progress,
+                make_way: &mut || self.runner.renew(),
             })? {
                 self.runner.renew();
             }
@@ -294,16 +316,14 @@ impl<'a> Lane<'a> {
                     },
                 );
                 deadly = Some(&cases[place]);
-                if self.shared.job.settings.fail_fast && searching {
-                    break;
-                }
                 // A search hears of a first hang at once; later ones are then given less time.
-                if searching && verdict == Some(Verdict::Hang) && !standing.hangs {
-                    outcomes.iter_mut().for_each(|outcome| {
-                        _ = outcome.get_or_insert_with(|| {
-                            Outcome::because(Verdict::Excluded, "skipped, as its round hung")
-                        })
-                    });
+                let first_hang = verdict == Some(Verdict::Hang) && !standing.hangs;
+                let first_death = !std::mem::replace(&mut standing.has_died, true);
+                if searching && (first_hang || first_death && self.shared.job.settings.fail_fast) {
+                    let skipped = "skipped, as its round had crashed or hung";
+                    for outcome in outcomes.iter_mut().filter(|outcome| outcome.is_none()) {
+                        *outcome = Some(Outcome::because(Verdict::Excluded, skipped));
+                    }
                 }
             }
         }

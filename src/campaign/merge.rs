@@ -76,7 +76,17 @@ impl Merger {
         for dir in begun {
             let record = store::load(dir)?;
             roll.call(dir, &record)?;
-            merger.get_or_insert_with(|| Self::like(&record)).add(dir, record)?;
+            let merger = merger.get_or_insert_with(|| Self::like(&record));
+            for text in &record.targets {
+                let earlier = merger.record.target(&text.name);
+                ensure!(
+                    earlier.is_none_or(|it| (&it.toml, &it.source) == (&text.toml, &text.source)),
+                    "{} and an earlier folder each have another target named {}",
+                    dir.display(),
+                    text.name
+                );
+            }
+            merger.add(dir, record)?;
         }
         // A shard that never started has no folder. Among other runs, that is a slip of the pen.
         let count = roll.first.and_then(|first| first.1).map_or(0, |shard| shard.count);

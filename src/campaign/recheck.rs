@@ -13,7 +13,7 @@ use crate::finding::{Finding, Status};
 use crate::outcome::{Outcome, Verdict};
 use crate::repro;
 use crate::store::Recheck;
-use crate::target::Target;
+use crate::target::{OUTSIDE_REQUIRE, Target};
 use crate::worker::Watchdog;
 
 /// The passes that a crash or hang which came and went needs, at most, to be called fixed.
@@ -68,6 +68,7 @@ impl Job {
             match outcome {
                 outcome if outcome.verdict == Verdict::Pass => {}
                 outcome if outcome.fails_like(&finding.outcome) => return Ok(Recheck::Failed),
+                outcome if outcome.detail() == OUTSIDE_REQUIRE => return Ok(Recheck::RuledOut),
                 outcome => return Err(format!("its case now gives {}", outcome.label())),
             }
         }
@@ -93,6 +94,7 @@ impl Shared<'_> {
             if let Some(number) = job.target_named(&finding.target)
                 && (finding.failures > 0 || device.is_some())
                 && finding.status != Status::Fixed
+                && self.ledger().record.watch.rechecks.get(&finding.id) != Some(&Recheck::RuledOut)
                 && sequence(&finding, &job.targets[number]).is_ok()
             {
                 let cause = Cause::stored(finding, &job.targets[number], device);
@@ -107,6 +109,7 @@ impl Shared<'_> {
         if let Some(number) = job.target_named(&finding.target)
             && let Some(device) = job.devices.iter().find(|device| device.id == finding.device)
             && let Ok(mut cases) = sequence(finding, &job.targets[number])
+            && recheck != Recheck::RuledOut
         {
             finding.case = cases.pop().expect("the finding's own case");
             finding.before = cases;

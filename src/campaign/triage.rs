@@ -44,6 +44,8 @@ pub struct Failures<'a> {
     pub outcomes: &'a mut [Outcome],
     /// The search's judged cases before the round, and its seconds at the round's end.
     pub progress: (u64, f64),
+    /// Ends the search's workers, which may be running later rounds.
+    pub make_way: &'a mut dyn FnMut(),
 }
 
 impl Triage {
@@ -139,6 +141,7 @@ impl Triage {
                 withdrawn("not tried again, as many others had passed when they were");
             return Ok(None);
         }
+        (round.make_way)();
         (shared.events)(Event::Studying(format!(
             "{name} on {}: {} for {case}",
             device.id,

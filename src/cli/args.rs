@@ -91,6 +91,8 @@ pub enum Command {
     #[command(
         after_help = "Examples:\n  foldfuzz replay results/RUN/findings/ID/case.toml\n  foldfuzz replay table.csv --target reduce.toml"
     )]
+    #[command(mut_arg("size", |arg| arg.help("Only the cases of these sizes, such as 0,1..1024")))]
+    #[command(mut_arg("wg", |arg| arg.help("Only the cases of these group sizes")))]
     Replay {
         /// A case.toml, a folder of them, or a CSV table of cases
         #[arg(value_name = "PATH", required_unless_present = "resume")]
@@ -107,6 +109,7 @@ pub enum Command {
     #[command(after_help = probe::EXAMPLES)]
     Probe(ProbeFlags),
     /// Rebuild an output folder's reports from its records
+    #[command(after_help = "Example:\n  foldfuzz report results/RUN")]
     Report { dir: PathBuf },
     /// Run one night of a campaign file; flags override the file
     #[command(after_help = super::night::EXAMPLE)]
@@ -124,8 +127,12 @@ pub enum Command {
     #[command(after_help = "Example:\n  foldfuzz merge shards/* --out whole")]
     Merge(super::folders::MergeFlags),
     /// Say which findings of the output folder NEW are new, known or fixed since OLD
+    #[command(after_help = "Example:\n  foldfuzz diff results/before results/after")]
     Diff { old: PathBuf, new: PathBuf },
     /// Print a completion script for a shell
+    #[command(
+        after_help = "Example:\n  foldfuzz completions bash >~/.local/share/bash-completion/completions/foldfuzz"
+    )]
     Completions { shell: clap_complete::Shell },
     #[command(name = worker::SUBCOMMAND, hide = true)]
     Worker,

@@ -9,7 +9,9 @@ use anyhow::{Context, Result};
 use super::replay::case_files;
 use super::start::whole;
 use crate::campaign::Replay;
+use crate::device::DeviceKind;
 use crate::finding::Status;
+use crate::outcome::Verdict;
 use crate::store::{self, CaseFile, Record};
 use crate::target::Target;
 use crate::trial::Trial;
@@ -55,7 +57,11 @@ fn fit(file: CaseFile, targets: &[Arc<Target>]) -> Result<Replay, String> {
 /// Adds the findings that this night was the first to see.
 pub fn extend(folder: &Path, record: &Record) -> Result<()> {
     let fresh = record.findings.iter().filter(|finding| {
-        finding.status != Status::Fixed && !record.watch.rechecks.contains_key(&finding.id)
+        // A GPU may be shared, and is not made to hang again each night.
+        let on_gpu = record.device(&finding.device).is_some_and(|it| it.kind == DeviceKind::Gpu);
+        finding.status != Status::Fixed
+            && !record.watch.rechecks.contains_key(&finding.id)
+            && !(on_gpu && finding.probed.is_some() && finding.verdict() == Verdict::Hang)
     });
     for finding in fresh {
         fs::create_dir_all(folder)

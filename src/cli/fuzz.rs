@@ -199,7 +199,8 @@ pub fn status(record: &Record) -> Result<Status> {
         Ok(Status::Clean)
     } else {
         Err(NothingRan(
-            "no case could run; the notes and the `detail` column of cases.csv say why".into(),
+            "no case could run; the lines above and the `detail` column of cases.csv say why"
+                .into(),
         )
         .into())
     }

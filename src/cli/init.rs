@@ -28,6 +28,11 @@ pub fn init(
         "{} is a target file; `init` takes a .cl or .cu file",
         path.display()
     );
+    ensure!(
+        kernel_file.extension().is_none_or(|extension| extension != "py"),
+        "`init` takes a .cl or .cu file. For a Python function, write a target file with \
+         `python = \"FILE.py:FUNCTION\"`, `types` and `ops`"
+    );
     let text = draft::draft(kernel_file, &target::read_text(kernel_file)?, kernel)?;
     ensure!(force || !path.exists(), "{} exists already; --force replaces it", path.display());
     write_file(&path, text)?;
@@ -56,9 +61,9 @@ pub fn init(
     job.devices.truncate(1);
     let scratch = tempfile::tempdir()?;
     let done = job.execute(Folder::create(Some(scratch.path()), false)?, Vec::new(), &drop);
-    done.error
-        .map_or(Ok(()), Err)
-        .context("the draft needs an edit; its comments say what was guessed")?;
+    done.error.map_or(Ok(()), Err).context(
+        "the kernel or its draft needs an edit; the draft's comments say what was guessed",
+    )?;
     let device = &job.devices[0].id;
     say(match done.record.findings.first() {
         Some(finding) => {

@@ -107,7 +107,12 @@ fn dispatch(command: Command) -> Result<Status> {
         }
         Command::Completions { shell } => {
             let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Cli::command(), "foldfuzz", &mut script);
+            let all = Cli::command();
+            let shown = all.get_subcommands().filter(|command| !command.is_hide_set()).cloned();
+            let mut command = clap::Command::new("foldfuzz")
+                .version(env!("CARGO_PKG_VERSION"))
+                .subcommands(shown);
+            clap_complete::generate(shell, &mut command, "foldfuzz", &mut script);
             say(String::from_utf8_lossy(&script));
         }
         Command::Worker => worker::serve()?,

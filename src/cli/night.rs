@@ -26,7 +26,9 @@ pub fn campaign(path: Option<PathBuf>, cases: Option<u64>, mut flags: Flags) -> 
     let asked = Asked::new("campaign", &path);
     let file = path.as_deref().map(CampaignFile::read).transpose()?;
     if let Some(file) = file.as_ref().filter(|_| flags.unattended.resume && flags.out.is_none()) {
-        let unfinished = |night: &PathBuf| store::load(night).is_ok_and(|r| !r.checkpoint.finished);
+        let unfinished = |night: &PathBuf| {
+            store::load(night).is_ok_and(|r| !r.checkpoint.finished && resume::is_current(&r))
+        };
         flags.out = Nights(file.results()).all().into_iter().next().filter(unfinished);
     }
     let (started, file) = match (resume::reopen(&asked, cases, &flags)?, file) {

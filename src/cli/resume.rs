@@ -14,7 +14,7 @@ use crate::campaign::Job;
 use crate::device::Device;
 use crate::finding::{Reproduced, Status};
 use crate::store::{self, Folder, Record};
-use crate::target::{self, Target};
+use crate::target::{self, Target, TargetText};
 
 /// The flags that were given, and differ from those that the job began with.
 fn contradictions(stored: &StoredJob, cases: Option<u64>, flags: &Flags) -> Vec<String> {
@@ -63,6 +63,18 @@ fn contradictions(stored: &StoredJob, cases: Option<u64>, flags: &Flags) -> Vec<
     .collect()
 }
 
+/// Whether a run was of this version of foldfuzz, and of its targets as they are now.
+pub fn is_current(record: &Record) -> bool {
+    record.version == env!("CARGO_PKG_VERSION") && !record.targets.iter().any(has_changed)
+}
+
+fn has_changed(text: &TargetText) -> bool {
+    // A library's stored target file has its handshake added.
+    target::load(&text.origin).is_ok_and(|now| {
+        now.text.source != text.source || now.text.toml != text.toml && !now.is_library()
+    })
+}
+
 /// The job in `--out` and what first asked for it; `None` if there is nothing to resume.
 pub fn reopen(
     asked: &Asked,
@@ -106,14 +118,11 @@ pub fn reopen(
             "{name} was started by foldfuzz {}, whose cases are not those of {version}; give --out a new folder",
             stored.version
         );
-        for text in &stored.targets {
-            let now = target::load(&text.origin).ok().map(|target| target.text);
-            if now.is_some_and(|now| now.source != text.source) {
-                warn(format!(
-                    "the source of {} has changed; the run goes on with the old one",
-                    text.name
-                ));
-            }
+        for text in stored.targets.iter().filter(|text| has_changed(text)) {
+            warn(format!(
+                "the source of {} has changed; the run goes on with the old one",
+                text.name
+            ));
         }
         devices = find_again(&stored, &mut record)?;
         rewind(dir, &mut record);

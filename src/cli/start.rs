@@ -120,11 +120,16 @@ impl Started {
         drop(progress);
         if done.record.checkpoint.finished {
             done.error = done.error.or_else(|| then(&path, &done.record).err());
-        } else {
+        } else if done.error.as_ref().is_none_or(may_pass) {
             warn(format!("to go on, run the command again with --out {} --resume", path.display()));
         }
         fuzz::conclude(done, &path, interrupted)
     }
+}
+
+/// Whether an error is the machine's, such as a full disk. A mistake in a target is stored with the job.
+fn may_pass(error: &anyhow::Error) -> bool {
+    error.chain().any(|cause| cause.is::<std::io::Error>() || cause.is::<csv::Error>())
 }
 
 /// The folder that `--out` names. With `--resume`, it may hold a start that recorded nothing.

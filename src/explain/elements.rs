@@ -11,6 +11,8 @@ use crate::outcome::{Answer, Outcome, Traits};
 /// The most elements that are each tried alone.
 const MOST_ELEMENTS: u64 = 3000;
 
+const PRESET: &str = "If your host code sets it first, add `=identity` or `=0` to it in `args`.";
+
 /// Sorted numbers as `3`, `0 to 7 and 9`, or the start of a long list.
 fn list(numbers: &[u64]) -> String {
     let runs = numbers.chunk_by(|a, b| a + 1 == *b).collect_vec();
@@ -40,7 +42,7 @@ fn name(elements: &[u64], size: u64, wg: u64) -> String {
     let every_group = size >= 2 * wg
         && (0..size).filter(|at| lanes.binary_search(&(at % wg)).is_ok()).count() == elements.len();
     match (elements, &lanes[..]) {
-        _ if elements.len() as u64 == size && size > 1 => "every element is".into(),
+        _ if elements.len() as u64 == size && size > 1 => "all elements are".into(),
         (_, [lane]) if every_group => format!("lane {lane} of every group is"),
         _ if every_group => format!("lanes {} of every group are", list(&lanes)),
         ([only], _) if only + 1 == size => format!("the last element, {only}, is"),
@@ -124,7 +126,7 @@ impl Lab<'_> {
                 .and_then(|trial| number(&trial.outcome.actual))
                 .filter(|&count| count >= 1.0)
             {
-                Some(count) => format!(": {count} from there reached the result"),
+                Some(count) => format!("; {count} of them counted"),
                 None => String::new(),
             };
             return Some(format!(
@@ -134,12 +136,12 @@ impl Lab<'_> {
         let other = self.once(Case { poison: Poison::Nan, ..self.case.clone() })?.outcome;
         if quiet.detail().contains("poison") {
             Some(format!(
-                "A result was never written, or was combined with what its cell held before: {}.",
+                "A result was never written, or was combined with what its cell held before: {}. {PRESET}",
                 quiet.detail()
             ))
         } else {
             (other.actual != finite.actual && other.expected == finite.expected && !self.frugal)
-                .then(|| "The result depends on what the output or scratch memory held before the launch.".into())
+                .then(|| format!("The result depends on what the output or scratch memory held before the launch. {PRESET}"))
         }
     }
 
@@ -190,7 +192,11 @@ impl Lab<'_> {
             (Traits::WIDE, "large or fractional values, or a large total"),
             (
                 Traits::SIGN,
-                if extreme { "values that do not beat zero" } else { "negative values or zeros" },
+                if extreme {
+                    "a winner for which zero is no identity, such as a negative maximum"
+                } else {
+                    "negative values or zeros"
+                },
             ),
         ];
         let need = needs.iter().find(|need| !self.plain && outcome.traits.contains(need.0));

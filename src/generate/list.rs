@@ -20,7 +20,11 @@ impl List {
         let mut ranges = Vec::new();
         for part in text.split(',').map(str::trim).filter(|part| !part.is_empty()) {
             let (low, high) = part.split_once("..").unwrap_or((part, part));
-            let (low, high) = (item(low)?, item(high.trim_start_matches('='))?);
+            let hint = |error| match part.contains('-') && !part.contains("..") {
+                true => format!("{error}; a range is written as 1..100"),
+                false => error,
+            };
+            let (low, high) = (item(low).map_err(hint)?, item(high.trim_start_matches('='))?);
             if high > LARGEST {
                 return Err(format!("`{part}` is past the limit of 2^40"));
             } else if low > high {

@@ -18,7 +18,7 @@ pub fn markdown(record: &Record, finding: &Finding) -> String {
     let replay = line(&command::replay(record, finding, "case.toml"));
     blocks.extend([
         "## Steps to reproduce".into(),
-        "In this folder, without foldfuzz:".into(),
+        "In this folder, which has its own copy of the code, and without foldfuzz:".into(),
         fenced("sh", &line(&command::reproduce(record, finding))),
         format!(
             "It exits 1 when the fault shows, 0 when it does not, and 2 when it cannot tell. {}",

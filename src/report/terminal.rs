@@ -15,7 +15,7 @@ use crate::store::{Grid, Matrices, Matrix, Record, one_line};
 const WIDTH: usize = 100;
 const MOST_ROWS: usize = 16;
 const MOST_MATRICES: usize = 3;
-const MOST_LOG_LINES: usize = 6;
+const MOST_LOG_LINES: usize = 14;
 
 /// Findings, notes, the most telling matrices, and a line of totals.
 pub fn console(record: &Record, colour: bool) -> String {
@@ -58,6 +58,9 @@ fn finding(record: &Record, finding: &Finding, plain: &Style) -> String {
     let title = plain.clone().bold().apply_to(line(&finding.title()));
     let mut lines = vec![format!("{} {title}", status.bold().apply_to(finding.status))];
     lines.extend(record.remarks(finding).iter().map(|remark| line(remark)));
+    if finding.status == Status::Fixed {
+        return lines.join("\n  ");
+    }
     lines.extend(finding.explanation.iter().map(|sentence| line(sentence)));
     lines.extend(account::lines(finding.outcome.detail(), MOST_LOG_LINES));
     let mut facts = account::facts(finding);
@@ -74,11 +77,12 @@ fn totals(record: &Record, plain: &Style) -> String {
         verdicts.map(|(&v, &n)| format!("{} {}", number(n), style(v, plain).apply_to(v)));
     let verdicts = verdicts.join(", ");
     let verdicts = if verdicts.is_empty() { verdicts } else { format!(" ({verdicts})") };
-    let new = record.findings.iter().filter(|finding| finding.status == Status::New).count();
-    let findings = match record.findings.len() {
-        0 => "no findings".into(),
-        all if all == new => count(all as u64, "finding"),
-        all => format!("{}, {new} new", count(all as u64, "finding")),
+    let having = |status| record.findings.iter().filter(|it| it.status == status).count();
+    let findings = match (record.findings.len(), having(Status::New), having(Status::Fixed)) {
+        (0, ..) => "no findings".into(),
+        (all, new, _) if all == new => count(all as u64, "finding"),
+        (all, new, 0) => format!("{}, {new} new", count(all as u64, "finding")),
+        (all, new, fixed) => format!("{}, {new} new, {fixed} fixed", count(all as u64, "finding")),
     };
     let (cases, Record { seconds, seed, .. }) = (count(record.cases(), "case"), record);
     let findings = plain.clone().bold().apply_to(findings);
@@ -176,6 +180,10 @@ fn picture(matrices: &Matrices, matrix: &Matrix, plain: &Style) -> String {
     if !words {
         let entry = |&v: &Verdict| format!("{} {v}", style(v, plain).apply_to(mark(v)));
         lines.extend(shown.iter().map(entry).collect_vec().chunks(5).map(|some| some.join("   ")));
+    }
+    if grid.grouped && grid.columns.iter().any(|name| name.starts_with("32n")) {
+        let text = "pow2: powers of two; 32n: other multiples of 32";
+        lines.push(dim.apply_to(text).to_string());
     }
     if rows.len() * columns.len() < grid.codes.len() {
         let (height, width) = (grid.rows.len(), grid.columns.len());

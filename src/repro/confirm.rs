@@ -10,9 +10,9 @@ use std::time::{Duration, Instant};
 use anyhow::bail;
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use super::source::without_home;
 use crate::device::Device;
 use crate::finding::Reproduced;
+use crate::store::hide_home;
 
 /// `run.sh` limits the program's time itself; this covers a compiler that never returns.
 const TIME_LIMIT: Duration = Duration::from_secs(300);
@@ -28,7 +28,7 @@ sh "$1" </dev/null 3<&-"#;
 /// Runs the `run.sh` in a folder, and says whether the fault showed.
 pub fn confirm(dir: &Path, device: &Device) -> Reproduced {
     run(dir, device, TIME_LIMIT)
-        .unwrap_or_else(|error| Reproduced::CouldNotTell(without_home(&format!("{error:#}"))))
+        .unwrap_or_else(|error| Reproduced::CouldNotTell(hide_home(&format!("{error:#}"))))
 }
 
 fn run(dir: &Path, device: &Device, limit: Duration) -> anyhow::Result<Reproduced> {

@@ -4,7 +4,6 @@ use itertools::Itertools;
 use minijinja::context;
 use regex::Regex;
 
-use super::source::without_home;
 use super::{Subject, judge, literal, program, python, render, script, steps};
 use crate::adapter::{Call, Compiler, HEADER, PYTHON, Program, Tool};
 use crate::case::Case;
@@ -13,6 +12,7 @@ use crate::input::GOLDEN_GAMMA;
 use crate::operator::Operator;
 use crate::outcome::Verdict;
 use crate::plan::Plan;
+use crate::store::hide_home;
 
 pub fn file_name(call: &Call) -> &'static str {
     match call.adapter.program {
@@ -70,7 +70,7 @@ pub fn build_lines(subject: &Subject, call: &Call) -> String {
         lines += "PATH=$PATH:${CUDA_HOME:-/usr/local/cuda}/bin\n";
     }
     if let Some(folder) = &adapter.folder {
-        let folder = without_home(&format!("{}/", folder.display()));
+        let folder = hide_home(&format!("{}/", folder.display()));
         let word = folder.strip_prefix("~/").map_or_else(
             || script::quote(&folder),
             |rest| format!("\"$HOME\"/{}", script::quote(rest)),
@@ -190,7 +190,7 @@ fn print_cpp(subject: &Subject, call: &Call) -> anyhow::Result<String> {
         .unwrap_or_else(|| source.split_at(source.find("#ifndef FOLDFUZZ_HPP").unwrap_or(0)));
     let unmarked = |text: &str| text.lines().filter(|line| !line.starts_with("#line ")).join("\n");
     let values = context! {
-        title => literal::comment(&without_home(&subject.finding.title())),
+        title => literal::comment(&hide_home(&subject.finding.title())),
         above => unmarked(above),
         header => header(subject, source).trim_end(),
         below => unmarked(below).trim(),

@@ -10,6 +10,7 @@ use crate::case::{MOST_REPEATS, Memory};
 use crate::input::GOLDEN_GAMMA;
 use crate::outcome::Verdict;
 use crate::plan::{GUARD_BYTES, Kernel};
+use crate::store::hide_home;
 
 /// The most lines beside the kernel's.
 const MOST_LINES: usize = 119;
@@ -106,7 +107,7 @@ fn frame(subject: &Subject, statements: &str) -> anyhow::Result<String> {
     let status = |is_fault: bool| if is_fault { 1 } else { 2 };
     let verdict = finding.verdict();
     let values = context! {
-        title => literal::comment(&source::without_home(&finding.title())),
+        title => literal::comment(&hide_home(&finding.title())),
         cuda => subject.is_cuda(),
         sanitizer => subject.sanitizer.map(|tool| tool.to_string()),
         wanted => literal::string(&wanted),
@@ -140,7 +141,7 @@ fn kernels(subject: &Subject) -> String {
             return format!("const void *kernel_{number}();");
         }
         let choice = several.then(|| format!("-D{CHOICE}={program}"));
-        let options = source::without_home(&kernel.options.iter().chain(&choice).join(" "));
+        let options = hide_home(&kernel.options.iter().chain(&choice).join(" "));
         let (name, options) = (literal::string(&kernel.name), literal::string(&options));
         format!("kernels[{number}] = build({name}, {options});")
     });

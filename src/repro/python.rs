@@ -4,7 +4,6 @@ use itertools::Itertools;
 use minijinja::context;
 use regex::Regex;
 
-use super::source::without_home;
 use super::{Subject, library, program, render, script};
 use crate::adapter::{Array, Call, MODULE, Program};
 use crate::case::Case;
@@ -14,6 +13,7 @@ use crate::operator::Reduction;
 use crate::oracle::{self, Expected};
 use crate::outcome::Verdict;
 use crate::plan::Plan;
+use crate::store::hide_home;
 
 /// Inputs up to this long are written out.
 const LISTED: u64 = 16;
@@ -201,7 +201,7 @@ pub fn print(subject: &Subject, call: &Call) -> anyhow::Result<String> {
     let check = check(subject, &call.reduction).filter(|_| subject.sanitizer.is_none());
     let input = &subject.plan.buffers[0];
     let values = context! {
-        title => without_home(&subject.finding.title()).replace(char::is_control, " "),
+        title => hide_home(&subject.finding.title()).replace(char::is_control, " "),
         future => future.into_iter().map(str::to_owned).collect_vec(),
         source => main.replace_all(source.join("\n").trim(), "if False").into_owned(),
         function => function.map(|function| function.name.clone()),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use itertools::Itertools;
 
 use crate::plan::{Kernel, Plan};
+use crate::store::hide_home;
 
 /// The line just before the kernel's text.
 pub const START: &str = "// ---- The kernel starts here; edit it in place. ----";
@@ -62,7 +63,7 @@ impl Programs {
         let text = Self::choose(&preludes) + &ended(body) + &Self::choose(&appends);
         // Only the names of files are rewritten; the code must stay as it was tested.
         let lines = text.lines().map(|line| match line.starts_with("#line ") {
-            true => without_home(line),
+            true => hide_home(line),
             false => line.replace('\0', " "),
         });
         format!("{START}\n{}\n{END}", lines.format("\n"))
@@ -75,13 +76,6 @@ fn ended(text: &str) -> String {
         "" => String::new(),
         text if text.ends_with('\\') => format!("{text}\n\n"),
         text => format!("{text}\n"),
-    }
-}
-
-pub fn without_home(text: &str) -> String {
-    match dirs::home_dir().filter(|home| home.parent().is_some()) {
-        Some(home) => text.replace(&format!("{}/", home.display()), "~/"),
-        None => text.into(),
     }
 }
 
@@ -105,7 +99,7 @@ pub fn cuda_options(kernel: &Kernel) -> (String, Vec<String>) {
             let (name, value) = definition.split_once('=').unwrap_or((definition, "1"));
             directives += &ended(&format!("#define {name} {value}").replace('\n', " "));
         } else if !option.contains("default-device") && !option.contains("device-as-default") {
-            others.push(without_home(option));
+            others.push(hide_home(option));
         }
     }
     (directives, others)

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::{FORMAT, check_format, hide_home, write_file};
@@ -50,11 +50,14 @@ impl CaseFile {
         #[derive(Deserialize)]
         struct Header {
             format: Option<u64>,
+            types: Option<toml::Value>,
         }
         let bytes = fs::read(path)?;
         // This drops a byte order mark, and follows one that says UTF-16.
         let text = encoding_rs::UTF_8.decode(&bytes).0;
-        check_format(toml::from_str::<Header>(&text)?.format.unwrap_or_default())?;
+        let Header { format, types } = toml::from_str(&text)?;
+        check_format(format.unwrap_or_default())?;
+        ensure!(types.is_none(), "it is a target file; `foldfuzz run` takes those");
         let Keys { target, element, op, size, wg, input, axes, before, .. } =
             toml::from_str(&text)?;
         let has_input = input.is_some();
@@ -82,7 +85,10 @@ impl CaseFile {
         let StoredCase { element, op, size, wg, input, axes } = (&self.case).into();
         Ok(toml::to_string(&Keys {
             format: Some(FORMAT),
-            target: self.target.as_deref().map(hide_home),
+            target: self
+                .target
+                .clone()
+                .map(|path| if path.starts_with('/') { hide_home(&path) } else { path }),
             finding: finding.map(|finding| finding.id.clone()),
             verdict: finding.map(|finding| finding.verdict().to_string()),
             element,

@@ -283,7 +283,10 @@ fn cannot_write(path: &Path) -> String {
 /// Replaces a file in one step, so that a reader or a kill never meets half of it.
 pub fn write_file(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
     let draft = path.with_extension(format!("{}.part", std::process::id()));
-    let written = fs::write(&draft, contents).and_then(|()| fs::rename(&draft, path));
+    // All else can be made again from the record, which must outlast a power cut.
+    let sync = || if path.ends_with(RECORD) { File::open(&draft)?.sync_data() } else { Ok(()) };
+    let written =
+        fs::write(&draft, contents).and_then(|()| sync()).and_then(|()| fs::rename(&draft, path));
     if written.is_err() {
         let _ = fs::remove_file(&draft);
     }

@@ -7,12 +7,24 @@ use std::sync::LazyLock;
 use anyhow::{Context, Result};
 use itertools::Itertools;
 use regex::Regex;
+use serde_json::Value;
 
 use super::folder::{create_dated, is_in_use};
-use super::{RECORD, Record, load, write_file};
+use super::{JOB, RECORD, Record, load, write_file};
 
 static DATED: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"^\d{4}-\d\d-\d\d-\d{6}(-\d+)?$").expect("a valid expression"));
+
+/// Whether a dated folder is a campaign's, since other commands name their folders in the same way.
+fn is_night(dir: &Path) -> bool {
+    let json = |name: &str| serde_json::from_slice::<Value>(&fs::read(dir.join(name)).ok()?).ok();
+    dir.join(RECORD).exists()
+        && match json(JOB) {
+            Some(job) => job["asked"]["command"] == "campaign",
+            // A night that was merged has no job, and neither has a probe.
+            None => json("summary.json").is_none_or(|summary| summary["mode"] != "probe"),
+        }
+}
 
 pub struct Nights(pub PathBuf);
 
@@ -21,7 +33,7 @@ impl Nights {
     pub fn all(&self) -> Vec<PathBuf> {
         let entries = fs::read_dir(&self.0).into_iter().flatten().flatten();
         let dated = entries.filter(|entry| DATED.is_match(&entry.file_name().to_string_lossy()));
-        let paths = dated.map(|entry| entry.path()).filter(|path| path.join(RECORD).exists());
+        let paths = dated.map(|entry| entry.path()).filter(|path| is_night(path));
         paths.sorted().rev().collect()
     }
 

@@ -20,6 +20,8 @@ pub enum Recheck {
     Failed,
     Passed,
     MissingDevice,
+    /// The target's `require` now leaves its case out, so later runs forget it.
+    RuledOut,
     /// It gave no answer, for this reason.
     Unsettled(String),
 }
@@ -88,7 +90,10 @@ fn version(device: &Device) -> String {
 impl Record {
     /// Takes over a baseline's history and open findings, which are known until they are rechecked.
     pub fn inherit(&mut self, baseline: &Record) {
-        let open = baseline.findings.iter().filter(|finding| finding.status != Status::Fixed);
+        let open = baseline.findings.iter().filter(|finding| {
+            finding.status != Status::Fixed
+                && baseline.watch.rechecks.get(&finding.id) != Some(&Recheck::RuledOut)
+        });
         for finding in open.clone() {
             // Its one failure is that of its own case.
             self.findings.push(Finding { status: Status::Known, failures: 1, ..finding.clone() });
@@ -160,6 +165,7 @@ impl Record {
             }
             Recheck::Passed => "its case passed once, but the fault showed again".into(),
             Recheck::MissingDevice => format!("not checked, as the device {device} is missing"),
+            Recheck::RuledOut => "`require` now rules its case out, so later runs forget it".into(),
             Recheck::Unsettled(reason) => format!("not settled, as {reason}"),
         });
         let accepted = accepted.get(&finding.id).map(|reason| format!("accepted: {reason}"));

@@ -312,7 +312,7 @@ impl Lowering<'_> {
         } else if case.size == 0 && !library.empty {
             return Err(Unfit::Excluded("the library defines no result for an empty input"));
         } else if target.spec.require.as_ref().is_some_and(|require| !require.holds(&values)) {
-            return Err(Unfit::Excluded("outside the target's `require`"));
+            return Err(Unfit::Excluded(super::OUTSIDE_REQUIRE));
         }
         for operand in 0..self.reduction.op.operands() {
             // A library may work in place, so only the poison around its input must stay.

@@ -161,7 +161,7 @@ impl<'a> Lowering<'a> {
         let groups = count(&stage.groups, &values);
         values.groups = groups.unwrap_or(0);
         if !second && spec.require.as_ref().is_some_and(|require| !require.holds(&values)) {
-            return Err(Unfit::Excluded("outside the target's `require`"));
+            return Err(Unfit::Excluded(super::OUTSIDE_REQUIRE));
         }
         values.groups = groups?;
         let geometry = self.geometry(stage, &values)?;

@@ -81,6 +81,9 @@ fn suggest(word: &str, known: impl IntoIterator<Item = impl AsRef<str>>) -> Stri
     }
 }
 
+/// The detail of a case that a target's precondition leaves out.
+pub const OUTSIDE_REQUIRE: &str = "outside the target's `require`";
+
 /// Loads a target file, or the built-in of that name.
 pub fn load(name: &str) -> Result<Target> {
     let path = Path::new(name);
@@ -95,6 +98,9 @@ pub fn load(name: &str) -> Result<Target> {
             let stem = path.file_stem().unwrap_or_default().to_string_lossy().into();
             gather(Shelf::Disk, path, stem, std::path::absolute(path)?.to_string_lossy().into())?
         }
+        _ if Path::new(&format!("{name}.toml")).is_file() => {
+            bail!("there is no file or built-in target named `{name}`; did you mean `{name}.toml`?")
+        }
         _ => bail!(
             "there is no file or built-in target named `{name}`; {}",
             suggest(name, [built_ins(), embedded_in("lib")].concat())
@@ -103,10 +109,23 @@ pub fn load(name: &str) -> Result<Target> {
     Target::named(text, name)
 }
 
+/// What a TOML file is, if it is one of foldfuzz's other kinds.
+fn other_kind(toml: &str) -> Option<&'static str> {
+    let table: toml::Table = toml.parse().ok()?;
+    match ["types", "input", "targets"].map(|key| table.contains_key(key)) {
+        [false, true, _] => Some("a case, not a target file; `foldfuzz replay` runs it"),
+        [false, _, true] => Some("a campaign, not a target file; `foldfuzz campaign` runs it"),
+        _ => None,
+    }
+}
+
 /// Reads a target file and the sources that it names.
 fn gather(shelf: Shelf, file: &Path, name: String, origin: String) -> Result<TargetText> {
     // Text pasted from a web page has no-break spaces, which TOML does not take for spaces.
     let toml = shelf.read(file)?.replace('\u{a0}', " ");
+    if let Some(kind) = other_kind(&toml) {
+        bail!("{} is {kind}", file.display());
+    }
     let folder = file.parent().unwrap_or(Path::new(""));
     let source = table::with_table(&toml, |table| {
         if library::describes_one(&table) {

@@ -24,13 +24,19 @@ pub fn desks(device: &Device) -> usize {
     }
 }
 
-/// Whether a round may be sent ahead. All desks together take about as much as one case may.
+/// Whether a round may be sent ahead. The inputs of all desks take at most what one case may, and a
+/// quarter of a GPU.
 pub fn suits(round: &Round, target: &Target, device: &Device, memory_cap: u64) -> bool {
     // On a CPU, long inputs gain nothing by it, and two workers might hold one each.
-    let longest = if device.kind == DeviceKind::Gpu { memory_cap / MOST_DESKS } else { 128 << 20 };
+    let longest = if device.kind == DeviceKind::Gpu {
+        memory_cap.min(device.global_memory / 4) / MOST_DESKS
+    } else {
+        128 << 20
+    };
     let fits = |case: &Case| {
         case.variant.specialise == round.cases[0].variant.specialise
-            && case.size.saturating_mul(case.variant.element.bytes()) <= longest
+            && case.size * case.variant.element.bytes() * case.variant.op.operands() as u64
+                <= longest
     };
     device.kind != DeviceKind::Simulator && !target.is_library() && round.cases.iter().all(fits)
 }
@@ -83,10 +89,16 @@ impl Ahead {
         self.sent.iter().map(|sent| sent.round.target)
     }
 
-    /// The unanswered rounds other than this one, and what each is busy with.
-    pub fn beside(&self, ticket: Option<usize>) -> impl Iterator<Item = (&Round, &Phase)> {
+    /// The unanswered rounds other than this one.
+    pub fn beside(&self, ticket: Option<usize>) -> impl Iterator<Item = &Round> {
         let busy = move |sent: &&Sent| Some(sent.ticket) != ticket && sent.answer.is_none();
-        self.sent.iter().filter(busy).map(|sent| (&*sent.round, &sent.phase))
+        self.sent.iter().filter(busy).map(|sent| &*sent.round)
+    }
+
+    /// Forgets the round that has these cases, and says whether it was the last.
+    pub fn clear(&mut self, target: usize, batch: &[&Case]) -> bool {
+        self.find(target, batch).into_iter().for_each(|ticket| self.forget_through(ticket));
+        self.sent.is_empty()
     }
 
     fn get(&mut self, ticket: usize) -> Option<&mut Sent> {

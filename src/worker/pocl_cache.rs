@@ -10,7 +10,8 @@ const LARGEST: u64 = 512 << 20;
 /// A program that was built or specialised this recently may be in use.
 const IN_USE: Duration = Duration::from_secs(15 * 60);
 
-/// The folder, with a shared lock that tells other runs that this one uses it.
+/// A file whose shared lock tells other runs that this one uses the cache. On a network file system
+/// a lock on the folder itself would not reach other machines.
 static LEASE: OnceLock<Option<File>> = OnceLock::new();
 
 /// Where workers keep the cache, unless the user has chosen a place.
@@ -19,7 +20,11 @@ pub fn folder() -> Option<PathBuf> {
     if std::env::var_os("POCL_CACHE_DIR").is_some() || fs::create_dir_all(&folder).is_err() {
         return None;
     }
-    LEASE.get_or_init(|| File::open(&folder).ok().filter(|lease| lease.lock_shared().is_ok()));
+    LEASE.get_or_init(|| {
+        let path = folder.with_extension("lock");
+        let lease = File::options().read(true).append(true).create(true).open(path).ok()?;
+        lease.lock_shared().ok().map(|()| lease)
+    });
     Some(folder)
 }
 

@@ -58,6 +58,10 @@ struct Death {
     owner: Option<usize>,
 }
 
+fn never_again(place: &str, death: &Outcome) -> String {
+    format!("{place}: a batch ended in {}, and never did again", death.label())
+}
+
 pub struct Runner {
     pub device: Device,
     pub watchdog: Watchdog,
@@ -74,8 +78,8 @@ pub struct Runner {
     desks: usize,
     /// Targets that have cost a worker. Their rounds are not sent ahead.
     deadly: HashSet<usize>,
-    /// The note for a death among several rounds, and the requests in which it may yet recur.
-    unexplained: Option<(String, usize)>,
+    /// A death among rounds that were sent ahead, and those of them that have yet to run again.
+    unexplained: Option<(Outcome, Ahead)>,
 }
 
 impl Runner {
@@ -213,7 +217,8 @@ impl Runner {
             }
         }
         let Some(outcome) = outcome else {
-            self.notes.push(self.never_again(target, &death));
+            let place = format!("{} on {}", self.targets[target].name(), self.device.id);
+            self.notes.push(never_again(&place, &death));
             return Ok(None);
         };
         settle(deadly - 1, outcome);
@@ -289,11 +294,9 @@ impl Runner {
         }
         if result.is_ok() {
             self.workers.insert(flavour, worker);
-            let due = self.unexplained.take_if(|(_, chances)| {
-                *chances -= 1;
-                *chances == 0
-            });
-            self.notes.extend(due.map(|(note, _)| note));
+            let all_passed =
+                self.unexplained.take_if(|(_, suspects)| suspects.clear(target, wanted));
+            self.notes.extend(all_passed.map(|(death, _)| never_again(&self.device.id, &death)));
         } else {
             self.deadly.insert(target);
             self.unexplained = None;
@@ -325,19 +328,16 @@ impl Runner {
                     if wanted == Some(ticket) && self.desks == 1 {
                         return Ok(Some(Err(death)));
                     }
-                    let note = self.never_again(round.target, &death.outcome);
-                    self.unexplained = Some((note, worker.ahead.targets().count()));
+                    // A silence that does not recur was only slowness.
+                    if !matches!(death.outcome.verdict, Verdict::Hang | Verdict::Inconclusive) {
+                        self.unexplained = Some((death.outcome, worker.ahead));
+                    }
                     return Ok(None);
                 }
             }
         }
         self.workers.insert(flavour, worker);
         Ok(found)
-    }
-
-    fn never_again(&self, target: usize, death: &Outcome) -> String {
-        let (name, device) = (self.targets[target].name(), &self.device.id);
-        format!("{name} on {device}: a batch ended in {}, and never did again", death.label())
     }
 
     fn start(&self, (specialise, tool): Flavour) -> Result<Worker, Halt> {
@@ -427,8 +427,9 @@ impl Runner {
                     let limit = *allowed.get_or_insert_with(|| {
                         // Another desk's round may have taken the device first.
                         let beside = worker.ahead.beside(ticket).filter(|_| self.desks > 1);
-                        let others = beside.map(|(round, phase)| {
-                            self.allowance(phase, round.target, &round.cases.iter().collect_vec())
+                        let others = beside.map(|round| {
+                            let cases = round.cases.iter().collect_vec();
+                            self.allowance(&Phase::Running { job: None }, round.target, &cases)
                                 .saturating_sub(self.watchdog.base)
                         });
                         self.allowance(&phase, target, batch) + others.sum()

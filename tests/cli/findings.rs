@@ -75,3 +75,15 @@ fn a_hostile_name_and_compiler_log_stay_text() {
     assert!(!page.contains("<script>alert") && !page.contains("<script>$("));
     assert!(ran.cases().iter().flat_map(|row| row.values()).all(|cell| !cell.starts_with('=')));
 }
+
+#[test]
+fn a_kernel_that_adds_to_an_unset_output_is_not_blamed_on_the_runtime() {
+    let scratch = Scratch::with_fault("if (lane == 0) sums[0] += out[get_group_id(0)];");
+    let ran = scratch.run("sweep tree.toml --size 4 --wg 2", 1);
+    assert!(
+        ran.text.contains("mismatch on oclgrind") && ran.text.contains("=identity"),
+        "{}",
+        ran.text
+    );
+    assert!(!ran.text.contains("points at this runtime"), "{}", ran.text);
+}

@@ -88,3 +88,9 @@ fn one_lost_element_shows_in_long_sums_of_narrow_floats() {
         assert!(ran.matrix().ends_with(",mismatch\n"), "{target}");
     }
 }
+
+#[test]
+fn a_sweep_that_time_cuts_short_says_so() {
+    let ran = Scratch::with_fault("").run("sweep tree.toml --size 9 --wg 1..4096 --time 1ms", 0);
+    assert!(ran.text.contains("--time ran out"), "{}", ran.text);
+}

@@ -85,13 +85,22 @@ impl<'a> Build<'a> {
         Ok(Self { adapter, compiler, path, source: folder.join(name), folder })
     }
 
-    /// Whether the program exists, and none of its headers was replaced since.
+    /// Where the compiler runs, and so where relative paths start.
+    fn home(&self) -> &Path {
+        self.adapter.folder.as_ref().unwrap_or(&self.folder)
+    }
+
+    /// Whether the program exists, and none of the files that it was made of has changed since.
     fn is_fresh(&self) -> bool {
         let changed = |path: &Path| fs::metadata(path).map(|it| (it.ctime(), it.ctime_nsec()));
         let Ok(built) = changed(&self.folder.join("adapter")) else { return false };
         let headers = fs::read_to_string(self.folder.join("headers")).unwrap_or_default();
         // DPC++ lists temporary files too, so a header that is gone means nothing.
-        !headers.split_whitespace().any(|path| changed(path.as_ref()).is_ok_and(|at| at > built))
+        // Options may name further sources and libraries, which the list leaves out.
+        let paths =
+            headers.split_whitespace().chain(self.adapter.options.iter().map(String::as_str));
+        let files = paths.map(|path| self.home().join(path)).filter(|path| path.is_file());
+        !files.into_iter().any(|path| changed(&path).is_ok_and(|at| at > built))
     }
 
     fn run(&self, words: &[OsString]) -> Result<(), String> {
@@ -104,7 +113,7 @@ impl<'a> Build<'a> {
         let inherited = env::var_os("PATH").unwrap_or_default();
         let paths = env::split_paths(&inherited).chain(self.path.parent().map(Path::to_owned));
         command.envs(env::join_paths(paths).map(|paths| ("PATH", paths)));
-        command.current_dir(self.adapter.folder.as_ref().unwrap_or(&self.folder));
+        command.current_dir(self.home());
         let output = command.stdout(Stdio::null()).output();
         let output = output.map_err(|error| format!("{}: {error}", self.path.display()))?;
         if output.status.success() {

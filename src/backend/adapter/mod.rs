@@ -249,8 +249,7 @@ impl Adapters {
         let mut outcome = judge(number, Results { values, positions });
         let damage = host::check(&self.painting, memory.contents());
         if let Some(detail) = layout.overruns(&[plan], damage).remove(0) {
-            let Outcome { verdict, hits, trouble, .. } = Outcome::because(Verdict::Overrun, detail);
-            (outcome.verdict, outcome.hits, outcome.trouble) = (verdict, hits, trouble);
+            outcome.overran(detail);
         }
         Ok(outcome)
     }
