@@ -78,7 +78,7 @@ def cuda_search(bench: Bench) -> None:
 
 
 def cuda_stream(bench: Bench) -> None:
-    bench.race(bench.cuda_floor("stream"), "stream-cuda.toml", "2^30", "256", 10_000)
+    bench.race(bench.cuda_floor("stream"), "stream-cuda.toml", "2^30", "256", 20_000)
 
 
 def cuda_sweep(bench: Bench) -> None:
@@ -95,7 +95,7 @@ def opencl_search(bench: Bench) -> None:
     floor, platform = str(bench.scratch / "floor"), bench.platform()
     subprocess.run(["cc", "-O2", "-o", floor, HERE / "floor.c", "-l:libOpenCL.so.1"], check=True)
     command = [floor, (HERE / "tree.cl").read_text(), platform]
-    rate, shapes = bench.race(command, "tree-opencl.toml", "1000", "250", 500_000)
+    rate, shapes = bench.race(command, "tree-opencl.toml", "1000", "250", 1_500_000)
     reduce = loops.pyopencl_reducer(platform)
     compare("pyopencl", loops.loop_rate(reduce, shapes), rate)
     compare("Hypothesis", loops.hypothesis_rate(reduce, shapes[0]), rate)

@@ -16,6 +16,9 @@ pub const GUARD_BYTES: u64 = 256;
 /// The byte that fills the unused component of a padded input element.
 pub const PAD_BYTE: u8 = 0x5a;
 
+/// Added to every OpenCL build, so that the runtime can tell a kernel's signature.
+pub const ARG_INFO: &str = "-cl-kernel-arg-info";
+
 /// A kernel, ready to be compiled.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Kernel {

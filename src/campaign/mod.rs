@@ -4,6 +4,7 @@ mod avoid;
 mod cause;
 mod compare;
 mod confirm;
+mod contrast;
 mod errands;
 mod health;
 mod lane;

@@ -9,7 +9,7 @@ use crate::case::Case;
 use crate::device::{Device, DeviceKind};
 use crate::element::Language;
 use crate::explain::{Lab, Trial};
-use crate::finding::{Comparison, Finding, Status};
+use crate::finding::{Finding, Status};
 use crate::generate::Kin;
 use crate::outcome::{Outcome, Traits, Verdict};
 use crate::sanitizer::Sanitizer;
@@ -18,14 +18,14 @@ use crate::worker::{self, Runner, Watchdog};
 
 /// Experiments on one target, in workers of their own.
 pub struct Study<'a> {
-    job: &'a Job,
-    target: usize,
-    kin: Kin<'a>,
+    pub(super) job: &'a Job,
+    pub(super) target: usize,
+    pub(super) kin: Kin<'a>,
     /// The faults that are known already; experiments keep off them.
     known: &'a [Cause],
-    runner: Runner,
+    pub(super) runner: Runner,
     /// The time for shrinking, and again for explaining.
-    budget: Duration,
+    pub(super) budget: Duration,
 }
 
 impl<'a> Study<'a> {
@@ -100,7 +100,7 @@ impl<'a> Study<'a> {
         Ok(took.as_secs_f64() * SHRINK as f64 > allowed / 3.0)
     }
 
-    fn start_clock(&mut self) {
+    pub(super) fn start_clock(&mut self) {
         self.runner.watchdog.base = Watchdog::HASTY;
         self.runner.cutoff = Some(Instant::now() + self.budget);
     }
@@ -112,7 +112,7 @@ impl<'a> Study<'a> {
     }
 
     /// Runs each case after those that the fault needs before it.
-    fn trials(&mut self, fault: &Confirmed, cases: &[Case]) -> Option<Vec<Trial>> {
+    pub(super) fn trials(&mut self, fault: &Confirmed, cases: &[Case]) -> Option<Vec<Trial>> {
         let primed: Vec<Case> =
             cases.iter().flat_map(|case| fault.before.iter().chain([case])).cloned().collect();
         // A batch that dies must be run again to find the owner, at the cost of a second worker.
@@ -240,29 +240,41 @@ impl<'a> Study<'a> {
             let claimed = |case: &Case| {
                 known.iter().any(|cause| cause.claims(kin.target, kin.device, case, &fault.outcome))
             };
-            let frugal = frugal && !self.is_quick(&finding.case, &fault);
+            let quick = self.is_quick(&finding.case, &fault);
             let fatal = self.is_fatal(&fault);
-            self.start_clock();
-            let run = &mut |cases: &[Case]| self.trials(&fault, cases);
-            let mut lab = Lab {
-                kin,
-                case: finding.case.clone(),
-                first: first.case,
-                plain,
-                frugal,
-                fatal,
-                claimed: &claimed,
-                run,
-            };
-            if finding.verdict() == Verdict::Mismatch
-                && !finding.is_intermittent()
-                && finding.before.is_empty()
-            {
-                finding.explanation = lab.account_for(&fault.outcome);
-            }
-            (samples, rule) = lab.survey();
-            (finding.neighbourhood, finding.nearest_pass) = lab.neighbours(&samples);
-            self.compare(&fault, &mut finding);
+            let case = finding.case.clone();
+            let mut other =
+                Study::new(self.job, kin.device, self.target, known, &fault.outcome, self.budget);
+            let contrast = std::thread::scope(|scope| {
+                // Other settings need builds, which can be made meanwhile if timing plays no part.
+                let is_light = !frugal
+                    && kin.device.kind == DeviceKind::Cpu
+                    && kin.seconds(&case).is_some_and(|seconds| seconds < 0.001);
+                let aside = is_light.then(|| scope.spawn(|| other.contrast(&fault, &case)));
+                self.start_clock();
+                let run = &mut |cases: &[Case]| self.trials(&fault, cases);
+                let (case, first) = (case.clone(), first.case);
+                let mut lab = Lab {
+                    kin,
+                    case,
+                    first,
+                    plain,
+                    frugal: frugal && !quick,
+                    fatal,
+                    claimed: &claimed,
+                    run,
+                };
+                if finding.verdict() == Verdict::Mismatch
+                    && !finding.is_intermittent()
+                    && finding.before.is_empty()
+                {
+                    finding.explanation = lab.account_for(&fault.outcome);
+                }
+                (samples, rule) = lab.survey();
+                (finding.neighbourhood, finding.nearest_pass) = lab.neighbours(&samples);
+                aside.map(|thread| thread.join().expect("no panic in a comparison"))
+            });
+            contrast.unwrap_or_else(|| self.contrast(&fault, &case)).enter(&mut finding);
         }
         Cause::new(finding, kin.device, plain, shrinks, rule, samples)
     }
@@ -270,102 +282,6 @@ impl<'a> Study<'a> {
     /// Whether a case that must be repeated is still cheap enough to be tried on many shapes.
     fn is_quick(&self, case: &Case, fault: &Confirmed) -> bool {
         !self.is_dear(fault) && self.kin.seconds(case).is_some_and(|seconds| seconds < 0.001)
-    }
-
-    /// Tries the smallest case with other build settings, and on the other devices of the run.
-    fn compare(&mut self, fault: &Confirmed, finding: &mut Finding) {
-        let (device, case) = (self.kin.device, finding.case.clone());
-        self.start_clock();
-        let on_off = |on| if on { "on" } else { "off" };
-        let mut other = case.clone();
-        other.variant.optimise ^= true;
-        let mut changes =
-            vec![(format!("with optimisation {}", on_off(other.variant.optimise)), other)];
-        if device.specialises {
-            let mut other = case.clone();
-            other.variant.specialise ^= true;
-            changes.push((
-                format!("with PoCL's specialisation {}", on_off(other.variant.specialise)),
-                other,
-            ));
-        }
-        changes.retain(|change| self.kin.target.plan(&change.1, device).is_ok());
-        for (setting, other) in changes {
-            let Some(trial) = self
-                .trials(fault, std::slice::from_ref(&other))
-                .and_then(|mut trials| trials.pop())
-            else {
-                break;
-            };
-            if other.variant.specialise
-                && !case.variant.specialise
-                && trial.shows
-                && finding.before.is_empty()
-            {
-                // It fails as users run it too, so that is the case to hand them.
-                finding.case = other;
-                finding.nearest_pass.iter_mut().for_each(|near| near.variant.specialise = true);
-                finding.comparisons.push(Comparison {
-                    setting: "with PoCL's specialisation off".into(),
-                    verdict: fault.outcome.verdict,
-                });
-            } else {
-                finding.comparisons.push(Comparison { setting, verdict: trial.outcome.verdict });
-            }
-        }
-        self.runner.renew();
-
-        // A GPU may be shared, and is not made to hang on purpose.
-        let safe = |other: &Device| other.kind != DeviceKind::Gpu || !fault.outcome.is_fatal();
-        let others = self.job.devices.iter().filter(|other| {
-            other.id != device.id && other.language == device.language && safe(other)
-        });
-        let mut runners: Vec<Runner> = others.map(|other| self.job.runner(other)).collect();
-        let small = case.size.max(case.wg) <= 1 << 12 && fault.outcome.verdict != Verdict::Hang;
-        if small
-            && device.language == Language::OpenCl
-            && device.kind != DeviceKind::Simulator
-            && let Ok(oclgrind) = worker::oclgrind()
-        {
-            let mut runner = self.job.runner(&oclgrind);
-            runner.tools = vec![Sanitizer::Oclgrind];
-            runners.push(runner);
-        }
-        // Whether each runtime of another make fails too; two versions of one may share a fault.
-        let mut elsewhere = Vec::new();
-        for mut runner in runners {
-            let mut there = Case {
-                repeats: if runner.tools.is_empty() { case.repeats } else { 1 },
-                ..finding.case.clone()
-            };
-            there.variant.specialise = true;
-            runner.cutoff = Some(Instant::now() + self.budget);
-            let outcome = runner
-                .run(self.target, &[&finding.before[..], &[there]].concat())
-                .ok()
-                .and_then(|mut outcomes| outcomes.pop());
-            let Some(outcome) = outcome.filter(|outcome| {
-                // A simulator that runs out of time has only shown that it is slow.
-                let slow =
-                    outcome.verdict == Verdict::Hang && runner.device.kind == DeviceKind::Simulator;
-                outcome.verdict.is_judged() && outcome.verdict != Verdict::BuildError && !slow
-            }) else {
-                continue;
-            };
-            if runner.device.platform != device.platform {
-                elsewhere.push(outcome.fails_like(&fault.outcome) || outcome.reporter().is_some());
-            }
-            if outcome.reporter().is_some() {
-                finding
-                    .explanation
-                    .push(format!("Oclgrind reports a fault in the kernel: {}.", outcome.error()));
-            }
-            finding.comparisons.push(Comparison {
-                setting: format!("on {}", runner.device.id),
-                verdict: outcome.verdict,
-            });
-        }
-        finding.explanation.extend(blame(&elsewhere).map(String::from));
     }
 
     /// Tries a fault's smallest shape with the type and operator of `like`. If it fails there, gives
@@ -401,16 +317,5 @@ fn with_repeats(fault: &Confirmed) -> Case {
     Case {
         repeats: if by_chance { (6 * fault.tries / fault.hits).min(5000) } else { 1 },
         ..fault.case.clone()
-    }
-}
-
-/// What the comparisons say about whose fault it is.
-fn blame(fails_elsewhere: &[bool]) -> Option<&'static str> {
-    match fails_elsewhere.iter().max()? {
-        true => Some("It fails on another runtime too, which points at the code under test."),
-        false => Some(
-            "No other runtime that was tried fails like this. That points at this runtime, unless \
-             the code relies on something that the specification leaves open.",
-        ),
     }
 }

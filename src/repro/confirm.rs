@@ -13,6 +13,7 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use crate::device::Device;
 use crate::finding::Reproduced;
 use crate::store::hide_home;
+use crate::worker::pocl_cache;
 
 /// `run.sh` limits the program's time itself; this covers a compiler that never returns.
 const TIME_LIMIT: Duration = Duration::from_secs(300);
@@ -40,6 +41,7 @@ fn run(dir: &Path, device: &Device, limit: Duration) -> anyhow::Result<Reproduce
     command.env("TMPDIR", scratch.path()).env_remove("REPRO_DEVICE").process_group(0);
     command.env_remove("REPRO_RISK_HANGS");
     command.envs(device.address.icd.iter().map(|icd| ("OCL_ICD_VENDORS", icd)));
+    command.envs(pocl_cache::folder().map(|folder| ("POCL_CACHE_DIR", folder)));
     let mut child = command.stdin(Stdio::piped()).stdout(log.try_clone()?).stderr(log).spawn()?;
     // While this is open the watcher lives, so the group's id cannot pass to another process.
     let _lifeline = child.stdin.take();

@@ -9,7 +9,7 @@ use super::{Subject, judge, literal, render, script, steps};
 use crate::case::{MOST_REPEATS, Memory};
 use crate::input::GOLDEN_GAMMA;
 use crate::outcome::Verdict;
-use crate::plan::{GUARD_BYTES, Kernel};
+use crate::plan::{ARG_INFO, GUARD_BYTES, Kernel};
 use crate::store::hide_home;
 
 /// The most lines beside the kernel's.
@@ -141,7 +141,8 @@ fn kernels(subject: &Subject) -> String {
             return format!("const void *kernel_{number}();");
         }
         let choice = several.then(|| format!("-D{CHOICE}={program}"));
-        let options = hide_home(&kernel.options.iter().chain(&choice).join(" "));
+        let options = kernel.options.iter().chain(&choice).map(String::as_str);
+        let options = hide_home(&options.chain([ARG_INFO]).join(" "));
         let (name, options) = (literal::string(&kernel.name), literal::string(&options));
         format!("kernels[{number}] = build({name}, {options});")
     });

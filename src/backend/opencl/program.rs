@@ -12,7 +12,7 @@ use super::memory::Place;
 use crate::backend::runtime::{Built, Unbuilt};
 use crate::backend::signature::{Parameter, Passing, built_in_type};
 use crate::element::Language;
-use crate::plan::Kernel;
+use crate::plan::{ARG_INFO, Kernel};
 
 pub struct Function {
     pub kernel: Handle,
@@ -24,7 +24,7 @@ pub fn build(place: Place, kernel: &Kernel) -> Result<Handle, Unbuilt> {
         Some(("-I", path)) if path.contains(' ') => format!("-I \"{}\"", path.trim_start()),
         _ => option.clone(),
     };
-    let options = kernel.options.iter().map(quote).chain(["-cl-kernel-arg-info".into()]).join(" ");
+    let options = kernel.options.iter().map(quote).chain([ARG_INFO.into()]).join(" ");
     let (Ok(source), Ok(options)) = (CString::new(&*kernel.source), CString::new(options)) else {
         return Err(Unbuilt::Rejected("the source or the options contain a zero byte".into()));
     };
