@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -135,7 +135,7 @@ def main(words: Sequence[str]) -> None:
     parser.add_argument("--device", default="pocl", help="one device; `cuda` runs the CUDA benchmarks")
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies the number of cases")
     options = parser.parse_args(words)
-    parts: dict[str, Callable[[Bench], None]] = CUDA if "cuda" in options.device else OPENCL
+    parts: Mapping[str, Callable[[Bench], None]] = CUDA if "cuda" in options.device else OPENCL
     if unknown := set(options.parts) - set(parts):
         parser.error(f"{options.device} has no part {min(unknown)}")
     with tempfile.TemporaryDirectory() as scratch:
