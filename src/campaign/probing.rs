@@ -273,7 +273,7 @@ impl Visit<'_> {
             _ if finding.verdict() == Verdict::Hang && self.bounds.shuns_hangs() => {
                 Reproduced::NotTried
             }
-            Ok(true) => repro::confirm(&folder, device),
+            Ok(true) => repro::confirm(&folder, device, finding.verdict(), &self.job.stop),
             Ok(false) => Reproduced::CouldNotTell("too little memory was free to run it".into()),
             Err(halt) => Reproduced::CouldNotTell(halt.to_string()),
         };

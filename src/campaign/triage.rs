@@ -223,7 +223,7 @@ impl Triage {
         fs::create_dir_all(&folder)?;
         finding.reproduced = match repro::write(&folder, target, device, finding) {
             Ok(()) if job.stop.load(Ordering::Relaxed) => Reproduced::NotTried,
-            Ok(()) => repro::confirm(&folder, device),
+            Ok(()) => repro::confirm(&folder, device, finding.verdict(), &job.stop),
             Err(error) => Reproduced::CouldNotTell(format!("{error:#}")),
         };
         shared.ledger().publish(finding)?;

@@ -4,19 +4,23 @@ use std::fs::{self, File};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::bail;
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use crate::device::Device;
+use crate::device::{Device, DeviceKind};
 use crate::finding::Reproduced;
+use crate::outcome::Verdict;
 use crate::store::hide_home;
 use crate::worker::pocl_cache;
 
 /// `run.sh` limits the program's time itself; this covers a compiler that never returns.
 const TIME_LIMIT: Duration = Duration::from_secs(300);
+/// A large case's `run.sh` waits minutes for a hang, and others may need the GPU.
+const GPU_HANG_LIMIT: Duration = Duration::from_secs(45);
 
 const POLL: Duration = Duration::from_millis(10);
 
@@ -26,13 +30,19 @@ const WATCHED: &str = r#"exec 3<&0
 (read -r _ <&3; rm -rf -- "$TMPDIR"; kill -s KILL 0) &
 sh "$1" </dev/null 3<&-"#;
 
-/// Runs the `run.sh` in a folder, and says whether the fault showed.
-pub fn confirm(dir: &Path, device: &Device) -> Reproduced {
-    run(dir, device, TIME_LIMIT)
+/// Runs the `run.sh` in a folder, and says whether the fault showed. `stop` ends it early.
+pub fn confirm(dir: &Path, device: &Device, verdict: Verdict, stop: &AtomicBool) -> Reproduced {
+    let holds_gpu = verdict == Verdict::Hang && device.kind == DeviceKind::Gpu;
+    run(dir, device, if holds_gpu { GPU_HANG_LIMIT } else { TIME_LIMIT }, stop)
         .unwrap_or_else(|error| Reproduced::CouldNotTell(hide_home(&format!("{error:#}"))))
 }
 
-fn run(dir: &Path, device: &Device, limit: Duration) -> anyhow::Result<Reproduced> {
+fn run(
+    dir: &Path,
+    device: &Device,
+    limit: Duration,
+    stop: &AtomicBool,
+) -> anyhow::Result<Reproduced> {
     let scratch = tempfile::tempdir()?;
     let log_path = scratch.path().join("log");
     let log = File::create(&log_path)?;
@@ -47,13 +57,15 @@ fn run(dir: &Path, device: &Device, limit: Duration) -> anyhow::Result<Reproduce
     let _lifeline = child.stdin.take();
     let deadline = Instant::now() + limit;
     let mut status = child.try_wait()?;
-    while status.is_none() && Instant::now() < deadline {
+    let stopped = || stop.load(Ordering::Relaxed);
+    while status.is_none() && Instant::now() < deadline && !stopped() {
         thread::sleep(POLL);
         status = child.try_wait()?;
     }
     kill_process_group(Pid::from_child(&child), Signal::KILL)?;
     child.wait()?;
     match status.map(|status| status.code()) {
+        None if stopped() => Ok(Reproduced::NotTried),
         None => bail!("run.sh took more than {} s", limit.as_secs()),
         Some(Some(0)) => Ok(Reproduced::No),
         Some(Some(1)) => Ok(Reproduced::Yes),
@@ -77,7 +89,10 @@ mod tests {
         let script = r#"(sleep 1; touch "$0.survived") & sleep 60"#;
         fs::write(dir.path().join("run.sh"), script).unwrap();
         let device = Device::nominal(Language::OpenCl);
-        let error = run(dir.path(), &device, Duration::from_millis(100)).unwrap_err();
+        let stopped = confirm(dir.path(), &device, Verdict::Hang, &true.into());
+        assert_eq!(stopped, Reproduced::NotTried);
+        let error =
+            run(dir.path(), &device, Duration::from_millis(100), &false.into()).unwrap_err();
         assert!(error.to_string().contains("took more than"));
         thread::sleep(Duration::from_millis(1500));
         assert!(!dir.path().join("run.sh.survived").exists());

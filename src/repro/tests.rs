@@ -1,18 +1,23 @@
 //! Reproducers are built and run: a fault shows, and a mended or correct kernel passes.
 
 use std::fs;
+use std::path::Path;
 use std::process::Command;
 
 use tempfile::TempDir;
 
 use super::source::{END, START};
-use super::{confirm, write};
+use super::write;
 use crate::case::{AUTO, Case, Memory, Variant};
 use crate::device::Device;
 use crate::finding::{Finding, Reproduced, Status};
 use crate::input::Input;
 use crate::outcome::{Outcome, Verdict};
 use crate::target::{self, Target, TargetText};
+
+fn confirm(dir: &Path, device: &Device) -> Reproduced {
+    super::confirm(dir, device, Verdict::Mismatch, &false.into())
+}
 
 /// A case from `TYPE OP SIZE WG; INPUT; AXES`.
 fn case(target: &Target, text: &str) -> Case {
