@@ -109,8 +109,11 @@ fn a_python_program_can_serve_for_itself() {
 
 #[test]
 fn a_crash_a_garbled_reply_and_a_hang_are_findings() {
-    let faults =
-        [("kill -SEGV $$", "SIGSEGV"), ("echo what >&9", "garbled reply"), ("sleep 60", "hang")];
+    let faults = [
+        ("echo out of range >&2; kill -SEGV $$", "died of SIGSEGV\\nout of range"),
+        ("echo what >&9", "garbled reply"),
+        ("sleep 60", "hang"),
+    ];
     for (reply, word) in faults {
         let words = "run t.toml --fail-fast --no-shrink --timeout 300ms";
         let summary = Project::script(OFFER, reply).run(words, 1);

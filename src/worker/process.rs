@@ -9,6 +9,7 @@ use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use itertools::Itertools;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
 use serde::Serialize;
@@ -101,6 +102,14 @@ impl Process {
         String::from_utf8_lossy(&std::mem::take(&mut self.output)).into()
     }
 
+    /// The last few lines that the worker or its adapter printed.
+    pub fn last_words(&mut self) -> String {
+        self.drain(Duration::ZERO);
+        let printed = String::from_utf8_lossy(&self.output);
+        let lines = printed.lines().filter(|line| !line.trim().is_empty());
+        lines.tail(4).join("\n")
+    }
+
     fn drain(&mut self, quiet: Duration) {
         let end = Instant::now() + STALL;
         while self.pipe.is_some() && self.wait(false, quiet).1 && Instant::now() < end {}
@@ -145,11 +154,8 @@ impl Process {
             }
         };
         self.end_group();
-        self.drain(Duration::ZERO);
+        let detail = self.last_words();
         let printed = String::from_utf8_lossy(&self.output);
-        let last: Vec<&str> =
-            printed.lines().rev().filter(|line| !line.trim().is_empty()).take(4).collect();
-        let detail = last.into_iter().rev().collect::<Vec<_>>().join("\n");
         let error = match status.map(|status| (status.terminating_signal(), status.exit_status())) {
             Some((Some(signal), _)) => match signal_hook::low_level::signal_name(signal) {
                 Some(name) => name.into(),

@@ -408,7 +408,14 @@ impl Runner {
                     worker.ahead.keep(other, *reply);
                     since = Instant::now();
                 }
-                Heard::Reply(Reply::Outcomes(outcomes)) if outcomes.len() == batch.len() => {
+                Heard::Reply(Reply::Outcomes(mut outcomes)) if outcomes.len() == batch.len() => {
+                    // A worker outlives its adapter, but does not see what that printed.
+                    if let [Outcome { verdict: Verdict::Crash, trouble: Some(trouble), .. }] =
+                        &mut outcomes[..]
+                    {
+                        let said = format!("{}\n{}", trouble.detail, worker.process.last_words());
+                        trouble.detail = said.trim_end().into();
+                    }
                     return Ok(Ok(outcomes));
                 }
                 Heard::Reply(Reply::Phase(next)) => {
