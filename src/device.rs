@@ -70,6 +70,13 @@ impl Device {
         self.features.contains(&feature)
     }
 
+    /// The kinds of memory that are tried unasked. A GPU's SVM may migrate as managed memory does,
+    /// which stalls the card for its other users.
+    pub fn usual_memories(&self) -> impl Iterator<Item = Memory> {
+        let migrates = |memory: &Memory| *memory == Memory::Svm && self.kind == DeviceKind::Gpu;
+        self.memories.iter().copied().filter(move |memory| !migrates(memory))
+    }
+
     /// Whether `--device TEXT` selects this device.
     pub fn matches(&self, text: &str) -> bool {
         let text = text.to_lowercase();

@@ -238,6 +238,10 @@ impl Search {
                 _ => self.draw_shape(source, slice, anchor.map(|anchor| anchor.wg).or(varied), rng),
             };
             let mut case = Case::blank(slice.variant.clone(), &reduction, size, wg);
+            if source.target.needs_pointers_for_offsets() {
+                // The user's choice of memory decides whether the input can be moved.
+                self.space.fix(&mut case);
+            }
             case.offset = match anchor {
                 Some(anchor) if unbuilt > 4 => anchor.offset,
                 _ => super::offset(&source.target, &case.variant, rng),

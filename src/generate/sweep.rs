@@ -68,8 +68,9 @@ pub fn cell(
         match (turn % 3 != 2).then(|| plain.next()).flatten() {
             Some(input) => case.input = input,
             None => {
-                if target.needs_pointers_for_offsets() && device.memories.contains(&Memory::Svm) {
-                    case.variant.memory = Memory::Svm;
+                if target.needs_pointers_for_offsets() && case.variant.memory == Memory::Buffer {
+                    let pointers = device.usual_memories().find(|&kind| kind != Memory::Buffer);
+                    case.variant.memory = pointers.unwrap_or(Memory::Buffer);
                 }
                 case.offset = offset(target, &case.variant, &mut rng);
                 dress(target, device, &mut case, Pool { seed, slots: 6 }, &mut rng);

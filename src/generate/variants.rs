@@ -45,7 +45,7 @@ impl Coverage {
         let standards: Vec<_> =
             target.standards(device).into_iter().map(Some).chain([None]).collect();
         let pointers = target.varies(Axis::Memory) || target.needs_pointers_for_offsets();
-        let mut memories: Vec<Memory> = if pointers { device.memories.clone() } else { Vec::new() };
+        let mut memories: Vec<Memory> = device.usual_memories().filter(|_| pointers).collect();
         memories.push(Memory::Buffer);
         let candidate = |_| {
             let reduction = pick(rng, &reductions);
@@ -67,5 +67,25 @@ impl Coverage {
         let best = (0..CANDIDATES).map(candidate).max_by_key(novelty)?;
         self.0.extend(pairs(target, &best));
         Some(best)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::device::DeviceKind;
+    use crate::element::Language;
+    use crate::generate::seeded;
+
+    #[test]
+    fn svm_is_tried_unasked_on_a_cpu_and_not_on_a_gpu() {
+        let target = crate::target::load("opencl/tree").unwrap();
+        for (kind, wanted) in [(DeviceKind::Cpu, true), (DeviceKind::Gpu, false)] {
+            let memories = vec![Memory::Buffer, Memory::Svm];
+            let device = Device { kind, memories, ..Device::nominal(Language::OpenCl) };
+            let (mut coverage, mut rng) = (Coverage::default(), seeded([1]));
+            let mut choose = || coverage.choose(&target, &device, &Space::default(), &mut rng);
+            assert_eq!((0..50).any(|_| choose().unwrap().memory == Memory::Svm), wanted);
+        }
     }
 }
