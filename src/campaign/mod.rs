@@ -8,6 +8,7 @@ mod contrast;
 mod errands;
 mod health;
 mod lane;
+mod least;
 mod ledger;
 mod merge;
 mod probing;

@@ -13,7 +13,6 @@ use crate::finding::{Finding, Status};
 use crate::generate::Kin;
 use crate::outcome::{Outcome, Traits, Verdict};
 use crate::sanitizer::Sanitizer;
-use crate::shrink::shrink;
 use crate::worker::{self, Runner, Watchdog};
 
 /// Experiments on one target, in workers of their own.
@@ -22,7 +21,7 @@ pub struct Study<'a> {
     pub(super) target: usize,
     pub(super) kin: Kin<'a>,
     /// The faults that are known already; experiments keep off them.
-    known: &'a [Cause],
+    pub(super) known: &'a [Cause],
     pub(super) runner: Runner,
     /// The time for shrinking, and again for explaining.
     pub(super) budget: Duration,
@@ -131,65 +130,7 @@ impl<'a> Study<'a> {
         )
     }
 
-    /// The simplest case that fails at least `hits` times in the repeats of `start`.
-    fn shrunk(&mut self, fault: &Confirmed, start: &Case, hits: u32, frugal: bool) -> Case {
-        let (kin, known, space) = (self.kin, self.known, &self.job.settings.space);
-        let dear = self.is_dear(fault);
-        self.start_clock();
-        let mut test = |cases: &[Case]| {
-            let open = |case: &Case| {
-                !known
-                    .iter()
-                    .any(|cause| cause.claims(kin.target, kin.device, case, &fault.outcome))
-            };
-            let (places, cases): (Vec<usize>, Vec<Case>) =
-                cases.iter().cloned().enumerate().filter(|(_, case)| open(case)).unzip();
-            // Where each failure costs a worker, nothing is run after the first.
-            let length = if dear { 1 } else { cases.len().max(1) };
-            for (start, chunk) in (0..).step_by(length).zip(cases.chunks(length)) {
-                if let Some(found) = self
-                    .trials(fault, chunk)?
-                    .iter()
-                    .position(|trial| trial.shows && trial.outcome.hits >= hits)
-                {
-                    return Some(places[start + found]);
-                }
-            }
-            None
-        };
-        shrink(kin, space, start, frugal, &mut test)
-    }
-
-    /// Shrinks a failure, and confirms the result anew, since the experiments' worker was not fresh.
-    fn least(&mut self, first: &Confirmed, frugal: bool) -> Option<Confirmed> {
-        let history =
-            if first.before.is_empty() { std::slice::from_ref(&first.case) } else { &first.before };
-        let mut start = with_repeats(first);
-        let mut hits = start.repeats.min(3);
-        for frugal in [frugal, true] {
-            let least = self.shrunk(first, &start, hits, frugal);
-            if least == start {
-                return None;
-            }
-            // A race that shrinks to where it hardly ever shows makes a poor reproducer.
-            let often = |fault: &Confirmed| {
-                fault.hits * 10 >= fault.tries
-                    || fault.hits * first.tries * 4 >= first.hits * fault.tries
-            };
-            match self.confirm(&least, &first.outcome, history).ok()? {
-                Retrial::Confirmed(fault)
-                    if often(&fault) && (fault.before.is_empty() || !first.before.is_empty()) =>
-                {
-                    return Some(*fault);
-                }
-                _ if self.is_dear(first) => return None,
-                _ => (start.repeats, hits) = (start.repeats.max(8) * 2, 6),
-            }
-        }
-        None
-    }
-
-    fn is_dear(&self, fault: &Confirmed) -> bool {
+    pub(super) fn is_dear(&self, fault: &Confirmed) -> bool {
         self.is_fatal(fault) || !self.runner.tools.is_empty()
     }
 
@@ -311,7 +252,7 @@ impl<'a> Study<'a> {
 }
 
 /// The case, repeated often enough that an intermittent fault is all but sure to show.
-fn with_repeats(fault: &Confirmed) -> Case {
+pub(super) fn with_repeats(fault: &Confirmed) -> Case {
     let by_chance = fault.hits < fault.tries
         && matches!(fault.outcome.verdict, Verdict::Mismatch | Verdict::Overrun);
     Case {

@@ -52,6 +52,14 @@ pub fn shrink<'a>(kin: Kin<'a>, space: &Space, case: &Case, frugal: bool, test: 
     shrinker.best
 }
 
+/// The plainest input that fails on the shape of `case`, which needs no further build.
+pub fn shrink_input<'a>(kin: Kin<'a>, case: &Case, test: Test<'a>) -> Case {
+    let mut shrinker =
+        Shrinker { kin, best: case.clone(), test, frugal: false, cleared: HashSet::default() };
+    shrinker.input();
+    shrinker.best
+}
+
 /// Cuts the cases that must run before a failing one down to a few that are enough.
 pub fn shrink_sequence(
     mut before: Vec<Case>,

@@ -21,6 +21,23 @@ fn a_fault_has_one_id_under_any_seed_and_lists_its_types() {
 }
 
 #[test]
+fn small_cases_that_fail_only_after_a_larger_one_do_not_stop_shrinking() {
+    let scratch = Scratch::with_fault(
+        "local volatile uint mark;
+        if (lane == 0 && get_local_size(0) >= 20) mark = 0xabcd;
+        if (lane == 0 && mark == 0xabcd) sums[0] += 1;",
+    );
+    let mut command = scratch.command(
+        "sweep tree.toml --size 3000 --wg 100 --input 'ramp 5 3' --axes specialise=off \
+        --device pocl --out out",
+    );
+    let ran = scratch.finish(command.env("POCL_MAX_PTHREAD_COUNT", "1"), "out");
+    let finding = &ran.findings()[0];
+    assert_eq!((&finding["size"], &finding["wg"]), (&1.into(), &20.into()), "{}", ran.text);
+    assert!(!ran.text.contains("Plain inputs pass"), "{}", ran.text);
+}
+
+#[test]
 fn a_stored_case_fails_until_the_kernel_is_mended() {
     let scratch = Scratch::with_fault(LOSES_A_TAIL);
     let ran = scratch.run("sweep tree.toml --size 7 --wg 2 --no-shrink", 1);
