@@ -43,8 +43,11 @@ impl Study<'_> {
             runner.cutoff = Some(Instant::now() + self.budget);
             let Some(outcome) = outcome_on(&mut runner, self.target, fault, case) else { continue };
             let device = &runner.device;
-            if device.platform != self.kin.device.platform {
-                elsewhere.push(outcome.fails_like(&fault.outcome) || outcome.reporter().is_some());
+            let alike = outcome.fails_like(&fault.outcome) || outcome.reporter().is_some();
+            // A runtime that fails in another way speaks for neither side.
+            let tells = alike || outcome.verdict == Verdict::Pass;
+            if tells && device.platform != self.kin.device.platform {
+                elsewhere.push(alike);
             }
             if outcome.reporter().is_some() {
                 let report = outcome.error();
