@@ -274,3 +274,20 @@ fn a_hand_written_case_file_is_read_and_its_mistakes_are_named() {
     assert!(refusal(read(&format!("{text}inptu = 'all 1'"))).contains("inptu"));
     assert!(refusal(read(&text.replace("wg = 3", "wg = 0"))).contains("`wg` must be"));
 }
+
+#[test]
+fn every_published_finding_has_a_case_that_still_loads_and_is_listed() {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let list = fs::read_to_string(root.join("docs/runtimes.md")).unwrap();
+    let folders = fs::read_dir(root.join("results/findings")).unwrap().collect_vec();
+    assert_eq!(folders.len(), list.matches("](../results/findings/").count());
+    for folder in folders.into_iter().map(Result::unwrap) {
+        let (name, path) = (folder.file_name(), folder.path().join("case.toml"));
+        assert!(list.contains(&format!("findings/{})", name.display())), "{name:?}");
+        if read_trial(&path).unwrap().is_none() {
+            let mut file = CaseFile::read(&path).unwrap();
+            let target = crate::target::load(&file.target.unwrap()).unwrap();
+            target.complete(&mut file.case.variant).unwrap();
+        }
+    }
+}
