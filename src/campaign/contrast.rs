@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use super::confirm::Confirmed;
 use super::study::Study;
-use crate::case::Case;
+use crate::case::{Case, Memory};
 use crate::device::{Device, DeviceKind};
 use crate::element::Language;
 use crate::finding::{Comparison, Finding};
@@ -94,8 +94,9 @@ impl Study<'_> {
     /// The run's other devices, and Oclgrind if the case is small enough for it.
     fn other_runners(&self, fault: &Confirmed, case: &Case) -> Vec<Runner> {
         let device = self.kin.device;
-        // A GPU may be shared, and is not made to hang on purpose.
-        let safe = |other: &Device| other.kind != DeviceKind::Gpu || !fault.outcome.is_fatal();
+        // A GPU may be shared, and is not made to hang, or to migrate memory, on purpose.
+        let harmless = !fault.outcome.is_fatal() && case.variant.memory != Memory::Svm;
+        let safe = |other: &Device| other.kind != DeviceKind::Gpu || harmless;
         let others = self.job.devices.iter().filter(|other| {
             other.id != device.id && other.language == device.language && safe(other)
         });
