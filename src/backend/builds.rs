@@ -11,9 +11,9 @@ use smallvec::SmallVec;
 
 use super::runtime::{Built, Runtime, Unbuilt};
 use super::{Phase, Progress, Stop, limits, signature};
-use crate::device::Device;
-use crate::outcome::Outcome;
-use crate::plan::{Kernel, Plan};
+use crate::model::device::Device;
+use crate::model::outcome::Outcome;
+use crate::model::plan::{Kernel, Plan};
 
 /// Enough for every built-in kernel in several types; a build can hold a megabyte.
 const KEPT_BUILDS: NonZeroUsize = NonZeroUsize::new(512).unwrap();
@@ -50,7 +50,9 @@ impl<F> Builds<F> {
         progress: Progress,
     ) -> Result<Wanted<F>, Stop> {
         let kernels = plans
-            .flat_map(|(job, plan)| plan.launches.iter().map(move |launch| (job, &*launch.kernel)))
+            .flat_map(|(job, plan)| {
+                plan.launches().iter().map(move |launch| (job, &*launch.kernel))
+            })
             .dedup_by(|a, b| a.1.key == b.1.key)
             .unique_by(|(_, kernel)| kernel.key);
         let mut wanted = HashMap::new();
@@ -100,7 +102,7 @@ impl<F> Wanted<F> {
     /// A plan's kernels, or the outcome that keeps it from running.
     pub fn admit(&self, device: &Device, plan: &Plan) -> Result<Result<Entries<F>, Outcome>, Stop> {
         let mut entries = Entries::new();
-        for launch in &plan.launches {
+        for launch in plan.launches() {
             let entry = match &self.0[&launch.kernel.key] {
                 Ok(entry) => entry,
                 Err(outcome) => return Ok(Err(outcome.clone())),

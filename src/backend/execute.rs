@@ -6,16 +6,15 @@ use rayon::prelude::*;
 use smallvec::SmallVec;
 
 use super::builds::{Builds, Entries};
+use super::fill::device::{Filler, Space};
+use super::fill::{Image, host};
 use super::layout::{self, Gather, Layout};
-use super::paint::device::{Painter, Space};
-use super::paint::{Painting, host};
 use super::runtime::{Bound, Runtime};
-use super::{Job, Judge, Phase, Progress, Results, Stop, limits};
-use crate::case::Memory;
-use crate::device::{Device, DeviceKind};
-use crate::element::Language;
-use crate::outcome::{Outcome, Verdict};
-use crate::plan::{Arg, Buffer, Contents, Plan};
+use super::{Judge, Phase, Progress, Results, Stop, Task, limits};
+use crate::model::case::Memory;
+use crate::model::device::{Device, DeviceKind};
+use crate::model::outcome::{Outcome, Verdict};
+use crate::model::plan::{Arg, Buffer, Contents, Plan};
 
 /// A batch on a CPU stays in its caches; one on a GPU hides the cost of waiting for it.
 const CPU_BATCH_BYTES: u64 = 8 << 20;
@@ -27,8 +26,8 @@ const PARALLEL_BYTES: u64 = 1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
-    PaintOnHost,
-    PaintOnDevice,
+    FillOnHost,
+    FillOnDevice,
     /// One job at a time, in exact allocations with no guards.
     Bare,
 }
@@ -36,7 +35,7 @@ pub enum Mode {
 /// A job whose kernels are built.
 struct Ready<'a, F> {
     number: usize,
-    job: Job<'a>,
+    job: Task<'a>,
     entries: Entries<F>,
 }
 
@@ -47,23 +46,23 @@ struct Attempt {
     doubtful: bool,
 }
 
-pub struct Executor<R: Runtime> {
+pub struct Batcher<R: Runtime> {
     device: Device,
     mode: Mode,
     batch_bytes: u64,
     builds: Builds<R::Function>,
     arena: Option<(Space<R::Block>, Memory)>,
-    painting: Painting,
-    painter: Option<Painter<R>>,
+    image: Image,
+    filler: Option<Filler<R>>,
     /// Last, so that its context outlives what was made in it.
     runtime: R,
 }
 
-impl<R: Runtime> Executor<R> {
+impl<R: Runtime> Batcher<R> {
     pub fn new(mut runtime: R, device: &Device, mode: Mode) -> Result<Self, Outcome> {
-        let painter = match mode {
-            Mode::PaintOnDevice => Some(Painter::new(&mut runtime, device.language)?),
-            Mode::PaintOnHost | Mode::Bare => None,
+        let filler = match mode {
+            Mode::FillOnDevice => Some(Filler::new(&mut runtime, device.api)?),
+            Mode::FillOnHost | Mode::Bare => None,
         };
         let ideal = if device.kind == DeviceKind::Gpu { GPU_BATCH_BYTES } else { CPU_BATCH_BYTES };
         Ok(Self {
@@ -72,8 +71,8 @@ impl<R: Runtime> Executor<R> {
             batch_bytes: ideal.min(device.max_allocation).min(device.global_memory / 8),
             builds: Builds::new(),
             arena: None,
-            painting: Painting::default(),
-            painter,
+            image: Image::default(),
+            filler,
             runtime,
         })
     }
@@ -92,11 +91,11 @@ impl<R: Runtime> Executor<R> {
 
     pub fn run(
         &mut self,
-        jobs: &[Job],
+        jobs: &[Task],
         progress: Progress,
         judge: Judge,
     ) -> Result<Vec<Outcome>, Stop> {
-        let screen = |job: &Job| {
+        let screen = |job: &Task| {
             limits::check_memory(&self.device, job.plan, job.memory)?;
             limits::check_device(&self.device, job.plan, self.allocation(job.plan))
         };
@@ -160,7 +159,7 @@ impl<R: Runtime> Executor<R> {
 
     /// The first launch whose group its kernel does not allow.
     fn over_limit(&self, plan: &Plan, entries: &Entries<R::Function>) -> Option<(usize, Outcome)> {
-        plan.launches.iter().zip(entries).enumerate().find_map(|(place, (launch, entry))| {
+        plan.launches().iter().zip(entries).enumerate().find_map(|(place, (launch, entry))| {
             Some((place, limits::over_kernel_wg(&self.device, launch, &entry.built)?))
         })
     }
@@ -173,7 +172,7 @@ impl<R: Runtime> Executor<R> {
         mut refusal: Outcome,
         progress: Progress,
     ) -> Result<Outcome, Stop> {
-        let shape = ready.job.plan.launches[launch].geometry.block;
+        let shape = ready.job.plan.launches()[launch].geometry.block;
         let refusals = &ready.entries[launch].refusals;
         let known = refusals.borrow().get(&shape).cloned();
         let (error, broken) = match known {
@@ -182,7 +181,7 @@ impl<R: Runtime> Executor<R> {
                 progress(Phase::OverLimit { job: ready.number, outcome: refusal.clone() });
                 let pass = |_, _: Results| Outcome::of(Verdict::Pass);
                 let attempt = self.attempt(std::slice::from_ref(ready), &|_| {}, &pass);
-                self.painting.forget();
+                self.image.forget();
                 match attempt {
                     Ok(attempt) => {
                         progress(Phase::Running { job: None });
@@ -251,27 +250,25 @@ impl<R: Runtime> Executor<R> {
         let plans: Vec<_> = batch.iter().map(|ready| ready.job.plan).collect();
         let layout = Layout::new(&plans, self.runtime.alignment());
         if let Err(failure) = self.reserve(layout.bytes, batch[0].job.memory) {
-            // That is no lack of memory: another desk's kernel may have spoilt the context.
+            // That is no lack of memory: another stream's kernel may have spoilt the context.
             if failure.verdict == Verdict::ApiError {
                 return Err(failure);
             }
             return Ok(Attempt { outcomes: vec![failure; batch.len()], doubtful: !lone });
         }
         let keep = lone && self.keeps_input(layout.bytes);
-        let Self { runtime, painting, painter, .. } = self;
+        let Self { runtime, image, filler, .. } = self;
         let (arena, _) = self.arena.as_ref().expect("the arena was reserved");
 
-        painting.begin();
+        image.begin();
         for (ready, starts) in batch.iter().zip(&layout.starts) {
             for (buffer, &start) in ready.job.plan.buffers.iter().zip(starts) {
-                painting.add(buffer, ready.job.input, start, keep);
+                image.add(buffer, ready.job.input, start, keep);
             }
         }
-        match painter {
-            Some(painter) => painter.paint(runtime, painting, arena)?,
-            None => {
-                runtime.map(&arena.block, layout.bytes, |bytes| host::paint(painting, bytes))?
-            }
+        match filler {
+            Some(filler) => filler.write(runtime, image, arena)?,
+            None => runtime.map(&arena.block, layout.bytes, |bytes| host::write(image, bytes))?,
         }
 
         let mut failures = Vec::with_capacity(batch.len());
@@ -284,8 +281,8 @@ impl<R: Runtime> Executor<R> {
                 failures.push(launch(runtime, ready, window).err());
             }
         })?;
-        if let Some(painter) = painter {
-            painter.check(runtime, arena)?;
+        if let Some(filler) = filler {
+            filler.check(runtime, arena)?;
         }
         let late = runtime.finish(progress)?;
         // Some runtimes fail every command that follows a failed one.
@@ -297,15 +294,15 @@ impl<R: Runtime> Executor<R> {
         let results: Vec<_> = (0..batch.len()).map(|at| layout.results(at, plans[at])).collect();
         let numbers: Vec<_> = batch.iter().map(|ready| ready.number).collect();
         let judged = Judged { numbers: &numbers, results: &results, judge };
-        let (damage, mut outcomes) = match painter {
-            Some(painter) => {
-                let damage = painter.damage(runtime)?;
+        let (damage, mut outcomes) = match filler {
+            Some(filler) => {
+                let damage = filler.damage(runtime)?;
                 let gather = Gather::new(results.iter().flatten().cloned());
                 let read = runtime.read(&arena.block, &gather.ranges)?;
                 (damage, judged.outcomes(failures, |range| gather.find(read, range)))
             }
             None => runtime.map(&arena.block, layout.bytes, |bytes| {
-                let damage = host::check(painting, bytes);
+                let damage = host::check(image, bytes);
                 let find = |range: Range<u64>| &bytes[range.start as usize..range.end as usize];
                 (damage, judged.outcomes(failures, find))
             })?,
@@ -314,16 +311,16 @@ impl<R: Runtime> Executor<R> {
         let damaged = !damage.is_empty();
         if damaged {
             // A write that strayed this far may have reached the device's tiles too.
-            painting.clear();
+            image.clear();
             for (outcome, detail) in outcomes.iter_mut().zip(layout.overruns(&plans, damage)) {
                 detail.into_iter().for_each(|detail| outcome.overran(detail));
             }
         }
         let failed = outcomes.iter().any(|outcome| outcome.verdict.is_finding());
         if failed {
-            painting.forget();
+            image.forget();
         }
-        let doubtful = failed && if lone { painting.reuses() } else { damaged || contagious };
+        let doubtful = failed && if lone { image.reuses() } else { damaged || contagious };
         Ok(Attempt { outcomes, doubtful })
     }
 
@@ -333,13 +330,13 @@ impl<R: Runtime> Executor<R> {
         {
             return Ok(());
         }
-        if self.painter.is_some() && self.arena.as_ref().is_some_and(|arena| arena.1 != memory) {
+        if self.filler.is_some() && self.arena.as_ref().is_some_and(|arena| arena.1 != memory) {
             // NVIDIA OpenCL 580 can lose an argument that is a buffer and an SVM pointer by turns.
-            self.painter = Some(Painter::new(&mut self.runtime, self.device.language)?);
-            self.painting.clear();
+            self.filler = Some(Filler::new(&mut self.runtime, self.device.api)?);
+            self.image.clear();
         }
         self.arena = None;
-        self.painting.forget();
+        self.image.forget();
         let roomy = if bytes <= self.batch_bytes {
             (4 * bytes).max(CPU_BATCH_BYTES).min(self.batch_bytes)
         } else {
@@ -357,13 +354,13 @@ impl<R: Runtime> Executor<R> {
         progress: Progress,
         judge: Judge,
     ) -> Result<Outcome, Outcome> {
-        let Self { runtime, painting, device, .. } = self;
-        let Job { plan, input, memory } = ready.job;
+        let Self { runtime, image, device, .. } = self;
+        let Task { plan, input, memory } = ready.job;
         let mut spaces = Vec::new();
         for buffer in &plan.buffers {
             let mut buffer = buffer.clone();
             // initcheck must see what was never written. Oclgrind would give it zeros, and hide that.
-            if buffer.contents == Contents::Poisoned && device.language == Language::OpenCl {
+            if buffer.contents == Contents::Poisoned && !device.api.conventions().tracks_unwritten {
                 buffer.contents = Contents::Filled(buffer.poison);
             }
             let buffer = &buffer;
@@ -371,11 +368,11 @@ impl<R: Runtime> Executor<R> {
                 Ok(space) => space,
                 Err(failure) => return Ok(failure),
             };
-            let mut contents = vec![0; Painting::content_bytes(buffer) as usize];
+            let mut contents = vec![0; Image::content_bytes(buffer) as usize];
             if !contents.is_empty() {
-                painting.begin();
-                painting.add_contents(buffer, input, 0, false);
-                host::paint(painting, &mut contents);
+                image.begin();
+                image.add_contents(buffer, input, 0, false);
+                host::write(image, &mut contents);
                 runtime.write(&space.block, buffer.lead * buffer.element.bytes(), &contents)?;
             }
             spaces.push(space);
@@ -406,7 +403,7 @@ fn launch<'a, R: Runtime<Block: 'a>>(
     ready: &Ready<R::Function>,
     window: impl Fn(usize, u64) -> Bound<'a, R::Block>,
 ) -> Result<(), Outcome> {
-    for (launch, entry) in ready.job.plan.launches.iter().zip(&ready.entries) {
+    for (launch, entry) in ready.job.plan.launches().iter().zip(&ready.entries) {
         let bind = |arg: &Arg| match *arg {
             Arg::Buffer { buffer, skip } => window(buffer, skip),
             Arg::Local { bytes } => Bound::Local(bytes),

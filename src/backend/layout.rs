@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use crate::plan::{Buffer, Cells, Contents, GUARD_BYTES, Plan};
+use crate::model::plan::{Buffer, Cells, Contents, GUARD_BYTES, Plan};
 
 /// Reading a gap this long costs about as much as starting another copy.
 const BRIDGED_GAP: u64 = 64 << 10;

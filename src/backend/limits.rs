@@ -2,44 +2,14 @@
 
 use super::runtime::Built;
 use super::signature::Passing;
-use crate::case::Memory;
-use crate::device::Device;
-use crate::element::Language;
-use crate::outcome::{Limit, Outcome, Verdict};
-use crate::plan::{Arg, Launch, Plan};
+use crate::model::api::LimitNames;
+use crate::model::case::Memory;
+use crate::model::device::Device;
+use crate::model::outcome::{Limit, Outcome, Verdict};
+use crate::model::plan::{Arg, Launch, Plan};
 
-/// The queries that report each limit.
-struct Names {
-    wg: &'static str,
-    block: &'static str,
-    grid: &'static str,
-    local: &'static str,
-    allocation: &'static str,
-    global: &'static str,
-    kernel_wg: &'static str,
-}
-
-fn names(device: &Device) -> &'static Names {
-    match device.language {
-        Language::OpenCl | Language::Host => &Names {
-            wg: "CL_DEVICE_MAX_WORK_GROUP_SIZE",
-            block: "CL_DEVICE_MAX_WORK_ITEM_SIZES",
-            grid: "the global size that CL_DEVICE_ADDRESS_BITS allows",
-            local: "CL_DEVICE_LOCAL_MEM_SIZE",
-            allocation: "CL_DEVICE_MAX_MEM_ALLOC_SIZE",
-            global: "CL_DEVICE_GLOBAL_MEM_SIZE",
-            kernel_wg: "CL_KERNEL_WORK_GROUP_SIZE",
-        },
-        Language::Cuda => &Names {
-            wg: "CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK",
-            block: "CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM",
-            grid: "CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM",
-            local: "CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN",
-            allocation: "cuDeviceTotalMem",
-            global: "cuDeviceTotalMem",
-            kernel_wg: "CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK",
-        },
-    }
+fn names(device: &Device) -> &'static LimitNames {
+    &device.api.conventions().limits
 }
 
 /// Refuses `wanted` if it is over the limit that `name` reports.
@@ -53,13 +23,13 @@ pub fn within(wanted: u64, name: &str, value: u64) -> Result<(), Outcome> {
 /// The limits that are known before a build. `allocation` is the largest that the plan needs.
 pub fn check_device(device: &Device, plan: &Plan, allocation: u64) -> Result<(), Outcome> {
     let names = names(device);
-    for launch in &plan.launches {
+    for launch in plan.launches() {
         let geometry = &launch.geometry;
         within(geometry.wg(), names.wg, device.max_wg)?;
-        let (block, extent) = match (device.language, geometry.block) {
-            (Language::OpenCl | Language::Host, block) => (block.unwrap_or([1; 3]), geometry.items),
-            (Language::Cuda, Some(block)) => (block, geometry.grid()),
-            (Language::Cuda, None) => {
+        let (block, extent) = match (device.api.conventions().counts_items, geometry.block) {
+            (true, block) => (block.unwrap_or([1; 3]), geometry.items),
+            (false, Some(block)) => (block, geometry.grid()),
+            (false, None) => {
                 let detail = "CUDA does not choose a block size";
                 return Err(Outcome::because(Verdict::Unsupported, detail));
             }
@@ -80,9 +50,9 @@ pub fn check_memory(device: &Device, plan: &Plan, memory: Memory) -> Result<(), 
     let skips = |arg: &Arg| matches!(arg, Arg::Buffer { skip: 1.., .. });
     if !device.memories.contains(&memory) {
         unsupported(format!("the device has no {memory} memory"))
-    } else if device.language == Language::OpenCl
+    } else if !device.api.conventions().pointer_offsets
         && memory == Memory::Buffer
-        && plan.launches.iter().any(|launch| launch.args.iter().any(skips))
+        && plan.launches().iter().any(|launch| launch.args.iter().any(skips))
     {
         unsupported("a pointer into the middle of a buffer needs SVM or USM".into())
     } else {
@@ -145,10 +115,7 @@ pub fn rejection(device: &Device, log: String) -> Outcome {
     let stated = lower[at..]
         .split_once(" max)")
         .and_then(|(before, _)| u64::from_str_radix(before.rsplit_once("0x")?.1, 16).ok());
-    let name = match device.language {
-        Language::OpenCl | Language::Host => names(device).local,
-        Language::Cuda => "CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK",
-    };
+    let name = names(device).static_local;
     let value = stated.unwrap_or(device.local_memory);
     let mut outcome = Outcome::because(Verdict::Refused, log);
     if let Some(trouble) = &mut outcome.trouble {
@@ -160,10 +127,11 @@ pub fn rejection(device: &Device, log: String) -> Outcome {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::api::Api;
 
     #[test]
     fn too_much_static_shared_memory_is_a_refusal_and_other_logs_are_build_errors() {
-        let device = Device::nominal(Language::Cuda);
+        let device = Device::nominal(Api::Cuda);
         let log = "ptxas error : Entry function 'k' uses too much shared data (0x10000 bytes, 0xb000 max)";
         let outcome = rejection(&device, log.into());
         assert_eq!((outcome.verdict, outcome.limit().unwrap().value), (Verdict::Refused, 0xb000));

@@ -4,11 +4,11 @@ pub mod adapter;
 mod builds;
 mod cuda;
 mod execute;
+mod fill;
 mod layout;
 mod limits;
 mod opencl;
-mod paint;
-mod rig;
+mod probing;
 mod runtime;
 mod signature;
 #[cfg(test)]
@@ -17,27 +17,27 @@ mod tests;
 use serde::{Deserialize, Serialize};
 
 use self::adapter::Adapters;
-use self::execute::{Executor, Mode};
-pub use self::rig::{Damage, Picture, Rig, open_rig};
-use crate::case::Memory;
-use crate::device::{Device, DeviceKind};
-use crate::element::Language;
-use crate::input::Input;
-use crate::outcome::Outcome;
-use crate::plan::Plan;
+use self::execute::{Batcher, Mode};
+pub use self::probing::{Damage, Picture, ProbeDevice, open_probe_device};
+use crate::model::api::Api;
+use crate::model::case::Memory;
+use crate::model::device::{Device, DeviceKind};
+use crate::model::input::Input;
+use crate::model::outcome::Outcome;
+use crate::model::plan::Plan;
 
-/// The devices that run `language`, and notes on what is missing.
-pub fn list(language: Language) -> (Vec<Device>, Vec<String>) {
-    match language {
-        Language::OpenCl => opencl::list(),
-        Language::Cuda => cuda::list(),
-        Language::Host => (vec![adapter::host_device()], Vec::new()),
+/// The devices that run `api`, and notes on what is missing.
+pub fn list(api: Api) -> (Vec<Device>, Vec<String>) {
+    match api {
+        Api::OpenCl => opencl::list(),
+        Api::Cuda => cuda::list(),
+        Api::Host => (vec![adapter::host_device()], Vec::new()),
     }
 }
 
 /// One run of a plan.
 #[derive(Clone, Copy)]
-pub struct Job<'a> {
+pub struct Task<'a> {
     pub plan: &'a Plan,
     pub input: &'a Input,
     pub memory: Memory,
@@ -88,8 +88,8 @@ type Judge<'a> = &'a (dyn Fn(usize, Results) -> Outcome + Sync);
 pub struct Backend(Kernels, Adapters);
 
 enum Kernels {
-    OpenCl(Box<Executor<opencl::OpenCl>>),
-    Cuda(Box<Executor<cuda::Cuda>>),
+    OpenCl(Box<Batcher<opencl::OpenCl>>),
+    Cuda(Box<Batcher<cuda::Cuda>>),
     Host,
 }
 
@@ -98,22 +98,22 @@ impl Backend {
     pub fn open(device: &Device, bare: bool) -> Result<Self, String> {
         let mode = match device.kind {
             _ if bare => Mode::Bare,
-            DeviceKind::Gpu => Mode::PaintOnDevice,
-            DeviceKind::Cpu | DeviceKind::Simulator => Mode::PaintOnHost,
+            DeviceKind::Gpu => Mode::FillOnDevice,
+            DeviceKind::Cpu | DeviceKind::Simulator => Mode::FillOnHost,
         };
         Self::open_as(device, mode)
             .map_err(|failure| format!("cannot open {}: {}", device.id, failure.detail()))
     }
 
     fn open_as(device: &Device, mode: Mode) -> Result<Self, Outcome> {
-        let open = match device.language {
-            Language::OpenCl => {
-                Kernels::OpenCl(Executor::new(opencl::OpenCl::open(device)?, device, mode)?.into())
+        let open = match device.api {
+            Api::OpenCl => {
+                Kernels::OpenCl(Batcher::new(opencl::OpenCl::open(device)?, device, mode)?.into())
             }
-            Language::Cuda => {
-                Kernels::Cuda(Executor::new(cuda::Cuda::open(device)?, device, mode)?.into())
+            Api::Cuda => {
+                Kernels::Cuda(Batcher::new(cuda::Cuda::open(device)?, device, mode)?.into())
             }
-            Language::Host => Kernels::Host,
+            Api::Host => Kernels::Host,
         };
         Ok(Self(open, Adapters::new(device, mode == Mode::Bare)))
     }
@@ -122,8 +122,8 @@ impl Backend {
     pub fn prepare(&mut self, plan: &Plan) -> Result<Option<Outcome>, Stop> {
         let kernels = plan.call().is_none();
         match &mut self.0 {
-            Kernels::OpenCl(executor) if kernels => executor.prepare(plan),
-            Kernels::Cuda(executor) if kernels => executor.prepare(plan),
+            Kernels::OpenCl(batcher) if kernels => batcher.prepare(plan),
+            Kernels::Cuda(batcher) if kernels => batcher.prepare(plan),
             _ => Ok(self.1.prepare(plan)),
         }
     }
@@ -131,14 +131,14 @@ impl Backend {
     /// One outcome for each job. `judge` gets a job's number and its results.
     pub fn run(
         &mut self,
-        jobs: &[Job],
+        jobs: &[Task],
         progress: Progress,
         judge: Judge,
     ) -> Result<Vec<Outcome>, Stop> {
         let kernels = jobs.first().is_some_and(|job| job.plan.call().is_none());
         match &mut self.0 {
-            Kernels::OpenCl(executor) if kernels => executor.run(jobs, progress, judge),
-            Kernels::Cuda(executor) if kernels => executor.run(jobs, progress, judge),
+            Kernels::OpenCl(batcher) if kernels => batcher.run(jobs, progress, judge),
+            Kernels::Cuda(batcher) if kernels => batcher.run(jobs, progress, judge),
             _ => Ok(self.1.run(jobs, progress, judge)),
         }
     }

@@ -4,10 +4,10 @@ use std::ops::Range;
 
 use super::Progress;
 use super::signature::Parameter;
-use crate::case::Memory;
-use crate::element::{Bits, Element};
-use crate::outcome::Outcome;
-use crate::plan::{Geometry, Kernel};
+use crate::model::case::Memory;
+use crate::model::element::{Bits, Element};
+use crate::model::outcome::Outcome;
+use crate::model::plan::{Geometry, Kernel};
 
 /// A kernel that is ready to launch, and what the runtime says about it.
 pub struct Built<F> {
@@ -97,7 +97,7 @@ pub trait Runtime {
         visit: impl FnOnce(&mut [u8]) -> T,
     ) -> Result<T, Outcome>;
 
-    /// Queues a launch, for `job` unless it is the painter's.
+    /// Queues a launch, for `job` unless it is foldfuzz's own.
     fn launch(
         &mut self,
         function: &Self::Function,

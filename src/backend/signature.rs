@@ -5,8 +5,9 @@ use std::hash::{BuildHasher, Hash, Hasher};
 use foldhash::fast::FixedState;
 use itertools::Itertools;
 
-use crate::element::{Element, Language, Scalar};
-use crate::plan::{Arg, Buffer, Launch, Plan};
+use crate::model::api::Api;
+use crate::model::element::{Element, Scalar};
+use crate::model::plan::{Arg, Buffer, Launch, Plan};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Passing {
@@ -32,7 +33,7 @@ pub struct Parameter {
 }
 
 /// The component type and count of a type that is built in. A typedef could be anything.
-pub fn built_in_type(name: &str, language: Language) -> Option<(Scalar, u64)> {
+pub fn built_in_type(name: &str, api: Api) -> Option<(Scalar, u64)> {
     let words = name.split(['*', ' ']).filter(|word| {
         !matches!(*word, "" | "const" | "volatile" | "restrict" | "__restrict" | "__restrict__")
     });
@@ -53,13 +54,13 @@ pub fn built_in_type(name: &str, language: Language) -> Option<(Scalar, u64)> {
         "double" => Scalar::F64,
         _ => return None,
     };
-    let slots = match (&name[stem.len()..], language) {
+    let slots = match (&name[stem.len()..], api) {
         ("", _) => 1,
         ("2", _) => 2,
-        ("3", Language::Cuda) => 3,
+        ("3", Api::Cuda) => 3,
         ("3" | "4", _) => 4,
-        ("8", Language::OpenCl) => 8,
-        ("16", Language::OpenCl) => 16,
+        ("8", Api::OpenCl) => 8,
+        ("16", Api::OpenCl) => 16,
         _ => return None,
     };
     Some((scalar, slots))

@@ -1,15 +1,16 @@
 //! Plans run on real OpenCL runtimes, and CUDA kernels compiled without a GPU.
 
+use crate::model::plan::Body;
 use std::sync::{Arc, Mutex};
 
 use smallvec::smallvec;
 
 use super::cuda::{compile_cuda, find_nvcc, has_nvrtc};
 use super::*;
-use crate::element::{Element, Scalar};
-use crate::input::{Base, Comb, Noise, Stream};
-use crate::outcome::Verdict;
-use crate::plan::{Arg, Buffer, Cells, Contents, Geometry, Kernel, Launch, PAD_BYTE};
+use crate::model::element::{Element, Scalar};
+use crate::model::input::{Base, Comb, Noise, Sequence};
+use crate::model::outcome::Verdict;
+use crate::model::plan::{Arg, Buffer, Cells, Contents, Geometry, Kernel, Launch, PAD_BYTE};
 
 const SOURCE: &str = "
     kernel void copy(global const uchar *in, global uchar *out, uint lead, uint bytes) {
@@ -29,21 +30,21 @@ const SOURCE: &str = "
 fn devices() -> Vec<Device> {
     // Some loaders and runtimes race when they start.
     static LISTING: Mutex<()> = Mutex::new(());
-    let (devices, notes) = LISTING.lock().map(|_held| list(Language::OpenCl)).unwrap();
+    let (devices, notes) = LISTING.lock().map(|_held| list(Api::OpenCl)).unwrap();
     assert!(!devices.is_empty(), "these tests need PoCL or another OpenCL runtime: {notes:?}");
     devices
 }
 
 fn backends(modes: &[Mode]) -> impl Iterator<Item = (Device, Backend)> {
     itertools::iproduct!(devices(), modes)
-        // Oclgrind 21.10 cannot interpret the painter's kernels, and never has to.
+        // Oclgrind 21.10 cannot interpret foldfuzz's own kernels, and never has to.
         .filter(|(device, mode)| {
-            device.kind != DeviceKind::Simulator || **mode != Mode::PaintOnDevice
+            device.kind != DeviceKind::Simulator || **mode != Mode::FillOnDevice
         })
         .map(|(device, &mode)| (device.clone(), Backend::open_as(&device, mode).unwrap()))
 }
 
-const GUARDED: &[Mode] = &[Mode::PaintOnHost, Mode::PaintOnDevice];
+const GUARDED: &[Mode] = &[Mode::FillOnHost, Mode::FillOnDevice];
 
 fn plan(name: &str, element: Element, size: u64, lead: u64, values: [u64; 2]) -> Plan {
     let buffer = |role, lead, contents, read_only| Buffer {
@@ -64,21 +65,26 @@ fn plan(name: &str, element: Element, size: u64, lead: u64, values: [u64; 2]) ->
             buffer("in", lead, Contents::Input { operand: 0, size }, true),
             buffer("out", 0, Contents::Poisoned, false),
         ],
-        launches: smallvec![Launch {
-            kernel: Arc::new(Kernel::new(Language::OpenCl, SOURCE.into(), Vec::new(), name.into())),
+        body: Body::Launches(smallvec![Launch {
+            kernel: Arc::new(Kernel::new(Api::OpenCl, SOURCE.into(), Vec::new(), name.into())),
             geometry: Geometry::linear(1, 1),
             shared: 0,
             args: smallvec![input, output, first, second],
-        }],
+        }]),
         values: Some(Cells { buffer: 1, count: size }),
         positions: None,
     }
 }
 
+fn launch(plan: &mut Plan) -> &mut Launch {
+    let Body::Launches(launches) = &mut plan.body else { panic!("a call") };
+    &mut launches[0]
+}
+
 fn copy(element: Element, size: u64, lead: u64) -> Plan {
     let mut plan = plan("copy", element, size, lead, [lead, size].map(|n| n * element.bytes()));
     // llvmpipe (Mesa 22.3) ends a loop after 65,535 steps.
-    plan.launches[0].geometry = Geometry::linear(64, 1);
+    launch(&mut plan).geometry = Geometry::linear(64, 1);
     plan
 }
 
@@ -97,7 +103,7 @@ fn bases(scalar: Scalar) -> [Base; 4] {
 
 /// Runs copies, and passes those that saw exactly what `Input::at` says.
 fn run_copies(backend: &mut Backend, cases: &[(Plan, Input)], memory: Memory) -> Vec<Outcome> {
-    let jobs: Vec<_> = cases.iter().map(|(plan, input)| Job { plan, input, memory }).collect();
+    let jobs: Vec<_> = cases.iter().map(|(plan, input)| Task { plan, input, memory }).collect();
     let judge = |number: usize, results: Results| {
         let (plan, input) = &cases[number];
         let Buffer { element: element @ Element { scalar, lanes, .. }, count, .. } =
@@ -116,9 +122,9 @@ fn run_copies(backend: &mut Backend, cases: &[(Plan, Input)], memory: Memory) ->
 }
 
 fn run_plans(backend: &mut Backend, plans: &[Plan]) -> Result<Vec<Outcome>, Stop> {
-    let input = &Stream::flat(1).with([(7, 2)]).into();
+    let input = &Sequence::flat(1).with([(7, 2)]).into();
     let jobs: Vec<_> =
-        plans.iter().map(|plan| Job { plan, input, memory: Memory::Buffer }).collect();
+        plans.iter().map(|plan| Task { plan, input, memory: Memory::Buffer }).collect();
     backend.run(&jobs, &|_| {}, &|_, _| Outcome::of(Verdict::Pass))
 }
 
@@ -130,13 +136,13 @@ fn kernels_see_exactly_the_input_in_every_layout_mode_and_memory() {
         let bases = bases(element.scalar);
         for (first, (size, lead)) in itertools::iproduct!(0..4, [(0, 0), (5, 3), (2100, 1)]) {
             let stream = |lane: usize| {
-                Stream::from(bases[(first + lane) % 4].clone()).with([(0, 9), (5, 8), (2099, 7)])
+                Sequence::from(bases[(first + lane) % 4].clone()).with([(0, 9), (5, 8), (2099, 7)])
             };
             let input = Input { streams: (0..2).map(stream).collect(), phase: 1000 };
             cases.push((copy(element, size, lead), input));
         }
     }
-    for (device, mut backend) in backends(&[Mode::PaintOnHost, Mode::PaintOnDevice, Mode::Bare]) {
+    for (device, mut backend) in backends(&[Mode::FillOnHost, Mode::FillOnDevice, Mode::Bare]) {
         for &memory in &device.memories {
             for (outcome, case) in run_copies(&mut backend, &cases, memory).iter().zip(&cases) {
                 assert_eq!(*outcome, Outcome::of(Verdict::Pass), "{memory} {:?}", case.1);
@@ -147,7 +153,7 @@ fn kernels_see_exactly_the_input_in_every_layout_mode_and_memory() {
 
 #[test]
 fn a_resident_input_follows_changes_of_size_and_plants() {
-    let noise = Stream::from(bases(Scalar::U64)[1].clone());
+    let noise = Sequence::from(bases(Scalar::U64)[1].clone());
     let case = |size: u64| {
         (
             copy(Scalar::U64.into(), size, 0),
@@ -187,9 +193,9 @@ fn stray_writes_are_located_and_neighbours_are_not_blamed() {
 
 #[test]
 fn cases_over_a_limit_are_refused_with_its_name() {
-    for (device, mut backend) in backends(&[Mode::PaintOnHost]) {
+    for (device, mut backend) in backends(&[Mode::FillOnHost]) {
         let mut plans = [poke(1, 0, 0), poke(device.max_allocation, 0, 0), poke(1, 0, 0)];
-        plans[0].launches[0].geometry = Geometry::linear(1, device.max_wg + 1);
+        launch(&mut plans[0]).geometry = Geometry::linear(1, device.max_wg + 1);
         plans[2] = plan("four", Scalar::U32.into(), 1, 0, [0, 0]);
         let outcomes = run_plans(&mut backend, &plans).unwrap();
         let limits: Vec<_> = outcomes.iter().map(|outcome| outcome.limit().unwrap()).collect();
@@ -209,13 +215,13 @@ fn local_memory_runs_up_to_its_limit_and_is_refused_past_it() {
         barrier(CLK_LOCAL_MEM_FENCE);
         out[0] = fixed[in[1]] + a[in[1]] + b[0];
     }";
-    let kernel = Arc::new(Kernel::new(Language::OpenCl, source.into(), vec![], "both".into()));
-    for (device, mut backend) in backends(&[Mode::PaintOnHost]) {
+    let kernel = Arc::new(Kernel::new(Api::OpenCl, source.into(), vec![], "both".into()));
+    for (device, mut backend) in backends(&[Mode::FillOnHost]) {
         let plans = [1024, 257, 256, 1, 0].map(|spare| {
             let mut plan = poke(2, 0, 0);
-            plan.launches[0].kernel = kernel.clone();
-            plan.launches[0].args[2] = Arg::Local { bytes: device.local_memory - spare };
-            plan.launches[0].args[3] = Arg::Local { bytes: 1 };
+            launch(&mut plan).kernel = kernel.clone();
+            launch(&mut plan).args[2] = Arg::Local { bytes: device.local_memory - spare };
+            launch(&mut plan).args[3] = Arg::Local { bytes: 1 };
             plan
         });
         let outcomes = run_plans(&mut backend, &plans).unwrap();
@@ -226,7 +232,7 @@ fn local_memory_runs_up_to_its_limit_and_is_refused_past_it() {
 
 #[test]
 fn a_description_that_does_not_fit_is_not_blamed_on_the_kernel() {
-    for (_, mut backend) in backends(&[Mode::PaintOnHost]) {
+    for (_, mut backend) in backends(&[Mode::FillOnHost]) {
         let mut complaint = |change: fn(&mut Plan)| {
             let mut plan = poke(1, 0, 0);
             change(&mut plan);
@@ -235,14 +241,14 @@ fn a_description_that_does_not_fit_is_not_blamed_on_the_kernel() {
                 other => panic!("{other:?}"),
             }
         };
-        let text = complaint(|plan| _ = plan.launches[0].args.pop());
+        let text = complaint(|plan| _ = launch(plan).args.pop());
         assert!(text.contains("takes 4 arguments"), "{text}");
-        let text = complaint(|plan| plan.launches[0].args[1] = Arg::Local { bytes: 4 });
+        let text = complaint(|plan| launch(plan).args[1] = Arg::Local { bytes: 4 });
         assert!(text.contains("`global uint* out`, but `args` gives `local`"), "{text}");
         let text = complaint(|plan| plan.buffers[1].element = Scalar::U64.into());
         assert!(text.ends_with("a global buffer of u64"), "{text}");
         let text = complaint(|plan| {
-            plan.launches[0].args[3] = Arg::Value { element: Scalar::U64.into(), bits: 0 };
+            launch(plan).args[3] = Arg::Value { element: Scalar::U64.into(), bits: 0 };
         });
         assert!(text.starts_with("argument 4 of kernel `poke`"), "{text}");
         let text = complaint(|plan| *plan = self::plan("pock", Scalar::U32.into(), 1, 0, [0, 0]));
@@ -254,8 +260,8 @@ fn a_description_that_does_not_fit_is_not_blamed_on_the_kernel() {
 fn a_failed_build_keeps_its_log() {
     let mut plan = poke(1, 0, 0);
     let source = "kernel void poke() { no_such_name; }".into();
-    plan.launches[0].kernel = Kernel::new(Language::OpenCl, source, vec![], "poke".into()).into();
-    for (_, mut backend) in backends(&[Mode::PaintOnHost]) {
+    launch(&mut plan).kernel = Kernel::new(Api::OpenCl, source, vec![], "poke".into()).into();
+    for (_, mut backend) in backends(&[Mode::FillOnHost]) {
         let outcome = backend.prepare(&plan).unwrap().unwrap();
         assert_eq!(outcome.verdict, Verdict::BuildError);
         assert!(outcome.detail().contains("no_such_name"), "{outcome:?}");
@@ -265,10 +271,9 @@ fn a_failed_build_keeps_its_log() {
 #[test]
 fn a_slow_launch_is_reported_as_running_and_names_its_job() {
     let plans = [poke(1, 0, 0), plan("spin", Scalar::U32.into(), 1, 0, [0, 1 << 29])];
-    let input = &Stream::flat(1).into();
-    let jobs = plans.each_ref().map(|plan| Job { plan, input, memory: Memory::Buffer });
-    for (_, mut backend) in backends(&[Mode::PaintOnHost]).filter(|(device, _)| device.specialises)
-    {
+    let input = &Sequence::flat(1).into();
+    let jobs = plans.each_ref().map(|plan| Task { plan, input, memory: Memory::Buffer });
+    for (_, mut backend) in backends(&[Mode::FillOnHost]).filter(|(device, _)| device.specialises) {
         let phases = Mutex::new(Vec::new());
         let progress = |phase| phases.lock().unwrap().push(phase);
         backend.run(&jobs, &progress, &|_, _| Outcome::of(Verdict::Pass)).unwrap();
@@ -279,14 +284,14 @@ fn a_slow_launch_is_reported_as_running_and_names_its_job() {
 }
 
 fn cuda(source: &str, name: &str) -> Result<(), String> {
-    compile_cuda(&Kernel::new(Language::Cuda, source.into(), Vec::new(), name.into()))
+    compile_cuda(&Kernel::new(Api::Cuda, source.into(), Vec::new(), name.into()))
 }
 
 #[test]
 #[ignore = "needs NVRTC"]
 fn nvrtc_compiles_the_painter_templates_and_the_usual_headers() {
     assert!(has_nvrtc());
-    for kernel in paint::device::kernels(Language::Cuda) {
+    for kernel in fill::device::kernels(Api::Cuda) {
         cuda::nvrtc::compile(&kernel, 90).map(drop).unwrap();
     }
     let source = "#include <stdint.h>
@@ -296,7 +301,7 @@ fn nvrtc_compiles_the_painter_templates_and_the_usual_headers() {
             float value = threadIdx.x < size ? float(in[threadIdx.x]) : -INFINITY;
             *out = fmaxf(-FLT_MAX, cub::BlockReduce<float, N>().Sum(value));
         }";
-    let kernel = Kernel::new(Language::Cuda, source.into(), vec![], "fold<__half, 64>".into());
+    let kernel = Kernel::new(Api::Cuda, source.into(), vec![], "fold<__half, 64>".into());
     // Directly, so that nvcc cannot step in.
     cuda::nvrtc::compile(&kernel, 90).map(drop).unwrap();
     cuda("typedef long int64_t; __global__ void own(int64_t *out) {}", "own").unwrap();
@@ -321,11 +326,11 @@ fn a_file_with_host_code_goes_to_nvcc() {
 fn nvrtc_compiles_every_embedded_cuda_kernel() {
     use rayon::prelude::*;
 
-    let device = Device::nominal(Language::Cuda);
-    let names = [crate::target::built_ins(), crate::target::examples()].concat();
-    let targets = names.iter().map(|name| std::sync::Arc::new(crate::target::load(name).unwrap()));
+    let device = Device::nominal(Api::Cuda);
+    let names = [crate::spec::built_ins(), crate::spec::examples()].concat();
+    let targets = names.iter().map(|name| std::sync::Arc::new(crate::spec::load(name).unwrap()));
     let mut kernels = std::collections::HashMap::new();
-    for target in targets.filter(|target| target.language() == Language::Cuda) {
+    for target in targets.filter(|target| target.api() == Api::Cuda) {
         // The search's first cases cover every type and operator of a target before any twice.
         let cases = Some(if target.reductions().len() > 8 { 150 } else { 4 });
         let search = crate::generate::Search::new(
@@ -336,7 +341,7 @@ fn nvrtc_compiles_every_embedded_cuda_kernel() {
             cases,
         );
         for case in search.flat_map(|round| round.cases) {
-            let launches = target.lower(&case, &device).unwrap().launches;
+            let launches = target.lower(&case, &device).unwrap().launches().to_vec();
             kernels.extend(launches.into_iter().map(|launch| (launch.kernel.key, launch.kernel)));
         }
     }

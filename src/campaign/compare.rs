@@ -4,10 +4,10 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::cause::Cause;
-use crate::finding::{Finding, Status};
+use crate::model::finding::{Finding, Status};
+use crate::spec::Target;
 use crate::store::{self, Recheck, Record};
-use crate::target::Target;
+use crate::triage::cause::Cause;
 
 /// Whether `known`, a finding in `record`, explains the smallest case of `other`.
 pub(super) fn same_fault(record: &Record, known: &Finding, other: &Finding) -> bool {

@@ -8,8 +8,8 @@ use itertools::Itertools;
 use serde_json::Value;
 
 use super::compare::same_fault;
-use super::ledger::Ledger;
-use crate::finding::{Finding, Status};
+use crate::model::finding::{Finding, Status};
+use crate::run::Recorder;
 use crate::store::{self, Folder, Recheck, Record, Shard};
 
 /// The sum of some folders. Each is read in turn, so memory does not grow with their rows.
@@ -155,7 +155,10 @@ impl Merger {
             _ => 0,
         };
         let rank = |f: &Finding, recheck| {
-            (weight(f, recheck), std::cmp::Reverse((f.case.size, f.case.wg, f.id.clone())))
+            (
+                weight(f, recheck),
+                std::cmp::Reverse((f.case.shape.size, f.case.shape.wg, f.id.clone())),
+            )
         };
         let prevails = rank(&finding, recheck.as_ref()) > rank(known, theirs);
         // Each shard has counted the failure of a known finding's own case.
@@ -192,8 +195,8 @@ impl Merger {
             let [from, to] = [home, folder.path()].map(|dir| dir.join("findings").join(id));
             store::copy_missing(&from, &to)?;
         }
-        let mut ledger = Ledger { record: self.record, folder, cells: 0 };
-        ledger.finish()?;
-        Ok(ledger.record)
+        let mut recorder = Recorder { record: self.record, folder, cells: 0 };
+        recorder.finish()?;
+        Ok(recorder.record)
     }
 }

@@ -6,11 +6,11 @@ use std::time::Duration;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use super::probe::{self, Caution, ProbeFlags};
-use crate::element::Element;
 use crate::generate::List;
-use crate::operator::Operator;
+use crate::model::element::Element;
+use crate::model::operator::Operator;
 use crate::store::Shard;
-use crate::worker::{self, Runtime};
+use crate::worker::{self, NamedRuntime};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -146,7 +146,7 @@ pub struct Selection {
     pub devices: Vec<String>,
     /// Also test the OpenCL runtime at this ICD file, folder or library; repeatable
     #[arg(long = "runtime", value_name = "NAME=ICD", value_parser = parse_runtime)]
-    pub runtimes: Vec<Runtime>,
+    pub runtimes: Vec<NamedRuntime>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
@@ -224,7 +224,7 @@ pub struct Unattended {
 }
 
 fn parse_cases(text: &str) -> Result<u64, String> {
-    Some(crate::target::number(text)?)
+    Some(crate::spec::number(text)?)
         .filter(|&count| count > 0)
         .ok_or("at least one case is needed".into())
 }
@@ -243,7 +243,7 @@ pub fn parse_bytes(text: &str) -> Result<u64, String> {
     bytes.filter(|&bytes| bytes > 0).ok_or("write an amount such as 512MiB or 2GiB".into())
 }
 
-pub fn parse_runtime(text: &str) -> Result<Runtime, String> {
+pub fn parse_runtime(text: &str) -> Result<NamedRuntime, String> {
     let plain = |name: &str| {
         !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "._-+".contains(c))
     };
@@ -251,5 +251,5 @@ pub fn parse_runtime(text: &str) -> Result<Runtime, String> {
     let (name, icd) = text.split_once('=').filter(|(name, _)| plain(name)).ok_or(form)?;
     let path = std::path::absolute(icd).ok().filter(|path| path.exists());
     let path = path.ok_or_else(|| format!("there is no file or folder {icd}"))?;
-    Ok(Runtime { name: name.into(), icd: path.to_string_lossy().into() })
+    Ok(NamedRuntime { name: name.into(), icd: path.to_string_lossy().into() })
 }

@@ -14,14 +14,14 @@ use serde::{Deserialize, Deserializer};
 
 use super::args::{Flags, parse_bytes, parse_runtime, parse_time};
 use super::start::whole;
-use crate::campaign::Errands;
-use crate::element::Element;
 use crate::generate::List;
-use crate::operator::Operator;
+use crate::model::element::Element;
+use crate::model::operator::Operator;
+use crate::model::trial::{Probe, Trial};
 use crate::probe::{Choice, Skip};
-use crate::trial::{Probe, Trial};
-use crate::worker::Runtime;
-use crate::{store, target};
+use crate::run::Errands;
+use crate::worker::NamedRuntime;
+use crate::{spec, store};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -108,7 +108,7 @@ fn probes<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Probe>, D::Error> {
 
 impl CampaignFile {
     pub fn read(path: &Path) -> Result<Self> {
-        let text = target::read_text(path)?;
+        let text = spec::read_text(path)?;
         let file = Self::parse(&text)
             .with_context(|| format!("cannot use the campaign file {}", path.display()))?;
         let home = std::path::absolute(path)?.parent().map(whole).unwrap_or_default();
@@ -185,9 +185,9 @@ impl CampaignFile {
             let named = parse_runtime(&format!("{name}=/")).map_err(|_| {
                 anyhow!("the runtime `{name}` needs a name of letters, digits and ._-+")
             })?;
-            anyhow::Ok(Runtime { icd: self.path(icd).to_string_lossy().into(), ..named })
+            anyhow::Ok(NamedRuntime { icd: self.path(icd).to_string_lossy().into(), ..named })
         };
-        let runtimes: Vec<Runtime> = self.runtimes.iter().map(runtime).try_collect()?;
+        let runtimes: Vec<NamedRuntime> = self.runtimes.iter().map(runtime).try_collect()?;
         fill(&mut flags.selection.runtimes, &runtimes);
         fill(&mut flags.selection.devices, &self.devices);
         fill(&mut flags.types, &self.types);

@@ -8,13 +8,13 @@ use anyhow::{Context, Result};
 
 use super::replay::case_files;
 use super::start::whole;
-use crate::campaign::Replay;
-use crate::device::DeviceKind;
-use crate::finding::Status;
-use crate::outcome::Verdict;
+use crate::model::device::DeviceKind;
+use crate::model::finding::Status;
+use crate::model::outcome::Verdict;
+use crate::model::trial::Trial;
+use crate::run::Replay;
+use crate::spec::Target;
 use crate::store::{self, CaseFile, Record};
-use crate::target::Target;
-use crate::trial::Trial;
 
 /// The corpus's cases and probes' trials. A case that fits no target is noted, since targets come and go.
 pub fn read(

@@ -7,20 +7,20 @@ use itertools::Itertools;
 use super::args::Selection;
 use super::{NothingRan, say};
 use crate::backend::adapter::host_device;
-use crate::device::Device;
-use crate::element::Language;
-use crate::sanitizer::Sanitizer;
+use crate::model::api::Api;
+use crate::model::device::Device;
+use crate::model::sanitizer::Sanitizer;
 use crate::worker::{self, Found};
 
-const LANGUAGES: [Language; 2] = [Language::OpenCl, Language::Cuda];
+const LANGUAGES: [Api; 2] = [Api::OpenCl, Api::Cuda];
 
-fn advice(language: Language) -> &'static str {
-    match language {
-        Language::OpenCl => {
+fn advice(api: Api) -> &'static str {
+    match api {
+        Api::OpenCl => {
             "For OpenCL, install a runtime: PoCL runs on any CPU (`sudo apt install pocl-opencl-icd` on Debian and Ubuntu)."
         }
-        Language::Host => "",
-        Language::Cuda => "For CUDA, install NVIDIA's driver and the CUDA toolkit's NVRTC library.",
+        Api::Host => "",
+        Api::Cuda => "For CUDA, install NVIDIA's driver and the CUDA toolkit's NVRTC library.",
     }
 }
 
@@ -31,12 +31,12 @@ impl Selection {
 
     /// The selected devices that run any of `languages`; there is at least one. With `sanitize`,
     /// Oclgrind's takes the place of the OpenCL ones.
-    pub fn choose(&self, languages: &[Language], sanitize: bool) -> Result<Found> {
+    pub fn choose(&self, languages: &[Api], sanitize: bool) -> Result<Found> {
         let real = languages
             .iter()
             .copied()
-            .filter(|&language| language != Language::Host)
-            .filter(|&language| !sanitize || language == Language::Cuda)
+            .filter(|&api| api != Api::Host)
+            .filter(|&api| !sanitize || api == Api::Cuda)
             .collect_vec();
         let Found { devices: mut all, mut notes } = worker::discover(&real, &self.runtimes)?;
         let mut devices = all.iter().filter(|device| self.wants(device)).cloned().collect_vec();
@@ -48,17 +48,14 @@ impl Selection {
             devices.clear();
         }
         let only_cuda = !self.devices.is_empty() && !devices.is_empty();
-        if sanitize
-            && languages.contains(&Language::OpenCl)
-            && !(only_cuda && self.devices.len() == 1)
-        {
+        if sanitize && languages.contains(&Api::OpenCl) && !(only_cuda && self.devices.len() == 1) {
             match worker::oclgrind() {
                 Ok(device) => devices.push(device),
                 Err(missing) => notes.push(missing.to_string()),
             }
         }
         // A library that uses no device runs whichever are selected.
-        if languages.contains(&Language::Host) {
+        if languages.contains(&Api::Host) {
             all.push(host_device());
             devices.push(host_device());
             notes.extend(
@@ -76,14 +73,12 @@ impl Selection {
                 all.iter().map(|device| format!("{} ({})", device.id, device.name)).join(", ");
             let others =
                 (!all.is_empty()).then(|| format!("The devices for these targets are {others}."));
-            let advice = real
-                .iter()
-                .filter(|&&language| all.iter().all(|device| device.language != language));
+            let advice = real.iter().filter(|&&api| all.iter().all(|device| device.api != api));
             let lines = unmatched
                 .into_iter()
                 .chain(notes)
                 .chain(others)
-                .chain(advice.map(|&language| self::advice(language).into()));
+                .chain(advice.map(|&api| self::advice(api).into()));
             return Err(
                 NothingRan(format!("there is no usable device\n{}", lines.format("\n"))).into()
             );
@@ -108,13 +103,12 @@ impl Selection {
             say(serde_json::to_string_pretty(&devices)?);
         }
         for device in devices.iter().filter(|_| !json) {
-            let Device {
-                id, name, kind, language, platform, driver, compute_units, max_wg, ..
-            } = device;
+            let Device { id, name, kind, api, platform, driver, compute_units, max_wg, .. } =
+                device;
             let [local, global, allocation] =
                 [device.local_memory, device.global_memory, device.max_allocation].map(ByteSize);
             say(format!(
-                "{id}  {name}\n  {language} {kind}, {platform}, driver {driver}\n  {compute_units} compute units, groups up to \
+                "{id}  {name}\n  {api} {kind}, {platform}, driver {driver}\n  {compute_units} compute units, groups up to \
                  {max_wg}, {local} local, {global} global, {allocation} in one allocation\n  {}",
                 device
                     .features

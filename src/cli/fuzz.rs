@@ -1,5 +1,6 @@
 //! The commands that run cases: turns their flags into a job, and its record into an exit status.
 
+use crate::run::load;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -11,20 +12,20 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use super::args::Flags;
 use super::{NothingRan, Status, say};
-use crate::campaign::{Course, Done, Job, Settings, Work};
-use crate::element::Language;
 use crate::generate::{Space, sweep};
-use crate::outcome::Verdict;
+use crate::model::api::Api;
+use crate::model::outcome::Verdict;
+use crate::report;
+use crate::run::{Course, Done, Job, Settings, Work};
+use crate::spec::{self, Target};
 use crate::store::{Mode, Record};
-use crate::target::{self, Target};
-use crate::{library, report};
 
 const DEFAULT_TIME: Duration = Duration::from_secs(30);
 
 /// Loads targets, and tells apart those whose files have the same name.
 pub fn load_targets(names: &[String]) -> Result<Vec<Arc<Target>>> {
     let building = |name| super::warn(format!("building the adapter of {name}, for the cache"));
-    let load = |name| library::load(name, || building(name));
+    let load = |name| load::load(name, || building(name));
     let mut targets: Vec<Target> = names.iter().map(String::as_str).map(load).try_collect()?;
     let counts = targets
         .iter()
@@ -70,15 +71,14 @@ impl Flags {
 /// that suit the flags.
 pub fn choose_targets(names: &[String], flags: &Flags) -> Result<Vec<Arc<Target>>> {
     let space = flags.space();
-    let targets =
-        load_targets(&if names.is_empty() { target::built_ins() } else { names.to_vec() })?;
-    let (fit, unfit): (Vec<_>, Vec<_>) =
+    let targets = load_targets(&if names.is_empty() { spec::built_ins() } else { names.to_vec() })?;
+    let (fit, no_plan): (Vec<_>, Vec<_>) =
         targets.into_iter().unique_by(|target| target.text.origin.clone()).partition(|target| {
             !space.reductions(target).is_empty()
                 && (!names.is_empty() || space.check(target).is_ok())
         });
     if fit.is_empty() {
-        space.check(&unfit[0]).map_err(|message| anyhow!(message))?;
+        space.check(&no_plan[0]).map_err(|message| anyhow!(message))?;
         let offers = |target: &Arc<Target>| {
             let types =
                 target.reductions().iter().map(|reduction| reduction.element).unique().join(" ");
@@ -90,7 +90,7 @@ pub fn choose_targets(names: &[String], flags: &Flags) -> Result<Vec<Arc<Target>
         };
         bail!(
             "no target has a type and operator that --type and --op allow; {}",
-            unfit.iter().take(3).map(offers).join("; ")
+            no_plan.iter().take(3).map(offers).join("; ")
         );
     }
     Ok(fit)
@@ -115,25 +115,24 @@ pub fn plan(
         );
         let cells = sweep::cells(&targets, &space);
         ensure!(
-            cells <= sweep::MOST_CELLS,
+            cells <= sweep::MAX_CELLS,
             "this grid has {cells} cells, and a sweep may have at most {}; `run` draws from lists of any length",
-            sweep::MOST_CELLS
+            sweep::MAX_CELLS
         );
     }
-    let mut languages = targets.iter().map(|target| target.language()).unique().collect_vec();
+    let mut languages = targets.iter().map(|target| target.api()).unique().collect_vec();
     if targets.is_empty() {
         // Only probes are left, and they run anywhere.
-        languages = vec![Language::OpenCl, Language::Cuda];
+        languages = vec![Api::OpenCl, Api::Cuda];
     }
     let mut found = flags.selection.choose(&languages, flags.sanitize)?;
     let stranded = targets.iter().filter(|target| {
-        !target.is_built_in()
-            && found.devices.iter().all(|device| device.language != target.language())
+        !target.is_built_in() && found.devices.iter().all(|device| device.api != target.api())
     });
     found.notes.extend(
         stranded
             .map(|target| {
-                format!("{} was not run: there is no {} device", target.name(), target.language())
+                format!("{} was not run: there is no {} device", target.name(), target.api())
             })
             .collect_vec(),
     );

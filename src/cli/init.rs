@@ -6,11 +6,11 @@ use anyhow::{Context, Result, ensure};
 
 use super::args::{Flags, Selection};
 use super::{NothingRan, Status, fuzz, say};
-use crate::campaign::Work;
 use crate::generate::List;
-use crate::outcome::Verdict;
+use crate::model::outcome::Verdict;
+use crate::run::Work;
+use crate::spec::{self, draft};
 use crate::store::{Folder, write_file};
-use crate::{draft, target};
 
 /// The trial is of the description, so its shape is one that nearly every kernel gets right.
 const SIZE: &str = "4096";
@@ -33,7 +33,7 @@ pub fn init(
         "`init` takes a .cl or .cu file. For a Python function, write a target file with \
          `python = \"FILE.py:FUNCTION\"`, `types` and `ops`"
     );
-    let text = draft::draft(kernel_file, &target::read_text(kernel_file)?, kernel)?;
+    let text = draft::draft(kernel_file, &spec::read_text(kernel_file)?, kernel)?;
     ensure!(force || !path.exists(), "{} exists already; --force replaces it", path.display());
     write_file(&path, text)?;
     say(format!("Wrote {}.", path.display()));

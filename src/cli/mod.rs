@@ -27,9 +27,10 @@ use rayon::prelude::*;
 use self::args::{Cli, Command, Flags};
 use self::probe::Caution;
 use self::start::Asked;
-use crate::campaign::{Errands, Fault, ProbeWork, Work};
-use crate::element::Language;
-use crate::{library, report, store, target, worker};
+use crate::model::api::Api;
+use crate::run::load;
+use crate::run::{Errands, Fault, ProbeWork, Work};
+use crate::{report, spec, store, worker};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Status {
@@ -102,7 +103,7 @@ fn dispatch(command: Command) -> Result<Status> {
         Command::Targets { all } => list_targets(all)?,
         Command::Report { dir } => {
             let record = store::load(&dir)?;
-            crate::campaign::rebuild(&dir, &record)?;
+            crate::run::rebuild(&dir, &record)?;
             say(report::console(&record, console::colors_enabled()).trim_end());
         }
         Command::Completions { shell } => {
@@ -146,10 +147,10 @@ fn replay(
 }
 
 fn list_targets(all: bool) -> Result<()> {
-    let names = [target::built_ins(), if all { target::examples() } else { Vec::new() }].concat();
+    let names = [spec::built_ins(), if all { spec::examples() } else { Vec::new() }].concat();
     let width = names.iter().map(String::len).max().unwrap_or(0);
     for name in names {
-        let target = target::load(&name)?;
+        let target = spec::load(&name)?;
         let types = target
             .reductions()
             .iter()
@@ -164,16 +165,13 @@ fn list_targets(all: bool) -> Result<()> {
 }
 
 fn list_libraries(width: usize) -> Result<()> {
-    let targets: Vec<_> =
-        library::built_ins().iter().map(|name| target::load(name)).try_collect()?;
-    let devices = worker::discover(&[Language::OpenCl, Language::Cuda], &[])?.devices;
-    let lacks: Vec<_> = targets.par_iter().map(library::lacks).collect();
+    let targets: Vec<_> = load::built_ins().iter().map(|name| spec::load(name)).try_collect()?;
+    let devices = worker::discover(&[Api::OpenCl, Api::Cuda], &[])?.devices;
+    let lacks: Vec<_> = targets.par_iter().map(load::lacks).collect();
     for (target, lacks) in targets.iter().zip(lacks) {
-        let language = target.language();
-        let stranded =
-            language != Language::Host && devices.iter().all(|it| it.language != language);
-        let lacks =
-            lacks.into_iter().chain(stranded.then(|| format!("there is no {language} device")));
+        let api = target.api();
+        let stranded = api != Api::Host && devices.iter().all(|it| it.api != api);
+        let lacks = lacks.into_iter().chain(stranded.then(|| format!("there is no {api} device")));
         let state = match lacks.collect_vec().join("; ") {
             lacks if lacks.is_empty() => "usable".into(),
             lacks => format!("not usable: {lacks}"),

@@ -10,7 +10,7 @@ use super::args::Flags;
 use super::campaign_file::CampaignFile;
 use super::start::{self, Asked, Started};
 use super::{Status, corpus, fuzz, resume};
-use crate::campaign::{Job, Work};
+use crate::run::{Job, Work};
 use crate::store::{self, Folder, Nights, Record};
 
 pub const EXAMPLE: &str = r#"A campaign file:
@@ -74,14 +74,14 @@ fn begin(asked: Asked, file: &CampaignFile, cases: Option<u64>, flags: Flags) ->
 /// then the less covered half again, then the least covered quarter once more.
 fn turns(job: &Job, last: &Record) -> BTreeMap<String, Vec<usize>> {
     let coverage = last.coverage();
-    let on_device = |device: &crate::device::Device| {
+    let on_device = |device: &crate::model::device::Device| {
         let share = |&number: &usize| {
             let name = job.targets[number].name();
             let own = coverage.iter().find(|c| c.target == name && c.device == device.id);
             own.map_or(0.0, |coverage| coverage.share)
         };
         let ranked = (0..job.targets.len())
-            .filter(|&number| job.targets[number].language() == device.language)
+            .filter(|&number| job.targets[number].api() == device.api)
             .sorted_by(|a, b| share(a).total_cmp(&share(b)))
             .collect_vec();
         let parts = [1, 2, 4].map(|part| &ranked[..ranked.len() / part]);

@@ -12,15 +12,15 @@ use itertools::Itertools;
 use super::args::{Flags, Selection, parse_bytes, parse_time};
 use super::progress::Progress;
 use super::{Status, fuzz, replay};
-use crate::campaign::{ProbeJob, ProbeWork};
-use crate::element::Language;
 use crate::generate::List;
+use crate::model::api::Api;
+use crate::model::trial::{Kind, Probe, Trial};
 use crate::probe::{Choice, Skip};
+use crate::run::{ProbeJob, ProbeWork};
 use crate::store::{self, Folder};
-use crate::trial::{Kind, Probe, Trial};
 
 /// Every size is tried with each call and pattern, and every trial is kept.
-const MOST_SIZES: u64 = 1024;
+const MAX_SIZES: u64 = 1024;
 
 pub const EXAMPLES: &str = "\
 Probes:
@@ -88,7 +88,7 @@ pub fn probe(given: ProbeFlags) -> Result<Status> {
         size, time, timeout, max_memory, fail_fast, no_shrink, out, selection, ..
     } = given;
     if let Some(sizes) = &size {
-        ensure!(sizes.count() <= MOST_SIZES, "a probe takes at most {MOST_SIZES} sizes");
+        ensure!(sizes.count() <= MAX_SIZES, "a probe takes at most {MAX_SIZES} sizes");
         ensure!(!sizes.contains(0), "a probe's --size must be at least 1");
     }
     let flags = Flags {
@@ -124,7 +124,7 @@ pub fn stored_trials(paths: &[PathBuf]) -> Result<(Vec<Trial>, Vec<PathBuf>)> {
 impl Caution {
     pub fn choice(self, flags: &Flags) -> Choice {
         Choice {
-            sizes: flags.size.iter().flat_map(List::values).take(MOST_SIZES as usize).collect(),
+            sizes: flags.size.iter().flat_map(List::values).take(MAX_SIZES as usize).collect(),
             kinds: self.memory,
             skips: self.skip,
             risk_hangs: self.risk_hangs,
@@ -134,7 +134,7 @@ impl Caution {
 }
 
 pub fn execute(work: ProbeWork, flags: &Flags, caution: Caution) -> Result<Status> {
-    let found = flags.selection.choose(&[Language::OpenCl, Language::Cuda], false)?;
+    let found = flags.selection.choose(&[Api::OpenCl, Api::Cuda], false)?;
     let choice = caution.choice(flags);
     let job = ProbeJob {
         shrink: !flags.no_shrink && matches!(work, ProbeWork::Search(_)),

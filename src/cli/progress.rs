@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use indicatif::{HumanCount, ProgressBar, ProgressStyle};
 
-use crate::campaign::Event;
+use crate::run::Event;
 use crate::store::one_line;
 
 const STEPS: u64 = 1000;

@@ -1,5 +1,6 @@
 //! Gathers the cases that `replay` is given: case files, folders of them, and tables.
 
+use crate::model::shape::Shape;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -9,13 +10,13 @@ use itertools::Itertools;
 
 use super::args::Flags;
 use super::fuzz::load_targets;
-use crate::campaign::Replay;
-use crate::case::{Case, Variant};
 use crate::generate::Space;
-use crate::input::Input;
+use crate::model::case::{Case, Variant};
+use crate::model::input::Input;
+use crate::run::Replay;
+use crate::spec::Target;
+use crate::store::table::{self, Row};
 use crate::store::{self, CaseFile};
-use crate::table::{self, Row};
-use crate::target::Target;
 
 enum Entry {
     File(Box<CaseFile>),
@@ -94,9 +95,12 @@ fn of_row(row: &Row, number: usize, target: &Target) -> Result<Vec<Replay>, Stri
             target.name()
         ));
     }
-    let replay = |reduction: &crate::operator::Reduction| {
-        let mut case =
-            Case::blank(Variant::new(reduction.element, reduction.op), reduction, row.size, row.wg);
+    let replay = |reduction: &crate::model::operator::Reduction| {
+        let mut case = Case::blank(
+            Variant::new(reduction.element, reduction.op),
+            reduction,
+            Shape::new(row.size, row.wg),
+        );
         case.set_axes(row.axes.as_deref().unwrap_or(""))?;
         if let Some(text) = &row.input {
             case.input = Input::parse(text, reduction.element.scalar)?;
@@ -155,8 +159,8 @@ pub fn gather(
                 target.find_reduction(variant.element, variant.op).ok_or_else(missing)?;
             }
             let wanted = space.reductions(target).contains(&target.reduction(&replay.case.variant))
-                && space.allows_wg(replay.case.wg)
-                && space.sizes.as_ref().is_none_or(|sizes| sizes.contains(replay.case.size));
+                && space.allows_wg(replay.case.shape.wg)
+                && space.sizes.as_ref().is_none_or(|sizes| sizes.contains(replay.case.shape.size));
             replays.extend(wanted.then_some(replay));
         }
     }

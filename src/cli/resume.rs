@@ -10,11 +10,11 @@ use itertools::Itertools;
 use super::args::{Flags, Log, Selection};
 use super::start::{Asked, Started, StoredJob, whole};
 use super::warn;
-use crate::campaign::Job;
-use crate::device::Device;
-use crate::finding::{Reproduced, Status};
+use crate::model::device::Device;
+use crate::model::finding::{Reproduced, Status};
+use crate::run::Job;
+use crate::spec::{self, Target, TargetText};
 use crate::store::{self, Folder, Record};
-use crate::target::{self, Target, TargetText};
 
 /// The flags that were given, and differ from those that the job began with.
 fn contradictions(stored: &StoredJob, cases: Option<u64>, flags: &Flags) -> Vec<String> {
@@ -70,7 +70,7 @@ pub fn is_current(record: &Record) -> bool {
 
 fn has_changed(text: &TargetText) -> bool {
     // A library's stored target file has its handshake added.
-    target::load(&text.origin).is_ok_and(|now| {
+    spec::load(&text.origin).is_ok_and(|now| {
         now.text.source != text.source || now.text.toml != text.toml && !now.is_library()
     })
 }
@@ -136,7 +136,7 @@ pub fn reopen(
 fn find_again(stored: &StoredJob, record: &mut Record) -> Result<Vec<Device>> {
     let selection =
         Selection { devices: stored.devices.clone(), runtimes: stored.runtimes.clone() };
-    let languages = record.devices.iter().map(|device| device.language).unique().collect_vec();
+    let languages = record.devices.iter().map(|device| device.api).unique().collect_vec();
     let found = selection.choose(&languages, stored.settings.space.sanitize)?.devices;
     let mut devices = Vec::new();
     record.watch.set_aside.clear();

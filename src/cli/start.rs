@@ -12,11 +12,11 @@ use serde::{Deserialize, Serialize};
 use super::args::{Flags, Log};
 use super::progress::Progress;
 use super::{Status, fuzz, warn};
-use crate::campaign::{Course, Job, Settings, Work};
 use crate::generate::seeded;
+use crate::run::{Course, Job, Settings, Work};
+use crate::spec::TargetText;
 use crate::store::{self, FORMAT, Folder, Record};
-use crate::target::TargetText;
-use crate::worker::Runtime;
+use crate::worker::NamedRuntime;
 
 /// What a command line asks for, beside its flags.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -50,7 +50,7 @@ pub struct StoredJob {
     pub course: Course,
     pub log_all: bool,
     pub devices: Vec<String>,
-    pub runtimes: Vec<Runtime>,
+    pub runtimes: Vec<NamedRuntime>,
     pub baseline: Option<PathBuf>,
 }
 

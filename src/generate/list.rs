@@ -8,8 +8,8 @@ use rand::RngExt;
 use serde::{Deserialize, Serialize};
 
 use super::{Random, log_uniform};
-use crate::case::{AUTO, LARGEST};
-use crate::target::number;
+use crate::model::case::{AUTO, LARGEST};
+use crate::spec::number;
 
 /// Sorted ranges that do not overlap.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

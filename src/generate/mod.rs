@@ -1,9 +1,9 @@
 //! Makes cases: their shapes, their inputs, and the order in which they are tried.
 
-mod kin;
 mod list;
+mod mutator;
 mod patterns;
-pub mod probes;
+pub mod plain;
 mod search;
 mod seen;
 pub mod shapes;
@@ -11,20 +11,21 @@ pub mod sweep;
 mod values;
 mod variants;
 
+use crate::model::shape::Shape;
 use rand::{Rng, RngExt, SeedableRng};
 use rand_xoshiro::{SplitMix64, Xoshiro256PlusPlus};
 use serde::{Deserialize, Serialize};
 
-pub use self::kin::Kin;
 pub use self::list::List;
+pub use self::mutator::Mutator;
 pub use self::patterns::{Pool, input as draw_input};
 pub use self::search::Search;
-use crate::case::{Case, Memory, Poison, Variant};
-use crate::device::{Device, DeviceKind};
-use crate::element::Element;
-use crate::input::Input;
-use crate::operator::{Operator, Reduction};
-use crate::target::Target;
+use crate::model::case::{Case, Memory, Poison, Variant};
+use crate::model::device::{Device, DeviceKind};
+use crate::model::element::Element;
+use crate::model::input::Input;
+use crate::model::operator::{Operator, Reduction};
+use crate::spec::Target;
 
 /// A generator whose output is the same on every platform.
 pub type Random = Xoshiro256PlusPlus;
@@ -92,8 +93,11 @@ impl Space {
     /// Says why the fixed axes or input do not suit a target, if they do not.
     pub fn check(&self, target: &Target) -> Result<(), String> {
         for reduction in self.reductions(target) {
-            let mut case =
-                Case::blank(Variant::new(reduction.element, reduction.op), &reduction, 0, 1);
+            let mut case = Case::blank(
+                Variant::new(reduction.element, reduction.op),
+                &reduction,
+                Shape::new(0, 1),
+            );
             case.set_axes(&self.axes)?;
             target.complete(&mut case.variant)?;
             self.input
@@ -124,15 +128,15 @@ fn offset(target: &Target, variant: &Variant, rng: &mut Random) -> u64 {
 }
 
 /// Gives a case of a chosen shape its input and its poison.
-pub fn dress(target: &Target, device: &Device, case: &mut Case, pool: Pool, rng: &mut Random) {
-    let wg = case.wg.max(1);
-    let shape = shapes::Shape {
-        size: case.size,
+pub fn set_input(target: &Target, device: &Device, case: &mut Case, pool: Pool, rng: &mut Random) {
+    let wg = case.shape.wg.max(1);
+    let shape = shapes::Boundaries {
+        size: case.shape.size,
         wg,
-        groups: target.groups(&case.variant, case.size, wg, device),
+        groups: target.groups(&case.variant, case.shape.size, wg, device),
     };
     case.input = match target.computes_input() {
-        true => probes::computed(),
+        true => plain::computed(),
         false => draw_input(&target.reduction(&case.variant), shape, pool, rng),
     };
     case.poison = pick(rng, &[Poison::Finite, Poison::Nan]);

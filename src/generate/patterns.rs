@@ -3,11 +3,11 @@
 use rand::RngExt;
 use smallvec::smallvec;
 
-use super::shapes::Shape;
-use super::{Random, log_uniform, pick, probes, seeded, values};
-use crate::element::{Bits, Scalar};
-use crate::input::{Base, Comb, Input, Noise, PERIOD, Stream};
-use crate::operator::{NanPolicy, Operator, Reduction};
+use super::shapes::Boundaries;
+use super::{Random, log_uniform, pick, plain, seeded, values};
+use crate::model::element::{Bits, Scalar};
+use crate::model::input::{Base, Comb, Input, Noise, PERIOD, Sequence};
+use crate::model::operator::{NanPolicy, Operator, Reduction};
 
 /// A set of bases that many cases share, so that they share tables and tiles too.
 #[derive(Clone, Copy)]
@@ -20,15 +20,15 @@ pub struct Pool {
 struct Draw<'a> {
     reduction: &'a Reduction,
     scalar: Scalar,
-    shape: Shape,
+    shape: Boundaries,
     rng: &'a mut Random,
     shared: Random,
 }
 
-pub fn input(reduction: &Reduction, shape: Shape, pool: Pool, rng: &mut Random) -> Input {
+pub fn input(reduction: &Reduction, shape: Boundaries, pool: Pool, rng: &mut Random) -> Input {
     let scalar = reduction.element.scalar;
     if shape.size == 0 {
-        return Stream::flat(reduction.neutral()).into();
+        return Sequence::flat(reduction.neutral()).into();
     }
     let (pattern, slot) = (rng.random_range(0..100), rng.random_range(0..pool.slots));
     let mut input = Input { streams: smallvec![], phase: 0 };
@@ -53,11 +53,11 @@ pub fn input(reduction: &Reduction, shape: Shape, pool: Pool, rng: &mut Random) 
 }
 
 /// A second operand whose products with `first` are no larger than the squares of `first`.
-fn partner(first: &Stream, scalar: Scalar, style: u32) -> Stream {
+fn partner(first: &Sequence, scalar: Scalar, style: u32) -> Sequence {
     let mut second = first.clone();
     match &mut second.base {
-        Base::Comb(_) => return Stream::flat(scalar.of_integer(1)),
-        _ if style == 0 => return Stream::flat(scalar.of_integer(1)),
+        Base::Comb(_) => return Sequence::flat(scalar.of_integer(1)),
+        _ if style == 0 => return Sequence::flat(scalar.of_integer(1)),
         _ if style == 1 && scalar.has_negatives() => {
             let palette = smallvec![scalar.of_integer(1), scalar.of_integer(-1)];
             return Base::Noise(Noise { seed: 1, mask: 0, palette }).into();
@@ -69,7 +69,7 @@ fn partner(first: &Stream, scalar: Scalar, style: u32) -> Stream {
 }
 
 impl Draw<'_> {
-    fn stream(&mut self, pattern: u32) -> Stream {
+    fn stream(&mut self, pattern: u32) -> Sequence {
         let mut stream = match self.reduction.op {
             Operator::Sum | Operator::Dot | Operator::Sumsq => self.sum(pattern),
             Operator::Count => self.count(pattern),
@@ -102,17 +102,17 @@ impl Draw<'_> {
         self.shape.spot(self.rng)
     }
 
-    fn noise(&mut self, palette: impl IntoIterator<Item = Bits>, mask: Bits) -> Stream {
+    fn noise(&mut self, palette: impl IntoIterator<Item = Bits>, mask: Bits) -> Sequence {
         let seed = self.shared.random::<u16>().into();
         Base::Noise(Noise { seed, mask, palette: palette.into_iter().collect() }).into()
     }
 
     fn plants(
         &mut self,
-        mut stream: Stream,
+        mut stream: Sequence,
         count: u64,
         mut value: impl FnMut(&mut Random) -> Bits,
-    ) -> Stream {
+    ) -> Sequence {
         for _ in 0..count.min(self.shape.size) {
             stream.plant(self.spot(), value(self.rng));
         }
@@ -121,7 +121,7 @@ impl Draw<'_> {
 
     /// The largest magnitude that each of `count` elements may have, if their sum is to stay exact.
     fn largest(&self, count: u64) -> u64 {
-        let each = probes::room(self.reduction) / count;
+        let each = plain::room(self.reduction) / count;
         let own =
             self.scalar.format().map_or(self.scalar.highest(), |format| 1 << format.precision);
         match self.reduction.op {
@@ -131,7 +131,7 @@ impl Draw<'_> {
         }
     }
 
-    fn sum(&mut self, pattern: u32) -> Stream {
+    fn sum(&mut self, pattern: u32) -> Sequence {
         let (scalar, acc, size) = (self.scalar, self.reduction.acc.scalar, self.shape.size);
         let dense = self.largest(size);
         let signs = if scalar.has_negatives() { self.shared.random_range(0..4) } else { 0 };
@@ -141,7 +141,7 @@ impl Draw<'_> {
         };
         let precision = acc.format().map_or(0, |format| format.precision);
         match pattern {
-            0..12 if dense > 0 => Stream::flat(scalar.of_integer(1)),
+            0..12 if dense > 0 => Sequence::flat(scalar.of_integer(1)),
             12..40 if dense > 0 => {
                 // Rounded down to a few values, so that few tables are needed.
                 let top = if pattern < 28 {
@@ -176,12 +176,12 @@ impl Draw<'_> {
                     && acc.holds(scalar)
                     && self.reduction.acc.lanes == self.reduction.element.lanes =>
             {
-                self.plants(Stream::flat(0), 1, |rng| values::any(rng, scalar))
+                self.plants(Sequence::flat(0), 1, |rng| values::any(rng, scalar))
             }
             60..66 if self.largest(2 * size) > 0 => {
                 // One term that takes half the width, beside ones that need the rest of it.
                 let top = self.largest(2);
-                self.plants(Stream::flat(scalar.of_integer(1)), 1, |rng| {
+                self.plants(Sequence::flat(scalar.of_integer(1)), 1, |rng| {
                     signed(top - rng.random_range(0..=top / 4), 0)
                 })
             }
@@ -191,11 +191,11 @@ impl Draw<'_> {
                     && self.reduction.acc.lanes == self.reduction.element.lanes =>
             {
                 let base = scalar.of_integer(dense.min(1).into());
-                self.plants(Stream::flat(base), 1, |rng| {
+                self.plants(Sequence::flat(base), 1, |rng| {
                     scalar.of_float(pick(rng, &[f64::INFINITY, f64::NEG_INFINITY]))
                 })
             }
-            68 => Stream::flat(if scalar.is_float() {
+            68 => Sequence::flat(if scalar.is_float() {
                 pick(self.rng, &[0, scalar.sign_bit()])
             } else {
                 0
@@ -206,7 +206,7 @@ impl Draw<'_> {
                 let count = log_uniform(self.rng, 1, 16);
                 let top = self.largest(count).max(1);
                 let top = if self.rng.random() { top } else { top.min(9) };
-                self.plants(Stream::flat(0), count, |rng| {
+                self.plants(Sequence::flat(0), count, |rng| {
                     signed(rng.random_range(top.div_ceil(4)..=top), rng.random())
                 })
             }
@@ -214,31 +214,31 @@ impl Draw<'_> {
     }
 
     /// One lane of as many groups as the sum has room for, or one unbroken run.
-    fn comb(&mut self, rest: Bits, tooth: Bits) -> Stream {
+    fn comb(&mut self, rest: Bits, tooth: Bits) -> Sequence {
         let step = if self.rng.random_ratio(1, 6) { 1 } else { self.shape.chunk(self.rng) };
-        let lane = Shape::lane(self.rng, step).min(self.shape.size - 1);
+        let lane = Boundaries::lane(self.rng, step).min(self.shape.size - 1);
         let places = (self.shape.size - lane).div_ceil(step);
-        let count = places.min(probes::room(self.reduction)).min(1 << 22);
+        let count = places.min(plain::room(self.reduction)).min(1 << 22);
         let window = self.rng.random_range(0..places.div_ceil(count)) * count;
         let skipped = pick(self.rng, &[0, places, window, window, window]).min(places - count);
         Base::Comb(Comb { rest, tooth, first: lane + skipped * step, step, count }).into()
     }
 
-    fn count(&mut self, pattern: u32) -> Stream {
+    fn count(&mut self, pattern: u32) -> Sequence {
         let scalar = self.scalar;
-        let fits = self.shape.size <= probes::room(self.reduction);
+        let fits = self.shape.size <= plain::room(self.reduction);
         let some = |rng: &mut Random| values::any(rng, scalar);
         let zero = if scalar.is_float() && self.shared.random() { scalar.sign_bit() } else { 0 };
         let [a, b, c] = [(); 3].map(|()| some(&mut self.shared));
         match pattern {
-            0..20 if fits => Stream::flat(scalar.of_integer(1)),
+            0..20 if fits => Sequence::flat(scalar.of_integer(1)),
             20..60 if fits => self.noise([zero, a, b, c], 0),
             0..75 => self.comb(zero, a),
-            _ => self.plants(Stream::flat(zero), 8, some),
+            _ => self.plants(Sequence::flat(zero), 8, some),
         }
     }
 
-    fn product(&mut self, pattern: u32) -> Stream {
+    fn product(&mut self, pattern: u32) -> Sequence {
         let (scalar, acc) = (self.scalar, self.reduction.acc.scalar);
         let [one, minus_one] = [1, -1].map(|value| scalar.of_integer(value));
         if !acc.has_negatives() && pattern < 60 {
@@ -257,8 +257,8 @@ impl Draw<'_> {
         }
         let base = match pattern % 3 {
             1 if scalar.has_negatives() => self.noise([one, minus_one], 0),
-            2 if scalar.has_negatives() => Stream::flat(minus_one),
-            _ => Stream::flat(one),
+            2 if scalar.has_negatives() => Sequence::flat(minus_one),
+            _ => Sequence::flat(one),
         };
         // The factors share the bits that a product may have and stay exact.
         let bits =
@@ -276,7 +276,7 @@ impl Draw<'_> {
         })
     }
 
-    fn extreme(&mut self, pattern: u32) -> Stream {
+    fn extreme(&mut self, pattern: u32) -> Sequence {
         let (scalar, direction) = (self.scalar, self.reduction.op.direction().unwrap_or(1));
         let beats = |a: Bits, b: Bits| direction * scalar.rank(a) > direction * scalar.rank(b);
         let worst = self.reduction.neutral();
@@ -297,29 +297,29 @@ impl Draw<'_> {
         };
         let (base, ends) = match pattern {
             0..10 => {
-                (probes::background(self.reduction).into(), [probes::background(self.reduction); 2])
+                (plain::background(self.reduction).into(), [plain::background(self.reduction); 2])
             }
             10..30 => (Some(centre), [centre; 2]),
             30..55 => (None, [centre; 2]),
             55..80 => (None, [centre, mirror]),
             80..86 => (Some(worst), [worst; 2]),
-            86..89 => return Stream::flat(worst),
+            86..89 => return Sequence::flat(worst),
             89..94 if scalar.is_float() => {
                 let zeros = [0, scalar.sign_bit()];
-                let stream = Stream::flat(pick(
+                let stream = Sequence::flat(pick(
                     self.rng,
                     &[zeros[1], zeros[1], zeros[0], scalar.of_float(-direction as f64)],
                 ));
                 let count = self.rng.random_range(0..3);
                 return self.plants(stream, count, |rng| pick(rng, &zeros));
             }
-            89..96 => return Stream::flat(centre),
+            89..96 => return Sequence::flat(centre),
             _ => return self.noise([centre, mirror], mask),
         };
         let spread = if base.is_some() { 0 } else { mask };
         let edges = ends.into_iter().flat_map(|end| [end | spread, end & !spread]);
         let best = edges.reduce(|a, b| if beats(b, a) { b } else { a }).unwrap_or(centre);
-        let mut stream = base.map_or_else(|| self.noise(ends, mask), Stream::flat);
+        let mut stream = base.map_or_else(|| self.noise(ends, mask), Sequence::flat);
         let next = if scalar.float(best).is_infinite() {
             Some(best - 1)
         } else {
@@ -361,7 +361,7 @@ impl Draw<'_> {
         stream
     }
 
-    fn bitwise(&mut self, pattern: u32) -> Stream {
+    fn bitwise(&mut self, pattern: u32) -> Sequence {
         let (scalar, neutral) = (self.scalar, self.reduction.neutral());
         let width = scalar.mask().count_ones();
         if pattern < if self.reduction.op == Operator::Xor { 60 } else { 10 } {
@@ -370,7 +370,7 @@ impl Draw<'_> {
         // Each bit is set apart in one place only, so that each place is checked.
         let count = if pattern >= 95 { 0 } else { width.min(12) };
         let mut bit = self.rng.random_range(0..width);
-        self.plants(Stream::flat(neutral), count.into(), |_| {
+        self.plants(Sequence::flat(neutral), count.into(), |_| {
             bit = (bit + 5) % width;
             neutral ^ 1 << bit
         })

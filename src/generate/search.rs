@@ -2,6 +2,7 @@
 //!
 //! It depends on the seed and on estimated costs, never on a clock, so it is the same on every run.
 
+use crate::model::shape::Shape;
 use std::sync::Arc;
 
 use foldhash::HashSet;
@@ -10,12 +11,11 @@ use rand::RngExt;
 use super::patterns::Pool;
 use super::seen::Seen;
 use super::variants::Coverage;
-use super::{Random, Round, Space, dress, pick, seeded, shapes};
-use crate::case::{AUTO, Case, Variant};
-use crate::device::{Device, DeviceKind};
-use crate::element::Language;
-use crate::plan::Plan;
-use crate::target::{Axis, Target};
+use super::{Random, Round, Space, pick, seeded, set_input, shapes};
+use crate::model::case::{AUTO, Case, Variant};
+use crate::model::device::{Device, DeviceKind};
+use crate::model::plan::Plan;
+use crate::spec::{Axis, Target};
 
 /// Kinds of round, which share the estimated time.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -37,11 +37,11 @@ const TIERS: [(Tier, f64); 5] = [
     (Tier::Vast, 0.4),
 ];
 
-const MOST_CASES: usize = 4096;
+const MAX_CASES: usize = 4096;
 /// Draws before a slice is given up; a `require` that few shapes meet needs many.
 const TRIES: usize = 400;
 /// Inputs that are drawn for a shape before one that it has had is taken.
-const DRESSINGS: usize = 8;
+const INPUT_DRAWS: usize = 8;
 /// Where the user's sizes are long, a case of more groups than this costs as much as dozens of others.
 const MANY_GROUPS: u64 = 1 << 17;
 /// A target that yields nothing this often in a row has nothing to yield.
@@ -55,12 +55,12 @@ struct Source {
     /// Variants that have been built, for the tiers that would rather not wait for a build.
     recent: Vec<Variant>,
     slices: usize,
-    barren: u32,
+    empty_rounds: u32,
 }
 
 impl Source {
     fn serves(&self, tier: Tier) -> bool {
-        self.barren < PATIENCE && (tier != Tier::Vast || self.target.computes_input())
+        self.empty_rounds < PATIENCE && (tier != Tier::Vast || self.target.computes_input())
     }
 }
 
@@ -112,7 +112,7 @@ impl Search {
             constants: target.constants(),
             recent: Vec::new(),
             slices: 0,
-            barren: 0,
+            empty_rounds: 0,
         };
         // The costly tiers start in debt, so that the first rounds are quick.
         let accounts = [0.0, 0.1, 0.02, 0.06, 1.0].map(|debt| (debt, 0));
@@ -153,7 +153,7 @@ impl Search {
     }
 
     fn build_seconds(&self) -> f64 {
-        if self.device.language == Language::Cuda { 0.03 } else { 0.25 }
+        self.device.api.conventions().build_seconds
     }
 
     fn draw_shape(
@@ -209,9 +209,7 @@ impl Search {
 
     fn builds(&self, plan: &Plan, case: &Case) -> impl Iterator<Item = (u128, u64)> {
         let per_wg = self.device.specialises && case.variant.specialise;
-        plan.launches
-            .iter()
-            .map(move |launch| (launch.kernel.key, if per_wg { launch.geometry.wg() } else { 0 }))
+        plan.builds().into_iter().map(move |(key, wg)| (key, if per_wg { wg } else { 0 }))
     }
 
     /// Adds one case to a slice, unless none can be found.
@@ -225,7 +223,7 @@ impl Search {
         };
         let source = &self.sources[index];
         let reduction = source.target.reduction(&slice.variant);
-        let mut dearest = None;
+        let mut chosen = None;
         let mut unbuilt = 0;
         for attempt in 0..TRIES {
             // Once the slice has had its build, it falls back on that group size, then on that shape.
@@ -234,10 +232,15 @@ impl Search {
             let varied = shapes::varied_wg(source.slices, self.device.max_wg)
                 .filter(|&wg| attempt < 4 && slice.cases.is_empty() && self.space.allows_wg(wg));
             let (size, wg) = match anchor {
-                Some(anchor) if unbuilt > 4 => (anchor.size, anchor.wg),
-                _ => self.draw_shape(source, slice, anchor.map(|anchor| anchor.wg).or(varied), rng),
+                Some(anchor) if unbuilt > 4 => (anchor.shape.size, anchor.shape.wg),
+                _ => self.draw_shape(
+                    source,
+                    slice,
+                    anchor.map(|anchor| anchor.shape.wg).or(varied),
+                    rng,
+                ),
             };
-            let mut case = Case::blank(slice.variant.clone(), &reduction, size, wg);
+            let mut case = Case::blank(slice.variant.clone(), &reduction, Shape::new(size, wg));
             if source.target.needs_pointers_for_offsets() {
                 // The user's choice of memory decides whether the input can be moved.
                 self.space.fix(&mut case);
@@ -262,17 +265,17 @@ impl Search {
             if builds > 0 && slice.paid {
                 unbuilt += 1;
             } else if seconds <= affordable {
-                dearest = Some((case, plan, builds, seconds));
+                chosen = Some((case, plan, builds, seconds));
                 break;
-            } else if !slice.tier.is_large() && dearest.as_ref().is_none_or(|best| seconds < best.3)
+            } else if !slice.tier.is_large() && chosen.as_ref().is_none_or(|best| seconds < best.3)
             {
-                // If every case is dear, the cheapest that was seen must do.
-                dearest = Some((case, plan, builds, seconds));
+                // If every case is costly, the cheapest that was seen must do.
+                chosen = Some((case, plan, builds, seconds));
             }
         }
-        let Some((mut case, plan, builds, seconds)) = dearest else { return false };
-        for _ in 0..DRESSINGS {
-            dress(&source.target, &self.device, &mut case, pool, rng);
+        let Some((mut case, plan, builds, seconds)) = chosen else { return false };
+        for _ in 0..INPUT_DRAWS {
+            set_input(&source.target, &self.device, &mut case, pool, rng);
             if self.seen.insert(&case) {
                 break;
             }
@@ -321,7 +324,7 @@ impl Search {
             Slice { variant, tier, cases: Vec::new(), seconds: 0.0, paid: false, rejected: None };
         let pool =
             Pool { seed: pick(rng, &[0, 1, 2, 3]) + self.seed + self.number / 16 * 4, slots: 6 };
-        // A build is worth a handful of cases, however dear they are.
+        // A build is worth a handful of cases, however costly they are.
         let wants = |slice: &Slice| {
             slice.seconds < seconds || slice.paid && slice.cases.len() < 4 && !tier.is_large()
         };
@@ -342,14 +345,13 @@ impl Search {
         // A short run is spread over many rounds, so that it too covers many variants.
         let spread = self.number.saturating_add(1).saturating_pow(2) / live.len() as u64;
         let bounded = self.left.map_or(u64::MAX, |left| left.min(8 + 4 * spread));
-        let mut most = bounded.min(MOST_CASES as u64) as usize;
+        let mut most = bounded.min(MAX_CASES as u64) as usize;
         // NVRTC builds side by side, so a CUDA round may ask for several builds.
-        let slices =
-            if self.device.language == Language::Cuda && !tier.is_large() && !self.is_slow() {
-                8
-            } else {
-                1
-            };
+        let slices = if tier.is_large() || self.is_slow() {
+            1
+        } else {
+            self.device.api.conventions().parallel_builds
+        };
         let budget = (self.round_seconds() / slices as f64, most.div_ceil(slices));
         let (mut cases, mut rejected, mut seconds) = (Vec::new(), None, 0.0);
         for _ in 0..slices {
@@ -368,13 +370,13 @@ impl Search {
         if self.built.len() > 1 << 16 {
             self.built.clear();
         }
-        let barren = &mut self.sources[index].barren;
+        let empty_rounds = &mut self.sources[index].empty_rounds;
         if !cases.is_empty() {
-            *barren = 0;
+            *empty_rounds = 0;
         } else if tier == Tier::Small {
-            *barren += 1;
+            *empty_rounds += 1;
             // One case that cannot run is passed on, so that the records say why none did.
-            cases.extend(rejected.filter(|_| *barren == PATIENCE));
+            cases.extend(rejected.filter(|_| *empty_rounds == PATIENCE));
         }
         self.number += 1;
         Some(Round { target: index, cases })

@@ -2,7 +2,7 @@
 
 use std::hash::BuildHasher;
 
-use crate::case::Case;
+use crate::model::case::Case;
 
 const SLOTS: usize = 1 << 21;
 
@@ -16,9 +16,9 @@ impl Seen {
 
     /// Enters a case, and says whether it seems to be new. Poison and repeats do not make it so.
     pub fn insert(&mut self, case: &Case) -> bool {
-        let Case { variant, size, wg, offset, input, .. } = case;
+        let Case { variant, shape, offset, input, .. } = case;
         let hash = foldhash::quality::FixedState::default();
-        let fingerprint = hash.hash_one((variant, size, wg, offset, input));
+        let fingerprint = hash.hash_one((variant, shape, offset, input));
         let mark = (fingerprint >> 48) as u16 | 1;
         std::mem::replace(&mut self.0[fingerprint as usize % SLOTS], mark) != mark
     }

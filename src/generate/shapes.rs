@@ -106,13 +106,13 @@ pub fn vast_size(rng: &mut Random, wg: u64) -> u64 {
 
 /// The shape of a case, which tells where its boundaries are.
 #[derive(Clone, Copy, Debug)]
-pub struct Shape {
+pub struct Boundaries {
     pub size: u64,
     pub wg: u64,
     pub groups: u64,
 }
 
-impl Shape {
+impl Boundaries {
     /// A number of elements that one group may take together.
     pub fn chunk(&self, rng: &mut Random) -> u64 {
         let share = self.size.div_ceil(self.groups.max(1)).max(1);

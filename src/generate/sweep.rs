@@ -1,17 +1,18 @@
 //! The rounds of `sweep`: several inputs for every cell of a grid.
 
+use crate::model::shape::Shape;
 use std::sync::Arc;
 
 use itertools::{Itertools, iproduct};
 
 use super::patterns::Pool;
-use super::{List, Round, Space, dress, offset, probes, seeded};
-use crate::case::{Case, Memory, Variant};
-use crate::device::Device;
-use crate::target::Target;
+use super::{List, Round, Space, offset, plain, seeded, set_input};
+use crate::model::case::{Case, Memory, Variant};
+use crate::model::device::Device;
+use crate::spec::Target;
 
 /// The most cells that one sweep may have on a device.
-pub const MOST_CELLS: u64 = 1 << 24;
+pub const MAX_CELLS: u64 = 1 << 24;
 
 /// Every variant of a target that a sweep covers.
 fn variants(target: &Target, space: &Space) -> Vec<Variant> {
@@ -20,12 +21,11 @@ fn variants(target: &Target, space: &Space) -> Vec<Variant> {
         .iter()
         .map(|(name, values)| values.iter().map(|&value| (name.clone(), value)).collect_vec());
     let combinations = values.multi_cartesian_product().collect_vec();
-    let variant = |(reduction, params): (crate::operator::Reduction, _)| {
+    let variant = |(reduction, params): (crate::model::operator::Reduction, _)| {
         let mut case = Case::blank(
             Variant { params, ..Variant::new(reduction.element, reduction.op) },
             &reduction,
-            0,
-            1,
+            Shape::new(0, 1),
         );
         space.fix(&mut case);
         case.variant
@@ -49,7 +49,7 @@ pub fn cell(
     blank: &Case,
     count: usize,
 ) -> (Vec<Case>, f64) {
-    let (size, wg) = (blank.size, blank.wg.max(1));
+    let (size, wg) = (blank.shape.size, blank.shape.wg.max(1));
     let reduction = target.reduction(&blank.variant);
     let mut first = blank.clone();
     space.fix(&mut first);
@@ -58,8 +58,7 @@ pub fn cell(
     };
     let seconds = plan.seconds(device, &first, space.sanitize);
     let count = if space.input.is_some() { 1 } else { count.min((0.5 / seconds) as usize).max(3) };
-    let plain =
-        if target.computes_input() { Vec::new() } else { probes::all(&reduction, size, wg) };
+    let plain = if target.computes_input() { Vec::new() } else { plain::all(&reduction, size, wg) };
     let mut plain = plain.into_iter().take(count * 2 / 3);
     let case = |turn| {
         let mut rng = seeded([seed, size, wg, turn as u64]);
@@ -73,7 +72,7 @@ pub fn cell(
                     case.variant.memory = pointers.unwrap_or(Memory::Buffer);
                 }
                 case.offset = offset(target, &case.variant, &mut rng);
-                dress(target, device, &mut case, Pool { seed, slots: 6 }, &mut rng);
+                set_input(target, device, &mut case, Pool { seed, slots: 6 }, &mut rng);
             }
         }
         // The last of each six runs the code that PoCL builds for any group size.
@@ -103,7 +102,7 @@ pub fn rounds(
         let (part, first_wg, _) = grid.peek()?.clone();
         let target = &targets[part.0];
         // A round that holds many builds would be long, and slow to run again after a crash.
-        let most_wgs = if device.specialises || target.builds_with(crate::target::Var::Wg) {
+        let most_wgs = if device.specialises || target.builds_with(crate::spec::Var::Wg) {
             8
         } else {
             usize::MAX
@@ -117,7 +116,8 @@ pub fn rounds(
             if wgs.last() != Some(&wg) {
                 wgs.push(wg);
             }
-            let blank = Case::blank(variant.clone(), &target.reduction(&variant), size, wg);
+            let blank =
+                Case::blank(variant.clone(), &target.reduction(&variant), Shape::new(size, wg));
             let (mut more, cost) = cell(target, &device, &space, seed, &blank, count);
             cases.append(&mut more);
             seconds += cost;

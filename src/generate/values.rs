@@ -3,7 +3,7 @@
 use rand::RngExt;
 
 use super::{Random, log_uniform, pick};
-use crate::element::{Bits, Scalar};
+use crate::model::element::{Bits, Scalar};
 
 /// A finite value that is zero or normal.
 pub fn any(rng: &mut Random, scalar: Scalar) -> Bits {

@@ -4,9 +4,9 @@ use foldhash::HashSet;
 use itertools::Itertools;
 
 use super::{Random, Space, pick};
-use crate::case::{Memory, Variant};
-use crate::device::Device;
-use crate::target::{Axis, Target};
+use crate::model::case::{Memory, Variant};
+use crate::model::device::Device;
+use crate::spec::{Axis, Target};
 
 /// More candidates find a better one, and cost more than the choice is worth.
 const CANDIDATES: usize = 12;
@@ -73,16 +73,16 @@ impl Coverage {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::device::DeviceKind;
-    use crate::element::Language;
     use crate::generate::seeded;
+    use crate::model::api::Api;
+    use crate::model::device::DeviceKind;
 
     #[test]
     fn svm_is_tried_unasked_on_a_cpu_and_not_on_a_gpu() {
-        let target = crate::target::load("opencl/tree").unwrap();
+        let target = crate::spec::load("opencl/tree").unwrap();
         for (kind, wanted) in [(DeviceKind::Cpu, true), (DeviceKind::Gpu, false)] {
             let memories = vec![Memory::Buffer, Memory::Svm];
-            let device = Device { kind, memories, ..Device::nominal(Language::OpenCl) };
+            let device = Device { kind, memories, ..Device::nominal(Api::OpenCl) };
             let (mut coverage, mut rng) = (Coverage::default(), seeded([1]));
             let mut choose = || coverage.choose(&target, &device, &Space::default(), &mut rng);
             assert_eq!((0..50).any(|_| choose().unwrap().memory == Memory::Svm), wanted);

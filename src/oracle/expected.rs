@@ -4,9 +4,9 @@ use smallvec::{SmallVec, smallvec};
 
 use super::dyadic::Dyadic;
 use super::tally::{Body, Tally, seen};
-use crate::element::{Bits, Format};
-use crate::operator::{NanPolicy, Operator, Reduction, Ties};
-use crate::outcome::Traits;
+use crate::model::element::{Bits, Format};
+use crate::model::operator::{NanPolicy, Operator, Reduction, Ties};
+use crate::model::outcome::Traits;
 
 /// The right results for one component.
 #[derive(Clone, Debug, PartialEq)]

@@ -6,11 +6,11 @@ use smallvec::{SmallVec, smallvec};
 use super::expected::{Expectation, Expected, Position};
 use super::partials::Partials;
 use super::tally::key;
-use crate::case::Case;
-use crate::element::{Bits, Scalar};
-use crate::operator::{NanPolicy, Reduction, Ties};
-use crate::outcome::{Answer, Outcome, Trouble, Verdict};
-use crate::plan::Plan;
+use crate::model::case::Case;
+use crate::model::element::{Bits, Scalar};
+use crate::model::operator::{NanPolicy, Reduction, Ties};
+use crate::model::outcome::{Answer, Outcome, Trouble, Verdict};
+use crate::model::plan::Plan;
 
 impl Expected {
     pub(super) fn admits(&self, folded: Bits) -> bool {
@@ -61,7 +61,7 @@ fn choose(
         _ if reduction.nan == Some(NanPolicy::Propagate) => i128::MAX,
         _ => i128::MIN,
     };
-    let inside = |bits: &Bits| (0..i128::from(case.size)).contains(&index.integer(*bits));
+    let inside = |bits: &Bits| (0..i128::from(case.shape.size)).contains(&index.integer(*bits));
     let unwritten = |bits: &Bits| !inside(bits) && *bits == candidates.buffer.poison;
     let poisoned = candidates.by_parts(|part| part.lane(0).find(unwritten));
     if let Some(poison) = poisoned.into_iter().flatten().next() {

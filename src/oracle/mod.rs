@@ -12,11 +12,11 @@ mod tests;
 use smallvec::SmallVec;
 
 pub use self::expected::{Expectation, Expected, Position};
-use self::reference::Lane;
+use self::reference::Component;
 use self::tally::Tally;
-use crate::input::Input;
-use crate::operator::{NanPolicy, Reduction};
-use crate::outcome::Traits;
+use crate::model::input::Input;
+use crate::model::operator::{NanPolicy, Reduction};
+use crate::model::outcome::Traits;
 
 /// The right results for the first `size` elements of an input, or why no sound check exists.
 ///
@@ -24,7 +24,7 @@ use crate::outcome::Traits;
 /// typed in is judged as soundly as a generated one.
 pub fn expect(reduction: &Reduction, input: &Input, size: u64) -> Result<Expectation, String> {
     let lanes = (0..reduction.element.lanes.into())
-        .map(|lane| Lane::new(reduction, input, lane).tally(size));
+        .map(|lane| Component::new(reduction, input, lane).tally(size));
     let tallies: SmallVec<[Tally; 1]> = match reduction.acc.lanes {
         1 => lanes.reduce(|all, next| all.then(&next, reduction)).into_iter().collect(),
         _ => lanes.collect(),

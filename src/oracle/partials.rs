@@ -6,9 +6,9 @@ use rayon::prelude::*;
 use smallvec::{SmallVec, smallvec};
 
 use super::tally::join_words;
-use crate::element::{Bits, Scalar};
-use crate::operator::Operator;
-use crate::plan::{Buffer, Contents};
+use crate::model::element::{Bits, Scalar};
+use crate::model::operator::Operator;
+use crate::model::plan::{Buffer, Contents};
 
 /// More cells than this are shared among threads, in parts of this length.
 const PART_CELLS: usize = 1 << 17;

@@ -8,9 +8,9 @@ use itertools::Itertools;
 use rayon::prelude::*;
 
 use super::tally::{Body, Tally, seen};
-use crate::element::Scalar;
-use crate::input::{Base, Comb, Input, PERIOD, Stream};
-use crate::operator::{Operator, Reduction};
+use crate::model::element::Scalar;
+use crate::model::input::{Base, Comb, Input, PERIOD, Sequence};
+use crate::model::operator::{Operator, Reduction};
 
 /// Up to this length, walking a run costs less than fetching its table.
 const SHORT: u64 = 12;
@@ -18,26 +18,26 @@ const PARALLEL: u64 = 1 << 14;
 /// A table's shortest runs have two to this power elements.
 const FINEST: u32 = 2;
 /// A table takes about 64 KiB, and a search of one sum has about 800 in use at a time.
-const MOST_TABLES: usize = 2048;
+const MAX_TABLES: usize = 2048;
 
 /// One component of an input, with its partner in the second operand.
-pub struct Lane<'a> {
+pub struct Component<'a> {
     reduction: &'a Reduction,
-    streams: [&'a Stream; 2],
+    streams: [&'a Sequence; 2],
     phase: u64,
 }
 
 type TableKey = (Operator, Scalar, Scalar, [Base; 2]);
 static TABLES: LazyLock<RwLock<HashMap<TableKey, Arc<Table>>>> = LazyLock::new(RwLock::default);
 
-impl<'a> Lane<'a> {
+impl<'a> Component<'a> {
     pub fn new(reduction: &'a Reduction, input: &'a Input, lane: usize) -> Self {
         let partner = lane + (reduction.op.operands() - 1) * usize::from(reduction.element.lanes);
         Self { reduction, streams: [input.stream(lane), input.stream(partner)], phase: input.phase }
     }
 
     fn element(&self, index: u64) -> Tally {
-        let at = |stream: &Stream| stream.at(self.reduction.element.scalar, self.phase, index);
+        let at = |stream: &Sequence| stream.at(self.reduction.element.scalar, self.phase, index);
         let partner = if self.reduction.op == Operator::Dot { at(self.streams[1]) } else { 0 };
         Tally::of(self.reduction, at(self.streams[0]), partner)
     }
@@ -131,7 +131,7 @@ impl<'a> Lane<'a> {
 
     /// The tally of the bases at one place in their period.
     fn leaf(&self, place: u64) -> Tally {
-        let at = |stream: &Stream| stream.base_at(self.reduction.element.scalar, 0, place);
+        let at = |stream: &Sequence| stream.base_at(self.reduction.element.scalar, 0, place);
         let partner = if self.reduction.op == Operator::Dot { at(self.streams[1]) } else { 0 };
         Tally::of(self.reduction, at(self.streams[0]), partner)
     }
@@ -173,7 +173,7 @@ impl<'a> Lane<'a> {
         // How NaN is tallied depends on the target's policy, which the key leaves out.
         if table.whole.nans.is_none() {
             let mut tables = TABLES.write().expect("no panic while locked");
-            let dropped = (tables.len() >= MOST_TABLES).then(|| std::mem::take(&mut *tables));
+            let dropped = (tables.len() >= MAX_TABLES).then(|| std::mem::take(&mut *tables));
             tables.insert(key, table.clone());
             // Freeing takes milliseconds, which other threads should not wait for.
             drop((tables, dropped));

@@ -1,8 +1,8 @@
 //! What must be known about a run of elements to say what it reduces to, in any order.
 
 use super::dyadic::{Dyadic, split};
-use crate::element::{Bits, Scalar};
-use crate::operator::{NanPolicy, Operator, Reduction, compose};
+use crate::model::element::{Bits, Scalar};
+use crate::model::operator::{NanPolicy, Operator, Reduction, compose};
 
 /// Kinds of element that a run may hold, as bits of [`Tally::seen`].
 pub mod seen {

@@ -9,10 +9,10 @@ use strum::VariantArray;
 
 use super::tally::{Body, join_words};
 use super::*;
-use crate::element::{Bits, Element, Scalar};
-use crate::generate::shapes::Shape;
-use crate::generate::{Pool, Random, draw_input, log_uniform, probes, seeded};
-use crate::operator::{Operator, Ties};
+use crate::generate::shapes::Boundaries;
+use crate::generate::{Pool, Random, draw_input, log_uniform, plain, seeded};
+use crate::model::element::{Bits, Element, Scalar};
+use crate::model::operator::{Operator, Ties};
 
 fn reduction(op: Operator, element: Element, acc: Element) -> Reduction {
     Reduction {
@@ -57,7 +57,7 @@ fn reductions() -> Vec<Reduction> {
 
 fn drawn(reduction: &Reduction, largest: u64, rng: &mut Random) -> (Input, u64) {
     let (size, wg) = (log_uniform(rng, 1, largest), log_uniform(rng, 1, 1024));
-    let shape = Shape { size, wg, groups: size.div_ceil(wg) };
+    let shape = Boundaries { size, wg, groups: size.div_ceil(wg) };
     (draw_input(reduction, shape, Pool { seed: rng.random_range(0..3), slots: 2 }, rng), size)
 }
 
@@ -106,7 +106,7 @@ proptest! {
         let mut rng = seeded([seed]);
         for reduction in reductions() {
             let (input, size) = drawn(&reduction, 20_000, &mut rng);
-            let lane = Lane::new(&reduction, &input, 0);
+            let lane = Component::new(&reduction, &input, 0);
             let (mut fast, mut plain) = (lane.tally(size), lane.walk(0..size));
             // A product's logarithms are rounded, in another order by each.
             if let (Body::Product { word, value, .. }, Body::Product { word: other, value: near, .. }) = (&fast.body, &plain.body) {
@@ -134,7 +134,7 @@ proptest! {
         let mut rng = seeded([seed]);
         for (reduction, largest) in iproduct!(reductions(), [4, 4, 30, 300, 1 << 16, 1 << 34]) {
             let (input, size) = drawn(&reduction, largest, &mut rng);
-            for input in probes::all(&reduction, size, 250).iter().chain([&input]) {
+            for input in plain::all(&reduction, size, 250).iter().chain([&input]) {
                 let expectation = expect(&reduction, input, size);
                 prop_assert!(expectation.is_ok(), "{reduction:?} {size} {input:?} {expectation:?}");
             }

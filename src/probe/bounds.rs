@@ -3,10 +3,10 @@
 use std::str::FromStr;
 
 use super::{host, show_bytes};
-use crate::device::{Device, DeviceKind};
-use crate::outcome::{Limit, Outcome, Verdict};
-use crate::target::{Expr, Values, Var};
-use crate::trial::{Call, Kind, Trial};
+use crate::model::device::{Device, DeviceKind};
+use crate::model::outcome::{Limit, Outcome, Verdict};
+use crate::model::trial::{FillCall, Kind, Trial};
+use crate::spec::{Expr, Values, Var};
 
 const PARAMS: [&str; 3] = ["pattern", "zero", "parts"];
 
@@ -30,7 +30,8 @@ impl FromStr for Skip {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let names_a_call = |part: &str| {
-            let mut names = <Call as strum::VariantArray>::VARIANTS.iter().map(Call::to_string);
+            let mut names =
+                <FillCall as strum::VariantArray>::VARIANTS.iter().map(FillCall::to_string);
             !part.is_empty() && names.any(|name| name.to_lowercase().contains(part))
         };
         let lower = |part: &str| part.trim().to_lowercase();
@@ -140,7 +141,7 @@ impl<'a> Bounds<'a> {
     pub fn admit(&self, trial: &Trial) -> Result<(), Outcome> {
         let (device, kind) = (self.device, trial.memory());
         let excluded = |detail: String| Err(Outcome::because(Verdict::Excluded, detail));
-        let foreign = matches!(trial, Trial::Fill(fill) if fill.call.language() != device.language);
+        let foreign = matches!(trial, Trial::Fill(fill) if fill.call.api() != device.api);
         if foreign || !kind.is_on(device) {
             let detail = format!("the device has no {} of {kind} memory", trial.op());
             return Err(Outcome::because(Verdict::Unsupported, detail));

@@ -1,18 +1,19 @@
 //! Confirms a failed trial, gathers the failures that are like it, and words the finding.
 
+use crate::model::shape::Shape;
 use std::time::Duration;
 
 use itertools::Itertools;
 
 use super::{Attempt, Bounds, Order, is_large, series, show_bytes};
-use crate::case::{AUTO, Case, Variant};
-use crate::element::Scalar;
-use crate::finding::{Finding, Neighbourhood, Reproduced, Scope, Status};
-use crate::input::Stream;
-use crate::operator::Operator;
-use crate::outcome::{Traits, Verdict};
-use crate::plan::digest;
-use crate::trial::{Fill, Soak, Trial, Tried};
+use crate::model::case::{AUTO, Case, Variant};
+use crate::model::element::Scalar;
+use crate::model::finding::{Finding, Neighbourhood, Reproduced, Scope, Status};
+use crate::model::input::Sequence;
+use crate::model::operator::Operator;
+use crate::model::outcome::{Traits, Verdict};
+use crate::model::plan::digest;
+use crate::model::trial::{Fill, Soak, Trial, Tried};
 
 /// Fresh workers that a failure gets in which to show again.
 const TRIES: u32 = 3;
@@ -149,7 +150,7 @@ impl Cause {
     pub fn finding(&self, tried: &[Tried], found_after: (u64, f64)) -> Finding {
         let Tried { device, trial, outcome, .. } = &self.smallest;
         let variant = Variant::new(Scalar::U8.into(), Operator::Sum);
-        let case = Case::new(variant, trial.size(), AUTO, Stream::flat(0).into());
+        let case = Case::new(variant, Shape::new(trial.size(), AUTO), Sequence::flat(0).into());
         let scopes = self.failures.iter().map(Trial::op).unique().map(|op| Scope {
             device: device.clone(),
             element: case.variant.element.to_string(),

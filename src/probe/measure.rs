@@ -7,11 +7,11 @@ use serde::{Deserialize, Serialize};
 
 use super::series::{self, LEAST_POINTS};
 use super::{bounds, host, show_bytes};
-use crate::backend::{Damage, Picture, Rig, open_rig};
-use crate::device::{Device, DeviceKind};
-use crate::element::Scalar;
-use crate::outcome::{Answer, Limit, Outcome, Verdict};
-use crate::trial::{Capacity, Cycle, Fill, GUARD, Kind, Quantity, Series, Soak, Trial};
+use crate::backend::{Damage, Picture, ProbeDevice, open_probe_device};
+use crate::model::device::{Device, DeviceKind};
+use crate::model::element::Scalar;
+use crate::model::outcome::{Answer, Limit, Outcome, Verdict};
+use crate::model::trial::{Capacity, Cycle, Fill, GUARD, Kind, Quantity, Series, Soak, Trial};
 
 /// No pattern has this byte.
 const POISON: u64 = 0x5a5a_5a5a_5a5a_5a5a;
@@ -19,7 +19,7 @@ const POISON: u64 = 0x5a5a_5a5a_5a5a_5a5a;
 /// The launches between waits. More would pile up in the queue, and look like a leak.
 const ROUND: u64 = 100;
 
-const MOST_POINTS: usize = 128;
+const MAX_POINTS: usize = 128;
 
 /// A soak whose memory is still growing may take this many times its time.
 const OVERTIME: u32 = 3;
@@ -63,24 +63,24 @@ pub enum News {
 type Tell<'a> = &'a mut dyn FnMut(Stage);
 
 /// An open device that takes orders.
-pub struct Station {
-    rig: Box<dyn Rig>,
+pub struct Meter {
+    handle: Box<dyn ProbeDevice>,
     is_gpu: bool,
     /// The allocation that the last fill left.
     held: Option<(Kind, u64)>,
 }
 
-impl Station {
+impl Meter {
     pub fn open(device: &Device) -> Result<Self, Outcome> {
-        Ok(Self::around(open_rig(device)?, device))
+        Ok(Self::around(open_probe_device(device)?, device))
     }
 
-    pub(super) fn around(rig: Box<dyn Rig>, device: &Device) -> Self {
-        Self { rig, is_gpu: device.kind == DeviceKind::Gpu, held: None }
+    pub(super) fn around(handle: Box<dyn ProbeDevice>, device: &Device) -> Self {
+        Self { handle, is_gpu: device.kind == DeviceKind::Gpu, held: None }
     }
 
     pub fn free_bytes(&self) -> Option<u64> {
-        if self.is_gpu { self.rig.free_bytes() } else { host::available() }
+        if self.is_gpu { self.handle.free_bytes() } else { host::available() }
     }
 
     pub fn measure(&mut self, order: &Order, tell: Tell) -> (Outcome, Vec<Series>) {
@@ -96,7 +96,7 @@ impl Station {
 
     fn release(&mut self) {
         self.held = None;
-        self.rig.truncate(0);
+        self.handle.truncate(0);
     }
 
     /// Other processes share the memory, so what was free at the start may be gone.
@@ -130,20 +130,20 @@ impl Station {
             self.release();
             let room = if self.fits(room + bounds::headroom(room)).is_ok() { room } else { bytes };
             self.fits(room)?;
-            self.rig.push(room, fill.memory).map_err(|failure| self.excuse(failure, room))?;
+            self.handle.push(room, fill.memory).map_err(|failure| self.excuse(failure, room))?;
             self.held = Some((fill.memory, room));
         }
-        self.rig.paint(0, 0..bytes, &picture).map_err(|failure| self.excuse(failure, room))?;
+        self.handle.paint(0, 0..bytes, &picture).map_err(|failure| self.excuse(failure, room))?;
         tell(Stage::Testing(fill.size));
-        self.rig.fill(0, &fill)?;
+        self.handle.fill(0, &fill)?;
         tell(Stage::Preparing(bytes));
-        let Some(damage) = self.rig.inspect(0, bytes, &picture)? else {
+        let Some(damage) = self.handle.inspect(0, bytes, &picture)? else {
             return Ok(Outcome::of(Verdict::Pass));
         };
         // The probe's own kernels run on the runtime under test, so they must work without the call.
         let bare = Picture { fill: None, ..picture };
-        self.rig.paint(0, 0..bytes, &bare)?;
-        if self.rig.inspect(0, bytes, &bare)?.is_some() {
+        self.handle.paint(0, 0..bytes, &bare)?;
+        if self.handle.inspect(0, bytes, &bare)?.is_some() {
             let doubt = "the probe's kernels gave wrong bytes with no fill at all";
             return Ok(Outcome::because(Verdict::Inconclusive, doubt));
         }
@@ -178,17 +178,17 @@ impl Station {
     ) -> Result<Outcome, Outcome> {
         tell(Stage::Preparing(0));
         self.release();
-        self.rig.push(GUARD, soak.memory)?;
-        self.rig.paint(0, 0..GUARD, &Picture { ground: 0, slope: 0, fill: None })?;
+        self.handle.push(GUARD, soak.memory)?;
+        self.handle.paint(0, 0..GUARD, &Picture { ground: 0, slope: 0, fill: None })?;
         // PoCL compiles a kernel at its first launch.
-        self.rig.bump(0, false)?;
-        self.rig.drain()?;
+        self.handle.bump(0, false)?;
+        self.handle.drain()?;
         tell(Stage::Testing(0));
         series.extend(
             [Quantity::HostMemory, Quantity::DeviceMemory]
-                .map(|quantity| Series { quantity, points: Vec::with_capacity(MOST_POINTS + 1) }),
+                .map(|quantity| Series { quantity, points: Vec::with_capacity(MAX_POINTS + 1) }),
         );
-        let free_at_first = self.rig.free_bytes();
+        let free_at_first = self.handle.free_bytes();
         let round = (soak.size / (2 * LEAST_POINTS as u64)).clamp(1, ROUND);
         let (start, mut done, mut stride) = (Instant::now(), 0, round);
         let mut told = start;
@@ -197,7 +197,7 @@ impl Station {
                 self.cycle(soak)?;
                 done += 1;
             }
-            self.rig.drain()?;
+            self.handle.drain()?;
             if told.elapsed() > HEARTBEAT {
                 told = Instant::now();
                 tell(Stage::Testing(0));
@@ -205,12 +205,12 @@ impl Station {
             if !done.is_multiple_of(stride) {
                 continue;
             }
-            let free = self.rig.free_bytes().zip(free_at_first);
+            let free = self.handle.free_bytes().zip(free_at_first);
             let taken = free.map(|(now, first)| first.saturating_sub(now));
             for (series, value) in series.iter_mut().zip([host::resident(), taken]) {
                 series.points.extend(value.map(|value| (done, value)));
             }
-            if done / stride == MOST_POINTS as u64 {
+            if done / stride == MAX_POINTS as u64 {
                 stride *= 2;
                 series.iter_mut().for_each(|it| it.points.retain(|point| point.0 % stride == 0));
             }
@@ -223,7 +223,7 @@ impl Station {
                 break;
             }
         }
-        let counted = self.rig.first_word(0)?.wrapping_sub(1);
+        let counted = self.handle.first_word(0)?.wrapping_sub(1);
         if soak.cycle != Cycle::Buffers && counted != done {
             let detail = format!("{done} launches, each adding 1, gave {counted}");
             let [expected, actual] = [done, counted].map(|count| answer(Scalar::U64, count));
@@ -234,17 +234,17 @@ impl Station {
 
     fn cycle(&mut self, soak: Soak) -> Result<(), Outcome> {
         match soak.cycle {
-            Cycle::Chain => self.rig.bump(0, true),
+            Cycle::Chain => self.handle.bump(0, true),
             Cycle::Queues => {
-                self.rig.renew_queue()?;
-                self.rig.bump(0, false)?;
-                self.rig.drain()
+                self.handle.renew_queue()?;
+                self.handle.bump(0, false)?;
+                self.handle.drain()
             }
             Cycle::Buffers => {
-                self.rig.push(GUARD, soak.memory).map_err(|it| self.excuse(it, GUARD))?;
-                self.rig.bump(1, false)?;
-                self.rig.drain()?;
-                self.rig.truncate(1);
+                self.handle.push(GUARD, soak.memory).map_err(|it| self.excuse(it, GUARD))?;
+                self.handle.bump(1, false)?;
+                self.handle.drain()?;
+                self.handle.truncate(1);
                 Ok(())
             }
         }
@@ -274,7 +274,7 @@ impl Station {
             points.push((used, rate));
             Ok(())
         });
-        let outcome = judge_capacity(capacity, &points, self.rig.cache_bytes(), climbed.err());
+        let outcome = judge_capacity(capacity, &points, self.handle.cache_bytes(), climbed.err());
         series.push(Series { quantity: Quantity::Bandwidth, points });
         Ok(outcome)
     }
@@ -287,12 +287,12 @@ impl Station {
             let range = from.saturating_sub(start)..(to - start).min(part);
             if range.start == 0 {
                 self.fits(part)?;
-                self.rig.push(part, capacity.memory).map_err(|it| self.excuse(it, part))?;
+                self.handle.push(part, capacity.memory).map_err(|it| self.excuse(it, part))?;
             } else if !self.is_gpu {
                 // A host takes pages only as they are touched.
                 self.fits(range.end - range.start)?;
             }
-            let painted = self.rig.paint(block as usize, range, &unique_words(block));
+            let painted = self.handle.paint(block as usize, range, &unique_words(block));
             painted.map_err(|failure| self.excuse(failure, part))?;
         }
         Ok(())
@@ -303,7 +303,7 @@ impl Station {
         let (part, start) = (capacity.size / capacity.parts, Instant::now());
         for block in 0..used.div_ceil(part) {
             let bytes = (used - block * part).min(part);
-            let seen = self.rig.inspect(block as usize, bytes, &unique_words(block));
+            let seen = self.handle.inspect(block as usize, bytes, &unique_words(block));
             if let Some(damage) = seen.map_err(|failure| self.excuse(failure, part))? {
                 let detail = format!("byte {} of allocation {block} lost its value", damage.first);
                 return Err(damaged(Verdict::Mismatch, damage, detail));

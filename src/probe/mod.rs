@@ -15,11 +15,11 @@ use bytesize::ByteSize;
 pub use bounds::{Bounds, Choice, Skip};
 pub use cause::Cause;
 pub use host::crowding;
-pub use measure::{News, Order, Stage, Station};
+pub use measure::{Meter, News, Order, Stage};
 pub use plan::{is_large, plan};
 pub use series::{SLOWER, least_growth};
 
-use crate::trial::Tried;
+use crate::model::trial::Tried;
 
 /// Carries out an order in a fresh worker. `None` means that the run was interrupted.
 pub type Attempt<'a> = &'a mut dyn FnMut(Order) -> Option<Tried>;

@@ -6,8 +6,10 @@ use itertools::{Itertools, iproduct};
 use strum::VariantArray;
 
 use super::{Bounds, Order};
-use crate::device::DeviceKind;
-use crate::trial::{Call, Capacity, Cycle, FURTHEST_FILL, Fill, Kind, Probe, Soak, Trial};
+use crate::model::device::DeviceKind;
+use crate::model::trial::{
+    Capacity, Cycle, FURTHEST_FILL, Fill, FillCall, Kind, Probe, Soak, Trial,
+};
 
 /// Where a signed 32-bit length wraps. Every second multiple is where an unsigned one does.
 const WRAP: u64 = 1 << 31;
@@ -35,8 +37,8 @@ fn kinds(bounds: &Bounds) -> Vec<Kind> {
 
 fn fills(bounds: &Bounds) -> Vec<Order> {
     let Bounds { device, choice, budget, .. } = bounds;
-    let ways = iproduct!(kinds(bounds), Call::VARIANTS.iter().copied())
-        .filter(|(kind, call)| call.language() == device.language && call.kinds().contains(kind))
+    let ways = iproduct!(kinds(bounds), FillCall::VARIANTS.iter().copied())
+        .filter(|(kind, call)| call.api() == device.api && call.kinds().contains(kind))
         .map(|(memory, call)| Fill {
             call,
             memory,

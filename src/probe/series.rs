@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use crate::trial::{Quantity, Series};
+use crate::model::trial::{Quantity, Series};
 
 /// A shorter series of memory is not judged.
 pub const LEAST_POINTS: usize = 16;

@@ -4,8 +4,8 @@ use std::time::Instant;
 
 use super::cause::{agrees, last_step};
 use super::{Attempt, Bounds, Cause, Order, series};
-use crate::outcome::Verdict;
-use crate::trial::{Capacity, Fill, Soak, Trial, Tried};
+use crate::model::outcome::Verdict;
+use crate::model::trial::{Capacity, Fill, Soak, Trial, Tried};
 
 /// A shrunk soak leaks this many times what is needed to tell, since a young process has
 /// free heap that hides the first of it.

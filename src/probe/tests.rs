@@ -6,19 +6,21 @@ use itertools::Itertools;
 
 use super::series::{cliff, leak};
 use super::*;
-use crate::case::Memory;
-use crate::device::{Device, DeviceKind};
-use crate::element::Language;
-use crate::outcome::{Outcome, Verdict};
-use crate::trial::{Call, Capacity, Cycle, Fill, Kind, Probe, Quantity, Series, Soak, Trial};
+use crate::model::api::Api;
+use crate::model::case::Memory;
+use crate::model::device::{Device, DeviceKind};
+use crate::model::outcome::{Outcome, Verdict};
+use crate::model::trial::{
+    Capacity, Cycle, Fill, FillCall, Kind, Probe, Quantity, Series, Soak, Trial,
+};
 
 const MIB: u64 = 1 << 20;
 const GIB: u64 = 1 << 30;
 
-fn gpu(language: Language) -> Device {
+fn gpu(api: Api) -> Device {
     let (global_memory, max_allocation) = (80 * GIB, 20 * GIB);
     let memories = vec![Memory::Buffer, Memory::Svm];
-    Device { global_memory, max_allocation, memories, ..Device::nominal(language) }
+    Device { global_memory, max_allocation, memories, ..Device::nominal(api) }
 }
 
 fn host_memory(launches: u64, bytes: impl Fn(u64) -> u64) -> Vec<Series> {
@@ -128,7 +130,7 @@ fn fills(
 
 #[test]
 fn a_truncated_length_shrinks_to_2_to_the_32_past_no_known_hang() {
-    let (choice, device) = (Choice::default(), gpu(Language::OpenCl));
+    let (choice, device) = (Choice::default(), gpu(Api::OpenCl));
     let bounds = Bounds::new(&choice, &device, Some(70 * GIB));
     let model = fills(|fill| fill.pattern == 1 && fill.size >= 1 << 32, Verdict::Mismatch);
     let (cause, tried, asked) = investigate(Probe::Fill, &bounds, model);
@@ -146,7 +148,7 @@ fn a_truncated_length_shrinks_to_2_to_the_32_past_no_known_hang() {
 
 #[test]
 fn a_threshold_between_the_planned_lengths_is_found_exactly() {
-    let (choice, device) = (Choice::default(), gpu(Language::Cuda));
+    let (choice, device) = (Choice::default(), gpu(Api::Cuda));
     let bounds = Bounds::new(&choice, &device, Some(70 * GIB));
     let model = fills(|fill| fill.size >= 77_777, Verdict::Crash);
     let cause = investigate(Probe::Fill, &bounds, model).0.unwrap();
@@ -155,7 +157,7 @@ fn a_threshold_between_the_planned_lengths_is_found_exactly() {
 
 #[test]
 fn an_overrun_that_crashes_without_its_guard_is_one_finding_and_a_crash() {
-    let (choice, device) = (Choice::default(), gpu(Language::Cuda));
+    let (choice, device) = (Choice::default(), gpu(Api::Cuda));
     let bounds = Bounds::new(&choice, &device, Some(70 * GIB));
     let model = fills(|fill| fill.size > 1 << 32, Verdict::Overrun);
     let mut cause = investigate(Probe::Fill, &bounds, model).0.unwrap();
@@ -173,7 +175,7 @@ fn an_overrun_that_crashes_without_its_guard_is_one_finding_and_a_crash() {
 
 #[test]
 fn a_hang_on_a_gpu_is_neither_repeated_nor_shrunk() {
-    let (choice, device) = (Choice::default(), gpu(Language::Cuda));
+    let (choice, device) = (Choice::default(), gpu(Api::Cuda));
     let bounds = Bounds::new(&choice, &device, Some(70 * GIB));
     let (cause, tried, asked) = investigate(Probe::Fill, &bounds, fills(|_| true, Verdict::Hang));
     assert!(cause.is_some());
@@ -182,7 +184,7 @@ fn a_hang_on_a_gpu_is_neither_repeated_nor_shrunk() {
 
 #[test]
 fn a_pool_that_fills_up_is_not_confirmed_and_a_leak_is() {
-    let (choice, device) = (Choice::default(), gpu(Language::Cuda));
+    let (choice, device) = (Choice::default(), gpu(Api::Cuda));
     let bounds = Bounds::new(&choice, &device, None);
     let soak = |pool: u64| {
         let model = |trial: Trial| {
@@ -202,7 +204,7 @@ fn a_pool_that_fills_up_is_not_confirmed_and_a_leak_is() {
 #[test]
 fn a_cliff_that_comes_back_is_a_finding_with_a_smaller_trial() {
     let choice = Choice::default();
-    let device = Device::nominal(Language::OpenCl);
+    let device = Device::nominal(Api::OpenCl);
     let bounds = Bounds::new(&choice, &device, Some(4 * GIB));
     let model = |trial: Trial| {
         let Trial::Capacity(capacity) = trial else { panic!("{trial} is no test of capacity") };
@@ -216,7 +218,7 @@ fn a_cliff_that_comes_back_is_a_finding_with_a_smaller_trial() {
 
 #[test]
 fn budgets_are_half_a_hosts_memory_and_less_than_a_gpu_has_free() {
-    let (card, choice) = (gpu(Language::OpenCl), Choice::default());
+    let (card, choice) = (gpu(Api::OpenCl), Choice::default());
     let cpu = Device { kind: DeviceKind::Cpu, ..card.clone() };
     let greedy = Choice { max_memory: Some(500 * GIB), ..Choice::default() };
     assert_eq!(Bounds::on_host(&choice, &cpu, None, 16 * GIB).budget, 8 * GIB);
@@ -230,8 +232,8 @@ fn budgets_are_half_a_hosts_memory_and_less_than_a_gpu_has_free() {
 
 #[test]
 fn skips_name_a_call_an_expression_or_both() {
-    let device = gpu(Language::OpenCl);
-    let (call, memory) = (Call::FillBuffer, Kind::Buffer);
+    let device = gpu(Api::OpenCl);
+    let (call, memory) = (FillCall::FillBuffer, Kind::Buffer);
     let fill = Trial::Fill(Fill {
         call,
         memory,

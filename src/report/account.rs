@@ -3,9 +3,9 @@
 use itertools::Itertools;
 use serde::Serialize;
 
-use crate::case::Case;
-use crate::finding::{Finding, Reproduced};
-use crate::outcome::Verdict;
+use crate::model::case::Case;
+use crate::model::finding::{Finding, Reproduced};
+use crate::model::outcome::Verdict;
 use crate::store::{Matrix, Record, hide_home, one_line, reach};
 
 const LONGEST_LINE: usize = 1000;

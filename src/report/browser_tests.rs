@@ -8,7 +8,7 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::tests::{HOSTILE, written};
-use crate::outcome::{Outcome, Verdict};
+use crate::model::outcome::{Outcome, Verdict};
 use crate::store::tests::{add, case, sample};
 use crate::store::{Mode, Record};
 

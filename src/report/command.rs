@@ -1,6 +1,6 @@
 //! Command lines that run a case again, quoted for a POSIX shell.
 
-use crate::finding::Finding;
+use crate::model::finding::Finding;
 use crate::store::{Matrix, Record, hide_home};
 
 fn quote(word: &str) -> String {

@@ -5,13 +5,13 @@ use itertools::Itertools;
 
 use super::account::{count, line};
 use super::issue::{code, escape};
-use crate::finding::{Finding, Status};
+use crate::model::finding::{Finding, Status};
 use crate::store::{Coverage, Record, csv_cell};
 
 const STATUSES: [Status; 3] = [Status::New, Status::Known, Status::Fixed];
 
 /// A mail is read only if it is short.
-const MOST_LINES: usize = 20;
+const MAX_LINES: usize = 20;
 
 fn having(record: &Record, status: Status) -> impl Iterator<Item = &Finding> {
     record.findings.iter().filter(move |finding| finding.status == status)
@@ -35,7 +35,7 @@ pub fn changes(record: &Record) -> String {
 
 fn section(title: &str, items: impl Iterator<Item = String>) -> Option<String> {
     let mut items = items.map(|item| format!("- {item}"));
-    let shown = items.by_ref().take(MOST_LINES).join("\n");
+    let shown = items.by_ref().take(MAX_LINES).join("\n");
     let more = match items.count() {
         0 => String::new(),
         more => format!("\n- and {more} more, in `report.html`"),

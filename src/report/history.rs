@@ -4,7 +4,7 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::account::{line, number};
-use crate::finding::Status;
+use crate::model::finding::Status;
 use crate::store::{Coverage, Record};
 
 /// More columns than this would not fit a screen.

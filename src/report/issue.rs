@@ -4,12 +4,12 @@ use itertools::Itertools;
 
 use super::account::{self, Fact, line};
 use super::command;
-use crate::case::show_wg;
-use crate::finding::{Finding, Neighbourhood};
+use crate::model::case::show_wg;
+use crate::model::finding::{Finding, Neighbourhood};
+use crate::spec::Target;
 use crate::store::Record;
-use crate::target::Target;
 
-const MOST_LOG_LINES: usize = 60;
+const MAX_LOG_LINES: usize = 60;
 
 pub fn markdown(record: &Record, finding: &Finding) -> String {
     let mut blocks = vec![format!("# {}", escape(&finding.title()))];
@@ -32,7 +32,7 @@ pub fn markdown(record: &Record, finding: &Finding) -> String {
     facts.push(Fact::prose("case", finding.subject()));
     facts.extend(account::facts(finding));
     blocks.push(list(&facts));
-    let log = account::lines(finding.outcome.detail(), MOST_LOG_LINES);
+    let log = account::lines(finding.outcome.detail(), MAX_LOG_LINES);
     if !log.is_empty() {
         blocks.push(fenced("text", &log.join("\n")));
     }
@@ -52,7 +52,7 @@ fn setting(record: &Record, finding: &Finding) -> Vec<Fact> {
     if let Some(device) = record.device(&finding.device) {
         facts.extend([
             Fact::prose("device", format!("{} ({}, {})", device.name, device.id, device.kind)),
-            Fact::prose("platform", format!("{} ({})", device.platform, device.language)),
+            Fact::prose("platform", format!("{} ({})", device.platform, device.api)),
             Fact::prose("driver", &device.driver),
             Fact::prose("compute units", device.compute_units),
         ]);
@@ -70,7 +70,7 @@ fn setting(record: &Record, finding: &Finding) -> Vec<Fact> {
 fn build_options(record: &Record, finding: &Finding) -> Option<Fact> {
     let target = Target::new(record.target(&finding.target)?.clone()).ok()?;
     let plan = target.lower(&finding.case, record.device(&finding.device)?).ok()?;
-    let options = plan.launches.iter().map(|launch| launch.kernel.options.join(" "));
+    let options = plan.launches().iter().map(|launch| launch.kernel.options.join(" "));
     Some(match options.unique().join("; ").as_str() {
         "" => Fact::prose("build options", "none"),
         options => Fact::code("build options", options),
@@ -115,7 +115,7 @@ pub(super) fn code(text: &str) -> String {
     format!("{ticks}{space}{text}{space}{ticks}")
 }
 
-fn fenced(language: &str, text: &str) -> String {
+fn fenced(api: &str, text: &str) -> String {
     let ticks = ticks(text, 3);
-    format!("{ticks}{language}\n{text}\n{ticks}")
+    format!("{ticks}{api}\n{text}\n{ticks}")
 }

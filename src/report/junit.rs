@@ -7,10 +7,10 @@ use itertools::Itertools;
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 
 use super::account::{self, line};
-use crate::finding::{Finding, Status};
-use crate::outcome::Verdict;
+use crate::model::finding::{Finding, Status};
+use crate::model::outcome::Verdict;
+use crate::model::trial::Tried;
 use crate::store::{Matrix, Record};
-use crate::trial::Tried;
 
 pub fn xml(record: &Record) -> anyhow::Result<String> {
     let targets = record.matrices.by_target_and_device();

@@ -21,7 +21,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::finding::Finding;
+use crate::model::finding::Finding;
 use crate::store::{CaseFile, Record, trial_text, write_file, write_summary};
 
 pub use digest::changes;

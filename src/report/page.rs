@@ -13,9 +13,9 @@ use strum::VariantArray;
 
 use super::account::{self, count, line, mark, number};
 use super::{command, history};
-use crate::case::show_wg;
-use crate::finding::Finding;
-use crate::outcome::Verdict;
+use crate::model::case::show_wg;
+use crate::model::finding::Finding;
+use crate::model::outcome::Verdict;
 use crate::store::{Matrix, Record, reach};
 
 /// The character of code 0 in [`HeatMap::cells`]; it is past every one that HTML would escape.

@@ -7,8 +7,8 @@ use minijinja::value::Serde;
 use serde_json::json;
 
 use super::account::{line, number};
+use crate::model::trial::{Quantity, Tried};
 use crate::probe::least_growth;
-use crate::trial::{Quantity, Tried};
 
 /// The plotting area: its left and top edges, its width and its height.
 const AREA: [f64; 4] = [56.0, 34.0, 470.0, 200.0];

@@ -9,9 +9,9 @@ use serde_json::{Value, json};
 
 use super::account::{count, line, mark, number};
 use super::{create, plot};
-use crate::outcome::{Outcome, Verdict};
+use crate::model::outcome::{Outcome, Verdict};
+use crate::model::trial::{Probe, Trial, Tried};
 use crate::store::{Record, csv_cell, write_file};
-use crate::trial::{Probe, Trial, Tried};
 
 /// The worst outcome at each size, for each value of the other axis.
 struct Table<'a> {

@@ -8,14 +8,14 @@ use console::Style;
 use itertools::Itertools;
 
 use super::account::{self, count, line, mark, number};
-use crate::finding::{Finding, Status};
-use crate::outcome::Verdict;
+use crate::model::finding::{Finding, Status};
+use crate::model::outcome::Verdict;
 use crate::store::{Grid, Matrices, Matrix, Record, one_line};
 
 const WIDTH: usize = 100;
-const MOST_ROWS: usize = 16;
-const MOST_MATRICES: usize = 3;
-const MOST_LOG_LINES: usize = 14;
+const MAX_ROWS: usize = 16;
+const MAX_MATRICES: usize = 3;
+const MAX_LOG_LINES: usize = 14;
 
 /// Findings, notes, the most telling matrices, and a line of totals.
 pub fn console(record: &Record, colour: bool) -> String {
@@ -62,7 +62,7 @@ fn finding(record: &Record, finding: &Finding, plain: &Style) -> String {
         return lines.join("\n  ");
     }
     lines.extend(finding.explanation.iter().map(|sentence| line(sentence)));
-    lines.extend(account::lines(finding.outcome.detail(), MOST_LOG_LINES));
+    lines.extend(account::lines(finding.outcome.detail(), MAX_LOG_LINES));
     let mut facts = account::facts(finding);
     facts.push(account::Fact::code("folder", format!("findings/{}", finding.id)));
     let dim = plain.clone().dim();
@@ -96,7 +96,7 @@ fn most_telling(matrices: &Matrices) -> impl Iterator<Item = &Matrix> {
     let ranked = ranked.sorted_by_key(|&(fails, matrix)| Reverse((fails, matrix.cases)));
     let distinct = ranked.unique_by(|(_, matrix)| (&matrix.target, &matrix.device));
     let shown = distinct.enumerate().take_while(|&(at, (fails, _))| fails || at == 0);
-    shown.map(|(_, (_, matrix))| matrix).take(MOST_MATRICES)
+    shown.map(|(_, (_, matrix))| matrix).take(MAX_MATRICES)
 }
 
 /// At most `most` of `count` places, from shortly before `focus` if the start would miss it.
@@ -145,7 +145,7 @@ fn picture(matrices: &Matrices, matrix: &Matrix, plain: &Style) -> String {
     let stride = grid.columns.len().max(1);
     let failure = grid.codes.iter().position(|&code| verdict(code) > Some(Verdict::Pass));
     let focus = failure.unwrap_or(0);
-    let rows = window(grid.rows.len(), MOST_ROWS, focus / stride);
+    let rows = window(grid.rows.len(), MAX_ROWS, focus / stride);
     let corner = "size \\ wg";
     let left = grid.rows[rows.clone()].iter().map(String::len).fold(corner.len(), usize::max);
     let present = grid.codes.iter().unique().filter_map(|&code| verdict(code));

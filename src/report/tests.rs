@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 use tempfile::{TempDir, tempdir};
 
 use super::*;
-use crate::case::AUTO;
-use crate::finding::Status;
-use crate::outcome::{Outcome, Verdict};
+use crate::model::case::AUTO;
+use crate::model::finding::Status;
+use crate::model::outcome::{Outcome, Verdict};
 use crate::store::Mode;
 use crate::store::tests::{add, case, sample};
 

@@ -11,9 +11,9 @@ use std::time::{Duration, Instant};
 use anyhow::bail;
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use crate::device::{Device, DeviceKind};
-use crate::finding::Reproduced;
-use crate::outcome::Verdict;
+use crate::model::device::{Device, DeviceKind};
+use crate::model::finding::Reproduced;
+use crate::model::outcome::Verdict;
 use crate::store::hide_home;
 use crate::worker::pocl_cache;
 
@@ -81,14 +81,14 @@ fn run(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::element::Language;
+    use crate::model::api::Api;
 
     #[test]
     fn a_script_that_never_ends_is_stopped_with_its_children() {
         let dir = tempfile::tempdir().unwrap();
         let script = r#"(sleep 1; touch "$0.survived") & sleep 60"#;
         fs::write(dir.path().join("run.sh"), script).unwrap();
-        let device = Device::nominal(Language::OpenCl);
+        let device = Device::nominal(Api::OpenCl);
         let stopped = confirm(dir.path(), &device, Verdict::Hang, &true.into());
         assert_eq!(stopped, Reproduced::NotTried);
         let error =

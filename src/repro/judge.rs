@@ -3,16 +3,16 @@
 use itertools::Itertools;
 
 use super::{Subject, literal, steps};
-use crate::element::Scalar;
-use crate::operator::{NanPolicy, Operator, Reduction, Ties};
+use crate::model::element::Scalar;
+use crate::model::operator::{NanPolicy, Operator, Reduction, Ties};
+use crate::model::plan::{Cells, Contents, Plan};
 use crate::oracle::{self, Expected, Position};
-use crate::plan::{Cells, Contents, Plan};
 
 /// The statements that judge the failing case; none if no sound check exists for it.
 pub fn print(subject: &Subject) -> Vec<String> {
     let (case, plan) = (&subject.finding.case, &subject.plan);
     let reduction = subject.target.reduction(&case.variant);
-    let Ok(expectation) = oracle::expect(&reduction, &case.input, case.size) else {
+    let Ok(expectation) = oracle::expect(&reduction, &case.input, case.shape.size) else {
         return Vec::new();
     };
     let mut steps = Vec::new();
@@ -28,7 +28,7 @@ pub fn print(subject: &Subject) -> Vec<String> {
         }));
     }
     if let (Some(cells), Some(position)) = (plan.positions, expectation.position) {
-        steps.extend(locate(&reduction, plan, cells, case.size, position));
+        steps.extend(locate(&reduction, plan, cells, case.shape.size, position));
     }
     steps
 }

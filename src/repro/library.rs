@@ -5,13 +5,14 @@ use minijinja::context;
 use regex::Regex;
 
 use super::{Subject, judge, literal, program, python, render, script, steps};
-use crate::adapter::{Call, Compiler, HEADER, PYTHON, Program, Tool};
-use crate::case::Case;
-use crate::element::{Language, Scalar};
-use crate::input::GOLDEN_GAMMA;
-use crate::operator::Operator;
-use crate::outcome::Verdict;
-use crate::plan::Plan;
+use crate::model::adapter::{Call, Compiler, HEADER, PYTHON, Program, Tool};
+use crate::model::api::Api;
+use crate::model::case::Case;
+use crate::model::element::Scalar;
+use crate::model::input::GOLDEN_GAMMA;
+use crate::model::operator::Operator;
+use crate::model::outcome::Verdict;
+use crate::model::plan::Plan;
 use crate::store::hide_home;
 
 pub fn file_name(call: &Call) -> &'static str {
@@ -31,7 +32,7 @@ pub fn print(subject: &Subject, call: &Call) -> anyhow::Result<String> {
 
 /// The earlier cases that ran in the same adapter as the failing one.
 pub fn before<'a>(subject: &'a Subject) -> impl Iterator<Item = (&'a Case, &'a Plan)> {
-    let program = |plan: &Plan| plan.launches[0].kernel.program;
+    let program = |plan: &Plan| plan.call().map(|call| call.program);
     let shared = subject.before.iter().filter(move |run| program(&run.1) == program(&subject.plan));
     shared.map(|(case, plan)| (*case, plan))
 }
@@ -144,8 +145,8 @@ fn call_steps(subject: &Subject, case: &Case, plan: &Plan) -> Vec<String> {
     let bitwise = matches!(reduction.op, Operator::And | Operator::Or | Operator::Xor);
     lines.push(format!(
         "Call<{host}> call{{({host} *)in->first, {y}, /* size */ {}, /* wg */ {}, {}, {guard}, {{{}}}}};",
-        case.size,
-        case.wg,
+        case.shape.size,
+        case.shape.wg,
         case.offset,
         params.format(", ")
     ));
@@ -196,7 +197,7 @@ fn print_cpp(subject: &Subject, call: &Call) -> anyhow::Result<String> {
         below => unmarked(below).trim(),
         conversions => conversions.map(|function| function.1).collect_vec(),
         noise => calls("noise").then(|| format!("{GOLDEN_GAMMA:#x}")),
-        wanted => (subject.device.language == Language::OpenCl)
+        wanted => (subject.device.api == Api::OpenCl)
             .then(|| literal::string(&wanted_device(subject))),
         runs => program::runs(subject),
         seconds => script::seconds(subject) / 3,

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use crate::element::{Bits, Scalar};
+use crate::model::element::{Bits, Scalar};
 
 /// An expression for a value's bits that shows the value, such as `f32(2.5f)`.
 pub fn bits(scalar: Scalar, bits: Bits) -> String {

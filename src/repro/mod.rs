@@ -24,13 +24,13 @@ use minijinja::{Environment, Value};
 pub use confirm::confirm;
 pub use probe::write_trial;
 
-use crate::case::Case;
-use crate::device::Device;
-use crate::element::Language;
-use crate::finding::Finding;
-use crate::plan::Plan;
-use crate::sanitizer::Sanitizer;
-use crate::target::Target;
+use crate::model::api::Api;
+use crate::model::case::Case;
+use crate::model::device::Device;
+use crate::model::finding::Finding;
+use crate::model::plan::Plan;
+use crate::model::sanitizer::Sanitizer;
+use crate::spec::Target;
 use source::Programs;
 
 /// Everything that a reproducer is printed from.
@@ -60,7 +60,7 @@ impl<'a> Subject<'a> {
     }
 
     fn is_cuda(&self) -> bool {
-        self.device.language == Language::Cuda
+        self.device.api == Api::Cuda
     }
 
     fn file_name(&self) -> &'static str {

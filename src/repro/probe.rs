@@ -6,12 +6,12 @@ use minijinja::context;
 use minijinja::value::Serde;
 
 use super::{literal, render, write_files};
-use crate::device::{Device, DeviceKind};
-use crate::element::Language;
-use crate::finding::Finding;
-use crate::outcome::Verdict;
+use crate::model::api::Api;
+use crate::model::device::{Device, DeviceKind};
+use crate::model::finding::Finding;
+use crate::model::outcome::Verdict;
+use crate::model::trial::{GUARD, Quantity, Trial};
 use crate::probe::{SLOWER, least_growth};
-use crate::trial::{GUARD, Quantity, Trial};
 
 /// A slow pace for making, copying and checking memory, and for launching.
 const BYTES_PER_SECOND: u64 = 50 << 20;
@@ -24,7 +24,7 @@ pub fn write_trial(
     trial: Trial,
     finding: &Finding,
 ) -> anyhow::Result<()> {
-    let (cuda, verdict) = (device.language == Language::Cuda, finding.verdict());
+    let (cuda, verdict) = (device.api == Api::Cuda, finding.verdict());
     let wanted =
         if cuda { device.name.clone() } else { format!("{}: {}", device.platform, device.name) };
     let on_device = finding.outcome.error() == Quantity::DeviceMemory.to_string();
@@ -78,17 +78,18 @@ mod tests {
     use strum::VariantArray;
 
     use super::*;
+    use crate::model::trial::{Capacity, Cycle, Fill, FillCall, Kind, Soak};
     use crate::store::Mode;
     use crate::store::tests::sample;
-    use crate::trial::{Call, Capacity, Cycle, Fill, Kind, Soak};
 
     /// A trial of each shape that the template has.
-    fn trials(language: Language, memory: Kind) -> Vec<Trial> {
-        let calls = iproduct!(Call::VARIANTS.iter().copied(), [1, 4]).filter(|(call, pattern)| {
-            call.language() == language
-                && call.kinds().contains(&memory)
-                && call.patterns().contains(pattern)
-        });
+    fn trials(api: Api, memory: Kind) -> Vec<Trial> {
+        let calls =
+            iproduct!(FillCall::VARIANTS.iter().copied(), [1, 4]).filter(|(call, pattern)| {
+                call.api() == api
+                    && call.kinds().contains(&memory)
+                    && call.patterns().contains(pattern)
+            });
         let fill = |(call, pattern)| Fill {
             call,
             memory,
@@ -104,10 +105,10 @@ mod tests {
     }
 
     /// The exit status and output of the reproducer of a finding on a GPU, run on PoCL if it can be.
-    fn run(language: Language, trial: Trial) -> (Option<i32>, String) {
+    fn run(api: Api, trial: Trial) -> (Option<i32>, String) {
         let finding = sample(Mode::Sweep, "halving", &[1000], &[100]).findings.remove(0);
         let dir = tempfile::tempdir().unwrap();
-        write_trial(dir.path(), &Device::nominal(language), trial, &finding).unwrap();
+        write_trial(dir.path(), &Device::nominal(api), trial, &finding).unwrap();
         let mut command = Command::new("sh");
         command.arg(dir.path().join("run.sh")).env("REPRO_DEVICE", "Portable");
         let output = command.output().unwrap();
@@ -120,8 +121,8 @@ mod tests {
     #[test]
     fn reproducers_show_nothing_on_a_sound_runtime() {
         for memory in [Kind::Buffer, Kind::Svm, Kind::Usm] {
-            for trial in trials(Language::OpenCl, memory) {
-                let (status, output) = run(Language::OpenCl, trial);
+            for trial in trials(Api::OpenCl, memory) {
+                let (status, output) = run(Api::OpenCl, trial);
                 assert!(
                     status == Some(0) || output.contains("The device has no"),
                     "{trial}: {output}"
@@ -133,8 +134,8 @@ mod tests {
     #[test]
     #[ignore = "needs nvcc"]
     fn cuda_reproducers_build() {
-        for trial in trials(Language::Cuda, Kind::Buffer) {
-            let (status, output) = run(Language::Cuda, trial);
+        for trial in trials(Api::Cuda, Kind::Buffer) {
+            let (status, output) = run(Api::Cuda, trial);
             assert!(status == Some(0) || output.starts_with("line "), "{trial}: {output}");
         }
     }

@@ -6,14 +6,14 @@ use regex::Regex;
 
 use super::source::{self, CHOICE, Programs};
 use super::{Subject, judge, literal, render, script, steps};
-use crate::case::{MOST_REPEATS, Memory};
-use crate::input::GOLDEN_GAMMA;
-use crate::outcome::Verdict;
-use crate::plan::{ARG_INFO, GUARD_BYTES, Kernel};
+use crate::model::case::{MAX_REPEATS, Memory};
+use crate::model::input::GOLDEN_GAMMA;
+use crate::model::outcome::Verdict;
+use crate::model::plan::{ARG_INFO, GUARD_BYTES, Kernel};
 use crate::store::hide_home;
 
 /// The most lines beside the kernel's.
-const MOST_LINES: usize = 119;
+const MAX_LINES: usize = 119;
 
 /// OpenCL kernels get sub-buffers, whose start NVIDIA's driver 580 wants at a multiple of 512.
 const OPENCL_GUARD_BYTES: u64 = 4 * GUARD_BYTES;
@@ -26,7 +26,7 @@ pub fn print(subject: &Subject) -> anyhow::Result<String> {
     let steps = statements(subject);
     let mut frame = frame(subject, &steps.concat())?;
     // Both slots have a line in the frame, and the kernel brings up to four of ours.
-    let room = |frame: &str| (MOST_LINES - 2).saturating_sub(frame.lines().count()).max(1);
+    let room = |frame: &str| (MAX_LINES - 2).saturating_sub(frame.lines().count()).max(1);
     if steps.len() > room(&frame) {
         frame = frame.replace("\n\n", "\n");
     }
@@ -79,7 +79,7 @@ pub fn runs(subject: &Subject) -> u64 {
         false if subject.sanitizer.is_none() && subject.plan.bytes() < 1 << 20 => 10,
         false => 1,
     };
-    (rounds * u64::from(finding.case.repeats)).min(MOST_REPEATS.into())
+    (rounds * u64::from(finding.case.repeats)).min(MAX_REPEATS.into())
 }
 
 /// Everything but the kernel's text and the statements.

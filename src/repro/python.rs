@@ -5,14 +5,15 @@ use minijinja::context;
 use regex::Regex;
 
 use super::{Subject, library, program, render, script};
-use crate::adapter::{Array, Call, MODULE, Program};
-use crate::case::Case;
-use crate::element::{Bits, Language, Scalar};
-use crate::input::{Base, Comb, GOLDEN_GAMMA, Noise, PERIOD, Stream};
-use crate::operator::Reduction;
+use crate::model::adapter::{Array, Call, MODULE, Program};
+use crate::model::api::Api;
+use crate::model::case::Case;
+use crate::model::element::{Bits, Scalar};
+use crate::model::input::{Base, Comb, GOLDEN_GAMMA, Noise, PERIOD, Sequence};
+use crate::model::operator::Reduction;
+use crate::model::outcome::Verdict;
+use crate::model::plan::Plan;
 use crate::oracle::{self, Expected};
-use crate::outcome::Verdict;
-use crate::plan::Plan;
 use crate::store::hide_home;
 
 /// Inputs up to this long are written out.
@@ -43,8 +44,8 @@ fn dtype(scalar: Scalar) -> String {
 }
 
 /// The statements that leave a stream's first elements in the array `name`.
-fn fill(name: &str, stream: &Stream, scalar: Scalar, case: &Case) -> Vec<String> {
-    let (size, phase, dtype) = (case.size, case.input.phase, dtype(scalar));
+fn fill(name: &str, stream: &Sequence, scalar: Scalar, case: &Case) -> Vec<String> {
+    let (size, phase, dtype) = (case.shape.size, case.input.phase, dtype(scalar));
     let show = |bits| value(scalar, bits);
     if size <= LISTED {
         let values = (0..size).map(|index| show(stream.at(scalar, phase, index))).join(", ");
@@ -86,7 +87,7 @@ fn fill(name: &str, stream: &Stream, scalar: Scalar, case: &Case) -> Vec<String>
 
 /// The statements that make a case's input and leave the library's result in `actual`.
 fn call_steps(subject: &Subject, case: &Case, plan: &Plan) -> Vec<String> {
-    let Call { adapter, reduction, params } = plan.call().expect("it is a library's plan");
+    let Call { adapter, reduction, params, .. } = plan.call().expect("it is a library's plan");
     let (scalar, input) = (reduction.element.scalar, &plan.buffers[0]);
     let guard = if subject.sanitizer.is_some() { 0 } else { input.guard };
     let names = &["x", "y"][..reduction.op.operands()];
@@ -100,12 +101,15 @@ fn call_steps(subject: &Subject, case: &Case, plan: &Plan) -> Vec<String> {
             case.offset
         ));
     }
-    let window = |name: &str| format!("all_{name}[{}:{}]", case.offset, case.offset + case.size);
+    let window =
+        |name: &str| format!("all_{name}[{}:{}]", case.offset, case.offset + case.shape.size);
     let Program::Python(function) = &adapter.program else {
         let Reduction { element, op, .. } = *reduction;
         let result = plan.buffers[names.len()].element.scalar;
-        let head =
-            format!("{element} {result} {op} {} {} {} {guard}", case.size, case.wg, case.offset);
+        let head = format!(
+            "{element} {result} {op} {} {} {} {guard}",
+            case.shape.size, case.shape.wg, case.offset
+        );
         let tail = params.iter().map(|(name, value)| format!(" {name}={value}")).join("");
         let operands = names.iter().map(|name| format!("all_{name}")).join(", ");
         lines.push(format!(
@@ -124,7 +128,7 @@ fn call_steps(subject: &Subject, case: &Case, plan: &Plan) -> Vec<String> {
     };
     let argument = |(name, given): &(String, String)| {
         let value = match given.as_str() {
-            "wg" => case.wg.to_string(),
+            "wg" => case.shape.wg.to_string(),
             "op" => format!("\"{}\"", reduction.op),
             "y" if names.len() == 2 => window("y"),
             _ => {
@@ -144,7 +148,7 @@ fn call_steps(subject: &Subject, case: &Case, plan: &Plan) -> Vec<String> {
 /// An expression that is true when `actual` is right, and the right result in words.
 fn check(subject: &Subject, reduction: &Reduction) -> Option<(String, String)> {
     let case = &subject.finding.case;
-    let expectation = oracle::expect(reduction, &case.input, case.size).ok()?;
+    let expectation = oracle::expect(reduction, &case.input, case.shape.size).ok()?;
     if let Some(position) = expectation.position {
         let at = position.index;
         let same = format!("np.array_equal(x[int(actual)], x[{at}], equal_nan=True)");
@@ -209,7 +213,7 @@ pub fn print(subject: &Subject, call: &Call) -> anyhow::Result<String> {
         command,
         module => (function.is_none()).then(|| string(MODULE)),
         cuda => subject.is_cuda(),
-        wanted => (subject.device.language == Language::OpenCl)
+        wanted => (subject.device.api == Api::OpenCl)
             .then(|| string(&library::wanted_device(subject))),
         device => string(&format!("{}: {}", subject.device.platform, subject.device.name)),
         noise => lines.iter().any(|line| line.contains("noise(")).then(|| format!("{GOLDEN_GAMMA:#x}")),
@@ -218,7 +222,7 @@ pub fn print(subject: &Subject, call: &Call) -> anyhow::Result<String> {
         guarded => (subject.finding.verdict() == Verdict::Overrun).then(|| context! {
             names => ["x", "y"][..call.reduction.op.operands()].to_vec(),
             lead => case.offset,
-            end => case.offset + case.size,
+            end => case.offset + case.shape.size,
             poison => value(input.element.scalar, input.poison),
         }),
         crash => subject.finding.verdict() == Verdict::Crash,

@@ -5,9 +5,9 @@ use minijinja::context;
 
 use super::source::{self, CHOICE};
 use super::{Subject, library, render};
-use crate::outcome::Verdict;
-use crate::plan::Plan;
-use crate::sanitizer::Sanitizer;
+use crate::model::outcome::Verdict;
+use crate::model::plan::Plan;
+use crate::model::sanitizer::Sanitizer;
 
 /// A slow pace for making, copying and checking buffers.
 const BYTES_PER_SECOND: u64 = 50 << 20;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 
-use crate::plan::{Kernel, Plan};
+use crate::model::plan::{Kernel, Plan};
 use crate::store::hide_home;
 
 /// The line just before the kernel's text.
@@ -23,7 +23,7 @@ pub struct Programs {
 
 impl Programs {
     pub fn of<'a>(plans: impl Iterator<Item = &'a Plan>) -> Self {
-        let launched = plans.flat_map(|plan| &plan.launches).map(|launch| launch.kernel.clone());
+        let launched = plans.flat_map(|plan| plan.launches()).map(|launch| launch.kernel.clone());
         let kernels: Vec<_> = launched.unique_by(|kernel| kernel.key).collect();
         let programs = kernels.iter().unique_by(|kernel| kernel.program).cloned().collect();
         Self { kernels, programs }

@@ -3,10 +3,10 @@
 use itertools::Itertools;
 
 use super::{Subject, literal};
-use crate::case::Case;
-use crate::element::{Bits, Element, Scalar};
-use crate::input::{Base, Comb, Noise, PERIOD, Stream};
-use crate::plan::{Arg, Buffer, Contents, Launch, PAD_BYTE, Plan};
+use crate::model::case::Case;
+use crate::model::element::{Bits, Element, Scalar};
+use crate::model::input::{Base, Comb, Noise, PERIOD, Sequence};
+use crate::model::plan::{Arg, Buffer, Contents, Launch, PAD_BYTE, Plan};
 
 /// Values up to this many bytes are listed on one line.
 const LIST_WIDTH: usize = 100;
@@ -34,7 +34,7 @@ pub fn print(subject: &Subject, case: &Case, plan: &Plan) -> Vec<String> {
         steps.extend(fill(&name, buffer, case));
     }
     steps.push("upload();".into());
-    steps.extend(plan.launches.iter().map(|launch| print_launch(subject, plan, launch)));
+    steps.extend(plan.launches().iter().map(|launch| print_launch(subject, plan, launch)));
     steps
 }
 
@@ -99,7 +99,7 @@ pub fn fill(name: &str, buffer: &Buffer, case: &Case) -> Vec<String> {
 }
 
 /// An expression for a stream's element `i`, and the table that it reads if it needs one.
-fn formula(stream: &Stream, scalar: Scalar, phase: u64, table: &str) -> (Option<String>, String) {
+fn formula(stream: &Sequence, scalar: Scalar, phase: u64, table: &str) -> (Option<String>, String) {
     let bits = |bits: &Bits| literal::bits(scalar, *bits);
     let formula = match &stream.base {
         Base::Flat(value) => bits(value),

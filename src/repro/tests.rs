@@ -1,5 +1,6 @@
 //! Reproducers are built and run: a fault shows, and a mended or correct kernel passes.
 
+use crate::model::shape::Shape;
 use std::fs;
 use std::path::Path;
 use std::process::Command;
@@ -8,12 +9,12 @@ use tempfile::TempDir;
 
 use super::source::{END, START};
 use super::write;
-use crate::case::{AUTO, Case, Memory, Variant};
-use crate::device::Device;
-use crate::finding::{Finding, Reproduced, Status};
-use crate::input::Input;
-use crate::outcome::{Outcome, Verdict};
-use crate::target::{self, Target, TargetText};
+use crate::model::case::{AUTO, Case, Memory, Variant};
+use crate::model::device::Device;
+use crate::model::finding::{Finding, Reproduced, Status};
+use crate::model::input::Input;
+use crate::model::outcome::{Outcome, Verdict};
+use crate::spec::{self, Target, TargetText};
 
 fn confirm(dir: &Path, device: &Device) -> Reproduced {
     super::confirm(dir, device, Verdict::Mismatch, &false.into())
@@ -25,8 +26,11 @@ fn case(target: &Target, text: &str) -> Case {
     let words: Vec<&str> = parts[0].split_whitespace().collect();
     let variant = Variant::new(words[0].parse().unwrap(), words[1].parse().unwrap());
     let input = Input::parse(parts[1], variant.element.scalar).unwrap();
-    let mut case =
-        Case::new(variant, words[2].parse().unwrap(), words[3].parse().unwrap_or(AUTO), input);
+    let mut case = Case::new(
+        variant,
+        Shape::new(words[2].parse().unwrap(), words[3].parse().unwrap_or(AUTO)),
+        input,
+    );
     case.set_axes(parts[2]).unwrap();
     target.complete(&mut case.variant).unwrap();
     case
@@ -40,12 +44,12 @@ struct Trial {
 
 impl Trial {
     fn new(name: &str, text: &str, verdict: Verdict) -> Self {
-        Self::of(target::load(name).unwrap(), text, verdict)
+        Self::of(spec::load(name).unwrap(), text, verdict)
     }
 
     fn of(target: Target, text: &str, verdict: Verdict) -> Self {
         let memories = vec![Memory::Buffer, Memory::Svm, Memory::Usm];
-        let device = Device { memories, ..Device::nominal(target.language()) };
+        let device = Device { memories, ..Device::nominal(target.api()) };
         let case = case(&target, text);
         let finding = Finding {
             id: "0".into(),
@@ -168,7 +172,7 @@ fn the_longest_reproducers_stay_short() {
 }
 
 fn with_source(source: impl Fn(&str) -> String) -> Target {
-    let text = target::load("faulty/opencl/halving").unwrap().text;
+    let text = spec::load("faulty/opencl/halving").unwrap().text;
     let name = "*/ $(touch x) `y` ??/\n#error \\".into();
     Target::new(TargetText { name, source: source(&text.source), ..text }).unwrap()
 }

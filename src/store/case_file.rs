@@ -7,8 +7,8 @@ use anyhow::{Context, Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::{FORMAT, check_format, hide_home, write_file};
-use crate::case::{Case, StoredCase, StoredWg};
-use crate::finding::Finding;
+use crate::model::case::{Case, StoredCase, StoredWg};
+use crate::model::finding::Finding;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct CaseFile {

@@ -7,9 +7,9 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 use serde_with::{DeserializeFromStr, SerializeDisplay};
 
-use crate::outcome::Verdict;
+use crate::model::outcome::Verdict;
 
-const MOST_SHARDS: u64 = 100_000;
+const MAX_SHARDS: u64 = 100_000;
 
 /// One of `count` equal shares of a job's rounds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, SerializeDisplay, DeserializeFromStr)]
@@ -32,9 +32,9 @@ impl FromStr for Shard {
         let shard = text
             .split_once('/')
             .and_then(|(index, count)| Some(Self { index: number(index)?, count: number(count)? }));
-        shard.filter(|shard| shard.index < shard.count && shard.count <= MOST_SHARDS).ok_or(
-            format!("write K/N, with K from 0 to N-1 and N up to {MOST_SHARDS}, such as 0/4"),
-        )
+        shard
+            .filter(|shard| shard.index < shard.count && shard.count <= MAX_SHARDS)
+            .ok_or(format!("write K/N, with K from 0 to N-1 and N up to {MAX_SHARDS}, such as 0/4"))
     }
 }
 

@@ -1,6 +1,6 @@
 //! The classes of size and group size that keep a search's matrices small.
 
-use crate::case::AUTO;
+use crate::model::case::AUTO;
 
 /// Each class's largest size and name. The ends are where warps, groups, grids and indexes run out.
 const SIZES: [(u64, &str); 11] = [

@@ -6,7 +6,7 @@ use itertools::Itertools;
 use serde::Serialize;
 
 use super::{Record, classes};
-use crate::target::Target;
+use crate::spec::Target;
 
 #[derive(Debug, Serialize)]
 pub struct Axis {
@@ -43,7 +43,7 @@ impl Record {
     pub fn coverage(&self) -> Vec<Coverage> {
         let targets = self.targets.iter().filter_map(|text| Target::new(text.clone()).ok());
         let on_devices = |target: Target| {
-            let devices = self.devices.iter().filter(|device| device.language == target.language());
+            let devices = self.devices.iter().filter(|device| device.api == target.api());
             devices.map(|device| self.covered(&target, &device.id)).collect_vec()
         };
         targets.flat_map(on_devices).collect()

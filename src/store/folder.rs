@@ -11,9 +11,9 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::{Logged, Record, check_format, csv_cell, one_line, write_summary};
-use crate::case::{AUTO, Case};
-use crate::outcome::{Answer, Outcome, Verdict};
-use crate::trial::Tried;
+use crate::model::case::{AUTO, Case};
+use crate::model::outcome::{Answer, Outcome, Verdict};
+use crate::model::trial::Tried;
 
 pub const RECORD: &str = "record.json";
 /// What was asked for, written once for `--resume`.
@@ -28,7 +28,7 @@ const COLUMNS: &str =
     "target,device,type,op,size,wg,verdict,expected,actual,error,detail,input,axes";
 
 /// Unless every case is logged, the rows kept for each target, device and verdict.
-const MOST_ROWS: u32 = 1000;
+const MAX_ROWS: u32 = 1000;
 
 const LONGEST_DETAIL: usize = 300;
 
@@ -122,7 +122,7 @@ impl Folder {
         for (case, outcome) in cases.iter().zip(outcomes) {
             if !self.log_all {
                 let written = rows.entry(outcome.verdict).or_default();
-                if outcome.verdict == Verdict::Pass || *written == MOST_ROWS {
+                if outcome.verdict == Verdict::Pass || *written == MAX_ROWS {
                     continue;
                 }
                 *written += 1;
@@ -179,8 +179,8 @@ fn write_row(
         &device,
         &case.variant.element,
         &case.variant.op,
-        &case.size,
-        if case.wg == AUTO { &"auto" } else { &case.wg },
+        &case.shape.size,
+        if case.shape.wg == AUTO { &"auto" } else { &case.shape.wg },
         &outcome.verdict,
         answer(&outcome.expected),
         answer(&outcome.actual),

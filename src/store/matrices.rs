@@ -8,17 +8,17 @@ use serde::{Deserialize, Serialize};
 use serde_with::{DisplayFromStr, serde_as};
 
 use super::{Mode, classes, one_line};
-use crate::case::{Case, show_wg};
-use crate::element::Element;
-use crate::operator::Operator;
-use crate::outcome::{Outcome, Verdict};
+use crate::model::case::{Case, show_wg};
+use crate::model::element::Element;
+use crate::model::operator::Operator;
+use crate::model::outcome::{Outcome, Verdict};
 
 /// Past this many labels, new errors go unnamed, so that a cell always fits a byte.
-const MOST_LABELS: usize = 200;
+const MAX_LABELS: usize = 200;
 const LONGEST_ERROR: usize = 80;
 
 /// The most failing inputs that one matrix keeps.
-const MOST_INPUTS: usize = 2000;
+const MAX_INPUTS: usize = 2000;
 
 /// A grid of more cells than this is shown in classes if under a sixteenth of them were tried.
 const LARGEST_SPARSE_GRID: usize = 1 << 16;
@@ -176,7 +176,7 @@ impl Matrices {
         for (case, outcome) in cases.iter().zip(outcomes) {
             matrix.cases += u64::from(outcome.verdict.is_judged());
             let code = code_of(&mut self.legend, outcome);
-            let place = (case.size, case.wg);
+            let place = (case.shape.size, case.shape.wg);
             // A sweep's seed gives its inputs again.
             let needs_input = outcome.verdict.is_finding() && mode != Mode::Sweep;
             if matrix.offer(&self.legend, place, code) && needs_input {
@@ -204,7 +204,7 @@ impl Matrices {
             own.cases += theirs.cases;
             for (&place, &code) in &theirs.cells {
                 if own.offer(&self.legend, place, codes[usize::from(code) - 1])
-                    && own.inputs.len() < MOST_INPUTS
+                    && own.inputs.len() < MAX_INPUTS
                 {
                     own.inputs
                         .extend(theirs.inputs.get(&place).map(|input| (place, input.clone())));
@@ -224,7 +224,7 @@ fn code_of(legend: &mut Vec<Label>, outcome: &Outcome) -> u8 {
     let verdict = outcome.verdict;
     let find = |error: &str| legend.iter().position(|l| l.verdict == verdict && l.error == error);
     let named = one_line(outcome.error(), LONGEST_ERROR);
-    let error = if legend.len() < MOST_LABELS { &*named } else { "" };
+    let error = if legend.len() < MAX_LABELS { &*named } else { "" };
     let at = find(&named).or_else(|| find(error)).unwrap_or_else(|| {
         legend.push(Label { verdict, error: error.into() });
         legend.len() - 1
@@ -273,7 +273,7 @@ impl Matrix {
     }
 
     fn keep_input(&mut self, place: Place, case: &Case) {
-        if self.inputs.len() < MOST_INPUTS {
+        if self.inputs.len() < MAX_INPUTS {
             self.inputs.insert(place, (case.input_text(), case.axes_text()));
         }
     }

@@ -10,6 +10,7 @@ mod nights;
 mod record;
 mod rows;
 mod summary;
+pub mod table;
 #[cfg(test)]
 pub mod tests;
 mod text;

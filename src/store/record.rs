@@ -8,18 +8,18 @@ use serde_with::{DisplayFromStr, serde_as};
 use strum::Display;
 
 use super::{Checkpoint, FORMAT, Matrices, Watch, hide_home};
-use crate::case::Case;
-use crate::device::Device;
-use crate::element::Element;
-use crate::finding::Finding;
-use crate::operator::Operator;
-use crate::outcome::{Limit, Outcome, Verdict};
-use crate::target::TargetText;
-use crate::trial::Tried;
+use crate::model::case::Case;
+use crate::model::device::Device;
+use crate::model::element::Element;
+use crate::model::finding::Finding;
+use crate::model::operator::Operator;
+use crate::model::outcome::{Limit, Outcome, Verdict};
+use crate::model::trial::Tried;
+use crate::spec::TargetText;
 
-const MOST_NOTES: usize = 100;
+const MAX_NOTES: usize = 100;
 const LONGEST_NOTE: usize = 4000;
-const MOST_LIMITS: usize = 1000;
+const MAX_LIMITS: usize = 1000;
 
 /// The variables that bear on a runtime; one that ends in `_` is a prefix. Reports get published,
 /// so no other variable is stored.
@@ -146,8 +146,8 @@ impl Record {
         if let Some((end, _)) = text.char_indices().nth(LONGEST_NOTE) {
             text.replace_range(end.., "…");
         }
-        if self.notes.len() <= MOST_NOTES && !self.notes.contains(&text) {
-            let is_full = self.notes.len() == MOST_NOTES;
+        if self.notes.len() <= MAX_NOTES && !self.notes.contains(&text) {
+            let is_full = self.notes.len() == MAX_NOTES;
             self.notes.push(if is_full { "further notes were dropped".into() } else { text });
         }
     }
@@ -210,7 +210,7 @@ impl Record {
             (theirs, &met.limit.name, met.limit.value).cmp(&(key, &limit.name, limit.value))
         });
         if let Err(at) = found
-            && self.limits.len() < MOST_LIMITS
+            && self.limits.len() < MAX_LIMITS
         {
             let (target, device, element, op) = (key.0.into(), key.1.into(), key.2, key.3);
             self.limits.insert(at, LimitMet { target, device, element, op, limit: limit.clone() });

@@ -6,8 +6,8 @@ use anyhow::{Context, Result};
 use itertools::Itertools;
 
 use super::csv_cell;
-use crate::case::show_wg;
-use crate::finding::Finding;
+use crate::model::case::show_wg;
+use crate::model::finding::Finding;
 
 /// The columns that say which case a row is: all but the verdict and what explains it.
 const KEY: [usize; 8] = [0, 1, 2, 3, 4, 5, 11, 12];
@@ -18,7 +18,8 @@ pub fn passes(dir: &Path, findings: &[Finding]) -> Result<Vec<bool>> {
     let key = |Finding { target, device, case, .. }: &Finding| {
         let cell = |text: &str| csv_cell(text).into_owned();
         let (element, op) = (case.variant.element.to_string(), case.variant.op.to_string());
-        let (size, wg, axes) = (case.size.to_string(), show_wg(case.wg), cell(&case.axes_text()));
+        let (size, wg, axes) =
+            (case.shape.size.to_string(), show_wg(case.shape.wg), cell(&case.axes_text()));
         [cell(target), cell(device), element, op, size, wg, case.input_text(), axes]
     };
     let (keys, path) = (findings.iter().map(key).collect_vec(), dir.join("cases.csv"));

@@ -6,8 +6,8 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::{Record, write_file};
-use crate::case::StoredCase;
-use crate::finding::{Finding, Reproduced};
+use crate::model::case::StoredCase;
+use crate::model::finding::{Finding, Reproduced};
 
 pub fn write_summary(dir: &Path, record: &Record) -> anyhow::Result<()> {
     let probes = record.trials.iter().map(|tried| tried.trial.probe().target()).unique();

@@ -1,5 +1,6 @@
 //! Tests of the stored formats, and the sample records that the reports' tests share.
 
+use crate::model::shape::Shape;
 use std::fs;
 use std::path::Path;
 
@@ -8,17 +9,18 @@ use smallvec::smallvec;
 use tempfile::tempdir;
 
 use super::*;
-use crate::case::{AUTO, Case, Variant};
-use crate::device::Device;
-use crate::element::{Language, Scalar};
-use crate::finding::{Comparison, Finding, Neighbourhood, Reproduced, Status};
-use crate::input::Stream;
-use crate::outcome::{Answer, Limit, Outcome, Verdict};
-use crate::target::TargetText;
+use crate::model::api::Api;
+use crate::model::case::{AUTO, Case, Variant};
+use crate::model::device::Device;
+use crate::model::element::Scalar;
+use crate::model::finding::{Comparison, Finding, Neighbourhood, Reproduced, Status};
+use crate::model::input::Sequence;
+use crate::model::outcome::{Answer, Limit, Outcome, Verdict};
+use crate::spec::TargetText;
 
 pub fn case(size: u64, wg: u64) -> Case {
     let variant = Variant::new("i32".parse().unwrap(), "sum".parse().unwrap());
-    Case::new(variant, size, wg, Stream::flat(1).into())
+    Case::new(variant, Shape::new(size, wg), Sequence::flat(1).into())
 }
 
 /// What a halving tree would do with a case.
@@ -26,9 +28,11 @@ pub fn halving(case: &Case) -> Outcome {
     let limit =
         || Limit { name: "CL_DEVICE_MAX_WORK_GROUP_SIZE".into(), value: 4096, kernel_wg: false };
     let answer = |value| Some(Answer { scalar: Scalar::I32, lanes: smallvec![value] });
-    match case.wg {
-        4097.. => Outcome::refused(case.wg, limit()),
-        wg if wg == AUTO || wg.is_power_of_two() || case.size < wg => Outcome::of(Verdict::Pass),
+    match case.shape.wg {
+        4097.. => Outcome::refused(case.shape.wg, limit()),
+        wg if wg == AUTO || wg.is_power_of_two() || case.shape.size < wg => {
+            Outcome::of(Verdict::Pass)
+        }
         _ => Outcome { expected: answer(3), actual: answer(2), ..Outcome::of(Verdict::Mismatch) },
     }
 }
@@ -43,7 +47,7 @@ pub fn add(record: &mut Record, target: &str, cases: impl IntoIterator<Item = Ca
 /// A record of a halving tree called `target`, with its finding.
 pub fn sample(mode: Mode, target: &str, sizes: &[u64], wgs: &[u64]) -> Record {
     let mut record = Record::new(mode, u64::MAX);
-    record.devices.push(Device { id: "pocl:0".into(), ..Device::nominal(Language::OpenCl) });
+    record.devices.push(Device { id: "pocl:0".into(), ..Device::nominal(Api::OpenCl) });
     record.targets.push(TargetText {
         name: target.into(),
         origin: format!("/kernels/{target}.toml"),
@@ -268,7 +272,7 @@ fn a_hand_written_case_file_is_read_and_its_mistakes_are_named() {
     fs::write(dir.path().join("k.toml"), "").unwrap();
     let file = read(text).unwrap();
     assert_eq!(Path::new(&file.target.unwrap()), dir.path().join("k.toml"));
-    assert_eq!((file.has_input, file.case.size, file.case.wg), (false, 5, 3));
+    assert_eq!((file.has_input, file.case.shape.size, file.case.shape.wg), (false, 5, 3));
 
     assert!(refusal(read(&format!("{text}format = 2\nnovel = 1"))).contains("upgrade foldfuzz"));
     assert!(refusal(read(&format!("{text}inptu = 'all 1'"))).contains("inptu"));
@@ -286,7 +290,7 @@ fn every_published_finding_has_a_case_that_still_loads_and_is_listed() {
         assert!(list.contains(&format!("findings/{})", name.display())), "{name:?}");
         if read_trial(&path).unwrap().is_none() {
             let mut file = CaseFile::read(&path).unwrap();
-            let target = crate::target::load(&file.target.unwrap()).unwrap();
+            let target = crate::spec::load(&file.target.unwrap()).unwrap();
             target.complete(&mut file.case.variant).unwrap();
         }
     }

@@ -8,8 +8,8 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::{FORMAT, check_format};
-use crate::finding::Finding;
-use crate::trial::{Capacity, Fill, Soak, Trial};
+use crate::model::finding::Finding;
+use crate::model::trial::{Capacity, Fill, Soak, Trial};
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]

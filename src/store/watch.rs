@@ -6,11 +6,11 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::Record;
-use crate::device::Device;
-use crate::finding::{Finding, Status};
-use crate::target::TargetText;
+use crate::model::device::Device;
+use crate::model::finding::{Finding, Status};
+use crate::spec::TargetText;
 
-const MOST_NIGHTS: usize = 366;
+const MAX_NIGHTS: usize = 366;
 
 /// What became of a baseline's finding when its case was to run again.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -126,7 +126,7 @@ impl Record {
             }
         }
         let nights = baseline.history();
-        self.watch.nights = nights[nights.len().saturating_sub(MOST_NIGHTS)..].to_vec();
+        self.watch.nights = nights[nights.len().saturating_sub(MAX_NIGHTS)..].to_vec();
         let titles = baseline.findings.iter().map(|finding| (finding.id.clone(), finding.title()));
         let recalled = |(id, _): &(String, String)| {
             self.watch.nights.iter().any(|night| night.findings.contains_key(id))

@@ -5,37 +5,31 @@ use std::sync::Arc;
 
 use super::protocol::{Reply, Request};
 use crate::backend::Phase;
-use crate::case::Case;
-use crate::device::{Device, DeviceKind};
-use crate::element::Language;
 use crate::generate::Round;
-use crate::target::Target;
-
-/// While one desk launches, three more are enough to lower, paint, read and judge.
-const MOST_DESKS: u64 = 4;
+use crate::model::api::Api;
+use crate::model::case::Case;
+use crate::model::device::{Device, DeviceKind};
+use crate::spec::Target;
 
 /// How many rounds a worker of this device works on side by side.
-pub fn desks(device: &Device) -> usize {
+pub fn streams(device: &Device) -> usize {
     let cores = std::thread::available_parallelism().map_or(1, |count| count.get() as u64);
-    match device.language {
-        // Each desk keeps an arena of up to 512 MiB.
-        Language::Cuda => MOST_DESKS.min(cores).min(device.global_memory >> 32).max(1) as usize,
-        Language::OpenCl | Language::Host => 1,
-    }
+    // Each stream keeps an arena of up to 512 MiB.
+    device.api.conventions().streams.min(cores).min(device.global_memory >> 32).max(1) as usize
 }
 
-/// Whether a round may be sent ahead. The inputs of all desks take at most what one case may, and a
+/// Whether a round may be sent ahead. The inputs of all streams take at most what one case may, and a
 /// quarter of a GPU.
 pub fn suits(round: &Round, target: &Target, device: &Device, memory_cap: u64) -> bool {
     // On a CPU, long inputs gain nothing by it, and two workers might hold one each.
     let longest = if device.kind == DeviceKind::Gpu {
-        memory_cap.min(device.global_memory / 4) / MOST_DESKS
+        memory_cap.min(device.global_memory / 4) / Api::Cuda.conventions().streams
     } else {
         128 << 20
     };
     let fits = |case: &Case| {
         case.variant.specialise == round.cases[0].variant.specialise
-            && case.size * case.variant.element.bytes() * case.variant.op.operands() as u64
+            && case.shape.size * case.variant.element.bytes() * case.variant.op.operands() as u64
                 <= longest
     };
     device.kind != DeviceKind::Simulator && !target.is_library() && round.cases.iter().all(fits)

@@ -8,16 +8,16 @@ use serde::{Deserialize, Serialize};
 
 use super::process::{Heard, Process, Setting};
 use super::protocol::{Reply, Request};
-use crate::device::Device;
-use crate::element::Language;
-use crate::sanitizer::Sanitizer;
+use crate::model::api::Api;
+use crate::model::device::Device;
+use crate::model::sanitizer::Sanitizer;
 
 /// A driver that has to wake a GPU can take many seconds.
 const PATIENCE: Duration = Duration::from_secs(60);
 
 /// An OpenCL runtime that the system's loader does not list.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Runtime {
+pub struct NamedRuntime {
     pub name: String,
     pub icd: String,
 }
@@ -29,9 +29,9 @@ pub struct Found {
     pub notes: Vec<String>,
 }
 
-fn ask(language: Language, setting: &Setting) -> Result<Process> {
+fn ask(api: Api, setting: &Setting) -> Result<Process> {
     let mut process = Process::spawn(setting)?;
-    process.send(&<Request>::List(language));
+    process.send(&<Request>::List(api));
     Ok(process)
 }
 
@@ -45,21 +45,21 @@ fn hear(mut process: Process, what: &str) -> Found {
 }
 
 /// The system's devices for `languages`, then those of `runtimes` under their names.
-pub fn discover(languages: &[Language], runtimes: &[Runtime]) -> Result<Found> {
+pub fn discover(languages: &[Api], runtimes: &[NamedRuntime]) -> Result<Found> {
     let mut asked = Vec::new();
-    for &language in languages {
-        asked.push((ask(language, &Setting::default())?, language.to_string(), None));
+    for &api in languages {
+        asked.push((ask(api, &Setting::default())?, api.to_string(), None));
     }
-    for runtime in runtimes.iter().filter(|_| languages.contains(&Language::OpenCl)) {
+    for runtime in runtimes.iter().filter(|_| languages.contains(&Api::OpenCl)) {
         let setting = Setting { icd: Some(runtime.icd.clone()), ..Setting::default() };
-        asked.push((ask(Language::OpenCl, &setting)?, runtime.name.clone(), Some(runtime)));
+        asked.push((ask(Api::OpenCl, &setting)?, runtime.name.clone(), Some(runtime)));
     }
     let mut all = Found::default();
     let mut counts: HashMap<String, usize> = HashMap::new();
     for (process, what, runtime) in asked {
         let found = hear(process, &what);
         match runtime {
-            Some(Runtime { name, icd }) if found.devices.is_empty() => {
+            Some(NamedRuntime { name, icd }) if found.devices.is_empty() => {
                 all.notes.push(format!(
                     "the runtime {name} at {icd} has no device. {}",
                     found.notes.join(" ")
@@ -83,8 +83,7 @@ pub fn discover(languages: &[Language], runtimes: &[Runtime]) -> Result<Found> {
 /// The device that Oclgrind simulates.
 pub fn oclgrind() -> Result<Device> {
     let wrapper = Sanitizer::Oclgrind.command().map_err(|message| anyhow!(message))?;
-    let found =
-        hear(ask(Language::OpenCl, &Setting { wrapper, ..Setting::default() })?, "Oclgrind");
+    let found = hear(ask(Api::OpenCl, &Setting { wrapper, ..Setting::default() })?, "Oclgrind");
     found
         .devices
         .into_iter()

@@ -1,7 +1,6 @@
 //! Disposable processes, the only ones that touch a driver.
 
 mod ahead;
-mod desk;
 mod discover;
 pub mod pocl_cache;
 mod prober;
@@ -9,9 +8,10 @@ mod process;
 mod protocol;
 mod runner;
 mod serve;
+mod stream;
 mod watchdog;
 
-pub use self::discover::{Found, Runtime, discover, oclgrind};
+pub use self::discover::{Found, NamedRuntime, discover, oclgrind};
 pub use self::prober::Prober;
 pub use self::process::{PANIC, SUBCOMMAND};
 pub use self::runner::{Halt, Runner};

@@ -6,30 +6,30 @@ use std::time::{Duration, Instant};
 use super::Halt;
 use super::process::{Heard, Process, Setting};
 use super::protocol::{Reply, Request};
-use crate::device::{Device, DeviceKind};
-use crate::outcome::{Outcome, Verdict};
-use crate::probe::{News, Order, Stage, Station, crowding};
-use crate::trial::{Probe, Tried};
+use crate::model::device::{Device, DeviceKind};
+use crate::model::outcome::{Outcome, Verdict};
+use crate::model::trial::{Probe, Tried};
+use crate::probe::{Meter, News, Order, Stage, crowding};
 
 const TICK: Duration = Duration::from_millis(50);
 
 /// Opens the device at the first request, and answers it. With no order, it only opens the device.
 pub(super) fn answer(
-    station: &mut Option<Station>,
+    probe_device: &mut Option<Meter>,
     device: &Device,
     order: Option<Order>,
     reply: &dyn Fn(Reply),
 ) -> News {
-    let station = match station {
-        Some(station) => station,
-        None => match Station::open(device) {
-            Ok(opened) => station.insert(opened),
+    let probe_device = match probe_device {
+        Some(probe_device) => probe_device,
+        None => match Meter::open(device) {
+            Ok(opened) => probe_device.insert(opened),
             Err(failure) => return News::Opened(Err(failure)),
         },
     };
-    let Some(order) = order else { return News::Opened(Ok(station.free_bytes())) };
+    let Some(order) = order else { return News::Opened(Ok(probe_device.free_bytes())) };
     let tell = &mut |stage| reply(Reply::Probe(News::Stage(stage)));
-    let (outcome, series) = station.measure(&order, tell);
+    let (outcome, series) = probe_device.measure(&order, tell);
     News::Measured(outcome, series)
 }
 

@@ -16,7 +16,7 @@ use serde::Serialize;
 
 use super::pocl_cache;
 use super::protocol::{self, Reply};
-use crate::outcome::{Outcome, Verdict};
+use crate::model::outcome::{Outcome, Verdict};
 
 /// The hidden subcommand that makes this program a worker.
 pub const SUBCOMMAND: &str = "worker";

@@ -6,26 +6,26 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::backend::Phase;
-use crate::case::Case;
-use crate::device::Device;
-use crate::element::Language;
-use crate::outcome::Outcome;
+use crate::model::api::Api;
+use crate::model::case::Case;
+use crate::model::device::Device;
+use crate::model::outcome::Outcome;
 use crate::probe::{News, Order};
-use crate::target::TargetText;
+use crate::spec::TargetText;
 
 /// A worker whose memory is corrupt may announce any length.
 const LONGEST: usize = 1 << 28;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request<C = Case> {
-    List(Language),
+    List(Api),
     /// `bare` is for workers under a sanitizer.
     Open {
         device: Box<Device>,
         bare: bool,
         memory_cap: u64,
         /// How many rounds that are sent ahead may be worked on side by side.
-        desks: usize,
+        streams: usize,
     },
     /// Gives a target a number. It has no reply.
     Load(usize, TargetText),

@@ -12,12 +12,12 @@ use super::process::{Heard, Process, Setting};
 use super::protocol::{Reply, Request};
 use super::watchdog::{self, Watchdog};
 use crate::backend::Phase;
-use crate::case::Case;
-use crate::device::Device;
 use crate::generate::Round;
-use crate::outcome::{Outcome, Verdict};
-use crate::sanitizer::Sanitizer;
-use crate::target::Target;
+use crate::model::case::Case;
+use crate::model::device::Device;
+use crate::model::outcome::{Outcome, Verdict};
+use crate::model::sanitizer::Sanitizer;
+use crate::spec::Target;
 
 /// How often a waiting supervisor looks at the clock and the stop flag.
 const TICK: Duration = Duration::from_millis(50);
@@ -35,7 +35,7 @@ pub enum Halt {
 }
 
 /// What sets one worker apart from another on the same device.
-type Flavour = (bool, Option<Sanitizer>);
+type WorkerKind = (bool, Option<Sanitizer>);
 
 struct Worker {
     process: Process,
@@ -74,8 +74,8 @@ pub struct Runner {
     targets: Vec<Arc<Target>>,
     memory_cap: u64,
     stop: Arc<AtomicBool>,
-    workers: HashMap<Flavour, Worker>,
-    desks: usize,
+    workers: HashMap<WorkerKind, Worker>,
+    streams: usize,
     /// Targets that have cost a worker. Their rounds are not sent ahead.
     deadly: HashSet<usize>,
     /// A death among rounds that were sent ahead, and those of them that have yet to run again.
@@ -91,7 +91,7 @@ impl Runner {
         stop: Arc<AtomicBool>,
     ) -> Self {
         Self {
-            desks: ahead::desks(&device),
+            streams: ahead::streams(&device),
             device,
             watchdog,
             tools: Vec::new(),
@@ -112,13 +112,13 @@ impl Runner {
     }
 
     /// How many rounds are worth having in hand, the current one included.
-    pub fn foresight(&self) -> usize {
-        self.desks + 1
+    pub fn prefetch_depth(&self) -> usize {
+        self.streams + 1
     }
 
     /// Sends a round that will be asked for soon, so that the device need not wait for it. This
     /// changes no outcome. Says whether later rounds may follow it.
-    pub fn foresee(&mut self, round: &Arc<Round>) -> bool {
+    pub fn prefetch(&mut self, round: &Arc<Round>) -> bool {
         let Some(first) = round.cases.first() else { return true };
         let Some(worker) = self.workers.get_mut(&(first.variant.specialise, None)) else {
             return false;
@@ -139,8 +139,8 @@ impl Runner {
 
     /// Builds a case's kernels without running them. A pass says that they build.
     pub fn prepare(&mut self, target: usize, case: &Case) -> Result<Outcome, Halt> {
-        let flavour = (case.variant.specialise, self.tools.first().copied());
-        Ok(match self.exchange(flavour, target, &Request::Prepare(target, case), &[case])? {
+        let kind = (case.variant.specialise, self.tools.first().copied());
+        Ok(match self.exchange(kind, target, &Request::Prepare(target, case), &[case])? {
             Ok(mut outcomes) => outcomes.remove(0),
             Err(death) => death.outcome,
         })
@@ -254,24 +254,24 @@ impl Runner {
         batch: &[&Case],
         tool: Option<Sanitizer>,
     ) -> Result<Result<Vec<Outcome>, Death>, Halt> {
-        let flavour = (batch[0].variant.specialise, tool);
-        self.exchange(flavour, target, &Request::Run(target, batch.to_vec()), batch)
+        let kind = (batch[0].variant.specialise, tool);
+        self.exchange(kind, target, &Request::Run(target, batch.to_vec()), batch)
     }
 
     fn exchange(
         &mut self,
-        flavour: Flavour,
+        kind: WorkerKind,
         target: usize,
         request: &Request<&Case>,
         batch: &[&Case],
     ) -> Result<Result<Vec<Outcome>, Death>, Halt> {
         let wanted = if matches!(request, Request::Run(..)) { batch } else { &[] };
-        if let Some(result) = self.collect(flavour, target, wanted)? {
+        if let Some(result) = self.collect(kind, target, wanted)? {
             return Ok(result);
         }
-        let mut worker = match self.workers.remove(&flavour) {
+        let mut worker = match self.workers.remove(&kind) {
             Some(worker) => worker,
-            None => self.start(flavour)?,
+            None => self.start(kind)?,
         };
         worker.load(target, &self.targets[target]);
         worker.process.send(request);
@@ -280,7 +280,7 @@ impl Runner {
             _ => Phase::Running { job: None },
         };
         let mut result = self.watch(&mut worker, None, first, target, batch)?;
-        if let Some(tool) = flavour.1 {
+        if let Some(tool) = kind.1 {
             // compute-sanitizer prints from a process of its own, a moment after the launch.
             let quiet = Duration::from_millis(if tool == Sanitizer::Oclgrind { 0 } else { 8 });
             let reports = tool.read(&worker.process.take_output(quiet));
@@ -293,7 +293,7 @@ impl Runner {
             }
         }
         if result.is_ok() {
-            self.workers.insert(flavour, worker);
+            self.workers.insert(kind, worker);
             let all_passed =
                 self.unexplained.take_if(|(_, suspects)| suspects.clear(target, wanted));
             self.notes.extend(all_passed.map(|(death, _)| never_again(&self.device.id, &death)));
@@ -307,11 +307,11 @@ impl Runner {
     /// The result of `batch`, if it was sent ahead. If it was not, waits until the worker is idle.
     fn collect(
         &mut self,
-        flavour: Flavour,
+        kind: WorkerKind,
         target: usize,
         batch: &[&Case],
     ) -> Result<Option<Result<Vec<Outcome>, Death>>, Halt> {
-        let Some(mut worker) = self.workers.remove(&flavour) else { return Ok(None) };
+        let Some(mut worker) = self.workers.remove(&kind) else { return Ok(None) };
         let wanted = worker.ahead.find(target, batch);
         let mut found = None;
         for (ticket, round) in worker.ahead.until(wanted) {
@@ -324,8 +324,8 @@ impl Runner {
                 Ok(outcomes) => worker.ahead.keep(ticket, Reply::Outcomes(outcomes)),
                 Err(death) => {
                     self.deadly.extend(worker.ahead.targets());
-                    // One desk takes its rounds in order, so this one is to blame.
-                    if wanted == Some(ticket) && self.desks == 1 {
+                    // One stream takes its rounds in order, so this one is to blame.
+                    if wanted == Some(ticket) && self.streams == 1 {
                         return Ok(Some(Err(death)));
                     }
                     // A silence that does not recur was only slowness.
@@ -336,11 +336,11 @@ impl Runner {
                 }
             }
         }
-        self.workers.insert(flavour, worker);
+        self.workers.insert(kind, worker);
         Ok(found)
     }
 
-    fn start(&self, (specialise, tool): Flavour) -> Result<Worker, Halt> {
+    fn start(&self, (specialise, tool): WorkerKind) -> Result<Worker, Halt> {
         let wrapper =
             tool.map(Sanitizer::command).transpose().map_err(Halt::Unusable)?.unwrap_or_default();
         let setting =
@@ -348,8 +348,8 @@ impl Runner {
         let mut process =
             Process::spawn(&setting).map_err(|error| Halt::Unusable(format!("{error:#}")))?;
         let (device, bare) = (self.device.clone().into(), tool.is_some());
-        let (memory_cap, desks) = (self.memory_cap, if bare { 1 } else { self.desks });
-        process.send(&Request::<Case>::Open { device, bare, memory_cap, desks });
+        let (memory_cap, streams) = (self.memory_cap, if bare { 1 } else { self.streams });
+        process.send(&Request::<Case>::Open { device, bare, memory_cap, streams });
         let end = Instant::now() + Duration::from_secs(120);
         let problem = loop {
             match self.listen(&mut process)? {
@@ -432,8 +432,8 @@ impl Runner {
                 }
                 Heard::Silence => {
                     let limit = *allowed.get_or_insert_with(|| {
-                        // Another desk's round may have taken the device first.
-                        let beside = worker.ahead.beside(ticket).filter(|_| self.desks > 1);
+                        // Another stream's round may have taken the device first.
+                        let beside = worker.ahead.beside(ticket).filter(|_| self.streams > 1);
                         let others = beside.map(|round| {
                             let cases = round.cases.iter().collect_vec();
                             self.allowance(&Phase::Running { job: None }, round.target, &cases)
@@ -457,7 +457,7 @@ impl Runner {
     }
 
     fn allowance(&self, phase: &Phase, target: usize, batch: &[&Case]) -> Duration {
-        self.watchdog.allowance(phase, self.device.language, batch, |case| {
+        self.watchdog.allowance(phase, self.device.api, batch, |case| {
             let plan = self.targets[target].plan(case, &self.device);
             plan.map_or(0.0, |plan| plan.seconds(&self.device, case, !self.tools.is_empty()))
         })

@@ -1,4 +1,4 @@
-//! The inside of a worker process: takes requests, and hands them to its desks.
+//! The inside of a worker process: takes requests, and hands them to its streams.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -11,12 +11,12 @@ use std::sync::{Arc, Mutex};
 use anyhow::{Context, Result};
 use rustix::process::{self, Resource, Rlimit, Signal};
 
-use super::desk::{Desk, Opening};
 use super::protocol::{self, Reply, Request};
+use super::stream::{Stream, StreamSetup};
 use crate::backend::{self, Stop};
-use crate::case::Case;
-use crate::outcome::{Outcome, Verdict};
-use crate::target::Target;
+use crate::model::case::Case;
+use crate::model::outcome::{Outcome, Verdict};
+use crate::spec::Target;
 
 /// The worker's end of the socket.
 #[derive(Clone)]
@@ -30,17 +30,17 @@ impl Outbox {
 }
 
 /// A round that was sent ahead.
-struct Errand {
+struct Prefetched {
     ticket: usize,
     target: Arc<Target>,
     cases: Vec<Case>,
 }
 
-impl Errand {
-    fn run(self, desk: Result<&mut Desk, &mut String>, outbox: &Outbox) {
+impl Prefetched {
+    fn run(self, stream: Result<&mut Stream, &mut String>, outbox: &Outbox) {
         let send = |reply| outbox.send(Reply::Ahead(self.ticket, Box::new(reply)));
-        send(answer(match desk {
-            Ok(desk) => desk.run(&self.target, &self.cases, &|phase| send(Reply::Phase(phase))),
+        send(answer(match stream {
+            Ok(stream) => stream.run(&self.target, &self.cases, &|phase| send(Reply::Phase(phase))),
             Err(problem) => Err(Outcome::because(Verdict::Inconclusive, &*problem).into()),
         }));
     }
@@ -53,16 +53,16 @@ fn answer(done: Result<Reply, Stop>) -> Reply {
     })
 }
 
-/// Starts a thread that opens a desk of its own when its first errand comes.
-fn hire(opening: Opening, outbox: Outbox) -> Sender<Errand> {
-    let (errands, inbox) = mpsc::channel::<Errand>();
+/// Starts a thread that opens a stream of its own when its first errand comes.
+fn spawn_stream(setup: StreamSetup, outbox: Outbox) -> Sender<Prefetched> {
+    let (rounds, inbox) = mpsc::channel::<Prefetched>();
     std::thread::spawn(move || {
-        let mut desk = None;
-        for errand in inbox {
-            errand.run(desk.get_or_insert_with(|| Desk::open(opening.clone())).as_mut(), &outbox);
+        let mut stream = None;
+        for round in inbox {
+            round.run(stream.get_or_insert_with(|| Stream::open(setup.clone())).as_mut(), &outbox);
         }
     });
-    errands
+    rounds
 }
 
 /// Reads requests in a thread of their own, which ends the process when the supervisor is gone.
@@ -88,41 +88,44 @@ pub fn serve() -> Result<()> {
     let inbox = requests(socket.try_clone()?);
     let outbox = Outbox(Mutex::new(socket).into());
 
-    let (mut own, mut station, mut targets) = (None, None, HashMap::new());
-    // Where a device has several desks, the rounds that are sent ahead go to these in turn.
-    let mut crew = Vec::new();
+    let (mut own, mut probe_device, mut targets) = (None, None, HashMap::new());
+    // Where a device has several streams, the rounds that are sent ahead go to these in turn.
+    let mut threads = Vec::new();
     for request in inbox {
-        let desk = own.as_mut().context("no device is open");
+        let stream = own.as_mut().context("no device is open");
         outbox.send(match request {
-            Request::List(language) => {
-                let (devices, notes) = backend::list(language);
+            Request::List(api) => {
+                let (devices, notes) = backend::list(api);
                 Reply::Devices(devices, notes)
             }
-            Request::Open { device, bare, memory_cap, desks } => {
-                let opening = Opening { device: *device, bare, memory_cap };
-                if desks > 1 {
-                    crew = (0..desks).map(|_| hire(opening.clone(), outbox.clone())).collect();
+            Request::Open { device, bare, memory_cap, streams } => {
+                let setup = StreamSetup { device: *device, bare, memory_cap };
+                if streams > 1 {
+                    threads =
+                        (0..streams).map(|_| spawn_stream(setup.clone(), outbox.clone())).collect();
                 }
-                Reply::Opened(Desk::open(opening).map(|desk| own = Some(desk)))
+                Reply::Opened(Stream::open(setup).map(|stream| own = Some(stream)))
             }
             Request::Probe(device, order) => {
                 let send = |reply| outbox.send(reply);
-                Reply::Probe(super::prober::answer(&mut station, &device, order, &send))
+                Reply::Probe(super::prober::answer(&mut probe_device, &device, order, &send))
             }
             Request::Load(number, text) => {
                 targets.insert(number, Arc::new(Target::new(text)?));
                 continue;
             }
-            Request::Prepare(target, case) => answer(desk?.prepare(&targets[&target], &case)),
+            Request::Prepare(target, case) => answer(stream?.prepare(&targets[&target], &case)),
             Request::Run(target, cases) => {
                 let progress = |phase| outbox.send(Reply::Phase(phase));
-                answer(desk?.run(&targets[&target], &cases, &progress))
+                answer(stream?.run(&targets[&target], &cases, &progress))
             }
             Request::Ahead { ticket, target, cases } => {
-                let errand = Errand { ticket, target: targets[&target].clone(), cases };
-                match crew.get(ticket % crew.len().max(1)) {
-                    Some(hand) => hand.send(errand).ok().context("a desk's thread has ended")?,
-                    None => errand.run(Ok(desk?), &outbox),
+                let round = Prefetched { ticket, target: targets[&target].clone(), cases };
+                match threads.get(ticket % threads.len().max(1)) {
+                    Some(thread) => {
+                        thread.send(round).ok().context("a stream's thread has ended")?
+                    }
+                    None => round.run(Ok(stream?), &outbox),
                 }
                 continue;
             }

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use crate::backend::Phase;
-use crate::case::Case;
-use crate::element::Language;
-use crate::outcome::{Outcome, Verdict};
+use crate::model::api::Api;
+use crate::model::case::Case;
+use crate::model::outcome::{Outcome, Verdict};
 
 /// The error of a case that was given up because its build would not end.
 pub const SLOW_BUILD: &str = "slow build";
@@ -29,16 +29,12 @@ impl Watchdog {
     pub(super) fn allowance(
         &self,
         phase: &Phase,
-        language: Language,
+        api: Api,
         batch: &[&Case],
         seconds: impl Fn(&Case) -> f64,
     ) -> Duration {
         let cases = match *phase {
-            // nvcc takes minutes over a file that instantiates many templates.
-            Phase::Building { .. } if language == Language::Cuda => {
-                return self.build.max(Duration::from_secs(600));
-            }
-            Phase::Building { .. } => return self.build,
+            Phase::Building { .. } => return self.build.max(api.conventions().build_timeout),
             Phase::Running { job: Some(place) } | Phase::OverLimit { job: place, .. } => {
                 batch.get(place..=place).unwrap_or(batch)
             }

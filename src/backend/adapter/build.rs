@@ -10,11 +10,9 @@ use std::{env, iter};
 
 use itertools::Itertools;
 
-use crate::adapter::{
-    Adapter, Compiler, Function, HEADER, MODULE, PYTHON, Program, Tool, device_word,
-};
 use crate::backend::cuda::find_nvcc;
-use crate::plan::digest;
+use crate::model::adapter::{Adapter, Compiler, Function, HEADER, MODULE, PYTHON, Program, Tool};
+use crate::model::plan::digest;
 
 /// The most lines of a compiler's log that are shown.
 const LOG_LINES: usize = 30;
@@ -42,7 +40,7 @@ fn find(tool: Tool) -> Result<PathBuf, String> {
 }
 
 /// The folder of the cache that holds `files`, named after them and after `key`.
-fn shelve(files: &[(&str, &str)], key: &str) -> Result<PathBuf, String> {
+fn cache_files(files: &[(&str, &str)], key: &str) -> Result<PathBuf, String> {
     let cache = dirs::cache_dir().ok_or("there is no cache folder; set XDG_CACHE_HOME")?;
     let name = digest(files.iter().flat_map(|&(name, text)| [name, text]).chain([key]));
     let folder = cache.join("foldfuzz/adapters").join(format!("{name:032x}"));
@@ -81,7 +79,7 @@ impl<'a> Build<'a> {
         let key =
             format!("{path:?} {stamp:?} {flags:?} {options:?} {home:?} {settings:?} {host:?}");
         let name = format!("adapter.{}", compiler.extension());
-        let folder = shelve(&[(&name, &adapter.source), ("foldfuzz.hpp", HEADER)], &key)?;
+        let folder = cache_files(&[(&name, &adapter.source), ("foldfuzz.hpp", HEADER)], &key)?;
         Ok(Self { adapter, compiler, path, source: folder.join(name), folder })
     }
 
@@ -168,18 +166,18 @@ fn python(adapter: &Adapter, function: &Function, module: &Path) -> Result<Comma
     let path = adapter.folder.clone().unwrap_or_default().join(&function.file);
     // Triton reads a kernel's source from its file, so the text must have one.
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let copy = shelve(&[(&name, &adapter.source)], "")?.join(&*name);
+    let copy = cache_files(&[(&name, &adapter.source)], "")?.join(&*name);
     let mut command = Command::new(find(PYTHON)?);
     command.arg(module.join("foldfuzz.py")).arg(copy).arg(&path).arg(&function.name);
     command.arg(function.array.map(|array| array.to_string()).unwrap_or_default());
-    command.arg(adapter.language.map_or("", device_word));
+    command.arg(adapter.api.map_or("", |api| api.conventions().word));
     command.args([function.ops.join(" "), function.params.join(" ")]);
     Ok(command)
 }
 
 /// The command that starts an adapter, which is built first if it must be.
 pub fn command(adapter: &Adapter) -> Result<Command, String> {
-    let module = shelve(&[("foldfuzz.py", MODULE)], "")?;
+    let module = cache_files(&[("foldfuzz.py", MODULE)], "")?;
     let mut command = match &adapter.program {
         Program::Compiled(compiler) => Command::new(Build::new(adapter, *compiler)?.program()?),
         Program::Python(function) => python(adapter, function, &module)?,

@@ -18,16 +18,16 @@ pub use self::build::{build, is_built};
 use self::memory::Shared;
 use self::process::Process;
 use self::protocol::Handshake;
+use super::fill::{Image, host};
 use super::layout::{self, Layout};
-use super::paint::{Painting, host};
-use super::{Job, Judge, Phase, Progress, Results, limits};
-use crate::adapter::{Adapter, Call, Program};
-use crate::case::{AUTO, Memory};
-use crate::device::{Address, Device, DeviceKind, Feature};
-use crate::element::Language;
-use crate::input::{Base, Input, PERIOD, Stream};
-use crate::outcome::{Outcome, Verdict};
-use crate::plan::{Contents, Plan};
+use super::{Judge, Phase, Progress, Results, Task, limits};
+use crate::model::adapter::{Adapter, Call, Program};
+use crate::model::api::Api;
+use crate::model::case::Memory;
+use crate::model::device::{Address, Device, DeviceKind, Feature};
+use crate::model::input::{Base, Input, PERIOD, Sequence};
+use crate::model::outcome::{Outcome, Verdict};
+use crate::model::plan::{Body, Contents, Plan};
 
 /// OpenCL runtimes on a CPU use host memory in place only if it starts at a page.
 const ALIGNMENT: u64 = 4096;
@@ -39,7 +39,7 @@ const FORMULA_BYTES: u64 = 1 << 20;
 const HANDSHAKE_TIME: Duration = Duration::from_secs(120);
 
 /// Each adapter holds a runtime of a hundred megabytes or more.
-const MOST_RUNNING: usize = 12;
+const MAX_RUNNING: usize = 12;
 
 /// The most lines of an adapter's own output that are shown when it does not start.
 const OUTPUT_LINES: usize = 12;
@@ -59,7 +59,7 @@ pub fn host_device() -> Device {
         max_allocation: memory,
         features: vec![Feature::Fp16, Feature::Fp64],
         standards: Vec::new(),
-        language: Language::Host,
+        api: Api::Host,
         driver: String::new(),
         // A function may take a group size all the same; these are a GPU's limits.
         max_wg: 1024,
@@ -104,14 +104,8 @@ pub struct Adapters {
     running: HashMap<u128, Process>,
     /// The reductions, group sizes and magnitudes that a library has had its chance to compile.
     compiled: HashSet<(u128, u64, u32)>,
-    painting: Painting,
+    image: Image,
     memory: Option<Shared>,
-}
-
-/// How long a library's first call of a kind may compile before the watchdog for a hang starts.
-/// On OpenCL it is less than a search allows a build, or a hang would pass for a slow build.
-fn compile_time(language: Language) -> Duration {
-    Duration::from_secs(if language == Language::Cuda { 60 } else { 25 })
 }
 
 fn out_of_memory(error: std::io::Error) -> Outcome {
@@ -120,8 +114,8 @@ fn out_of_memory(error: std::io::Error) -> Outcome {
 
 impl Adapters {
     pub fn new(device: &Device, bare: bool) -> Self {
-        let (running, compiled, painting) = Default::default();
-        Self { device: device.clone(), bare, running, compiled, painting, memory: None }
+        let (running, compiled, image) = Default::default();
+        Self { device: device.clone(), bare, running, compiled, image, memory: None }
     }
 
     /// Starts the plan's adapter. An outcome says why it cannot run.
@@ -129,16 +123,16 @@ impl Adapters {
         self.start(plan, || {}).err()
     }
 
-    pub fn run(&mut self, jobs: &[Job], progress: Progress, judge: Judge) -> Vec<Outcome> {
-        let outcome = |(number, job): (usize, &Job)| {
+    pub fn run(&mut self, jobs: &[Task], progress: Progress, judge: Judge) -> Vec<Outcome> {
+        let outcome = |(number, job): (usize, &Task)| {
             self.attempt(number, job, progress, judge).unwrap_or_else(|failure| {
                 // After most of CUDA's errors, every later call in that process fails too.
-                let sticky = self.device.language == Language::Cuda
+                let sticky = self.device.api.conventions().sticky_errors
                     && format!("{} {}", failure.error(), failure.detail())
                         .to_lowercase()
                         .contains("cuda");
                 if failure.verdict == Verdict::Crash || failure.verdict.is_finding() && sticky {
-                    self.running.remove(&job.plan.launches[0].kernel.program);
+                    self.running.remove(&call_of(job.plan).program);
                     self.compiled.clear();
                 }
                 failure
@@ -149,20 +143,20 @@ impl Adapters {
 
     /// Tells an adapter, and the libraries that read their own variables, which device to use.
     fn point(&self, command: &mut Command) {
-        let Device { language, platform, name, address, .. } = &self.device;
-        match language {
-            Language::OpenCl => {
+        let Device { api, platform, name, address, .. } = &self.device;
+        match api {
+            Api::OpenCl => {
                 command.env("FOLDFUZZ_DEVICE", format!("{platform}: {name}"));
                 command.env("FOLDFUZZ_ORDINAL", address.ordinal.to_string());
                 command.env("PYOPENCL_CTX", format!("{}:{}", address.platform, address.ordinal));
             }
-            Language::Cuda => {
+            Api::Cuda => {
                 let visible = env::var("CUDA_VISIBLE_DEVICES").unwrap_or_default();
                 let own = visible.split(',').nth(address.ordinal).filter(|id| !id.is_empty());
                 let own = own.map_or(address.ordinal.to_string(), |id| id.trim().into());
                 command.env("CUDA_VISIBLE_DEVICES", own);
             }
-            Language::Host => {}
+            Api::Host => {}
         }
         if self.bare {
             // A sanitizer sees nothing of a stray access within a pool.
@@ -171,12 +165,12 @@ impl Adapters {
     }
 
     fn start(&mut self, plan: &Plan, starting: impl FnOnce()) -> Result<(), Outcome> {
-        let program = plan.launches[0].kernel.program;
+        let program = call_of(plan).program;
         if self.running.contains_key(&program) {
             return Ok(());
         }
         starting();
-        if self.running.len() >= MOST_RUNNING {
+        if self.running.len() >= MAX_RUNNING {
             self.running.clear();
             self.compiled.clear();
         }
@@ -196,11 +190,12 @@ impl Adapters {
     fn attempt(
         &mut self,
         number: usize,
-        job: &Job,
+        job: &Task,
         progress: Progress,
         judge: Judge,
     ) -> Result<Outcome, Outcome> {
-        let (call, launch) = (call_of(job.plan), &job.plan.launches[0]);
+        let Body::Call { call, wg } = &job.plan.body else { unreachable!("a library's plan") };
+        let wg = *wg;
         if job.memory != Memory::Buffer {
             return Err(Outcome::because(Verdict::Unsupported, "a library allocates for itself"));
         }
@@ -216,29 +211,28 @@ impl Adapters {
         memory.reserve(layout.bytes).map_err(out_of_memory)?;
         let operands = call.reduction.op.operands();
         let mut places = [memory.bytes, 0, 0];
-        self.painting.begin();
+        self.image.begin();
         for (operand, buffer) in plan.buffers[..operands].iter().enumerate() {
             let start = layout.starts[0][operand];
-            self.painting.add(buffer, input, start, false);
+            self.image.add(buffer, input, start, false);
             places[1 + operand] = start + buffer.lead * buffer.element.bytes();
         }
-        host::paint(&self.painting, memory.contents());
+        host::write(&self.image, memory.contents());
 
-        let wg = launch.geometry.block.map_or(AUTO, |block| block[0]);
         let guard = if self.bare { 0 } else { plan.buffers[0].guard };
         let mut request = protocol::request(call, job.plan, wg, guard, places);
         if short.is_some() {
             request.insert_str(0, &protocol::formula(job.input.stream(0), size));
         }
         // Libraries compile a kernel when it is first called, and some again for larger inputs.
-        let class = (launch.kernel.key, wg, (size + 1).ilog2());
-        let compiles = self.device.language != Language::Host && self.compiled.insert(class);
-        let process = self.running.get_mut(&launch.kernel.program).expect("it has started");
+        let class = (call.key, wg, (size + 1).ilog2());
+        let compiles = self.device.api != Api::Host && self.compiled.insert(class);
+        let process = self.running.get_mut(&call.program).expect("it has started");
         if compiles {
             building();
         }
         process.send(&request);
-        if !compiles || !process.answers_within(compile_time(self.device.language)) {
+        if !compiles || !process.answers_within(self.device.api.conventions().jit_timeout) {
             progress(Phase::Running { job: Some(number) });
         }
         let bits = protocol::reply(&process.read()?)?;
@@ -247,7 +241,7 @@ impl Adapters {
         let part = |wanted: bool| if wanted { cell } else { &[] };
         let (values, positions) = (part(plan.values.is_some()), part(plan.positions.is_some()));
         let mut outcome = judge(number, Results { values, positions });
-        let damage = host::check(&self.painting, memory.contents());
+        let damage = host::check(&self.image, memory.contents());
         if let Some(detail) = layout.overruns(&[plan], damage).remove(0) {
             outcome.overran(detail);
         }
@@ -256,7 +250,7 @@ impl Adapters {
 
     fn check_limits(&self, plan: &Plan) -> Result<(), Outcome> {
         let Device { max_wg, max_allocation, global_memory, .. } = self.device;
-        let wg = plan.launches[0].geometry.wg();
+        let wg = plan.builds()[0].1;
         limits::within(wg, "the device's largest group", max_wg)?;
         let allocation = plan.buffers[0].guarded_bytes();
         limits::within(allocation, "the device's largest allocation", max_allocation)?;
@@ -269,7 +263,7 @@ fn call_of(plan: &Plan) -> &Call {
 }
 
 /// A plan and an input that hold just one period of a long input's base, if it has a period.
-fn shortened(job: &Job) -> Option<(Plan, Input)> {
+fn shortened(job: &Task) -> Option<(Plan, Input)> {
     let [input, _] = &job.plan.buffers[..] else { return None };
     let base = match &job.input.stream(0).base {
         _ if input.bytes() < FORMULA_BYTES => return None,
@@ -280,5 +274,5 @@ fn shortened(job: &Job) -> Option<(Plan, Input)> {
     let mut plan = job.plan.clone();
     plan.buffers[0].count = PERIOD;
     plan.buffers[0].contents = Contents::Input { operand: 0, size: PERIOD };
-    Some((plan, Input { phase: job.input.phase, ..Stream::from(base).into() }))
+    Some((plan, Input { phase: job.input.phase, ..Sequence::from(base).into() }))
 }

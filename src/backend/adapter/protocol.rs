@@ -5,12 +5,12 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use crate::adapter::Call;
 use crate::backend::opencl::code_name;
-use crate::element::Bits;
-use crate::input::{Base, Comb, Stream};
-use crate::outcome::{Outcome, Verdict};
-use crate::plan::Plan;
+use crate::model::adapter::Call;
+use crate::model::element::Bits;
+use crate::model::input::{Base, Comb, Sequence};
+use crate::model::outcome::{Outcome, Verdict};
+use crate::model::plan::Plan;
 
 const VERSION: &str = "1";
 
@@ -49,7 +49,7 @@ pub fn handshake(line: &str) -> Result<Handshake, String> {
 }
 
 /// The line that lays a stream's teeth and plants over one period of its base.
-pub fn formula(stream: &Stream, size: u64) -> String {
+pub fn formula(stream: &Sequence, size: u64) -> String {
     let mut line = match stream.base {
         Base::Comb(Comb { tooth, first, step, count, .. }) => {
             format!("formula {tooth} {first} {step} {count}")

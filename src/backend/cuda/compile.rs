@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{nvcc, nvrtc};
 use crate::backend::runtime::Unbuilt;
-use crate::outcome::{Outcome, Verdict};
-use crate::plan::{Kernel, digest};
+use crate::model::outcome::{Outcome, Verdict};
+use crate::model::plan::{Kernel, digest};
 
 pub const NO_COMPILER: &str = "neither NVRTC nor nvcc was found; install the CUDA toolkit, or run \
     `pip install nvidia-cuda-nvrtc nvidia-cuda-runtime nvidia-cuda-cccl`";

@@ -11,7 +11,7 @@ use std::sync::{LazyLock, OnceLock};
 use cust::error::CudaResult;
 use libloading::Library;
 
-use crate::outcome::{Outcome, Verdict};
+use crate::model::outcome::{Outcome, Verdict};
 
 pub type Raw = *mut c_void;
 

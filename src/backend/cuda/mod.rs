@@ -32,18 +32,19 @@ pub use self::nvrtc::is_installed as has_nvrtc;
 pub use self::probing::Gauge;
 use super::runtime::{Bound, Built, Runtime, Unbuilt, ValueBytes, value_bytes};
 use super::{Progress, limits};
-use crate::case::Memory;
-use crate::device::{Address, Device, DeviceKind, Feature};
-use crate::element::{Language, Scalar};
-use crate::outcome::{Outcome, Verdict};
-use crate::plan::{Geometry, Kernel};
+use crate::model::api::Api;
+use crate::model::case::Memory;
+use crate::model::device::{Address, Device, DeviceKind, Feature};
+use crate::model::element::Scalar;
+use crate::model::outcome::{Outcome, Verdict};
+use crate::model::plan::{Geometry, Kernel};
 
 // Attributes that `cust` lacks.
 const MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: u32 = 97;
 const MAX_DYNAMIC_SHARED_SIZE_BYTES: u32 = 8;
 
 /// Longer reads go to pageable memory, since pinning takes it from the rest of the machine.
-const MOST_PINNED_BYTES: usize = 512 << 20;
+const MAX_PINNED_BYTES: usize = 512 << 20;
 
 /// Marks the end of the launches that were last queued, on whichever of this process's streams.
 static LAST_TURN: Mutex<Option<Event>> = Mutex::new(None);
@@ -102,7 +103,7 @@ fn describe(ordinal: u32) -> Result<Device, Outcome> {
     Ok(Device {
         id: format!("cuda:{ordinal}"),
         name: check("cuDeviceGetName", device.name())?,
-        language: Language::Cuda,
+        api: Api::Cuda,
         kind: DeviceKind::Gpu,
         platform: "NVIDIA CUDA".into(),
         driver: release.map_or(cuda.clone(), |release| format!("{} ({cuda})", release.trim())),
@@ -160,7 +161,7 @@ impl Staging {
         let roomy = bytes.max(4 << 20).next_power_of_two();
         // SAFETY: the memory is zeroed before it is read, and freed on drop.
         unsafe {
-            match (roomy <= MOST_PINNED_BYTES).then(|| cuda_malloc_locked::<u8>(roomy)) {
+            match (roomy <= MAX_PINNED_BYTES).then(|| cuda_malloc_locked::<u8>(roomy)) {
                 Some(Ok(pointer)) => {
                     pointer.write_bytes(0, roomy);
                     Self::Pinned(pointer, roomy)
@@ -309,7 +310,7 @@ impl Runtime for Cuda {
         let length = |range: &Range<u64>| (range.end - range.start) as usize;
         let total: usize = ranges.iter().map(length).sum();
         let room = self.staging.bytes().len();
-        if room < total || room > total.max(MOST_PINNED_BYTES) * 2 {
+        if room < total || room > total.max(MAX_PINNED_BYTES) * 2 {
             self.staging = Staging::new(total);
         }
         let (stream, start) = (self.raw_stream(), self.staging.bytes().as_mut_ptr());

@@ -8,7 +8,7 @@ use std::{env, fs};
 use regex::Regex;
 
 use super::compile::{self, Compiled};
-use crate::plan::Kernel;
+use crate::model::plan::Kernel;
 
 /// The file that a log names for the lines that instantiate the wanted kernels.
 pub const ENTRIES_FILE: &str = "kernel-names";

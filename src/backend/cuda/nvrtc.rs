@@ -11,7 +11,7 @@ use libloading::Library;
 
 use super::compile::{self, Compiled};
 use super::nvcc;
-use crate::plan::Kernel;
+use crate::model::plan::Kernel;
 
 const LIBRARY_NAMES: [&str; 2] = ["libnvrtc.so.13", "libnvrtc.so.12"];
 

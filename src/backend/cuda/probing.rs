@@ -11,11 +11,11 @@ use cust::stream::{Stream, StreamFlags};
 
 use super::driver::{self, Raw, check, check_code};
 use super::{Block, Cuda, Function, attribute};
-use crate::backend::rig::Probing;
+use crate::backend::probing::Probing;
 use crate::backend::runtime::{Bound, Runtime};
-use crate::outcome::Outcome;
-use crate::plan::Geometry;
-use crate::trial::{Call, Fill, Kind};
+use crate::model::outcome::Outcome;
+use crate::model::plan::Geometry;
+use crate::model::trial::{Fill, FillCall, Kind};
 
 const EVENT_DISABLE_TIMING: c_uint = 2;
 
@@ -97,15 +97,15 @@ impl Probing for Cuda {
         let code = unsafe {
             use driver::*;
             match (fill.call, fill.pattern) {
-                (Call::Memset, 1) => cuMemsetD8_v2(to, byte, count),
-                (Call::Memset, 2) => cuMemsetD16_v2(to, short, count),
-                (Call::Memset, _) => cuMemsetD32_v2(to, int, count),
-                (Call::MemsetAsync, 1) => cuMemsetD8Async(to, byte, count, stream),
-                (Call::MemsetAsync, 2) => cuMemsetD16Async(to, short, count, stream),
-                (Call::MemsetAsync, _) => cuMemsetD32Async(to, int, count, stream),
-                (Call::MemsetRows, 1) => cuMemsetD2D8_v2(to, pitch, byte, width, rows),
-                (Call::MemsetRows, 2) => cuMemsetD2D16_v2(to, pitch, short, width, rows),
-                (Call::MemsetRows, _) => cuMemsetD2D32_v2(to, pitch, int, width, rows),
+                (FillCall::Memset, 1) => cuMemsetD8_v2(to, byte, count),
+                (FillCall::Memset, 2) => cuMemsetD16_v2(to, short, count),
+                (FillCall::Memset, _) => cuMemsetD32_v2(to, int, count),
+                (FillCall::MemsetAsync, 1) => cuMemsetD8Async(to, byte, count, stream),
+                (FillCall::MemsetAsync, 2) => cuMemsetD16Async(to, short, count, stream),
+                (FillCall::MemsetAsync, _) => cuMemsetD32Async(to, int, count, stream),
+                (FillCall::MemsetRows, 1) => cuMemsetD2D8_v2(to, pitch, byte, width, rows),
+                (FillCall::MemsetRows, 2) => cuMemsetD2D16_v2(to, pitch, short, width, rows),
+                (FillCall::MemsetRows, _) => cuMemsetD2D32_v2(to, pitch, int, width, rows),
                 (_, 1) => cuMemsetD2D8Async(to, pitch, byte, width, rows, stream),
                 (_, 2) => cuMemsetD2D16Async(to, pitch, short, width, rows, stream),
                 (_, _) => cuMemsetD2D32Async(to, pitch, int, width, rows, stream),

@@ -1,7 +1,7 @@
 //! Reads what a CUDA kernel's mangled name says about its parameters.
 
 use crate::backend::signature::{Parameter, Passing, built_in_type};
-use crate::element::Language;
+use crate::model::api::Api;
 
 /// The parameters of a kernel, from its symbol and the `sizes` that the driver gives.
 pub fn parameters(symbol: &str, sizes: Option<Vec<u64>>) -> Option<Vec<Parameter>> {
@@ -17,7 +17,7 @@ pub fn parameters(symbol: &str, sizes: Option<Vec<u64>>) -> Option<Vec<Parameter
 
 fn parameter(text: String) -> Parameter {
     let pointer = text.trim_end_matches(|c: char| c.is_alphabetic() || " _".contains(c));
-    let known = built_in_type(&text, Language::Cuda);
+    let known = built_in_type(&text, Api::Cuda);
     // A structure may wrap a pointer, so its kind stays unknown.
     let (passing, bytes) = match known {
         _ if pointer.ends_with('*') => (Some(Passing::Global), Some(8)),
@@ -56,7 +56,7 @@ fn types(symbol: &str) -> Option<Vec<String>> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::element::Scalar;
+    use crate::model::element::Scalar;
 
     #[test]
     fn a_template_instance_tells_its_pointers_and_values() {

@@ -7,7 +7,7 @@ use std::ptr;
 
 use ocl::ffi::{cl_int, cl_uint};
 
-use crate::outcome::{Outcome, Verdict};
+use crate::model::outcome::{Outcome, Verdict};
 
 pub type Raw = *mut c_void;
 

@@ -3,9 +3,9 @@
 use ocl::ffi::{self, cl_uint};
 
 use super::api::{Info, Raw, enumerate};
-use crate::case::{Memory, Standard};
-use crate::device::{Address, Device, DeviceKind, Feature};
-use crate::element::Language;
+use crate::model::api::Api;
+use crate::model::case::{Memory, Standard};
+use crate::model::device::{Address, Device, DeviceKind, Feature};
 
 // Queries of OpenCL 2.0 and later, which `ocl` lacks.
 const SVM_CAPABILITIES: cl_uint = 0x1053;
@@ -141,7 +141,7 @@ fn describe(raw: Raw, platform: &str, id: String, address: Address) -> Result<De
         specialises: id.starts_with("pocl") && kind == DeviceKind::Cpu,
         id,
         name,
-        language: Language::OpenCl,
+        api: Api::OpenCl,
         kind,
         platform: platform.into(),
         driver: text(ffi::CL_DRIVER_VERSION),

@@ -7,8 +7,8 @@ use std::{mem, ptr, slice};
 use ocl::ffi::{self, cl_int, cl_uint};
 
 use super::api::{Handle, Raw, check, failure};
-use crate::case::Memory;
-use crate::outcome::Outcome;
+use crate::model::case::Memory;
+use crate::model::outcome::Outcome;
 
 const QUEUED: cl_uint = 0;
 const BLOCKING: cl_uint = 1;

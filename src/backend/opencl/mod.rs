@@ -24,10 +24,10 @@ use self::memory::{Block, Place, Storage};
 use self::program::Function;
 use super::runtime::{Bound, Built, Runtime, Unbuilt, value_bytes};
 use super::{Phase, Progress, limits};
-use crate::case::Memory;
-use crate::device::{Device, DeviceKind};
-use crate::outcome::{Outcome, Verdict};
-use crate::plan::{Geometry, Kernel};
+use crate::model::case::Memory;
+use crate::model::device::{Device, DeviceKind};
+use crate::model::outcome::{Outcome, Verdict};
+use crate::model::plan::{Geometry, Kernel};
 
 /// Programs are kept only so that the kernels of one source share a build.
 const KEPT_PROGRAMS: NonZeroUsize = NonZeroUsize::new(32).unwrap();

@@ -10,10 +10,10 @@ use super::memory::{Block, Storage};
 use super::program::Function;
 use super::{OpenCl, Queued, devices};
 use crate::backend::cuda::Gauge;
-use crate::backend::rig::Probing;
+use crate::backend::probing::Probing;
 use crate::backend::runtime::Bound;
-use crate::outcome::{Outcome, Verdict};
-use crate::trial::{Call, Fill, Kind};
+use crate::model::outcome::{Outcome, Verdict};
+use crate::model::trial::{Fill, FillCall, Kind};
 
 const PCI_BUS_ID_NV: cl_uint = 0x4008;
 const GLOBAL_FREE_MEMORY_AMD: cl_uint = 0x4039;
@@ -69,12 +69,12 @@ impl OpenCl {
                 Storage::Pointer(pointer) => pointer.address.wrapping_byte_add(offset),
             };
             Ok(match fill.call {
-                Call::UsmMemset => {
+                FillCall::UsmMemset => {
                     let call = self.place.extension(c"clEnqueueMemsetINTEL").map_err(absent)?;
                     let call = mem::transmute::<Raw, Memset>(call);
                     call(queue, to, bytes[0].into(), size, 0, none, event)
                 }
-                Call::UsmFill => {
+                FillCall::UsmFill => {
                     let call = self.place.extension(c"clEnqueueMemFillINTEL").map_err(absent)?;
                     let call = mem::transmute::<Raw, PointerFill>(call);
                     call(queue, to, pattern, length, size, 0, none, event)

@@ -11,8 +11,8 @@ use super::devices;
 use super::memory::Place;
 use crate::backend::runtime::{Built, Unbuilt};
 use crate::backend::signature::{Parameter, Passing, built_in_type};
-use crate::element::Language;
-use crate::plan::{ARG_INFO, Kernel};
+use crate::model::api::Api;
+use crate::model::plan::{ARG_INFO, Kernel};
 
 pub struct Function {
     pub kernel: Handle,
@@ -113,7 +113,7 @@ fn parameter(place: Place, kernel: Raw, index: cl_uint) -> Parameter {
         _ => return Parameter { text: "?".into(), ..Parameter::default() },
     };
     let type_name = info(ffi::CL_KERNEL_ARG_TYPE_NAME).text();
-    let known = built_in_type(&type_name, Language::OpenCl);
+    let known = built_in_type(&type_name, Api::OpenCl);
     let value = known.filter(|_| passing == Passing::Value);
     Parameter {
         text: format!("{space}{type_name} {}", info(ffi::CL_KERNEL_ARG_NAME).text()).trim().into(),

@@ -1,0 +1,132 @@
+//! How the program that stands before a library is started, and what a case asks of it.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use strum::{Display, VariantArray};
+
+use crate::model::api::Api;
+use crate::model::case::{AUTO, Case};
+use crate::model::device::{Device, DeviceKind};
+use crate::model::operator::Reduction;
+
+pub const HEADER: &str = include_str!("../../kernels/lib/foldfuzz.hpp");
+pub const MODULE: &str = include_str!("../../kernels/lib/foldfuzz.py");
+
+/// A program of the user's: the variable that names it, and the names to look for otherwise.
+#[derive(Clone, Copy)]
+pub struct Tool {
+    pub variable: &'static str,
+    pub names: &'static [&'static str],
+}
+
+pub const PYTHON: Tool = Tool { variable: "PYTHON", names: &["python3", "python"] };
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, VariantArray)]
+#[strum(serialize_all = "lowercase")]
+pub enum Compiler {
+    #[strum(to_string = "c++")]
+    Cxx,
+    Sycl,
+    Nvcc,
+}
+
+impl Compiler {
+    pub fn tool(self) -> Tool {
+        match self {
+            Self::Cxx => Tool { variable: "CXX", names: &["c++", "clang++"] },
+            Self::Sycl => Tool { variable: "SYCL_CXX", names: &["icpx", "dpcpp"] },
+            Self::Nvcc => Tool { variable: "NVCC", names: &["nvcc"] },
+        }
+    }
+
+    /// What comes before the source, in builds and in reproducers alike.
+    pub fn flags(self) -> &'static [&'static str] {
+        match self {
+            Self::Cxx => &["-std=c++17", "-w", "-ffp-contract=off"],
+            Self::Sycl => &["-std=c++17", "-w", "-fsycl"],
+            Self::Nvcc => &["-std=c++17", "-w", "-arch=native", "-lineinfo"],
+        }
+    }
+
+    pub fn extension(self) -> &'static str {
+        if self == Self::Nvcc { "cu" } else { "cpp" }
+    }
+}
+
+/// The kind of array that a Python function is given.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, VariantArray)]
+#[strum(serialize_all = "lowercase")]
+pub enum Array {
+    Numpy,
+    Cupy,
+    Torch,
+    Pyopencl,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Function {
+    /// The file as the target names it.
+    pub file: String,
+    pub name: String,
+    pub array: Option<Array>,
+    /// Each parameter after the first, and what it is given: `y`, `wg`, `op` or one of `params`.
+    pub arguments: Vec<(String, String)>,
+    /// The target's operators and the names of its `params`, from which those are worked out.
+    pub ops: Vec<String>,
+    pub params: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Program {
+    Command(Vec<String>),
+    Compiled(Compiler),
+    Python(Function),
+}
+
+/// All that is needed to start an adapter.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Adapter {
+    pub program: Program,
+    /// The text to compile or import; empty for a command.
+    pub source: Arc<str>,
+    pub options: Vec<String>,
+    /// The target file's folder; a built-in has none.
+    pub folder: Option<PathBuf>,
+    /// The kind of device, once the target file or the handshake has said.
+    pub api: Option<Api>,
+    /// Whether it can make a long input from a formula.
+    pub formulas: bool,
+}
+
+/// One reduction of a library.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Call {
+    pub adapter: Adapter,
+    pub reduction: Reduction,
+    pub params: Vec<(String, i64)>,
+    /// A digest of the adapter. Calls that share it run in one process.
+    pub program: u128,
+    /// A digest of the adapter, the reduction and the parameters.
+    pub key: u128,
+}
+
+impl Call {
+    /// A rough guess at how long the call takes, with its input's way to the device.
+    pub fn seconds(&self, device: &Device, case: &Case, sanitized: bool) -> f64 {
+        let bytes = (self.reduction.element.bytes() * self.reduction.op.operands() as u64) as f64;
+        // Nanoseconds for the call, and for an element.
+        let [call, element] = match device.kind {
+            DeviceKind::Simulator => [5e7, 4e4],
+            DeviceKind::Gpu if sanitized => [2e7, 20.0],
+            DeviceKind::Gpu if self.adapter.formulas => [5e5, 0.02],
+            DeviceKind::Gpu => [2e5, 0.6 * bytes],
+            // A function may well loop over its input in Python.
+            DeviceKind::Cpu if device.api == Api::Host => [5e4, 40.0],
+            DeviceKind::Cpu if case.shape.wg == AUTO => [3e5, 1.0 + 0.5 * bytes],
+            // With a group size, each element usually has a work-item of its own.
+            DeviceKind::Cpu => [3e5, 10.0 + bytes],
+        };
+        (call + element * case.shape.size as f64) * 1e-9
+    }
+}

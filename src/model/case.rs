@@ -1,0 +1,285 @@
+//! One test of a target, and the text in which it is stored.
+
+use std::fmt;
+
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+use strum::{Display, EnumString, VariantArray};
+
+use crate::model::element::{Bits, Element};
+use crate::model::input::{Input, Sequence};
+use crate::model::operator::{Operator, Reduction};
+use crate::model::shape::Shape;
+
+/// The `wg` that lets the runtime choose.
+pub const AUTO: u64 = 0;
+
+/// The largest size or group size that a case may have.
+pub const LARGEST: u64 = 1 << 40;
+
+/// The most often that a case may be repeated.
+pub const MAX_REPEATS: u32 = 100_000;
+
+/// How OpenCL memory is allocated and passed.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Hash,
+    PartialOrd,
+    Ord,
+    Display,
+    EnumString,
+    VariantArray,
+    Serialize,
+    Deserialize,
+)]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
+#[serde(rename_all = "lowercase")]
+pub enum Memory {
+    #[default]
+    Buffer,
+    Svm,
+    Usm,
+}
+
+/// A version of OpenCL C.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Hash,
+    PartialOrd,
+    Ord,
+    Display,
+    EnumString,
+    VariantArray,
+    Serialize,
+    Deserialize,
+)]
+#[strum(ascii_case_insensitive)]
+pub enum Standard {
+    #[strum(to_string = "CL1.2", serialize = "1.2")]
+    #[serde(rename = "CL1.2")]
+    Cl12,
+    #[strum(to_string = "CL2.0", serialize = "2.0")]
+    #[serde(rename = "CL2.0")]
+    Cl20,
+    #[strum(to_string = "CL3.0", serialize = "3.0")]
+    #[serde(rename = "CL3.0")]
+    Cl30,
+}
+
+/// What fills the memory that a kernel must not rely on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Poison {
+    /// A value that changes the result.
+    #[default]
+    Finite,
+    /// NaN, which `fmax` hides but a multiplication by zero does not. Integers get a second value.
+    Nan,
+    /// As `Finite`, but with this value around the input; it tells what a kernel reads there.
+    Around(Bits),
+}
+
+/// The axes of a case that decide what is built and which worker runs it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Variant {
+    pub element: Element,
+    pub op: Operator,
+    /// The values of the target's `params`.
+    pub params: Vec<(String, i64)>,
+    pub optimise: bool,
+    pub standard: Option<Standard>,
+    /// Whether PoCL compiles the kernel again for each group size, as it does by default.
+    pub specialise: bool,
+    pub memory: Memory,
+}
+
+impl Variant {
+    /// A variant with every other axis as users have it by default.
+    pub fn new(element: Element, op: Operator) -> Self {
+        let (params, memory) = (Vec::new(), Memory::Buffer);
+        Self { element, op, params, optimise: true, standard: None, specialise: true, memory }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Case {
+    pub variant: Variant,
+    pub shape: Shape,
+    /// Elements between the start of the allocation and the start of the input.
+    pub offset: u64,
+    pub input: Input,
+    pub poison: Poison,
+    /// How often the case is launched; its verdict is the worst of them.
+    pub repeats: u32,
+}
+
+/// A group size as people write it.
+pub fn show_wg(wg: u64) -> String {
+    if wg == AUTO { "auto".into() } else { wg.to_string() }
+}
+
+impl Case {
+    pub fn new(variant: Variant, shape: Shape, input: Input) -> Self {
+        Self { variant, shape, offset: 0, input, poison: Poison::Finite, repeats: 1 }
+    }
+
+    /// A case of this shape whose input changes nothing.
+    pub fn blank(variant: Variant, reduction: &Reduction, shape: Shape) -> Self {
+        Self::new(variant, shape, Sequence::flat(reduction.neutral()).into())
+    }
+
+    pub fn resized(&self, size: u64, wg: u64) -> Self {
+        Self { shape: self.shape.resized(size, wg), ..self.clone() }
+    }
+
+    pub fn with_input(&self, input: impl Into<Input>) -> Self {
+        Self { input: input.into(), variant: self.variant.clone(), ..*self }
+    }
+
+    pub fn input_text(&self) -> String {
+        self.input.show(self.variant.element.scalar, self.shape.size)
+    }
+
+    /// The axes that are not at their defaults, such as `offset=1 optimise=off vector=4`.
+    pub fn axes_text(&self) -> String {
+        let variant = &self.variant;
+        let poison = match self.poison {
+            Poison::Finite => None,
+            Poison::Nan => Some("poison=nan".into()),
+            Poison::Around(bits) => Some(format!("around={}", variant.element.scalar.show(bits))),
+        };
+        let axes = [
+            (self.offset != 0).then(|| format!("offset={}", self.offset)),
+            poison,
+            (self.repeats != 1).then(|| format!("repeats={}", self.repeats)),
+            (!variant.optimise).then(|| "optimise=off".into()),
+            variant.standard.map(|standard| format!("std={standard}")),
+            (!variant.specialise).then(|| "specialise=off".into()),
+            (variant.memory != Memory::Buffer).then(|| format!("memory={}", variant.memory)),
+        ];
+        let params = variant.params.iter().map(|(name, value)| format!("{name}={value}"));
+        params.chain(axes.into_iter().flatten()).join(" ")
+    }
+
+    /// Sets the axes named in text as [`axes_text`](Self::axes_text) writes it.
+    pub fn set_axes(&mut self, text: &str) -> Result<(), String> {
+        for axis in text.split([' ', ',']).filter(|axis| !axis.is_empty()) {
+            self.set_axis(axis).ok_or_else(|| {
+                format!(
+                    "`{axis}` is not an axis; write offset=N, poison=nan, repeats=N, optimise=off, \
+                     std=CL2.0, specialise=off, memory=svm, or PARAM=N"
+                )
+            })?;
+        }
+        Ok(())
+    }
+
+    fn set_axis(&mut self, axis: &str) -> Option<()> {
+        let variant = &mut self.variant;
+        match axis.split_once('=')? {
+            ("offset", value) => self.offset = value.parse().ok().filter(|&n| n <= 1 << 20)?,
+            ("repeats", value) => {
+                self.repeats = value.parse().ok().filter(|n| (1..=MAX_REPEATS).contains(n))?;
+            }
+            ("poison", "nan") => self.poison = Poison::Nan,
+            ("poison", "finite") => self.poison = Poison::Finite,
+            ("around", value) => {
+                self.poison = Poison::Around(variant.element.scalar.parse(value).ok()?)
+            }
+            ("optimise", value @ ("on" | "off")) => variant.optimise = value == "on",
+            ("specialise", value @ ("on" | "off")) => variant.specialise = value == "on",
+            ("std", value) => variant.standard = Some(value.parse().ok()?),
+            ("memory", value) => variant.memory = value.parse().ok()?,
+            (name, value) => {
+                let value = value.parse().ok()?;
+                match variant.params.iter_mut().find(|param| param.0 == name) {
+                    Some(param) => param.1 = value,
+                    None => variant.params.push((name.into(), value)),
+                }
+            }
+        }
+        Some(())
+    }
+}
+
+impl fmt::Display for Case {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let Variant { element, op, .. } = &self.variant;
+        write!(f, "{element} {op}, size {}, wg {}", self.shape.size, show_wg(self.shape.wg))?;
+        let axes = self.axes_text();
+        if axes.is_empty() { Ok(()) } else { write!(f, " ({axes})") }
+    }
+}
+
+/// A case as it stands in stored files: whole, readable, and independent of the generator.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StoredCase {
+    #[serde(rename = "type")]
+    pub element: String,
+    pub op: String,
+    pub size: u64,
+    pub wg: StoredWg,
+    pub input: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub axes: String,
+}
+
+/// A number, or `"auto"`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum StoredWg {
+    Fixed(u64),
+    Word(String),
+}
+
+impl From<&Case> for StoredCase {
+    fn from(case: &Case) -> Self {
+        Self {
+            element: case.variant.element.to_string(),
+            op: case.variant.op.to_string(),
+            size: case.shape.size,
+            wg: if case.shape.wg == AUTO {
+                StoredWg::Word("auto".into())
+            } else {
+                StoredWg::Fixed(case.shape.wg)
+            },
+            input: case.input_text(),
+            axes: case.axes_text(),
+        }
+    }
+}
+
+impl TryFrom<&StoredCase> for Case {
+    type Error = String;
+
+    fn try_from(stored: &StoredCase) -> Result<Self, String> {
+        let variant = Variant::new(stored.element.parse()?, stored.op.parse()?);
+        let wg = match &stored.wg {
+            StoredWg::Fixed(wg @ 1..=LARGEST) => *wg,
+            StoredWg::Word(word) if word == "auto" => AUTO,
+            _ => return Err("`wg` must be \"auto\" or a number from 1 to 2^40".into()),
+        };
+        if stored.size > LARGEST {
+            return Err("`size` must be at most 2^40".into());
+        }
+        let input = Input::parse(&stored.input, variant.element.scalar)?;
+        let mut case = Self::new(variant, Shape::new(stored.size, wg), input);
+        case.set_axes(&stored.axes)?;
+        Ok(case)
+    }
+}
+
+serde_with::serde_conv!(
+    pub AsStored,
+    Case,
+    StoredCase::from,
+    |stored: StoredCase| Case::try_from(&stored)
+);

@@ -1,0 +1,111 @@
+//! A device as its runtime describes it.
+
+use serde::{Deserialize, Serialize};
+use strum::{Display, VariantArray};
+
+use crate::model::api::Api;
+use crate::model::case::{Memory, Standard};
+
+/// Something that a kernel may need and a device may lack.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, VariantArray, Serialize, Deserialize)]
+#[strum(serialize_all = "kebab-case")]
+#[serde(rename_all = "kebab-case")]
+pub enum Feature {
+    Fp16,
+    Fp64,
+    Atomics64,
+    Subgroups,
+    RequiredSubgroupSize,
+    Collectives,
+    NonUniform,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, Serialize, Deserialize)]
+#[strum(serialize_all = "lowercase")]
+#[serde(rename_all = "lowercase")]
+pub enum DeviceKind {
+    Cpu,
+    Gpu,
+    /// An interpreter such as Oclgrind: a thousand times slower than a CPU.
+    Simulator,
+}
+
+/// Where a worker finds a device.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Address {
+    /// The ICD file, folder or library given by `--runtime`.
+    pub icd: Option<String>,
+    pub platform: usize,
+    pub ordinal: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Device {
+    /// A short name that `--device` matches, such as `pocl:0` or `cuda:1`.
+    pub id: String,
+    pub name: String,
+    #[serde(rename = "language")]
+    pub api: Api,
+    pub kind: DeviceKind,
+    pub platform: String,
+    pub driver: String,
+    pub compute_units: u64,
+    pub max_wg: u64,
+    /// The largest group in each dimension.
+    pub max_block: [u64; 3],
+    /// The most groups in each dimension.
+    pub max_grid: [u64; 3],
+    pub local_memory: u64,
+    pub global_memory: u64,
+    pub max_allocation: u64,
+    pub features: Vec<Feature>,
+    pub standards: Vec<Standard>,
+    pub memories: Vec<Memory>,
+    /// Whether the runtime compiles a kernel again when it is launched with a new group size.
+    pub specialises: bool,
+    pub address: Address,
+}
+
+impl Device {
+    pub fn has(&self, feature: Feature) -> bool {
+        self.features.contains(&feature)
+    }
+
+    /// The kinds of memory that are tried unasked. A GPU's SVM may migrate as managed memory does,
+    /// which stalls the card for its other users.
+    pub fn usual_memories(&self) -> impl Iterator<Item = Memory> {
+        let migrates = |memory: &Memory| *memory == Memory::Svm && self.kind == DeviceKind::Gpu;
+        self.memories.iter().copied().filter(move |memory| !migrates(memory))
+    }
+
+    /// Whether `--device TEXT` selects this device.
+    pub fn matches(&self, text: &str) -> bool {
+        let text = text.to_lowercase();
+        [&self.id, &self.name].iter().any(|name| name.to_lowercase().contains(&text))
+    }
+
+    /// A device with ordinary limits, for work that needs no real one.
+    #[cfg(test)]
+    pub fn nominal(api: Api) -> Self {
+        Self {
+            id: "nominal:0".into(),
+            name: "nominal device".into(),
+            api,
+            kind: DeviceKind::Gpu,
+            platform: String::new(),
+            driver: String::new(),
+            compute_units: 8,
+            max_wg: 1024,
+            max_block: [1024, 1024, 64],
+            max_grid: [(1 << 31) - 1, 65535, 65535],
+            local_memory: 48 << 10,
+            global_memory: 8 << 30,
+            max_allocation: 8 << 30,
+            features: Feature::VARIANTS.to_vec(),
+            standards: Standard::VARIANTS.to_vec(),
+            memories: vec![Memory::Buffer],
+            specialises: false,
+            address: Address::default(),
+        }
+    }
+}

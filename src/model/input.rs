@@ -1,0 +1,226 @@
+//! Inputs as short formulas, so that any element is a pure function of its index.
+
+use std::fmt::Write;
+
+use itertools::Itertools;
+use rand::{Rng, SeedableRng};
+use rand_xoshiro::SplitMix64;
+use serde::{Deserialize, Serialize};
+use smallvec::{SmallVec, smallvec};
+
+use crate::model::element::{Bits, Scalar};
+
+/// Noise repeats after this many elements, so one small table describes an input of any length.
+/// It is a prime, so that reading at a wrong power-of-two stride reads other values.
+pub const PERIOD: u64 = 1021;
+
+/// What SplitMix64 adds to its state for each output; it makes the generator addressable.
+pub const GOLDEN_GAMMA: u64 = 0x9e37_79b9_7f4a_7c15;
+
+/// The values of a stream where nothing is planted.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Base {
+    Flat(Bits),
+    Noise(Noise),
+    Comb(Comb),
+    /// `start + step * i`, in f64 for floats and wrapping for integers.
+    Ramp {
+        start: Bits,
+        step: Bits,
+    },
+}
+
+/// A random entry of `palette`, with the bits of `mask` flipped at random.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Noise {
+    pub seed: u32,
+    pub mask: Bits,
+    pub palette: SmallVec<[Bits; 4]>,
+}
+
+impl Noise {
+    /// The value at `place` within the period.
+    pub fn at(&self, place: u64) -> Bits {
+        let state = (u64::from(self.seed) * PERIOD + place).wrapping_mul(GOLDEN_GAMMA);
+        let random = SplitMix64::seed_from_u64(state).next_u64();
+        self.palette[(random % self.palette.len() as u64) as usize]
+            ^ random.rotate_right(16) & self.mask
+    }
+}
+
+/// `count` teeth, `step` apart from `first` on, with `rest` everywhere else.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Comb {
+    pub rest: Bits,
+    pub tooth: Bits,
+    pub first: u64,
+    pub step: u64,
+    pub count: u64,
+}
+
+impl Comb {
+    /// The number of teeth before `index`.
+    pub fn teeth_before(&self, index: u64) -> u64 {
+        index.saturating_sub(self.first).div_ceil(self.step).min(self.count)
+    }
+}
+
+/// One scalar sequence: a base with a few cells set apart.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Sequence {
+    pub base: Base,
+    /// Positions and values, in order of position.
+    plants: Vec<(u64, Bits)>,
+}
+
+impl From<Base> for Sequence {
+    fn from(base: Base) -> Self {
+        Self { base, plants: Vec::new() }
+    }
+}
+
+impl Sequence {
+    pub fn flat(value: Bits) -> Self {
+        Base::Flat(value).into()
+    }
+
+    /// Sets one cell, over whatever was planted there.
+    pub fn plant(&mut self, at: u64, value: Bits) {
+        match self.plants.binary_search_by_key(&at, |plant| plant.0) {
+            Ok(found) => self.plants[found].1 = value,
+            Err(place) => self.plants.insert(place, (at, value)),
+        }
+    }
+
+    pub fn with(mut self, plants: impl IntoIterator<Item = (u64, Bits)>) -> Self {
+        plants.into_iter().for_each(|(at, value)| self.plant(at, value));
+        self
+    }
+
+    /// The planted cells among the first `size`.
+    pub fn plants(&self, size: u64) -> &[(u64, Bits)] {
+        &self.plants[..self.plants.partition_point(|plant| plant.0 < size)]
+    }
+
+    pub fn base_at(&self, scalar: Scalar, phase: u64, index: u64) -> Bits {
+        match &self.base {
+            Base::Flat(value) => *value,
+            Base::Noise(noise) => noise.at((phase + index) % PERIOD),
+            Base::Comb(comb) if comb.teeth_before(index + 1) > comb.teeth_before(index) => {
+                comb.tooth
+            }
+            Base::Comb(comb) => comb.rest,
+            Base::Ramp { start, step } if scalar.is_float() => {
+                scalar.of_float(scalar.float(*start) + scalar.float(*step) * index as f64)
+            }
+            Base::Ramp { start, step } => {
+                start.wrapping_add(step.wrapping_mul(index)) & scalar.mask()
+            }
+        }
+    }
+
+    pub fn at(&self, scalar: Scalar, phase: u64, index: u64) -> Bits {
+        match self.plants.binary_search_by_key(&index, |plant| plant.0) {
+            Ok(found) => self.plants[found].1,
+            Err(_) => self.base_at(scalar, phase, index),
+        }
+    }
+
+    fn show(&self, scalar: Scalar, size: u64) -> String {
+        let show = |bits: &Bits| scalar.show(*bits);
+        let mut text = match &self.base {
+            Base::Flat(value) => format!("all {}", show(value)),
+            Base::Noise(Noise { seed, mask, palette }) => {
+                format!("noise {seed} {mask:#x} {}", palette.iter().map(show).join(" "))
+            }
+            Base::Comb(Comb { rest, tooth, first, step, count }) => {
+                format!("comb {} {} {first} {step} {count}", show(rest), show(tooth))
+            }
+            Base::Ramp { start, step } => format!("ramp {} {}", show(start), show(step)),
+        };
+        for (at, value) in self.plants(size) {
+            let _ = write!(text, " [{at}]={}", show(value));
+        }
+        text
+    }
+
+    fn parse(text: &str, scalar: Scalar) -> Result<Self, String> {
+        let (plants, words): (Vec<_>, Vec<_>) =
+            text.split_whitespace().partition(|w| w.contains('='));
+        let value = |word: &str| scalar.parse(word);
+        let count =
+            |word: &str| word.parse::<u64>().map_err(|_| format!("`{word}` is not a count"));
+        let mut stream: Self = match words[..] {
+            ["all", all] => Base::Flat(value(all)?).into(),
+            ["list", ref values @ ..] => {
+                let values: Vec<Bits> = values.iter().map(|word| value(word)).try_collect()?;
+                Self::flat(0).with((0..).zip(values))
+            }
+            ["ramp", start, step] => Base::Ramp { start: value(start)?, step: value(step)? }.into(),
+            ["comb", rest, tooth, first, step, teeth] => Base::Comb(Comb {
+                rest: value(rest)?,
+                tooth: value(tooth)?,
+                first: count(first)?,
+                step: count(step)?.max(1),
+                count: count(teeth)?,
+            })
+            .into(),
+            ["noise", seed, mask, ref palette @ ..] if !palette.is_empty() => Base::Noise(Noise {
+                seed: count(seed)? as u32,
+                mask: value(mask)?,
+                palette: palette.iter().map(|word| value(word)).try_collect()?,
+            })
+            .into(),
+            _ => {
+                return Err(format!(
+                    "`{}` is not an input; write for example `all 1`, `all 0 [7]=2`, \
+                     `list 3 -1 4` or `ramp 0 2.5`",
+                    text.trim()
+                ));
+            }
+        };
+        for plant in plants {
+            let (at, planted) = plant.split_once('=').expect("partitioned on `=`");
+            stream.plant(count(at.trim_matches(['[', ']']))?, value(planted)?);
+        }
+        Ok(stream)
+    }
+}
+
+/// A case's data: a stream for each component of each operand, or one that serves them all.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Input {
+    pub streams: SmallVec<[Sequence; 1]>,
+    /// Where in its period noise starts.
+    pub phase: u64,
+}
+
+impl From<Sequence> for Input {
+    fn from(stream: Sequence) -> Self {
+        Self { streams: smallvec![stream], phase: 0 }
+    }
+}
+
+impl Input {
+    /// Stream `operand * lanes + lane`.
+    pub fn stream(&self, number: usize) -> &Sequence {
+        &self.streams[number % self.streams.len()]
+    }
+
+    pub fn at(&self, scalar: Scalar, stream: usize, index: u64) -> Bits {
+        self.stream(stream).at(scalar, self.phase, index)
+    }
+
+    /// The text that [`parse`](Self::parse) reads, such as `all 0 [2]=1`.
+    pub fn show(&self, scalar: Scalar, size: u64) -> String {
+        let streams = self.streams.iter().map(|stream| stream.show(scalar, size)).join(" | ");
+        if self.phase == 0 { streams } else { format!("{streams} @{}", self.phase) }
+    }
+
+    pub fn parse(text: &str, scalar: Scalar) -> Result<Self, String> {
+        let (streams, phase) = text.split_once('@').unwrap_or((text, "0"));
+        let phase: u64 = phase.trim().parse().map_err(|_| format!("`@{phase}` is not a phase"))?;
+        let streams = streams.split('|').map(|text| Sequence::parse(text, scalar)).try_collect()?;
+        Ok(Self { streams, phase: phase % PERIOD })
+    }
+}

@@ -1,0 +1,15 @@
+//! The plain data that every other module shares.
+
+pub mod adapter;
+pub mod api;
+pub mod case;
+pub mod device;
+pub mod element;
+pub mod finding;
+pub mod input;
+pub mod operator;
+pub mod outcome;
+pub mod plan;
+pub mod sanitizer;
+pub mod shape;
+pub mod trial;

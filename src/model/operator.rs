@@ -1,0 +1,193 @@
+//! The operators that a reduction can apply.
+
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+use strum::{Display, VariantArray};
+
+use crate::model::element::{Bits, Element, Scalar};
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Hash,
+    PartialOrd,
+    Ord,
+    Display,
+    VariantArray,
+    Serialize,
+    Deserialize,
+)]
+#[strum(serialize_all = "lowercase")]
+#[serde(rename_all = "lowercase")]
+pub enum Operator {
+    Sum,
+    Product,
+    Min,
+    Max,
+    And,
+    Or,
+    Xor,
+    Argmin,
+    Argmax,
+    /// The number of elements that are not zero.
+    Count,
+    Dot,
+    Sumsq,
+    /// See [`compose`].
+    Compose,
+}
+
+impl Operator {
+    /// Whether the result is a position in the input.
+    pub fn is_arg(self) -> bool {
+        matches!(self, Self::Argmin | Self::Argmax)
+    }
+
+    /// Whether partial results are added.
+    pub fn adds(self) -> bool {
+        matches!(self, Self::Sum | Self::Count | Self::Dot | Self::Sumsq)
+    }
+
+    /// 1 if the operator picks the largest element, -1 if the smallest.
+    pub fn direction(self) -> Option<i128> {
+        match self {
+            Self::Max | Self::Argmax => Some(1),
+            Self::Min | Self::Argmin => Some(-1),
+            _ => None,
+        }
+    }
+
+    pub fn operands(self) -> usize {
+        if self == Self::Dot { 2 } else { 1 }
+    }
+
+    /// The result for no elements. Without `infinities`, a float extreme starts from a finite limit.
+    pub fn identity(self, acc: Scalar, infinities: bool) -> Bits {
+        let beyond = u64::from(infinities && acc.is_float());
+        match self {
+            Self::Product => acc.of_integer(1),
+            Self::Min | Self::Argmin => acc.highest() + beyond,
+            Self::Max | Self::Argmax => acc.lowest() + beyond,
+            Self::And => acc.mask(),
+            Self::Compose => 1 << (acc.width() / 2),
+            _ => 0,
+        }
+    }
+
+    /// Says why elements of this type cannot be reduced into `acc`, if they cannot.
+    pub fn check(self, element: Element, acc: Element) -> Result<(), String> {
+        let (from, to) = (element.scalar, acc.scalar);
+        let reason = match self {
+            _ if acc.lanes != 1 && acc.lanes != element.lanes => {
+                "`acc` must be a scalar or have as many components as the type"
+            }
+            Self::Argmin | Self::Argmax | Self::Compose if element.lanes > 1 => {
+                "it needs a scalar type"
+            }
+            Self::Compose
+                if from != to || !matches!(to, Scalar::U16 | Scalar::U32 | Scalar::U64) =>
+            {
+                "it needs u16, u32 or u64, with no other `acc`"
+            }
+            Self::And | Self::Or | Self::Xor if from.is_float() || to.is_float() => {
+                "it needs an integer type"
+            }
+            Self::Sum | Self::Product | Self::Count | Self::Dot | Self::Sumsq => match to {
+                Scalar::Bool => "set `acc` to a numeric type",
+                _ if self != Self::Count && from.is_float() && !to.is_float() => {
+                    "floats need a float `acc`"
+                }
+                _ => return Ok(()),
+            },
+            _ if !to.holds(from) => "`acc` must hold every value of the type",
+            _ => return Ok(()),
+        };
+        Err(format!("{self} cannot reduce {element} into {acc}: {reason}"))
+    }
+}
+
+/// Applies the map `first`, then `second`.
+///
+/// A word holds the map x -> m·x + c, with m in its high half and c in its low half. Composition is
+/// associative and does not commute, so it shows whether a reduction keeps its operands in order.
+pub fn compose(scalar: Scalar, first: Bits, second: Bits) -> Bits {
+    let half = scalar.width() / 2;
+    let low = (1 << half) - 1;
+    let m = (first >> half) * (second >> half);
+    let c = (first & low) * (second >> half) + (second & low);
+    (m & low) << half | c & low
+}
+
+impl FromStr for Operator {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let name = text.trim().to_lowercase().replace(['_', '-', ' '], "");
+        let name = match name.as_str() {
+            "add" | "plus" | "+" | "total" => "sum",
+            "prod" | "mul" | "multiply" | "multiplies" | "times" | "*" => "product",
+            "minimum" | "fmin" => "min",
+            "maximum" | "fmax" => "max",
+            "bitand" | "all" | "&" => "and",
+            "bitor" | "any" | "|" => "or",
+            "bitxor" | "^" => "xor",
+            "minloc" => "argmin",
+            "maxloc" => "argmax",
+            "countnonzero" => "count",
+            "dotproduct" | "innerproduct" => "dot",
+            "sumsquares" | "sumofsquares" => "sumsq",
+            other => other,
+        };
+        Self::VARIANTS.iter().copied().find(|op| op.to_string() == name).ok_or_else(|| {
+            let names: Vec<_> = Self::VARIANTS.iter().map(Self::to_string).collect();
+            format!("`{text}` is not an operator; use one of {}", names.join(" "))
+        })
+    }
+}
+
+/// What a target promises about NaN in its input.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, VariantArray)]
+#[strum(serialize_all = "lowercase")]
+pub enum NanPolicy {
+    Propagate,
+    Ignore,
+}
+
+/// Which of several equal winners `argmin` and `argmax` promise.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Display, VariantArray)]
+#[strum(serialize_all = "lowercase")]
+pub enum Ties {
+    First,
+    Last,
+    #[default]
+    Any,
+}
+
+/// Everything that decides which results are right for an input.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Reduction {
+    pub op: Operator,
+    pub element: Element,
+    pub acc: Element,
+    pub nan: Option<NanPolicy>,
+    pub ties: Ties,
+    pub infinities: bool,
+    /// False when the build options let the compiler ignore the sign of zero.
+    pub signed_zeros: bool,
+}
+
+impl Reduction {
+    /// The identity in the accumulator's type.
+    pub fn identity(&self) -> Bits {
+        self.op.identity(self.acc.scalar, self.infinities)
+    }
+
+    /// An input element that leaves the result as it is.
+    pub fn neutral(&self) -> Bits {
+        self.op.identity(self.element.scalar, self.infinities)
+    }
+}

@@ -1,0 +1,225 @@
+//! What became of one case on one device.
+
+use std::fmt;
+
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+use strum::{Display, EnumString, IntoStaticStr, VariantArray};
+
+use crate::model::element::{Bits, Scalar};
+
+/// Verdicts, from the least to the most serious; a cell of a matrix shows its greatest.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Hash,
+    PartialOrd,
+    Ord,
+    Display,
+    EnumString,
+    IntoStaticStr,
+    VariantArray,
+    Serialize,
+    Deserialize,
+)]
+#[strum(serialize_all = "kebab-case")]
+#[serde(rename_all = "kebab-case")]
+pub enum Verdict {
+    Excluded,
+    Unsupported,
+    Inconclusive,
+    Refused,
+    Pass,
+    Slowdown,
+    Leak,
+    BuildError,
+    ApiError,
+    ResourceError,
+    Race,
+    BadAccess,
+    Mismatch,
+    Overrun,
+    Hang,
+    Crash,
+}
+
+impl Verdict {
+    pub fn is_finding(self) -> bool {
+        self > Self::Pass
+    }
+
+    /// Whether the case was launched and judged.
+    pub fn is_judged(self) -> bool {
+        self >= Self::Pass
+    }
+}
+
+/// A result, with a value for each component.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Answer {
+    pub scalar: Scalar,
+    pub lanes: SmallVec<[Bits; 2]>,
+}
+
+impl fmt::Display for Answer {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let show = |&bits: &Bits| match self.scalar {
+            scalar if scalar.is_nan(bits) => "nan".into(),
+            scalar => scalar.show(bits),
+        };
+        match &self.lanes[..] {
+            [only] => f.write_str(&show(only)),
+            lanes => write!(f, "({})", lanes.iter().map(show).join(" ")),
+        }
+    }
+}
+
+/// A limit that a runtime reports.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Limit {
+    /// The query that reports it, such as `CL_KERNEL_WORK_GROUP_SIZE`.
+    pub name: String,
+    pub value: u64,
+    /// Whether it is a group size that the kernel, not the device, sets.
+    pub kernel_wg: bool,
+}
+
+/// What there is to say about a case that did not simply pass.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Trouble {
+    /// A short, stable name: an error code's, a signal's, or a kind of sanitizer report.
+    pub error: String,
+    pub detail: String,
+    pub limit: Option<Limit>,
+    /// The sanitizer that reported it.
+    pub reporter: Option<String>,
+}
+
+/// The ways in which an input is out of the ordinary. A fault may need some of them to show.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize,
+)]
+pub struct Traits(u8);
+
+impl Traits {
+    /// A term is negative; or, for an extreme, the winner does not beat zero.
+    pub const SIGN: Self = Self(1);
+    /// Several elements tie for the win.
+    pub const TIE: Self = Self(2);
+    /// The result needs more than seven bits, or a value is fractional or infinite.
+    pub const WIDE: Self = Self(4);
+    pub const INFINITE: Self = Self(8);
+    pub const NAN: Self = Self(16);
+
+    pub fn with(self, other: Self, present: bool) -> Self {
+        if present { Self(self.0 | other.0) } else { self }
+    }
+
+    pub fn contains(self, other: Self) -> bool {
+        self.0 & other.0 == other.0
+    }
+
+    pub fn shared_with(self, other: Self) -> Self {
+        Self(self.0 & other.0)
+    }
+
+    pub fn is_plain(self) -> bool {
+        self.0 == 0
+    }
+
+    pub fn bits(self) -> u8 {
+        self.0
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Outcome {
+    pub verdict: Verdict,
+    pub expected: Option<Answer>,
+    pub actual: Option<Answer>,
+    /// How many of the case's repeats failed.
+    pub hits: u32,
+    pub traits: Traits,
+    pub trouble: Option<Box<Trouble>>,
+}
+
+impl Outcome {
+    pub fn of(verdict: Verdict) -> Self {
+        let hits = verdict.is_finding().into();
+        Self {
+            verdict,
+            expected: None,
+            actual: None,
+            hits,
+            traits: Traits::default(),
+            trouble: None,
+        }
+    }
+
+    pub fn because(verdict: Verdict, detail: impl Into<String>) -> Self {
+        Self::failed(verdict, "", detail)
+    }
+
+    pub fn failed(verdict: Verdict, error: impl Into<String>, detail: impl Into<String>) -> Self {
+        let trouble = Trouble { error: error.into(), detail: detail.into(), ..Trouble::default() };
+        Self { trouble: Some(Box::new(trouble)), ..Self::of(verdict) }
+    }
+
+    /// A case that asks for `wanted` of something whose limit is lower.
+    pub fn refused(wanted: u64, limit: Limit) -> Self {
+        let detail = format!("needs {wanted}, and {} is {}", limit.name, limit.value);
+        let trouble = Trouble { detail, limit: Some(limit), ..Trouble::default() };
+        Self { trouble: Some(Box::new(trouble)), ..Self::of(Verdict::Refused) }
+    }
+
+    /// Makes it an overrun, whatever its result was.
+    pub fn overran(&mut self, detail: String) {
+        let Self { verdict, hits, trouble, .. } = Self::because(Verdict::Overrun, detail);
+        (self.verdict, self.hits, self.trouble) = (verdict, hits, trouble);
+    }
+
+    pub fn error(&self) -> &str {
+        self.trouble.as_ref().map_or("", |trouble| &trouble.error)
+    }
+
+    pub fn detail(&self) -> &str {
+        self.trouble.as_ref().map_or("", |trouble| &trouble.detail)
+    }
+
+    pub fn reporter(&self) -> Option<&str> {
+        self.trouble.as_ref()?.reporter.as_deref()
+    }
+
+    pub fn limit(&self) -> Option<&Limit> {
+        self.trouble.as_ref()?.limit.as_ref()
+    }
+
+    /// Whether the worker is lost with the case, which makes such cases costly.
+    pub fn is_fatal(&self) -> bool {
+        matches!(self.verdict, Verdict::Crash | Verdict::Hang)
+    }
+
+    /// The error's name, where two names mean two causes. One stray write may raise any signal, and
+    /// one missing barrier races on many lines.
+    pub fn telling_error(&self) -> &str {
+        if matches!(self.verdict, Verdict::ApiError | Verdict::ResourceError) {
+            self.error()
+        } else {
+            ""
+        }
+    }
+
+    /// Whether both fail in the same way.
+    pub fn fails_like(&self, other: &Self) -> bool {
+        self.verdict == other.verdict && self.telling_error() == other.telling_error()
+    }
+
+    /// The verdict and the error's name, as a matrix shows them.
+    pub fn label(&self) -> String {
+        format!("{} {}", self.verdict, self.error()).trim_end().into()
+    }
+}

@@ -1,0 +1,239 @@
+//! Gives every failure of a round to a finding: a known one, a widened one, or a new one.
+
+use std::fs;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::{Event, Fault, Shared};
+use crate::model::case::Case;
+use crate::model::device::Device;
+use crate::model::finding::Reproduced;
+use crate::model::outcome::{Outcome, Traits, Verdict};
+use crate::triage::cause::Cause;
+use crate::triage::confirm::Retrial;
+use crate::triage::study::Study;
+use crate::{repro, worker};
+
+/// The time for shrinking a finding, and as much again for explaining it.
+const BUDGET: Duration = Duration::from_secs(12);
+/// Once a run has this many findings the next ones get a quarter of that, or a broken runtime
+/// would stretch a short run to an hour.
+const MANY_FINDINGS: usize = 8;
+/// After this many studies of one target, a failure goes to the nearest finding unstudied.
+const MAX_STUDIES: u32 = 16;
+/// Shrinking may slip from one fault to another, so a failure can need several studies.
+const STUDIES_PER_FAILURE: usize = 4;
+
+/// What is known of one target's faults, on all devices.
+#[derive(Default)]
+pub struct Triage {
+    pub causes: Vec<Cause>,
+    studies: u32,
+    /// Failures that did not show again.
+    doubts: u64,
+}
+
+/// A round's cases on the device that ran them.
+pub struct Failures<'a> {
+    pub shared: &'a Shared<'a>,
+    pub device: &'a Device,
+    pub target: usize,
+    pub cases: &'a [Case],
+    pub outcomes: &'a mut [Outcome],
+    /// The search's judged cases before the round, and its seconds at the round's end.
+    pub progress: (u64, f64),
+    /// Ends the search's workers, which may be running later rounds.
+    pub make_way: &'a mut dyn FnMut(),
+}
+
+impl Triage {
+    /// Accounts for each failure, and withdraws the verdict of one that cannot be confirmed.
+    /// Says whether any experiment was needed, after which the search's workers are suspect.
+    pub fn account(&mut self, mut round: Failures) -> Result<bool> {
+        let before = (self.studies, self.doubts);
+        for place in 0..round.cases.len() {
+            if !round.outcomes[place].verdict.is_finding() {
+                continue;
+            }
+            if let Some(owner) = self.owner(&mut round, place)? {
+                self.causes[owner].finding.failures += 1;
+                if self.causes[owner].finding.failures == 1 {
+                    self.publish(round.shared, owner)?;
+                }
+            }
+        }
+        // A fault that shrinking slipped into stays unpublished until the search meets it too.
+        let met =
+            self.causes.iter().map(|cause| &cause.finding).filter(|finding| finding.failures > 0);
+        round.shared.recorder().update(met);
+        Ok(before != (self.studies, self.doubts))
+    }
+
+    fn owner(&mut self, round: &mut Failures, place: usize) -> Result<Option<usize>> {
+        let (job, device, case) = (round.shared.job, round.device, &round.cases[place]);
+        let target = &job.targets[round.target];
+        let mut latest = None;
+        for _ in 0..STUDIES_PER_FAILURE {
+            let seen = &round.outcomes[place];
+            let explains = |causes: &[Cause]| {
+                causes.iter().position(|cause| cause.explains(target, device, case, seen))
+            };
+            let known = explains(&self.causes);
+            if known.is_some() || job.stop.load(Ordering::Relaxed) {
+                return Ok(known.or(latest));
+            }
+            self.widen(round, place);
+            let alike =
+                self.causes.iter().rposition(|cause| cause.finding.outcome.fails_like(seen));
+            if let Some(owner) =
+                explains(&self.causes).or(alike.filter(|_| self.studies >= MAX_STUDIES))
+            {
+                return Ok(Some(owner));
+            }
+            let Some(cause) = self.study(round, place)? else { return Ok(latest) };
+            latest = Some(match self.causes.iter().position(|known| known.is_one_with(&cause)) {
+                Some(same) => {
+                    self.causes[same].absorb(cause, &target.param_names());
+                    same
+                }
+                None => {
+                    self.causes.push(cause);
+                    self.causes.len() - 1
+                }
+            });
+        }
+        Ok(latest)
+    }
+
+    /// Finds out which known faults show on this case's device, type and operator too.
+    fn widen(&mut self, round: &Failures, place: usize) {
+        let (job, device, case, seen) =
+            (round.shared.job, round.device, &round.cases[place], &round.outcomes[place]);
+        for cause in &mut self.causes {
+            if !cause.may_extend(&job.targets[round.target], device, case, seen) {
+                continue;
+            }
+            let needs = match cause.is_hard_to_try() || !job.settings.shrink {
+                true => (cause.finding.device == device.id).then(Traits::default),
+                false => {
+                    Study::new(job, device, round.target, &[], seen, BUDGET).spread(cause, case)
+                }
+            };
+            match needs {
+                Some(needs) => cause.extend(device, case, needs),
+                None => cause.spare(device, case),
+            }
+        }
+    }
+
+    fn study(&mut self, round: &mut Failures, place: usize) -> Result<Option<Cause>> {
+        let (shared, device, case) = (round.shared, round.device, &round.cases[place]);
+        let (name, seen) = (shared.job.targets[round.target].name(), round.outcomes[place].clone());
+        let withdrawn = |reason: &str| {
+            Outcome::because(Verdict::Inconclusive, format!("{} once; {reason}", seen.label()))
+        };
+        // A worker that keeps crying wolf is heard less and less often.
+        if self.doubts >= 8 && !self.doubts.is_power_of_two() {
+            self.doubts += 1;
+            round.outcomes[place] =
+                withdrawn("not tried again, as many others had passed when they were");
+            return Ok(None);
+        }
+        (round.make_way)();
+        (shared.events)(Event::Studying(format!(
+            "{name} on {}: {} for {case}",
+            device.id,
+            seen.label()
+        )));
+        let budget = if shared.recorder().record.findings.len() < MANY_FINDINGS {
+            BUDGET
+        } else {
+            BUDGET / 4
+        };
+        let earlier = round.cases[..place].iter().zip(&*round.outcomes);
+        // What a stray write does to later cases is no fault of theirs.
+        let harmless = |verdict| matches!(verdict, Verdict::Pass | Verdict::Mismatch);
+        let same_worker = earlier.filter(|(other, outcome)| {
+            other.variant.specialise == case.variant.specialise && harmless(outcome.verdict)
+        });
+        let history: Vec<Case> = same_worker.map(|(other, _)| other.clone()).collect();
+
+        let mut study = Study::new(shared.job, device, round.target, &self.causes, &seen, budget);
+        match study.confirm(case, &seen, &history) {
+            Ok(Retrial::Confirmed(confirmed)) if confirmed.outcome.error() == worker::PANIC => {
+                Err(Fault(format!(
+                    "a worker panicked on {name}, {case}: {}",
+                    confirmed.outcome.detail()
+                ))
+                .into())
+            }
+            Ok(Retrial::Confirmed(confirmed)) => {
+                let judged = round.outcomes[..=place]
+                    .iter()
+                    .filter(|outcome| outcome.verdict.is_judged())
+                    .count();
+                let cause =
+                    study.cause(*confirmed, (round.progress.0 + judged as u64, round.progress.1));
+                self.studies += 1;
+                Ok(Some(cause))
+            }
+            // It was slow, or it fails in another way when it has a worker to itself.
+            Ok(Retrial::Cleared(alone, _))
+                if seen.verdict == Verdict::Hang && !alone.verdict.is_finding() =>
+            {
+                round.outcomes[place] = alone;
+                Ok(None)
+            }
+            Ok(Retrial::Cleared(alone, _)) if alone.verdict.is_finding() && self.doubts < 8 => {
+                self.doubts += 1;
+                round.outcomes[place] = alone;
+                self.study(round, place)
+            }
+            Ok(Retrial::Cleared(_, tries)) => {
+                self.doubts += 1;
+                let reason = format!("it did not fail again in {tries} runs in a fresh worker");
+                shared.recorder().record.note(format!(
+                    "{name} on {}: {} for {case}, but {reason}",
+                    device.id,
+                    seen.label()
+                ));
+                round.outcomes[place] = withdrawn(&reason);
+                Ok(None)
+            }
+            Err(halt) => {
+                round.outcomes[place] = withdrawn(&format!("it could not be tried again: {halt}"));
+                Ok(None)
+            }
+        }
+    }
+
+    /// Writes a finding's folder and tries its reproducer.
+    fn publish(&mut self, shared: &Shared, owner: usize) -> Result<()> {
+        let (job, finding) = (shared.job, &mut self.causes[owner].finding);
+        let target = job
+            .targets
+            .iter()
+            .find(|target| target.name() == finding.target)
+            .expect("a target of the job");
+        let device = job
+            .devices
+            .iter()
+            .find(|device| device.id == finding.device)
+            .expect("a device of the job");
+        let folder = shared.recorder().folder.path().join("findings").join(&finding.id);
+        fs::create_dir_all(&folder)?;
+        finding.reproduced = match repro::write(&folder, target, device, finding) {
+            Ok(()) if job.stop.load(Ordering::Relaxed) => Reproduced::NotTried,
+            Ok(()) => repro::confirm(&folder, device, finding.verdict(), &job.stop),
+            Err(error) => Reproduced::CouldNotTell(format!("{error:#}")),
+        };
+        shared.recorder().publish(finding)?;
+        (shared.events)(Event::Found(finding.title()));
+        if job.settings.fail_fast && shared.recorder().record.has_new_finding() {
+            job.stop.store(true, Ordering::Relaxed);
+        }
+        Ok(())
+    }
+}

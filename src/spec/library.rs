@@ -1,0 +1,358 @@
+//! Reads the target file of a library, folds its adapter's handshake in, and lowers its cases.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use itertools::Itertools;
+use smallvec::SmallVec;
+use strum::VariantArray;
+
+use super::argument::{Argument, Role, Start};
+use super::expr::{Expr, Var, number};
+use super::keys::{self, Finish, Spec, Stage};
+use super::lower::{KernelKey, Lowering, NoPlan};
+use super::source::{Joiner, Location};
+use super::table::{self, Checked, Item, Table};
+use super::template::Template;
+use super::{Target, TargetText, suggest};
+use crate::model::adapter::{Adapter, Array, Call, Compiler, Function, Program};
+use crate::model::api::Api;
+use crate::model::case::AUTO;
+use crate::model::element::Scalar;
+use crate::model::operator::Operator;
+use crate::model::plan::{Body, digest};
+
+/// The keys that stand in place of `source`.
+const PROGRAMS: [&str; 3] = ["command", "python", "adapter"];
+
+/// The keys that a handshake may supply, where the file does not.
+#[rustfmt::skip]
+const OFFERED: [&str; 15] = [
+    "types", "ops", "acc", "nan", "ties", "infinities", "empty", "align", "wg", "device", "max_size",
+    "max_wg", "formulas", "array", "arguments",
+];
+const OTHER_KEYS: [&str; 6] = ["compiler", "options", "params", "require", "install", "format"];
+
+/// Each set of options is built when the target is loaded.
+const MAX_BUILDS: usize = 16;
+
+#[derive(Debug)]
+pub struct Library {
+    program: Program,
+    /// Words in which `{type}`, `{op}` and `params` are filled in.
+    options: Vec<String>,
+    api: Option<Api>,
+    install: Option<String>,
+    pub takes_wg: bool,
+    max_size: u64,
+    max_wg: u64,
+    /// Whether a result is defined for no elements.
+    empty: bool,
+    formulas: bool,
+}
+
+pub fn describes_one(table: &Table) -> bool {
+    table.get("source").is_none() && PROGRAMS.iter().any(|key| table.get(key).is_some())
+}
+
+fn split_function(text: &str) -> Result<(String, String), String> {
+    let is_name =
+        |name: &str| !name.is_empty() && name.chars().all(|c| c == '_' || c.is_alphanumeric());
+    let parts = text.rsplit_once(':').filter(|(_, name)| is_name(name.trim()));
+    let (file, name) = parts.ok_or("write python = \"file.py:function\"")?;
+    Ok((file.trim().replace('\\', "/"), name.trim().into()))
+}
+
+/// The text of the adapter or the Python file that a target names.
+pub fn source(table: &Table, location: Location, folder: &Path) -> Checked<String> {
+    let find = |name: &str| {
+        let path = folder.join(name);
+        let missing =
+            || format!("there is no file {}; it is relative to the target file", path.display());
+        location.find(&path).ok_or_else(missing)
+    };
+    if let Some(item) = table.get("python") {
+        return item.parse(|text| {
+            location.read(&find(&split_function(text)?.0)?).map_err(|error| format!("{error:#}"))
+        });
+    }
+    let Some(item) = table.get("adapter") else { return Ok(String::new()) };
+    let folders = keys::part_includes(keys::option_words(table)?).0;
+    let mut joiner = Joiner::new(location, folders.iter().map(|name| folder.join(name)).collect());
+    item.parse(|name| joiner.add(&find(name)?).map_err(|error| format!("{error:#}")))?;
+    Ok(joiner.text)
+}
+
+fn read_program(table: &Table, ops: &[Operator], params: &[String]) -> Checked<Program> {
+    let mut given = PROGRAMS.iter().filter_map(|&key| Some((key, table.get(key)?)));
+    let (key, item) = given.next().expect("the table describes a library");
+    if let Some((other, item)) = given.next() {
+        return Err(item.error(format!("choose between `{key}` and `{other}`")));
+    }
+    for (needs, keys) in [("adapter", ["compiler", "options"]), ("python", ["array", "arguments"])]
+    {
+        if let Some(item) = keys.iter().find_map(|key| table.get(key)).filter(|_| key != needs) {
+            return Err(item.error(format!("this key has a meaning only beside `{needs}`")));
+        }
+    }
+    Ok(match key {
+        "command" if !item.is_list() || item.list().is_empty() => {
+            return Err(item.error("`command` is a list, such as [\"./adapter\", \"--flag\"]"));
+        }
+        "command" => Program::Command(table.each("command", Item::text)?),
+        "adapter" => {
+            let usual = if item.text()?.ends_with(".cu") { Compiler::Nvcc } else { Compiler::Cxx };
+            let named = table.optional("compiler", |item| item.choice(Compiler::VARIANTS))?;
+            Program::Compiled(named.unwrap_or(usual))
+        }
+        _ => {
+            let (file, name) = item.parse(split_function)?;
+            let arguments = table.optional("arguments", Item::text)?.unwrap_or_default();
+            let arguments = arguments.split(',').filter_map(|pair| pair.split_once(':'));
+            Program::Python(Function {
+                file,
+                name,
+                array: table.optional("array", |item| item.choice(Array::VARIANTS))?,
+                arguments: arguments.map(|(name, given)| (name.into(), given.into())).collect(),
+                ops: ops.iter().map(Operator::to_string).collect(),
+                params: params.to_vec(),
+            })
+        }
+    })
+}
+
+fn read_device(item: Item) -> Checked<Api> {
+    let languages = [Api::OpenCl, Api::Cuda, Api::Host];
+    let word = item.choice(&languages.map(|api| api.conventions().word))?;
+    Ok(languages.into_iter().find(|&it| it.conventions().word == word).expect("it was one of them"))
+}
+
+/// Each distinct list of options that the values of `params` give, for no type or operator.
+fn builds(options: &[String], params: &[(String, Vec<i64>)]) -> Vec<Vec<String>> {
+    let values = params.iter().map(|(name, values)| values.iter().map(|&it| (name.clone(), it)));
+    values
+        .multi_cartesian_product()
+        .map(|params| fill(options, &params, ["none"; 2]))
+        .unique()
+        .collect()
+}
+
+fn fill(options: &[String], params: &[(String, i64)], [element, op]: [&str; 2]) -> Vec<String> {
+    let set = |word: String, (name, value): &(String, i64)| {
+        word.replace(&format!("{{{name}}}"), &value.to_string())
+    };
+    let words = options.iter().map(|word| word.replace("{type}", element).replace("{op}", op));
+    words.map(|word| params.iter().fold(word, set)).collect()
+}
+
+fn read_options(table: &Table, params: &[(String, Vec<i64>)]) -> Checked<Vec<String>> {
+    let options = keys::part_includes(keys::option_words(table)?).1;
+    let builds = builds(&options, params);
+    let problem = match builds[0].iter().find(|word| word.contains('{')) {
+        Some(word) => {
+            format!("in `{word}`, only `type`, `op` or a name from `params` can be filled in")
+        }
+        None if builds.len() > MAX_BUILDS => {
+            format!("these options need more than {MAX_BUILDS} builds")
+        }
+        None => return Ok(options),
+    };
+    Err(table.need("options", "")?.error(problem))
+}
+
+/// Until the handshake has supplied `types` and `ops`, the result has no reductions.
+pub fn read(table: &Table) -> Checked<Spec> {
+    table.allow_only(&[&PROGRAMS[..], &OFFERED, &OTHER_KEYS].concat())?;
+    keys::check_format(table)?;
+    let params = table.optional("params", keys::read_params)?.unwrap_or_default();
+    let names: Vec<String> = params.iter().map(|param| param.0.clone()).collect();
+    let ops = |item: Item| item.parse(|text| text.split(',').map(str::parse).collect());
+    let ops = table.each::<Vec<Operator>>("ops", ops)?.concat();
+    let program = read_program(table, &ops, &names)?;
+    let cuda = (program == Program::Compiled(Compiler::Nvcc)).then_some(Api::Cuda);
+    let truth = |key, usual| Ok(table.optional(key, Item::truth)?.unwrap_or(usual));
+    let limit = |key| Ok(table.optional(key, |item| item.parse(number))?.unwrap_or(u64::MAX));
+    let library = Library {
+        program,
+        options: read_options(table, &params)?,
+        api: table.optional("device", read_device)?.or(cuda),
+        install: table.optional("install", Item::text)?,
+        takes_wg: truth("wg", false)?,
+        max_size: limit("max_size")?,
+        max_wg: limit("max_wg")?,
+        empty: truth("empty", true)?,
+        formulas: truth("formulas", false)?,
+    };
+    // What a kernel with the same results would have, so that the same checks hold for both.
+    let operands = ops.iter().map(|op| op.operands()).max().unwrap_or(1);
+    let args = ["out[1]", "index:i64[1]"].into_iter().chain(std::iter::repeat_n("in", operands));
+    let first = Stage {
+        kernel: Template::default(),
+        args: args.map(|text| Argument::parse(text, &[]).expect("a valid argument")).collect(),
+        groups: Expr::parse("cdiv(size, wg)", &[]).expect("a valid expression"),
+        wg: Expr::Var(Var::Wg),
+        shared: None,
+        items: None,
+        block: Vec::new(),
+        grid: Vec::new(),
+    };
+    let reductions = match (table.get("types"), table.get("ops")) {
+        (Some(types), Some(_)) => {
+            let reductions = keys::read_reductions(table, &first, &Finish::Host, &[])?;
+            if reductions.iter().any(|it| it.element.lanes > 1 || it.acc.lanes > 1) {
+                return Err(types.error("a library target takes scalar types only"));
+            }
+            reductions
+        }
+        _ => Vec::new(),
+    };
+    Ok(Spec {
+        api: library.api.unwrap_or(Api::Host),
+        require: table.optional("require", |item| item.parse(|text| Expr::parse(text, &names)))?,
+        align: table.optional("align", |item| item.parse(keys::parse_align))?,
+        finish: Finish::Host,
+        work: None,
+        options: Vec::new(),
+        prelude: Template::default(),
+        append: Template::default(),
+        needs: Vec::new(),
+        axes: Vec::new(),
+        library: Some(library),
+        reductions,
+        params,
+        first,
+    })
+}
+
+impl Target {
+    pub fn is_library(&self) -> bool {
+        self.spec.library.is_some()
+    }
+
+    /// Whether this is a library that takes no group size, so that `wg` is always `auto`.
+    pub fn only_auto(&self) -> bool {
+        self.spec.library.as_ref().is_some_and(|library| !library.takes_wg)
+    }
+
+    /// A library's adapter, once for each way in which it is built. A kernel has none.
+    pub fn adapters(&self) -> Vec<Adapter> {
+        let Some(library) = &self.spec.library else { return Vec::new() };
+        let builds = builds(&library.options, &self.spec.params).into_iter();
+        builds.map(|options| self.adapter(library, options)).collect()
+    }
+
+    fn adapter(&self, library: &Library, options: Vec<String>) -> Adapter {
+        let origin = Path::new(&self.text.origin);
+        Adapter {
+            program: library.program.clone(),
+            source: self.text.source.as_str().into(),
+            options,
+            folder: origin.parent().filter(|_| origin.is_absolute()).map(Path::to_owned),
+            api: library.api,
+            formulas: library.formulas,
+        }
+    }
+
+    /// Adds what the target file says to install, after the first line of why it cannot run.
+    pub fn with_advice(&self, cause: String) -> String {
+        let Some(install) = self.spec.library.as_ref().and_then(|it| it.install.as_ref()) else {
+            return cause;
+        };
+        let (first, log) = cause.split_at(cause.find('\n').unwrap_or(cause.len()));
+        format!("{first} (to install: {install}){log}")
+    }
+
+    /// The target whose file also has the keys of a handshake that it did not set itself.
+    pub fn with_handshake(&self, handshake: &[(String, String)]) -> Result<Self> {
+        let toml = &self.text.toml;
+        let is_python = |library: &Library| matches!(library.program, Program::Python(_));
+        let python = self.spec.library.as_ref().is_some_and(is_python);
+        let unset = |key: &str| table::with_table(toml, |table| Ok(table.get(key).is_none()));
+        let mut lines = String::from("\n# From the adapter's handshake.\n");
+        for (key, value) in handshake.iter().unique_by(|word| &word.0) {
+            if !OFFERED.contains(&key.as_str()) {
+                let hint = suggest(key, OFFERED);
+                bail!("the handshake of {} has the unknown key `{key}`; {hint}", self.name());
+            }
+            let value = match value.as_str() {
+                "yes" => "true",
+                "no" => "false",
+                value => value,
+            };
+            let applies = python || !["array", "arguments"].contains(&key.as_str());
+            if applies && unset(key).unwrap_or(false) {
+                lines += &format!("{key} = {}\n", toml::Value::from(value));
+            }
+        }
+        // A key after a [table] would belong to that table.
+        let starts = toml.match_indices('\n').map(|(at, _)| at + 1);
+        let mut tables = starts.filter(|&at| toml[at..].trim_start_matches(' ').starts_with('['));
+        let at = tables.find(|&at| table::with_table(&toml[..at], |_| Ok(())).is_ok());
+        let (before, after) = toml.split_at(at.unwrap_or(toml.len()));
+        let text = TargetText { toml: format!("{before}{lines}{after}"), ..self.text.clone() };
+        table::with_table(&text.toml, |table| {
+            table.need("types", "[\"f32\"]").and(table.need("ops", "[\"sum\"]")).map(drop)
+        })
+        .map_err(|error| error.render(&text.origin, toml))?;
+        Self::new(text)
+    }
+}
+
+impl Lowering<'_> {
+    /// Makes the plan one call of the library, with one cell for its result.
+    pub(super) fn call(&mut self, library: &Library) -> Result<(), NoPlan> {
+        let (target, case) = (self.target, self.case);
+        let values = target.values(case, self.device);
+        if !case.variant.optimise {
+            return Err(NoPlan::Unsupported("a library's optimisation is set by its `options`"));
+        } else if case.shape.wg != AUTO && !library.takes_wg {
+            return Err(NoPlan::Unsupported("the library takes no group size; use --wg auto"));
+        } else if case.shape.size > library.max_size || case.shape.wg > library.max_wg {
+            return Err(NoPlan::Unsupported("past the adapter's `max_size` or `max_wg`"));
+        } else if case.shape.size == 0 && !library.empty {
+            return Err(NoPlan::Excluded("the library defines no result for an empty input"));
+        } else if target.spec.require.as_ref().is_some_and(|require| !require.holds(&values)) {
+            return Err(NoPlan::Excluded(super::OUTSIDE_REQUIRE));
+        }
+        for operand in 0..self.reduction.op.operands() {
+            // A library may work in place, so only the poison around its input must stay.
+            let input = self.add_input(operand, None);
+            self.plan.buffers[input].read_only = false;
+        }
+        let (role, element) = match self.reduction.op.is_arg() {
+            true => (Role::Index, Scalar::I64.into()),
+            false => (Role::Out, self.reduction.acc),
+        };
+        let cell = Some(self.add_global(role, element, 1, &Start::Identity, &values)?);
+        *(if role == Role::Out { &mut self.plan.values } else { &mut self.plan.positions }) = cell;
+        self.plan.body = Body::Call { call: self.library_call(library), wg: case.shape.wg };
+        Ok(())
+    }
+
+    fn library_call(&self, library: &Library) -> Arc<Call> {
+        let (target, variant) = (self.target, &self.case.variant);
+        let key = KernelKey {
+            second: false,
+            element: variant.element,
+            op: variant.op,
+            optimise: true,
+            standard: None,
+            numbers: variant.params.iter().map(|param| param.1).collect::<SmallVec<_>>(),
+        };
+        if let Some(call) = target.calls.read().expect("no panic while locked").get(&key) {
+            return call.clone();
+        }
+        let (element, op) = (variant.element.to_string(), variant.op.to_string());
+        let options = fill(&library.options, &variant.params, [&element, &op]);
+        let adapter = target.adapter(library, options);
+        // Two targets may share a source, or have none, and still start different programs.
+        let texts = [&*target.text.origin, &target.text.toml, &adapter.source];
+        let program = digest(adapter.options.iter().map(String::as_str).chain(texts));
+        let name = digest([format!("{element} {op} {:?}", key.numbers).as_str()]);
+        let (reduction, params) = (*self.reduction, variant.params.clone());
+        let call = Arc::new(Call { adapter, reduction, params, program, key: program ^ name });
+        target.calls.write().expect("no panic while locked").insert(key, call.clone());
+        call
+    }
+}

@@ -1,0 +1,455 @@
+//! Lowers a case to its plan of buffers and launches.
+
+use crate::model::shape::Shape;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::argument::{Argument, Role, Start};
+use super::expr::{Expr, Values, Var};
+use super::keys::{Finish, Stage};
+use super::{Target, poison};
+use crate::model::case::{AUTO, Case, LARGEST, Memory, Poison, Standard, Variant};
+use crate::model::device::{Device, Feature};
+use crate::model::element::{Element, Scalar};
+use crate::model::operator::{Operator, Reduction};
+use crate::model::outcome::{Outcome, Verdict};
+use crate::model::plan::{
+    Arg, Body, Buffer, Cells, Contents, GUARD_BYTES, Geometry, Kernel, Launch, Plan,
+};
+
+/// A pass that leaves nearly all its elements would need a launch for each of them.
+const MAX_PASSES: usize = 64;
+const MAX_CACHED_KERNELS: usize = 4096;
+/// No buffer or launch is described past this; sums of such numbers still fit 64 bits.
+const VAST: u64 = 1 << 52;
+
+/// Why a case has no plan. Most that the generator draws and drops end here, so it costs no text.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum NoPlan {
+    Excluded(&'static str),
+    Unsupported(&'static str),
+    Lacks(Feature),
+}
+
+impl From<NoPlan> for Outcome {
+    fn from(no_plan: NoPlan) -> Self {
+        match no_plan {
+            NoPlan::Excluded(reason) => Self::because(Verdict::Excluded, reason),
+            NoPlan::Unsupported(reason) => Self::because(Verdict::Unsupported, reason),
+            NoPlan::Lacks(feature) => {
+                Self::because(Verdict::Unsupported, format!("the device lacks {feature}"))
+            }
+        }
+    }
+}
+
+const NO_VALUE: NoPlan =
+    NoPlan::Excluded("an expression of the target is negative, too large or undefined");
+
+/// All that the text of a kernel depends on.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct KernelKey {
+    pub second: bool,
+    pub element: Element,
+    pub op: Operator,
+    pub optimise: bool,
+    pub standard: Option<Standard>,
+    pub numbers: SmallVec<[i64; 4]>,
+}
+
+pub struct Lowering<'a> {
+    pub target: &'a Target,
+    pub case: &'a Case,
+    pub device: &'a Device,
+    pub reduction: &'a Reduction,
+    pub plan: Plan,
+    launches: SmallVec<[Launch; 1]>,
+    /// The buffers that the last launch wrote: values, then positions, then scratch.
+    written: SmallVec<[Cells; 3]>,
+}
+
+impl Target {
+    /// The plan of a case, or the verdict of one that has none.
+    pub fn lower(&self, case: &Case, device: &Device) -> Result<Plan, Outcome> {
+        Ok(self.plan(case, device)?)
+    }
+
+    pub fn plan(&self, case: &Case, device: &Device) -> Result<Plan, NoPlan> {
+        let reduction = self.admit(case, device)?;
+        let (buffers, launches, written) = Default::default();
+        let body = Body::Launches(SmallVec::new());
+        let plan = Plan { buffers, body, values: None, positions: None, work: 0 };
+        let mut lowering =
+            Lowering { target: self, case, device, reduction, plan, launches, written };
+        match &self.spec.library {
+            Some(library) => lowering.call(library)?,
+            None => lowering.passes()?,
+        }
+        Ok(lowering.plan)
+    }
+
+    fn admit(&self, case: &Case, device: &Device) -> Result<&Reduction, NoPlan> {
+        let variant = &case.variant;
+        let reduction = self.find_reduction(variant.element, variant.op);
+        let reduction =
+            reduction.ok_or(NoPlan::Excluded("the target has no such type and operator"))?;
+        let doubles = [reduction.element, reduction.acc].iter().any(|of| of.scalar == Scalar::F64);
+        let mut needs = self.spec.needs.iter().copied().chain(doubles.then_some(Feature::Fp64));
+        let aligned = || {
+            self.offset_step(variant.element).is_some_and(|step| case.offset.is_multiple_of(step))
+        };
+        let shifted = case.offset != 0 && !self.takes_offset;
+        Err(if device.api != self.api() {
+            NoPlan::Unsupported("the device runs another language")
+        } else if let Some(feature) = needs.find(|&feature| !device.has(feature)) {
+            NoPlan::Lacks(feature)
+        } else if variant.memory != Memory::Buffer && !device.memories.contains(&variant.memory) {
+            NoPlan::Unsupported("the device lacks this kind of memory")
+        } else if variant
+            .standard
+            .is_some_and(|standard| !self.standards(device).contains(&standard))
+        {
+            NoPlan::Unsupported("the device or the target lacks this version of OpenCL C")
+        } else if case.shape.wg == AUTO && !self.allows_auto() {
+            NoPlan::Unsupported("the runtime cannot choose the group size of this target")
+        } else if case.offset != 0 && !aligned() {
+            NoPlan::Excluded("the offset is not aligned as the target needs")
+        } else if shifted
+            && !self.api().conventions().pointer_offsets
+            && variant.memory == Memory::Buffer
+        {
+            NoPlan::Unsupported("an OpenCL buffer cannot start at an offset; use memory=svm")
+        } else if case.shape.size > LARGEST || case.shape.wg > LARGEST {
+            NO_VALUE
+        } else {
+            return Ok(reduction);
+        })
+    }
+}
+
+fn count(expr: &Expr, values: &Values) -> Result<u64, NoPlan> {
+    expr.count(values).filter(|&count| count <= VAST).ok_or(NO_VALUE)
+}
+
+impl<'a> Lowering<'a> {
+    fn passes(&mut self) -> Result<(), NoPlan> {
+        let spec = &self.target.spec;
+        let mut values = self.target.values(self.case, self.device);
+        self.launch(&spec.first, values)?;
+        self.plan.work = spec.work.as_ref().map_or(Ok(0), |work| count(work, &values))?;
+        values.offset = 0;
+        match &spec.finish {
+            Finish::Host => {}
+            Finish::Then(then) => {
+                self.launch(then, Values { size: self.written[0].count, ..values })?
+            }
+            Finish::Repeat => {
+                while self.written[0].count > 1 {
+                    if self.written[0].count >= values.size || self.launches.len() >= MAX_PASSES {
+                        return Err(NoPlan::Excluded(
+                            "repeating the kernel would not leave one result",
+                        ));
+                    }
+                    values.size = self.written[0].count;
+                    self.launch(&spec.first, values)?;
+                }
+            }
+        }
+        self.plan.body = Body::Launches(std::mem::take(&mut self.launches));
+        Ok(())
+    }
+
+    /// Adds a launch. `values.groups` comes in as the first kernel's.
+    fn launch(&mut self, stage: &Stage, mut values: Values<'a>) -> Result<(), NoPlan> {
+        let spec = &self.target.spec;
+        let second = !std::ptr::eq(stage, &spec.first);
+        let first_groups = values.groups;
+        values.wg = count(&stage.wg, &values)?;
+        let groups = count(&stage.groups, &values);
+        values.groups = groups.unwrap_or(0);
+        if !second && spec.require.as_ref().is_some_and(|require| !require.holds(&values)) {
+            return Err(NoPlan::Excluded(super::OUTSIDE_REQUIRE));
+        }
+        values.groups = groups?;
+        let geometry = self.geometry(stage, &values)?;
+        // An epilogue of one group is never told that it is one; it is told how many came before.
+        let epilogue = second && stage.groups == Expr::Number(1);
+        let scalars =
+            Values { groups: if epilogue { first_groups } else { values.groups }, ..values };
+
+        let mut earlier = std::mem::take(&mut self.written).into_iter();
+        let mut operands = 0..;
+        let mut args = SmallVec::new();
+        (self.plan.values, self.plan.positions) = (None, None);
+        let mut scratch: SmallVec<[Cells; 2]> = SmallVec::new();
+        let pointer = |buffer| Arg::Buffer { buffer, skip: 0 };
+        let mut inputs: SmallVec<[Cells; 2]> = SmallVec::new();
+        inputs
+            .extend(earlier.by_ref().take(stage.args.iter().filter(|arg| arg.is_input()).count()));
+        let mut inputs = inputs.into_iter();
+        for argument in &stage.args {
+            args.push(match argument {
+                Argument::In | Argument::InOut(_) => {
+                    let results = match argument {
+                        Argument::InOut(results) => Some(count(results, &values)?),
+                        _ => None,
+                    };
+                    let buffer = match inputs.next() {
+                        Some(cells) => cells.buffer,
+                        None => self.add_input(operands.next().unwrap_or(0), results),
+                    };
+                    if let Some(count) = results.filter(|_| argument.has_values()) {
+                        if count > self.plan.buffers[buffer].count {
+                            return Err(NO_VALUE);
+                        }
+                        self.plan.values = Some(Cells { buffer, count });
+                    }
+                    let Buffer { lead, element, .. } = self.plan.buffers[buffer];
+                    let told = self.target.takes_offset && self.launches.is_empty();
+                    Arg::Buffer { buffer, skip: if told { 0 } else { lead * element.bytes() } }
+                }
+                Argument::Global { role, of, count: cells, start } => {
+                    // A second kernel's scratch is the first one's, which is how they share it.
+                    let buffers = &self.plan.buffers;
+                    let shared = (second && *role == Role::Tmp)
+                        .then(|| earlier.find(|cells| buffers[cells.buffer].role == "tmp"));
+                    let cells = match shared.flatten() {
+                        Some(cells) => cells,
+                        None => self.add_global(
+                            *role,
+                            of.of(self.reduction),
+                            count(cells, &values)?,
+                            start,
+                            &values,
+                        )?,
+                    };
+                    match role {
+                        Role::Out => self.plan.values = Some(cells),
+                        Role::Index => self.plan.positions = Some(cells),
+                        Role::Tmp => scratch.push(cells),
+                    }
+                    pointer(cells.buffer)
+                }
+                Argument::Local { of, count: cells } => {
+                    let wg =
+                        if self.case.shape.wg == AUTO { self.device.max_wg } else { values.wg };
+                    let cells = count(cells, &Values { wg, ..values })?;
+                    // OpenCL refuses a local argument of no bytes.
+                    Arg::Local { bytes: cells.max(1) * of.of(self.reduction).bytes() }
+                }
+                Argument::Scalar { of, value } => {
+                    let element = of.of(self.reduction);
+                    let value = i128::from(value.eval(&scalars).ok_or(NO_VALUE)?);
+                    let bits = element.scalar.of_integer(value);
+                    if !element.scalar.is_float() && value > element.scalar.integer(bits) {
+                        return Err(NoPlan::Excluded("a scalar argument does not fit its type"));
+                    }
+                    Arg::Value { element, bits }
+                }
+                Argument::Fraction { of, value } => {
+                    let element = of.of(self.reduction);
+                    Arg::Value { element, bits: element.scalar.of_float(*value) }
+                }
+                Argument::Identity(of) => {
+                    let element = of.of(self.reduction);
+                    Arg::Value {
+                        element,
+                        bits: self.reduction.op.identity(element.scalar, self.reduction.infinities),
+                    }
+                }
+            });
+        }
+        self.written.extend(self.plan.values.into_iter().chain(self.plan.positions).chain(scratch));
+        let shared = stage.shared.as_ref().map_or(Ok(0), |shared| count(shared, &values))?;
+        let kernel = self.kernel(stage, second, &values)?;
+        self.launches.push(Launch {
+            kernel,
+            geometry,
+            shared: shared * self.reduction.acc.bytes(),
+            args,
+        });
+        Ok(())
+    }
+
+    fn geometry(&self, stage: &Stage, values: &Values) -> Result<Geometry, NoPlan> {
+        let spread = |exprs: &[Expr], total: u64| {
+            let mut sides = [if exprs.is_empty() { total } else { 1 }, 1, 1];
+            for (side, expr) in sides.iter_mut().zip(exprs) {
+                *side = count(expr, values)?;
+            }
+            let whole = sides.iter().try_fold(1u64, |product, &side| product.checked_mul(side))
+                == Some(total);
+            if whole {
+                Ok(sides)
+            } else {
+                Err(NoPlan::Excluded("`block` or `grid` does not multiply out"))
+            }
+        };
+        let total =
+            values.groups.checked_mul(values.wg).filter(|&items| items <= VAST).ok_or(NO_VALUE)?;
+        let told = stage.items.as_ref().map(|items| count(items, values)).transpose()?;
+        if total == 0 || told == Some(0) {
+            return Err(NoPlan::Excluded("there are no groups to launch"));
+        }
+        let (block, grid) = (spread(&stage.block, values.wg)?, spread(&stage.grid, values.groups)?);
+        let mut items = [0, 1, 2].map(|d| block[d] * grid[d]);
+        items[0] = told.unwrap_or(items[0]);
+        if self.case.shape.wg != AUTO
+            && !items[0].is_multiple_of(block[0])
+            && !self.device.has(Feature::NonUniform)
+        {
+            return Err(NoPlan::Lacks(Feature::NonUniform));
+        }
+        let dimensions = stage.block.len().max(stage.grid.len()).max(1);
+        Ok(Geometry { dimensions, items, block: (self.case.shape.wg != AUTO).then_some(block) })
+    }
+
+    pub fn add_input(&mut self, operand: usize, results: Option<u64>) -> usize {
+        let Case { shape: Shape { size, wg, .. }, offset, poison, .. } = *self.case;
+        let element = self.reduction.element;
+        self.plan.buffers.push(Buffer {
+            role: if results.is_some() { "inout" } else { "in" },
+            element,
+            lead: offset,
+            count: size.max(results.unwrap_or(0)),
+            // An unmasked load lands up to a few groups' worth past the end.
+            guard: (4 * wg).min(1 << 15) + GUARD_BYTES.div_ceil(element.bytes()),
+            contents: Contents::Input { operand, size },
+            poison: match poison {
+                Poison::Around(bits) => bits,
+                // Unlike the outputs' poison, so that a stray read does not look like a missing write.
+                kind => {
+                    poison::value(self.reduction.op, element.scalar, kind)
+                        ^ if element.scalar.bytes() > 1 { 2 } else { 0 }
+                }
+            },
+            read_only: results.is_none(),
+        });
+        self.plan.buffers.len() - 1
+    }
+
+    pub fn add_global(
+        &mut self,
+        role: Role,
+        element: Element,
+        count: u64,
+        start: &Start,
+        values: &Values,
+    ) -> Result<Cells, NoPlan> {
+        let (op, scalar) = (self.reduction.op, element.scalar);
+        let identity = if role == Role::Index {
+            scalar.mask()
+        } else {
+            op.identity(scalar, self.reduction.infinities)
+        };
+        let contents = match start {
+            // How many groups the runtime makes is not known, so some cells stay unwritten.
+            Start::Poison if self.case.shape.wg == AUTO && role != Role::Tmp => {
+                Contents::Filled(identity)
+            }
+            Start::Poison => Contents::Poisoned,
+            Start::Identity => Contents::Filled(identity),
+            Start::Number(expr) => {
+                Contents::Filled(scalar.of_integer(expr.eval(values).ok_or(NO_VALUE)?.into()))
+            }
+        };
+        let (role, poison) = match role {
+            Role::Out => ("out", poison::value(op, scalar, self.case.poison)),
+            Role::Index => ("index", poison::POSITION & scalar.mask()),
+            Role::Tmp if element == self.reduction.acc => {
+                ("tmp", poison::value(op, scalar, self.case.poison))
+            }
+            Role::Tmp => ("tmp", poison::value(Operator::Sum, scalar, self.case.poison)),
+        };
+        let guard = GUARD_BYTES.div_ceil(element.bytes());
+        self.plan.buffers.push(Buffer {
+            role,
+            element,
+            lead: 0,
+            count,
+            guard,
+            contents,
+            poison,
+            read_only: false,
+        });
+        Ok(Cells { buffer: self.plan.buffers.len() - 1, count })
+    }
+
+    fn kernel(&self, stage: &Stage, second: bool, values: &Values) -> Result<Arc<Kernel>, NoPlan> {
+        let (target, variant) = (self.target, &self.case.variant);
+        let numbers = target.templates(stage).flat_map(|template| template.exprs());
+        let key = KernelKey {
+            second,
+            element: variant.element,
+            op: variant.op,
+            optimise: variant.optimise,
+            standard: variant.standard.or_else(|| target.default_standard(self.device)),
+            numbers: numbers
+                .map(|expr| expr.eval(values).ok_or(NO_VALUE))
+                .collect::<Result<_, _>>()?,
+        };
+        if let Some(kernel) = target.kernels.read().expect("no panic while locked").get(&key) {
+            return Ok(kernel.clone());
+        }
+        let api = target.api();
+        let mut numbers = key.numbers.iter().copied();
+        let mut texts = target
+            .templates(stage)
+            .map(|template| template.fill(self.reduction, api, &mut numbers));
+        let [name, prelude, append] = [(); 3].map(|()| texts.next().unwrap_or_default());
+        let mut options: Vec<String> = texts.collect();
+        options.extend(key.standard.map(|standard| format!("-cl-std={standard}")));
+        if !key.optimise {
+            options.push(api.conventions().no_optimisation.into());
+        }
+        let mut source =
+            if prelude.is_empty() { prelude } else { prelude + "\n" } + &target.text.source;
+        if !append.is_empty() {
+            source += &format!("#line 1 \"append\"\n{append}\n");
+        }
+        let kernel = Arc::new(Kernel::new(api, source.into(), options, name));
+        let mut kernels = target.kernels.write().expect("no panic while locked");
+        if kernels.len() >= MAX_CACHED_KERNELS {
+            kernels.clear();
+        }
+        kernels.insert(key, kernel.clone());
+        Ok(kernel)
+    }
+}
+
+impl Target {
+    /// The variables of expressions for a case's first launch.
+    pub fn values<'a>(&self, case: &'a Case, device: &Device) -> Values<'a> {
+        self.values_at(&case.variant, (case.shape.size, case.shape.wg, case.offset), device)
+    }
+
+    /// The groups of the first launch; 0 if there is no such number.
+    pub fn groups(&self, variant: &Variant, size: u64, wg: u64, device: &Device) -> u64 {
+        self.values_at(variant, (size, wg, 0), device).groups
+    }
+
+    fn values_at<'a>(
+        &self,
+        variant: &'a Variant,
+        (size, wg, offset): (u64, u64, u64),
+        device: &Device,
+    ) -> Values<'a> {
+        let Device { compute_units, local_memory, .. } = *device;
+        let params = &variant.params;
+        let values =
+            Values { size, wg: wg.max(1), groups: 0, offset, compute_units, local_memory, params };
+        Values { groups: count(&self.spec.first.groups, &values).unwrap_or(0), ..values }
+    }
+
+    /// Whether the text that is compiled changes with this variable.
+    pub fn builds_with(&self, var: Var) -> bool {
+        let then = if let Finish::Then(then) = &self.spec.finish { Some(&**then) } else { None };
+        let stages = [&self.spec.first].into_iter().chain(then);
+        let mut exprs =
+            stages.flat_map(|stage| self.templates(stage)).flat_map(|template| template.exprs());
+        exprs.any(|expr| {
+            expr.uses(var) || expr.uses(Var::Groups) && self.spec.first.groups.uses(var)
+        })
+    }
+}

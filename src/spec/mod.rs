@@ -1,0 +1,319 @@
+//! Target files: reading them, and lowering their cases to plans.
+
+mod argument;
+pub mod draft;
+mod expr;
+mod keys;
+mod library;
+mod lower;
+mod poison;
+mod source;
+mod table;
+mod template;
+#[cfg(test)]
+mod tests;
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, RwLock};
+
+use anyhow::{Result, bail};
+use foldhash::HashMap;
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+
+use self::argument::Argument;
+pub use self::expr::{Expr, Values, Var, number};
+pub use self::keys::Axis;
+use self::keys::{Finish, Spec, Stage};
+use self::source::{Joiner, Location};
+pub use self::source::{embedded_in, read_text};
+use self::template::Template;
+use crate::model::api::Api;
+use crate::model::case::{LARGEST, Standard, Variant};
+use crate::model::device::{Device, Feature};
+use crate::model::element::Element;
+use crate::model::operator::{Operator, Reduction};
+use crate::model::plan::{GUARD_BYTES, Kernel};
+
+/// A target as it was read from disk. Workers and stored records get this, so that editing a file
+/// during or after a run changes neither.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TargetText {
+    /// The name in reports.
+    pub name: String,
+    /// What names it on a command line: a built-in's name, or an absolute path.
+    pub origin: String,
+    /// The target file.
+    pub toml: String,
+    /// The kernel's source, with local includes in place.
+    pub source: String,
+}
+
+/// A reduction under test.
+#[derive(Debug)]
+pub struct Target {
+    pub text: TargetText,
+    spec: Spec,
+    /// Whether the kernel is told the input's offset, in place of getting a shifted pointer.
+    takes_offset: bool,
+    kernels: RwLock<HashMap<lower::KernelKey, Arc<Kernel>>>,
+    calls: RwLock<HashMap<lower::KernelKey, Arc<crate::model::adapter::Call>>>,
+}
+
+/// The names of the kernels that `run` covers when it is given no target.
+pub fn built_ins() -> Vec<String> {
+    [embedded_in("opencl"), embedded_in("cuda")].concat()
+}
+
+/// The names of the seeded faults, and of the correct kernels that look like them.
+pub fn examples() -> Vec<String> {
+    ["faulty/opencl", "faulty/cuda", "faulty/two", "correct/opencl", "correct/cuda"]
+        .map(embedded_in)
+        .concat()
+}
+
+/// Ends a message about an unknown word: with the nearest known one, or else with all of them.
+fn suggest(word: &str, known: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    let known: Vec<String> = known.into_iter().map(|name| name.as_ref().to_owned()).collect();
+    let distance =
+        |name: &&String| strsim::damerau_levenshtein(&word.to_lowercase(), &name.to_lowercase());
+    match known.iter().min_by_key(distance).filter(|name| distance(name) <= word.len().div_ceil(3))
+    {
+        Some(name) => format!("did you mean `{name}`?"),
+        None => format!("use one of {}", known.join(", ")),
+    }
+}
+
+/// The detail of a case that a target's precondition leaves out.
+pub const OUTSIDE_REQUIRE: &str = "outside the target's `require`";
+
+/// Loads a target file, or the built-in of that name.
+pub fn load(name: &str) -> Result<Target> {
+    let path = Path::new(name);
+    let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
+    let built_in = Location::Embedded.find(Path::new(&format!("{name}.toml")));
+    let text = match built_in {
+        _ if extension == "cl" || extension == "cu" => {
+            bail!("{name} is a kernel, not a target file; `foldfuzz init` drafts one from it")
+        }
+        Some(file) if !path.is_file() => {
+            gather(Location::Embedded, &file, name.into(), name.into())?
+        }
+        _ if path.exists() || extension == "toml" => {
+            let stem = path.file_stem().unwrap_or_default().to_string_lossy().into();
+            gather(Location::Disk, path, stem, std::path::absolute(path)?.to_string_lossy().into())?
+        }
+        _ if Path::new(&format!("{name}.toml")).is_file() => {
+            bail!("there is no file or built-in target named `{name}`; did you mean `{name}.toml`?")
+        }
+        _ => bail!(
+            "there is no file or built-in target named `{name}`; {}",
+            suggest(name, [built_ins(), embedded_in("lib")].concat())
+        ),
+    };
+    Target::named(text, name)
+}
+
+/// What a TOML file is, if it is one of foldfuzz's other kinds.
+fn other_kind(toml: &str) -> Option<&'static str> {
+    let table: toml::Table = toml.parse().ok()?;
+    match ["types", "input", "targets"].map(|key| table.contains_key(key)) {
+        [false, true, _] => Some("a case, not a target file; `foldfuzz replay` runs it"),
+        [false, _, true] => Some("a campaign, not a target file; `foldfuzz campaign` runs it"),
+        _ => None,
+    }
+}
+
+/// Reads a target file and the sources that it names.
+fn gather(location: Location, file: &Path, name: String, origin: String) -> Result<TargetText> {
+    // Text pasted from a web page has no-break spaces, which TOML does not take for spaces.
+    let toml = location.read(file)?.replace('\u{a0}', " ");
+    if let Some(kind) = other_kind(&toml) {
+        bail!("{} is {kind}", file.display());
+    }
+    let folder = file.parent().unwrap_or(Path::new(""));
+    let source = table::with_table(&toml, |table| {
+        if library::describes_one(&table) {
+            return library::source(&table, location, folder);
+        }
+        let sources = keys::sources(&table)?;
+        let folders = keys::part_includes(keys::option_words(&table)?).0;
+        let mut joiner =
+            Joiner::new(location, folders.iter().map(|name| folder.join(name)).collect());
+        for item in sources {
+            item.parse(|name| {
+                let path: PathBuf = folder.join(name.replace('\\', "/"));
+                let missing = || {
+                    format!(
+                        "there is no file {}; `source` is relative to the target file",
+                        path.display()
+                    )
+                };
+                joiner
+                    .add(&location.find(&path).ok_or_else(missing)?)
+                    .map_err(|error| format!("{error:#}"))
+            })?;
+        }
+        Ok(joiner.text)
+    });
+    let source = source.map_err(|error| error.render(&file.to_string_lossy(), &toml))?;
+    Ok(TargetText { name, origin, toml, source })
+}
+
+impl Target {
+    pub fn new(text: TargetText) -> Result<Self> {
+        let origin = text.origin.clone();
+        Self::named(text, &origin)
+    }
+
+    fn named(text: TargetText, path: &str) -> Result<Self> {
+        let spec = table::with_table(&text.toml, |table| Spec::read(&table))
+            .map_err(|error| error.render(path, &text.toml))?;
+        let mut target = Self {
+            text,
+            spec,
+            takes_offset: false,
+            kernels: RwLock::default(),
+            calls: RwLock::default(),
+        };
+        let library_offset = target.spec.library.is_some() && target.spec.align.is_some();
+        target.takes_offset =
+            library_offset || target.passes(Var::Offset) || target.builds_with(Var::Offset);
+        Ok(target)
+    }
+
+    pub fn name(&self) -> &str {
+        &self.text.name
+    }
+
+    pub fn is_built_in(&self) -> bool {
+        Path::new(&self.text.origin).is_relative()
+    }
+
+    /// The comment that opens the target file.
+    pub fn description(&self) -> &str {
+        self.text.toml.lines().next().and_then(|line| line.strip_prefix('#')).unwrap_or("").trim()
+    }
+
+    pub fn api(&self) -> Api {
+        self.spec.api
+    }
+
+    /// Each pair of a type and an operator, the simplest first.
+    pub fn reductions(&self) -> &[Reduction] {
+        &self.spec.reductions
+    }
+
+    pub fn find_reduction(&self, element: Element, op: Operator) -> Option<&Reduction> {
+        self.spec.reductions.iter().find(|r| r.element == element && r.op == op)
+    }
+
+    /// The reduction of a variant that was made from [`reductions`](Self::reductions).
+    pub fn reduction(&self, variant: &Variant) -> Reduction {
+        *self.find_reduction(variant.element, variant.op).expect("a variant of this target")
+    }
+
+    pub fn params(&self) -> &[(String, Vec<i64>)] {
+        &self.spec.params
+    }
+
+    pub fn param_names(&self) -> Vec<String> {
+        self.spec.params.iter().map(|param| param.0.clone()).collect()
+    }
+
+    /// Puts a variant's parameters in the target's order, and gives missing ones their first value.
+    pub fn complete(&self, variant: &mut Variant) -> Result<(), String> {
+        let names = self.param_names();
+        if let Some((name, _)) = variant.params.iter().find(|param| !names.contains(&param.0)) {
+            return Err(format!("the target {} has no parameter `{name}`", self.name()));
+        }
+        let given = |name: &String| variant.params.iter().find(|param| param.0 == *name).cloned();
+        let params = self
+            .spec
+            .params
+            .iter()
+            .map(|(name, values)| given(name).unwrap_or((name.clone(), values[0])));
+        variant.params = params.collect();
+        Ok(())
+    }
+
+    pub fn varies(&self, axis: Axis) -> bool {
+        self.spec.axes.contains(&axis)
+    }
+
+    /// Whether the kernel computes its input from the index.
+    pub fn computes_input(&self) -> bool {
+        !self.spec.first.args.iter().any(Argument::is_input)
+    }
+
+    /// Whether a scalar argument tells the kernel something about this variable.
+    fn passes(&self, var: Var) -> bool {
+        self.spec.first.args.iter().filter_map(Argument::scalar).any(|expr| expr.uses(var))
+    }
+
+    /// The numbers in `require` and `groups`; sizes near them are worth trying.
+    pub fn constants(&self) -> Vec<u64> {
+        let leaves =
+            self.spec.require.iter().chain([&self.spec.first.groups]).flat_map(Expr::leaves);
+        let numbers = leaves.filter_map(|leaf| {
+            if let Expr::Number(n @ 2..) = leaf { Some(*n as u64) } else { None }
+        });
+        numbers.filter(|&number| number <= LARGEST).sorted().dedup().collect()
+    }
+
+    /// The input may start at multiples of this many elements, if at any offset.
+    pub fn offset_step(&self, element: Element) -> Option<u64> {
+        // A kernel that is told the offset must honour it, even one that keeps an allocation's alignment.
+        let align = self.spec.align.or(self.takes_offset.then_some(GUARD_BYTES))?;
+        (!self.computes_input())
+            .then(|| align >> element.bytes().trailing_zeros().min(align.trailing_zeros()))
+    }
+
+    /// Whether an offset moves the pointer itself, which an OpenCL buffer cannot do.
+    pub fn needs_pointers_for_offsets(&self) -> bool {
+        !self.api().conventions().pointer_offsets && self.spec.align.is_some() && !self.takes_offset
+    }
+
+    /// Whether the runtime may choose the group size: nothing that the kernel is told may depend on it.
+    pub fn allows_auto(&self) -> bool {
+        if let Some(library) = &self.spec.library {
+            return !library.takes_wg;
+        }
+        let Spec { first, finish, require, .. } = &self.spec;
+        let told =
+            |var| self.passes(var) || require.as_ref().is_some_and(|require| require.uses(var));
+        self.api().conventions().counts_items
+            && matches!(finish, Finish::Host)
+            && first.block.is_empty()
+            && !(told(Var::Wg) || told(Var::Groups) || self.builds_with(Var::Wg))
+    }
+
+    fn sets_standard(&self) -> bool {
+        self.spec.library.is_some()
+            || self.spec.options.iter().any(|option| option.starts_with("-cl-std"))
+    }
+
+    fn needs_opencl_2(&self) -> bool {
+        let modern = |feature: &Feature| {
+            matches!(feature, Feature::Subgroups | Feature::Collectives | Feature::NonUniform)
+        };
+        self.spec.needs.iter().any(modern)
+    }
+
+    /// The versions of OpenCL C that this target can be built as on a device.
+    pub fn standards(&self, device: &Device) -> Vec<Standard> {
+        let usable = |&standard: &Standard| {
+            !self.sets_standard() && (standard > Standard::Cl12 || !self.needs_opencl_2())
+        };
+        device.standards.iter().copied().filter(usable).collect()
+    }
+
+    fn default_standard(&self, device: &Device) -> Option<Standard> {
+        if self.needs_opencl_2() { self.standards(device).into_iter().max() } else { None }
+    }
+
+    /// What is filled in to build a stage: its name, the prelude, the appendix, then each option.
+    fn templates<'a>(&'a self, stage: &'a Stage) -> impl Iterator<Item = &'a Template> {
+        [&stage.kernel, &self.spec.prelude, &self.spec.append].into_iter().chain(&self.spec.options)
+    }
+}

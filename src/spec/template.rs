@@ -1,0 +1,145 @@
+//! Text with `{...}` placeholders, for kernel names, build options and added source.
+
+use super::expr::{Expr, VARIABLES};
+use super::suggest;
+use crate::model::api::Api;
+use crate::model::element::{Bits, Scalar};
+use crate::model::operator::{Operator, Reduction};
+
+type Speller = fn(&Reduction, Api) -> String;
+
+const NAMES: [(&str, Speller); 7] = [
+    ("T", |r, api| r.element.c_name(api)),
+    ("ACC", |r, api| r.acc.c_name(api)),
+    ("type", |r, _| r.element.to_string()),
+    ("acc", |r, _| r.acc.to_string()),
+    ("op", |r, _| r.op.to_string()),
+    ("identity", |r, api| literal(r.acc.scalar, r.identity(), api)),
+    ("combine", |r, api| combine(r, api)),
+];
+
+#[derive(Clone, Debug)]
+enum Piece {
+    Text(String),
+    Name(Speller),
+    Expr(Expr),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Template(Vec<Piece>);
+
+/// Whether braces that hold no placeholder are a mistake or the text's own.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Braces {
+    Placeholders,
+    AlsoCode,
+}
+
+impl Template {
+    pub fn parse(text: &str, params: &[String], braces: Braces) -> Result<Self, String> {
+        let mut pieces = Vec::new();
+        let mut done = 0;
+        let mut open = None;
+        for (at, brace) in text.match_indices(['{', '}']) {
+            if brace == "{" {
+                open = Some(at);
+            } else if let Some(start) = open.take()
+                && let Some(piece) = placeholder(text[start + 1..at].trim(), params, braces)?
+            {
+                pieces.extend([Piece::Text(text[done..start].into()), piece]);
+                done = at + 1;
+            }
+        }
+        pieces.push(Piece::Text(text[done..].into()));
+        Ok(Self(pieces))
+    }
+
+    pub fn starts_with(&self, prefix: &str) -> bool {
+        matches!(self.0.first(), Some(Piece::Text(text)) if text.starts_with(prefix))
+    }
+
+    pub fn exprs(&self) -> impl Iterator<Item = &Expr> {
+        self.0
+            .iter()
+            .filter_map(|piece| if let Piece::Expr(expr) = piece { Some(expr) } else { None })
+    }
+
+    /// Fills in the placeholders, taking a number from `numbers` for each of [`exprs`](Self::exprs).
+    pub fn fill(
+        &self,
+        reduction: &Reduction,
+        api: Api,
+        numbers: &mut impl Iterator<Item = i64>,
+    ) -> String {
+        let mut spell = |piece: &Piece| match piece {
+            Piece::Text(text) => text.clone(),
+            Piece::Name(spell) => spell(reduction, api),
+            Piece::Expr(_) => numbers.next().expect("a number for each expression").to_string(),
+        };
+        self.0.iter().map(&mut spell).collect()
+    }
+}
+
+fn placeholder(inner: &str, params: &[String], braces: Braces) -> Result<Option<Piece>, String> {
+    if let Some((_, spell)) = NAMES.iter().find(|name| name.0 == inner) {
+        return Ok(Some(Piece::Name(*spell)));
+    }
+    let constant = |expr: &Expr| expr.leaves().iter().all(|leaf| matches!(leaf, Expr::Number(_)));
+    match (Expr::parse(inner, params), braces) {
+        // `{0}` in code is an initialiser.
+        (Ok(expr), Braces::AlsoCode) if constant(&expr) => Ok(None),
+        (Ok(expr), _) => Ok(Some(Piece::Expr(expr))),
+        (Err(_), Braces::AlsoCode) => Ok(None),
+        (Err(_), _) if inner.chars().all(char::is_alphanumeric) => {
+            let names = NAMES.iter().map(|name| name.0).chain(VARIABLES.map(|var| var.0));
+            let names = names.chain(params.iter().map(String::as_str));
+            Err(format!("`{{{inner}}}` is not a placeholder; {}", suggest(inner, names)))
+        }
+        (Err(error), _) => Err(error),
+    }
+}
+
+/// A constant that needs no header and holds no space.
+fn literal(scalar: Scalar, bits: Bits, api: Api) -> String {
+    if scalar.is_float() {
+        let value = scalar.float(bits);
+        let infinity = api.conventions().infinity;
+        return match scalar {
+            _ if value.is_infinite() => {
+                format!("({}{infinity})", if value < 0.0 { "-" } else { "" })
+            }
+            Scalar::F64 => format!("({value:?})"),
+            _ => format!("({:?}f)", value as f32),
+        };
+    }
+    let unsigned = if scalar.is_signed() || scalar.bytes() < 4 { "" } else { "U" };
+    let long = if scalar.bytes() == 8 { api.conventions().long_suffix } else { "" };
+    match scalar.integer(bits) {
+        // The most negative integer has no literal in C.
+        value if value < 0 => format!("({}{long}-1)", value + 1),
+        value => format!("{value}{unsigned}{long}"),
+    }
+}
+
+/// An expression that joins the partial results `a` and `b`.
+fn combine(reduction: &Reduction, api: Api) -> String {
+    let scalar = reduction.acc.scalar;
+    // Narrow unsigned operands would be promoted to int, where a product can overflow.
+    let widen = if scalar == Scalar::U16 { "1U*" } else { "" };
+    match reduction.op {
+        Operator::Product => format!("({widen}(a)*(b))"),
+        Operator::Min | Operator::Argmin => "((b)<(a)?(b):(a))".into(),
+        Operator::Max | Operator::Argmax => "((b)>(a)?(b):(a))".into(),
+        Operator::And => "((a)&(b))".into(),
+        Operator::Or => "((a)|(b))".into(),
+        Operator::Xor => "((a)^(b))".into(),
+        Operator::Compose => {
+            let half = scalar.width() / 2;
+            let low = literal(scalar, (1 << half) - 1, api);
+            format!(
+                "(((((a)>>{half})*((b)>>{half})&{low})<<{half})|((((a)&{low})*((b)>>{half})+((b)&{low}))&{low}))"
+            )
+        }
+        Operator::Sum | Operator::Count | Operator::Dot | Operator::Sumsq => "((a)+(b))".into(),
+    }
+}

@@ -1,0 +1,239 @@
+//! Finds out, one element at a time, what a kernel did with its input and the memory around it.
+
+use itertools::Itertools;
+
+use super::{Experiment, Lab};
+use crate::generate::plain;
+use crate::model::case::{Case, Poison};
+use crate::model::input::{Base, Sequence};
+use crate::model::outcome::{Answer, Outcome, Traits};
+
+/// The most elements that are each tried alone.
+const MAX_ELEMENTS: u64 = 3000;
+
+const PRESET: &str = "If your host code sets it first, add `=identity` or `=0` to it in `args`.";
+
+/// Sorted numbers as `3`, `0 to 7 and 9`, or the start of a long list.
+fn list(numbers: &[u64]) -> String {
+    let runs = numbers.chunk_by(|a, b| a + 1 == *b).collect_vec();
+    let show = |run: &&[u64]| {
+        if run.len() == 1 {
+            run[0].to_string()
+        } else {
+            format!("{} to {}", run[0], run[run.len() - 1])
+        }
+    };
+    match &runs[..] {
+        [only] => show(only),
+        [first @ .., last] if runs.len() <= 6 => {
+            format!("{} and {}", first.iter().map(show).join(", "), show(last))
+        }
+        _ => format!(
+            "{} and others, {} in all,",
+            runs.iter().take(5).map(show).join(", "),
+            numbers.len()
+        ),
+    }
+}
+
+/// Names these elements of an input, as lanes if each group has the same, with the verb to follow.
+fn name(elements: &[u64], size: u64, wg: u64) -> String {
+    let lanes = elements.iter().map(|at| at % wg).sorted().dedup().collect_vec();
+    let every_group = size >= 2 * wg
+        && (0..size).filter(|at| lanes.binary_search(&(at % wg)).is_ok()).count() == elements.len();
+    match (elements, &lanes[..]) {
+        _ if elements.len() as u64 == size && size > 1 => "all elements are".into(),
+        (_, [lane]) if every_group => format!("lane {lane} of every group is"),
+        _ if every_group => format!("lanes {} of every group are", list(&lanes)),
+        ([only], _) if only + 1 == size => format!("the last element, {only}, is"),
+        ([only], _) => format!("element {only} is"),
+        _ if elements[0] + elements.len() as u64 == size => {
+            format!("the last {} elements, {}, are", elements.len(), list(elements))
+        }
+        _ => format!("elements {} are", list(elements)),
+    }
+}
+
+fn number(answer: &Option<Answer>) -> Option<f64> {
+    answer.as_ref().map(|answer| answer.scalar.float(answer.lanes[0]))
+}
+
+impl Lab<'_> {
+    fn once(&mut self, case: Case) -> Option<Experiment> {
+        (self.run)(&[case])?.pop()
+    }
+
+    /// Says which elements of a shape are lost or counted twice.
+    fn census(&mut self, size: u64, wg: u64) -> Option<Vec<String>> {
+        let reduction = self.mutator.target.reduction(&self.case.variant);
+        let blank =
+            self.case.with_input(Sequence::flat(plain::background(&reduction))).resized(size, wg);
+        let baseline = self.once(blank.clone()).filter(Experiment::passes)?.outcome;
+        let whole = size <= MAX_ELEMENTS;
+        let planted = self.case.input.stream(0).plants(size).iter().map(|plant| plant.0);
+        let places = if whole {
+            (0..size).collect_vec()
+        } else {
+            planted.chain([size - 1]).sorted().dedup().take(4).collect()
+        };
+        let trials = (self.run)(
+            &places
+                .iter()
+                .map(|&at| blank.with_input(plain::one_hot(&reduction, at)))
+                .collect_vec(),
+        )?;
+        let fate = |outcome: &Outcome| match (number(&outcome.actual), number(&outcome.expected)) {
+            _ if reduction.op.is_arg() => "not reported as the winner",
+            _ if outcome.actual == baseline.actual => "never counted",
+            (Some(actual), Some(expected)) if reduction.op.adds() && actual == 2.0 * expected => {
+                "counted twice"
+            }
+            (Some(actual), Some(expected)) if reduction.op.adds() && actual > 2.0 * expected => {
+                "counted more than twice"
+            }
+            _ => "counted wrongly",
+        };
+        let wrong = places
+            .into_iter()
+            .zip(&trials)
+            .filter(|(_, trial)| trial.shows)
+            .map(|(at, trial)| (fate(&trial.outcome), at));
+        let sentence = |(fate, elements): (&str, Vec<u64>)| {
+            let others = if whole { "" } else { " (the others were not tried alone)" };
+            let elements = name(&elements, size, if whole { wg.max(1) } else { size });
+            format!(
+                "With size {size} and wg {}, {elements} {fate}{others}.",
+                crate::model::case::show_wg(wg)
+            )
+        };
+        Some(wrong.into_group_map().into_iter().sorted().map(sentence).collect())
+    }
+
+    /// Says whether the result depends on memory that the kernel should not have used.
+    fn surroundings(&mut self, outcome: &Outcome) -> Option<String> {
+        let reduction = self.mutator.target.reduction(&self.case.variant);
+        let around = |case: &Case, value| Case { poison: Poison::Around(value), ..case.clone() };
+        let finite = self.once(Case { poison: Poison::Finite, ..self.case.clone() })?.outcome;
+        let quiet = self.once(around(&self.case, reduction.neutral()))?.outcome;
+        if quiet.actual != finite.actual
+            || quiet.actual != outcome.actual && quiet.expected == quiet.actual
+        {
+            let zeros = self.case.with_input(Sequence::flat(0));
+            let counted = self
+                .once(around(&zeros, plain::marker(&reduction)))
+                .filter(|_| reduction.op.adds());
+            let amount = match counted
+                .and_then(|trial| number(&trial.outcome.actual))
+                .filter(|&count| count >= 1.0)
+            {
+                Some(count) => format!("; {count} of them counted"),
+                None => String::new(),
+            };
+            return Some(format!(
+                "The kernel reads elements outside its input, whose values change the result{amount}."
+            ));
+        }
+        let other = self.once(Case { poison: Poison::Nan, ..self.case.clone() })?.outcome;
+        if quiet.detail().contains("poison") {
+            Some(format!(
+                "A result was never written, or was combined with what its cell held before: {}. {PRESET}",
+                quiet.detail()
+            ))
+        } else {
+            (other.actual != finite.actual && other.expected == finite.expected && !self.frugal)
+                .then(|| format!("The result depends on what the output or scratch memory held before the launch. {PRESET}"))
+        }
+    }
+
+    /// Says whether the answer is a value that the kernel made up, as it does from a wrong identity.
+    fn identity(&self, outcome: &Outcome) -> Option<String> {
+        let reduction = self.mutator.target.reduction(&self.case.variant);
+        let (actual, value) = (outcome.actual.as_ref()?, number(&outcome.actual)?);
+        let (case, scalar) = (&self.case, reduction.element.scalar);
+        let in_input = || {
+            (0..case.shape.size.min(MAX_ELEMENTS))
+                .any(|at| scalar.float(case.input.at(scalar, 0, at)).to_bits() == value.to_bits())
+        };
+        let selects = reduction.op.direction().is_some() && !reduction.op.is_arg();
+        let absorbs = value == 0.0 && reduction.identity() != 0 && !reduction.op.is_arg();
+        let identity = reduction.acc.scalar.show(reduction.identity());
+        let own = Answer { scalar: actual.scalar, lanes: [actual.lanes[0]].into_iter().collect() }
+            .to_string();
+        ((case.shape.size == 0 || (selects || absorbs) && !in_input()) && own != identity && !value.is_nan()).then(|| {
+            format!("The answer {own} is not in the input: it may be a wrong identity or padding. The identity of {} is {identity}.", reduction.op)
+        })
+    }
+
+    /// What experiments show about a mismatch, a sentence each.
+    pub fn account_for(&mut self, outcome: &Outcome) -> Vec<String> {
+        let (case, first) = (self.case.clone(), self.first.clone());
+        let mut sentences = Vec::new();
+        if self.mutator.target.computes_input() {
+            return sentences;
+        }
+        sentences.extend(self.surroundings(outcome));
+        if sentences.is_empty() && self.plain && !self.frugal {
+            sentences.extend(self.census(case.shape.size, case.shape.wg).unwrap_or_default());
+            // The first case's groups, but only a few, show whether every group loses the same.
+            let wg = first.shape.wg.max(1);
+            let size = if first.shape.size <= 3 * wg {
+                first.shape.size
+            } else {
+                2 * wg + first.shape.size % wg
+            };
+            if (size, first.shape.wg) != (case.shape.size, case.shape.wg) && size <= MAX_ELEMENTS {
+                sentences.extend(self.census(size, first.shape.wg).unwrap_or_default());
+            }
+        }
+        if sentences.is_empty() {
+            sentences.extend(self.identity(outcome));
+        }
+        let extreme = case.variant.op.direction().is_some();
+        let needs = [
+            (Traits::NAN, "a NaN in the input"),
+            (Traits::INFINITE, "an infinity in the input (`infinities = false` rules those out)"),
+            (Traits::TIE, "several elements that tie for the win"),
+            (Traits::WIDE, "large or fractional values, or a large total"),
+            (
+                Traits::SIGN,
+                if extreme {
+                    "a winner for which zero is no identity, such as a negative maximum"
+                } else {
+                    "negative values or zeros"
+                },
+            ),
+        ];
+        let need = needs.iter().find(|need| !self.plain && outcome.traits.contains(need.0));
+        sentences.extend(
+            need.map(|need| {
+                format!("Plain inputs pass on this shape; the fault needs {}.", need.1)
+            }),
+        );
+        if let (Base::Flat(_), Some(expected), Some(actual)) =
+            (&case.input.stream(0).base, &outcome.expected, &outcome.actual)
+            && case.variant.op.adds()
+            && !expected.scalar.is_float()
+            && let Some(bits) = [32, 16, 8].into_iter().find(|bits| {
+                expected.lanes[0] != actual.lanes[0]
+                    && (expected.lanes[0] ^ actual.lanes[0]).trailing_zeros() >= *bits
+            })
+        {
+            sentences.push(format!(
+                "The answer is right in its low {bits} bits, as if a total were kept in that few."
+            ));
+        }
+        sentences
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lost_elements_are_named_by_their_pattern() {
+        assert_eq!(name(&[124, 249], 260, 125), "lane 124 of every group is");
+        assert_eq!(name(&[8, 9, 10], 11, 4), "the last 3 elements, 8 to 10, are");
+        assert_eq!(name(&[1, 3, 4], 11, 4), "elements 1 and 3 to 4 are");
+    }
+}

@@ -1,0 +1,135 @@
+//! Makes a case's input plainer: an ordinary one if that fails too, or else fewer and rounder values.
+
+use crate::model::shape::Shape;
+use itertools::Itertools;
+
+use super::Shrinker;
+use super::shape::is_costly;
+use crate::generate::plain;
+use crate::model::case::Case;
+use crate::model::element::{Bits, Scalar};
+use crate::model::input::{Base, Input, Sequence};
+
+/// An input up to this long is written out, so that each of its values can be shrunk.
+const LITERAL: u64 = 16;
+
+/// Values that are plainer than `value`, the plainest first.
+fn plainer(scalar: Scalar, value: Bits) -> Vec<Bits> {
+    let small = [0, 1, -1, 2, -2].into_iter().filter(|&small| small >= 0 || scalar.has_negatives());
+    let mut values = small.map(|small| scalar.of_integer(small)).collect_vec();
+    let number = scalar.float(value);
+    let reach = scalar.format().map_or(scalar.width() as i32 - 2, |format| format.max_exponent);
+    if number.is_nan() {
+        values.push(scalar.of_float(f64::NAN));
+    } else if number != 0.0 {
+        let exponents = (2..=reach)
+            .filter(|exponent| *exponent <= 64 || exponent % 32 == 0 || *exponent == reach);
+        let powers = exponents
+            .map(|exponent| 2f64.powi(exponent))
+            .take_while(|&power| power <= number.abs());
+        values.extend(powers.map(|power| scalar.of_float(power.copysign(number))));
+        let limit = if number < 0.0 { scalar.lowest() } else { scalar.highest() };
+        values.extend(
+            scalar
+                .is_float()
+                .then(|| if number.is_finite() { scalar.of_float(number.trunc()) } else { limit }),
+        );
+    }
+    values.into_iter().unique().take_while(|&plain| plain != value).collect()
+}
+
+impl Shrinker<'_> {
+    fn adopt_streams(
+        &mut self,
+        number: usize,
+        streams: impl IntoIterator<Item = Sequence>,
+    ) -> bool {
+        let best = self.best.clone();
+        let with = |stream| {
+            let mut case = best.clone();
+            case.input.streams[number] = stream;
+            case
+        };
+        self.adopt(streams.into_iter().map(with).take_while(|case| *case != best))
+    }
+
+    pub(super) fn input(&mut self) {
+        let best = self.best.clone();
+        if self.mutator.target.computes_input() {
+            return;
+        }
+        let reduction = self.mutator.target.reduction(&best.variant);
+        let background = plain::background(&reduction);
+        let mut plain = self.mutator.plain(&best, best.shape.size, best.shape.wg);
+        if is_costly(self.mutator, &best) {
+            plain.retain(|case| case.input.stream(0).plants(best.shape.size).is_empty());
+            plain.truncate(1);
+        }
+        // The cells that the input singles out may be the ones that are lost.
+        let singled_out = best
+            .input
+            .streams
+            .iter()
+            .flat_map(|stream| stream.plants(best.shape.size))
+            .map(|plant| plant.0);
+        plain.extend(
+            singled_out
+                .sorted()
+                .dedup()
+                .take(16)
+                .map(|at| best.with_input(plain::one_hot(&reduction, at))),
+        );
+        let reached = plain.contains(&best);
+        if self.adopt(plain.into_iter().take_while(|case| *case != best))
+            || reached
+            || is_costly(self.mutator, &best)
+            || self.frugal
+        {
+            return;
+        }
+        let one_stream =
+            |stream: &Sequence| Input { streams: [stream.clone()].into(), phase: best.input.phase };
+        if best.input.streams.len() > 1 {
+            self.adopt(best.input.streams.iter().map(|stream| best.with_input(one_stream(stream))));
+        }
+        for number in 0..self.best.input.streams.len() {
+            self.base(number, background);
+            self.plants(number);
+        }
+        self.alter(|case| case.input.phase = 0);
+    }
+
+    fn base(&mut self, number: usize, background: Bits) {
+        let Case { shape: Shape { size, .. }, ref input, ref variant, .. } = self.best.clone();
+        let (scalar, stream) = (variant.element.scalar, &input.streams[number]);
+        let over = |base| Sequence::flat(base).with(stream.plants(size).iter().copied());
+        let cells = || (0..size.min(LITERAL)).map(|at| (at, input.at(scalar, number, at)));
+        if let Base::Flat(value) = stream.base {
+            self.adopt_streams(
+                number,
+                [background].into_iter().chain(plainer(scalar, value)).map(over),
+            );
+        } else if !self.adopt_streams(
+            number,
+            [background].into_iter().chain(cells().map(|cell| cell.1)).unique().map(over),
+        ) && size <= LITERAL
+        {
+            self.adopt_streams(number, [Sequence::flat(background).with(cells())]);
+        }
+    }
+
+    fn plants(&mut self, number: usize) {
+        let (size, scalar) = (self.best.shape.size, self.best.variant.element.scalar);
+        let places =
+            self.best.input.streams[number].plants(size).iter().map(|plant| plant.0).collect_vec();
+        for at in places.into_iter().take(64) {
+            let stream = self.best.input.streams[number].clone();
+            let others = stream.plants(size).iter().copied().filter(|plant| plant.0 != at);
+            let without = Sequence::from(stream.base.clone()).with(others);
+            let plainer = plainer(scalar, stream.at(scalar, 0, at))
+                .into_iter()
+                .map(|value| without.clone().with([(at, value)]));
+            self.adopt_streams(number, [without.clone()].into_iter().chain(plainer));
+        }
+    }
+}

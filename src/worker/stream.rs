@@ -1,0 +1,130 @@
+//! One thread's hold on a device: lowers cases, runs them and judges them.
+
+use rayon::prelude::*;
+
+use super::protocol::Reply;
+use crate::backend::{Backend, Phase, Results, Stop, Task};
+use crate::model::case::Case;
+use crate::model::device::{Device, Feature};
+use crate::model::element::Scalar;
+use crate::model::outcome::{Outcome, Verdict};
+use crate::model::plan::Plan;
+use crate::oracle::{self, Expectation};
+use crate::spec::Target;
+
+/// Fewer cases than this are lowered sooner than other threads wake.
+const PARALLEL_CASES: usize = 128;
+
+#[derive(Clone)]
+pub struct StreamSetup {
+    pub device: Device,
+    pub bare: bool,
+    pub memory_cap: u64,
+}
+
+pub struct Stream {
+    backend: Backend,
+    device: Device,
+    memory_cap: u64,
+}
+
+impl Stream {
+    pub fn open(StreamSetup { device, bare, memory_cap }: StreamSetup) -> Result<Self, String> {
+        Ok(Self { backend: Backend::open(&device, bare)?, device, memory_cap })
+    }
+
+    pub fn prepare(&mut self, target: &Target, case: &Case) -> Result<Reply, Stop> {
+        let outcome = match target.lower(case, &self.device) {
+            Ok(plan) => self.backend.prepare(&plan)?.unwrap_or(Outcome::of(Verdict::Pass)),
+            Err(outcome) => outcome,
+        };
+        Ok(Reply::Outcomes(vec![outcome]))
+    }
+
+    pub fn run(
+        &mut self,
+        target: &Target,
+        cases: &[Case],
+        progress: &(dyn Fn(Phase) + Sync),
+    ) -> Result<Reply, Stop> {
+        let (device, memory_cap) = (&self.device, self.memory_cap);
+        let lower = |case| lower(target, device, memory_cap, case);
+        let lowered: Vec<_> = cases.par_iter().with_min_len(PARALLEL_CASES).map(lower).collect();
+
+        // A job for each launch of a case, and for each job the case that it belongs to.
+        let (mut jobs, mut owners) =
+            (Vec::with_capacity(cases.len()), Vec::with_capacity(cases.len()));
+        for (number, (case, lowered)) in cases.iter().zip(&lowered).enumerate() {
+            let Ok((plan, expectation)) = lowered else { continue };
+            for _ in 0..case.repeats {
+                jobs.push(Task { plan, input: &case.input, memory: case.variant.memory });
+                owners.push((number, expectation));
+            }
+        }
+        let judge = |job: usize, results: Results| {
+            let (case, expectation) = (&cases[owners[job].0], owners[job].1);
+            expectation.judge(
+                &target.reduction(&case.variant),
+                case,
+                jobs[job].plan,
+                results.values,
+                results.positions,
+            )
+        };
+        let owner = |job: usize| owners[job].0;
+        let report = |phase| {
+            progress(match phase {
+                Phase::Building { job } => Phase::Building { job: job.map(owner) },
+                Phase::Running { job } => Phase::Running { job: job.map(owner) },
+                Phase::OverLimit { job, outcome } => Phase::OverLimit { job: owner(job), outcome },
+            });
+        };
+        let mut ran = self.backend.run(&jobs, &report, &judge)?.into_iter();
+
+        let outcome = |(case, lowered): (&Case, &Result<_, Outcome>)| match lowered {
+            Ok(_) => excuse(target, device, case, worst(ran.by_ref().take(case.repeats as usize))),
+            Err(outcome) => outcome.clone(),
+        };
+        Ok(Reply::Outcomes(cases.iter().zip(&lowered).map(outcome).collect()))
+    }
+}
+
+fn lower(
+    target: &Target,
+    device: &Device,
+    memory_cap: u64,
+    case: &Case,
+) -> Result<(Plan, Expectation), Outcome> {
+    let plan = target.lower(case, device)?;
+    // What passes the device's own limits is the back end's to refuse.
+    if plan.bytes() > memory_cap && plan.fits(device) {
+        let needs = bytesize::ByteSize(plan.bytes());
+        return Err(Outcome::because(
+            Verdict::Excluded,
+            format!("its buffers take {needs}; raise --max-memory"),
+        ));
+    }
+    let expectation =
+        oracle::expect(&target.reduction(&case.variant), &case.input, case.shape.size);
+    Ok((plan, expectation.map_err(|reason| Outcome::because(Verdict::Inconclusive, reason))?))
+}
+
+/// The outcome of a case's repeats.
+fn worst(repeats: impl Iterator<Item = Outcome>) -> Outcome {
+    let join = |a: Outcome, b: Outcome| Outcome {
+        hits: a.hits + b.hits,
+        ..if b.verdict > a.verdict { b } else { a }
+    };
+    repeats.reduce(join).expect("a case runs at least once")
+}
+
+/// A kernel can store halves on any device, but only some devices let it compute with them.
+fn excuse(target: &Target, device: &Device, case: &Case, outcome: Outcome) -> Outcome {
+    if outcome.verdict == Verdict::BuildError && !device.has(Feature::Fp16) {
+        let reduction = target.reduction(&case.variant);
+        if [reduction.element, reduction.acc].iter().any(|of| of.scalar == Scalar::F16) {
+            return Outcome::because(Verdict::Unsupported, "the device lacks fp16");
+        }
+    }
+    outcome
+}
