@@ -2,7 +2,8 @@
 
 use itertools::Itertools;
 
-use super::{Subject, literal, steps};
+use super::subject::Subject;
+use super::{literal, steps};
 use crate::model::element::Scalar;
 use crate::model::operator::{NanPolicy, Operator, Reduction, Ties};
 use crate::model::plan::{Cells, Contents, Plan};
@@ -10,7 +11,7 @@ use crate::oracle::{self, Expected, Position};
 
 /// The statements that judge the failing case; none if no sound check exists for it.
 pub fn print(subject: &Subject) -> Vec<String> {
-    let (case, plan) = (&subject.finding.case, &subject.plan);
+    let (case, plan) = (subject.case, &subject.plan);
     let reduction = subject.target.reduction(&case.variant);
     let Ok(expectation) = oracle::expect(&reduction, &case.input, case.shape.size) else {
         return Vec::new();

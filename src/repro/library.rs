@@ -4,7 +4,9 @@ use itertools::Itertools;
 use minijinja::context;
 use regex::Regex;
 
-use super::{Subject, judge, literal, program, python, render, script, steps};
+use super::subject::Subject;
+use super::template::render;
+use super::{judge, literal, program, python, script, steps};
 use crate::model::adapter::{Call, Compiler, HEADER, PYTHON, Program, Tool};
 use crate::model::api::Api;
 use crate::model::case::Case;
@@ -46,7 +48,7 @@ pub fn wanted_device(subject: &Subject) -> String {
 
 /// The exit status for an error of the library, which is the fault only where the finding is one.
 pub fn error_status(subject: &Subject) -> u8 {
-    if matches!(subject.finding.verdict(), Verdict::ApiError | Verdict::ResourceError) {
+    if matches!(subject.failure.verdict, Verdict::ApiError | Verdict::ResourceError) {
         1
     } else {
         2
@@ -61,7 +63,7 @@ pub fn build_lines(subject: &Subject, call: &Call) -> String {
     };
     let adapter = &call.adapter;
     let mut lines = String::new();
-    if !subject.finding.case.variant.specialise {
+    if !subject.case.variant.specialise {
         lines += "export POCL_WORK_GROUP_SPECIALIZATION=0\n";
     }
     if subject.device.platform.contains("rusticl") {
@@ -167,11 +169,11 @@ fn print_cpp(subject: &Subject, call: &Call) -> anyhow::Result<String> {
         lines.extend(call_steps(subject, case, plan).iter().map(|line| format!("    {line}")));
         lines.push("}".into());
     }
-    lines.extend(call_steps(subject, &subject.finding.case, &subject.plan));
+    lines.extend(call_steps(subject, subject.case, &subject.plan));
     if subject.sanitizer.is_none() {
         lines.extend(judge::print(subject));
     }
-    if subject.finding.verdict() == Verdict::Overrun {
+    if subject.failure.verdict == Verdict::Overrun {
         let inputs = (0..call.reduction.op.operands()).map(|at| steps::name(&subject.plan, at));
         lines.extend(inputs.map(|name| {
             format!("JUDGE({name}->is_guarded(), \"the poison around `{name}` changed\\n\");")
@@ -191,7 +193,7 @@ fn print_cpp(subject: &Subject, call: &Call) -> anyhow::Result<String> {
         .unwrap_or_else(|| source.split_at(source.find("#ifndef FOLDFUZZ_HPP").unwrap_or(0)));
     let unmarked = |text: &str| text.lines().filter(|line| !line.starts_with("#line ")).join("\n");
     let values = context! {
-        title => literal::comment(&hide_home(&subject.finding.title())),
+        title => literal::comment(&hide_home(&subject.failure.title)),
         above => unmarked(above),
         header => header(subject, source).trim_end(),
         below => unmarked(below).trim(),

@@ -1,14 +1,13 @@
 //! Prints a probe's trial as a stand-alone program.
 
-use std::path::Path;
-
 use minijinja::context;
 use minijinja::value::Serde;
 
-use super::{literal, render, write_files};
+use super::literal;
+use super::subject::Failure;
+use super::template::render;
 use crate::model::api::Api;
 use crate::model::device::{Device, DeviceKind};
-use crate::model::finding::Finding;
 use crate::model::outcome::Verdict;
 use crate::model::trial::{GUARD, Quantity, Trial};
 use crate::probe::{SLOWER, least_growth};
@@ -17,17 +16,16 @@ use crate::probe::{SLOWER, least_growth};
 const BYTES_PER_SECOND: u64 = 50 << 20;
 const LAUNCHES_PER_SECOND: u64 = 2000;
 
-/// Writes `repro.c` or `repro.cu`, and `run.sh`, into a folder that exists.
-pub fn write_trial(
-    dir: &Path,
+/// The program's name, its text, and that of `run.sh`.
+pub fn print(
     device: &Device,
+    failure: &Failure,
     trial: Trial,
-    finding: &Finding,
-) -> anyhow::Result<()> {
-    let (cuda, verdict) = (device.api == Api::Cuda, finding.verdict());
+) -> anyhow::Result<(&'static str, String, String)> {
+    let (cuda, verdict) = (device.api == Api::Cuda, failure.verdict);
     let wanted =
         if cuda { device.name.clone() } else { format!("{}: {}", device.platform, device.name) };
-    let on_device = finding.outcome.error() == Quantity::DeviceMemory.to_string();
+    let on_device = failure.error == Quantity::DeviceMemory.to_string();
     let quantity = if on_device { Quantity::DeviceMemory } else { Quantity::HostMemory };
     let (own, seconds) = match trial {
         Trial::Fill(fill) => (
@@ -49,7 +47,7 @@ pub fn write_trial(
         ),
     };
     let program = context! {
-        title => literal::comment(&finding.title()),
+        title => literal::comment(&failure.title),
         wanted => literal::string(&wanted),
         cuda,
         gpu => device.kind == DeviceKind::Gpu,
@@ -67,7 +65,7 @@ pub fn write_trial(
     };
     let program = render(include_str!("probe.jinja"), program)?;
     let script = render(include_str!("script.jinja"), script)?;
-    write_files(dir, if cuda { "repro.cu" } else { "repro.c" }, program, script)
+    Ok((if cuda { "repro.cu" } else { "repro.c" }, program, script))
 }
 
 #[cfg(test)]
@@ -79,8 +77,6 @@ mod tests {
 
     use super::*;
     use crate::model::trial::{Capacity, Cycle, Fill, FillCall, Kind, Soak};
-    use crate::store::Mode;
-    use crate::store::tests::sample;
 
     /// A trial of each shape that the template has.
     fn trials(api: Api, memory: Kind) -> Vec<Trial> {
@@ -106,9 +102,14 @@ mod tests {
 
     /// The exit status and output of the reproducer of a finding on a GPU, run on PoCL if it can be.
     fn run(api: Api, trial: Trial) -> (Option<i32>, String) {
-        let finding = sample(Mode::Sweep, "halving", &[1000], &[100]).findings.remove(0);
         let dir = tempfile::tempdir().unwrap();
-        write_trial(dir.path(), &Device::nominal(api), trial, &finding).unwrap();
+        crate::repro::folder::write_trial(
+            dir.path(),
+            &Device::nominal(api),
+            &Failure::of(Verdict::Mismatch),
+            trial,
+        )
+        .unwrap();
         let mut command = Command::new("sh");
         command.arg(dir.path().join("run.sh")).env("REPRO_DEVICE", "Portable");
         let output = command.output().unwrap();

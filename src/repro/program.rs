@@ -5,7 +5,9 @@ use minijinja::context;
 use regex::Regex;
 
 use super::source::{self, CHOICE, Programs};
-use super::{Subject, judge, literal, render, script, steps};
+use super::subject::Subject;
+use super::template::render;
+use super::{judge, literal, script, steps};
 use crate::model::case::{MAX_REPEATS, Memory};
 use crate::model::input::GOLDEN_GAMMA;
 use crate::model::outcome::Verdict;
@@ -47,7 +49,7 @@ fn statements(subject: &Subject) -> Vec<String> {
         let steps = steps::print(subject, case, plan).into_iter().chain(["finish(0); }".into()]);
         statements.extend(steps.map(|step| format!("    {step}")));
     }
-    statements.extend(steps::print(subject, &subject.finding.case, &subject.plan));
+    statements.extend(steps::print(subject, subject.case, &subject.plan));
     // Reading back what a kernel never wrote is itself a report under initcheck.
     if subject.sanitizer.is_some() {
         statements.push("finish(0);".into());
@@ -71,26 +73,26 @@ fn pack(mut lines: Vec<String>, room: usize) -> Vec<String> {
 
 /// How many times to run the case so that its fault is all but sure to show.
 pub fn runs(subject: &Subject) -> u64 {
-    let finding = subject.finding;
-    let rounds = match finding.is_intermittent() {
+    let failure = subject.failure;
+    let rounds = match failure.hits < failure.tries {
         // This many runs all miss once in a million times: (1 - p)^(14 / p) < e^-14.
-        true => (14 * u64::from(finding.tries)).div_ceil(finding.hits.max(1).into()),
+        true => (14 * u64::from(failure.tries)).div_ceil(failure.hits.max(1).into()),
         // A race that showed in every try may still miss a single run.
         false if subject.sanitizer.is_none() && subject.plan.bytes() < 1 << 20 => 10,
         false => 1,
     };
-    (rounds * u64::from(finding.case.repeats)).min(MAX_REPEATS.into())
+    (rounds * u64::from(subject.case.repeats)).min(MAX_REPEATS.into())
 }
 
 /// Everything but the kernel's text and the statements.
 fn frame(subject: &Subject, statements: &str) -> anyhow::Result<String> {
-    let Subject { finding, device, .. } = subject;
+    let Subject { failure, device, .. } = subject;
     let calls = |name: &str| {
         Regex::new(&format!(r"\b{name}\(")).expect("a name is a pattern").is_match(statements)
     };
     let conversions = literal::conversions().into_iter().filter(|function| calls(&function.0));
     // A case that passes an offset pointer needs SVM or USM, so those serve every case.
-    let cases = [&finding.case].into_iter().chain(&finding.before);
+    let cases = [subject.case].into_iter().chain(subject.before.iter().map(|run| run.0));
     let memory = cases.map(|case| case.variant.memory).find(|&memory| memory != Memory::Buffer);
     let memory =
         if subject.is_cuda() { "cuda".into() } else { memory.unwrap_or_default().to_string() };
@@ -105,9 +107,9 @@ fn frame(subject: &Subject, statements: &str) -> anyhow::Result<String> {
     };
     // An error is the fault only where the finding is one; a smaller device may refuse the case.
     let status = |is_fault: bool| if is_fault { 1 } else { 2 };
-    let verdict = finding.verdict();
+    let verdict = failure.verdict;
     let values = context! {
-        title => literal::comment(&hide_home(&finding.title())),
+        title => literal::comment(&hide_home(&failure.title)),
         cuda => subject.is_cuda(),
         sanitizer => subject.sanitizer.map(|tool| tool.to_string()),
         wanted => literal::string(&wanted),

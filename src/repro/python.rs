@@ -4,7 +4,9 @@ use itertools::Itertools;
 use minijinja::context;
 use regex::Regex;
 
-use super::{Subject, library, program, render, script};
+use super::subject::Subject;
+use super::template::render;
+use super::{library, program, script};
 use crate::model::adapter::{Array, Call, MODULE, Program};
 use crate::model::api::Api;
 use crate::model::case::Case;
@@ -147,7 +149,7 @@ fn call_steps(subject: &Subject, case: &Case, plan: &Plan) -> Vec<String> {
 
 /// An expression that is true when `actual` is right, and the right result in words.
 fn check(subject: &Subject, reduction: &Reduction) -> Option<(String, String)> {
-    let case = &subject.finding.case;
+    let case = subject.case;
     let expectation = oracle::expect(reduction, &case.input, case.shape.size).ok()?;
     if let Some(position) = expectation.position {
         let at = position.index;
@@ -186,7 +188,7 @@ fn check(subject: &Subject, reduction: &Reduction) -> Option<(String, String)> {
 }
 
 pub fn print(subject: &Subject, call: &Call) -> anyhow::Result<String> {
-    let case = &subject.finding.case;
+    let case = subject.case;
     let mut lines = Vec::new();
     for (case, plan) in library::before(subject) {
         lines.push("# The fault needs this case to run first.".into());
@@ -205,7 +207,7 @@ pub fn print(subject: &Subject, call: &Call) -> anyhow::Result<String> {
     let check = check(subject, &call.reduction).filter(|_| subject.sanitizer.is_none());
     let input = &subject.plan.buffers[0];
     let values = context! {
-        title => hide_home(&subject.finding.title()).replace(char::is_control, " "),
+        title => hide_home(&subject.failure.title).replace(char::is_control, " "),
         future => future.into_iter().map(str::to_owned).collect_vec(),
         source => main.replace_all(source.join("\n").trim(), "if False").into_owned(),
         function => function.map(|function| function.name.clone()),
@@ -219,13 +221,13 @@ pub fn print(subject: &Subject, call: &Call) -> anyhow::Result<String> {
         noise => lines.iter().any(|line| line.contains("noise(")).then(|| format!("{GOLDEN_GAMMA:#x}")),
         right => check.as_ref().map(|check| check.0.clone()),
         expected => check.as_ref().map(|check| string(&check.1)),
-        guarded => (subject.finding.verdict() == Verdict::Overrun).then(|| context! {
+        guarded => (subject.failure.verdict == Verdict::Overrun).then(|| context! {
             names => ["x", "y"][..call.reduction.op.operands()].to_vec(),
             lead => case.offset,
             end => case.offset + case.shape.size,
             poison => value(input.element.scalar, input.poison),
         }),
-        crash => subject.finding.verdict() == Verdict::Crash,
+        crash => subject.failure.verdict == Verdict::Crash,
         sanitized => subject.sanitizer.is_some(),
         runs => program::runs(subject),
         seconds => script::seconds(subject) / 3,

@@ -3,8 +3,10 @@
 use itertools::Itertools;
 use minijinja::context;
 
+use super::library;
 use super::source::{self, CHOICE};
-use super::{Subject, library, render};
+use super::subject::Subject;
+use super::template::render;
 use crate::model::outcome::Verdict;
 use crate::model::plan::Plan;
 use crate::model::sanitizer::Sanitizer;
@@ -15,7 +17,7 @@ const BYTES_PER_SECOND: u64 = 50 << 20;
 /// How long the program may run.
 pub fn seconds(subject: &Subject) -> u64 {
     // Showing a hang takes the whole time. PoCL may compile for seconds at the first launch.
-    let base = if subject.finding.verdict() == Verdict::Hang { 15 } else { 90 };
+    let base = if subject.failure.verdict == Verdict::Hang { 15 } else { 90 };
     base + subject.plans().map(Plan::bytes).sum::<u64>() / BYTES_PER_SECOND
 }
 
@@ -25,7 +27,7 @@ pub fn quote(word: &str) -> String {
 }
 
 pub fn print(subject: &Subject) -> anyhow::Result<String> {
-    let Subject { finding, programs, sanitizer, .. } = subject;
+    let Subject { failure, programs, sanitizer, .. } = subject;
     let several = programs.programs.len() > 1;
     let builds = programs.programs.iter().enumerate().map(|(number, program)| {
         let choice = several.then(|| format!("-D{CHOICE}={number}"));
@@ -37,10 +39,10 @@ pub fn print(subject: &Subject) -> anyhow::Result<String> {
         library => subject.plan.call().map(|call| library::build_lines(subject, call)),
         cuda => subject.is_cuda(),
         builds => builds.collect_vec(),
-        verdict => finding.verdict().to_string(),
-        killed => finding.outcome.error().contains("KILL"),
+        verdict => failure.verdict.to_string(),
+        killed => failure.error.contains("KILL"),
         seconds => seconds(subject),
-        generic => !finding.case.variant.specialise,
+        generic => !subject.case.variant.specialise,
         rusticl => subject.device.platform.contains("rusticl"),
         tool => sanitizer.map(Sanitizer::program),
         flags => sanitizer.map(Sanitizer::flags),

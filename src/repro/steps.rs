@@ -2,7 +2,8 @@
 
 use itertools::Itertools;
 
-use super::{Subject, literal};
+use super::literal;
+use super::subject::Subject;
 use crate::model::case::Case;
 use crate::model::element::{Bits, Element, Scalar};
 use crate::model::input::{Base, Comb, Noise, PERIOD, Sequence};

@@ -8,12 +8,12 @@ use std::process::Command;
 use tempfile::TempDir;
 
 use super::source::{END, START};
-use super::write;
+use super::subject::{Failure, Subject};
 use crate::model::case::{AUTO, Case, Memory, Variant};
 use crate::model::device::Device;
-use crate::model::finding::{Finding, Reproduced, Status};
+use crate::model::finding::Reproduced;
 use crate::model::input::Input;
-use crate::model::outcome::{Outcome, Verdict};
+use crate::model::outcome::Verdict;
 use crate::spec::{self, Target, TargetText};
 
 fn confirm(dir: &Path, device: &Device) -> Reproduced {
@@ -39,7 +39,9 @@ fn case(target: &Target, text: &str) -> Case {
 struct Trial {
     target: Target,
     device: Device,
-    finding: Finding,
+    failure: Failure,
+    case: Case,
+    before: Vec<Case>,
 }
 
 impl Trial {
@@ -51,36 +53,15 @@ impl Trial {
         let memories = vec![Memory::Buffer, Memory::Svm, Memory::Usm];
         let device = Device { memories, ..Device::nominal(target.api()) };
         let case = case(&target, text);
-        let finding = Finding {
-            id: "0".into(),
-            status: Status::New,
-            target: target.name().into(),
-            device: device.id.clone(),
-            first: case.clone(),
-            case,
-            before: Vec::new(),
-            outcome: Outcome::of(verdict),
-            sanitizer: None,
-            hits: 1,
-            tries: 1,
-            found_after: (1, 0.0),
-            failures: 1,
-            scopes: Vec::new(),
-            passes_when: None,
-            explanation: Vec::new(),
-            nearest_pass: None,
-            comparisons: Vec::new(),
-            neighbourhood: Default::default(),
-            reproduced: Reproduced::NotTried,
-            probed: None,
-        };
-        Self { target, device, finding }
+        Self { target, device, failure: Failure::of(verdict), case, before: Vec::new() }
     }
 
     /// Writes the reproducer, and checks that it is short.
     fn write(&self) -> TempDir {
         let dir = tempfile::Builder::new().prefix("a finding's ").tempdir().unwrap();
-        write(dir.path(), &self.target, &self.device, &self.finding).unwrap();
+        let subject =
+            Subject::new(&self.target, &self.device, &self.failure, &self.case, &self.before);
+        super::folder::write_case(dir.path(), &subject.unwrap()).unwrap();
         let read = |name| fs::read_to_string(dir.path().join(name));
         let text = read("repro.c").or_else(|_| read("repro.cu")).unwrap();
         let kernel = text.split_once(START).unwrap().1.rsplit_once(END).unwrap().0.trim();
@@ -91,12 +72,12 @@ impl Trial {
 
     fn assert_shows_until_mended(&self) {
         let dir = self.write();
-        assert_eq!(confirm(dir.path(), &self.device), Reproduced::Yes, "{}", self.finding.title());
+        assert_eq!(confirm(dir.path(), &self.device), Reproduced::Yes, "{}", self.case);
         assert_eq!(fs::read_dir(&dir).unwrap().count(), 2, "the build left files behind");
         let path = dir.path().join("repro.c");
         let text = fs::read_to_string(&path).unwrap();
         fs::write(path, text.replace(START, &format!("{START}\n#define MENDED"))).unwrap();
-        assert_eq!(confirm(dir.path(), &self.device), Reproduced::No, "{}", self.finding.title());
+        assert_eq!(confirm(dir.path(), &self.device), Reproduced::No, "{}", self.case);
     }
 }
 
@@ -117,7 +98,7 @@ fn a_fault_shows_until_the_kernel_is_mended() {
 fn a_sanitizers_report_shows_until_the_kernel_is_mended() {
     let mut trial =
         Trial::new("faulty/opencl/masked-read", "u32 sum 1 2; all 1", Verdict::BadAccess);
-    trial.finding.sanitizer = Some("oclgrind".into());
+    trial.failure.sanitizer = "oclgrind".parse().ok();
     trial.assert_shows_until_mended();
 }
 
@@ -152,7 +133,7 @@ fn every_form_of_input_and_check_agrees_with_the_oracle() {
 #[test]
 fn earlier_cases_of_other_types_share_the_kernels_text() {
     let mut trial = Trial::new("opencl/tree", "f32 max 9 4; all -1", Verdict::Mismatch);
-    trial.finding.before = vec![case(&trial.target, "u8 sum 300 5; noise 1 0xff 0"); 30];
+    trial.before = vec![case(&trial.target, "u8 sum 300 5; noise 1 0xff 0"); 30];
     let dir = trial.write();
     let text = fs::read_to_string(dir.path().join("repro.c")).unwrap();
     assert_eq!(text.matches("kernel void tree").count(), 1);
@@ -166,7 +147,7 @@ fn the_longest_reproducers_stay_short() {
         let mut trial = Trial::new(name, &text, Verdict::Mismatch);
         let before =
             ["f16", "f64"].map(|of| case(&trial.target, &format!("{of} argmin 999 7; ramp 0 1")));
-        trial.finding.before = before.into();
+        trial.before = before.into();
         assert!(trial.write().path().join("run.sh").exists());
     }
 }
