@@ -88,6 +88,19 @@ pub struct Limit {
     pub kernel_wg: bool,
 }
 
+/// A cause of a verdict that code acts on, so that none has to read a message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Reason {
+    /// The target's `require` rules the case out.
+    OutsideRequire,
+    /// A result still holds the poison that it was filled with.
+    Unwritten,
+    /// The build outlasted its timeout.
+    SlowBuild,
+    /// foldfuzz's own code panicked in the worker.
+    Panic,
+}
+
 /// What there is to say about a case that did not simply pass.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Trouble {
@@ -97,6 +110,8 @@ pub struct Trouble {
     pub limit: Option<Limit>,
     /// The sanitizer that reported it.
     pub reporter: Option<String>,
+    #[serde(default)]
+    pub reason: Option<Reason>,
 }
 
 /// The ways in which an input is out of the ordinary. A fault may need some of them to show.
@@ -180,6 +195,15 @@ impl Outcome {
     pub fn overran(&mut self, detail: String) {
         let Self { verdict, hits, trouble, .. } = Self::because(Verdict::Overrun, detail);
         (self.verdict, self.hits, self.trouble) = (verdict, hits, trouble);
+    }
+
+    pub fn with_reason(mut self, reason: Reason) -> Self {
+        self.trouble.get_or_insert_default().reason = Some(reason);
+        self
+    }
+
+    pub fn reason(&self) -> Option<Reason> {
+        self.trouble.as_ref()?.reason
     }
 
     pub fn error(&self) -> &str {
