@@ -12,6 +12,7 @@ mod repro;
 mod run;
 mod spec;
 mod store;
+mod system;
 mod triage;
 mod worker;
 

@@ -5,7 +5,11 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::time::{Duration, SystemTime};
 
-const LARGEST: u64 = 512 << 20;
+use walkdir::WalkDir;
+
+use crate::system::files::entries;
+
+const MAX_BYTES: u64 = 512 << 20;
 
 /// A program that was built or specialised this recently may be in use.
 const IN_USE: Duration = Duration::from_secs(15 * 60);
@@ -34,31 +38,31 @@ pub fn folder() -> Option<PathBuf> {
 pub fn release() {
     let Some((lease, folder)) = LEASE.get().and_then(Option::as_ref).zip(folder()) else { return };
     if lease.unlock().is_ok() && lease.try_lock().is_ok() {
-        children(&folder).filter(|path| path.is_file()).for_each(|path| _ = fs::remove_file(path));
+        entries(&folder).filter(|path| path.is_file()).for_each(|path| _ = fs::remove_file(path));
     }
 }
 
-fn children(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
-}
-
 /// The time of the last change within `path`, and the bytes there.
-fn weigh(path: &Path) -> (SystemTime, u64) {
-    let own = fs::symlink_metadata(path).and_then(|file| Ok((file.modified()?, file.len())));
-    let own = own.unwrap_or((SystemTime::now(), 0));
-    children(path).map(|child| weigh(&child)).fold(own, |a, b| (a.0.max(b.0), a.1 + b.1))
+fn usage(path: &Path) -> (SystemTime, u64) {
+    let files = WalkDir::new(path).into_iter().map(|entry| {
+        let file = entry.and_then(|entry| entry.metadata()).ok()?;
+        Some((file.modified().ok()?, file.len()))
+    });
+    let files = files.map(|file| file.unwrap_or((SystemTime::now(), 0)));
+    files.fold((SystemTime::UNIX_EPOCH, 0), |a, b| (a.0.max(b.0), a.1 + b.1))
 }
 
 /// Removes the oldest programs, and the files of killed compilers, until the cache is small enough.
 pub fn prune() {
     let Some(folder) = folder() else { return };
-    let entries = children(&folder)
-        .flat_map(|path| if path.is_dir() { children(&path).collect() } else { vec![path] });
-    let mut entries: Vec<_> = entries.map(|path| (weigh(&path), path)).collect();
+    let entries = WalkDir::new(folder).min_depth(1).max_depth(2).into_iter().flatten();
+    let entries = entries.filter(|it| it.depth() == 2 || it.file_type().is_file());
+    let mut entries: Vec<_> = entries.map(|it| (usage(it.path()), it.into_path())).collect();
     entries.sort();
     let mut total: u64 = entries.iter().map(|entry| entry.0.1).sum();
     for ((changed, bytes), path) in entries {
-        if changed.elapsed().is_ok_and(|age| age > IN_USE) && (total > LARGEST || path.is_file()) {
+        if changed.elapsed().is_ok_and(|age| age > IN_USE) && (total > MAX_BYTES || path.is_file())
+        {
             let _ = fs::remove_dir_all(&path).or_else(|_| fs::remove_file(&path));
             total -= bytes;
         }

@@ -4,19 +4,18 @@ use std::ffi::OsString;
 use std::io::{self, PipeReader, Read};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Child, Command};
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use itertools::Itertools;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
 use serde::Serialize;
 
 use super::pocl_cache;
 use super::protocol::{self, Reply};
 use crate::model::outcome::{Outcome, Verdict};
+use crate::system::process::{Child, Exit};
 
 /// The hidden subcommand that makes this program a worker.
 pub const SUBCOMMAND: &str = "worker";
@@ -67,15 +66,14 @@ impl Process {
             .args(words)
             .stdin(OwnedFd::from(theirs))
             .stdout(printed.try_clone()?)
-            .stderr(printed)
-            .process_group(0);
+            .stderr(printed);
         command
             .env("POCL_WORK_GROUP_SPECIALIZATION", if setting.unspecialised { "0" } else { "1" });
         command.envs(setting.icd.iter().map(|icd| ("OCL_ICD_VENDORS", icd)));
         command.envs(pocl_cache::folder().map(|folder| ("POCL_CACHE_DIR", folder)));
         socket.set_read_timeout(Some(STALL))?;
         socket.set_write_timeout(Some(STALL))?;
-        let child = command.spawn().context("cannot start a worker process")?;
+        let child = Child::spawn_group(command).context("cannot start a worker process")?;
         Ok(Self { child, socket, pipe: Some(pipe), output: Vec::new() })
     }
 
@@ -138,40 +136,18 @@ impl Process {
         (message, printed)
     }
 
-    fn end_group(&self) {
-        // The child has not been reaped, so its id cannot have passed to another process.
-        let _ = kill_process_group(Pid::from_child(&self.child), Signal::KILL);
-    }
-
     /// How the worker died, or its garbled message if it did not.
     fn death(&mut self) -> Outcome {
-        let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-        let end = Instant::now() + Duration::from_secs(5);
-        let status = loop {
-            match waitid(WaitId::Pid(Pid::from_child(&self.child)), options) {
-                Ok(None) if Instant::now() < end => std::thread::sleep(Duration::from_millis(2)),
-                other => break other.ok().flatten(),
-            }
-        };
-        self.end_group();
+        let exit = self.child.wait(Duration::from_secs(5), None);
+        self.child.kill();
         let detail = self.last_words();
         let printed = String::from_utf8_lossy(&self.output);
-        let error = match status.map(|status| (status.terminating_signal(), status.exit_status())) {
-            Some((Some(signal), _)) => match signal_hook::low_level::signal_name(signal) {
-                Some(name) => name.into(),
-                None => std::process::ExitStatus::from_raw(signal).to_string(),
-            },
-            Some((_, Some(_))) if printed.contains("panicked at") => PANIC.into(),
-            Some((_, code)) => format!("exit status {}", code.unwrap_or_default()),
+        let error = match exit {
+            Some(Exit::Signal(name)) => name,
+            Some(Exit::Code(_)) if printed.contains("panicked at") => PANIC.into(),
+            Some(Exit::Code(code)) => format!("exit status {code}"),
             None => "garbled reply".into(),
         };
         Outcome::failed(Verdict::Crash, error, detail)
-    }
-}
-
-impl Drop for Process {
-    fn drop(&mut self) {
-        self.end_group();
-        let _ = self.child.wait();
     }
 }

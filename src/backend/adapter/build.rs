@@ -2,7 +2,6 @@
 
 use std::ffi::OsString;
 use std::fs::{self, File};
-use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -13,6 +12,7 @@ use itertools::Itertools;
 use crate::backend::cuda::find_nvcc;
 use crate::model::adapter::{Adapter, Compiler, Function, HEADER, MODULE, PYTHON, Program, Tool};
 use crate::model::plan::digest;
+use crate::system::{files, process};
 
 /// The most lines of a compiler's log that are shown.
 const LOG_LINES: usize = 30;
@@ -44,23 +44,19 @@ fn cache_files(files: &[(&str, &str)], key: &str) -> Result<PathBuf, String> {
     let cache = dirs::cache_dir().ok_or("there is no cache folder; set XDG_CACHE_HOME")?;
     let name = digest(files.iter().flat_map(|&(name, text)| [name, text]).chain([key]));
     let folder = cache.join("foldfuzz/adapters").join(format!("{name:032x}"));
-    // Workers start side by side, and none may see half a file.
-    let write = |&(name, text): &(&str, &str)| -> io::Result<()> {
-        if fs::read(folder.join(name)).is_ok_and(|old| old == text.as_bytes()) {
-            return Ok(());
+    for (name, text) in files {
+        let path = folder.join(name);
+        if !fs::read(&path).is_ok_and(|old| old == text.as_bytes()) {
+            files::replace(&path, text).map_err(|error| {
+                format!("cannot write {}: {error}; set XDG_CACHE_HOME", folder.display())
+            })?;
         }
-        let mut file = tempfile::NamedTempFile::new_in(&folder)?;
-        file.write_all(text.as_bytes())?;
-        Ok(file.persist(folder.join(name)).map(drop)?)
-    };
-    fs::create_dir_all(&folder).and_then(|()| files.iter().try_for_each(write)).map_err(
-        |error| format!("cannot write {}: {error}; set XDG_CACHE_HOME", folder.display()),
-    )?;
+    }
     Ok(folder)
 }
 
 /// One adapter's place in the cache.
-struct Build<'a> {
+struct CachedAdapter<'a> {
     adapter: &'a Adapter,
     compiler: Compiler,
     path: PathBuf,
@@ -68,7 +64,7 @@ struct Build<'a> {
     source: PathBuf,
 }
 
-impl<'a> Build<'a> {
+impl<'a> CachedAdapter<'a> {
     fn new(adapter: &'a Adapter, compiler: Compiler) -> Result<Self, String> {
         let path = find(compiler.tool())?;
         let stamp = fs::metadata(&path).map(|file| (file.len(), file.mtime())).ok();
@@ -104,7 +100,7 @@ impl<'a> Build<'a> {
     fn run(&self, words: &[OsString]) -> Result<(), String> {
         let mut command = Command::new(&self.path);
         command.args(self.compiler.flags()).arg("-I").arg(&self.folder).arg(&self.source);
-        command.args(&self.adapter.options).args(words).stdin(Stdio::null());
+        command.args(&self.adapter.options).args(words).stdout(Stdio::null());
         // A worker under Oclgrind 21.10 has its LLVM preloaded, which aborts a compiler built on LLVM.
         command.env_remove("LD_PRELOAD");
         // DPC++ 2022.0.1 looks for its own sycl-post-link on the PATH.
@@ -112,12 +108,7 @@ impl<'a> Build<'a> {
         let paths = env::split_paths(&inherited).chain(self.path.parent().map(Path::to_owned));
         command.envs(env::join_paths(paths).map(|paths| ("PATH", paths)));
         command.current_dir(self.home());
-        let output = command.stdout(Stdio::null()).output();
-        let output = output.map_err(|error| format!("{}: {error}", self.path.display()))?;
-        if output.status.success() {
-            return Ok(());
-        }
-        let log = String::from_utf8_lossy(&output.stderr);
+        let Err(log) = process::capture(command) else { return Ok(()) };
         let log = log.replace(&format!("{}/", self.folder.display()), "");
         let errors = log.lines().filter_map(|line| line.split_once("error: "));
         let first = errors.map(|(_, error)| error).next().unwrap_or("the compiler failed");
@@ -153,12 +144,12 @@ pub fn build(adapter: &Adapter) -> Result<(), String> {
 pub fn is_built(adapter: &Adapter) -> bool {
     let Program::Compiled(compiler) = adapter.program else { return true };
     // Without a compiler there is no build to wait for.
-    Build::new(adapter, compiler).ok().is_none_or(|build| build.is_fresh())
+    CachedAdapter::new(adapter, compiler).ok().is_none_or(|build| build.is_fresh())
 }
 
 /// Says in one line which compiler or header is missing, without the cost of a build.
 pub fn preprocess(adapter: &Adapter, compiler: Compiler) -> Result<(), String> {
-    let build = Build::new(adapter, compiler)?;
+    let build = CachedAdapter::new(adapter, compiler)?;
     if build.is_fresh() { Ok(()) } else { build.run(&["-E".into()]) }
 }
 
@@ -179,7 +170,9 @@ fn python(adapter: &Adapter, function: &Function, module: &Path) -> Result<Comma
 pub fn command(adapter: &Adapter) -> Result<Command, String> {
     let module = cache_files(&[("foldfuzz.py", MODULE)], "")?;
     let mut command = match &adapter.program {
-        Program::Compiled(compiler) => Command::new(Build::new(adapter, *compiler)?.program()?),
+        Program::Compiled(compiler) => {
+            Command::new(CachedAdapter::new(adapter, *compiler)?.program()?)
+        }
         Program::Python(function) => python(adapter, function, &module)?,
         Program::Command(words) => {
             let beside = adapter.folder.as_ref().map(|folder| folder.join(&words[0]));

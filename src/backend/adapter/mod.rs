@@ -15,8 +15,8 @@ use foldhash::{HashMap, HashSet};
 use itertools::Itertools;
 
 pub use self::build::{build, is_built};
-use self::memory::Shared;
-use self::process::Process;
+use self::memory::SharedMemory;
+use self::process::AdapterProcess;
 use self::protocol::Handshake;
 use super::fill::{Image, host};
 use super::layout::{self, Layout};
@@ -75,10 +75,11 @@ pub fn host_device() -> Device {
 /// Starts an adapter only to hear what it can do. An adapter opens no device before its first case.
 pub fn handshake(adapter: &Adapter) -> Result<Handshake, String> {
     let broken = |error| format!("cannot prepare to start the adapter: {error}");
-    let (memory, mut log) = (Shared::new().map_err(broken)?, tempfile::tempfile().map_err(broken)?);
+    let (memory, mut log) =
+        (SharedMemory::new().map_err(broken)?, tempfile::tempfile().map_err(broken)?);
     let mut command = build::command(adapter)?;
     command.stdout(log.try_clone().map_err(broken)?).stderr(log.try_clone().map_err(broken)?);
-    let started = Process::start(command, memory.descriptor(), Some(HANDSHAKE_TIME));
+    let started = AdapterProcess::start(command, memory.descriptor(), Some(HANDSHAKE_TIME));
     started.map(|(_, handshake)| handshake).map_err(|cause| {
         let mut output = Vec::new();
         let _ = log.rewind().and_then(|()| log.take(1 << 20).read_to_end(&mut output));
@@ -101,11 +102,11 @@ pub struct Adapters {
     device: Device,
     /// Whether a sanitizer watches, so that allocations must be exact.
     bare: bool,
-    running: HashMap<u128, Process>,
+    running: HashMap<u128, AdapterProcess>,
     /// The reductions, group sizes and magnitudes that a library has had its chance to compile.
     compiled: HashSet<(u128, u64, u32)>,
     image: Image,
-    memory: Option<Shared>,
+    memory: Option<SharedMemory>,
 }
 
 fn out_of_memory(error: std::io::Error) -> Outcome {
@@ -179,10 +180,12 @@ impl Adapters {
         self.point(&mut command);
         let memory = match &mut self.memory {
             Some(memory) => memory,
-            none => none.insert(Shared::new().map_err(out_of_memory)?),
+            none => none.insert(SharedMemory::new().map_err(out_of_memory)?),
         };
         if let Entry::Vacant(place) = self.running.entry(program) {
-            place.insert(Process::start(command, memory.descriptor(), None).map_err(unusable)?.0);
+            place.insert(
+                AdapterProcess::start(command, memory.descriptor(), None).map_err(unusable)?.0,
+            );
         }
         Ok(())
     }
@@ -210,7 +213,7 @@ impl Adapters {
         let memory = self.memory.as_mut().expect("an adapter has started");
         memory.reserve(layout.bytes).map_err(out_of_memory)?;
         let operands = call.reduction.op.operands();
-        let mut places = [memory.bytes, 0, 0];
+        let mut places = [memory.contents().len() as u64, 0, 0];
         self.image.begin();
         for (operand, buffer) in plan.buffers[..operands].iter().enumerate() {
             let start = layout.starts[0][operand];

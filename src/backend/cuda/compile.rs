@@ -1,8 +1,8 @@
 //! Turns CUDA kernels into cubins: from the disk cache, with NVRTC, or failing that with nvcc.
 
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
-use std::{fs, io};
 
 use itertools::Itertools;
 use rayon::prelude::*;
@@ -13,6 +13,7 @@ use super::{nvcc, nvrtc};
 use crate::backend::runtime::Unbuilt;
 use crate::model::outcome::{Outcome, Verdict};
 use crate::model::plan::{Kernel, digest};
+use crate::system::files;
 
 pub const NO_COMPILER: &str = "neither NVRTC nor nvcc was found; install the CUDA toolkit, or run \
     `pip install nvidia-cuda-nvrtc nvidia-cuda-runtime nvidia-cuda-cccl`";
@@ -206,21 +207,17 @@ fn cached(kernel: &Kernel, architecture: u64) -> Option<Compiled> {
 /// A cache that cannot be written only costs time.
 fn store(kernel: &Kernel, architecture: u64, compiled: &Compiled) {
     let Some(path) = cache_path(kernel, architecture) else { return };
-    let write = |folder: &Path| -> io::Result<()> {
-        fs::create_dir_all(folder)?;
-        let file = tempfile::NamedTempFile::new_in(folder)?;
-        fs::write(&file, postcard::to_stdvec(compiled).map_err(io::Error::other)?)?;
-        file.persist(&path)?;
-        // Listing the folder is slow, so one kernel in 32 pays for it.
-        if kernel.key.is_multiple_of(32) { trim(folder, CACHE_BYTES) } else { Ok(()) }
-    };
-    let _ = path.parent().map(write);
+    let _ = postcard::to_stdvec(compiled).map(|bytes| files::replace(&path, bytes));
+    // Listing the folder is slow, so one kernel in 32 pays for it.
+    if let Some(folder) = path.parent().filter(|_| kernel.key.is_multiple_of(32)) {
+        trim(folder, CACHE_BYTES);
+    }
 }
 
 /// Removes the oldest files until the rest fit in `room`.
-fn trim(folder: &Path, room: u64) -> io::Result<()> {
-    let files = fs::read_dir(folder)?.filter_map(|entry| {
-        let (path, file) = entry.and_then(|entry| Ok((entry.path(), entry.metadata()?))).ok()?;
+fn trim(folder: &Path, room: u64) {
+    let files = files::entries(folder).filter_map(|path| {
+        let file = path.metadata().ok()?;
         Some((file.modified().ok()?, file.len(), path))
     });
     let mut kept = 0;
@@ -230,7 +227,6 @@ fn trim(folder: &Path, room: u64) -> io::Result<()> {
             let _ = fs::remove_file(path);
         }
     }
-    Ok(())
 }
 
 #[cfg(test)]
@@ -249,7 +245,7 @@ mod tests {
         for name in ["a", "b", "c"] {
             fs::write(folder.path().join(name), [0; 100]).unwrap();
         }
-        trim(folder.path(), 250).unwrap();
+        trim(folder.path(), 250);
         assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 2);
     }
 }

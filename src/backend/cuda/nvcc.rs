@@ -1,7 +1,7 @@
 //! Compiles whole `.cu` files, host code and all, with nvcc.
 
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::sync::Arc;
 use std::{env, fs};
 
@@ -9,6 +9,7 @@ use regex::Regex;
 
 use super::compile::{self, Compiled};
 use crate::model::plan::Kernel;
+use crate::system::process;
 
 /// The file that a log names for the lines that instantiate the wanted kernels.
 pub const ENTRIES_FILE: &str = "kernel-names";
@@ -40,20 +41,16 @@ pub fn compile(
         source += &format!("__device__ void *foldfuzz_entry_{number} = (void *){};\n", kernel.name);
     }
     fs::write(file("kernel.cu"), source).map_err(broken)?;
-    let output = Command::new(nvcc)
+    let mut command = Command::new(nvcc);
+    command
         .args(compile::options(kernels[0], architecture))
         .args(["-cubin", "-keep", "-keep-dir"])
         .arg(folder.path())
         .arg("-o")
         .args([file("out.cubin"), file("kernel.cu")])
-        .env("TMPDIR", folder.path())
-        .stdin(Stdio::null())
-        .output()
-        .map_err(broken)?;
-    if !output.status.success() {
-        let log = String::from_utf8_lossy(&[output.stderr, output.stdout].concat()).into_owned();
-        return Err(log.replace(&format!("{}/", folder.path().display()), "").trim().into());
-    }
+        .env("TMPDIR", folder.path());
+    let scratch = format!("{}/", folder.path().display());
+    process::capture(command).map_err(|log| log.replace(&scratch, "").trim().to_owned())?;
     let cubin: Arc<[u8]> = fs::read(file("out.cubin")).map_err(broken)?.into();
     let ptx = fs::read(file("kernel.ptx")).map_err(broken)?;
     let ptx = String::from_utf8_lossy(&ptx);

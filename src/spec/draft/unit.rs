@@ -9,6 +9,7 @@ use super::tokens::{self, is_name, regex};
 use crate::model::api::Api;
 use crate::model::element::Element;
 use crate::spec;
+use crate::system::files::{MAX_TEXT_BYTES, read_text};
 
 const MAX_INCLUDES: usize = 32;
 
@@ -136,7 +137,7 @@ impl Unit {
         if self.included.len() < MAX_INCLUDES && !self.included.contains(&path) && path.is_file() {
             self.included.push(path.clone());
             // The compiler will say what is wrong with a header that cannot be read.
-            self.preprocess(&path, &spec::read_text(&path).unwrap_or_default());
+            self.preprocess(&path, &read_text(&path, MAX_TEXT_BYTES).unwrap_or_default());
         }
     }
 
