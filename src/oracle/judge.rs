@@ -9,7 +9,7 @@ use super::tally::key;
 use crate::model::case::Case;
 use crate::model::element::{Bits, Scalar};
 use crate::model::operator::{NanPolicy, Reduction, Ties};
-use crate::model::outcome::{Answer, Outcome, Trouble, Verdict};
+use crate::model::outcome::{Answer, Outcome, Reason, Trouble, Verdict};
 use crate::model::plan::Plan;
 
 impl Expected {
@@ -131,8 +131,10 @@ impl Expectation {
                 }
                 _ => None,
             });
-            let detail = partials.unwritten().or(bound);
-            outcome.trouble = detail.map(|detail| Trouble { detail, ..Trouble::default() }.into());
+            let unwritten = partials.unwritten();
+            let reason = unwritten.is_some().then_some(Reason::Unwritten);
+            let trouble = |detail| Trouble { detail, reason, ..Trouble::default() }.into();
+            outcome.trouble = unwritten.or(bound).map(trouble);
         }
         outcome
     }

@@ -9,9 +9,9 @@ use super::{Event, Job, Shared};
 use crate::model::case::Case;
 use crate::model::device::Device;
 use crate::model::finding::{Finding, Status};
-use crate::model::outcome::{Outcome, Verdict};
+use crate::model::outcome::{Outcome, Reason, Verdict};
 use crate::repro;
-use crate::spec::{OUTSIDE_REQUIRE, Target};
+use crate::spec::Target;
 use crate::store::Recheck;
 use crate::triage::cause::Cause;
 use crate::worker::Watchdog;
@@ -68,7 +68,9 @@ impl Job {
             match outcome {
                 outcome if outcome.verdict == Verdict::Pass => {}
                 outcome if outcome.fails_like(&finding.outcome) => return Ok(Recheck::Failed),
-                outcome if outcome.detail() == OUTSIDE_REQUIRE => return Ok(Recheck::RuledOut),
+                outcome if outcome.reason() == Some(Reason::OutsideRequire) => {
+                    return Ok(Recheck::RuledOut);
+                }
                 outcome => return Err(format!("its case now gives {}", outcome.label())),
             }
         }

@@ -313,7 +313,7 @@ impl Lowering<'_> {
         } else if case.shape.size == 0 && !library.empty {
             return Err(NoPlan::Excluded("the library defines no result for an empty input"));
         } else if target.spec.require.as_ref().is_some_and(|require| !require.holds(&values)) {
-            return Err(NoPlan::Excluded(super::OUTSIDE_REQUIRE));
+            return Err(NoPlan::OutsideRequire);
         }
         for operand in 0..self.reduction.op.operands() {
             // A library may work in place, so only the poison around its input must stay.

@@ -13,7 +13,7 @@ use crate::model::case::{AUTO, Case, LARGEST, Memory, Poison, Standard, Variant}
 use crate::model::device::{Device, Feature};
 use crate::model::element::{Element, Scalar};
 use crate::model::operator::{Operator, Reduction};
-use crate::model::outcome::{Outcome, Verdict};
+use crate::model::outcome::{Outcome, Reason, Verdict};
 use crate::model::plan::{
     Arg, Body, Buffer, Cells, Contents, GUARD_BYTES, Geometry, Kernel, Launch, Plan,
 };
@@ -28,6 +28,7 @@ const VAST: u64 = 1 << 52;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum NoPlan {
     Excluded(&'static str),
+    OutsideRequire,
     Unsupported(&'static str),
     Lacks(Feature),
 }
@@ -36,6 +37,10 @@ impl From<NoPlan> for Outcome {
     fn from(no_plan: NoPlan) -> Self {
         match no_plan {
             NoPlan::Excluded(reason) => Self::because(Verdict::Excluded, reason),
+            NoPlan::OutsideRequire => {
+                Self::because(Verdict::Excluded, "outside the target's `require`")
+                    .with_reason(Reason::OutsideRequire)
+            }
             NoPlan::Unsupported(reason) => Self::because(Verdict::Unsupported, reason),
             NoPlan::Lacks(feature) => {
                 Self::because(Verdict::Unsupported, format!("the device lacks {feature}"))
@@ -169,7 +174,7 @@ impl<'a> Lowering<'a> {
         let groups = count(&stage.groups, &values);
         values.groups = groups.unwrap_or(0);
         if !second && spec.require.as_ref().is_some_and(|require| !require.holds(&values)) {
-            return Err(NoPlan::Excluded(super::OUTSIDE_REQUIRE));
+            return Err(NoPlan::OutsideRequire);
         }
         values.groups = groups?;
         let geometry = self.geometry(stage, &values)?;

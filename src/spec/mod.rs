@@ -25,8 +25,8 @@ use self::argument::Argument;
 pub use self::expr::{Expr, Values, Var, number};
 pub use self::keys::Axis;
 use self::keys::{Finish, Spec, Stage};
+pub use self::source::embedded_in;
 use self::source::{Joiner, Location};
-pub use self::source::{embedded_in, read_text};
 use self::template::Template;
 use crate::model::api::Api;
 use crate::model::case::{LARGEST, Standard, Variant};
@@ -84,8 +84,9 @@ fn suggest(word: &str, known: impl IntoIterator<Item = impl AsRef<str>>) -> Stri
     }
 }
 
-/// The detail of a case that a target's precondition leaves out.
-pub const OUTSIDE_REQUIRE: &str = "outside the target's `require`";
+pub fn read_text(path: &Path) -> Result<String> {
+    crate::system::files::read_text(path, crate::system::files::MAX_TEXT_BYTES)
+}
 
 /// Loads a target file, or the built-in of that name.
 pub fn load(name: &str) -> Result<Target> {

@@ -1,8 +1,6 @@
 //! Finds target files and kernel sources, on disk or among the built-ins, and joins their text.
 
 use std::fmt::Write;
-use std::fs::File;
-use std::io::Read;
 use std::path::{Component, Path, PathBuf};
 use std::sync::LazyLock;
 
@@ -11,28 +9,11 @@ use include_dir::{Dir, include_dir};
 use regex::Regex;
 
 use crate::model::plan::digest;
+use crate::system::files::{MAX_TEXT_BYTES, read_text};
 
-/// The most bytes in a target file, and in a kernel's source with its includes.
-pub const LARGEST_FILE: u64 = 4 << 20;
 const DEEPEST_INCLUDE: usize = 32;
 
 static EMBEDDED: Dir = include_dir!("$CARGO_MANIFEST_DIR/kernels");
-
-/// Reads a text file as editors on any system save it.
-pub fn read_text(path: &Path) -> Result<String> {
-    let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(LARGEST_FILE + 1).read_to_end(&mut bytes))
-        .with_context(|| format!("cannot read {}", path.display()))?;
-    if bytes.len() as u64 > LARGEST_FILE {
-        bail!("{} is larger than the limit of {} MiB", path.display(), LARGEST_FILE >> 20);
-    }
-    let text = encoding_rs::UTF_8.decode(&bytes).0;
-    if text.contains('\0') {
-        bail!("{} is not a text file; save it as UTF-8", path.display());
-    }
-    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
-}
 
 /// The names of the embedded targets in a folder of `kernels/`.
 pub fn embedded_in(folder: &str) -> Vec<String> {
@@ -69,7 +50,7 @@ impl Location {
 
     pub fn read(self, path: &Path) -> Result<String> {
         match self {
-            Self::Disk => read_text(path),
+            Self::Disk => read_text(path, MAX_TEXT_BYTES),
             Self::Embedded => {
                 let text = EMBEDDED.get_file(path).and_then(|file| file.contents_utf8());
                 text.map(str::to_owned)
@@ -154,11 +135,11 @@ impl Joiner {
             self.text.push_str("#endif\n");
         }
         self.open.pop();
-        if self.text.len() as u64 > LARGEST_FILE {
+        if self.text.len() as u64 > MAX_TEXT_BYTES {
             bail!(
                 "the source and its includes pass the limit of {} MiB; give large libraries by an \
                  absolute -I in `options`",
-                LARGEST_FILE >> 20
+                MAX_TEXT_BYTES >> 20
             );
         }
         Ok(())
