@@ -38,7 +38,8 @@ impl Selection {
             .filter(|&api| api != Api::Host)
             .filter(|&api| !sanitize || api == Api::Cuda)
             .collect_vec();
-        let Found { devices: mut all, mut notes } = worker::discover(&real, &self.runtimes)?;
+        let Found { devices: mut all, mut notes, absent } =
+            worker::discover(&real, &self.runtimes)?;
         let mut devices = all.iter().filter(|device| self.wants(device)).cloned().collect_vec();
         if sanitize
             && !devices.is_empty()
@@ -76,6 +77,7 @@ impl Selection {
             let advice = real.iter().filter(|&&api| all.iter().all(|device| device.api != api));
             let lines = unmatched
                 .into_iter()
+                .chain(absent)
                 .chain(notes)
                 .chain(others)
                 .chain(advice.map(|&api| self::advice(api).into()));
@@ -83,18 +85,13 @@ impl Selection {
                 NothingRan(format!("there is no usable device\n{}", lines.format("\n"))).into()
             );
         }
-        // That a machine has no GPU is worth a word only to someone who has no other device, or asked.
-        let asked = |note: &String| {
-            self.runtimes.iter().any(|runtime| note.contains(&runtime.icd))
-                || note.contains("crashed")
-        };
-        notes.retain(|note| sanitize || asked(note));
+        notes.extend(absent.into_iter().filter(|_| sanitize));
         notes.extend(unmatched);
-        Ok(Found { devices, notes })
+        Ok(Found { devices, notes, ..Found::default() })
     }
 
     pub fn list(&self, json: bool) -> Result<()> {
-        let Found { devices, notes } = self.choose(&LANGUAGES, false).inspect_err(|_| {
+        let Found { devices, notes, .. } = self.choose(&LANGUAGES, false).inspect_err(|_| {
             if json {
                 say("[]")
             }

@@ -1,7 +1,6 @@
 //! Starts Oclgrind and compute-sanitizer, and reads what they print.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
 use std::sync::LazyLock;
 
 use itertools::Itertools;
@@ -11,6 +10,7 @@ use strum::{Display, EnumString};
 
 use crate::model::api::Api;
 use crate::model::outcome::{Outcome, Verdict};
+use crate::system::cuda_toolkit;
 
 /// The most lines of one report that are kept.
 const DETAIL_LINES: usize = 14;
@@ -123,14 +123,7 @@ impl Sanitizer {
 
     /// The program and flags to put before a command, or what to install.
     pub fn command(self) -> Result<Vec<OsString>, String> {
-        let toolkits = ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(std::env::var_os);
-        let mut in_toolkits = toolkits
-            .chain(["/usr/local/cuda".into()])
-            .map(|root| PathBuf::from(root).join("bin").join(self.program()));
-        let found = which::which(self.program())
-            .ok()
-            .or_else(|| in_toolkits.find_map(|path| which::which(path).ok()));
-        let program = found.ok_or(match self {
+        let program = cuda_toolkit::find(self.program()).ok_or(match self {
             Self::Oclgrind => "oclgrind is not on the PATH; install it (`apt install oclgrind`)",
             _ => {
                 "compute-sanitizer is not on the PATH, under CUDA_HOME or in /usr/local/cuda/bin; \

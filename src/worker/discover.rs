@@ -13,7 +13,7 @@ use crate::model::device::Device;
 use crate::model::sanitizer::Sanitizer;
 
 /// A driver that has to wake a GPU can take many seconds.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// An OpenCL runtime that the system's loader does not list.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -25,8 +25,10 @@ pub struct NamedRuntime {
 #[derive(Debug, Default)]
 pub struct Found {
     pub devices: Vec<Device>,
-    /// What is missing or broken.
+    /// What the user must be told: a runtime crashed, or one that was asked for has no device.
     pub notes: Vec<String>,
+    /// What the machine lacks, which matters only to someone who has no other device.
+    pub absent: Vec<String>,
 }
 
 fn ask(api: Api, setting: &Setting) -> Result<Process> {
@@ -35,13 +37,21 @@ fn ask(api: Api, setting: &Setting) -> Result<Process> {
     Ok(process)
 }
 
-fn hear(mut process: Process, what: &str) -> Found {
-    let problem = match process.listen(Instant::now() + PATIENCE) {
-        Heard::Reply(Reply::Devices(devices, notes)) => return Found { devices, notes },
+fn receive(mut process: Process, what: &str) -> Found {
+    let problem = match process.listen(Instant::now() + TIMEOUT) {
+        Heard::Reply(Reply::Devices(devices, absent)) => {
+            return Found { devices, absent, notes: Vec::new() };
+        }
         Heard::Death(death) => format!("crashed ({}) {}", death.error(), death.detail()),
         _ => "did not answer".into(),
     };
-    Found { devices: Vec::new(), notes: vec![format!("{what}, asked for its devices, {problem}")] }
+    Found { notes: vec![format!("{what}, asked for its devices, {problem}")], ..Found::default() }
+}
+
+impl Found {
+    fn reasons(&self) -> String {
+        [&self.notes[..], &self.absent].concat().join(" ")
+    }
 }
 
 /// The system's devices for `languages`, then those of `runtimes` under their names.
@@ -57,16 +67,14 @@ pub fn discover(languages: &[Api], runtimes: &[NamedRuntime]) -> Result<Found> {
     let mut all = Found::default();
     let mut counts: HashMap<String, usize> = HashMap::new();
     for (process, what, runtime) in asked {
-        let found = hear(process, &what);
-        match runtime {
-            Some(NamedRuntime { name, icd }) if found.devices.is_empty() => {
-                all.notes.push(format!(
-                    "the runtime {name} at {icd} has no device. {}",
-                    found.notes.join(" ")
-                ));
-            }
-            _ => all.notes.extend(found.notes),
+        let found = receive(process, &what);
+        if let Some(NamedRuntime { name, icd }) = runtime.filter(|_| found.devices.is_empty()) {
+            let reasons = found.reasons();
+            all.notes.push(format!("the runtime {name} at {icd} has no device. {reasons}"));
+            continue;
         }
+        all.notes.extend(found.notes);
+        all.absent.extend(found.absent);
         for mut device in found.devices {
             let family = runtime
                 .map_or(device.id.split(':').next().unwrap_or_default(), |runtime| &runtime.name);
@@ -83,10 +91,6 @@ pub fn discover(languages: &[Api], runtimes: &[NamedRuntime]) -> Result<Found> {
 /// The device that Oclgrind simulates.
 pub fn oclgrind() -> Result<Device> {
     let wrapper = Sanitizer::Oclgrind.command().map_err(|message| anyhow!(message))?;
-    let found = hear(ask(Api::OpenCl, &Setting { wrapper, ..Setting::default() })?, "Oclgrind");
-    found
-        .devices
-        .into_iter()
-        .next()
-        .ok_or_else(|| anyhow!("Oclgrind has no device. {}", found.notes.join(" ")))
+    let found = receive(ask(Api::OpenCl, &Setting { wrapper, ..Setting::default() })?, "Oclgrind");
+    found.devices.first().cloned().ok_or(anyhow!("Oclgrind has no device. {}", found.reasons()))
 }

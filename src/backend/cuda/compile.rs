@@ -2,50 +2,40 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 
 use itertools::Itertools;
 use rayon::prelude::*;
 use regex::Regex;
-use serde::{Deserialize, Serialize};
 
+use super::compilers::{Compiled, NO_COMPILER, is_final, needs_host};
 use super::{nvcc, nvrtc};
 use crate::backend::runtime::Unbuilt;
 use crate::model::outcome::{Outcome, Verdict};
 use crate::model::plan::{Kernel, digest};
 use crate::system::files;
 
-pub const NO_COMPILER: &str = "neither NVRTC nor nvcc was found; install the CUDA toolkit, or run \
-    `pip install nvidia-cuda-nvrtc nvidia-cuda-runtime nvidia-cuda-cccl`";
-
 const CACHE_BYTES: u64 = 256 << 20;
 
 /// Changes whenever the way in which kernels are compiled does.
 const CACHE_FORMAT: &str = "1";
-
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Compiled {
-    pub cubin: Arc<[u8]>,
-    pub symbol: String,
-}
-
-type Attempt = Result<Compiled, Unbuilt>;
 
 /// Compiles the kernels for `sm_{architecture}`, their programs in parallel.
 pub fn compile(
     kernels: &[&Kernel],
     architecture: u64,
     starting: &(dyn Fn(usize) + Sync),
-) -> Vec<Attempt> {
+) -> Vec<Result<Compiled, Unbuilt>> {
     let programs = (0..kernels.len()).into_group_map_by(|&place| kernels[place].program);
-    let mut results: Vec<(usize, Attempt)> = (programs.into_values().collect_vec())
-        .into_par_iter()
-        .flat_map_iter(|places| {
-            let program = places.iter().map(|&place| kernels[place]).collect_vec();
-            let results = compile_program(&program, architecture, &|at| starting(places[at]));
-            places.into_iter().zip(results)
-        })
-        .collect();
+    let mut results: Vec<(usize, Result<Compiled, Unbuilt>)> =
+        (programs.into_values().collect_vec())
+            .into_par_iter()
+            .flat_map_iter(|places| {
+                let program = places.iter().map(|&place| kernels[place]).collect_vec();
+                let results = compile_program(&program, architecture, &|at| starting(places[at]));
+                places.into_iter().zip(results)
+            })
+            .collect();
     results.sort_unstable_by_key(|(place, _)| *place);
     results.into_iter().map(|(_, result)| result).collect()
 }
@@ -55,7 +45,7 @@ fn compile_program(
     kernels: &[&Kernel],
     architecture: u64,
     starting: &(dyn Fn(usize) + Sync),
-) -> Vec<Attempt> {
+) -> Vec<Result<Compiled, Unbuilt>> {
     let first_try = |(place, kernel): (usize, &&Kernel)| {
         if let Some(compiled) = cached(kernel, architecture) {
             return Ok(compiled);
@@ -110,18 +100,6 @@ fn with_nvcc(
     }
 }
 
-/// Whether a log comes from the assembler, which both compilers share.
-pub fn is_final(log: &str) -> bool {
-    log.contains("ptxas error")
-}
-
-/// Whether NVRTC's log is about what only a host compiler can take.
-pub fn needs_host(log: &str) -> bool {
-    ["open source file", "host function", "host variable", "JIT mode", "unrecognized option"]
-        .iter()
-        .any(|mark| log.contains(mark))
-}
-
 /// Picks the more useful of the two compilers' logs.
 fn explain(kernel: &Kernel, nvrtc: Option<String>, nvcc: Option<String>) -> Unbuilt {
     let stem = kernel.name.split('<').next().and_then(|path| path.rsplit("::").next());
@@ -151,33 +129,6 @@ fn declared_kernels(source: &str) -> Vec<String> {
         Regex::new(pattern).expect("a valid pattern")
     });
     KERNEL.captures_iter(source).map(|found| found[1].to_owned()).unique().collect()
-}
-
-/// The options for either compiler: ours, unless the kernel's own say otherwise.
-pub fn options(kernel: &Kernel, architecture: u64) -> Vec<String> {
-    let has = |names: &[&str]| {
-        kernel.options.iter().any(|option| names.iter().any(|name| option.starts_with(name)))
-    };
-    let mut options = kernel.options.clone();
-    if !has(&["-arch", "--gpu-architecture"]) {
-        options.push(format!("-arch=sm_{architecture}"));
-    }
-    if !has(&["-G", "--device-debug", "-lineinfo", "--generate-line-info"]) {
-        options.push("-lineinfo".into());
-    }
-    options
-}
-
-/// The source, after the headers of any 16-bit type that is used without them.
-pub fn source(kernel: &Kernel) -> String {
-    let mut text = String::new();
-    for (name, header) in [("__half", "cuda_fp16.h"), ("__nv_bfloat16", "cuda_bf16.h")] {
-        let mut texts = kernel.options.iter().chain([&kernel.name]);
-        if texts.any(|text| text.contains(name)) || kernel.source.contains(name) {
-            text += &format!("#include <{header}>\n");
-        }
-    }
-    format!("{text}#line 1\n{}\n", kernel.source)
 }
 
 /// Where a kernel's cubin is kept. One that reads headers of its own may change unseen, so is not.

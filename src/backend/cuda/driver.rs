@@ -8,12 +8,13 @@ use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::ptr;
 use std::sync::{LazyLock, OnceLock};
 
+use cust::device::{Device as CudaDevice, DeviceAttribute as Attribute};
 use cust::error::CudaResult;
 use libloading::Library;
 
 use crate::model::outcome::{Outcome, Verdict};
 
-pub type Raw = *mut c_void;
+pub type CudaHandle = *mut c_void;
 
 const OUT_OF_MEMORY: c_int = 2;
 const NOT_FOUND: c_int = 500;
@@ -67,47 +68,47 @@ forward! {
     cuDeviceGetName(name: *mut c_char, room: c_int, device: c_int);
     cuDeviceGetAttribute(value: *mut c_int, attribute: c_uint, device: c_int);
     cuDeviceTotalMem_v2(bytes: *mut usize, device: c_int);
-    cuDevicePrimaryCtxRetain(context: *mut Raw, device: c_int);
+    cuDevicePrimaryCtxRetain(context: *mut CudaHandle, device: c_int);
     cuDevicePrimaryCtxRelease_v2(device: c_int);
-    cuCtxSetCurrent(context: Raw);
-    cuStreamCreateWithPriority(stream: *mut Raw, flags: c_uint, priority: c_int);
-    cuStreamSynchronize(stream: Raw);
-    cuStreamDestroy_v2(stream: Raw);
+    cuCtxSetCurrent(context: CudaHandle);
+    cuStreamCreateWithPriority(stream: *mut CudaHandle, flags: c_uint, priority: c_int);
+    cuStreamSynchronize(stream: CudaHandle);
+    cuStreamDestroy_v2(stream: CudaHandle);
     cuModuleLoadDataEx(
-        module: *mut Raw, image: *const c_void, count: c_uint, keys: *mut c_uint, values: *mut Raw
+        module: *mut CudaHandle, image: *const c_void, count: c_uint, keys: *mut c_uint, values: *mut CudaHandle
     );
-    cuModuleGetFunction(function: *mut Raw, module: Raw, name: *const c_char);
-    cuModuleUnload(module: Raw);
-    cuFuncGetAttribute(value: *mut c_int, attribute: c_uint, function: Raw);
-    cuFuncSetAttribute(function: Raw, attribute: c_uint, value: c_int);
+    cuModuleGetFunction(function: *mut CudaHandle, module: CudaHandle, name: *const c_char);
+    cuModuleUnload(module: CudaHandle);
+    cuFuncGetAttribute(value: *mut c_int, attribute: c_uint, function: CudaHandle);
+    cuFuncSetAttribute(function: CudaHandle, attribute: c_uint, value: c_int);
     cuMemGetInfo_v2(free: *mut usize, total: *mut usize);
     cuMemAlloc_v2(address: *mut u64, bytes: usize);
     cuMemFree_v2(address: u64);
-    cuMemAllocHost_v2(address: *mut Raw, bytes: usize);
-    cuMemFreeHost(address: Raw);
-    cuMemcpyHtoDAsync_v2(to: u64, from: *const c_void, bytes: usize, stream: Raw);
-    cuMemcpyDtoHAsync_v2(to: Raw, from: u64, bytes: usize, stream: Raw);
+    cuMemAllocHost_v2(address: *mut CudaHandle, bytes: usize);
+    cuMemFreeHost(address: CudaHandle);
+    cuMemcpyHtoDAsync_v2(to: u64, from: *const c_void, bytes: usize, stream: CudaHandle);
+    cuMemcpyDtoHAsync_v2(to: CudaHandle, from: u64, bytes: usize, stream: CudaHandle);
     cuMemsetD8_v2(to: u64, value: u8, count: usize);
     cuMemsetD16_v2(to: u64, value: u16, count: usize);
     cuMemsetD32_v2(to: u64, value: u32, count: usize);
-    cuMemsetD8Async(to: u64, value: u8, count: usize, stream: Raw);
-    cuMemsetD16Async(to: u64, value: u16, count: usize, stream: Raw);
-    cuMemsetD32Async(to: u64, value: u32, count: usize, stream: Raw);
+    cuMemsetD8Async(to: u64, value: u8, count: usize, stream: CudaHandle);
+    cuMemsetD16Async(to: u64, value: u16, count: usize, stream: CudaHandle);
+    cuMemsetD32Async(to: u64, value: u32, count: usize, stream: CudaHandle);
     cuMemsetD2D8_v2(to: u64, pitch: usize, value: u8, width: usize, rows: usize);
     cuMemsetD2D16_v2(to: u64, pitch: usize, value: u16, width: usize, rows: usize);
     cuMemsetD2D32_v2(to: u64, pitch: usize, value: u32, width: usize, rows: usize);
-    cuMemsetD2D8Async(to: u64, pitch: usize, value: u8, width: usize, rows: usize, stream: Raw);
-    cuMemsetD2D16Async(to: u64, pitch: usize, value: u16, width: usize, rows: usize, stream: Raw);
-    cuMemsetD2D32Async(to: u64, pitch: usize, value: u32, width: usize, rows: usize, stream: Raw);
+    cuMemsetD2D8Async(to: u64, pitch: usize, value: u8, width: usize, rows: usize, stream: CudaHandle);
+    cuMemsetD2D16Async(to: u64, pitch: usize, value: u16, width: usize, rows: usize, stream: CudaHandle);
+    cuMemsetD2D32Async(to: u64, pitch: usize, value: u32, width: usize, rows: usize, stream: CudaHandle);
     cuCtxSynchronize();
-    cuEventCreate(event: *mut Raw, flags: c_uint);
-    cuEventRecord(event: Raw, stream: Raw);
-    cuEventDestroy_v2(event: Raw);
-    cuStreamWaitEvent(stream: Raw, event: Raw, flags: c_uint);
+    cuEventCreate(event: *mut CudaHandle, flags: c_uint);
+    cuEventRecord(event: CudaHandle, stream: CudaHandle);
+    cuEventDestroy_v2(event: CudaHandle);
+    cuStreamWaitEvent(stream: CudaHandle, event: CudaHandle, flags: c_uint);
     cuLaunchKernel(
-        function: Raw, grid_x: c_uint, grid_y: c_uint, grid_z: c_uint,
+        function: CudaHandle, grid_x: c_uint, grid_y: c_uint, grid_z: c_uint,
         block_x: c_uint, block_y: c_uint, block_z: c_uint,
-        shared: c_uint, stream: Raw, args: *mut Raw, extra: *mut Raw
+        shared: c_uint, stream: CudaHandle, args: *mut CudaHandle, extra: *mut CudaHandle
     );
 }
 
@@ -141,9 +142,13 @@ pub fn check_code(call: &str, code: c_int) -> Result<(), Outcome> {
     if code == 0 { Ok(()) } else { Err(failure(call)) }
 }
 
+pub fn attribute(device: CudaDevice, attribute: Attribute) -> Result<u64, Outcome> {
+    check("cuDeviceGetAttribute", device.get_attribute(attribute)).map(|value| value as u64)
+}
+
 /// The size of each parameter of a live function. Drivers before CUDA 12.4 cannot tell.
-pub fn parameter_sizes(function: Raw) -> Option<Vec<u64>> {
-    type GetInfo = unsafe extern "C" fn(Raw, usize, *mut usize, *mut usize) -> c_int;
+pub fn parameter_sizes(function: CudaHandle) -> Option<Vec<u64>> {
+    type GetInfo = unsafe extern "C" fn(CudaHandle, usize, *mut usize, *mut usize) -> c_int;
     const INVALID_VALUE: c_int = 1;
     // SAFETY: the signature is that of cuda.h.
     let get = unsafe { symbol::<GetInfo>("cuFuncGetParamInfo") }?;

@@ -1,7 +1,9 @@
 //! The CUDA runtime: one stream in a device's primary context.
 
 mod compile;
+mod compilers;
 mod driver;
+mod free_memory;
 mod nvcc;
 pub(super) mod nvrtc;
 mod probing;
@@ -25,11 +27,11 @@ use cust::{CudaApiVersion, CudaFlags};
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
-use self::compile::Compiled;
-use self::driver::{Raw, check, check_code};
+use self::compilers::{Compiled, NO_COMPILER};
+use self::driver::{CudaHandle, attribute, check, check_code};
+pub use self::free_memory::FreeMemory;
 pub use self::nvcc::find as find_nvcc;
 pub use self::nvrtc::is_installed as has_nvrtc;
-pub use self::probing::Gauge;
 use super::runtime::{Bound, Built, Runtime, Unbuilt, ValueBytes, value_bytes};
 use super::{Progress, limits};
 use crate::model::api::Api;
@@ -47,7 +49,7 @@ const MAX_DYNAMIC_SHARED_SIZE_BYTES: u32 = 8;
 const MAX_PINNED_BYTES: usize = 512 << 20;
 
 /// Marks the end of the launches that were last queued, on whichever of this process's streams.
-static LAST_TURN: Mutex<Option<Event>> = Mutex::new(None);
+static LAST_LAUNCH: Mutex<Option<Event>> = Mutex::new(None);
 
 /// Compiles a kernel for an H100, which needs no GPU. The error is the compiler's log.
 #[cfg(test)]
@@ -55,12 +57,7 @@ pub fn compile_cuda(kernel: &Kernel) -> Result<(), String> {
     match compile::compile(&[kernel], 90, &|_| {}).remove(0) {
         Ok(_) => Ok(()),
         Err(Unbuilt::Rejected(log)) => Err(log),
-        Err(Unbuilt::Missing(names)) => Err(format!(
-            "no kernel is named `{}`; the source has: {}",
-            kernel.name,
-            names.join(", ")
-        )),
-        Err(Unbuilt::Failed(outcome)) => Err(outcome.detail().into()),
+        Err(other) => Err(format!("{}: {other:?}", kernel.name)),
     }
 }
 
@@ -74,14 +71,10 @@ pub fn list() -> (Vec<Device>, Vec<String>) {
     let note = match devices {
         Ok(devices) if devices.is_empty() => "the CUDA driver has no device".into(),
         Ok(devices) if has_nvrtc() || find_nvcc().is_some() => return (devices, Vec::new()),
-        Ok(devices) => format!("{} cannot run CUDA: {}", devices[0].name, compile::NO_COMPILER),
+        Ok(devices) => format!("{} cannot run CUDA: {}", devices[0].name, NO_COMPILER),
         Err(failure) => format!("the CUDA driver is unusable: {}", failure.detail()),
     };
     (Vec::new(), vec![note])
-}
-
-fn attribute(device: CudaDevice, attribute: Attribute) -> Result<u64, Outcome> {
-    check("cuDeviceGetAttribute", device.get_attribute(attribute)).map(|value| value as u64)
 }
 
 fn describe(ordinal: u32) -> Result<Device, Outcome> {
@@ -131,19 +124,19 @@ fn describe(ordinal: u32) -> Result<Device, Outcome> {
 }
 
 /// Device memory.
-pub struct Block {
+pub struct CudaBlock {
     pointer: DevicePointer<u8>,
     bytes: u64,
 }
 
-impl Block {
+impl CudaBlock {
     fn address(&self, at: u64, bytes: usize) -> u64 {
         assert!(at + bytes as u64 <= self.bytes);
         self.pointer.as_raw() + at
     }
 }
 
-impl Drop for Block {
+impl Drop for CudaBlock {
     fn drop(&mut self) {
         // SAFETY: the block owns the allocation. Freeing fails only in a context that is lost.
         let _ = unsafe { cuda_free(self.pointer) };
@@ -191,8 +184,8 @@ impl Drop for Staging {
     }
 }
 
-pub struct Function {
-    raw: Raw,
+pub struct CudaFunction {
+    raw: CudaHandle,
     /// The dynamic shared memory that a launch gets without asking, or has asked for.
     shared_allowed: Cell<u64>,
     _module: Rc<Module>,
@@ -226,8 +219,23 @@ impl Cuda {
         })
     }
 
-    fn raw_stream(&self) -> Raw {
+    fn raw_stream(&self) -> CudaHandle {
         self.stream.as_inner().cast()
+    }
+
+    /// Queues launches behind the event `last`, which is released and replaced by one behind them.
+    fn after<T>(
+        &mut self,
+        last: &mut Option<Event>,
+        launches: impl FnOnce(&mut Self) -> T,
+    ) -> Result<T, Outcome> {
+        if let Some(event) = last.take() {
+            let flags = StreamWaitEventFlags::DEFAULT;
+            check("cuStreamWaitEvent", self.stream.wait_event(event, flags))?;
+        }
+        let queued = launches(self);
+        let event = last.insert(check("cuEventCreate", Event::new(EventFlags::DISABLE_TIMING))?);
+        check("cuEventRecord", event.record(&self.stream)).map(|()| queued)
     }
 
     fn wait(&self) -> Result<(), Outcome> {
@@ -239,7 +247,7 @@ impl Cuda {
 fn load(
     compiled: &Compiled,
     modules: &mut HashMap<*const u8, Rc<Module>>,
-) -> Result<Built<Function>, Unbuilt> {
+) -> Result<Built<CudaFunction>, Unbuilt> {
     let module = match modules.get(&compiled.cubin.as_ptr()) {
         Some(module) => module.clone(),
         None => Rc::new(check("cuModuleLoadData", Module::from_cubin(&compiled.cubin, &[]))?),
@@ -249,20 +257,20 @@ fn load(
     let get = |which| check("cuFuncGetAttribute", function.get_attribute(which));
     let max_wg = get(FunctionAttribute::MaxThreadsPerBlock)? as u64;
     let local_bytes = get(FunctionAttribute::SharedMemorySizeBytes)? as u64;
-    let raw: Raw = function.to_raw().cast();
+    let raw: CudaHandle = function.to_raw().cast();
     let shared_allowed = (48u64 << 10).saturating_sub(local_bytes).into();
     Ok(Built {
         parameters: symbol::parameters(&compiled.symbol, driver::parameter_sizes(raw)),
         max_wg,
         required_block: None,
         local_bytes,
-        function: Function { raw, shared_allowed, _module: module },
+        function: CudaFunction { raw, shared_allowed, _module: module },
     })
 }
 
 impl Runtime for Cuda {
-    type Block = Block;
-    type Function = Function;
+    type Block = CudaBlock;
+    type Function = CudaFunction;
 
     fn batch_jobs(&self) -> usize {
         usize::MAX
@@ -276,13 +284,13 @@ impl Runtime for Cuda {
         &mut self,
         kernels: &[&Kernel],
         starting: &(dyn Fn(usize) + Sync),
-    ) -> Vec<Result<Built<Function>, Unbuilt>> {
+    ) -> Vec<Result<Built<CudaFunction>, Unbuilt>> {
         let compiled = compile::compile(kernels, self.architecture, starting);
         let mut modules = HashMap::default();
         compiled.iter().map(|it| load(it.as_ref().map_err(Clone::clone)?, &mut modules)).collect()
     }
 
-    fn allocate(&mut self, bytes: u64, _: Memory) -> Result<Block, Outcome> {
+    fn allocate(&mut self, bytes: u64, _: Memory) -> Result<CudaBlock, Outcome> {
         // Other processes share the GPU, so what is free may shrink at any time.
         let fits = |wanted| {
             let (free, _) = check("cuMemGetInfo", cust::memory::mem_get_info())?;
@@ -291,13 +299,13 @@ impl Runtime for Cuda {
         fits(bytes)?;
         // SAFETY: the block frees the allocation, and the host never dereferences it.
         match check("cuMemAlloc", unsafe { cuda_malloc::<u8>(bytes as usize) }) {
-            Ok(pointer) => Ok(Block { pointer, bytes }),
+            Ok(pointer) => Ok(CudaBlock { pointer, bytes }),
             // The driver rounds to pages of 2 MiB and needs some for its own tables.
             Err(failure) => fits(bytes + bytes / 512 + (4 << 20)).and(Err(failure)),
         }
     }
 
-    fn write(&mut self, block: &Block, at: u64, bytes: &[u8]) -> Result<(), Outcome> {
+    fn write(&mut self, block: &CudaBlock, at: u64, bytes: &[u8]) -> Result<(), Outcome> {
         let (to, from) = (block.address(at, bytes.len()), bytes.as_ptr().cast());
         // SAFETY: both ranges are in bounds, and the copy is waited for.
         let code =
@@ -306,7 +314,7 @@ impl Runtime for Cuda {
         self.wait()
     }
 
-    fn read(&mut self, block: &Block, ranges: &[Range<u64>]) -> Result<&[u8], Outcome> {
+    fn read(&mut self, block: &CudaBlock, ranges: &[Range<u64>]) -> Result<&[u8], Outcome> {
         let length = |range: &Range<u64>| (range.end - range.start) as usize;
         let total: usize = ranges.iter().map(length).sum();
         let room = self.staging.bytes().len();
@@ -328,7 +336,7 @@ impl Runtime for Cuda {
 
     fn map<T>(
         &mut self,
-        block: &Block,
+        block: &CudaBlock,
         bytes: u64,
         visit: impl FnOnce(&mut [u8]) -> T,
     ) -> Result<T, Outcome> {
@@ -339,10 +347,10 @@ impl Runtime for Cuda {
 
     fn launch(
         &mut self,
-        function: &Function,
+        function: &CudaFunction,
         geometry: &Geometry,
         shared: u64,
-        args: &[Bound<Block>],
+        args: &[Bound<CudaBlock>],
         _: Option<usize>,
     ) -> Result<(), Outcome> {
         if shared > function.shared_allowed.get() {
@@ -365,7 +373,7 @@ impl Runtime for Cuda {
                 }
             }));
         }
-        let mut pointers: SmallVec<[Raw; 8]> =
+        let mut pointers: SmallVec<[CudaHandle; 8]> =
             slots.iter_mut().map(|slot| slot.0.as_mut_ptr().cast()).collect();
         let [grid_x, grid_y, grid_z] = geometry.grid().map(|groups| groups as u32);
         let [x, y, z] = geometry.block.unwrap_or([1; 3]).map(|threads| threads as u32);
@@ -390,16 +398,7 @@ impl Runtime for Cuda {
     }
 
     fn in_turn<T>(&mut self, launches: impl FnOnce(&mut Self) -> T) -> Result<T, Outcome> {
-        let mut last = LAST_TURN.lock().expect("no panic while locked");
-        if let Some(event) = last.take() {
-            check(
-                "cuStreamWaitEvent",
-                self.stream.wait_event(event, StreamWaitEventFlags::DEFAULT),
-            )?;
-        }
-        let queued = launches(self);
-        let event = last.insert(check("cuEventCreate", Event::new(EventFlags::DISABLE_TIMING))?);
-        check("cuEventRecord", event.record(&self.stream)).map(|()| queued)
+        self.after(&mut LAST_LAUNCH.lock().expect("no panic while locked"), launches)
     }
 
     /// A kernel that fails takes the context with it, so no failure here has a known owner.

@@ -1,28 +1,21 @@
 //! Compiles whole `.cu` files, host code and all, with nvcc.
 
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
-use std::{env, fs};
 
 use regex::Regex;
 
-use super::compile::{self, Compiled};
+use super::compilers::{self, Compiled};
 use crate::model::plan::Kernel;
-use crate::system::process;
+use crate::system::{cuda_toolkit, process};
 
 /// The file that a log names for the lines that instantiate the wanted kernels.
 pub const ENTRIES_FILE: &str = "kernel-names";
 
-/// The folders in which a CUDA toolkit is usually found.
-pub fn toolkits() -> impl Iterator<Item = PathBuf> {
-    let named = ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(env::var_os);
-    named.filter(|path| !path.is_empty()).map(PathBuf::from).chain(["/usr/local/cuda".into()])
-}
-
 pub fn find() -> Option<PathBuf> {
-    let in_toolkit = || toolkits().map(|root| root.join("bin/nvcc")).find(|path| path.is_file());
-    which::which("nvcc").ok().or_else(in_toolkit)
+    cuda_toolkit::find("nvcc")
 }
 
 /// Compiles kernels that share their source and options into one cubin. The error is the log.
@@ -36,14 +29,14 @@ pub fn compile(
     let file = |name: &str| folder.path().join(name);
 
     // Taking a kernel's address instantiates it, and the PTX then spells out its mangled name.
-    let mut source = compile::source(kernels[0]) + &format!("#line 1 \"{ENTRIES_FILE}\"\n");
+    let mut source = compilers::source(kernels[0]) + &format!("#line 1 \"{ENTRIES_FILE}\"\n");
     for (number, kernel) in kernels.iter().enumerate() {
         source += &format!("__device__ void *foldfuzz_entry_{number} = (void *){};\n", kernel.name);
     }
     fs::write(file("kernel.cu"), source).map_err(broken)?;
     let mut command = Command::new(nvcc);
     command
-        .args(compile::options(kernels[0], architecture))
+        .args(compilers::options(kernels[0], architecture))
         .args(["-cubin", "-keep", "-keep-dir"])
         .arg(folder.path())
         .arg("-o")

@@ -9,9 +9,10 @@ use cudarc::nvrtc::{result, sys};
 use itertools::Itertools;
 use libloading::Library;
 
-use super::compile::{self, Compiled};
+use super::compilers::{self, Compiled};
 use super::nvcc;
 use crate::model::plan::Kernel;
+use crate::system::{cuda_toolkit, files};
 
 const LIBRARY_NAMES: [&str; 2] = ["libnvrtc.so.13", "libnvrtc.so.12"];
 
@@ -33,7 +34,8 @@ static INSTALLATION: LazyLock<Option<Installation>> = LazyLock::new(|| {
     let in_folder =
         |folder: PathBuf| LIBRARY_NAMES.iter().find_map(|name| load(&folder.join(name)));
     let beside_nvcc = nvcc::find().and_then(|nvcc| Some(nvcc.parent()?.parent()?.to_owned()));
-    let mut toolkits = nvcc::toolkits().flat_map(|root| [root.join("lib64"), root.join("lib")]);
+    let mut toolkits =
+        cuda_toolkit::roots().flat_map(|root| [root.join("lib64"), root.join("lib")]);
     toolkits
         .find_map(in_folder)
         .or_else(|| in_folder(PathBuf::new()))
@@ -51,9 +53,8 @@ pub fn path() -> Option<PathBuf> {
 
 /// The entries of `folder` whose names start with `prefix`.
 fn entries(folder: &Path, prefix: &str) -> Vec<PathBuf> {
-    let all = fs::read_dir(folder).into_iter().flatten().flatten();
-    let named = all.filter(|entry| entry.file_name().to_string_lossy().starts_with(prefix));
-    named.map(|entry| entry.path()).sorted().collect()
+    let start = folder.join(prefix).display().to_string();
+    files::entries(folder).filter(|it| it.to_string_lossy().starts_with(&start)).sorted().collect()
 }
 
 /// Where pip may have put the library. Asking Python would be slower than looking.
@@ -88,7 +89,7 @@ fn load(path: &Path) -> Option<Installation> {
     let folder = path.parent()?;
     libraries.extend(entries(folder, "libnvrtc-builtins.so.").iter().find_map(|path| open(path)));
     let roots = ["..", "../../cuda_runtime", "../../cuda_cccl"].map(|up| folder.join(up));
-    let includes = (roots.into_iter().chain(nvcc::toolkits()))
+    let includes = (roots.into_iter().chain(cuda_toolkit::roots()))
         .flat_map(|root| [root.join("include"), root.join("include/cccl")])
         .filter(|include| ["cuda_fp16.h", "cub"].iter().any(|mark| include.join(mark).exists()))
         .filter_map(|include| include.canonicalize().ok())
@@ -97,9 +98,9 @@ fn load(path: &Path) -> Option<Installation> {
     Some(Installation { path: path.into(), includes, _libraries: libraries })
 }
 
-struct Program(sys::nvrtcProgram);
+struct NvrtcProgram(sys::nvrtcProgram);
 
-impl Drop for Program {
+impl Drop for NvrtcProgram {
     fn drop(&mut self) {
         // SAFETY: the program is live, and nothing borrowed from it outlives it.
         let _ = unsafe { result::destroy_program(self.0) };
@@ -108,18 +109,18 @@ impl Drop for Program {
 
 /// Compiles one kernel. The error is the log.
 pub fn compile(kernel: &Kernel, architecture: u64) -> Result<Compiled, String> {
-    let installation = INSTALLATION.as_ref().ok_or(compile::NO_COMPILER)?;
-    let mut options = compile::options(kernel, architecture);
+    let installation = INSTALLATION.as_ref().ok_or(compilers::NO_COMPILER)?;
+    let mut options = compilers::options(kernel, architecture);
     // These optimise host code, so NVRTC does not know them.
     options.retain(|option| !matches!(option.as_str(), "-O0" | "-O1" | "-O2" | "-O3"));
     options.extend(installation.includes.iter().map(|folder| format!("-I{}", folder.display())));
     // CCCL defines the prelude's macros again, and those warnings would bury a log's errors.
     options.push("-w".into());
-    let source = compile::source(kernel);
+    let source = compilers::source(kernel);
     let with_prelude = format!("#include <{PRELUDE_NAME}>\n{source}");
     match compile_text(&with_prelude, &kernel.name, &options) {
         // A source that was written for NVRTC may have its own idea of `int64_t` or `NAN`.
-        Err(log) if !compile::is_final(&log) && !compile::needs_host(&log) => {
+        Err(log) if !compilers::is_final(&log) && !compilers::needs_host(&log) => {
             compile_text(&source, &kernel.name, &options).map_err(|_| log)
         }
         compiled => compiled,
@@ -154,7 +155,7 @@ fn compile_text(source: &str, name: &str, options: &[String]) -> Result<Compiled
             pointers(&headers).as_ptr(),
             pointers(&names).as_ptr(),
         ))?;
-        let program = Program(raw);
+        let program = NvrtcProgram(raw);
         check(sys::nvrtcAddNameExpression(program.0, name.as_ptr()))?;
         let code =
             sys::nvrtcCompileProgram(program.0, options.len() as i32, pointers(&options).as_ptr());

@@ -1,69 +1,18 @@
 //! CUDA's memset calls, event chains and reports of free memory.
 
-use std::ffi::c_uint;
-use std::sync::mpsc::{self, Receiver, Sender};
-use std::{ptr, thread};
-
-use cust::CudaFlags;
-use cust::context::Context;
-use cust::device::{Device as CudaDevice, DeviceAttribute as Attribute};
+use cust::event::Event;
 use cust::stream::{Stream, StreamFlags};
 
-use super::driver::{self, Raw, check, check_code};
-use super::{Block, Cuda, Function, attribute};
+use super::driver::{self, check, check_code};
+use super::{Cuda, CudaBlock, CudaFunction, free_memory};
 use crate::backend::probing::Probing;
 use crate::backend::runtime::{Bound, Runtime};
 use crate::model::outcome::Outcome;
 use crate::model::plan::Geometry;
 use crate::model::trial::{Fill, FillCall, Kind};
 
-const EVENT_DISABLE_TIMING: c_uint = 2;
-
 /// More than the L2 cache of any card so far.
 const CACHE_BYTES: u64 = 256 << 20;
-
-fn free_bytes() -> Option<u64> {
-    cust::memory::mem_get_info().ok().map(|(free, _)| free as u64)
-}
-
-/// Reads a card's free memory from a thread of its own, so that OpenCL's has no CUDA context.
-pub struct Gauge {
-    ask: Sender<()>,
-    answers: Receiver<Option<u64>>,
-}
-
-impl Gauge {
-    /// The gauge of the one card that has this name and PCI bus.
-    pub fn open(name: &str, bus: u64) -> Option<Self> {
-        let ((ask, questions), (answer, answers)) = (mpsc::channel(), mpsc::channel());
-        let name = name.to_owned();
-        thread::spawn(move || {
-            cust::init(CudaFlags::empty()).ok()?;
-            let all = (0..CudaDevice::num_devices().ok()?).flat_map(CudaDevice::get_device);
-            let same = all.filter(|&device| {
-                device.name().is_ok_and(|other| other == name)
-                    && attribute(device, Attribute::PciBusId).is_ok_and(|other| other == bus)
-            });
-            let _context = Context::new(itertools::Itertools::exactly_one(same).ok()?).ok()?;
-            questions.iter().try_for_each(|()| answer.send(free_bytes()).ok())
-        });
-        Some(Self { ask, answers }).filter(|gauge| gauge.free_bytes().is_some())
-    }
-
-    pub fn free_bytes(&self) -> Option<u64> {
-        self.ask.send(()).ok()?;
-        self.answers.recv().ok()?
-    }
-}
-
-pub struct Event(Raw);
-
-impl Drop for Event {
-    fn drop(&mut self) {
-        // SAFETY: the event is ours. The driver keeps it for as long as a stream waits on it.
-        unsafe { driver::cuEventDestroy_v2(self.0) };
-    }
-}
 
 impl Probing for Cuda {
     /// The event behind the last linked launch.
@@ -74,18 +23,18 @@ impl Probing for Cuda {
     }
 
     fn free_bytes(&self, _: &Option<Event>) -> Option<u64> {
-        free_bytes()
+        free_memory::free_bytes()
     }
 
     fn cache_bytes(&self) -> u64 {
         CACHE_BYTES
     }
 
-    fn allocate_kind(&mut self, bytes: u64, kind: Kind) -> Result<Block, Outcome> {
+    fn allocate_kind(&mut self, bytes: u64, kind: Kind) -> Result<CudaBlock, Outcome> {
         self.allocate(bytes, kind.memory())
     }
 
-    fn fill(&mut self, block: &Block, fill: &Fill) -> Result<(), Outcome> {
+    fn fill(&mut self, block: &CudaBlock, fill: &Fill) -> Result<(), Outcome> {
         let (to, stream) = (block.address(fill.offset, fill.size as usize), self.raw_stream());
         let pattern = fill.pattern_bytes();
         let int = u32::from_le_bytes(std::array::from_fn(|at| pattern[at % pattern.len()]));
@@ -129,22 +78,9 @@ impl Probing for Cuda {
     fn launch_linked(
         &mut self,
         last: &mut Option<Event>,
-        function: &Function,
-        arg: Bound<Block>,
+        function: &CudaFunction,
+        arg: Bound<CudaBlock>,
     ) -> Result<(), Outcome> {
-        let (stream, mut raw) = (self.raw_stream(), ptr::null_mut());
-        if let Some(Event(last)) = last {
-            // SAFETY: the stream and the event are live.
-            check_code("cuStreamWaitEvent", unsafe {
-                driver::cuStreamWaitEvent(stream, *last, 0)
-            })?;
-        }
-        self.launch(function, &Geometry::linear(1, 1), 0, &[arg], None)?;
-        // SAFETY: the context is current, and the event is live once it has been created.
-        unsafe {
-            check_code("cuEventCreate", driver::cuEventCreate(&mut raw, EVENT_DISABLE_TIMING))?;
-            *last = Some(Event(raw));
-            check_code("cuEventRecord", driver::cuEventRecord(raw, stream))
-        }
+        self.after(last, |cuda| cuda.launch(function, &Geometry::linear(1, 1), 0, &[arg], None))?
     }
 }

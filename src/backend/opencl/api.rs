@@ -5,7 +5,7 @@
 use std::ffi::c_void;
 use std::ptr;
 
-use ocl::ffi::{cl_int, cl_uint};
+use ocl::ffi::{self, cl_int, cl_uint};
 
 use crate::model::outcome::{Outcome, Verdict};
 
@@ -75,6 +75,15 @@ impl Handle {
         let raw = create(&mut code);
         check(call, code).map(|()| Self::own(raw, release))
     }
+}
+
+/// The status of an event's command, or the error of asking for it.
+pub fn status(event: &Handle) -> cl_int {
+    let mut status: cl_int = ffi::CL_COMPLETE;
+    let (query, out) = (ffi::CL_EVENT_COMMAND_EXECUTION_STATUS, (&raw mut status).cast());
+    // SAFETY: the event is live, and the answer is one `cl_int`.
+    let code = unsafe { ffi::clGetEventInfo(event.raw, query, 4, out, ptr::null_mut()) };
+    if code == 0 { status } else { code }
 }
 
 impl Drop for Handle {

@@ -65,14 +65,14 @@ type Transfer = unsafe extern "system" fn(
 
 /// The objects that every memory call names. They outlive every block.
 #[derive(Clone, Copy)]
-pub struct Place {
+pub struct ClObjects {
     pub platform: Raw,
     pub device: Raw,
     pub context: Raw,
     pub queue: Raw,
 }
 
-pub struct Block {
+pub struct ClBlock {
     pub bytes: u64,
     pub storage: Storage,
 }
@@ -111,9 +111,9 @@ impl Drop for Pointer {
     }
 }
 
-impl Place {
+impl ClObjects {
     /// With `mappable`, USM is of the shared kind, which the host can address.
-    pub fn allocate(self, bytes: u64, memory: Memory, mappable: bool) -> Result<Block, Outcome> {
+    pub fn allocate(self, bytes: u64, memory: Memory, mappable: bool) -> Result<ClBlock, Outcome> {
         let (context, size, flags) = (self.context, bytes as usize, ffi::CL_MEM_READ_WRITE);
         let storage = match memory {
             // SAFETY: the context is live, and no host memory is lent.
@@ -133,7 +133,7 @@ impl Place {
             }
             Memory::Usm => Storage::Pointer(self.allocate_usm(size, mappable)?),
         };
-        Ok(Block { bytes, storage })
+        Ok(ClBlock { bytes, storage })
     }
 
     fn allocate_usm(self, size: usize, mappable: bool) -> Result<Pointer, Outcome> {
@@ -170,7 +170,7 @@ impl Place {
         Ok(function)
     }
 
-    pub fn write(self, block: &Block, at: u64, bytes: &[u8]) -> Result<(), Outcome> {
+    pub fn write(self, block: &ClBlock, at: u64, bytes: &[u8]) -> Result<(), Outcome> {
         assert!(at + bytes.len() as u64 <= block.bytes);
         let (queue, at, size, from) = (self.queue, at as usize, bytes.len(), bytes.as_ptr().cast());
         // SAFETY: the range is within the block, and the copy is over when the call returns.
@@ -191,7 +191,7 @@ impl Place {
     /// Copies `ranges` end to end into `bytes`, with one wait for them all.
     pub fn read(
         self,
-        block: &Block,
+        block: &ClBlock,
         ranges: &[Range<u64>],
         mut bytes: &mut [u8],
     ) -> Result<(), Outcome> {
@@ -214,14 +214,18 @@ impl Place {
             };
             check("a copy from the device", code)
         });
+        self.finish().and(queued)
+    }
+
+    pub fn finish(self) -> Result<(), Outcome> {
         // SAFETY: the queue is live.
-        check("clFinish", unsafe { ffi::clFinish(queue) }).and(queued)
+        check("clFinish", unsafe { ffi::clFinish(self.queue) })
     }
 
     /// The queue must be idle, and USM must be mappable.
     pub fn map<T>(
         self,
-        block: &Block,
+        block: &ClBlock,
         bytes: u64,
         visit: impl FnOnce(&mut [u8]) -> T,
     ) -> Result<T, Outcome> {
@@ -255,7 +259,7 @@ impl Place {
             };
             check("unmapping", code)?;
             // The block may be freed next, or used through a sub-buffer.
-            check("clFinish", ffi::clFinish(queue)).map(|()| seen)
+            self.finish().map(|()| seen)
         }
     }
 }

@@ -15,13 +15,13 @@ use std::{mem, ptr, thread};
 
 use foldhash::HashMap;
 use lru::LruCache;
-use ocl::ffi::{self, cl_int, cl_uint};
+use ocl::ffi::{self, cl_uint};
 
 pub use self::api::code_name;
 use self::api::{Handle, Raw, check, failure};
 pub use self::devices::list;
-use self::memory::{Block, Place, Storage};
-use self::program::Function;
+use self::memory::{ClBlock, ClObjects, Storage};
+use self::program::ClFunction;
 use super::runtime::{Bound, Built, Runtime, Unbuilt, value_bytes};
 use super::{Phase, Progress, limits};
 use crate::model::case::Memory;
@@ -43,19 +43,9 @@ struct Queued {
 // SAFETY: other threads only ask for the event's status, which OpenCL makes thread-safe.
 unsafe impl Sync for Queued {}
 
-impl Queued {
-    fn status(&self) -> cl_int {
-        let mut status: cl_int = ffi::CL_COMPLETE;
-        let (query, out) = (ffi::CL_EVENT_COMMAND_EXECUTION_STATUS, (&raw mut status).cast());
-        // SAFETY: the event is live, and the answer is one `cl_int`.
-        let code = unsafe { ffi::clGetEventInfo(self.event.raw, query, 4, out, ptr::null_mut()) };
-        if code == 0 { status } else { code }
-    }
-}
-
 pub struct OpenCl {
     device: Device,
-    place: Place,
+    cl: ClObjects,
     alignment: u64,
     programs: LruCache<u128, Handle>,
     queued: Vec<Queued>,
@@ -77,15 +67,11 @@ impl OpenCl {
         let context = Handle::create("clCreateContext", ffi::clReleaseContext, |code| unsafe {
             ffi::clCreateContext(properties.as_ptr(), 1, &device, None, ptr::null_mut(), code)
         })?;
-        // SAFETY: the context is live and has this device.
-        let queue =
-            Handle::create("clCreateCommandQueue", ffi::clReleaseCommandQueue, |code| unsafe {
-                ffi::clCreateCommandQueue(context.raw, device, 0, code)
-            })?;
+        let queue = new_queue(context.raw, device)?;
         let alignment_bits = devices::info(device, ffi::CL_DEVICE_MEM_BASE_ADDR_ALIGN).number();
         Ok(Self {
             device: description.clone(),
-            place: Place { platform, device, context: context.raw, queue: queue.raw },
+            cl: ClObjects { platform, device, context: context.raw, queue: queue.raw },
             alignment: (alignment_bits / 8).max(128),
             programs: LruCache::new(KEPT_PROGRAMS),
             queued: Vec::new(),
@@ -98,9 +84,9 @@ impl OpenCl {
 
     fn bind(
         &mut self,
-        function: &Function,
+        function: &ClFunction,
         index: cl_uint,
-        arg: &Bound<Block>,
+        arg: &Bound<ClBlock>,
     ) -> Result<(), Outcome> {
         let kernel = function.kernel.raw;
         // SAFETY: the kernel is live, and each caller passes `size` readable bytes or none.
@@ -140,13 +126,21 @@ impl OpenCl {
     }
 }
 
+fn new_queue(context: Raw, device: Raw) -> Result<Handle, Outcome> {
+    // SAFETY: the context is live and has this device.
+    Handle::create("clCreateCommandQueue", ffi::clReleaseCommandQueue, |code| unsafe {
+        ffi::clCreateCommandQueue(context, device, 0, code)
+    })
+}
+
 /// Reports the first unfinished launch whenever it changes, until `done` closes.
 ///
 /// PoCL (3.1 to 7.1) compiles a kernel for a new group size just before it marks the launch running.
 fn watch(queued: &[Queued], specialises: bool, done: &Receiver<()>, progress: Progress) {
     let (mut next, mut reported) = (0, None);
     while done.recv_timeout(WATCH_INTERVAL) == Err(RecvTimeoutError::Timeout) {
-        let mut statuses = queued.iter().map(Queued::status).enumerate().skip(next);
+        let mut statuses =
+            queued.iter().map(|launch| api::status(&launch.event)).enumerate().skip(next);
         let Some((place, status)) = statuses.find(|&(_, status)| status > ffi::CL_COMPLETE) else {
             break;
         };
@@ -163,8 +157,8 @@ fn watch(queued: &[Queued], specialises: bool, done: &Receiver<()>, progress: Pr
 }
 
 impl Runtime for OpenCl {
-    type Block = Block;
-    type Function = Function;
+    type Block = ClBlock;
+    type Function = ClFunction;
 
     /// Runtimes keep their queued commands and sub-buffers in lists, which grow slow.
     fn batch_jobs(&self) -> usize {
@@ -183,50 +177,49 @@ impl Runtime for OpenCl {
         &mut self,
         kernels: &[&Kernel],
         starting: &(dyn Fn(usize) + Sync),
-    ) -> Vec<Result<Built<Function>, Unbuilt>> {
-        let place = self.place;
+    ) -> Vec<Result<Built<ClFunction>, Unbuilt>> {
+        let cl = self.cl;
         let build = |(number, kernel): (usize, &&Kernel)| {
             starting(number);
-            let program = self
-                .programs
-                .try_get_or_insert(kernel.program, || program::build(place, kernel))?;
-            program::kernel(place, program, &kernel.name)
+            let program =
+                self.programs.try_get_or_insert(kernel.program, || program::build(cl, kernel))?;
+            program::kernel(cl, program, &kernel.name)
         };
         kernels.iter().enumerate().map(build).collect()
     }
 
-    fn allocate(&mut self, bytes: u64, memory: Memory) -> Result<Block, Outcome> {
-        self.place.allocate(bytes, memory, self.device.kind != DeviceKind::Gpu)
+    fn allocate(&mut self, bytes: u64, memory: Memory) -> Result<ClBlock, Outcome> {
+        self.cl.allocate(bytes, memory, self.device.kind != DeviceKind::Gpu)
     }
 
-    fn write(&mut self, block: &Block, at: u64, bytes: &[u8]) -> Result<(), Outcome> {
-        self.place.write(block, at, bytes)
+    fn write(&mut self, block: &ClBlock, at: u64, bytes: &[u8]) -> Result<(), Outcome> {
+        self.cl.write(block, at, bytes)
     }
 
-    fn read(&mut self, block: &Block, ranges: &[Range<u64>]) -> Result<&[u8], Outcome> {
+    fn read(&mut self, block: &ClBlock, ranges: &[Range<u64>]) -> Result<&[u8], Outcome> {
         let total = ranges.iter().map(|range| (range.end - range.start) as usize).sum();
         if self.staging.len() < total || self.staging.len() > total.max(64 << 20) * 4 {
             self.staging = vec![0; total];
         }
-        self.place.read(block, ranges, &mut self.staging)?;
+        self.cl.read(block, ranges, &mut self.staging)?;
         Ok(&self.staging[..total])
     }
 
     fn map<T>(
         &mut self,
-        block: &Block,
+        block: &ClBlock,
         bytes: u64,
         visit: impl FnOnce(&mut [u8]) -> T,
     ) -> Result<T, Outcome> {
-        self.place.map(block, bytes, visit)
+        self.cl.map(block, bytes, visit)
     }
 
     fn launch(
         &mut self,
-        function: &Function,
+        function: &ClFunction,
         geometry: &Geometry,
         _shared: u64,
-        args: &[Bound<Block>],
+        args: &[Bound<ClBlock>],
         job: Option<usize>,
     ) -> Result<(), Outcome> {
         for (index, arg) in (0..).zip(args) {
@@ -238,7 +231,7 @@ impl Runtime for OpenCl {
         // SAFETY: both sizes have three dimensions. What the kernel does is the worker's risk.
         let code = unsafe {
             ffi::clEnqueueNDRangeKernel(
-                self.place.queue,
+                self.cl.queue,
                 function.kernel.raw,
                 geometry.dimensions as cl_uint,
                 ptr::null(),
@@ -251,7 +244,7 @@ impl Runtime for OpenCl {
         };
         if code != 0 {
             // Padding between local arguments shows only once they are set.
-            let local = program::local_bytes(self.place, &function.kernel);
+            let local = program::local_bytes(self.cl, &function.kernel);
             let mut outcome = limits::check_local(&self.device, local)
                 .err()
                 .unwrap_or_else(|| failure("clEnqueueNDRangeKernel", code));
@@ -268,18 +261,16 @@ impl Runtime for OpenCl {
 
     fn finish(&mut self, progress: Progress) -> Result<Vec<(usize, Outcome)>, Outcome> {
         let queued = mem::take(&mut self.queued);
-        let code = thread::scope(|scope| {
+        thread::scope(|scope| {
             let (_running, done) = mpsc::channel();
             // Oclgrind 21.10 is not thread-safe, and its batches have one job.
             if self.device.kind != DeviceKind::Simulator {
                 let (queued, specialises) = (&queued, self.device.specialises);
                 scope.spawn(move || watch(queued, specialises, &done, progress));
             }
-            // SAFETY: the queue is live.
-            unsafe { ffi::clFinish(self.place.queue) }
-        });
-        check("clFinish", code)?;
-        let failed = |launch: &Queued| match launch.status() {
+            self.cl.finish()
+        })?;
+        let failed = |launch: &Queued| match api::status(&launch.event) {
             status @ ..0 => Some((launch.job, failure("the launch's event", status))),
             _ => None,
         };

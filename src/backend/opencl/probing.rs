@@ -5,11 +5,11 @@ use std::{mem, ptr};
 
 use ocl::ffi::{self, cl_int, cl_uint};
 
-use super::api::{Handle, Raw, check, failure};
-use super::memory::{Block, Storage};
-use super::program::Function;
-use super::{OpenCl, Queued, devices};
-use crate::backend::cuda::Gauge;
+use super::api::{Handle, Raw, check, failure, status};
+use super::memory::{ClBlock, Storage};
+use super::program::ClFunction;
+use super::{OpenCl, devices, new_queue};
+use crate::backend::cuda::FreeMemory;
 use crate::backend::probing::Probing;
 use crate::backend::runtime::Bound;
 use crate::model::outcome::{Outcome, Verdict};
@@ -47,17 +47,17 @@ unsafe extern "system" {
 pub struct Extras {
     last_event: Option<Handle>,
     /// NVIDIA OpenCL (driver 580) reports no free memory, but CUDA does for the same card.
-    gauge: Option<Gauge>,
+    cuda: Option<FreeMemory>,
 }
 
 impl OpenCl {
     /// Queues the call, and returns its code.
-    fn queue_fill(&self, block: &Block, fill: &Fill, event: *mut Raw) -> Result<cl_int, Outcome> {
-        let (queue, bytes, none) = (self.place.queue, fill.pattern_bytes(), ptr::null());
+    fn queue_fill(&self, block: &ClBlock, fill: &Fill, event: *mut Raw) -> Result<cl_int, Outcome> {
+        let (queue, bytes, none) = (self.cl.queue, fill.pattern_bytes(), ptr::null());
         let (pattern, length) = (bytes.as_ptr().cast(), bytes.len());
         let (offset, size) = (fill.offset as usize, fill.size as usize);
         let absent = |_| Outcome::because(Verdict::Unsupported, format!("no {}", fill.call));
-        // SAFETY: the rig holds the range within the block, the runtime copies the pattern, and the
+        // SAFETY: the caller holds the range within the block, the runtime copies the pattern, and the
         // types are those of cl_intel_unified_shared_memory.
         unsafe {
             let to = match &block.storage {
@@ -70,12 +70,12 @@ impl OpenCl {
             };
             Ok(match fill.call {
                 FillCall::UsmMemset => {
-                    let call = self.place.extension(c"clEnqueueMemsetINTEL").map_err(absent)?;
+                    let call = self.cl.extension(c"clEnqueueMemsetINTEL").map_err(absent)?;
                     let call = mem::transmute::<Raw, Memset>(call);
                     call(queue, to, bytes[0].into(), size, 0, none, event)
                 }
                 FillCall::UsmFill => {
-                    let call = self.place.extension(c"clEnqueueMemFillINTEL").map_err(absent)?;
+                    let call = self.cl.extension(c"clEnqueueMemFillINTEL").map_err(absent)?;
                     let call = mem::transmute::<Raw, PointerFill>(call);
                     call(queue, to, pattern, length, size, 0, none, event)
                 }
@@ -90,62 +90,56 @@ impl Probing for OpenCl {
 
     fn extras(&self) -> Extras {
         let is_nvidia = self.device.platform.contains("NVIDIA");
-        let bus = is_nvidia.then(|| devices::info(self.place.device, PCI_BUS_ID_NV));
+        let bus = is_nvidia.then(|| devices::info(self.cl.device, PCI_BUS_ID_NV));
         let bus = bus.filter(|bus| !bus.bytes().is_empty());
-        let gauge = bus.and_then(|bus| Gauge::open(&self.device.name, bus.number()));
-        Extras { last_event: None, gauge }
+        let cuda = bus.and_then(|bus| FreeMemory::open(&self.device.name, bus.number()));
+        Extras { last_event: None, cuda }
     }
 
     fn free_bytes(&self, extras: &Extras) -> Option<u64> {
-        if let Some(gauge) = &extras.gauge {
-            return gauge.free_bytes();
+        if let Some(cuda) = &extras.cuda {
+            return cuda.free_bytes();
         }
-        let info = |query| devices::info(self.place.device, query);
+        let info = |query| devices::info(self.cl.device, query);
         let is_amd = info(ffi::CL_DEVICE_EXTENSIONS).text().contains("cl_amd_device_attribute");
         let kibibytes = is_amd.then(|| info(GLOBAL_FREE_MEMORY_AMD).number());
         kibibytes.filter(|&free| free > 0).map(|free| free << 10)
     }
 
     fn cache_bytes(&self) -> u64 {
-        devices::info(self.place.device, ffi::CL_DEVICE_GLOBAL_MEM_CACHE_SIZE).number()
+        devices::info(self.cl.device, ffi::CL_DEVICE_GLOBAL_MEM_CACHE_SIZE).number()
     }
 
-    fn allocate_kind(&mut self, bytes: u64, kind: Kind) -> Result<Block, Outcome> {
-        self.place.allocate(bytes, kind.memory(), kind == Kind::UsmShared)
+    fn allocate_kind(&mut self, bytes: u64, kind: Kind) -> Result<ClBlock, Outcome> {
+        self.cl.allocate(bytes, kind.memory(), kind == Kind::UsmShared)
     }
 
-    fn fill(&mut self, block: &Block, fill: &Fill) -> Result<(), Outcome> {
+    fn fill(&mut self, block: &ClBlock, fill: &Fill) -> Result<(), Outcome> {
         let mut event = ptr::null_mut();
         check(&fill.call.to_string(), self.queue_fill(block, fill, &raw mut event)?)?;
-        let queued = Queued { job: 0, event: Handle::own(event, ffi::clReleaseEvent) };
+        let event = Handle::own(event, ffi::clReleaseEvent);
         self.drain()?;
-        match queued.status() {
+        match status(&event) {
             status @ ..0 => Err(failure("the fill's event", status)),
             _ => Ok(()),
         }
     }
 
     fn renew_queue(&mut self) -> Result<(), Outcome> {
-        let (context, device) = (self.place.context, self.place.device);
-        // SAFETY: the context is live and has this device.
-        self._queue =
-            Handle::create("clCreateCommandQueue", ffi::clReleaseCommandQueue, |code| unsafe {
-                ffi::clCreateCommandQueue(context, device, 0, code)
-            })?;
-        self.place.queue = self._queue.raw;
+        self._queue = new_queue(self.cl.context, self.cl.device)?;
+        self.cl.queue = self._queue.raw;
         Ok(())
     }
 
     fn drain(&mut self) -> Result<(), Outcome> {
-        // SAFETY: the queue is live.
-        check("clFinish", unsafe { ffi::clFinish(self.place.queue) })
+        self.cl.finish()
     }
 
     fn launch_linked(
         &mut self,
         extras: &mut Extras,
-        function: &Function,
-        arg: Bound<Block>,
+        function: &ClFunction,
+        arg: Bound<ClBlock>,
     ) -> Result<(), Outcome> {
         self.bind(function, 0, &arg)?;
         let (one, mut event) = (1, ptr::null_mut());
@@ -153,7 +147,7 @@ impl Probing for OpenCl {
             Some(last) => (1, &raw const last.raw),
             None => (0, ptr::null()),
         };
-        let (queue, kernel) = (self.place.queue, function.kernel.raw);
+        let (queue, kernel) = (self.cl.queue, function.kernel.raw);
         // SAFETY: both sizes have one dimension, and the last event is live until it is replaced.
         let code = unsafe {
             let no_offset = ptr::null();

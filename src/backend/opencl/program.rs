@@ -8,18 +8,18 @@ use ocl::ffi::{self, cl_uint};
 
 use super::api::{Handle, Info, Raw, code_name};
 use super::devices;
-use super::memory::Place;
+use super::memory::ClObjects;
 use crate::backend::runtime::{Built, Unbuilt};
 use crate::backend::signature::{Parameter, Passing, built_in_type};
 use crate::model::api::Api;
 use crate::model::plan::{ARG_INFO, Kernel};
 
-pub struct Function {
+pub struct ClFunction {
     pub kernel: Handle,
     pub name: String,
 }
 
-pub fn build(place: Place, kernel: &Kernel) -> Result<Handle, Unbuilt> {
+pub fn build(cl: ClObjects, kernel: &Kernel) -> Result<Handle, Unbuilt> {
     let quote = |option: &String| match option.split_at_checked(2) {
         Some(("-I", path)) if path.contains(' ') => format!("-I \"{}\"", path.trim_start()),
         _ => option.clone(),
@@ -31,9 +31,9 @@ pub fn build(place: Place, kernel: &Kernel) -> Result<Handle, Unbuilt> {
     // SAFETY: the context and device are live, and both texts end in a zero.
     unsafe {
         let program = Handle::create("clCreateProgramWithSource", ffi::clReleaseProgram, |code| {
-            ffi::clCreateProgramWithSource(place.context, 1, &source.as_ptr(), ptr::null(), code)
+            ffi::clCreateProgramWithSource(cl.context, 1, &source.as_ptr(), ptr::null(), code)
         })?;
-        let (raw, device) = (program.raw, place.device);
+        let (raw, device) = (program.raw, cl.device);
         let code = ffi::clBuildProgram(raw, 1, &device, options.as_ptr(), None, ptr::null_mut());
         if code == 0 {
             return Ok(program);
@@ -49,7 +49,7 @@ pub fn build(place: Place, kernel: &Kernel) -> Result<Handle, Unbuilt> {
     }
 }
 
-pub fn kernel(place: Place, program: &Handle, name: &str) -> Result<Built<Function>, Unbuilt> {
+pub fn kernel(cl: ClObjects, program: &Handle, name: &str) -> Result<Built<ClFunction>, Unbuilt> {
     let c_name = CString::new(name).unwrap_or_default();
     // SAFETY: the program is live and built, and the name ends in a zero.
     let created = Handle::create("clCreateKernel", ffi::clReleaseKernel, |code| unsafe {
@@ -71,31 +71,31 @@ pub fn kernel(place: Place, program: &Handle, name: &str) -> Result<Built<Functi
     let count = Info::query(|room, out, size| unsafe {
         ffi::clGetKernelInfo(kernel.raw, ffi::CL_KERNEL_NUM_ARGS, room, out, size)
     });
-    let parameters = (0..count.number() as cl_uint).map(|at| parameter(place, kernel.raw, at));
-    let required = group_info(place, &kernel, ffi::CL_KERNEL_COMPILE_WORK_GROUP_SIZE).sizes();
-    let max_wg = group_info(place, &kernel, ffi::CL_KERNEL_WORK_GROUP_SIZE).number();
+    let parameters = (0..count.number() as cl_uint).map(|at| parameter(cl, kernel.raw, at));
+    let required = group_info(cl, &kernel, ffi::CL_KERNEL_COMPILE_WORK_GROUP_SIZE).sizes();
+    let max_wg = group_info(cl, &kernel, ffi::CL_KERNEL_WORK_GROUP_SIZE).number();
     Ok(Built {
         parameters: Some(parameters.collect()),
         max_wg: if max_wg == 0 { u64::MAX } else { max_wg },
         required_block: (required[0] != 0).then_some(required),
-        local_bytes: local_bytes(place, &kernel),
-        function: Function { kernel, name: name.into() },
+        local_bytes: local_bytes(cl, &kernel),
+        function: ClFunction { kernel, name: name.into() },
     })
 }
 
 /// The local memory that a kernel uses with the arguments that it has now.
-pub fn local_bytes(place: Place, kernel: &Handle) -> u64 {
-    group_info(place, kernel, ffi::CL_KERNEL_LOCAL_MEM_SIZE).number()
+pub fn local_bytes(cl: ClObjects, kernel: &Handle) -> u64 {
+    group_info(cl, kernel, ffi::CL_KERNEL_LOCAL_MEM_SIZE).number()
 }
 
-fn group_info(place: Place, kernel: &Handle, query: cl_uint) -> Info {
+fn group_info(cl: ClObjects, kernel: &Handle, query: cl_uint) -> Info {
     // SAFETY: the kernel is live, and `Info::query` passes room for the answer.
     Info::query(|room, out, size| unsafe {
-        ffi::clGetKernelWorkGroupInfo(kernel.raw, place.device, query, room, out, size)
+        ffi::clGetKernelWorkGroupInfo(kernel.raw, cl.device, query, room, out, size)
     })
 }
 
-fn parameter(place: Place, kernel: Raw, index: cl_uint) -> Parameter {
+fn parameter(cl: ClObjects, kernel: Raw, index: cl_uint) -> Parameter {
     // SAFETY: as in `group_info`.
     let info = |query| {
         Info::query(|room, out, size| unsafe {
@@ -106,7 +106,7 @@ fn parameter(place: Place, kernel: Raw, index: cl_uint) -> Parameter {
         ffi::CL_KERNEL_ARG_ADDRESS_GLOBAL => ("global ", Passing::Global),
         ffi::CL_KERNEL_ARG_ADDRESS_LOCAL => ("local ", Passing::Local),
         ffi::CL_KERNEL_ARG_ADDRESS_CONSTANT => {
-            let limit = devices::info(place.device, ffi::CL_DEVICE_MAX_CONSTANT_BUFFER_SIZE);
+            let limit = devices::info(cl.device, ffi::CL_DEVICE_MAX_CONSTANT_BUFFER_SIZE);
             ("constant ", Passing::Constant { limit: limit.number() })
         }
         ffi::CL_KERNEL_ARG_ADDRESS_PRIVATE => ("", Passing::Value),

@@ -1,4 +1,4 @@
-//! The probes' hold on a device: allocations, fills, chained launches, and reading memory at speed.
+//! What probes do on a device: allocations, fills, chained launches, and reading memory at speed.
 
 #[cfg(test)]
 mod tests;
@@ -106,13 +106,10 @@ pub trait ProbeDevice {
 pub fn open_probe_device(device: &Device) -> Result<Box<dyn ProbeDevice>, Outcome> {
     Ok(match device.api {
         Api::Host => {
-            return Err(Outcome::because(
-                crate::model::outcome::Verdict::Unsupported,
-                "the host has no runtime to probe",
-            ));
+            return Err(Outcome::because(Verdict::Unsupported, "the host has no runtime to probe"));
         }
-        Api::OpenCl => Box::new(Mounted::new(OpenCl::open(device)?, device)?),
-        Api::Cuda => Box::new(Mounted::new(Cuda::open(device)?, device)?),
+        Api::OpenCl => Box::new(ProbeRuntime::new(OpenCl::open(device)?, device)?),
+        Api::Cuda => Box::new(ProbeRuntime::new(Cuda::open(device)?, device)?),
     })
 }
 
@@ -123,7 +120,7 @@ fn kernels(api: Api) -> [Kernel; 3] {
 }
 
 /// Fields drop in order, and all need the runtime.
-struct Mounted<R: Probing> {
+struct ProbeRuntime<R: Probing> {
     blocks: Vec<(R::Block, u64)>,
     report: R::Block,
     bump: R::Function,
@@ -146,7 +143,7 @@ fn word<'a, B>(value: u64) -> Bound<'a, B> {
     Bound::Value(Scalar::U64.into(), value)
 }
 
-impl<R: Probing> Mounted<R> {
+impl<R: Probing> ProbeRuntime<R> {
     fn new(mut runtime: R, device: &Device) -> Result<Self, Outcome> {
         let built = runtime.build(&kernels(device.api).each_ref(), &|_| {});
         let built = built.into_iter().collect::<Result<Vec<_>, _>>().map_err(|unbuilt| {
@@ -173,7 +170,7 @@ impl<R: Probing> Mounted<R> {
     }
 }
 
-impl<R: Probing> ProbeDevice for Mounted<R> {
+impl<R: Probing> ProbeDevice for ProbeRuntime<R> {
     fn free_bytes(&self) -> Option<u64> {
         self.runtime.free_bytes(&self.extras)
     }

@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 use itertools::Itertools;
 
 use super::tokens::{self, is_name, mentions, regex};
-use super::unit::{Function, Unit};
+use super::unit::{Definition, Unit};
 use crate::model::operator::Operator;
 
 /// Real chains of assignments and calls are shorter than this.
-const LONGEST_CHAIN: usize = 8;
+const MAX_CHAIN: usize = 8;
 
 /// The most bytes of a kernel's code, with all that it calls, that are looked at.
 const MAX_CODE: usize = 64 << 10;
@@ -34,7 +34,7 @@ const PLACES: [(&str, &str); 9] = [
 pub struct Flow<'a> {
     /// Tokens, with `$LANE`, `$GROUP`, `$WG`, `$GRID` and `$ITEM` for the built-in positions.
     pub text: String,
-    called: Vec<&'a Function>,
+    called: Vec<&'a Definition>,
     /// Each assignment's variable, and the expression that it is given.
     assignments: Vec<(String, String)>,
 }
@@ -47,17 +47,17 @@ macro_rules! operand {
 }
 
 impl<'a> Flow<'a> {
-    pub fn of(unit: &'a Unit, kernel: &Function) -> Self {
+    pub fn of(unit: &'a Unit, kernel: &Definition) -> Self {
         let (mut text, mut called) = (kernel.body.clone(), Vec::new());
         let mut seen =
             unit.kernels.iter().map(|kernel| kernel.name.clone()).collect::<BTreeSet<_>>();
-        for _ in 0..LONGEST_CHAIN {
+        for _ in 0..MAX_CHAIN {
             let pairs = text.split(' ').tuple_windows();
             let calls =
                 pairs.filter(|(word, next)| ["(", "<"].contains(next) && !seen.contains(*word));
             let fresh: BTreeSet<String> = calls.map(|call| call.0.into()).collect();
             let is_used =
-                |f: &&Function| f.name.rsplit("::").take(1).any(|name| fresh.contains(name));
+                |f: &&Definition| f.name.rsplit("::").take(1).any(|name| fresh.contains(name));
             for function in unit.functions.iter().filter(is_used) {
                 text += &format!(" ; {}", function.body);
                 called.push(function);
@@ -107,7 +107,7 @@ impl<'a> Flow<'a> {
             }
         }
         let mut names: BTreeSet<String> = seeds.iter().map(|&seed| seed.into()).collect();
-        for _ in 0..LONGEST_CHAIN {
+        for _ in 0..MAX_CHAIN {
             for (to, from) in &edges {
                 if from.split(' ').any(|word| names.contains(word) && carries(to, from, word)) {
                     names.insert(to.clone());

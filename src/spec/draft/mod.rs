@@ -18,10 +18,10 @@ use itertools::Itertools;
 use crate::model::api::Api;
 use crate::model::operator::Operator;
 use flow::Flow;
-use shape::Shape;
-use signature::{Parameter, Role, Signature, scalar_meaning};
+use shape::LaunchGuess;
+use signature::{KernelParameter, Purpose, Signature, scalar_meaning};
 use tokens::{regex, wording};
-use unit::{Function, Unit};
+use unit::{Definition, Unit};
 
 /// The most kernels of one file that are weighed against each other.
 const MAX_CANDIDATES: usize = 32;
@@ -39,7 +39,7 @@ pub fn draft(kernel_file: &Path, source: &str, kernel: Option<&str>) -> Result<S
     if unit.kernels.is_empty() {
         bail!("{file} defines no {mark} function; OpenCL files end in .cl and CUDA files in .cu");
     }
-    let is_wanted = |found: &&Function| {
+    let is_wanted = |found: &&Definition| {
         kernel.is_none_or(|name| found.name == name || found.name.ends_with(&format!("::{name}")))
     };
     let candidates = unit.kernels.iter().filter(is_wanted).take(MAX_CANDIDATES);
@@ -54,11 +54,11 @@ pub fn draft(kernel_file: &Path, source: &str, kernel: Option<&str>) -> Result<S
 
 struct Draft<'a> {
     unit: &'a Unit,
-    kernel: &'a Function,
+    kernel: &'a Definition,
     api: Api,
     flow: Flow<'a>,
     signature: Signature,
-    shape: Shape,
+    shape: LaunchGuess,
     template: Vec<TemplateParameter>,
 }
 
@@ -69,7 +69,7 @@ struct TemplateParameter {
     default: Option<String>,
 }
 
-fn template(unit: &Unit, kernel: &Function) -> Vec<TemplateParameter> {
+fn template(unit: &Unit, kernel: &Definition) -> Vec<TemplateParameter> {
     let list = regex!("template < (.*?) >").captures(&kernel.head);
     let list = list.map(|found| tokens::by_comma(&tokens::split(&found[1]))).unwrap_or_default();
     let parameters = list.iter().map(|declaration| {
@@ -91,7 +91,7 @@ fn template(unit: &Unit, kernel: &Function) -> Vec<TemplateParameter> {
 }
 
 /// The value of a scalar argument other than the size.
-fn scalar_value(parameter: &Parameter) -> &'static str {
+fn scalar_value(parameter: &KernelParameter) -> &'static str {
     scalar_meaning(&parameter.name).unwrap_or("1")
 }
 
@@ -105,24 +105,25 @@ fn placeholder(value: &str) -> String {
 }
 
 impl<'a> Draft<'a> {
-    fn new(unit: &'a Unit, kernel: &'a Function, api: Api) -> Result<Self> {
+    fn new(unit: &'a Unit, kernel: &'a Definition, api: Api) -> Result<Self> {
         let (flow, template) = (Flow::of(unit, kernel), template(unit, kernel));
         let generic =
             template.iter().filter(|p| p.value.is_none()).map(|p| p.name.clone()).collect_vec();
         let signature = Signature::guess(unit, kernel, &flow, api, &generic)?;
-        let is_struct = |p: &&Parameter| {
+        let is_struct = |p: &&KernelParameter| {
             let declared = [format!("struct {} ", p.type_name), format!("}} {} ;", p.type_name)];
             let is_wide = regex!(r"^(u?(char|short|int|long)|float|double)(8|16)$|^void$| ")
                 .is_match(&p.type_name);
             p.element.is_none() && (is_wide || declared.iter().any(|text| unit.code.contains(text)))
         };
-        if let Some(Parameter { name, type_name, .. }) = signature.parameters.iter().find(is_struct)
+        if let Some(KernelParameter { name, type_name, .. }) =
+            signature.parameters.iter().find(is_struct)
         {
             bail!(
                 "`{name}` has the type `{type_name}`, which is not a scalar or a vector of 2 to 4"
             );
         }
-        let scalars = signature.parameters.iter().filter(|p| p.role == Role::Scalar);
+        let scalars = signature.parameters.iter().filter(|p| p.role == Purpose::Scalar);
         let given: BTreeMap<_, _> = scalars
             .map(|p| (p.name.clone(), scalar_value(p).into()))
             .chain(template.iter().filter_map(|p| Some((p.name.clone(), p.value.clone()?))))
@@ -139,13 +140,14 @@ impl<'a> Draft<'a> {
             !regex!("final|finish|epilogue|second|_2_").is_match(&name),
             name.contains("reduc") || flow::named(&self.kernel.name).is_some(),
             self.shape.groups != "1",
-            self.signature.find(Role::Size).is_some(),
+            self.signature.find(Purpose::Size).is_some(),
         ]
     }
 
     /// The placeholder for a type that the source leaves open.
     fn open_type(&self, name: &str) -> &'static str {
-        let is_input = self.signature.find(Role::In).is_some_and(|input| input.type_name == name);
+        let is_input =
+            self.signature.find(Purpose::In).is_some_and(|input| input.type_name == name);
         if is_input { "{T}" } else { "{ACC}" }
     }
 
@@ -214,7 +216,7 @@ impl<'a> Draft<'a> {
     }
 
     /// The cells of a buffer that the kernel writes, and whether it may leave some unwritten.
-    fn cells(&self, parameter: &Parameter) -> (&'static str, bool) {
+    fn cells(&self, parameter: &KernelParameter) -> (&'static str, bool) {
         let writes = &parameter.uses.writes;
         if !writes.is_empty() && writes.iter().all(|at| at == "0") {
             ("1", false)
@@ -225,32 +227,34 @@ impl<'a> Draft<'a> {
         }
     }
 
-    fn argument(&self, parameter: &Parameter) -> String {
+    fn argument(&self, parameter: &KernelParameter) -> String {
         let Signature { element, acc, .. } = self.signature;
         let divides = |by: &str| self.flow.text.contains(&format!(" {}{by}", parameter.name));
         let of = parameter.element.map_or("acc".into(), |element| element.to_string());
         let (cells, sparse) = self.cells(parameter);
         let start = |value| if sparse || parameter.uses.accumulates { value } else { "" };
         let has_results =
-            self.signature.find(Role::Out).or(self.signature.find(Role::Index)).is_some();
+            self.signature.find(Purpose::Out).or(self.signature.find(Purpose::Index)).is_some();
         match parameter.role {
-            Role::In if parameter.uses.writes.is_empty() => "in".into(),
-            Role::In if has_results => "inout[0]".into(),
-            Role::In => format!("inout[{}]", if self.shape.groups == "1" { "1" } else { "groups" }),
-            Role::Out => format!("out[{cells}]{}", start("=identity")),
-            Role::Index => format!("index:{of}[{cells}]{}", start("=identity")),
-            Role::Scratch => format!("tmp:{of}[{cells}]{}", start("=0")),
-            Role::Local => {
+            Purpose::In if parameter.uses.writes.is_empty() => "in".into(),
+            Purpose::In if has_results => "inout[0]".into(),
+            Purpose::In => {
+                format!("inout[{}]", if self.shape.groups == "1" { "1" } else { "groups" })
+            }
+            Purpose::Out => format!("out[{cells}]{}", start("=identity")),
+            Purpose::Index => format!("index:{of}[{cells}]{}", start("=identity")),
+            Purpose::Scratch => format!("tmp:{of}[{cells}]{}", start("=0")),
+            Purpose::Local => {
                 let own_type = parameter.element.filter(|&element| element != acc);
                 let own_type = own_type.map_or(String::new(), |element| format!(":{element}"));
                 format!("local{own_type}[{}]", self.local_cells(&parameter.name))
             }
             // A kernel that divides its size by the vector's width is told a count of scalars.
-            Role::Size if element.lanes == 4 && (divides(" / 4 ") || divides(" >> 2 ")) => {
+            Purpose::Size if element.lanes == 4 && (divides(" / 4 ") || divides(" >> 2 ")) => {
                 format!("4 * size:{of}")
             }
-            Role::Size => format!("size:{of}"),
-            Role::Scalar => match scalar_value(parameter) {
+            Purpose::Size => format!("size:{of}"),
+            Purpose::Scalar => match scalar_value(parameter) {
                 "identity" if parameter.element.is_none_or(|element| element == acc) => {
                     "identity".into()
                 }
@@ -287,7 +291,7 @@ impl<'a> Draft<'a> {
         let found = dynamic.captures(&self.flow.text).or_else(hidden)?;
         let acc = self.signature.acc.bytes();
         let declared = unit::element(&self.unit.type_name(&found[1]), self.api);
-        let index = self.signature.find(Role::Index).and_then(|index| index.element);
+        let index = self.signature.find(Purpose::Index).and_then(|index| index.element);
         let bytes =
             declared.map_or(acc, |of| of.bytes().max(acc)) + index.map_or(0, |of| of.bytes());
         Some(match (bytes.div_ceil(acc), self.local_cells(&found[2])) {
@@ -314,7 +318,7 @@ impl<'a> Draft<'a> {
         };
         let list =
             |items: Vec<String>| format!("[{}]", items.iter().map(|item| quoted(item)).join(", "));
-        let is_open = self.signature.find(Role::In).is_some_and(|input| input.element.is_none());
+        let is_open = self.signature.find(Purpose::In).is_some_and(|input| input.element.is_none());
         key("source", quoted(file), "");
         key("kernel", quoted(&self.kernel_name()), "");
         key(
@@ -333,7 +337,7 @@ impl<'a> Draft<'a> {
             &names,
         );
         key("groups", quoted(&self.shape.groups), &self.shape.why_groups);
-        if let Some(shared) = self.shared().filter(|_| self.api == Api::Cuda) {
+        if let Some(shared) = self.shared().filter(|_| !self.api.conventions().local_arguments) {
             key("shared", quoted(&shared), "elements of `extern __shared__` memory");
         }
         if !self.options().is_empty() {

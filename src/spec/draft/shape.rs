@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 
 use super::flow::Flow;
-use super::signature::{Role, Signature, names_wg, scalar_meaning};
+use super::signature::{Purpose, Signature, names_wg, scalar_meaning};
 use super::tokens::{self, is_name, mentions, regex};
-use super::unit::{Function, Unit};
+use super::unit::{Definition, Unit};
 
 const WARP: u64 = 32;
 
@@ -15,7 +15,7 @@ const WARP: u64 = 32;
 const STRIDING_GROUPS: u64 = 64;
 
 #[derive(Debug, Default)]
-pub struct Shape {
+pub struct LaunchGuess {
     /// The macros that the build must set, each with its value as an expression.
     pub macros: BTreeMap<String, String>,
     pub groups: String,
@@ -30,18 +30,18 @@ struct Reader<'a> {
     signature: &'a Signature,
     /// The values of template parameters and scalar arguments.
     given: BTreeMap<String, String>,
-    shape: Shape,
+    shape: LaunchGuess,
 }
 
 /// `given` holds the values of the template's parameters and of the scalar arguments.
 pub fn guess(
     unit: &Unit,
-    kernel: &Function,
+    kernel: &Definition,
     flow: &Flow,
     signature: &Signature,
     given: BTreeMap<String, String>,
-) -> Shape {
-    let mut reader = Reader { unit, flow, signature, given, shape: Shape::default() };
+) -> LaunchGuess {
+    let mut reader = Reader { unit, flow, signature, given, shape: LaunchGuess::default() };
     reader.open_macros(kernel);
     reader.group_size(kernel);
     reader.groups();
@@ -68,7 +68,7 @@ impl Reader<'_> {
     }
 
     /// Sets the macros that the source leaves to the build.
-    fn open_macros(&mut self, kernel: &Function) {
+    fn open_macros(&mut self, kernel: &Definition) {
         let text = format!("{} {} ;", kernel.head, self.flow.text);
         let text = format!(
             "{text} {}",
@@ -129,7 +129,7 @@ impl Reader<'_> {
         }
     }
 
-    fn group_size(&mut self, kernel: &Function) {
+    fn group_size(&mut self, kernel: &Definition) {
         let flow = self.flow;
         let attributes = tokens::calls(&kernel.head);
         let attribute = |name| attributes.iter().find(|call| call.0 == name)?.1.first();
@@ -206,21 +206,21 @@ impl Reader<'_> {
 
     fn groups(&mut self) {
         let (flow, signature) = (self.flow, self.signature);
-        let size = signature.find(Role::Size);
+        let size = signature.find(Purpose::Size);
         let bounds = size.map(|size| flow.fed_by(&[&size.name])).unwrap_or_default();
         let conditions =
             regex!(r"\bfor \( [^;]*;([^;]*);|\bwhile \(([^;{]*)").captures_iter(&flow.text);
         let loops = conditions
             .map(|found| found.extract::<1>().1[0])
             .any(|condition| condition.split(' ').any(|word| bounds.contains(word)));
-        let results = signature.parameters.iter().filter(|p| p.role != Role::Local);
+        let results = signature.parameters.iter().filter(|p| p.role != Purpose::Local);
         let mut results = results.filter(|p| !p.uses.writes.is_empty()).peekable();
         let has_one_cell = results.peek().is_some()
             && results.all(|p| !p.uses.accumulates && p.uses.writes.iter().all(|at| at == "0"));
         let is_alone = has_one_cell || !(flow.mentions("$GROUP") || flow.mentions("$ITEM"));
         let tile = self.tile().unwrap_or(vec!["wg".into()]).join(" * ");
         let whole = if tile.contains(' ') { format!("({tile})") } else { tile.clone() };
-        let Shape { groups, why_groups, require, .. } = &mut self.shape;
+        let LaunchGuess { groups, why_groups, require, .. } = &mut self.shape;
         (*groups, *why_groups) = if is_alone {
             ("1".into(), "one group makes the whole result".into())
         } else if loops && flow.mentions("$GRID") {
@@ -243,7 +243,7 @@ impl Reader<'_> {
         if !["$LANE", "$ITEM", "$GROUP"].iter().any(|place| flow.mentions(place)) {
             require.push(("wg == 1".into(), "the kernel never asks which work-item it is".into()));
         }
-        if is_alone && size.is_some() && signature.find(Role::Out).is_none() {
+        if is_alone && size.is_some() && signature.find(Purpose::Out).is_none() {
             require.push((
                 "size > 0".into(),
                 "the result takes the place of the first element".into(),

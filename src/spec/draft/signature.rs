@@ -5,13 +5,13 @@ use itertools::Itertools;
 
 use super::flow::{self, Flow, Uses};
 use super::tokens::{self, mentions, regex, wording};
-use super::unit::{self, Function, Unit};
+use super::unit::{self, Definition, Unit};
 use crate::model::api::Api;
 use crate::model::element::{Element, Scalar};
 use crate::model::operator::Operator;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Role {
+pub enum Purpose {
     In,
     Out,
     Index,
@@ -22,9 +22,9 @@ pub enum Role {
 }
 
 #[derive(Debug)]
-pub struct Parameter {
+pub struct KernelParameter {
     pub name: String,
-    pub role: Role,
+    pub role: Purpose,
     /// The type as C names it, without qualifiers.
     pub type_name: String,
     /// None for a type that a template or the build decides.
@@ -32,7 +32,7 @@ pub struct Parameter {
     pub uses: Uses,
 }
 
-impl Parameter {
+impl KernelParameter {
     fn is_integer(&self) -> bool {
         self.element.is_some_and(|of| !of.scalar.is_float() && of.lanes == 1)
     }
@@ -44,10 +44,10 @@ impl Parameter {
         let is_const = regex!(r"^[^*]*\b(__)?const(ant)?\b").is_match(&expanded);
         let uses = if is_pointer && !is_const { flow.uses(&name) } else { Uses::default() };
         let role = match () {
-            _ if !is_pointer => Role::Scalar,
-            _ if regex!(r"\b(__)?local\b").is_match(&expanded) => Role::Local,
-            _ if uses.writes.is_empty() => Role::In,
-            _ => Role::Scratch,
+            _ if !is_pointer => Purpose::Scalar,
+            _ if regex!(r"\b(__)?local\b").is_match(&expanded) => Purpose::Local,
+            _ if uses.writes.is_empty() => Purpose::In,
+            _ => Purpose::Scratch,
         };
         let template = generic.iter().find(|parameter| mentions(&rest, parameter));
         let type_name = template.cloned().unwrap_or_else(|| unit.type_name(&rest));
@@ -58,7 +58,7 @@ impl Parameter {
 
 #[derive(Debug)]
 pub struct Signature {
-    pub parameters: Vec<Parameter>,
+    pub parameters: Vec<KernelParameter>,
     pub element: Element,
     pub acc: Element,
     pub op: Operator,
@@ -72,15 +72,16 @@ impl Signature {
     /// `generic` names a template's type parameters.
     pub fn guess(
         unit: &Unit,
-        kernel: &Function,
+        kernel: &Definition,
         flow: &Flow,
         api: Api,
         generic: &[String],
     ) -> Result<Self> {
-        let read = |declaration: &String| Parameter::read(declaration, unit, flow, api, generic);
-        let mut parameters: Vec<Parameter> = kernel.parameters.iter().map(read).collect();
+        let read =
+            |declaration: &String| KernelParameter::read(declaration, unit, flow, api, generic);
+        let mut parameters: Vec<KernelParameter> = kernel.parameters.iter().map(read).collect();
         settle_inputs(&mut parameters);
-        let inputs = parameters.iter().filter(|p| p.role == Role::In).collect_vec();
+        let inputs = parameters.iter().filter(|p| p.role == Purpose::In).collect_vec();
         let Some(input) = inputs.first().filter(|_| inputs.len() <= 2) else {
             bail!(
                 "it has {} input pointers, where a reduction has one, or two for dot",
@@ -98,21 +99,21 @@ impl Signature {
             input.element.unwrap_or(if needs_integers { Scalar::I32 } else { Scalar::F32 }.into());
         let input_type = input.type_name.clone();
 
-        let is_position = |p: &Parameter| {
+        let is_position = |p: &KernelParameter| {
             let named = regex!("idx|ind(ex|ices)|_(arg|pos|loc|where)").is_match(&wording(&p.name));
             let written_plainly = !p.uses.accumulates && !data.contains(&p.name);
-            p.role == Role::Scratch
+            p.role == Purpose::Scratch
                 && p.is_integer()
                 && (named || written_plainly && p.type_name != input_type)
         };
         if let Some(index) =
             parameters.iter_mut().find(|p| op.direction().is_some() && is_position(p))
         {
-            index.role = Role::Index;
+            index.role = Purpose::Index;
             op = if op == Operator::Max { Operator::Argmax } else { Operator::Argmin };
         }
         // Where a kernel writes partial results and a total, the total is the result.
-        let rank = |p: &&mut Parameter| {
+        let rank = |p: &&mut KernelParameter| {
             let is_counter =
                 regex!("count|done|ticket|lock|retire|finish|arriv").is_match(&wording(&p.name));
             (
@@ -121,22 +122,24 @@ impl Signature {
                 p.uses.writes.iter().all(|at| at == "0"),
             )
         };
-        let out = parameters.iter_mut().filter(|p| p.role == Role::Scratch).rev().max_by_key(rank);
+        let out =
+            parameters.iter_mut().filter(|p| p.role == Purpose::Scratch).rev().max_by_key(rank);
         let acc = out.and_then(|out| {
-            out.role = Role::Out;
+            out.role = Purpose::Out;
             out.element
         });
         // Float atomics are often made from integer ones, on a cell that is declared an integer.
         let acc = acc.filter(|&acc| op.check(element, acc).is_ok()).unwrap_or(element);
-        let size_rank = |p: &&mut Parameter| {
+        let size_rank = |p: &&mut KernelParameter| {
             let name = wording(&p.name);
             let is_size =
                 regex!("_(n|size|len|length|count|num|numel|total|n?elem[a-z]*)_").is_match(&name);
             (scalar_meaning(&p.name).is_none(), is_size)
         };
-        let integers = parameters.iter_mut().filter(|p| p.role == Role::Scalar && p.is_integer());
+        let integers =
+            parameters.iter_mut().filter(|p| p.role == Purpose::Scalar && p.is_integer());
         if let Some(size) = integers.rev().max_by_key(size_rank).filter(|p| size_rank(p).0) {
-            size.role = Role::Size;
+            size.role = Purpose::Size;
         }
         let takes_magnitudes = tokens::calls(&flow.text).iter().any(|(name, arguments)| {
             regex!("^f?absf?$").is_match(name)
@@ -145,26 +148,26 @@ impl Signature {
         Ok(Self { parameters, element, acc, op, evidence, takes_magnitudes })
     }
 
-    pub fn find(&self, role: Role) -> Option<&Parameter> {
+    pub fn find(&self, role: Purpose) -> Option<&KernelParameter> {
         self.parameters.iter().find(|parameter| parameter.role == role)
     }
 }
 
 /// Mends the first guess for a kernel that works in place, or writes in a way that was not seen.
-fn settle_inputs(parameters: &mut [Parameter]) {
-    let has = |parameters: &[Parameter], role| parameters.iter().any(|p| p.role == role);
+fn settle_inputs(parameters: &mut [KernelParameter]) {
+    let has = |parameters: &[KernelParameter], role| parameters.iter().any(|p| p.role == role);
     let is_output =
-        |p: &&mut Parameter| regex!("out|res|odata|dst|partial").is_match(&wording(&p.name));
-    if !has(parameters, Role::In) {
-        let written = parameters.iter_mut().filter(|p| p.role == Role::Scratch);
-        written.min_by_key(is_output).into_iter().for_each(|input| input.role = Role::In);
-    } else if !has(parameters, Role::Scratch) {
-        let read = parameters.iter_mut().filter(|p| p.role == Role::In).collect_vec();
+        |p: &&mut KernelParameter| regex!("out|res|odata|dst|partial").is_match(&wording(&p.name));
+    if !has(parameters, Purpose::In) {
+        let written = parameters.iter_mut().filter(|p| p.role == Purpose::Scratch);
+        written.min_by_key(is_output).into_iter().for_each(|input| input.role = Purpose::In);
+    } else if !has(parameters, Purpose::Scratch) {
+        let read = parameters.iter_mut().filter(|p| p.role == Purpose::In).collect_vec();
         if read.len() > 1 {
             read.into_iter()
                 .max_by_key(is_output)
                 .into_iter()
-                .for_each(|out| out.role = Role::Scratch);
+                .for_each(|out| out.role = Purpose::Scratch);
         }
     }
 }

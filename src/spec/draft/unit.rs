@@ -14,7 +14,7 @@ use crate::system::files::{MAX_TEXT_BYTES, read_text};
 const MAX_INCLUDES: usize = 32;
 
 /// How many macros or type names may lead to one another.
-const DEEPEST_NAME: usize = 8;
+const MAX_EXPANSIONS: usize = 8;
 
 /// Words of a declaration that say nothing of its type, without leading or trailing underscores.
 const QUALIFIERS: &str = "const volatile restrict global local constant private shared extern \
@@ -22,7 +22,7 @@ const QUALIFIERS: &str = "const volatile restrict global local constant private 
 
 /// A function, or a macro with parameters. All text is tokens with a space between them.
 #[derive(Clone, Debug, Default)]
-pub struct Function {
+pub struct Definition {
     pub name: String,
     /// What stands before the name: `template`, qualifiers and attributes.
     pub head: String,
@@ -32,8 +32,8 @@ pub struct Function {
 
 #[derive(Debug, Default)]
 pub struct Unit {
-    pub functions: Vec<Function>,
-    pub kernels: Vec<Function>,
+    pub functions: Vec<Definition>,
+    pub kernels: Vec<Definition>,
     /// What each macro, type alias and global constant stands for.
     pub names: BTreeMap<String, String>,
     /// Macros that the source defines only if the build does not.
@@ -63,7 +63,7 @@ impl Unit {
         let constants = constants.captures_iter(&outside);
         unit.names.extend(constants.map(|found| (found[1].into(), found[2].into())));
         let marks = regex!(r"\b(__kernel|kernel|__global__)\b");
-        let is_kernel = |function: &&Function| marks.is_match(&unit.expand(&function.head));
+        let is_kernel = |function: &&Definition| marks.is_match(&unit.expand(&function.head));
         let kernels = unit.functions.iter().filter(is_kernel).unique_by(|kernel| &kernel.name);
         unit.kernels = kernels.cloned().collect();
         unit
@@ -120,7 +120,7 @@ impl Unit {
         let (name, body) = (found[1].to_owned(), tokens::spaced(&found[3]));
         if let Some(parameters) = found.get(2) {
             let parameters = parameters.as_str().split(',').map(tokens::spaced).collect();
-            self.functions.push(Function { name, head: String::new(), parameters, body });
+            self.functions.push(Definition { name, head: String::new(), parameters, body });
             return;
         }
         if condition.starts_with('!') && tokens::mentions(&tokens::spaced(condition), &name) {
@@ -152,7 +152,7 @@ impl Unit {
                 let close = tokens::closing(&words, at);
                 if at > start && is_name(words[at - 1]) && words.get(close + 1) == Some(&"{") {
                     let end = tokens::closing(&words, close + 1);
-                    self.functions.push(Function {
+                    self.functions.push(Definition {
                         name: scopes.iter().flatten().chain([&words[at - 1]]).join("::"),
                         head: words[start..at - 1].join(" "),
                         parameters: tokens::by_comma(&words[at + 1..close]),
@@ -183,7 +183,7 @@ impl Unit {
     pub fn expand(&self, text: &str) -> String {
         let mut text = text.to_owned();
         // Macros that double at each step must not fill the memory.
-        for _ in 0..DEEPEST_NAME {
+        for _ in 0..MAX_EXPANSIONS {
             let words =
                 text.split(' ').map(|word| self.names.get(word).map_or(word, String::as_str));
             text = words.flat_map(str::split_whitespace).take(1000).join(" ");

@@ -1,0 +1,55 @@
+//! What NVRTC and nvcc have in common: their input, their output and their logs.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::plan::Kernel;
+
+pub const NO_COMPILER: &str = "neither NVRTC nor nvcc was found; install the CUDA toolkit, or run \
+    `pip install nvidia-cuda-nvrtc nvidia-cuda-runtime nvidia-cuda-cccl`";
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Compiled {
+    pub cubin: Arc<[u8]>,
+    pub symbol: String,
+}
+
+/// Whether a log comes from the assembler, which both compilers share.
+pub fn is_final(log: &str) -> bool {
+    log.contains("ptxas error")
+}
+
+/// Whether NVRTC's log is about what only a host compiler can take.
+pub fn needs_host(log: &str) -> bool {
+    ["open source file", "host function", "host variable", "JIT mode", "unrecognized option"]
+        .iter()
+        .any(|mark| log.contains(mark))
+}
+
+/// The options for either compiler: ours, unless the kernel's own say otherwise.
+pub fn options(kernel: &Kernel, architecture: u64) -> Vec<String> {
+    let has = |names: &[&str]| {
+        kernel.options.iter().any(|option| names.iter().any(|name| option.starts_with(name)))
+    };
+    let mut options = kernel.options.clone();
+    if !has(&["-arch", "--gpu-architecture"]) {
+        options.push(format!("-arch=sm_{architecture}"));
+    }
+    if !has(&["-G", "--device-debug", "-lineinfo", "--generate-line-info"]) {
+        options.push("-lineinfo".into());
+    }
+    options
+}
+
+/// The source, after the headers of any 16-bit type that is used without them.
+pub fn source(kernel: &Kernel) -> String {
+    let mut text = String::new();
+    for (name, header) in [("__half", "cuda_fp16.h"), ("__nv_bfloat16", "cuda_bf16.h")] {
+        let mut texts = kernel.options.iter().chain([&kernel.name]);
+        if texts.any(|text| text.contains(name)) || kernel.source.contains(name) {
+            text += &format!("#include <{header}>\n");
+        }
+    }
+    format!("{text}#line 1\n{}\n", kernel.source)
+}
