@@ -1,4 +1,4 @@
-//! Runs jobs in batches on one arena: paint everything, launch everything, check everything.
+//! Runs jobs in batches on one arena: fill everything, launch everything, check everything.
 
 use std::ops::Range;
 

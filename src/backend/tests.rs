@@ -289,7 +289,7 @@ fn cuda(source: &str, name: &str) -> Result<(), String> {
 
 #[test]
 #[ignore = "needs NVRTC"]
-fn nvrtc_compiles_the_painter_templates_and_the_usual_headers() {
+fn nvrtc_compiles_the_fill_kernels_templates_and_the_usual_headers() {
     assert!(has_nvrtc());
     for kernel in fill::device::kernels(Api::Cuda) {
         cuda::nvrtc::compile(&kernel, 90).map(drop).unwrap();

@@ -61,18 +61,58 @@ pub struct Spec {
     /// Every pair of a type and an operator that makes sense, in the file's order.
     pub reductions: Vec<Reduction>,
     pub params: Vec<(String, Vec<i64>)>,
+    pub require: Option<Expr>,
+    /// Bytes; 1 stands for an element's own alignment.
+    pub align: Option<u64>,
+    pub code: Code,
+}
+
+/// What is under test.
+#[derive(Debug)]
+pub enum Code {
+    Kernels(Box<Kernels>),
+    Library(Box<Library>),
+}
+
+#[derive(Debug)]
+pub struct Kernels {
     pub first: Stage,
     pub finish: Finish,
-    pub require: Option<Expr>,
     pub work: Option<Expr>,
     pub options: Vec<Template>,
     pub prelude: Template,
     pub append: Template,
-    /// Bytes; 1 stands for an element's own alignment.
-    pub align: Option<u64>,
     pub needs: Vec<Feature>,
     pub axes: Vec<Axis>,
-    pub library: Option<Library>,
+}
+
+impl Kernels {
+    pub fn then(&self) -> Option<&Stage> {
+        if let Finish::Then(then) = &self.finish { Some(then) } else { None }
+    }
+
+    /// What is filled in to build a stage: its name, the prelude, the appendix, then each option.
+    pub fn templates<'a>(&'a self, stage: &'a Stage) -> impl Iterator<Item = &'a Template> {
+        [&stage.kernel, &self.prelude, &self.append].into_iter().chain(&self.options)
+    }
+
+    /// Whether a scalar argument tells the first kernel something about this variable.
+    pub fn passes(&self, var: Var) -> bool {
+        self.first.args.iter().filter_map(Argument::scalar).any(|expr| expr.uses(var))
+    }
+
+    /// Whether the text that is compiled changes with this variable.
+    pub fn builds_with(&self, var: Var) -> bool {
+        let stages = [&self.first].into_iter().chain(self.then());
+        let mut exprs = stages.flat_map(|stage| self.templates(stage)).flat_map(Template::exprs);
+        exprs.any(|expr| expr.uses(var) || expr.uses(Var::Groups) && self.first.groups.uses(var))
+    }
+
+    pub fn needs_opencl_2(&self) -> bool {
+        [Feature::Subgroups, Feature::Collectives, Feature::NonUniform]
+            .iter()
+            .any(|modern| self.needs.contains(modern))
+    }
 }
 
 /// The entries of `source`.
@@ -144,22 +184,24 @@ impl Spec {
             let parse = |word: &String| Template::parse(word, &names, Braces::Placeholders);
             words.iter().map(parse).try_collect().map_err(|message: String| item.error(message))
         })?;
-        Ok(Self {
-            api,
-            reductions: read_reductions(table, &first, &finish, &words)?,
-            require: table
-                .optional("require", |item| item.parse(|text| Expr::parse(text, &names)))?,
-            work: table.optional("work", |item| item.parse(|text| Expr::parse(text, &names)))?,
+        let expr = |item: Item| item.parse(|text| Expr::parse(text, &names));
+        let kernels = Kernels {
+            work: table.optional("work", expr)?,
             options: options.unwrap_or_default(),
             prelude: code("prelude")?,
             append: code("append")?,
-            align: table.optional("align", |item| item.parse(parse_align))?,
             needs: table.each("needs", |item| item.choice(Feature::VARIANTS))?,
             axes: table.each("axes", |item| item.choice(Axis::VARIANTS))?,
-            library: None,
-            params,
             first,
             finish,
+        };
+        Ok(Self {
+            api,
+            reductions: read_reductions(table, Some(&kernels), &words)?,
+            require: table.optional("require", expr)?,
+            align: table.optional("align", |item| item.parse(parse_align))?,
+            code: Code::Kernels(kernels.into()),
+            params,
         })
     }
 }
@@ -292,13 +334,13 @@ fn read_finish(table: &Table, first: &Stage, params: &[String], api: Api) -> Che
 /// Says why the arguments or the finish cannot serve a reduction, if they cannot.
 fn fits(
     reduction: &Reduction,
-    first: &Stage,
-    finish: &Finish,
+    kernels: Option<&Kernels>,
     most_operands: usize,
 ) -> Result<(), String> {
     let Reduction { op, element, acc, .. } = *reduction;
     op.check(element, acc)?;
-    let last = if let Finish::Then(then) = finish { then } else { first };
+    let Some(kernels @ Kernels { first, finish, .. }) = kernels else { return Ok(()) };
+    let last = kernels.then().unwrap_or(first);
     let inputs = first.args.iter().filter(|arg| arg.is_input()).count();
     let in_place = first.args.iter().any(|arg| arg.is_input() && arg.has_values());
     let repeats = matches!(finish, Finish::Repeat);
@@ -321,8 +363,7 @@ fn fits(
 
 pub fn read_reductions(
     table: &Table,
-    first: &Stage,
-    finish: &Finish,
+    kernels: Option<&Kernels>,
     options: &[String],
 ) -> Checked<Vec<Reduction>> {
     let mut types: Vec<Element> = Vec::new();
@@ -355,7 +396,7 @@ pub fn read_reductions(
         signed_zeros,
     };
     let most_operands = ops.iter().map(|(op, _)| op.operands()).max().unwrap_or(1);
-    let check = |reduction: &Reduction| fits(reduction, first, finish, most_operands);
+    let check = |reduction: &Reduction| fits(reduction, kernels, most_operands);
     // Odd pairs such as a float xor are passed over, but an operator that fits no type is a mistake.
     for &(op, item) in &ops {
         if types.iter().all(|&element| check(&reduction(op, element)).is_err()) {

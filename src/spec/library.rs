@@ -8,13 +8,13 @@ use itertools::Itertools;
 use smallvec::SmallVec;
 use strum::VariantArray;
 
-use super::argument::{Argument, Role, Start};
-use super::expr::{Expr, Var, number};
-use super::keys::{self, Finish, Spec, Stage};
+use super::argument::{Role, Start};
+use super::expr::{Expr, number};
+use super::keys::{self, Code, Spec};
 use super::lower::{KernelKey, Lowering, NoPlan};
 use super::source::{Joiner, Location};
 use super::table::{self, Checked, Item, Table};
-use super::template::Template;
+
 use super::{Target, TargetText, suggest};
 use crate::model::adapter::{Adapter, Array, Call, Compiler, Function, Program};
 use crate::model::api::Api;
@@ -184,22 +184,10 @@ pub fn read(table: &Table) -> Checked<Spec> {
         empty: truth("empty", true)?,
         formulas: truth("formulas", false)?,
     };
-    // What a kernel with the same results would have, so that the same checks hold for both.
-    let operands = ops.iter().map(|op| op.operands()).max().unwrap_or(1);
-    let args = ["out[1]", "index:i64[1]"].into_iter().chain(std::iter::repeat_n("in", operands));
-    let first = Stage {
-        kernel: Template::default(),
-        args: args.map(|text| Argument::parse(text, &[]).expect("a valid argument")).collect(),
-        groups: Expr::parse("cdiv(size, wg)", &[]).expect("a valid expression"),
-        wg: Expr::Var(Var::Wg),
-        shared: None,
-        items: None,
-        block: Vec::new(),
-        grid: Vec::new(),
-    };
+
     let reductions = match (table.get("types"), table.get("ops")) {
         (Some(types), Some(_)) => {
-            let reductions = keys::read_reductions(table, &first, &Finish::Host, &[])?;
+            let reductions = keys::read_reductions(table, None, &[])?;
             if reductions.iter().any(|it| it.element.lanes > 1 || it.acc.lanes > 1) {
                 return Err(types.error("a library target takes scalar types only"));
             }
@@ -211,33 +199,29 @@ pub fn read(table: &Table) -> Checked<Spec> {
         api: library.api.unwrap_or(Api::Host),
         require: table.optional("require", |item| item.parse(|text| Expr::parse(text, &names)))?,
         align: table.optional("align", |item| item.parse(keys::parse_align))?,
-        finish: Finish::Host,
-        work: None,
-        options: Vec::new(),
-        prelude: Template::default(),
-        append: Template::default(),
-        needs: Vec::new(),
-        axes: Vec::new(),
-        library: Some(library),
+        code: Code::Library(library.into()),
         reductions,
         params,
-        first,
     })
 }
 
 impl Target {
+    pub(super) fn library(&self) -> Option<&Library> {
+        if let Code::Library(library) = &self.spec.code { Some(library) } else { None }
+    }
+
     pub fn is_library(&self) -> bool {
-        self.spec.library.is_some()
+        self.library().is_some()
     }
 
     /// Whether this is a library that takes no group size, so that `wg` is always `auto`.
     pub fn only_auto(&self) -> bool {
-        self.spec.library.as_ref().is_some_and(|library| !library.takes_wg)
+        self.library().is_some_and(|library| !library.takes_wg)
     }
 
     /// A library's adapter, once for each way in which it is built. A kernel has none.
     pub fn adapters(&self) -> Vec<Adapter> {
-        let Some(library) = &self.spec.library else { return Vec::new() };
+        let Some(library) = self.library() else { return Vec::new() };
         let builds = builds(&library.options, &self.spec.params).into_iter();
         builds.map(|options| self.adapter(library, options)).collect()
     }
@@ -256,7 +240,7 @@ impl Target {
 
     /// Adds what the target file says to install, after the first line of why it cannot run.
     pub fn with_advice(&self, cause: String) -> String {
-        let Some(install) = self.spec.library.as_ref().and_then(|it| it.install.as_ref()) else {
+        let Some(install) = self.library().and_then(|it| it.install.as_ref()) else {
             return cause;
         };
         let (first, log) = cause.split_at(cause.find('\n').unwrap_or(cause.len()));
@@ -267,7 +251,7 @@ impl Target {
     pub fn with_handshake(&self, handshake: &[(String, String)]) -> Result<Self> {
         let toml = &self.text.toml;
         let is_python = |library: &Library| matches!(library.program, Program::Python(_));
-        let python = self.spec.library.as_ref().is_some_and(is_python);
+        let python = self.library().is_some_and(is_python);
         let unset = |key: &str| table::with_table(toml, |table| Ok(table.get(key).is_none()));
         let mut lines = String::from("\n# From the adapter's handshake.\n");
         for (key, value) in handshake.iter().unique_by(|word| &word.0) {

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::argument::{Argument, Role, Start};
-use super::expr::{Expr, Values, Var};
-use super::keys::{Finish, Stage};
+use super::expr::{Expr, Values};
+use super::keys::{Code, Finish, Kernels, Stage};
 use super::{Target, poison};
 use crate::model::case::{AUTO, Case, LARGEST, Memory, Poison, Standard, Variant};
 use crate::model::device::{Device, Feature};
@@ -87,9 +87,9 @@ impl Target {
         let plan = Plan { buffers, body, values: None, positions: None, work: 0 };
         let mut lowering =
             Lowering { target: self, case, device, reduction, plan, launches, written };
-        match &self.spec.library {
-            Some(library) => lowering.call(library)?,
-            None => lowering.passes()?,
+        match &self.spec.code {
+            Code::Library(library) => lowering.call(library)?,
+            Code::Kernels(kernels) => lowering.passes(kernels)?,
         }
         Ok(lowering.plan)
     }
@@ -100,7 +100,8 @@ impl Target {
         let reduction =
             reduction.ok_or(NoPlan::Excluded("the target has no such type and operator"))?;
         let doubles = [reduction.element, reduction.acc].iter().any(|of| of.scalar == Scalar::F64);
-        let mut needs = self.spec.needs.iter().copied().chain(doubles.then_some(Feature::Fp64));
+        let needs = self.kernels().map_or(&[][..], |kernels| &kernels.needs);
+        let mut needs = needs.iter().copied().chain(doubles.then_some(Feature::Fp64));
         let aligned = || {
             self.offset_step(variant.element).is_some_and(|step| case.offset.is_multiple_of(step))
         };
@@ -138,16 +139,15 @@ fn count(expr: &Expr, values: &Values) -> Result<u64, NoPlan> {
 }
 
 impl<'a> Lowering<'a> {
-    fn passes(&mut self) -> Result<(), NoPlan> {
-        let spec = &self.target.spec;
+    fn passes(&mut self, kernels: &Kernels) -> Result<(), NoPlan> {
         let mut values = self.target.values(self.case, self.device);
-        self.launch(&spec.first, values)?;
-        self.plan.work = spec.work.as_ref().map_or(Ok(0), |work| count(work, &values))?;
+        self.launch(kernels, &kernels.first, values)?;
+        self.plan.work = kernels.work.as_ref().map_or(Ok(0), |work| count(work, &values))?;
         values.offset = 0;
-        match &spec.finish {
+        match &kernels.finish {
             Finish::Host => {}
             Finish::Then(then) => {
-                self.launch(then, Values { size: self.written[0].count, ..values })?
+                self.launch(kernels, then, Values { size: self.written[0].count, ..values })?
             }
             Finish::Repeat => {
                 while self.written[0].count > 1 {
@@ -157,7 +157,7 @@ impl<'a> Lowering<'a> {
                         ));
                     }
                     values.size = self.written[0].count;
-                    self.launch(&spec.first, values)?;
+                    self.launch(kernels, &kernels.first, values)?;
                 }
             }
         }
@@ -166,9 +166,14 @@ impl<'a> Lowering<'a> {
     }
 
     /// Adds a launch. `values.groups` comes in as the first kernel's.
-    fn launch(&mut self, stage: &Stage, mut values: Values<'a>) -> Result<(), NoPlan> {
+    fn launch(
+        &mut self,
+        kernels: &Kernels,
+        stage: &Stage,
+        mut values: Values<'a>,
+    ) -> Result<(), NoPlan> {
         let spec = &self.target.spec;
-        let second = !std::ptr::eq(stage, &spec.first);
+        let second = !std::ptr::eq(stage, &kernels.first);
         let first_groups = values.groups;
         values.wg = count(&stage.wg, &values)?;
         let groups = count(&stage.groups, &values);
@@ -267,7 +272,7 @@ impl<'a> Lowering<'a> {
         }
         self.written.extend(self.plan.values.into_iter().chain(self.plan.positions).chain(scratch));
         let shared = stage.shared.as_ref().map_or(Ok(0), |shared| count(shared, &values))?;
-        let kernel = self.kernel(stage, second, &values)?;
+        let kernel = self.kernel(kernels, stage, &values)?;
         self.launches.push(Launch {
             kernel,
             geometry,
@@ -381,25 +386,32 @@ impl<'a> Lowering<'a> {
         Ok(Cells { buffer: self.plan.buffers.len() - 1, count })
     }
 
-    fn kernel(&self, stage: &Stage, second: bool, values: &Values) -> Result<Arc<Kernel>, NoPlan> {
+    fn kernel(
+        &self,
+        kernels: &Kernels,
+        stage: &Stage,
+        values: &Values,
+    ) -> Result<Arc<Kernel>, NoPlan> {
         let (target, variant) = (self.target, &self.case.variant);
-        let numbers = target.templates(stage).flat_map(|template| template.exprs());
+        let numbers = kernels.templates(stage).flat_map(|template| template.exprs());
+        let newest =
+            || kernels.needs_opencl_2().then(|| target.standards(self.device).into_iter().max())?;
         let key = KernelKey {
-            second,
+            second: !std::ptr::eq(stage, &kernels.first),
             element: variant.element,
             op: variant.op,
             optimise: variant.optimise,
-            standard: variant.standard.or_else(|| target.default_standard(self.device)),
+            standard: variant.standard.or_else(newest),
             numbers: numbers
                 .map(|expr| expr.eval(values).ok_or(NO_VALUE))
                 .collect::<Result<_, _>>()?,
         };
-        if let Some(kernel) = target.kernels.read().expect("no panic while locked").get(&key) {
+        if let Some(kernel) = target.built.read().expect("no panic while locked").get(&key) {
             return Ok(kernel.clone());
         }
         let api = target.api();
         let mut numbers = key.numbers.iter().copied();
-        let mut texts = target
+        let mut texts = kernels
             .templates(stage)
             .map(|template| template.fill(self.reduction, api, &mut numbers));
         let [name, prelude, append] = [(); 3].map(|()| texts.next().unwrap_or_default());
@@ -414,11 +426,11 @@ impl<'a> Lowering<'a> {
             source += &format!("#line 1 \"append\"\n{append}\n");
         }
         let kernel = Arc::new(Kernel::new(api, source.into(), options, name));
-        let mut kernels = target.kernels.write().expect("no panic while locked");
-        if kernels.len() >= MAX_CACHED_KERNELS {
-            kernels.clear();
+        let mut built = target.built.write().expect("no panic while locked");
+        if built.len() >= MAX_CACHED_KERNELS {
+            built.clear();
         }
-        kernels.insert(key, kernel.clone());
+        built.insert(key, kernel.clone());
         Ok(kernel)
     }
 }
@@ -444,17 +456,10 @@ impl Target {
         let params = &variant.params;
         let values =
             Values { size, wg: wg.max(1), groups: 0, offset, compute_units, local_memory, params };
-        Values { groups: count(&self.spec.first.groups, &values).unwrap_or(0), ..values }
-    }
-
-    /// Whether the text that is compiled changes with this variable.
-    pub fn builds_with(&self, var: Var) -> bool {
-        let then = if let Finish::Then(then) = &self.spec.finish { Some(&**then) } else { None };
-        let stages = [&self.spec.first].into_iter().chain(then);
-        let mut exprs =
-            stages.flat_map(|stage| self.templates(stage)).flat_map(|template| template.exprs());
-        exprs.any(|expr| {
-            expr.uses(var) || expr.uses(Var::Groups) && self.spec.first.groups.uses(var)
-        })
+        // A library's groups are not known, and most often take an element for each work-item.
+        let groups = self
+            .kernels()
+            .map_or(Ok(size.div_ceil(values.wg)), |kernels| count(&kernels.first.groups, &values));
+        Values { groups: groups.unwrap_or(0), ..values }
     }
 }

@@ -24,13 +24,13 @@ use serde::{Deserialize, Serialize};
 use self::argument::Argument;
 pub use self::expr::{Expr, Values, Var, number};
 pub use self::keys::Axis;
-use self::keys::{Finish, Spec, Stage};
+use self::keys::{Code, Finish, Kernels, Spec};
 pub use self::source::embedded_in;
 use self::source::{Joiner, Location};
-use self::template::Template;
+
 use crate::model::api::Api;
 use crate::model::case::{LARGEST, Standard, Variant};
-use crate::model::device::{Device, Feature};
+use crate::model::device::Device;
 use crate::model::element::Element;
 use crate::model::operator::{Operator, Reduction};
 use crate::model::plan::{GUARD_BYTES, Kernel};
@@ -56,7 +56,7 @@ pub struct Target {
     spec: Spec,
     /// Whether the kernel is told the input's offset, in place of getting a shifted pointer.
     takes_offset: bool,
-    kernels: RwLock<HashMap<lower::KernelKey, Arc<Kernel>>>,
+    built: RwLock<HashMap<lower::KernelKey, Arc<Kernel>>>,
     calls: RwLock<HashMap<lower::KernelKey, Arc<crate::model::adapter::Call>>>,
 }
 
@@ -170,17 +170,17 @@ impl Target {
     fn named(text: TargetText, path: &str) -> Result<Self> {
         let spec = table::with_table(&text.toml, |table| Spec::read(&table))
             .map_err(|error| error.render(path, &text.toml))?;
-        let mut target = Self {
-            text,
-            spec,
-            takes_offset: false,
-            kernels: RwLock::default(),
-            calls: RwLock::default(),
+        let takes_offset = match &spec.code {
+            Code::Kernels(kernels) => {
+                kernels.passes(Var::Offset) || kernels.builds_with(Var::Offset)
+            }
+            Code::Library(_) => spec.align.is_some(),
         };
-        let library_offset = target.spec.library.is_some() && target.spec.align.is_some();
-        target.takes_offset =
-            library_offset || target.passes(Var::Offset) || target.builds_with(Var::Offset);
-        Ok(target)
+        Ok(Self { text, spec, takes_offset, built: RwLock::default(), calls: RwLock::default() })
+    }
+
+    fn kernels(&self) -> Option<&Kernels> {
+        if let Code::Kernels(kernels) = &self.spec.code { Some(kernels) } else { None }
     }
 
     pub fn name(&self) -> &str {
@@ -239,23 +239,23 @@ impl Target {
     }
 
     pub fn varies(&self, axis: Axis) -> bool {
-        self.spec.axes.contains(&axis)
+        self.kernels().is_some_and(|kernels| kernels.axes.contains(&axis))
     }
 
     /// Whether the kernel computes its input from the index.
     pub fn computes_input(&self) -> bool {
-        !self.spec.first.args.iter().any(Argument::is_input)
+        self.kernels().is_some_and(|kernels| !kernels.first.args.iter().any(Argument::is_input))
     }
 
-    /// Whether a scalar argument tells the kernel something about this variable.
-    fn passes(&self, var: Var) -> bool {
-        self.spec.first.args.iter().filter_map(Argument::scalar).any(|expr| expr.uses(var))
+    /// Whether the text that is compiled changes with this variable.
+    pub fn builds_with(&self, var: Var) -> bool {
+        self.kernels().is_some_and(|kernels| kernels.builds_with(var))
     }
 
     /// The numbers in `require` and `groups`; sizes near them are worth trying.
     pub fn constants(&self) -> Vec<u64> {
-        let leaves =
-            self.spec.require.iter().chain([&self.spec.first.groups]).flat_map(Expr::leaves);
+        let groups = self.kernels().map(|kernels| &kernels.first.groups);
+        let leaves = self.spec.require.iter().chain(groups).flat_map(Expr::leaves);
         let numbers = leaves.filter_map(|leaf| {
             if let Expr::Number(n @ 2..) = leaf { Some(*n as u64) } else { None }
         });
@@ -277,44 +277,22 @@ impl Target {
 
     /// Whether the runtime may choose the group size: nothing that the kernel is told may depend on it.
     pub fn allows_auto(&self) -> bool {
-        if let Some(library) = &self.spec.library {
-            return !library.takes_wg;
-        }
-        let Spec { first, finish, require, .. } = &self.spec;
+        let Some(kernels) = self.kernels() else { return self.only_auto() };
         let told =
-            |var| self.passes(var) || require.as_ref().is_some_and(|require| require.uses(var));
+            |var| kernels.passes(var) || self.spec.require.iter().any(|require| require.uses(var));
         self.api().conventions().counts_items
-            && matches!(finish, Finish::Host)
-            && first.block.is_empty()
-            && !(told(Var::Wg) || told(Var::Groups) || self.builds_with(Var::Wg))
-    }
-
-    fn sets_standard(&self) -> bool {
-        self.spec.library.is_some()
-            || self.spec.options.iter().any(|option| option.starts_with("-cl-std"))
-    }
-
-    fn needs_opencl_2(&self) -> bool {
-        let modern = |feature: &Feature| {
-            matches!(feature, Feature::Subgroups | Feature::Collectives | Feature::NonUniform)
-        };
-        self.spec.needs.iter().any(modern)
+            && matches!(kernels.finish, Finish::Host)
+            && kernels.first.block.is_empty()
+            && !(told(Var::Wg) || told(Var::Groups) || kernels.builds_with(Var::Wg))
     }
 
     /// The versions of OpenCL C that this target can be built as on a device.
     pub fn standards(&self, device: &Device) -> Vec<Standard> {
-        let usable = |&standard: &Standard| {
-            !self.sets_standard() && (standard > Standard::Cl12 || !self.needs_opencl_2())
+        let free = |kernels: &&Kernels| {
+            !kernels.options.iter().any(|option| option.starts_with("-cl-std"))
         };
+        let Some(kernels) = self.kernels().filter(free) else { return Vec::new() };
+        let usable = |&standard: &Standard| standard > Standard::Cl12 || !kernels.needs_opencl_2();
         device.standards.iter().copied().filter(usable).collect()
-    }
-
-    fn default_standard(&self, device: &Device) -> Option<Standard> {
-        if self.needs_opencl_2() { self.standards(device).into_iter().max() } else { None }
-    }
-
-    /// What is filled in to build a stage: its name, the prelude, the appendix, then each option.
-    fn templates<'a>(&'a self, stage: &'a Stage) -> impl Iterator<Item = &'a Template> {
-        [&stage.kernel, &self.spec.prelude, &self.spec.append].into_iter().chain(&self.spec.options)
     }
 }

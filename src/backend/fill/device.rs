@@ -1,4 +1,4 @@
-//! Paints and checks an arena with kernels, so that a GPU's inputs never cross the bus.
+//! Fills and checks an arena with kernels, so that a GPU's inputs never cross the bus.
 
 use std::ops::Range;
 use std::slice;
@@ -89,7 +89,7 @@ impl<R: Runtime> Filler<R> {
         Ok(filler)
     }
 
-    /// Sends a painting to the device and queues its strokes.
+    /// Sends an image to the device and queues its writing.
     pub fn write(
         &mut self,
         runtime: &mut R,
@@ -113,7 +113,7 @@ impl<R: Runtime> Filler<R> {
         self.launch_dots(runtime, arena, self.plants(), 1, WRITE)
     }
 
-    /// Queues the check of the last painting.
+    /// Queues the check of the last image.
     pub fn check(&mut self, runtime: &mut R, arena: &Space<R::Block>) -> Result<(), Outcome> {
         self.launch_dots(runtime, arena, self.plants(), 1, CHECK)?;
         self.launch_dots(runtime, arena, self.teeth.clone(), TEAM, CHECK)?;
@@ -142,7 +142,7 @@ impl<R: Runtime> Filler<R> {
         self.teeth.end..self.rows.len() as u64
     }
 
-    /// Cuts long strokes into enough rows to keep a GPU busy, and few enough to send quickly.
+    /// Cuts long parts into enough rows to keep a GPU busy, and few enough to send quickly.
     fn tabulate(&mut self, image: &Image) {
         let rows = &mut self.rows;
         rows.clear();
@@ -210,7 +210,7 @@ impl<R: Runtime> Filler<R> {
         runtime.launch(&self.dots.function, &geometry, 0, &args, None)
     }
 
-    /// Holds the kernels to the host's painter, since the compiler under test has built them.
+    /// Holds the kernels to what the host writes, since the compiler under test has built them.
     fn test(&mut self, runtime: &mut R) -> Result<(), Outcome> {
         let (mut image, bytes) = sampler();
         let mut expected = vec![0; bytes as usize];
@@ -248,7 +248,7 @@ fn unusable(how: &str) -> Outcome {
     Outcome::because(Verdict::ApiError, format!("the kernels that write inputs {how}"))
 }
 
-/// A painting with every kind of stroke in every width, and the bytes that it covers.
+/// An image with every kind of part in every width, and the bytes that it covers.
 fn sampler() -> (Image, u64) {
     let (mut image, mut start) = (Image::default(), 256);
     for scalar in [Scalar::U8, Scalar::U16, Scalar::U32, Scalar::U64] {

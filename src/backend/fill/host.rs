@@ -1,4 +1,4 @@
-//! Paints and checks an arena that the host can address.
+//! Fills and checks an arena that the host can address.
 
 use rayon::prelude::*;
 
@@ -25,7 +25,7 @@ pub fn write(image: &Image, arena: &mut [u8]) {
     }
 }
 
-/// Removes the plants and teeth, and returns the first changed byte of each stroke that has one.
+/// Removes the plants and teeth, and returns the first changed byte of each part that has one.
 pub fn check(image: &Image, arena: &mut [u8]) -> Vec<u64> {
     let mut damage = Vec::new();
     for dots in image.plants.iter().chain(&image.teeth).filter(|dots| dots.checked) {

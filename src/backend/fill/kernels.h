@@ -1,4 +1,4 @@
-// The painter's two kernels, in both OpenCL C and CUDA. device.rs writes their table.
+// The two kernels that fill and check buffers, in both OpenCL C and CUDA. device.rs writes their table.
 #ifdef __OPENCL_VERSION__
 #define KERNEL kernel void
 #define GLOBAL global

@@ -1,4 +1,4 @@
-//! Describes what a batch's buffers hold as a short list of strokes, which are painted and later checked.
+//! Describes what a batch's buffers hold as a short list of parts, which are written and later checked.
 
 pub mod device;
 pub mod host;
@@ -66,21 +66,21 @@ pub struct Dots {
     pub checked: bool,
 }
 
-/// Fills are painted first, then teeth, then plants. A check undoes them in the opposite order.
+/// Fills are written first, then teeth, then plants. A check undoes them in the opposite order.
 #[derive(Default)]
 pub struct Image {
     pub fills: Vec<Fill>,
     pub teeth: Vec<Dots>,
     pub plants: Vec<Dots>,
     pub tiles: Tiles,
-    /// The inputs that the last painting left in the arena, with their reuses since an audit.
+    /// The inputs that the last image left in the arena, with their reuses since an audit.
     resident: Vec<(Fill, u32)>,
     kept: Vec<(Fill, u32)>,
     reused: bool,
 }
 
 impl Image {
-    /// Starts the next painting of the same arena.
+    /// Starts the next image of the same arena.
     pub fn begin(&mut self) {
         self.fills.clear();
         self.teeth.clear();
@@ -103,13 +103,13 @@ impl Image {
         self.tiles = Tiles::default();
     }
 
-    /// Whether part of an input is taken on trust from an earlier painting.
+    /// Whether part of an input is taken on trust from an earlier image.
     pub fn reuses(&self) -> bool {
         self.reused
     }
 
     /// Adds a buffer whose lead is at `start`. With `keep`, a read-only input may stay for the next
-    /// painting.
+    /// image.
     pub fn add(&mut self, buffer: &Buffer, input: &Input, start: u64, keep: bool) {
         let poison = Source::repeating(buffer.element.scalar, buffer.poison);
         let first = start + buffer.lead * buffer.element.bytes();
