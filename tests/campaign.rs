@@ -1,123 +1,33 @@
-//! Unattended runs on real PoCL: resuming, shards, baselines, campaigns and stored formats.
+//! Unattended runs on real PoCL: resuming, shards, baselines and campaigns.
 
-use std::fs;
-use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
-use std::time::Duration;
+mod site;
 
-use itertools::Itertools;
-use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process, prlimit};
-use serde_json::{Value, json};
+use std::process::{Child, Command};
 
-/// Small shapes and one build, so that thousands of cases take a second.
-const SMALL: &str = "--device pocl --size 0..2000 --wg 1..40 --axes specialise=off";
-const KERNEL: &str = include_str!("../kernels/faulty/opencl/halving.cl");
-const TARGET: &str = include_str!("../kernels/faulty/opencl/halving.toml");
-const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/format-1");
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::json;
+use site::{SMALL, Site, TARGET};
 
-/// A scratch folder that holds `halving.toml` and its faulty kernel.
-struct Site(tempfile::TempDir);
-
-impl Site {
-    fn new() -> Self {
-        let site = Self(tempfile::Builder::new().prefix("fold fuzz é").tempdir().unwrap());
-        site.write("halving.cl", KERNEL);
-        site.write("halving.toml", TARGET);
-        site
+/// When preloaded, it fills the disk once `cases.csv` has `ROOM` bytes.
+const FULL_DISK: &str = r#"
+#define _GNU_SOURCE
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+ssize_t write(int file, const void *bytes, size_t count) {
+    char link[32], path[4096] = "";
+    snprintf(link, sizeof link, "/proc/self/fd/%d", file);
+    if (readlink(link, path, sizeof path - 1) > 0 && strstr(path, "/cases.csv")) {
+        const size_t room = atol(getenv("ROOM")) - lseek(file, 0, SEEK_END);
+        if (room == 0) return errno = ENOSPC, -1;
+        if (count > room) count = room;
     }
-
-    fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
-    }
-
-    fn read(&self, name: &str) -> String {
-        fs::read_to_string(self.path(name)).unwrap()
-    }
-
-    fn write(&self, name: &str, text: &str) {
-        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
-        fs::write(self.path(name), text).unwrap();
-    }
-
-    fn mend(&self) {
-        self.write("halving.cl", &format!("#define MENDED\n{KERNEL}"));
-    }
-
-    fn copy_fixture(&self, name: &str) {
-        let from = Path::new(FIXTURES).join(name);
-        assert!(
-            Command::new("cp").arg("-r").arg(from).arg(self.path("")).status().unwrap().success()
-        );
-    }
-
-    /// With SIGXFSZ ignored, a limit on the size of files makes writes fail as a full disk does.
-    fn command(&self, line: &str) -> Command {
-        let mut command = Command::new("sh");
-        let script = format!("trap '' XFSZ; exec \"$0\" {line}");
-        command.args(["-c", &script, env!("CARGO_BIN_EXE_foldfuzz")]);
-        command.current_dir(self.0.path()).env("POCL_MAX_PTHREAD_COUNT", "1");
-        command
-    }
-
-    /// Checks the exit status, and gives all that was printed.
-    fn run(&self, line: &str, status: i32) -> String {
-        let output = self.command(line).output().unwrap();
-        let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-        assert_eq!(output.status.code(), Some(status), "{line}\n{text}");
-        text
-    }
-
-    /// Starts a command, and returns once `cases.csv` has `bytes` or the command has ended.
-    fn start(&self, line: &str, out: &str, bytes: u64) -> Child {
-        let mut command = self.command(&format!("{line} --out {out}"));
-        let mut child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
-        while self.logged(out) < bytes && child.try_wait().unwrap().is_none() {
-            std::thread::sleep(Duration::from_millis(2));
-        }
-        child
-    }
-
-    fn logged(&self, out: &str) -> u64 {
-        self.path(out).join("cases.csv").metadata().map_or(0, |file| file.len())
-    }
-
-    fn summary(&self, out: &str) -> Value {
-        serde_json::from_str(&self.read(&format!("{out}/summary.json"))).unwrap()
-    }
-
-    /// One key of each finding.
-    fn findings(&self, out: &str, key: &str) -> Vec<Value> {
-        self.summary(out)["findings"].as_array().unwrap().iter().map(|f| f[key].clone()).collect()
-    }
-
-    fn names(&self, folder: &str) -> Vec<String> {
-        let entries = fs::read_dir(self.path(folder)).unwrap();
-        entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).sorted().collect()
-    }
-
-    fn nights(&self) -> Vec<String> {
-        let dated = self.names("nights").into_iter().filter(|name| name.starts_with('2'));
-        dated.map(|name| format!("nights/{name}")).collect()
-    }
-
-    fn assert_same_run(&self, whole: &str, other: &str) {
-        let rows = |out: &str| {
-            self.read(&format!("{out}/cases.csv")).lines().map(String::from).sorted().collect_vec()
-        };
-        let (expected, actual) = (rows(whole), rows(other));
-        assert_eq!(expected.len(), actual.len());
-        assert_eq!(expected.iter().zip(&actual).find(|(a, b)| a != b), None);
-        assert_eq!(self.summary(whole)["verdicts"], self.summary(other)["verdicts"]);
-        for key in ["id", "failures", "status"] {
-            assert_eq!(self.findings(whole, key), self.findings(other, key), "{key}");
-        }
-        for name in self.names(&format!("{whole}/matrices")) {
-            let [expected, actual] =
-                [whole, other].map(|o| self.read(&format!("{o}/matrices/{name}")));
-            assert_eq!(expected, actual, "{name}");
-        }
-    }
+    return syscall(SYS_write, file, bytes, count);
 }
+"#;
 
 /// Sends a signal, unless the child has ended, and gives its exit code.
 fn end(mut child: Child, signal: Signal) -> Option<i32> {
@@ -128,13 +38,12 @@ fn end(mut child: Child, signal: Signal) -> Option<i32> {
 }
 
 #[test]
-fn a_run_killed_at_random_points_and_three_merged_shards_each_equal_one_whole_run() {
+fn a_run_killed_six_times_and_three_merged_shards_each_equal_one_whole_run() {
     let site = Site::new();
     let line = format!("run halving.toml {SMALL} --cases 8000 --seed 5 --log all");
     site.run(&format!("{line} --out whole"), 1);
 
-    let points = (0..6).map(|_| rand::random_range(1..site.logged("whole"))).sorted().collect_vec();
-    println!("killed at {points:?} bytes");
+    let points = [1, 9, 30, 47, 71, 93].map(|percent| site.logged("whole") * percent / 100);
     for (bytes, signal) in points.into_iter().zip([Signal::KILL, Signal::TERM].into_iter().cycle())
     {
         end(site.start(&format!("{line} --resume"), "killed", bytes), signal);
@@ -159,21 +68,18 @@ fn a_run_killed_at_random_points_and_three_merged_shards_each_equal_one_whole_ru
 fn sweeps_and_replays_survive_a_full_disk_and_split_into_shards() {
     let site = Site::new();
     site.mend();
+    site.write("full.c", FULL_DISK);
+    let mut compile = Command::new("cc");
+    compile.args(["-shared", "-fPIC", "full.c", "-o", "full.so"]).current_dir(site.path(""));
+    assert!(compile.status().unwrap().success());
     let sweep = "sweep halving.toml --device pocl --size 0..7 --wg 1..32 --axes specialise=off";
     for (name, line) in [("sweep", sweep), ("replay", "replay sweep/cases.csv --device pocl")] {
         site.run(&format!("{line} --out {name}"), 0);
-        let (full, half) = (format!("{name}-full"), Some(site.logged(name) / 2));
-        // The limit comes once the worker is up, since PoCL's compiler would die of it.
-        let fills_up = |_| {
-            let _ = fs::remove_dir_all(site.path(&full));
-            let mut child = site.start(line, &full, 1000);
-            if child.try_wait().unwrap().is_none() {
-                let limit = Rlimit { current: half, maximum: half };
-                let _ = prlimit(Some(Pid::from_child(&child)), Resource::Fsize, limit);
-            }
-            child.wait().unwrap().code() == Some(2)
-        };
-        assert!((0..10).any(fills_up));
+        let mut command = site.command(&format!("{line} --out {name}-full"));
+        command.env("LD_PRELOAD", "./full.so").env("ROOM", (site.logged(name) / 2).to_string());
+        let output = command.output().unwrap();
+        assert_eq!(output.status.code(), Some(2), "{output:?}");
+        assert!(String::from_utf8_lossy(&output.stderr).contains("--resume"), "{output:?}");
         site.run(&format!("{name} --out {name}-full --resume"), 0);
         site.assert_same_run(name, &format!("{name}-full"));
 
@@ -331,37 +237,6 @@ fn a_finding_on_a_missing_device_is_not_fixed_and_a_new_driver_is_shown() {
 }
 
 #[test]
-fn files_of_format_1_are_read_and_those_of_a_newer_one_refused() {
-    let site = Site::new();
-    ["output", "baseline", "corpus"].into_iter().for_each(|name| site.copy_fixture(name));
-    let cases = site.summary("output")["cases"].clone();
-    site.run("report output", 0);
-    site.run("sweep --out output --resume", 1);
-    assert_eq!(site.summary("output")["cases"], cases);
-    assert!(site.run("diff baseline output", 0).contains("0 new, 1 known"));
-    site.run("replay corpus --device pocl --baseline baseline --out out", 0);
-    assert_eq!(site.findings("out", "id"), site.findings("baseline", "id"));
-
-    let case = format!("corpus/{}", site.names("corpus")[0]);
-    site.write(&case, &site.read(&case).replace("format = 1", "format = 2"));
-    for file in ["baseline/record.json", "output/job.json"] {
-        site.write(file, &site.read(file).replace("\"format\":1", "\"format\":2"));
-    }
-    site.write("night.toml", "format = 2\nnovelty = true");
-    for line in [
-        "replay corpus",
-        "report baseline",
-        "run halving.toml --baseline baseline",
-        "diff baseline output",
-        "merge baseline --out merged",
-        "sweep --out output --resume",
-        "campaign night.toml",
-    ] {
-        assert!(site.run(line, 2).contains("has format 2"), "{line}");
-    }
-}
-
-#[test]
 fn a_mistake_in_a_campaign_file_is_named() {
     let site = Site::new();
     for (text, cause) in [
@@ -380,7 +255,7 @@ fn a_mistake_in_a_campaign_file_is_named() {
 }
 
 #[test]
-fn a_campaign_runs_its_probes_once_however_often_it_is_resumed() {
+fn a_campaign_runs_its_probes_once_and_its_table_replays_them() {
     let site = Site::new();
     let file = "targets = ['correct/opencl/halving']\ncases = 50\nmax_memory = '1MiB'";
     site.write("night.toml", &format!("{file}\nprobes = ['capacity']"));
@@ -389,11 +264,13 @@ fn a_campaign_runs_its_probes_once_however_often_it_is_resumed() {
         "[fill]\ncall = 'clEnqueueFillBuffer'\nmemory = 'buffer'\nsize = 64\npattern = 4",
     );
     for _ in 0..2 {
-        site.run(&format!("campaign night.toml {SMALL} --out out --resume"), 0);
+        site.run(&format!("campaign night.toml {SMALL} --log all --out out --resume"), 0);
         assert_eq!(site.read("out/cases.csv").matches("probe/fill,").count(), 1);
         assert!(site.read("out/cases.csv").contains("probe/capacity,"));
     }
-    assert!(!site.path("out/probing").exists());
+    site.run("replay out/cases.csv --device pocl --out again", 0);
+    assert_eq!(site.tests_in("again"), site.tests_in("out"));
+    assert_eq!(site.summary("again")["verdicts"], site.summary("out")["verdicts"]);
 }
 
 #[test]

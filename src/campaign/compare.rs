@@ -4,7 +4,9 @@ use std::path::Path;
 
 use anyhow::Result;
 
+use super::baseline::inherit;
 use crate::model::finding::{Finding, Status};
+use crate::run::fit;
 use crate::spec::Target;
 use crate::store::{self, Recheck, Record};
 use crate::triage::cause::Cause;
@@ -13,10 +15,9 @@ use crate::triage::cause::Cause;
 pub(super) fn same_fault(record: &Record, known: &Finding, other: &Finding) -> bool {
     let explains = || {
         let target = Target::new(record.target(&known.target)?.clone()).ok()?;
-        let (device, mut case) = (record.device(&other.device)?, other.case.clone());
-        target.complete(&mut case.variant).ok()?;
-        target.find_reduction(case.variant.element, case.variant.op)?;
-        let cause = Cause::stored(known.clone(), &target, None);
+        let (device, mut case) = (record.device(&other.device)?, other.test.case()?.clone());
+        fit(&target, &mut case, &mut []).ok()?;
+        let cause = Cause::stored(known.clone(), &target, None)?;
         Some(cause.explains(&target, device, &case, &other.outcome))
     };
     known.id == other.id || known.target == other.target && explains() == Some(true)
@@ -26,10 +27,10 @@ pub(super) fn same_fault(record: &Record, known: &Finding, other: &Finding) -> b
 pub fn compare(old: &Record, dir: &Path) -> Result<Record> {
     let mut record = store::load(dir)?;
     let findings = std::mem::take(&mut record.findings);
-    let own = std::mem::take(&mut record.watch.rechecks);
-    record.watch.missing_devices.clear();
-    record.watch.driver_changes.clear();
-    record.inherit(old);
+    let own = std::mem::take(&mut record.tracking.rechecks);
+    record.tracking.missing_devices.clear();
+    record.tracking.driver_changes.clear();
+    inherit(&mut record, old);
     let mut earlier = std::mem::take(&mut record.findings);
     let mut met = Vec::new();
     for mut finding in findings {
@@ -41,9 +42,9 @@ pub fn compare(old: &Record, dir: &Path) -> Result<Record> {
             (None, _) => finding.status = record.status_of(&finding.id),
             (Some(known), status) => {
                 met.push(known.id.clone());
-                record.watch.rechecks.remove(&known.id);
+                record.tracking.rechecks.remove(&known.id);
                 let recheck = own.get(&finding.id).cloned().unwrap_or(Recheck::Failed);
-                record.watch.rechecks.insert(finding.id.clone(), recheck);
+                record.tracking.rechecks.insert(finding.id.clone(), recheck);
                 finding.status = if status == Status::New { Status::Known } else { status };
             }
         }
@@ -57,7 +58,7 @@ pub fn compare(old: &Record, dir: &Path) -> Result<Record> {
             !finding.is_intermittent() && finding.before.is_empty() && finding.sanitizer.is_none();
         if passed && simple {
             finding.status = Status::Fixed;
-            record.watch.rechecks.insert(finding.id.clone(), Recheck::Passed);
+            record.tracking.rechecks.insert(finding.id.clone(), Recheck::Passed);
         }
         record.findings.push(finding);
     }

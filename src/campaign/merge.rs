@@ -1,16 +1,17 @@
 //! Joins the folders of shards into one, as if a single run had done it all.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 use itertools::Itertools;
-use serde_json::Value;
 
 use super::compare::same_fault;
 use crate::model::finding::{Finding, Status};
 use crate::run::Recorder;
-use crate::store::{self, Folder, Recheck, Record, Shard};
+use crate::spec::TargetText;
+use crate::store::{self, Folder, Recheck, Record, Shard, StoredJob};
 
 /// The sum of some folders. Each is read in turn, so memory does not grow with their rows.
 pub struct Merger {
@@ -21,48 +22,56 @@ pub struct Merger {
     homes: Vec<(String, PathBuf)>,
 }
 
-/// What all shards of one job have in common.
-fn job_of(dir: &Path) -> Result<Value> {
-    let job: Value = store::read_json(&dir.join(store::JOB))?;
+/// What two jobs differ in, if they cannot be shards of one.
+fn difference(a: &StoredJob, b: &StoredJob) -> Option<&'static str> {
     // Another node may have the same kernels under another path.
-    let targets = job["targets"].as_array().into_iter().flatten();
-    let targets = targets.map(|text| [&text["name"], &text["toml"], &text["source"]]).collect_vec();
-    Ok(serde_json::json!({
-        "version of foldfuzz": job["version"],
-        "targets": targets,
-        "cases": job["work"],
-        "settings": job["settings"],
-        "corpus": job["course"]["corpus"],
-        "probes": job["course"]["errands"],
-    }))
+    let texts = |job: &StoredJob| {
+        job.targets
+            .iter()
+            .map(|it| TargetText { origin: String::new(), ..it.clone() })
+            .collect_vec()
+    };
+    let differences = [
+        (a.version != b.version, "version of foldfuzz"),
+        (texts(a) != texts(b), "targets"),
+        (a.work != b.work, "cases"),
+        (a.settings != b.settings, "settings"),
+        (a.schedule.corpus != b.schedule.corpus, "corpus"),
+        (a.schedule.probes != b.schedule.probes, "probes"),
+    ];
+    differences.into_iter().find_map(|(differs, what)| differs.then_some(what))
 }
 
 /// The shards that have been met, which must all be of one job.
 #[derive(Default)]
-struct Roll {
-    first: Option<(PathBuf, Option<Shard>, u64, Value)>,
+struct Shards {
+    /// The first folder, and its job if it is a shard.
+    first: Option<(PathBuf, Option<(Shard, StoredJob)>)>,
     present: BTreeSet<u64>,
 }
 
-impl Roll {
-    fn call(&mut self, dir: &Path, record: &Record) -> Result<()> {
-        let (shard, name) = (record.checkpoint.shard, dir.display());
-        let job = if shard.is_some() { job_of(dir)? } else { Value::Null };
-        let (first, theirs, seed, their_job) =
-            self.first.get_or_insert_with(|| (dir.into(), shard, record.seed, job.clone()));
-        let first = first.display();
-        match (shard, *theirs) {
-            (None, None) => return Ok(()),
-            (Some(own), Some(theirs)) if own.count == theirs.count => {
-                ensure!(self.present.insert(own.index), "{name} is shard {own} a second time");
-            }
-            _ => bail!("{name} and {first} are not shards of one job: their --shard differs"),
+impl Shards {
+    fn add(&mut self, dir: &Path, record: &Record) -> Result<()> {
+        let own = record.checkpoint.shard.map(|shard| store::load_job(dir).map(|job| (shard, job)));
+        let (own, name) = (own.transpose()?, dir.display());
+        if let Some((shard, _)) = &own {
+            ensure!(self.present.insert(shard.index), "{name} is shard {shard} a second time");
         }
-        ensure!(record.seed == *seed, "{name} has seed {}, and {first} has {seed}", record.seed);
-        let differing = job.as_object().into_iter().flatten().find(|(k, v)| their_job[k] != **v);
-        differing.map_or(Ok(()), |(what, _)| {
-            bail!("{name} and {first} are not shards of one job: they differ in their {what}")
-        })
+        let Some((first, theirs)) = &self.first else {
+            self.first = Some((dir.into(), own));
+            return Ok(());
+        };
+        let first = first.display();
+        let problem = match (&own, theirs) {
+            (None, None) => None,
+            (Some((a, job)), Some((b, other))) if a.count == b.count => {
+                let [seed, theirs] = [job, other].map(|job| job.settings.seed);
+                ensure!(seed == theirs, "{name} has seed {seed}, and {first} has {theirs}");
+                difference(job, other).map(|what| format!("they differ in their {what}"))
+            }
+            _ => Some("their --shard differs".into()),
+        };
+        problem.map_or(Ok(()), |it| bail!("{name} and {first} are not shards of one job: {it}"))
     }
 }
 
@@ -72,10 +81,10 @@ impl Merger {
             dirs.iter().partition(|dir| dir.join(store::RECORD).exists());
         let twice = begun.iter().duplicates_by(|dir| dir.canonicalize().ok()).next();
         twice.map_or(Ok(()), |dir| bail!("{} is named twice", dir.display()))?;
-        let (mut roll, mut merger) = (Roll::default(), None);
+        let (mut shards, mut merger) = (Shards::default(), None);
         for dir in begun {
             let record = store::load(dir)?;
-            roll.call(dir, &record)?;
+            shards.add(dir, &record)?;
             let merger = merger.get_or_insert_with(|| Self::like(&record));
             for text in &record.targets {
                 let earlier = merger.record.target(&text.name);
@@ -88,37 +97,37 @@ impl Merger {
             }
             merger.add(dir, record)?;
         }
-        // A shard that never started has no folder. Among other runs, that is a slip of the pen.
-        let count = roll.first.and_then(|first| first.1).map_or(0, |shard| shard.count);
+        // A shard that never started has no folder. Among other runs, that is a mistyped name.
+        let count = shards.first.and_then(|first| first.1).map_or(0, |(shard, _)| shard.count);
         for dir in absent.into_iter().filter(|_| count == 0) {
             store::load(dir)?;
         }
         let Some(mut merger) = merger else { bail!("there is no folder to merge") };
-        let missing = (0..count).filter(|index| !roll.present.contains(index));
-        merger.record.watch.missing_shards.extend(missing);
+        let missing = (0..count).filter(|index| !shards.present.contains(index));
+        merger.record.tracking.missing_shards.extend(missing);
         merger.settle();
         Ok(merger)
     }
 
     fn like(first: &Record) -> Self {
-        let mut record = Record::new(first.mode, first.seed);
+        let mut record = Record::new(first.command, first.seed);
         record.environment.clone_from(&first.environment);
-        record.watch.started.clone_from(&first.watch.started);
-        record.watch.nights.clone_from(&first.watch.nights);
-        record.watch.titles.clone_from(&first.watch.titles);
+        record.tracking.started.clone_from(&first.tracking.started);
+        record.tracking.nights.clone_from(&first.tracking.nights);
+        record.tracking.titles.clone_from(&first.tracking.titles);
         Self { record, tables: Vec::new(), homes: Vec::new() }
     }
 
     fn add(&mut self, dir: &Path, mut part: Record) -> Result<()> {
-        let (name, mode) = (dir.display(), self.record.mode);
-        ensure!(part.mode == mode, "{name} holds a {}, which cannot join a {mode}", part.mode);
+        let (name, own, theirs) = (dir.display(), self.record.command, part.command);
+        ensure!(own == theirs, "{name} holds a {theirs}, which cannot join a {own}");
         let bytes = part.checkpoint.logged.bytes;
         let length = dir.join("cases.csv").metadata().map_or(0, |file| file.len());
         ensure!(length >= bytes, "{name} has less of its cases.csv than its record says");
         self.tables.push((dir.into(), bytes));
         match part.checkpoint.shard {
             _ if part.checkpoint.finished => {}
-            Some(shard) => self.record.watch.unfinished_shards.push(shard.index),
+            Some(shard) => self.record.tracking.unfinished_shards.push(shard.index),
             None => self.record.note(format!("{name} had not finished")),
         }
         self.record.absorb(&part);
@@ -130,7 +139,7 @@ impl Merger {
 
     fn join(&mut self, dir: &Path, mut finding: Finding, part: &Record) {
         let record = &mut self.record;
-        let recheck = part.watch.rechecks.get(&finding.id).cloned();
+        let recheck = part.tracking.rechecks.get(&finding.id).cloned();
         let by_id = record.findings.iter().position(|known| known.id == finding.id);
         // Shards study a fault apart, and may shrink it to different cases.
         let by_cause = || {
@@ -141,11 +150,11 @@ impl Merger {
             record.findings.iter().position(|k| fresh(k) && fresh(&finding) && same(k))
         };
         let Some(at) = by_id.or_else(by_cause) else {
-            record.watch.rechecks.extend(recheck.map(|recheck| (finding.id.clone(), recheck)));
+            record.tracking.rechecks.extend(recheck.map(|recheck| (finding.id.clone(), recheck)));
             self.homes.push((finding.id.clone(), dir.into()));
             return record.findings.push(finding);
         };
-        let (known, theirs) = (&record.findings[at], record.watch.rechecks.get(&finding.id));
+        let (known, theirs) = (&record.findings[at], record.tracking.rechecks.get(&finding.id));
         // That a fault showed outweighs that it passed, which outweighs that it was not tried.
         let weight = |finding: &Finding, recheck: Option<&Recheck>| match (finding.status, recheck)
         {
@@ -155,17 +164,16 @@ impl Merger {
             _ => 0,
         };
         let rank = |f: &Finding, recheck| {
-            (
-                weight(f, recheck),
-                std::cmp::Reverse((f.case.shape.size, f.case.shape.wg, f.id.clone())),
-            )
+            let shape = f.test.case().map(|case| (case.shape.size, case.shape.wg));
+            let size = shape.or(f.test.trial().map(|trial| (trial.size(), 0)));
+            (weight(f, recheck), Reverse((size, f.id.clone())))
         };
         let prevails = rank(&finding, recheck.as_ref()) > rank(known, theirs);
         // Each shard has counted the failure of a known finding's own case.
         let shared = u64::from(recheck.is_some() && theirs.is_some());
         let known = &mut record.findings[at];
         if prevails {
-            record.watch.rechecks.extend(recheck.map(|recheck| (finding.id.clone(), recheck)));
+            record.tracking.rechecks.extend(recheck.map(|recheck| (finding.id.clone(), recheck)));
             self.homes[at] = (finding.id.clone(), dir.into());
             std::mem::swap(known, &mut finding);
         }
@@ -175,15 +183,15 @@ impl Merger {
     }
 
     fn settle(&mut self) {
-        let Record { findings, watch, devices, targets, checkpoint, .. } = &mut self.record;
+        let Record { findings, tracking, devices, targets, checkpoint, .. } = &mut self.record;
         for finding in findings.iter_mut().filter(|finding| finding.status == Status::New) {
-            if watch.rechecks.contains_key(&finding.id) {
+            if tracking.rechecks.contains_key(&finding.id) {
                 finding.status = Status::Known;
             }
         }
-        watch.missing_devices.retain(|missing| devices.iter().all(|d| d.id != missing.id));
-        watch.absent_targets.retain(|absent| targets.iter().all(|t| t.name != absent.name));
-        watch.unfinished_shards.sort_unstable();
+        tracking.missing_devices.retain(|missing| devices.iter().all(|d| d.id != missing.id));
+        tracking.absent_targets.retain(|absent| targets.iter().all(|t| t.name != absent.name));
+        tracking.unfinished_shards.sort_unstable();
         checkpoint.finished = true;
     }
 
@@ -192,10 +200,9 @@ impl Merger {
             folder.append(dir, *bytes)?;
         }
         for (id, home) in &self.homes {
-            let [from, to] = [home, folder.path()].map(|dir| dir.join("findings").join(id));
-            store::copy_missing(&from, &to)?;
+            store::copy_finding(id, home, folder.path())?;
         }
-        let mut recorder = Recorder { record: self.record, folder, cells: 0 };
+        let mut recorder = Recorder::new(self.record, folder);
         recorder.finish()?;
         Ok(recorder.record)
     }

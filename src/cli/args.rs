@@ -3,12 +3,14 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Arg, Args, Parser, Subcommand, ValueEnum};
 
-use super::probe::{self, Caution, ProbeFlags};
 use crate::generate::List;
 use crate::model::element::Element;
 use crate::model::operator::Operator;
+use crate::model::trial::{Kind, Probe};
+use crate::probe::Skip;
 use crate::store::Shard;
 use crate::worker::{self, NamedRuntime};
 
@@ -22,16 +24,36 @@ Examples:
 Exit status: 0 no new finding, 1 a new finding, 2 bad usage or input, 3 no case could run,
 70 a fault of foldfuzz itself, 130 interrupted.";
 
+const PROBE_EXAMPLES: &str = "\
+Probes:
+  fill      every fill and memset call, up to and past 2^32 bytes, with contents and guards checked
+  soak      long chains of launches and cycles of queues and buffers, watched for leaks
+  capacity  how much memory can really be used, and how fast it is as it fills up
+
+Examples:
+  foldfuzz probe fill --max-memory 6GiB
+  foldfuzz probe fill --skip 'svm: pattern == 1 and size >= 2^31'
+  foldfuzz probe soak --device intel --time 5m";
+
+const CAMPAIGN_EXAMPLES: &str = r#"A campaign file:
+  targets = ["kernels/sum.toml", "opencl/tree"]
+  time = "2h"
+  keep_nights = 30
+
+Examples:
+  foldfuzz campaign nightly.toml
+  foldfuzz campaign nightly.toml --shard 0/4 --out shards/0 --resume"#;
+
 /// A fuzzer for parallel reductions on OpenCL and CUDA.
 #[derive(Parser)]
 #[command(name = "foldfuzz", version, after_help = EXAMPLES)]
 pub struct Cli {
     #[command(subcommand)]
-    pub command: Command,
+    pub action: Action,
 }
 
 #[derive(Subcommand)]
-pub enum Command {
+pub enum Action {
     /// List the devices, with their drivers and limits
     Devices {
         /// Print JSON
@@ -103,16 +125,23 @@ pub enum Command {
         #[command(flatten)]
         flags: Flags,
         #[command(flatten)]
-        caution: Caution,
+        trials: TrialFlags,
     },
     /// Check a runtime's fills, leaks or memory capacity
-    #[command(after_help = probe::EXAMPLES)]
-    Probe(ProbeFlags),
+    #[command(after_help = PROBE_EXAMPLES, mut_args(for_probes))]
+    Probe {
+        #[arg(value_parser = PossibleValuesParser::new(["fill", "soak", "capacity"]).try_map(|name| name.parse::<Probe>()))]
+        probe: Probe,
+        #[command(flatten)]
+        flags: Flags,
+        #[command(flatten)]
+        trials: TrialFlags,
+    },
     /// Rebuild an output folder's reports from its records
     #[command(after_help = "Example:\n  foldfuzz report results/RUN")]
     Report { dir: PathBuf },
     /// Run one night of a campaign file; flags override the file
-    #[command(after_help = super::night::EXAMPLE)]
+    #[command(after_help = CAMPAIGN_EXAMPLES)]
     Campaign {
         /// The campaign file
         #[arg(required_unless_present = "resume")]
@@ -125,7 +154,17 @@ pub enum Command {
     },
     /// Join the output folders of shards, and name the shards that are missing
     #[command(after_help = "Example:\n  foldfuzz merge shards/* --out whole")]
-    Merge(super::folders::MergeFlags),
+    Merge {
+        /// The shards' output folders; one that is not there counts as a missing shard
+        #[arg(value_name = "DIR", required = true)]
+        dirs: Vec<PathBuf>,
+        /// The joined folder [default: a new one under results/, or a new night of the campaign]
+        #[arg(long, value_name = "DIR")]
+        out: Option<PathBuf>,
+        /// Keep the result as a night of this campaign: extend its corpus and prune its old nights
+        #[arg(long, value_name = "FILE")]
+        campaign: Option<PathBuf>,
+    },
     /// Say which findings of the output folder NEW are new, known or fixed since OLD
     #[command(after_help = "Example:\n  foldfuzz diff results/before results/after")]
     Diff { old: PathBuf, new: PathBuf },
@@ -207,9 +246,45 @@ pub struct Flags {
     pub selection: Selection,
     #[command(flatten)]
     pub unattended: Unattended,
+    /// Only `run` and `campaign` take this.
+    #[arg(skip)]
+    pub cases: Option<u64>,
+    /// Only `replay` and `probe` take these.
+    #[arg(skip)]
+    pub trials: TrialFlags,
 }
 
-#[derive(Args, Clone, Default, PartialEq)]
+/// What leaves a probe's trials out, in a search or a replay.
+#[derive(Args, Clone, Default)]
+#[command(next_help_heading = "Probes")]
+pub struct TrialFlags {
+    /// Kinds of memory: buffer, svm, usm, usm-shared [default: all, but on a GPU not svm or usm-shared]
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    pub memory: Vec<Kind>,
+    /// Leave trials out: a part of a call's name, an expression in size, offset, pattern, zero and parts, or 'CALL: EXPRESSION'; repeatable
+    #[arg(long, value_name = "TEXT")]
+    pub skip: Vec<Skip>,
+    /// On a GPU, also make the fills that may hang it, and repeat and shrink hangs
+    #[arg(long)]
+    pub risk_hangs: bool,
+}
+
+/// Rewords the flags that a probe shares with the other commands, and refuses those about cases.
+fn for_probes(flag: Arg) -> Arg {
+    let help = match flag.get_id().as_str() {
+        "wg" | "types" | "ops" | "axes" | "input" | "seed" | "sanitize" | "log" => {
+            return flag.hide(true).conflicts_with("probe");
+        }
+        "size" => "Sizes to try in place of the probe's own: bytes, or launches for soak",
+        "time" => "The search's time on each device [default: 30s for soak, else no limit]",
+        "timeout" => "Call a fill, or a round of launches, a hang after this long",
+        "max_memory" => "The most for one trial [default: free memory; on a CPU, half of it]",
+        _ => return flag,
+    };
+    flag.help(help)
+}
+
+#[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Unattended runs")]
 pub struct Unattended {
     /// Continue the run in --out with its stored settings, or start it if the folder is empty

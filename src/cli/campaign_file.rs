@@ -13,15 +13,15 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
 use super::args::{Flags, parse_bytes, parse_runtime, parse_time};
-use super::start::whole;
+use crate::campaign::Nights;
 use crate::generate::List;
 use crate::model::element::Element;
 use crate::model::operator::Operator;
-use crate::model::trial::{Probe, Trial};
-use crate::probe::{Choice, Skip};
-use crate::run::Errands;
+use crate::model::trial::Probe;
+use crate::probe::Skip;
+use crate::store::{self, Probes};
+use crate::system::files::{MAX_TEXT_BYTES, canonical, read_text};
 use crate::worker::NamedRuntime;
-use crate::{spec, store};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -40,7 +40,7 @@ pub struct CampaignFile {
     runtimes: BTreeMap<String, String>,
     #[serde(deserialize_with = "time")]
     time: Option<Duration>,
-    pub cases: Option<NonZeroU64>,
+    cases: Option<NonZeroU64>,
     #[serde(deserialize_with = "names")]
     types: Vec<Element>,
     #[serde(deserialize_with = "names")]
@@ -54,14 +54,15 @@ pub struct CampaignFile {
     #[serde(deserialize_with = "bytes")]
     max_memory: Option<u64>,
     sanitize: bool,
-    #[serde(deserialize_with = "probes")]
+    #[serde(deserialize_with = "names")]
     probes: Vec<Probe>,
     #[serde(deserialize_with = "time")]
     probe_time: Option<Duration>,
+    #[serde(deserialize_with = "names")]
     probe_skip: Vec<Skip>,
     corpus: Option<String>,
     results: Option<String>,
-    pub keep_nights: Option<NonZeroUsize>,
+    keep_nights: Option<NonZeroUsize>,
     accepted: Vec<Accepted>,
     /// The folder that its paths start from.
     #[serde(skip)]
@@ -102,25 +103,17 @@ fn names<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(from: D) -> Result
     names.iter().map(|name| name.trim().parse().map_err(D::Error::custom)).collect()
 }
 
-fn probes<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Probe>, D::Error> {
-    names(from).map_err(|_| D::Error::custom(r#"write a list of "fill", "soak" and "capacity""#))
-}
-
 impl CampaignFile {
     pub fn read(path: &Path) -> Result<Self> {
-        let text = spec::read_text(path)?;
+        let text = read_text(path, MAX_TEXT_BYTES)?;
         let file = Self::parse(&text)
             .with_context(|| format!("cannot use the campaign file {}", path.display()))?;
-        let home = std::path::absolute(path)?.parent().map(whole).unwrap_or_default();
+        let home = std::path::absolute(path)?.parent().map(canonical).unwrap_or_default();
         Ok(Self { home, ..file })
     }
 
     fn parse(text: &str) -> Result<Self> {
-        #[derive(Deserialize)]
-        struct Header {
-            format: Option<u64>,
-        }
-        store::check_format(toml::from_str::<Header>(text)?.format.unwrap_or_default())?;
+        store::versioned_table(text)?;
         let file: Self = toml::from_str(text)?;
         ensure!(file.format != Some(0), "there is no format 0; write `format = 1`");
         ensure!(
@@ -143,30 +136,26 @@ impl CampaignFile {
         in_home.unwrap_or_else(|| self.home.join(&text))
     }
 
-    pub fn corpus(&self) -> PathBuf {
-        self.path(self.corpus.as_deref().unwrap_or("corpus"))
-    }
-
-    pub fn results(&self) -> PathBuf {
-        self.path(self.results.as_deref().unwrap_or("nights"))
+    pub fn nights(&self) -> Nights {
+        let results = self.path(self.results.as_deref().unwrap_or("nights"));
+        let corpus = self.path(self.corpus.as_deref().unwrap_or("corpus"));
+        Nights { results, corpus, keep: self.keep_nights.map(Into::into) }
     }
 
     /// The targets as a command line would name them.
     pub fn targets(&self) -> Vec<String> {
         let name = |name: &String| match self.path(name) {
             path if path.is_file() || path.extension().is_some() => {
-                whole(&path).to_string_lossy().into()
+                canonical(&path).to_string_lossy().into()
             }
             _ => name.clone(),
         };
         self.targets.iter().flatten().map(name).collect()
     }
 
-    pub fn errands(&self, trials: Vec<Trial>, flags: &Flags) -> Errands {
-        let (skips, max_memory) = (self.probe_skip.clone(), flags.max_memory);
-        let choice = Choice { skips, max_memory, ..Choice::default() };
-        let probes = self.probes.iter().copied().unique().collect();
-        Errands { trials, probes, choice, time: self.probe_time }
+    pub fn add_probes(&self, probes: &mut Probes) {
+        probes.searches = self.probes.iter().copied().unique().collect();
+        (probes.time, probes.choice.skips) = (self.probe_time, self.probe_skip.clone());
     }
 
     pub fn accepted(&self) -> BTreeMap<String, String> {
@@ -195,6 +184,7 @@ impl CampaignFile {
         Ok(Flags {
             size: flags.size.or_else(|| self.size.clone()),
             wg: flags.wg.or_else(|| self.wg.clone()),
+            cases: flags.cases.or(self.cases.map(Into::into)),
             time: flags.time.or(self.time),
             timeout: flags.timeout.or(self.timeout),
             max_memory: flags.max_memory.or(self.max_memory),

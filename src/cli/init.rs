@@ -5,12 +5,15 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 
 use super::args::{Flags, Selection};
-use super::{NothingRan, Status, fuzz, say};
+use super::console::say;
+use super::exit::NothingRan;
+use super::plan::{load_targets, plan};
 use crate::generate::List;
 use crate::model::outcome::Verdict;
-use crate::run::Work;
-use crate::spec::{self, draft};
-use crate::store::{Folder, write_file};
+use crate::run::Started;
+use crate::spec::draft;
+use crate::store::{Folder, Work, write_file};
+use crate::system::files::{MAX_TEXT_BYTES, read_text};
 
 /// The trial is of the description, so its shape is one that nearly every kernel gets right.
 const SIZE: &str = "4096";
@@ -21,7 +24,7 @@ pub fn init(
     kernel: Option<&str>,
     force: bool,
     selection: Selection,
-) -> Result<Status> {
+) -> Result<()> {
     let path = kernel_file.with_extension("toml");
     ensure!(
         path != kernel_file,
@@ -33,7 +36,7 @@ pub fn init(
         "`init` takes a .cl or .cu file. For a Python function, write a target file with \
          `python = \"FILE.py:FUNCTION\"`, `types` and `ops`"
     );
-    let text = draft::draft(kernel_file, &spec::read_text(kernel_file)?, kernel)?;
+    let text = draft::draft(kernel_file, &read_text(kernel_file, MAX_TEXT_BYTES)?, kernel)?;
     ensure!(force || !path.exists(), "{} exists already; --force replaces it", path.display());
     write_file(&path, text)?;
     say(format!("Wrote {}.", path.display()));
@@ -41,31 +44,24 @@ pub fn init(
     let name = path.to_string_lossy().into_owned();
     let command = format!("foldfuzz run {}", shlex::try_quote(&name)?);
     let (size, wg) = (SIZE.parse::<List>().ok(), List::of_wgs(WGS).ok());
-    let flags = Flags {
-        size,
-        wg,
-        seed: Some(0),
-        no_shrink: true,
-        fail_fast: true,
-        selection,
-        ..Flags::default()
-    };
-    let (mut job, _) = match fuzz::plan(Work::Search, fuzz::load_targets(&[name])?, Some(4), &flags)
-    {
+    let flags = Flags { size, wg, seed: Some(0), cases: Some(4), selection, ..Flags::default() };
+    let flags = Flags { no_shrink: true, fail_fast: true, ..flags };
+    let mut job = match plan(Work::Search, load_targets(&[name])?, &flags) {
         Err(error) if error.is::<NothingRan>() => {
             say(format!("It was not tried: {error}\nWhere there is a device, run: {command}"));
-            return Ok(Status::Clean);
+            return Ok(());
         }
         other => other?,
     };
     job.devices.truncate(1);
     let scratch = tempfile::tempdir()?;
-    let done = job.execute(Folder::create(Some(scratch.path()), false)?, Vec::new(), &drop);
-    done.error.map_or(Ok(()), Err).context(
+    let (folder, device) =
+        (Folder::create(Some(scratch.path()), false)?, job.devices[0].id.clone());
+    let (record, error) = Started { record: job.record(), job, folder }.finish(&drop);
+    error.map_or(Ok(()), Err).context(
         "the kernel or its draft needs an edit; the draft's comments say what was guessed",
     )?;
-    let device = &job.devices[0].id;
-    say(match done.record.findings.first() {
+    say(match record.findings.first() {
         Some(finding) => {
             let values = finding.outcome.expected.as_ref().zip(finding.outcome.actual.as_ref());
             let values = values
@@ -73,15 +69,15 @@ pub fn init(
                 .unwrap_or_default();
             format!(
                 "On {device}, {} gave {}{values}. Either the kernel has a fault or the draft guessed wrongly; check `ops`, `args` and `groups`.",
-                finding.case,
+                finding.test,
                 finding.outcome.label()
             )
         }
-        None if done.record.verdicts.contains_key(&Verdict::Pass) => {
+        None if record.verdicts.contains_key(&Verdict::Pass) => {
             format!("It passes on {device} at size {SIZE}.")
         }
         None => format!("It could not be tried on {device} at size {SIZE}."),
     });
     say(format!("Next: {command}"));
-    Ok(Status::Clean)
+    Ok(())
 }

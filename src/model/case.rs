@@ -38,7 +38,6 @@ pub const MAX_REPEATS: u32 = 100_000;
     Deserialize,
 )]
 #[strum(serialize_all = "lowercase", ascii_case_insensitive)]
-#[serde(rename_all = "lowercase")]
 pub enum Memory {
     #[default]
     Buffer,
@@ -65,13 +64,10 @@ pub enum Memory {
 #[strum(ascii_case_insensitive)]
 pub enum Standard {
     #[strum(to_string = "CL1.2", serialize = "1.2")]
-    #[serde(rename = "CL1.2")]
     Cl12,
     #[strum(to_string = "CL2.0", serialize = "2.0")]
-    #[serde(rename = "CL2.0")]
     Cl20,
     #[strum(to_string = "CL3.0", serialize = "3.0")]
-    #[serde(rename = "CL3.0")]
     Cl30,
 }
 
@@ -218,68 +214,3 @@ impl fmt::Display for Case {
         if axes.is_empty() { Ok(()) } else { write!(f, " ({axes})") }
     }
 }
-
-/// A case as it stands in stored files: whole, readable, and independent of the generator.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct StoredCase {
-    #[serde(rename = "type")]
-    pub element: String,
-    pub op: String,
-    pub size: u64,
-    pub wg: StoredWg,
-    pub input: String,
-    #[serde(default, skip_serializing_if = "String::is_empty")]
-    pub axes: String,
-}
-
-/// A number, or `"auto"`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(untagged)]
-pub enum StoredWg {
-    Fixed(u64),
-    Word(String),
-}
-
-impl From<&Case> for StoredCase {
-    fn from(case: &Case) -> Self {
-        Self {
-            element: case.variant.element.to_string(),
-            op: case.variant.op.to_string(),
-            size: case.shape.size,
-            wg: if case.shape.wg == AUTO {
-                StoredWg::Word("auto".into())
-            } else {
-                StoredWg::Fixed(case.shape.wg)
-            },
-            input: case.input_text(),
-            axes: case.axes_text(),
-        }
-    }
-}
-
-impl TryFrom<&StoredCase> for Case {
-    type Error = String;
-
-    fn try_from(stored: &StoredCase) -> Result<Self, String> {
-        let variant = Variant::new(stored.element.parse()?, stored.op.parse()?);
-        let wg = match &stored.wg {
-            StoredWg::Fixed(wg @ 1..=LARGEST) => *wg,
-            StoredWg::Word(word) if word == "auto" => AUTO,
-            _ => return Err("`wg` must be \"auto\" or a number from 1 to 2^40".into()),
-        };
-        if stored.size > LARGEST {
-            return Err("`size` must be at most 2^40".into());
-        }
-        let input = Input::parse(&stored.input, variant.element.scalar)?;
-        let mut case = Self::new(variant, Shape::new(stored.size, wg), input);
-        case.set_axes(&stored.axes)?;
-        Ok(case)
-    }
-}
-
-serde_with::serde_conv!(
-    pub AsStored,
-    Case,
-    StoredCase::from,
-    |stored: StoredCase| Case::try_from(&stored)
-);

@@ -9,7 +9,6 @@ use crate::model::case::{Memory, Standard};
 /// Something that a kernel may need and a device may lack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Display, VariantArray, Serialize, Deserialize)]
 #[strum(serialize_all = "kebab-case")]
-#[serde(rename_all = "kebab-case")]
 pub enum Feature {
     Fp16,
     Fp64,
@@ -22,7 +21,6 @@ pub enum Feature {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Display, Serialize, Deserialize)]
 #[strum(serialize_all = "lowercase")]
-#[serde(rename_all = "lowercase")]
 pub enum DeviceKind {
     Cpu,
     Gpu,
@@ -44,7 +42,6 @@ pub struct Device {
     /// A short name that `--device` matches, such as `pocl:0` or `cuda:1`.
     pub id: String,
     pub name: String,
-    #[serde(rename = "language")]
     pub api: Api,
     pub kind: DeviceKind,
     pub platform: String,

@@ -1,16 +1,45 @@
 //! One cause of failure, with everything that was learned about it.
 
-use serde::{Deserialize, Serialize};
-use serde_with::serde_as;
+use std::fmt;
+
 use strum::Display;
 
-use crate::model::case::{AsStored, Case};
+use crate::model::case::Case;
 use crate::model::outcome::{Outcome, Traits, Verdict};
-use crate::model::trial::Tried;
+use crate::model::trial::{Series, Trial, Tried};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, Serialize, Deserialize)]
+/// What runs on a device and gets one verdict.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Test {
+    Reduction(Case),
+    Probe(Trial),
+}
+
+impl Test {
+    pub fn case(&self) -> Option<&Case> {
+        if let Self::Reduction(case) = self { Some(case) } else { None }
+    }
+
+    pub fn case_mut(&mut self) -> Option<&mut Case> {
+        if let Self::Reduction(case) = self { Some(case) } else { None }
+    }
+
+    pub fn trial(&self) -> Option<Trial> {
+        if let Self::Probe(trial) = self { Some(*trial) } else { None }
+    }
+}
+
+impl fmt::Display for Test {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Reduction(case) => case.fmt(f),
+            Self::Probe(trial) => trial.fmt(f),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display)]
 #[strum(serialize_all = "lowercase")]
-#[serde(rename_all = "lowercase")]
 pub enum Status {
     New,
     Known,
@@ -18,10 +47,9 @@ pub enum Status {
 }
 
 /// A device, type and operator on which a finding shows.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Scope {
     pub device: String,
-    #[serde(rename = "type")]
     pub element: String,
     pub op: String,
     /// What an input must be like for the fault to show there.
@@ -29,7 +57,7 @@ pub struct Scope {
 }
 
 /// Verdicts near a failure: a row for each size, a column for each group size.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Neighbourhood {
     pub sizes: Vec<u64>,
     pub wgs: Vec<u64>,
@@ -37,7 +65,7 @@ pub struct Neighbourhood {
 }
 
 /// The smallest case's verdict under other conditions.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Comparison {
     /// What differed, such as `on intel:0` or `with optimisation off`.
     pub setting: String,
@@ -45,8 +73,7 @@ pub struct Comparison {
 }
 
 /// What happened when foldfuzz tried a finding's reproducer.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Reproduced {
     #[default]
     NotTried,
@@ -57,31 +84,25 @@ pub enum Reproduced {
     CouldNotTell(String),
 }
 
-#[serde_as]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Finding {
     pub id: String,
     pub status: Status,
     /// The target's name.
     pub target: String,
-    /// The id of the device that ran `case`.
+    /// The id of the device that ran `test`.
     pub device: String,
-    /// The smallest case that fails.
-    #[serde_as(as = "AsStored")]
-    pub case: Case,
+    /// The smallest test that fails.
+    pub test: Test,
     /// Cases that must run first in the same process, if the failure needs any.
-    #[serde_as(as = "Vec<AsStored>")]
     pub before: Vec<Case>,
     pub outcome: Outcome,
     /// The tool that reported it, if one did: `oclgrind`, or compute-sanitizer's `racecheck` and so on.
     pub sanitizer: Option<String>,
-    /// `case` failed in `hits` of `tries` runs.
+    /// `test` failed in `hits` of `tries` runs.
     pub hits: u32,
     pub tries: u32,
-    /// The case that first showed the fault.
-    #[serde_as(as = "AsStored")]
-    pub first: Case,
-    /// The search's judged cases and seconds when it met `first`.
+    /// The search's judged cases and seconds when the fault first showed.
     pub found_after: (u64, f64),
     /// How many of the search's cases this finding explains.
     pub failures: u64,
@@ -90,17 +111,41 @@ pub struct Finding {
     pub passes_when: Option<String>,
     /// What experiments showed, a sentence each.
     pub explanation: Vec<String>,
-    #[serde_as(as = "Option<AsStored>")]
     pub nearest_pass: Option<Case>,
     pub comparisons: Vec<Comparison>,
     pub neighbourhood: Neighbourhood,
     pub reproduced: Reproduced,
-    /// For a probe's finding, its smallest trial. `case` and `first` then hold only that trial's size.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub probed: Option<Box<Tried>>,
+    /// What a probe measured in `test`.
+    pub series: Vec<Series>,
 }
 
 impl Finding {
+    /// A test that has failed once, and has not been studied.
+    pub fn new(target: &str, device: &str, test: Test, outcome: Outcome) -> Self {
+        Self {
+            id: String::new(),
+            status: Status::New,
+            target: target.into(),
+            device: device.into(),
+            test,
+            before: Vec::new(),
+            outcome,
+            sanitizer: None,
+            hits: 1,
+            tries: 1,
+            found_after: (0, 0.0),
+            failures: 0,
+            scopes: Vec::new(),
+            passes_when: None,
+            explanation: Vec::new(),
+            nearest_pass: None,
+            comparisons: Vec::new(),
+            neighbourhood: Neighbourhood::default(),
+            reproduced: Reproduced::NotTried,
+            series: Vec::new(),
+        }
+    }
+
     pub fn verdict(&self) -> Verdict {
         self.outcome.verdict
     }
@@ -109,13 +154,14 @@ impl Finding {
         self.hits < self.tries
     }
 
-    /// The smallest case or trial, in words.
-    pub fn subject(&self) -> String {
-        self.probed.as_ref().map_or_else(|| self.case.to_string(), |tried| tried.trial.to_string())
+    /// A probe's smallest trial, with its results.
+    pub fn tried(&self) -> Option<Tried> {
+        let (trial, device) = (self.test.trial()?, self.device.clone());
+        Some(Tried { device, trial, outcome: self.outcome.clone(), series: self.series.clone() })
     }
 
     /// One line that says what fails, and where.
     pub fn title(&self) -> String {
-        format!("{}: {} for {}", self.target, self.outcome.label(), self.subject())
+        format!("{}: {} for {}", self.target, self.outcome.label(), self.test)
     }
 }

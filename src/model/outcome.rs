@@ -110,7 +110,6 @@ pub struct Trouble {
     pub limit: Option<Limit>,
     /// The sanitizer that reported it.
     pub reporter: Option<String>,
-    #[serde(default)]
     pub reason: Option<Reason>,
 }
 
@@ -120,34 +119,30 @@ pub struct Trouble {
 )]
 pub struct Traits(u8);
 
-impl Traits {
-    /// A term is negative; or, for an extreme, the winner does not beat zero.
-    pub const SIGN: Self = Self(1);
-    /// Several elements tie for the win.
-    pub const TIE: Self = Self(2);
-    /// The result needs more than seven bits, or a value is fractional or infinite.
-    pub const WIDE: Self = Self(4);
-    pub const INFINITE: Self = Self(8);
-    pub const NAN: Self = Self(16);
-
-    pub fn with(self, other: Self, present: bool) -> Self {
-        if present { Self(self.0 | other.0) } else { self }
+bitflags::bitflags! {
+    impl Traits: u8 {
+        /// A term is negative; or, for an extreme, the winner does not beat zero.
+        const SIGN = 1;
+        /// Several elements tie for the win.
+        const TIE = 2;
+        /// The result needs more than seven bits, or a value is fractional or infinite.
+        const WIDE = 4;
+        const INFINITE = 8;
+        const NAN = 16;
     }
+}
 
-    pub fn contains(self, other: Self) -> bool {
-        self.0 & other.0 == other.0
+impl Traits {
+    pub fn with(self, other: Self, present: bool) -> Self {
+        if present { self | other } else { self }
     }
 
     pub fn shared_with(self, other: Self) -> Self {
-        Self(self.0 & other.0)
+        self & other
     }
 
     pub fn is_plain(self) -> bool {
-        self.0 == 0
-    }
-
-    pub fn bits(self) -> u8 {
-        self.0
+        self.is_empty()
     }
 }
 

@@ -1,5 +1,6 @@
 //! One test that a probe makes of a runtime, and what was measured in it.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -19,7 +20,7 @@ pub const FURTHEST_FILL: u64 = 1 << 34;
 const MAX_PARTS: u64 = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display, EnumString, VariantArray)]
-#[strum(serialize_all = "lowercase")]
+#[strum(serialize_all = "lowercase", parse_err_ty = String, parse_err_fn = unknown::<Probe>)]
 pub enum Probe {
     Fill,
     Soak,
@@ -31,6 +32,10 @@ impl Probe {
     pub fn target(self) -> String {
         format!("probe/{self}")
     }
+
+    pub fn of_target(name: &str) -> Option<Self> {
+        name.strip_prefix("probe/")?.parse().ok()
+    }
 }
 
 /// A way to allocate memory.
@@ -41,8 +46,6 @@ impl Probe {
     PartialEq,
     Eq,
     Hash,
-    PartialOrd,
-    Ord,
     Display,
     EnumString,
     VariantArray,
@@ -50,7 +53,7 @@ impl Probe {
     Deserialize,
 )]
 #[strum(serialize_all = "kebab-case", ascii_case_insensitive)]
-#[serde(rename_all = "kebab-case")]
+#[strum(parse_err_ty = String, parse_err_fn = unknown::<Kind>)]
 pub enum Kind {
     /// An OpenCL buffer, or CUDA device memory.
     Buffer,
@@ -92,10 +95,10 @@ impl Kind {
     Display,
     EnumString,
     VariantArray,
-    serde_with::SerializeDisplay,
-    serde_with::DeserializeFromStr,
+    Serialize,
+    Deserialize,
 )]
-#[strum(ascii_case_insensitive, parse_err_ty = String, parse_err_fn = unknown_call)]
+#[strum(ascii_case_insensitive, parse_err_ty = String, parse_err_fn = unknown::<FillCall>)]
 pub enum FillCall {
     #[strum(to_string = "clEnqueueFillBuffer")]
     FillBuffer,
@@ -115,8 +118,8 @@ pub enum FillCall {
     MemsetRowsAsync,
 }
 
-fn unknown_call(name: &str) -> String {
-    format!("`{name}` is not one of {}", itertools::join(FillCall::VARIANTS, ", "))
+fn unknown<T: VariantArray + fmt::Display>(name: &str) -> String {
+    format!("`{name}` is not one of {}", itertools::join(T::VARIANTS, ", "))
 }
 
 impl FillCall {
@@ -149,23 +152,24 @@ impl FillCall {
 
 /// One call that fills `size` bytes from `offset` on with a pattern of `pattern` bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
 pub struct Fill {
     pub call: FillCall,
     pub memory: Kind,
     pub size: u64,
     pub pattern: u64,
-    #[serde(default)]
     pub offset: u64,
     /// Whether the pattern is all zeros, which runtimes treat apart.
-    #[serde(default)]
     pub zero: bool,
     /// Whether the allocation ends with the fill, as it does in most programs, and has no guard.
-    #[serde(default)]
     pub tight: bool,
 }
 
 impl Fill {
+    /// A memset from the start of an allocation.
+    pub fn new(call: FillCall, memory: Kind, size: u64) -> Self {
+        Self { call, memory, size, pattern: 1, offset: 0, zero: false, tight: false }
+    }
+
     /// The bytes differ so that a shifted pattern shows, and are negative so that a widened one does.
     pub fn pattern_bytes(&self) -> Vec<u8> {
         (0..self.pattern).map(|at| if self.zero { 0 } else { 0x80 + at as u8 }).collect()
@@ -213,22 +217,9 @@ impl Fill {
 }
 
 /// What a soak does around each launch.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    Hash,
-    PartialOrd,
-    Ord,
-    Display,
-    VariantArray,
-    Serialize,
-    Deserialize,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display, EnumString, Serialize, Deserialize)]
+#[cfg_attr(test, derive(VariantArray))]
 #[strum(serialize_all = "lowercase")]
-#[serde(rename_all = "lowercase")]
 pub enum Cycle {
     /// Waits on the last launch's event, and releases it.
     Chain,
@@ -240,7 +231,6 @@ pub enum Cycle {
 
 /// `size` launches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
 pub struct Soak {
     pub cycle: Cycle,
     pub memory: Kind,
@@ -249,7 +239,6 @@ pub struct Soak {
 
 /// `size` bytes in `parts` equal allocations, touched from the first byte to the last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
 pub struct Capacity {
     pub memory: Kind,
     pub parts: u64,
@@ -264,7 +253,6 @@ impl Capacity {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
 pub enum Trial {
     Fill(Fill),
     Soak(Soak),
@@ -272,6 +260,42 @@ pub enum Trial {
 }
 
 impl Trial {
+    /// What stands where a case's type would: probes work on bytes.
+    pub const ELEMENT: &str = "u8";
+
+    /// Reads what [`op`](Self::op) and [`axes_text`](Self::axes_text) write.
+    pub fn parse(probe: Probe, op: &str, size: u64, axes: &str) -> Result<Self, String> {
+        let pairs = axes.split_whitespace().map(|axis| axis.split_once('=').unwrap_or((axis, "")));
+        let mut axes: BTreeMap<&str, &str> = pairs.collect();
+        let memory = axes.remove("memory").unwrap_or("buffer").parse()?;
+        let mut number = |name, default| {
+            let given = axes.remove(name).map_or(Ok(default), str::parse::<u64>);
+            given.map_err(|_| format!("the axis `{name}` needs a whole number"))
+        };
+        let trial = match probe {
+            Probe::Fill => Self::Fill(Fill {
+                pattern: number("pattern", 1)?,
+                offset: number("offset", 0)?,
+                zero: number("zero", 0)? != 0,
+                tight: number("tight", 0)? != 0,
+                ..Fill::new(op.parse()?, memory, size)
+            }),
+            Probe::Soak => {
+                let cycle = op.parse().or(Err("the cycles are chain, queues and buffers"))?;
+                Self::Soak(Soak { cycle, memory, size })
+            }
+            Probe::Capacity => {
+                Self::Capacity(Capacity { memory, parts: number("parts", 1)?, size })
+            }
+        };
+        let unknown = axes.keys().next();
+        unknown.map_or(Ok(trial), |name| Err(format!("`{name}` is not an axis of {probe}")))
+    }
+
+    pub fn fill(&self) -> Option<Fill> {
+        if let Self::Fill(fill) = self { Some(*fill) } else { None }
+    }
+
     pub fn probe(&self) -> Probe {
         match self {
             Self::Fill(_) => Probe::Fill,
@@ -357,7 +381,6 @@ impl fmt::Display for Trial {
 /// What a series measures. Memory is in bytes, and bandwidth in bytes a second.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Display, Serialize, Deserialize)]
 #[strum(serialize_all = "kebab-case")]
-#[serde(rename_all = "kebab-case")]
 pub enum Quantity {
     HostMemory,
     DeviceMemory,
@@ -372,7 +395,7 @@ pub struct Series {
 }
 
 /// A trial that was made on a device.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Tried {
     pub device: String,
     pub trial: Trial,

@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use super::{host, show_bytes};
+use super::host::{self, show_bytes};
 use crate::model::device::{Device, DeviceKind};
 use crate::model::outcome::{Limit, Outcome, Verdict};
 use crate::model::trial::{FillCall, Kind, Trial};
@@ -11,7 +11,7 @@ use crate::spec::{Expr, Values, Var};
 const PARAMS: [&str; 3] = ["pattern", "zero", "parts"];
 
 /// Trials to leave out: `CALL`, `EXPRESSION`, or `CALL: EXPRESSION`.
-#[derive(Clone, Debug, serde_with::SerializeDisplay, serde_with::DeserializeFromStr)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Skip {
     text: String,
     /// A part of a call's name, in lower case.
@@ -65,7 +65,7 @@ impl Skip {
 }
 
 /// What the user asked for.
-#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Choice {
     /// Sizes to try in place of the probe's own.
     pub sizes: Vec<u64>,
@@ -126,7 +126,7 @@ impl<'a> Bounds<'a> {
     }
 
     /// Whether a hang here would stop the device's other users, and the user has not allowed that.
-    pub fn shuns_hangs(&self) -> bool {
+    pub fn avoids_hangs(&self) -> bool {
         self.device.kind == DeviceKind::Gpu && !self.choice.risk_hangs
     }
 
@@ -153,7 +153,7 @@ impl<'a> Bounds<'a> {
         if let Some(skip) = self.choice.skips.iter().find(|skip| skip.covers(trial)) {
             return excluded(format!("left out by --skip '{}'", skip.text));
         }
-        if self.shuns_hangs() && matches!(trial, Trial::Fill(fill) if fill.may_hang_a_gpu()) {
+        if self.avoids_hangs() && matches!(trial, Trial::Fill(fill) if fill.may_hang_a_gpu()) {
             return excluded(
                 "fills that repeat their pattern a number of times with bit 31 set can hang a GPU, \
                  and were left out; --risk-hangs adds them"

@@ -3,6 +3,11 @@
 use std::fs;
 use std::path::Path;
 
+/// A number of bytes for people, such as `4.3 GiB`.
+pub fn show_bytes(bytes: u64) -> String {
+    bytesize::ByteSize(bytes).display().iec().to_string()
+}
+
 /// The number after `name` in text such as that of `/proc/meminfo`.
 fn field(text: &str, name: &str) -> Option<u64> {
     let line = text.lines().find_map(|line| line.strip_prefix(name))?;

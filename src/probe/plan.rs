@@ -39,15 +39,7 @@ fn fills(bounds: &Bounds) -> Vec<Order> {
     let Bounds { device, choice, budget, .. } = bounds;
     let ways = iproduct!(kinds(bounds), FillCall::VARIANTS.iter().copied())
         .filter(|(kind, call)| call.api() == device.api && call.kinds().contains(kind))
-        .map(|(memory, call)| Fill {
-            call,
-            memory,
-            size: 0,
-            pattern: 1,
-            offset: 0,
-            zero: false,
-            tight: false,
-        })
+        .map(|(memory, call)| Fill::new(call, memory, 0))
         .collect_vec();
     let reach = match device.kind {
         DeviceKind::Simulator => 5 << 12,

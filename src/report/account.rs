@@ -57,11 +57,11 @@ pub fn facts(finding: &Finding) -> Vec<Fact> {
         finding.comparisons.iter().map(|c| format!("{} {}", c.verdict, c.setting)).join("; ");
     // A case that differs only in its input would read as the failing one.
     let nearest = |case: &Case| match case.to_string() {
-        text if text == finding.case.to_string() => format!("{text}, input {}", case.input_text()),
+        text if text == finding.test.to_string() => format!("{text}, input {}", case.input_text()),
         text => text,
     };
     let facts = [
-        finding.probed.is_none().then(|| Fact::code("input", finding.case.input_text())),
+        finding.test.case().map(|case| Fact::code("input", case.input_text())),
         outcome.expected.as_ref().map(|expected| Fact::code("expected", expected)),
         outcome.actual.as_ref().map(|actual| Fact::code("actual", actual)),
         (!before.is_empty()).then(|| Fact::prose("only after", before)),
@@ -107,7 +107,7 @@ pub fn confirmation(finding: &Finding) -> String {
 
 /// A number with its thousands marked, such as `12,500`.
 pub fn number(n: u64) -> String {
-    if n < 1000 { n.to_string() } else { format!("{},{:03}", number(n / 1000), n % 1000) }
+    indicatif::HumanCount(n).to_string()
 }
 
 pub fn count(n: u64, noun: &str) -> String {

@@ -3,14 +3,13 @@
 use std::fs;
 use std::time::Duration;
 
-use assert_cmd::Command;
 use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::tests::{HOSTILE, written};
 use crate::model::outcome::{Outcome, Verdict};
-use crate::store::tests::{add, case, sample};
-use crate::store::{Mode, Record};
+use crate::store::tests::{add, case, sample, stored_bytes};
+use crate::store::{Command, Record};
 
 /// What a reader can do and see, for the tests' scripts.
 const READER: &str = r#"
@@ -45,7 +44,7 @@ fn in_browser(record: &Record, script: &str) -> Value {
         document.body.textContent = JSON.stringify(answer); }}</script>"
     );
     fs::write(&path, page + &probe).unwrap();
-    let mut command = Command::new(browser);
+    let mut command = assert_cmd::Command::new(browser);
     command.args(["--headless", "--disable-gpu", "--disable-quic", "--no-first-run"]);
     command.args(["--disable-background-networking", "--disable-component-update"]);
     command.args(["--disable-sync", "--window-size=1280,900", "--dump-dom"]);
@@ -65,7 +64,7 @@ fn command(rest: &str) -> String {
 
 #[test]
 fn a_cell_gives_its_verdict_and_command_to_the_mouse_and_the_keyboard() {
-    let record = sample(Mode::Sweep, "halving", &[1000, 125_000], &[8, 128, 250]);
+    let record = sample(Command::Sweep, "halving", &[1000, 125_000], &[8, 128, 250]);
     let seen = in_browser(
         &record,
         r#"return [atLastCell("mousemove"), atLastCell("click"), press("ArrowLeft"), press("ArrowUp")]"#,
@@ -79,7 +78,7 @@ fn a_cell_gives_its_verdict_and_command_to_the_mouse_and_the_keyboard() {
 
 #[test]
 fn filters_narrow_three_thousand_matrices_of_which_few_are_drawn() {
-    let mut record = sample(Mode::Run, "halving", &[1000], &[250]);
+    let mut record = sample(Command::Run, "halving", &[1000], &[250]);
     (1..3000).for_each(|n| add(&mut record, &format!("a{n}"), [case(4, 4)]));
     let seen = in_browser(
         &record,
@@ -95,7 +94,7 @@ fn filters_narrow_three_thousand_matrices_of_which_few_are_drawn() {
 
 #[test]
 fn markup_in_names_and_logs_stays_text() {
-    let mut record = sample(Mode::Sweep, HOSTILE, &[3], &[3]);
+    let mut record = sample(Command::Sweep, HOSTILE, &[3], &[3]);
     record.findings[0].outcome = Outcome::because(Verdict::BuildError, HOSTILE);
     record.devices[0].name = HOSTILE.into();
     record.note(HOSTILE);
@@ -118,14 +117,14 @@ fn markup_in_names_and_logs_stays_text() {
 
 #[test]
 fn one_failure_among_a_million_cells_is_drawn_and_can_be_reached() {
-    let mut record = sample(Mode::Sweep, "halving", &[], &[]);
+    let mut record = sample(Command::Sweep, "halving", &[], &[]);
     let passes = vec![Outcome::of(Verdict::Pass); 1000];
     for size in 1..=1000 {
         let cases = (1..=1000).map(|wg| case(size, wg)).collect_vec();
         record.add("halving", "pocl:0", &cases, &passes);
     }
     record.add("halving", "pocl:0", &[case(777, 333)], &[Outcome::of(Verdict::Mismatch)]);
-    assert!(serde_json::to_vec(&record).unwrap().len() < 20_000);
+    assert!(stored_bytes(&record) < 20_000);
     let seen = in_browser(
         &record,
         r##"const [canvas] = all("canvas");

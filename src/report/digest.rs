@@ -1,12 +1,11 @@
-//! The short accounts of a night: `summary.md`, `coverage.csv`, and the text of `diff`.
+//! The short accounts of a night: `summary.md`, and the text of `diff`.
 
-use anyhow::Result;
 use itertools::Itertools;
 
 use super::account::{count, line};
 use super::issue::{code, escape};
 use crate::model::finding::{Finding, Status};
-use crate::store::{Coverage, Record, csv_cell};
+use crate::store::{Record, TargetCoverage};
 
 const STATUSES: [Status; 3] = [Status::New, Status::Known, Status::Fixed];
 
@@ -26,10 +25,14 @@ pub fn changes(record: &Record) -> String {
     let entry = |finding: &Finding| {
         let Finding { status, id, .. } = finding;
         let head = format!("{:5} {id}  {}", status.to_string(), finding.title());
-        [head].into_iter().chain(record.remarks(finding)).map(|text| line(&text)).join("\n      ")
+        [head]
+            .into_iter()
+            .chain(record.tracking.remarks(finding))
+            .map(|text| line(&text))
+            .join("\n      ")
     };
     let findings = STATUSES.into_iter().flat_map(|status| having(record, status)).map(entry);
-    let alerts = record.alerts().into_iter().map(|alert| line(&alert));
+    let alerts = record.tracking.alerts().into_iter().map(|alert| line(&alert));
     findings.chain(alerts).chain([tally(record)]).join("\n")
 }
 
@@ -43,14 +46,14 @@ fn section(title: &str, items: impl Iterator<Item = String>) -> Option<String> {
     (!shown.is_empty()).then(|| format!("## {title}\n\n{shown}{more}"))
 }
 
-pub fn markdown(record: &Record, coverage: &[Coverage]) -> String {
+pub fn markdown(record: &Record, coverage: &[TargetCoverage]) -> String {
     let prose = |text: &str| escape(&line(text));
     let devices = record.devices.iter().map(|device| prose(&device.id)).join(", ");
     let (cases, Record { seconds, seed, .. }) = (count(record.cases(), "case"), record);
     let ending = if record.checkpoint.finished { "" } else { " The run did not finish." };
     let entry = |finding: &Finding| {
         let rule = finding.passes_when.iter().map(|rule| format!("passes when {}", code(rule)));
-        let remarks = record.remarks(finding).into_iter().map(|remark| prose(&remark));
+        let remarks = record.tracking.remarks(finding).into_iter().map(|remark| prose(&remark));
         let (id, title, device) = (&finding.id, finding.title(), &finding.device);
         let head = format!("{} {} on {}", code(&line(id)), prose(&title), prose(device));
         [head].into_iter().chain(rule).chain(remarks).join("; ")
@@ -67,7 +70,7 @@ pub fn markdown(record: &Record, coverage: &[Coverage]) -> String {
     let blocks = [
         Some(format!("# foldfuzz: {}", tally(record))),
         Some(format!("{cases} in {seconds:.0} s on {devices}, with seed {seed}.{ending}")),
-        section("Attention", record.alerts().iter().map(|alert| prose(alert))),
+        section("Attention", record.tracking.alerts().iter().map(|alert| prose(alert))),
         section("New", having(record, Status::New).map(entry)),
         section("Fixed", having(record, Status::Fixed).map(entry)),
         section("Known", having(record, Status::Known).map(entry)),
@@ -76,20 +79,4 @@ pub fn markdown(record: &Record, coverage: &[Coverage]) -> String {
         section("Notes", record.notes.iter().map(|note| prose(note))),
     ];
     blocks.into_iter().flatten().join("\n\n") + "\n"
-}
-
-pub fn coverage_table(coverage: &[Coverage]) -> Result<Vec<u8>> {
-    let mut table = csv::Writer::from_writer(Vec::new());
-    table.write_record(["target", "device", "axis", "class", "tried"])?;
-    for Coverage { target, device, axes, .. } in coverage {
-        let (target, device) = (csv_cell(target), csv_cell(device));
-        for axis in axes {
-            for (classes, tried) in [(&axis.tried, "yes"), (&axis.untried, "no")] {
-                for class in classes {
-                    table.write_record([&*target, &*device, axis.name, class, tried])?;
-                }
-            }
-        }
-    }
-    Ok(table.into_inner()?)
 }

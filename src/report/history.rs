@@ -4,8 +4,7 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::account::{line, number};
-use crate::model::finding::Status;
-use crate::store::{Coverage, Record};
+use crate::store::{Record, TargetCoverage};
 
 /// More columns than this would not fit a screen.
 const SHOWN_NIGHTS: usize = 31;
@@ -16,14 +15,14 @@ pub fn nights(record: &Record) -> Value {
     let shown = &all[all.len().saturating_sub(SHOWN_NIGHTS)..];
     let row = |id: &String| {
         let own = record.findings.iter().find(|finding| finding.id == *id).map(|f| f.title());
-        let title = own.or_else(|| record.watch.titles.get(id).cloned()).unwrap_or_default();
+        let title = own.or_else(|| record.tracking.titles.get(id).cloned()).unwrap_or_default();
         let first = all.iter().find(|night| night.findings.contains_key(id));
-        let statuses: Vec<Option<&Status>> = shown.iter().map(|n| n.findings.get(id)).collect();
+        let statuses = shown.iter().map(|n| n.findings.get(id).map(ToString::to_string));
         json!({
             "id": line(id),
             "title": line(&title),
             "since": first.and_then(|night| night.started.get(..10)),
-            "statuses": statuses,
+            "statuses": statuses.collect_vec(),
         })
     };
     let heads = shown.iter().map(|night| {
@@ -39,8 +38,8 @@ pub fn nights(record: &Record) -> Value {
 }
 
 /// A row for each target and device, the least covered first.
-pub fn coverage(coverage: &[Coverage]) -> Vec<Vec<String>> {
-    let row = |covered: &Coverage| {
+pub fn coverage(coverage: &[TargetCoverage]) -> Vec<Vec<String>> {
+    let row = |covered: &TargetCoverage| {
         let axes = covered.axes.iter().map(|axis| match (&axis.tried[..], &axis.untried[..]) {
             ([], _) => "none".into(),
             (_, []) => "all".into(),

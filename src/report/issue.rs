@@ -29,7 +29,7 @@ pub fn markdown(record: &Record, finding: &Finding) -> String {
         "## What happens".into(),
     ]);
     let mut facts = vec![Fact::prose("verdict", finding.outcome.label())];
-    facts.push(Fact::prose("case", finding.subject()));
+    facts.push(Fact::prose("case", &finding.test));
     facts.extend(account::facts(finding));
     blocks.push(list(&facts));
     let log = account::lines(finding.outcome.detail(), MAX_LOG_LINES);
@@ -37,7 +37,7 @@ pub fn markdown(record: &Record, finding: &Finding) -> String {
         blocks.push(fenced("text", &log.join("\n")));
     }
 
-    for series in finding.probed.iter().flat_map(|tried| &tried.series) {
+    for series in &finding.series {
         blocks.push(format!("![A plot of {0}]({0}.svg)", series.quantity));
     }
     if !finding.neighbourhood.rows.is_empty() {
@@ -60,8 +60,8 @@ fn setting(record: &Record, finding: &Finding) -> Vec<Fact> {
     facts.extend(build_options(record, finding));
     let variables = record.environment.iter();
     facts.extend(variables.map(|(name, value)| Fact::code("variable", format!("{name}={value}"))));
-    let Record { version, mode, seed, .. } = record;
-    facts.push(Fact::prose("found by", format!("foldfuzz {version}, {mode} with seed {seed}")));
+    let Record { version, command, seed, .. } = record;
+    facts.push(Fact::prose("found by", format!("foldfuzz {version}, {command} with seed {seed}")));
     facts.push(Fact::code("finding", &finding.id));
     facts
 }
@@ -69,7 +69,7 @@ fn setting(record: &Record, finding: &Finding) -> Vec<Fact> {
 /// The options of the failing case's kernels, if the stored target still lowers it.
 fn build_options(record: &Record, finding: &Finding) -> Option<Fact> {
     let target = Target::new(record.target(&finding.target)?.clone()).ok()?;
-    let plan = target.lower(&finding.case, record.device(&finding.device)?).ok()?;
+    let plan = target.lower(finding.test.case()?, record.device(&finding.device)?).ok()?;
     let options = plan.launches().iter().map(|launch| launch.kernel.options.join(" "));
     Some(match options.unique().join("; ").as_str() {
         "" => Fact::prose("build options", "none"),
@@ -115,7 +115,7 @@ pub(super) fn code(text: &str) -> String {
     format!("{ticks}{space}{text}{space}{ticks}")
 }
 
-fn fenced(api: &str, text: &str) -> String {
+fn fenced(language: &str, text: &str) -> String {
     let ticks = ticks(text, 3);
-    format!("{ticks}{api}\n{text}\n{ticks}")
+    format!("{ticks}{language}\n{text}\n{ticks}")
 }

@@ -26,7 +26,7 @@ pub fn xml(record: &Record) -> anyhow::Result<String> {
     let mut report = Report::new("foldfuzz");
     report.set_time(Duration::try_from_secs_f64(record.seconds).unwrap_or_default());
     report.add_test_suites(suites.into_values());
-    for alert in record.alerts() {
+    for alert in record.tracking.alerts() {
         let mut suite = TestSuite::new("attention");
         suite.add_test_case(TestCase::new(line(&alert), TestCaseStatus::skipped()));
         report.add_test_suite(suite);
@@ -42,7 +42,7 @@ fn of_finding(record: &Record, finding: &Finding) -> TestCase {
         Status::Fixed => TestCaseStatus::success(),
     };
     let facts = account::facts(finding).into_iter().map(|f| format!("{}: {}", f.name, f.text));
-    let remarks = record.remarks(finding);
+    let remarks = record.tracking.remarks(finding);
     let explanation = remarks.iter().chain(&finding.explanation).map(|sentence| line(sentence));
     status.set_type(finding.verdict().to_string());
     status.set_message(line(&format!("{} finding: {}", finding.status, finding.title())));

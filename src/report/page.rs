@@ -55,7 +55,7 @@ pub fn html(record: &Record) -> Result<String> {
         "probes": super::probes::context(record)?,
         "mapped": record.trials.is_empty() || record.matrices.iter().next().is_some(),
         "version": record.version,
-        "mode": record.mode,
+        "mode": record.command.to_string(),
         "seed": record.seed.to_string(),
         "seconds": format!("{:.1}", record.seconds),
         "judged": record.cases() > 0,
@@ -63,7 +63,7 @@ pub fn html(record: &Record) -> Result<String> {
         "verdicts": verdicts.map(|(&v, &n)| json!([badge(v), number(n)])).collect_vec(),
         "findings": record.findings.iter().map(|f| finding(record, f)).collect_vec(),
         "notes": record.notes.iter().map(|text| account::lines(text, 60).join("\n")).collect_vec(),
-        "alerts": record.alerts().iter().map(|text| line(text)).collect_vec(),
+        "alerts": record.tracking.alerts().iter().map(|text| line(text)).collect_vec(),
         "history": history::nights(record),
         "coverage": history::coverage(&record.coverage()),
         "devices": record.devices.iter().map(|device| {
@@ -93,8 +93,8 @@ fn finding(record: &Record, finding: &Finding) -> Value {
         json!({"target": [line(&finding.target)], "device": devices, "type": types, "op": ops});
     json!({
         "title": line(&finding.title()),
-        "status": finding.status,
-        "remarks": record.remarks(finding).iter().map(|text| line(text)).collect_vec(),
+        "status": finding.status.to_string(),
+        "remarks": record.tracking.remarks(finding).iter().map(|text| line(text)).collect_vec(),
         "verdict": badge(finding.verdict()),
         "explanation": finding.explanation.iter().map(|sentence| line(sentence)).collect_vec(),
         "facts": account::facts(finding),

@@ -1,24 +1,23 @@
-//! The probes' trials as matrices, series and lines of text.
+//! The probes' trials as matrices and lines of text.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
 
 use anyhow::Result;
 use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::account::{count, line, mark, number};
-use super::{create, plot};
+use super::plot;
 use crate::model::outcome::{Outcome, Verdict};
 use crate::model::trial::{Probe, Trial, Tried};
-use crate::store::{Record, csv_cell, write_file};
+use crate::store::Record;
 
 /// The worst outcome at each size, for each value of the other axis.
-struct Table<'a> {
+pub struct TrialTable<'a> {
     /// The target, the device, and for a fill the call and the kind of memory.
-    names: Vec<String>,
-    columns: Vec<String>,
-    rows: Vec<(u64, Vec<Option<&'a Tried>>)>,
+    pub names: Vec<String>,
+    pub columns: Vec<String>,
+    pub rows: Vec<(u64, Vec<Option<&'a Tried>>)>,
 }
 
 /// A column's place and heading.
@@ -38,7 +37,7 @@ fn names(Tried { device, trial, .. }: &Tried) -> Vec<String> {
     names
 }
 
-fn tables(record: &Record) -> Vec<Table<'_>> {
+pub fn tables(record: &Record) -> Vec<TrialTable<'_>> {
     let mut all: BTreeMap<_, BTreeMap<u64, BTreeMap<_, &Tried>>> = BTreeMap::new();
     for tried in &record.trials {
         let row = all.entry(names(tried)).or_default().entry(tried.trial.size()).or_default();
@@ -51,53 +50,9 @@ fn tables(record: &Record) -> Vec<Table<'_>> {
         let columns: BTreeSet<_> = rows.values().flat_map(BTreeMap::keys).collect();
         let cells = |row: &BTreeMap<_, _>| columns.iter().map(|&it| row.get(it).copied()).collect();
         let rows = rows.iter().map(|(&size, row)| (size, cells(row))).collect();
-        Table { names, columns: columns.iter().map(|column| column.1.clone()).collect(), rows }
+        TrialTable { names, columns: columns.iter().map(|column| column.1.clone()).collect(), rows }
     };
     all.into_iter().map(table).collect()
-}
-
-/// A file's name from users' text, distinct even where letter case is ignored.
-fn file_name(names: &[String], taken: &mut BTreeSet<String>) -> String {
-    let safe = |name: &String| -> String {
-        name.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).take(80).collect()
-    };
-    let stem = names.iter().map(safe).join("_");
-    let mut tries = (1..).map(|n| if n == 1 { stem.clone() } else { format!("{stem}.{n}") });
-    tries.find(|name| taken.insert(name.to_lowercase())).unwrap_or_default() + ".csv"
-}
-
-/// Writes the probes' files in `matrices/`, and `series.csv`.
-pub fn write(dir: &Path, record: &Record) -> Result<()> {
-    let mut taken = BTreeSet::new();
-    for Table { names, columns, rows } in tables(record) {
-        let mut csv = csv::Writer::from_writer(Vec::new());
-        csv.write_field("size")?;
-        csv.write_record(columns)?;
-        for (size, cells) in rows {
-            let label =
-                |it: Option<&Tried>| it.map(|it| csv_cell(&it.outcome.label()).into_owned());
-            csv.write_field(size.to_string())?;
-            csv.write_record(cells.into_iter().map(|cell| label(cell).unwrap_or_default()))?;
-        }
-        let path = create(dir.join("matrices"))?.join(file_name(&names, &mut taken));
-        write_file(&path, csv.into_inner()?)?;
-    }
-    if record.trials.iter().all(|tried| tried.series.is_empty()) {
-        return Ok(());
-    }
-    let mut csv = csv::Writer::from_writer(Vec::new());
-    csv.write_record(["target", "device", "op", "size", "axes", "quantity", "at", "value"])?;
-    for Tried { device, trial, series, .. } in &record.trials {
-        let [target, size] = [trial.probe().target(), trial.size().to_string()];
-        let head = [target, csv_cell(device).into(), trial.op(), size, trial.axes_text()];
-        for series in series {
-            for (at, value) in &series.points {
-                let tail = [series.quantity.to_string(), at.to_string(), value.to_string()];
-                csv.write_record(head.iter().chain(&tail))?;
-            }
-        }
-    }
-    write_file(&dir.join("series.csv"), csv.into_inner()?)
 }
 
 /// What `probes.html` shows.
@@ -108,7 +63,7 @@ pub fn context(record: &Record) -> Result<Value> {
             json!({"name": outcome.verdict, "mark": mark(outcome.verdict), "title": title})
         })
     };
-    let table = |table: &Table| {
+    let table = |table: &TrialTable| {
         let cells = table.rows.iter().flat_map(|row| row.1.iter().flatten());
         let worst = cells.map(|tried| tried.outcome.verdict).max().unwrap_or(Verdict::Pass);
         // The longest come first, since that is where runtimes fail.

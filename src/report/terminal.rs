@@ -22,7 +22,8 @@ pub fn console(record: &Record, colour: bool) -> String {
     let plain = Style::new().force_styling(colour);
     let mut blocks = record.findings.iter().map(|f| finding(record, f, &plain)).collect_vec();
     let warning = plain.clone().red().apply_to("attention:");
-    blocks.extend(record.alerts().iter().map(|alert| format!("{warning} {}", line(alert))));
+    blocks
+        .extend(record.tracking.alerts().iter().map(|alert| format!("{warning} {}", line(alert))));
     if !record.notes.is_empty() {
         let word = plain.clone().yellow().apply_to("note:");
         let note = |text| format!("{word} {}", account::lines(text, 20).join("\n      "));
@@ -57,7 +58,7 @@ fn finding(record: &Record, finding: &Finding, plain: &Style) -> String {
     };
     let title = plain.clone().bold().apply_to(line(&finding.title()));
     let mut lines = vec![format!("{} {title}", status.bold().apply_to(finding.status))];
-    lines.extend(record.remarks(finding).iter().map(|remark| line(remark)));
+    lines.extend(record.tracking.remarks(finding).iter().map(|remark| line(remark)));
     if finding.status == Status::Fixed {
         return lines.join("\n  ");
     }
@@ -106,7 +107,7 @@ fn window(count: usize, most: usize, focus: usize) -> Range<usize> {
 }
 
 /// How a grid's columns are made to fit.
-struct Layout {
+struct ColumnFit {
     columns: Range<usize>,
     /// The lines of each column's heading.
     headings: Vec<Vec<String>>,
@@ -116,7 +117,7 @@ struct Layout {
     words: bool,
 }
 
-impl Layout {
+impl ColumnFit {
     /// Words if they fit, then marks under level headings, then marks under upright ones.
     fn fit(grid: &Grid, room: usize, longest_word: usize, focus: usize) -> Self {
         let count = grid.columns.len();
@@ -150,8 +151,8 @@ fn picture(matrices: &Matrices, matrix: &Matrix, plain: &Style) -> String {
     let left = grid.rows[rows.clone()].iter().map(String::len).fold(corner.len(), usize::max);
     let present = grid.codes.iter().unique().filter_map(|&code| verdict(code));
     let longest_word = present.map(|verdict| verdict.to_string().len()).max().unwrap_or(1);
-    let Layout { columns, headings, widths, words } =
-        Layout::fit(&grid, WIDTH - left - 3, longest_word, focus % stride);
+    let ColumnFit { columns, headings, widths, words } =
+        ColumnFit::fit(&grid, WIDTH - left - 3, longest_word, focus % stride);
 
     let [target, device] = [&matrix.target, &matrix.device].map(|name| line(name));
     let [target, device] = [one_line(&target, 44), one_line(&device, 30)];

@@ -10,8 +10,8 @@ use super::*;
 use crate::model::case::AUTO;
 use crate::model::finding::Status;
 use crate::model::outcome::{Outcome, Verdict};
-use crate::store::Mode;
 use crate::store::tests::{add, case, sample};
+use crate::store::{CaseFile, Command, Record};
 
 pub const HOSTILE: &str = "=</script><script>window.ran=1</script> */ $(id) `x` it's";
 
@@ -26,7 +26,7 @@ fn read(dir: &TempDir, name: &str) -> String {
 }
 
 fn small_sweep() -> Record {
-    sample(Mode::Sweep, "halving", &[125_000, 1000], &[128, 1 << 20, 8, 100, AUTO])
+    sample(Command::Sweep, "halving", &[125_000, 1000], &[128, 1 << 20, 8, 100, AUTO])
 }
 
 #[test]
@@ -44,7 +44,7 @@ fn a_matrix_has_its_sizes_and_group_sizes_in_numeric_order() {
 
 #[test]
 fn targets_with_like_or_awkward_names_get_files_of_their_own() {
-    let mut record = Record::new(Mode::Sweep, 1);
+    let mut record = Record::new(Command::Sweep, 1);
     for name in ["a/b", "a-b", "A b", "../..", "核", &"long".repeat(100)] {
         add(&mut record, name, [case(1, 1)]);
     }
@@ -91,13 +91,13 @@ fn a_finding_gets_an_issue_and_a_case_that_reads_back() {
         assert!(issue.contains(part), "no {part} in\n{issue}");
     }
     let file = CaseFile::read(&dir.path().join("findings/halving-1a2b3c/case.toml")).unwrap();
-    assert_eq!(file.case, record.findings[0].case);
+    assert_eq!(file.test, record.findings[0].test);
 }
 
 #[test]
 fn names_and_logs_stay_text_and_the_home_path_stays_private() {
     let secret = dirs::home_dir().unwrap().join("private").display().to_string();
-    let mut record = sample(Mode::Sweep, HOSTILE, &[3], &[3]);
+    let mut record = sample(Command::Sweep, HOSTILE, &[3], &[3]);
     record.targets[0].origin = secret.clone();
     record.devices[0].address.icd = Some(secret.clone());
     let log = format!("```\n<b>\x1b[2J{secret}/k.cl");
@@ -150,7 +150,7 @@ fn the_terminal_spells_a_small_matrix_out_and_colour_changes_no_text() {
 #[test]
 fn a_matrix_of_any_shape_fits_the_terminal_and_shows_a_failure() {
     let sizes = (0..100).chain([5000, 1 << 24, 1 << 30, 1 << 40]).collect_vec();
-    for mode in [Mode::Run, Mode::Sweep] {
+    for mode in [Command::Run, Command::Sweep] {
         for wgs in [0..=20, 1..=64, 0..=5000, 90..=200] {
             let mut record = sample(mode, "halving", &sizes, &wgs.collect_vec());
             record.findings.clear();
@@ -164,7 +164,7 @@ fn a_matrix_of_any_shape_fits_the_terminal_and_shows_a_failure() {
 
 #[test]
 fn an_empty_record_gives_every_report() {
-    let record = Record::new(Mode::Run, 1);
+    let record = Record::new(Command::Run, 1);
     assert!(read(&written(&record), "report.html").contains("No case could be judged"));
     assert_eq!(console(&record, false), "0 cases in 0.0 s, seed 1: no findings\n");
 }

@@ -24,23 +24,29 @@ pub use confirm::confirm;
 pub use folder::is_written;
 
 use crate::model::device::Device;
-use crate::model::finding::Finding;
-use crate::model::trial::Trial;
+use crate::model::finding::{Finding, Test};
 use crate::spec::Target;
 use subject::{Failure, Subject};
 
-/// Writes the reproducer of a reduction's finding, into a folder that exists.
-pub fn write(dir: &Path, target: &Target, device: &Device, finding: &Finding) -> Result<()> {
+/// Writes a finding's reproducer. A reduction's needs its target.
+pub fn write(
+    dir: &Path,
+    target: Option<&Target>,
+    device: &Device,
+    finding: &Finding,
+) -> Result<()> {
     let failure = failure(finding)?;
-    folder::write_case(
-        dir,
-        &Subject::new(target, device, &failure, &finding.case, &finding.before)?,
-    )
-}
-
-/// Writes the reproducer of a probe's finding, into a folder that exists.
-pub fn write_trial(dir: &Path, device: &Device, trial: Trial, finding: &Finding) -> Result<()> {
-    folder::write_trial(dir, device, &failure(finding)?, trial)
+    std::fs::create_dir_all(dir).with_context(|| format!("cannot create {}", dir.display()))?;
+    match &finding.test {
+        Test::Reduction(case) => {
+            let target = target.context("the finding's target is missing")?;
+            folder::write_case(dir, &Subject::new(target, device, &failure, case, &finding.before)?)
+        }
+        Test::Probe(trial) => {
+            trial.check().map_err(anyhow::Error::msg)?;
+            folder::write_trial(dir, device, &failure, *trial)
+        }
+    }
 }
 
 fn failure(finding: &Finding) -> Result<Failure> {

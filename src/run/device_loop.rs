@@ -1,23 +1,23 @@
 //! One device's share of a job: runs its rounds, has their failures triaged, and records them.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::atomic::Ordering;
-use std::sync::mpsc;
+use std::sync::{Mutex, mpsc};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use itertools::Itertools;
 
 use super::avoid::Avoid;
-use super::failures::Failures;
+use super::failures::{Failures, Triage};
 use super::health::Health;
-use super::work::Turn;
-use super::{Shared, Work};
+use super::rounds::NumberedRound;
+use super::shared::Shared;
 use crate::generate::{Round, Search};
 use crate::model::case::Case;
 use crate::model::device::Device;
 use crate::model::outcome::{Outcome, Verdict};
-use crate::store::Cursor;
+use crate::store::{Cursor, Work};
 use crate::worker::{self, Halt, Runner, SLOW_BUILD, Watchdog};
 
 /// Workers are replaced this often, so that a leak in a runtime cannot grow without bound.
@@ -29,7 +29,7 @@ const BUILDS_TO_TRY: usize = 8;
 /// A device that cannot be opened is tried this often, a second apart, before it is set aside.
 const OPENINGS: u32 = 3;
 
-/// What a lane has learned about a target.
+/// What a loop has learned about a target.
 #[derive(Default)]
 struct TargetState {
     has_built: bool,
@@ -43,6 +43,8 @@ struct TargetState {
 
 pub struct DeviceLoop<'a> {
     shared: &'a Shared<'a>,
+    /// One for each target.
+    triages: &'a [Mutex<Triage>],
     device: &'a Device,
     runner: Runner,
     states: HashMap<usize, TargetState>,
@@ -57,17 +59,18 @@ pub struct DeviceLoop<'a> {
     health: Health,
     /// Whether time ran out before the rounds did.
     cut: bool,
-    /// Why the first case that was not judged was not.
-    excuse: Option<String>,
+    /// The first case's outcome, which says why if none is judged.
+    first: Option<Outcome>,
 }
 
 impl<'a> DeviceLoop<'a> {
-    pub fn new(shared: &'a Shared, device: &'a Device) -> Self {
+    pub fn new(shared: &'a Shared, triages: &'a [Mutex<Triage>], device: &'a Device) -> Self {
         let (runner, start) = (shared.job.runner(device), Instant::now());
         let resumed = shared.recorder().record.checkpoint.cursors.get(&device.id).copied();
         let resumed = resumed.unwrap_or_default();
         Self {
             shared,
+            triages,
             device,
             runner,
             states: HashMap::new(),
@@ -78,7 +81,7 @@ impl<'a> DeviceLoop<'a> {
             drawn: false,
             health: Health::default(),
             cut: false,
-            excuse: None,
+            first: None,
         }
     }
 
@@ -89,90 +92,83 @@ impl<'a> DeviceLoop<'a> {
 
     /// Works until the rounds or the time run out. Returns the build log of each target that never built.
     pub fn work(mut self) -> Result<HashMap<usize, String>> {
-        let (job, device) = (self.shared.job, self.device);
-        let targets = job.targets.iter().filter(|target| target.api() == device.api).count();
-        if self.resumed.done {
-            return Ok(HashMap::new());
-        }
-        let (mut renewed, first) = (Instant::now(), self.resumed.round);
-        std::thread::scope(|scope| -> Result<()> {
+        let (job, device, first) = (self.shared.job, self.device, self.resumed.round);
+        if !self.resumed.done {
             // The next rounds are made while the device works on this one.
             let (ready, rounds) = mpsc::sync_channel(self.runner.prefetch_depth());
-            scope.spawn(move || {
-                job.turns(device, first).try_for_each(|turn| ready.send(turn).map_err(drop))
-            });
-            let mut coming = VecDeque::new();
-            for count in 0u64.. {
-                let Some(turn) = coming.pop_front().or_else(|| rounds.recv().ok()) else { break };
-                coming.extend(
-                    rounds.try_iter().take(self.runner.prefetch_depth() - 1 - coming.len()),
-                );
-                if count == 0 {
-                    // Finding the place where a resumed run left off is no part of its budget.
-                    self.start = Instant::now();
-                }
-                let left = job.settings.time.map(|time| time.saturating_sub(self.elapsed()));
-                let hopeless =
-                    self.states.values().filter(|state| state.unbuildable.is_some()).count()
-                        == targets;
-                self.cut |= left == Some(Duration::ZERO);
-                if left == Some(Duration::ZERO) || hopeless || job.stop.load(Ordering::Relaxed) {
-                    break;
-                }
-                // The first cases are waited for, however slow the build.
-                self.runner.cutoff =
-                    left.filter(|_| self.judged > 0).map(|left| Instant::now() + left + GRACE);
-                self.prefetch([&turn].into_iter().chain(&coming));
-                if let Some(reason) = self.take(&turn)? {
-                    self.shared.recorder().record.watch.set_aside.insert(device.id.clone(), reason);
-                    return Ok(());
-                }
-                if renewed.elapsed() > WORKER_LIFE {
-                    self.runner.renew();
-                    worker::pocl_cache::prune();
-                    renewed = Instant::now();
-                }
-            }
-            // A target that never builds is judged at the job's end, which a resumed run must reach too.
-            let done = !job.stop.load(Ordering::Relaxed)
-                && self.states.values().all(|state| state.unbuildable.is_none());
-            let mut recorder = self.shared.recorder();
-            if done && self.cut && !matches!(job.work, Work::Search) {
-                let id = &device.id;
-                recorder.record.note(format!("{id}: --time ran out before every case was tried"));
-            }
-            if let Some(excuse) = self.excuse.take().filter(|_| done && self.judged == 0) {
-                recorder.record.note(format!("{}: no case was judged; {excuse}", device.id));
-            }
-            recorder.record.checkpoint.cursors.entry(device.id.clone()).or_default().done = done;
-            Ok(())
-        })?;
-        Ok(self
-            .states
-            .into_iter()
-            .filter_map(|(target, state)| Some((target, state.unbuildable?)))
-            .collect())
+            let make = move || job.numbered_rounds(device, first).all(|it| ready.send(it).is_ok());
+            thread::scope(|scope| {
+                scope.spawn(make);
+                self.take_all(rounds)
+            })?;
+        }
+        Ok(self.states.into_iter().filter_map(|(at, it)| Some((at, it.unbuildable?))).collect())
     }
 
-    /// Sends turns ahead, up to the first whose target has yet to build or cannot go ahead.
-    fn prefetch<'b>(&mut self, mut turns: impl Iterator<Item = &'b Turn>) {
-        turns.all(|Turn { round, .. }| {
+    fn take_all(&mut self, rounds: mpsc::Receiver<NumberedRound>) -> Result<()> {
+        let (job, id) = (self.shared.job, &self.device.id);
+        let mut coming = VecDeque::from_iter(rounds.recv());
+        // Finding the place where a resumed run left off is no part of its budget.
+        self.start = Instant::now();
+        let (mut renewed, targets) = (self.start, job.targets_on(self.device).len());
+        while let Some(next) = coming.pop_front().or_else(|| rounds.recv().ok()) {
+            coming.extend(rounds.try_iter().take(self.runner.prefetch_depth() - 1 - coming.len()));
+            let left = job.settings.time.map(|time| time.saturating_sub(self.elapsed()));
+            self.cut |= left == Some(Duration::ZERO);
+            if left == Some(Duration::ZERO) || self.unbuildable() == targets || job.is_stopped() {
+                break;
+            }
+            // The first cases are waited for, however slow the build.
+            self.runner.cutoff =
+                left.filter(|_| self.judged > 0).map(|it| Instant::now() + it + GRACE);
+            self.prefetch([&next].into_iter().chain(&coming));
+            if let Some(reason) = self.take(&next)? {
+                self.shared.recorder().record.tracking.set_aside.insert(id.clone(), reason);
+                return Ok(());
+            }
+            if renewed.elapsed() > WORKER_LIFE {
+                self.runner.renew();
+                worker::pocl_cache::prune();
+                renewed = Instant::now();
+            }
+        }
+        // A target that never builds is judged at the job's end, which a resumed run must reach too.
+        let done = !job.is_stopped() && self.unbuildable() == 0;
+        let record = &mut self.shared.recorder().record;
+        if done && self.cut && job.work != Work::Search {
+            record.note(format!("{id}: --time ran out before every case was tried"));
+        }
+        if let Some(first) = self.first.as_ref().filter(|_| done && self.judged == 0) {
+            let (verdict, why) = (first.verdict, first.detail());
+            record.note(format!("{id}: no case was judged; the first was {verdict}: {why}"));
+        }
+        record.checkpoint.cursors.entry(id.clone()).or_default().done = done;
+        Ok(())
+    }
+
+    fn unbuildable(&self) -> usize {
+        self.states.values().filter(|state| state.unbuildable.is_some()).count()
+    }
+
+    /// Sends rounds ahead, up to the first whose target has yet to build or cannot go ahead.
+    fn prefetch<'b>(&mut self, mut rounds: impl Iterator<Item = &'b NumberedRound>) {
+        rounds.all(|NumberedRound { round, .. }| {
             self.states.get(&round.target).is_some_and(|state| state.has_built)
                 && self.runner.prefetch(round)
         });
     }
 
-    /// Takes a turn. Says why the device must be set aside, if it must.
-    fn take(&mut self, turn: &Turn) -> Result<Option<String>> {
-        self.drawn = turn.drawn;
+    /// Runs a round, and again if the device does not open. Says why the device must be set aside, if it must.
+    fn take(&mut self, next: &NumberedRound) -> Result<Option<String>> {
+        self.drawn = next.drawn;
         let mut openings = 1;
         loop {
-            match self.round(turn.number, &turn.round)? {
+            match self.round(next.number, &next.round)? {
                 None | Some(Halt::Stopped) => {
-                    return Ok(self.health.complaint().filter(|_| turn.drawn));
+                    return Ok(self.health.complaint().filter(|_| next.drawn));
                 }
                 Some(halt) if openings == OPENINGS => return Ok(Some(halt.to_string())),
-                Some(_) => std::thread::sleep(Duration::from_secs(1)),
+                Some(_) => thread::sleep(Duration::from_secs(1)),
             }
             openings += 1;
         }
@@ -188,42 +184,37 @@ impl<'a> DeviceLoop<'a> {
         let mut outcomes = vec![None; cases.len()];
         let mut halt = self.run(target, &cases, &mut outcomes).err();
         if halt.is_none() && self.drawn {
-            let retries = self.at_kernel_limits(target, &cases, &outcomes);
+            let lowered =
+                |(case, it): (_, &Option<_>)| self.at_kernel_limit(target, case, it.as_ref()?);
+            let retries = cases.iter().zip(&outcomes).filter_map(lowered).collect_vec();
             let mut more = vec![None; retries.len()];
             halt = self.run(target, &retries, &mut more).err();
             cases.extend(retries);
             outcomes.extend(more);
         }
-        let (cases, mut outcomes): (Vec<Case>, Vec<Outcome>) = cases
-            .into_iter()
-            .zip(outcomes)
-            .filter_map(|(case, outcome)| Some((case, outcome?)))
-            .unzip();
+        let ended = cases.into_iter().zip(outcomes).filter_map(|(case, it)| Some((case, it?)));
+        let (cases, mut outcomes): (Vec<Case>, Vec<Outcome>) = ended.unzip();
         halt = halt.or_else(|| self.check_builds(target, &mut outcomes).err());
         let name = self.shared.job.targets[target].name();
         if let Some(Halt::Misdescribed(message)) = &halt {
             bail!("the target file of {name} does not fit its kernel: {message}");
         }
 
-        let stopped = halt.is_some() && shared.job.stop.load(Ordering::Relaxed);
+        let stopped = halt.is_some() && shared.job.is_stopped();
         if stopped || matches!(halt, Some(Halt::Unusable(_))) {
             return Ok(halt);
         }
 
         let seconds = self.elapsed().as_secs_f64();
         self.cut |= halt.is_some();
-        if self.judged == 0 && self.excuse.is_none() {
-            let excuse =
-                |first: &Outcome| format!("the first was {}: {}", first.verdict, first.detail());
-            self.excuse = outcomes.first().map(excuse);
-        }
+        self.first = self.first.take().or_else(|| outcomes.first().cloned());
         self.health.observe(target, &outcomes);
         // It is held until the round is entered, so that its counts are those of recorded rounds.
         let mut held = None;
         if outcomes.iter().any(|outcome| outcome.verdict.is_finding()) {
             let began = Instant::now();
             let (device, progress) = (self.device, (self.judged, seconds));
-            let triage = held.insert(shared.triages[target].lock().expect("no panic while locked"));
+            let triage = held.insert(self.triages[target].lock().expect("no panic while locked"));
             if triage.account(Failures {
                 shared,
                 device,
@@ -247,12 +238,10 @@ impl<'a> DeviceLoop<'a> {
         recorder.record.seconds = recorder.record.seconds.max(seconds);
         self.runner.notes.drain(..).for_each(|note| recorder.record.note(note));
         if outcomes.iter().any(|outcome| outcome.error() == SLOW_BUILD) {
-            recorder.record.note(format!(
-                "{name} on {}: some builds took so long that their cases were given up",
-                self.device.id
-            ));
+            let slow = "some builds took so long that their cases were given up";
+            recorder.record.note(format!("{name} on {}: {slow}", self.device.id));
         }
-        recorder.enter(name, &self.device.id, &cases, &outcomes)?;
+        recorder.enter([name, &self.device.id], &cases, &outcomes)?;
         let checkpoint = &mut recorder.record.checkpoint;
         let cursor = Cursor { round: number + 1, judged: self.judged, seconds, done: false };
         checkpoint.cursors.insert(self.device.id.clone(), cursor);
@@ -268,33 +257,23 @@ impl<'a> DeviceLoop<'a> {
         cases: &[Case],
         outcomes: &mut [Option<Outcome>],
     ) -> Result<(), Halt> {
-        let searching = self.drawn;
+        let (searching, sweeping) = (self.drawn, self.shared.job.work == Work::Sweep);
         let state = self.states.entry(target).or_default();
+        let skipped = |why| Some(Outcome::because(Verdict::Excluded, format!("skipped, as {why}")));
         let mut deadly: Option<&Case> = None;
         while outcomes.contains(&None) {
-            for (case, outcome) in
-                cases.iter().zip(&mut *outcomes).filter(|(_, outcome)| outcome.is_none())
-            {
-                let same_cell = |dead: &Case| {
-                    (dead.shape.size, dead.shape.wg, &dead.variant)
-                        == (case.shape.size, case.shape.wg, &case.variant)
-                };
-                let sweeping = matches!(self.shared.job.work, Work::Sweep);
-                if searching && state.avoid.skips(case) || sweeping && deadly.is_some_and(same_cell)
-                {
-                    *outcome = Some(Outcome::because(
-                        Verdict::Excluded,
-                        "skipped, as like cases cost a worker each",
-                    ));
+            for (case, outcome) in cases.iter().zip(&mut *outcomes).filter(|it| it.1.is_none()) {
+                let same_cell =
+                    |dead: &Case| dead.shape == case.shape && dead.variant == case.variant;
+                let repeats_a_death = sweeping && deadly.is_some_and(same_cell);
+                if repeats_a_death || searching && state.avoid.skips(case) {
+                    *outcome = skipped("like cases cost a worker each");
                 }
             }
             let waiting = (0..cases.len()).filter(|&place| outcomes[place].is_none()).collect_vec();
             // After a death the rest of a search's round goes in small steps, each of which teaches.
-            let step = if searching && deadly.is_some() {
-                waiting.get(48).copied().unwrap_or(cases.len())
-            } else {
-                cases.len()
-            };
+            let step = waiting.get(48).copied().filter(|_| searching && deadly.is_some());
+            let step = step.unwrap_or(cases.len());
             self.runner.watchdog.base = if state.hangs { Watchdog::HASTY } else { Watchdog::BASE };
             let dead = self.runner.advance(target, &cases[..step], &mut outcomes[..step])?;
             let judged = |place: &&usize| {
@@ -304,86 +283,50 @@ impl<'a> DeviceLoop<'a> {
             state.avoid.survived(waiting.iter().filter(judged).map(|&place| &cases[place]));
             if let Some(place) = dead {
                 let verdict = outcomes[place].as_ref().map(|outcome| outcome.verdict);
-                state.avoid.died(
-                    &cases[place],
-                    if matches!(verdict, Some(Verdict::Hang | Verdict::Inconclusive)) {
-                        2.0
-                    } else {
-                        0.4
-                    },
-                );
+                let timed_out = matches!(verdict, Some(Verdict::Hang | Verdict::Inconclusive));
+                state.avoid.died(&cases[place], if timed_out { 2.0 } else { 0.4 });
                 deadly = Some(&cases[place]);
                 // A search hears of a first hang at once; later ones are then given less time.
                 let first_hang = verdict == Some(Verdict::Hang) && !state.hangs;
                 let first_death = !std::mem::replace(&mut state.has_died, true);
                 if searching && (first_hang || first_death && self.shared.job.settings.fail_fast) {
-                    let skipped = "skipped, as its round had crashed or hung";
-                    for outcome in outcomes.iter_mut().filter(|outcome| outcome.is_none()) {
-                        *outcome = Some(Outcome::because(Verdict::Excluded, skipped));
-                    }
+                    let left = outcomes.iter_mut().filter(|outcome| outcome.is_none());
+                    left.for_each(|outcome| *outcome = skipped("its round had crashed or hung"));
                 }
             }
         }
         Ok(())
     }
 
-    /// The refused cases again, with the largest group that their kernel reports it can take.
-    fn at_kernel_limits(
-        &self,
-        target: usize,
-        cases: &[Case],
-        outcomes: &[Option<Outcome>],
-    ) -> Vec<Case> {
-        let job = self.shared.job;
-        let lowered = |(case, outcome): (&Case, &Option<Outcome>)| {
-            let limit = outcome
-                .as_ref()?
-                .limit()
-                .filter(|limit| limit.kernel_wg && job.settings.space.allows_wg(limit.value))?;
-            let case = case.resized(case.shape.size, limit.value);
-            job.targets[target].plan(&case, self.device).is_ok().then_some(case)
-        };
-        cases.iter().zip(outcomes).filter_map(lowered).collect()
+    /// A refused case again, with the largest group that its kernel reports it can take.
+    fn at_kernel_limit(&self, target: usize, case: &Case, outcome: &Outcome) -> Option<Case> {
+        let (job, limit) = (self.shared.job, outcome.limit().filter(|limit| limit.kernel_wg)?);
+        let case = case.resized(case.shape.size, limit.value);
+        let allowed = job.settings.space.allows_wg(limit.value);
+        (allowed && job.targets[target].plan(&case, self.device).is_ok()).then_some(case)
     }
 
     /// A failed build is a finding only if some other build of the target succeeds here.
     fn check_builds(&mut self, target: usize, outcomes: &mut [Outcome]) -> Result<(), Halt> {
         let state = self.states.entry(target).or_default();
-        state.has_built |= outcomes
-            .iter()
-            .any(|outcome| outcome.verdict.is_judged() && outcome.verdict != Verdict::BuildError);
-        let failed = outcomes.iter().find(|outcome| outcome.verdict == Verdict::BuildError);
-        let Some(log) =
-            failed.filter(|_| !state.has_built).map(|outcome| outcome.detail().to_owned())
-        else {
-            return Ok(());
-        };
-        let own = &self.shared.job.targets[target..=target];
-        let others = Search::new(own, self.device, &Default::default(), 0, Some(400))
-            .flat_map(|round| round.cases);
-        let distinct = others
-            .unique_by(|case| own[0].plan(case, self.device).map(|plan| plan.builds()[0].0).ok());
+        let unbuilt = |outcome: &Outcome| outcome.verdict == Verdict::BuildError;
+        state.has_built |= outcomes.iter().any(|it| it.verdict.is_judged() && !unbuilt(it));
+        let failed = outcomes.iter().find(|outcome| !state.has_built && unbuilt(outcome));
+        let Some(log) = failed.map(|outcome| outcome.detail().to_owned()) else { return Ok(()) };
+        let (own, device) = (&self.shared.job.targets[target..=target], self.device);
+        let others = Search::new(own, device, &Default::default(), 0, Some(400));
+        let build = |case: &Case| own[0].plan(case, device).map(|plan| plan.builds()[0].0).ok();
+        let distinct = others.flat_map(|round| round.cases).unique_by(build).take(BUILDS_TO_TRY);
         self.runner.cutoff = None;
-        let mut halt = Ok(());
-        for case in distinct.take(BUILDS_TO_TRY) {
-            match self.runner.prepare(target, &case) {
-                Ok(outcome) if outcome.verdict == Verdict::Pass => {
-                    state.has_built = true;
-                    return Ok(());
-                }
-                Ok(_) => {}
-                Err(error) => {
-                    halt = Err(error);
-                    break;
-                }
-            }
+        let builds = distinct.map(|case| self.runner.prepare(target, &case));
+        let built = builds.process_results(|mut all| all.any(|it| it.verdict == Verdict::Pass));
+        state.has_built = matches!(built, Ok(true));
+        if !state.has_built {
+            let why = "the target does not build on this device";
+            let failed = outcomes.iter_mut().filter(|outcome| unbuilt(outcome));
+            failed.for_each(|outcome| *outcome = Outcome::because(Verdict::Unsupported, why));
+            state.unbuildable = Some(log);
         }
-        for outcome in outcomes.iter_mut().filter(|outcome| outcome.verdict == Verdict::BuildError)
-        {
-            *outcome =
-                Outcome::because(Verdict::Unsupported, "the target does not build on this device");
-        }
-        state.unbuildable = Some(log);
-        halt
+        built.map(drop)
     }
 }

@@ -1,20 +1,18 @@
 //! Gives every failure of a round to a finding: a known one, a widened one, or a new one.
 
-use std::fs;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::Result;
 
-use super::{Event, Fault, Shared};
+use super::job::InternalError;
+use super::shared::{Event, Shared};
 use crate::model::case::Case;
 use crate::model::device::Device;
-use crate::model::finding::Reproduced;
 use crate::model::outcome::{Outcome, Traits, Verdict};
 use crate::triage::cause::Cause;
 use crate::triage::confirm::Retrial;
 use crate::triage::study::Study;
-use crate::{repro, worker};
+use crate::worker;
 
 /// The time for shrinking a finding, and as much again for explaining it.
 const BUDGET: Duration = Duration::from_secs(12);
@@ -60,7 +58,8 @@ impl Triage {
             if let Some(owner) = self.owner(&mut round, place)? {
                 self.causes[owner].finding.failures += 1;
                 if self.causes[owner].finding.failures == 1 {
-                    self.publish(round.shared, owner)?;
+                    round.shared.publish(&mut self.causes[owner].finding, None)?;
+                    round.shared.stop_if_failed_fast();
                 }
             }
         }
@@ -81,7 +80,7 @@ impl Triage {
                 causes.iter().position(|cause| cause.explains(target, device, case, seen))
             };
             let known = explains(&self.causes);
-            if known.is_some() || job.stop.load(Ordering::Relaxed) {
+            if known.is_some() || job.is_stopped() {
                 return Ok(known.or(latest));
             }
             self.widen(round, place);
@@ -163,7 +162,7 @@ impl Triage {
         let mut study = Study::new(shared.job, device, round.target, &self.causes, &seen, budget);
         match study.confirm(case, &seen, &history) {
             Ok(Retrial::Confirmed(confirmed)) if confirmed.outcome.error() == worker::PANIC => {
-                Err(Fault(format!(
+                Err(InternalError(format!(
                     "a worker panicked on {name}, {case}: {}",
                     confirmed.outcome.detail()
                 ))
@@ -207,33 +206,5 @@ impl Triage {
                 Ok(None)
             }
         }
-    }
-
-    /// Writes a finding's folder and tries its reproducer.
-    fn publish(&mut self, shared: &Shared, owner: usize) -> Result<()> {
-        let (job, finding) = (shared.job, &mut self.causes[owner].finding);
-        let target = job
-            .targets
-            .iter()
-            .find(|target| target.name() == finding.target)
-            .expect("a target of the job");
-        let device = job
-            .devices
-            .iter()
-            .find(|device| device.id == finding.device)
-            .expect("a device of the job");
-        let folder = shared.recorder().folder.path().join("findings").join(&finding.id);
-        fs::create_dir_all(&folder)?;
-        finding.reproduced = match repro::write(&folder, target, device, finding) {
-            Ok(()) if job.stop.load(Ordering::Relaxed) => Reproduced::NotTried,
-            Ok(()) => repro::confirm(&folder, device, finding.verdict(), &job.stop),
-            Err(error) => Reproduced::CouldNotTell(format!("{error:#}")),
-        };
-        shared.recorder().publish(finding)?;
-        (shared.events)(Event::Found(finding.title()));
-        if job.settings.fail_fast && shared.recorder().record.has_new_finding() {
-            job.stop.store(true, Ordering::Relaxed);
-        }
-        Ok(())
     }
 }

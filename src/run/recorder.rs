@@ -1,33 +1,42 @@
-//! The run's record and its output folder, which every device's lane writes to.
+//! Enters results and findings in a run's record and its output folder.
+
+use std::path::Path;
 
 use anyhow::Result;
 
 use crate::model::case::Case;
 use crate::model::finding::Finding;
 use crate::model::outcome::Outcome;
-use crate::report;
-use crate::store::{Folder, Record};
+use crate::model::trial::Tried;
+use crate::spec::Target;
+use crate::store::{Folder, Record, finding_folder};
+use crate::{report, repro};
 
 pub struct Recorder {
     pub record: Record,
     pub folder: Folder,
-    /// Shapes that have been dealt with, for the progress of a sweep.
-    pub cells: u64,
+    /// The cells of a sweep or replay that are behind, or the share of a probe that is.
+    pub progress: f64,
 }
 
 impl Recorder {
-    pub fn enter(
-        &mut self,
-        target: &str,
-        device: &str,
-        cases: &[Case],
-        outcomes: &[Outcome],
-    ) -> Result<()> {
-        self.cells += cases
-            .chunk_by(|a, b| (a.shape.size, a.shape.wg) == (b.shape.size, b.shape.wg))
-            .count() as u64;
-        self.folder.log(target, device, cases, outcomes)?;
-        self.record.add(target, device, cases, outcomes);
+    pub fn new(record: Record, folder: Folder) -> Self {
+        Self { record, folder, progress: 0.0 }
+    }
+
+    /// `names` are the target's and the device's.
+    pub fn enter(&mut self, names: [&str; 2], cases: &[Case], outcomes: &[Outcome]) -> Result<()> {
+        self.progress += cases.chunk_by(|a, b| a.shape == b.shape).count() as f64;
+        self.folder.log(names, cases.iter().zip(outcomes), false)?;
+        self.record.add(names[0], names[1], cases, outcomes);
+        Ok(())
+    }
+
+    pub fn enter_trial(&mut self, tried: &Tried) -> Result<()> {
+        let Tried { device, trial, outcome, .. } = tried;
+        self.folder.log([&trial.probe().target(), device], [(trial, outcome)], true)?;
+        *self.record.verdicts.entry(outcome.verdict).or_default() += 1;
+        self.record.trials.push(tried.clone());
         Ok(())
     }
 
@@ -49,12 +58,28 @@ impl Recorder {
     }
 
     pub fn save(&mut self) -> Result<()> {
-        self.record.checkpoint.logged = self.folder.mark()?;
-        self.folder.save(&self.record)
+        self.folder.save(&mut self.record)
     }
 
     pub fn finish(&mut self) -> Result<()> {
         self.save()?;
         report::write_all(self.folder.path(), &self.record)
     }
+}
+
+/// Writes an output folder's reports and missing reproducers again, from its record alone.
+pub fn rebuild(dir: &Path, record: &Record) -> Result<()> {
+    report::write_all(dir, record)?;
+    for finding in &record.findings {
+        let (folder, text) = (finding_folder(dir, &finding.id), record.target(&finding.target));
+        // A reproducer that is there may have been edited, to try a fix.
+        if !repro::is_written(&folder)
+            && (text.is_some() || finding.test.trial().is_some())
+            && let Some(device) = record.device(&finding.device)
+        {
+            let target = text.cloned().map(Target::new).transpose()?;
+            repro::write(&folder, target.as_ref(), device, finding)?;
+        }
+    }
+    Ok(())
 }

@@ -84,10 +84,6 @@ fn suggest(word: &str, known: impl IntoIterator<Item = impl AsRef<str>>) -> Stri
     }
 }
 
-pub fn read_text(path: &Path) -> Result<String> {
-    crate::system::files::read_text(path, crate::system::files::MAX_TEXT_BYTES)
-}
-
 /// Loads a target file, or the built-in of that name.
 pub fn load(name: &str) -> Result<Target> {
     let path = Path::new(name);

@@ -4,15 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::str::FromStr;
 
-use serde::{Deserialize, Serialize};
-use serde_with::{DeserializeFromStr, SerializeDisplay};
-
 use crate::model::outcome::Verdict;
 
 const MAX_SHARDS: u64 = 100_000;
 
 /// One of `count` equal shares of a job's rounds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, SerializeDisplay, DeserializeFromStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Shard {
     pub index: u64,
     pub count: u64,
@@ -45,7 +42,7 @@ impl fmt::Display for Shard {
 }
 
 /// One device's place in its sequence of rounds.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Cursor {
     /// The number of the first round that is not recorded.
     pub round: u64,
@@ -56,23 +53,22 @@ pub struct Cursor {
 }
 
 /// The part of `cases.csv` that a record accounts for.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct Logged {
     pub bytes: u64,
     /// The rows of each target, device and verdict, where those are capped.
     pub rows: BTreeMap<String, BTreeMap<String, BTreeMap<Verdict, u32>>>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default)]
 pub struct Checkpoint {
     /// Whether the run came to its end, and was not interrupted.
     pub finished: bool,
     pub shard: Option<Shard>,
     /// By device.
     pub cursors: BTreeMap<String, Cursor>,
-    /// The numbers of the probes' steps that are recorded.
-    pub errands: BTreeSet<u64>,
+    /// The numbers of the probes' steps that have ended.
+    pub probe_steps: BTreeSet<u64>,
     pub logged: Logged,
     /// Each finding's failures in the recorded rounds; its own count may include a round in flight.
     pub failures: BTreeMap<String, u64>,

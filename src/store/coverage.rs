@@ -3,27 +3,27 @@
 use std::collections::BTreeSet;
 
 use itertools::Itertools;
-use serde::Serialize;
 
-use super::{Record, classes};
+use super::classes;
+use super::record::Record;
 use crate::spec::Target;
 
-#[derive(Debug, Serialize)]
-pub struct Axis {
+#[derive(Debug)]
+pub struct AxisCoverage {
     pub name: &'static str,
     pub tried: Vec<String>,
     pub untried: Vec<String>,
 }
 
 /// Of one target on one device.
-#[derive(Debug, Serialize)]
-pub struct Coverage {
+#[derive(Debug)]
+pub struct TargetCoverage {
     pub target: String,
     pub device: String,
     pub cases: u64,
     /// The share of all combinations of the four axes in which a case was judged.
     pub share: f64,
-    pub axes: [Axis; 4],
+    pub axes: [AxisCoverage; 4],
 }
 
 fn axis<T: Ord>(
@@ -31,16 +31,16 @@ fn axis<T: Ord>(
     all: impl Iterator<Item = T>,
     seen: impl Iterator<Item = T>,
     show: impl Fn(T) -> String,
-) -> Axis {
+) -> AxisCoverage {
     let seen: BTreeSet<T> = seen.collect();
     let (tried, untried): (Vec<T>, Vec<T>) = all.partition(|class| seen.contains(class));
     let [tried, untried] = [tried, untried].map(|part| part.into_iter().map(&show).collect());
-    Axis { name, tried, untried }
+    AxisCoverage { name, tried, untried }
 }
 
 impl Record {
     /// For each target, on each device of its language.
-    pub fn coverage(&self) -> Vec<Coverage> {
+    pub fn coverage(&self) -> Vec<TargetCoverage> {
         let targets = self.targets.iter().filter_map(|text| Target::new(text.clone()).ok());
         let on_devices = |target: Target| {
             let devices = self.devices.iter().filter(|device| device.api == target.api());
@@ -49,7 +49,7 @@ impl Record {
         targets.flat_map(on_devices).collect()
     }
 
-    fn covered(&self, target: &Target, device: &str) -> Coverage {
+    fn covered(&self, target: &Target, device: &str) -> TargetCoverage {
         let own = self.matrices.iter().filter(|m| m.target == target.name() && m.device == device);
         let own = own.collect_vec();
         let mut cells = BTreeSet::new();
@@ -62,7 +62,7 @@ impl Record {
         let types = reductions.iter().map(|reduction| reduction.element).unique();
         let ops = reductions.iter().map(|reduction| reduction.op).unique();
         let all = (classes::ROWS * classes::COLUMNS) as usize * reductions.len();
-        Coverage {
+        TargetCoverage {
             target: target.name().into(),
             device: device.into(),
             cases: own.iter().map(|matrix| matrix.cases).sum(),

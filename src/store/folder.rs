@@ -1,36 +1,28 @@
 //! An output folder while it is written, and reading one back.
 
-use std::fmt::{Display, Write};
 use std::fs::{self, File, TryLockError};
 use std::io::{self, BufRead, BufReader, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, bail, ensure};
-use serde::Deserialize;
-use serde::de::DeserializeOwned;
 
-use super::{Logged, Record, check_format, csv_cell, one_line, write_summary};
-use crate::model::case::{AUTO, Case};
-use crate::model::outcome::{Answer, Outcome, Verdict};
-use crate::model::trial::Tried;
+use super::checkpoint::Logged;
+use super::job::StoredJob;
+use super::record::Record;
+use super::v1::{self, COLUMNS, JobKeys, RecordKeys, StoredCase};
+use crate::model::outcome::{Outcome, Verdict};
+use crate::system::files::{self, entries, is_draft};
 
 pub const RECORD: &str = "record.json";
 /// What was asked for, written once for `--resume`.
-pub const JOB: &str = "job.json";
-
-const DAMAGED: &str = "it is damaged, or foldfuzz did not write it";
+const JOB: &str = "job.json";
 
 /// A process that was killed a moment ago may hold its lock for this long.
 const LOCK_PATIENCE: Duration = Duration::from_secs(2);
 
-const COLUMNS: &str =
-    "target,device,type,op,size,wg,verdict,expected,actual,error,detail,input,axes";
-
 /// Unless every case is logged, the rows kept for each target, device and verdict.
 const MAX_ROWS: u32 = 1000;
-
-const LONGEST_DETAIL: usize = 300;
 
 pub struct Folder {
     path: PathBuf,
@@ -59,7 +51,8 @@ impl Folder {
     }
 
     fn around(path: PathBuf, file: File, log_all: bool, logged: Logged) -> Self {
-        let cases = csv::WriterBuilder::new().buffer_capacity(1 << 16).from_writer(file);
+        let cases =
+            csv::WriterBuilder::new().has_headers(false).buffer_capacity(1 << 16).from_writer(file);
         Self { path, cases, log_all, logged, torn: false }
     }
 
@@ -92,108 +85,72 @@ impl Folder {
         copied.with_context(|| format!("cannot copy {}", path.display())).map(drop)
     }
 
-    /// Puts the rows so far on disk, and says where they end.
-    pub fn mark(&mut self) -> Result<Logged> {
-        let cannot = || cannot_write(&self.path.join("cases.csv"));
-        ensure!(!self.torn, cannot());
-        self.torn = true;
-        self.cases.flush().and_then(|()| self.cases.get_ref().sync_data()).with_context(cannot)?;
-        self.torn = false;
-        self.logged.bytes = self.cases.get_ref().metadata()?.len();
-        Ok(self.logged.clone())
-    }
-
     pub fn path(&self) -> &Path {
         &self.path
     }
 
-    /// Adds rows to `cases.csv`.
-    pub fn log(
+    /// Adds rows to `cases.csv`. With `all`, none is left out, whatever `--log` says.
+    pub fn log<'a>(
         &mut self,
-        target: &str,
-        device: &str,
-        cases: &[Case],
-        outcomes: &[Outcome],
+        names @ [target, device]: [&str; 2],
+        results: impl IntoIterator<Item = (impl Into<StoredCase>, &'a Outcome)>,
+        all: bool,
     ) -> Result<()> {
-        let names = [csv_cell(target), csv_cell(device)];
         let rows = self.logged.rows.entry(target.into()).or_default();
         let rows = rows.entry(device.into()).or_default();
-        let mut scratch = String::new();
-        for (case, outcome) in cases.iter().zip(outcomes) {
-            if !self.log_all {
+        for (test, outcome) in results {
+            if !self.log_all && !all {
                 let written = rows.entry(outcome.verdict).or_default();
                 if outcome.verdict == Verdict::Pass || *written == MAX_ROWS {
                     continue;
                 }
                 *written += 1;
             }
-            write_row(&mut self.cases, &mut scratch, [&names[0], &names[1]], case, outcome)
+            v1::write_row(&mut self.cases, names, test.into(), outcome)
                 .inspect_err(|_| self.torn = true)
                 .with_context(|| cannot_write(&self.path.join("cases.csv")))?;
         }
         Ok(())
     }
 
-    /// Adds a probe's trial to `cases.csv`, whatever its verdict.
-    pub fn log_trial(&mut self, Tried { device, trial, outcome, .. }: &Tried) -> Result<()> {
-        let show = |answer: &Option<Answer>| answer.as_ref().map(Answer::to_string);
-        let text = |text: &str| csv_cell(&one_line(text, LONGEST_DETAIL)).into_owned();
-        let row = [
-            trial.probe().target(),
-            text(device),
-            "u8".into(),
-            trial.op(),
-            trial.size().to_string(),
-            "auto".into(),
-            outcome.verdict.to_string(),
-            show(&outcome.expected).unwrap_or_default(),
-            show(&outcome.actual).unwrap_or_default(),
-            text(outcome.error()),
-            text(outcome.detail()),
-            String::new(),
-            trial.axes_text(),
-        ];
-        self.cases.write_record(row).with_context(|| cannot_write(&self.path.join("cases.csv")))
+    pub fn save_job(&self, job: &StoredJob) -> Result<()> {
+        write_file(&self.path.join(JOB), v1::to_json::<_, JobKeys>(job)?)
     }
 
-    /// Brings `cases.csv`, `record.json` and `summary.json` up to date.
-    pub fn save(&mut self, record: &Record) -> Result<()> {
-        self.cases.flush().with_context(|| cannot_write(&self.path.join("cases.csv")))?;
-        write_file(&self.path.join(RECORD), serde_json::to_vec(record)?)?;
+    /// Puts the rows so far on disk, and then a record that accounts for them.
+    pub fn save(&mut self, record: &mut Record) -> Result<()> {
+        let cannot = || cannot_write(&self.path.join("cases.csv"));
+        ensure!(!self.torn, cannot());
+        self.torn = true;
+        self.cases.flush().and_then(|()| self.cases.get_ref().sync_data()).with_context(cannot)?;
+        self.torn = false;
+        self.logged.bytes = self.cases.get_ref().metadata()?.len();
+        record.checkpoint.logged = self.logged.clone();
+        // All else can be made again from the record.
+        let (path, json) = (self.path.join(RECORD), v1::to_json::<_, RecordKeys>(record)?);
+        files::replace_durably(&path, &json).with_context(|| cannot_write(&path))?;
         write_summary(&self.path, record)
     }
 }
 
-fn write_row(
-    out: &mut csv::Writer<File>,
-    scratch: &mut String,
-    [target, device]: [&str; 2],
-    case: &Case,
-    outcome: &Outcome,
-) -> csv::Result<()> {
-    fn answer(answer: &Option<Answer>) -> &dyn Display {
-        answer.as_ref().map_or(&"", |answer| answer)
+pub fn write_summary(dir: &Path, record: &Record) -> Result<()> {
+    write_file(&dir.join("summary.json"), v1::summary_json(record))
+}
+
+pub fn finding_folder(dir: &Path, id: &str) -> PathBuf {
+    dir.join("findings").join(id)
+}
+
+/// Copies the files of a finding that the output folder `to` lacks.
+pub fn copy_finding(id: &str, from: &Path, to: &Path) -> Result<()> {
+    for file in entries(&finding_folder(from, id)).filter(|file| file.is_file()) {
+        let copy = finding_folder(to, id).join(file.file_name().unwrap_or_default());
+        if !copy.exists() {
+            write_file(&copy, fs::read(&file)?)?;
+            fs::set_permissions(&copy, file.metadata()?.permissions())?;
+        }
     }
-    let fields: [&dyn Display; 9] = [
-        &target,
-        &device,
-        &case.variant.element,
-        &case.variant.op,
-        &case.shape.size,
-        if case.shape.wg == AUTO { &"auto" } else { &case.shape.wg },
-        &outcome.verdict,
-        answer(&outcome.expected),
-        answer(&outcome.actual),
-    ];
-    for field in fields {
-        scratch.clear();
-        let _ = write!(scratch, "{field}");
-        out.write_field(&*scratch)?;
-    }
-    for text in [outcome.error(), outcome.detail()] {
-        out.write_field(&*csv_cell(&one_line(text, LONGEST_DETAIL)))?;
-    }
-    out.write_record([&*case.input_text(), &*csv_cell(&case.axes_text())])
+    Ok(())
 }
 
 fn take_empty(path: &Path) -> Result<PathBuf> {
@@ -211,7 +168,7 @@ fn take_empty(path: &Path) -> Result<PathBuf> {
     bail!("{name} is not empty, and foldfuzz overwrites nothing; give --out a new folder{resume}")
 }
 
-pub(super) fn is_in_use(dir: &Path) -> bool {
+pub fn is_in_use(dir: &Path) -> bool {
     let lock = File::open(dir.join("cases.csv")).map(|file| file.try_lock_shared());
     matches!(lock, Ok(Err(TryLockError::WouldBlock)))
 }
@@ -228,20 +185,9 @@ fn lock(dir: &Path) -> Result<File> {
     Ok(file)
 }
 
-fn children(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path())
-}
-
-/// Whether [`write_file`] had begun this file when its process was killed.
-fn is_draft(path: &Path) -> bool {
-    let process = Path::new(path.file_stem().unwrap_or_default()).extension().unwrap_or_default();
-    path.extension().is_some_and(|end| end == "part")
-        && process.to_string_lossy().parse::<u32>().is_ok()
-}
-
 fn remove_drafts(dir: &Path) {
-    let inner = children(&dir.join("findings")).chain([dir.into(), dir.join("matrices")]);
-    for draft in inner.flat_map(|folder| children(&folder)).filter(|path| is_draft(path)) {
+    let inner = entries(&dir.join("findings")).chain([dir.into(), dir.join("matrices")]);
+    for draft in inner.flat_map(|folder| entries(&folder)).filter(|path| is_draft(path)) {
         let _ = fs::remove_file(draft);
     }
 }
@@ -251,17 +197,17 @@ pub fn clear_false_start(dir: &Path) -> Result<()> {
     let cases = dir.join("cases.csv");
     let own = |path: PathBuf| path == cases || path.ends_with(JOB) || is_draft(&path);
     let no_rows = fs::metadata(&cases).is_ok_and(|file| file.len() <= COLUMNS.len() as u64 + 1);
-    if no_rows && children(dir).all(own) {
+    if no_rows && entries(dir).all(own) {
         let _lock = lock(dir)?;
         // Its owner may have gone on while the lock was awaited.
-        if children(dir).all(own) {
-            children(dir).try_for_each(fs::remove_file)?;
+        if entries(dir).all(own) {
+            entries(dir).try_for_each(fs::remove_file)?;
         }
     }
     Ok(())
 }
 
-pub(super) fn create_dated(parent: &Path) -> Result<PathBuf> {
+pub fn create_dated(parent: &Path) -> Result<PathBuf> {
     let cannot = || format!("cannot create a folder in {}; name one with --out", parent.display());
     fs::create_dir_all(parent).with_context(cannot)?;
     let now = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
@@ -280,17 +226,9 @@ fn cannot_write(path: &Path) -> String {
     format!("cannot write {}", path.display())
 }
 
-/// Replaces a file in one step, so that a reader or a kill never meets half of it.
+/// Makes a file's folder and replaces the file in one step, so that no kill leaves half of it.
 pub fn write_file(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
-    let draft = path.with_extension(format!("{}.part", std::process::id()));
-    // All else can be made again from the record, which must outlast a power cut.
-    let sync = || if path.ends_with(RECORD) { File::open(&draft)?.sync_data() } else { Ok(()) };
-    let written =
-        fs::write(&draft, contents).and_then(|()| sync()).and_then(|()| fs::rename(&draft, path));
-    if written.is_err() {
-        let _ = fs::remove_file(&draft);
-    }
-    written.with_context(|| cannot_write(path))
+    files::replace(path, contents).with_context(|| cannot_write(path))
 }
 
 /// Reads an output folder's record, even while its run goes on.
@@ -298,25 +236,26 @@ pub fn load(dir: &Path) -> Result<Record> {
     let path = dir.join(RECORD);
     ensure!(dir.is_dir(), "{} is not a folder", dir.display());
     ensure!(path.exists(), "{} is not an output folder: it has no record.json", dir.display());
-    let record: Record = read_json(&path)?;
-    let flaw = |flaw| format!("cannot read {}: {DAMAGED}: {flaw}", path.display());
-    ensure!(record.matrices.is_sound(), flaw("a matrix has a code that its legend lacks"));
-    // A record may come from elsewhere, and its ids become the names of folders.
-    let is_name = |id: &String| Path::new(id).file_name() == Some(id.as_ref());
-    ensure!(record.findings.iter().all(|f| is_name(&f.id)), flaw("a path is not a finding's id"));
-    Ok(record)
+    let record = read(&path, v1::from_json::<Record, RecordKeys>)?;
+    record.flaw().map_or(Ok(record), |flaw| bail!("{} is damaged: {flaw}", path.display()))
 }
 
-/// Reads one of a folder's JSON files, unless its format is too new.
-pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
-    #[derive(Deserialize)]
-    struct Header {
-        format: u64,
-    }
-    let read = || {
-        let bytes = fs::read(path)?;
-        check_format(serde_json::from_slice::<Header>(&bytes).context(DAMAGED)?.format)?;
-        serde_json::from_slice(&bytes).context(DAMAGED)
-    };
+pub fn load_job(dir: &Path) -> Result<StoredJob> {
+    read(&dir.join(JOB), v1::from_json::<_, JobKeys>)
+}
+
+fn read<T>(path: &Path, parse: fn(&[u8]) -> Result<T>) -> Result<T> {
+    let read = || parse(&fs::read(path)?);
     read().with_context(|| format!("cannot read {}", path.display()))
+}
+
+/// Whether a dated folder is a campaign's, since other commands name their folders in the same way.
+pub fn is_night(dir: &Path) -> bool {
+    let command = |file: &str| v1::command_of(&fs::read(dir.join(file)).ok()?);
+    dir.join(RECORD).exists()
+        && match command(JOB) {
+            Some(command) => command == "campaign",
+            // A night that was merged has no job, and neither has a probe of the first release.
+            None => command("summary.json").is_none_or(|command| command != "probe"),
+        }
 }

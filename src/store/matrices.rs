@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use itertools::Itertools;
-use serde::{Deserialize, Serialize};
-use serde_with::{DisplayFromStr, serde_as};
 
-use super::{Mode, classes, one_line};
+use super::classes;
+use super::job::Command;
+use super::text::one_line;
 use crate::model::case::{Case, show_wg};
 use crate::model::element::Element;
 use crate::model::operator::Operator;
@@ -24,10 +24,13 @@ const MAX_INPUTS: usize = 2000;
 const LARGEST_SPARSE_GRID: usize = 1 << 16;
 
 /// A size and a group size, or the row and column of their class.
-type Place = (u64, u64);
+pub(super) type Cell = (u64, u64);
+
+/// A target, a device, a type and an operator.
+pub(super) type MatrixKey<'a> = (&'a str, &'a str, Element, Operator);
 
 /// What a cell shows.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Label {
     pub verdict: Verdict,
     pub error: String,
@@ -47,35 +50,29 @@ impl fmt::Display for Label {
     }
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct Matrices {
     /// A cell's code is its label's place here, counted from 1; 0 is a cell that was not tried.
-    legend: Vec<Label>,
+    pub(super) legend: Vec<Label>,
     /// In order of [`Matrix::key`].
-    all: Vec<Matrix>,
+    pub(super) all: Vec<Matrix>,
 }
 
-#[serde_as]
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Matrix {
     pub target: String,
     pub device: String,
-    #[serde(rename = "type")]
-    #[serde_as(as = "DisplayFromStr")]
     pub element: Element,
     pub op: Operator,
     /// The cases that were judged.
     pub cases: u64,
     /// Whether only the worst case of each class is kept.
-    grouped: bool,
-    #[serde_as(as = "AsRuns")]
-    cells: BTreeMap<Place, u8>,
+    pub(super) grouped: bool,
+    pub(super) cells: BTreeMap<Cell, u8>,
     /// The input and axes of failing cells.
-    #[serde_as(as = "Vec<(_, _)>")]
-    inputs: BTreeMap<Place, (String, String)>,
+    pub(super) inputs: BTreeMap<Cell, (String, String)>,
     /// The cell that stands for each class, if `grouped`.
-    #[serde(skip)]
-    chosen: BTreeMap<Place, (Place, u8)>,
+    pub(super) chosen: BTreeMap<Cell, (Cell, u8)>,
 }
 
 /// A matrix laid out for showing.
@@ -123,7 +120,7 @@ impl Matrices {
     }
 
     /// The sizes and group sizes of the cells in which a case was judged.
-    pub(super) fn judged(&self, matrix: &Matrix) -> impl Iterator<Item = Place> {
+    pub(super) fn judged(&self, matrix: &Matrix) -> impl Iterator<Item = Cell> {
         let judged = |code: u8| self.label(code).is_some_and(|label| label.verdict.is_judged());
         matrix.cells.iter().filter(move |cell| judged(*cell.1)).map(|cell| *cell.0)
     }
@@ -136,7 +133,7 @@ impl Matrices {
         let (rows, columns) = if grouped { axes(chosen.keys()) } else { (sizes, wgs) };
         let mut codes = vec![0; rows.len() * columns.len()];
         let mut examples = BTreeMap::new();
-        let mut set = |shown: Place, (size, wg): Place, code: u8| {
+        let mut set = |shown: Cell, (size, wg): Cell, code: u8| {
             let at = position(&rows, &columns, shown) as usize;
             codes[at] = code;
             let input = matrix.inputs.get(&(size, wg));
@@ -156,16 +153,13 @@ impl Matrices {
         Grid { grouped, rows, columns, codes, examples }
     }
 
-    /// Adds cases that share a type and an operator.
-    pub(super) fn add(
-        &mut self,
-        mode: Mode,
-        key: (&str, &str, Element, Operator),
-        cases: &[Case],
-        outcomes: &[Outcome],
-    ) {
+    /// The number of a matrix, which is made if need be, and is ready for more cells.
+    fn open(&mut self, key: MatrixKey, grouped: bool) -> usize {
         let at = self.all.binary_search_by(|matrix| matrix.key().cmp(&key)).unwrap_or_else(|at| {
-            self.all.insert(at, Matrix::new(key, mode == Mode::Run));
+            let (target, device, element, op) = (key.0.into(), key.1.into(), key.2, key.3);
+            let (cases, cells, inputs, chosen) = Default::default();
+            let new = Matrix { target, device, element, op, cases, grouped, cells, inputs, chosen };
+            self.all.insert(at, new);
             at
         });
         let matrix = &mut self.all[at];
@@ -173,14 +167,28 @@ impl Matrices {
             // A matrix that was loaded has its cells, but not this index of them.
             matrix.chosen = matrix.choose(&self.legend);
         }
+        at
+    }
+
+    /// Adds cases that share a type and an operator.
+    pub(super) fn add(
+        &mut self,
+        command: Command,
+        key: MatrixKey,
+        cases: &[Case],
+        outcomes: &[Outcome],
+    ) {
+        let at = self.open(key, command == Command::Run);
+        let matrix = &mut self.all[at];
         for (case, outcome) in cases.iter().zip(outcomes) {
             matrix.cases += u64::from(outcome.verdict.is_judged());
             let code = code_of(&mut self.legend, outcome);
             let place = (case.shape.size, case.shape.wg);
             // A sweep's seed gives its inputs again.
-            let needs_input = outcome.verdict.is_finding() && mode != Mode::Sweep;
-            if matrix.offer(&self.legend, place, code) && needs_input {
-                matrix.keep_input(place, case);
+            let needs_input = outcome.verdict.is_finding() && command != Command::Sweep;
+            let has_room = matrix.inputs.len() < MAX_INPUTS;
+            if matrix.offer(&self.legend, place, code) && needs_input && has_room {
+                matrix.inputs.insert(place, (case.input_text(), case.axes_text()));
             }
         }
     }
@@ -192,15 +200,8 @@ impl Matrices {
         };
         let codes = other.legend.iter().map(code).collect_vec();
         for theirs in &other.all {
-            let key = theirs.key();
-            let at = self.all.binary_search_by(|own| own.key().cmp(&key)).unwrap_or_else(|at| {
-                self.all.insert(at, Matrix::new(key, theirs.grouped));
-                at
-            });
+            let at = self.open(theirs.key(), theirs.grouped);
             let own = &mut self.all[at];
-            if own.grouped && own.chosen.is_empty() {
-                own.chosen = own.choose(&self.legend);
-            }
             own.cases += theirs.cases;
             for (&place, &code) in &theirs.cells {
                 if own.offer(&self.legend, place, codes[usize::from(code) - 1])
@@ -234,24 +235,18 @@ fn code_of(legend: &mut Vec<Label>, outcome: &Outcome) -> u8 {
 
 /// Whether a cell should stand for its class in place of another: it is worse, or it fails as
 /// badly and is smaller.
-fn displaces(legend: &[Label], new: (Place, u8), old: (Place, u8)) -> bool {
+fn displaces(legend: &[Label], new: (Cell, u8), old: (Cell, u8)) -> bool {
     let [new_rank, old_rank] = [new.1, old.1].map(|code| legend[usize::from(code) - 1].rank());
     new_rank > old_rank || new_rank == old_rank && new_rank.0.is_finding() && new.0 < old.0
 }
 
 impl Matrix {
-    fn new((target, device, element, op): (&str, &str, Element, Operator), grouped: bool) -> Self {
-        let (target, device) = (target.into(), device.into());
-        let (cells, inputs, chosen) = Default::default();
-        Self { target, device, element, op, cases: 0, grouped, cells, inputs, chosen }
-    }
-
-    fn key(&self) -> (&str, &str, Element, Operator) {
+    fn key(&self) -> MatrixKey<'_> {
         (&self.target, &self.device, self.element, self.op)
     }
 
     /// Keeps a case's code if it displaces what its cell holds, and says whether it did.
-    fn offer(&mut self, legend: &[Label], place: Place, code: u8) -> bool {
+    fn offer(&mut self, legend: &[Label], place: Cell, code: u8) -> bool {
         let class = classes::of(place.0, place.1);
         let old = if self.grouped {
             self.chosen.get(&class).copied()
@@ -272,13 +267,7 @@ impl Matrix {
         true
     }
 
-    fn keep_input(&mut self, place: Place, case: &Case) {
-        if self.inputs.len() < MAX_INPUTS {
-            self.inputs.insert(place, (case.input_text(), case.axes_text()));
-        }
-    }
-
-    fn choose(&self, legend: &[Label]) -> BTreeMap<Place, (Place, u8)> {
+    fn choose(&self, legend: &[Label]) -> BTreeMap<Cell, (Cell, u8)> {
         let mut chosen = BTreeMap::new();
         for (&place, &code) in &self.cells {
             let old = chosen.entry(classes::of(place.0, place.1)).or_insert((place, code));
@@ -291,59 +280,14 @@ impl Matrix {
 }
 
 /// The distinct rows and columns of places that come in order.
-fn axes<'a>(places: impl Iterator<Item = &'a Place> + Clone) -> (Vec<u64>, Vec<u64>) {
+pub(super) fn axes<'a>(places: impl Iterator<Item = &'a Cell> + Clone) -> (Vec<u64>, Vec<u64>) {
     let mut columns = BTreeSet::new();
     columns.extend(places.clone().map(|place| place.1));
     (places.map(|place| place.0).dedup().collect(), columns.into_iter().collect())
 }
 
-fn position(rows: &[u64], columns: &[u64], (row, column): Place) -> u64 {
+pub(super) fn position(rows: &[u64], columns: &[u64], (row, column): Cell) -> u64 {
     let [row, column] = [(rows, row), (columns, column)]
         .map(|(axis, value)| axis.partition_point(|&other| other < value) as u64);
     row * columns.len() as u64 + column
 }
-
-/// Cells as they are stored, small whether the grid is full or nearly empty.
-#[derive(Serialize, Deserialize)]
-struct Runs {
-    sizes: Vec<u64>,
-    wgs: Vec<u64>,
-    /// Row by row, a count of cells and their code.
-    runs: Vec<(u64, u8)>,
-}
-
-fn pack(cells: &BTreeMap<Place, u8>) -> Runs {
-    let (sizes, wgs) = axes(cells.keys());
-    let (mut runs, mut next) = (Vec::new(), 0);
-    for (&place, &code) in cells {
-        let at = position(&sizes, &wgs, place);
-        if at > next {
-            runs.push((at - next, 0));
-        }
-        match runs.last_mut() {
-            Some((count, last)) if *last == code => *count += 1,
-            _ => runs.push((1, code)),
-        }
-        next = at + 1;
-    }
-    Runs { sizes, wgs, runs }
-}
-
-fn unpack(Runs { sizes, wgs, runs }: Runs) -> Result<BTreeMap<Place, u8>, &'static str> {
-    let width = wgs.len() as u64;
-    let (mut cells, mut start) = (BTreeMap::new(), 0u64);
-    for (count, code) in runs {
-        let end = start.saturating_add(count);
-        if end > sizes.len() as u64 * width {
-            return Err("a matrix has more cells than its rows and columns hold");
-        }
-        if code != 0 {
-            let place = |at: u64| (sizes[(at / width) as usize], wgs[(at % width) as usize]);
-            cells.extend((start..end).map(|at| (place(at), code)));
-        }
-        start = end;
-    }
-    Ok(cells)
-}
-
-serde_with::serde_conv!(AsRuns, BTreeMap<Place, u8>, pack, unpack);

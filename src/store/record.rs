@@ -1,17 +1,18 @@
 //! Everything that is known about one run, in bounded space.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::time::SystemTime;
 
-use serde::{Deserialize, Serialize};
-use serde_with::{DisplayFromStr, serde_as};
-use strum::Display;
-
-use super::{Checkpoint, FORMAT, Matrices, Watch, hide_home};
+use super::checkpoint::Checkpoint;
+use super::job::Command;
+use super::matrices::{Matrices, MatrixKey};
+use super::text::hide_home;
+use super::tracking::{Night, Tracking};
 use crate::model::case::Case;
 use crate::model::device::Device;
 use crate::model::element::Element;
-use crate::model::finding::Finding;
+use crate::model::finding::{Finding, Status};
 use crate::model::operator::Operator;
 use crate::model::outcome::{Limit, Outcome, Verdict};
 use crate::model::trial::Tried;
@@ -41,37 +42,22 @@ const VARIABLES: [&str; 15] = [
     "SYCL_DEVICE_FILTER",
 ];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, Serialize, Deserialize)]
-#[strum(serialize_all = "lowercase")]
-#[serde(rename_all = "lowercase")]
-pub enum Mode {
-    Run,
-    Sweep,
-    Replay,
-    Probe,
-}
-
 /// A limit that some case ran into.
-#[serde_as]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct LimitMet {
     pub target: String,
     pub device: String,
-    #[serde(rename = "type")]
-    #[serde_as(as = "DisplayFromStr")]
     pub element: Element,
     pub op: Operator,
-    #[serde(flatten)]
     pub limit: Limit,
 }
 
 /// The contents of `record.json`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct Record {
-    pub format: u32,
     /// The version of foldfuzz that made it.
     pub version: String,
-    pub mode: Mode,
+    pub command: Command,
     pub seed: u64,
     /// The search's wall time.
     pub seconds: f64,
@@ -80,16 +66,13 @@ pub struct Record {
     pub targets: Vec<TargetText>,
     pub environment: BTreeMap<String, String>,
     pub findings: Vec<Finding>,
-    #[serde(default)]
     pub checkpoint: Checkpoint,
-    #[serde(default)]
-    pub watch: Watch,
+    pub tracking: Tracking,
     pub notes: Vec<String>,
     /// Distinct, and in order of target, device, type, operator and limit.
     pub limits: Vec<LimitMet>,
     pub matrices: Matrices,
     /// What the probes tried, a few thousand at most for each device.
-    #[serde(default)]
     pub trials: Vec<Tried>,
 }
 
@@ -100,29 +83,19 @@ pub(super) fn bears_on_runtimes(variable: &str) -> bool {
 }
 
 impl Record {
-    pub fn new(mode: Mode, seed: u64) -> Self {
+    pub fn new(command: Command, seed: u64) -> Self {
         let environment = std::env::vars_os().filter_map(|(name, value)| {
             let name = name.into_string().ok().filter(|name| bears_on_runtimes(name))?;
             Some((name, hide_home(&value.to_string_lossy())))
         });
         let started = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
         Self {
-            format: FORMAT,
             version: env!("CARGO_PKG_VERSION").into(),
-            mode,
+            command,
             seed,
-            seconds: 0.0,
-            verdicts: BTreeMap::new(),
-            devices: Vec::new(),
-            targets: Vec::new(),
             environment: environment.collect(),
-            findings: Vec::new(),
-            checkpoint: Checkpoint::default(),
-            watch: Watch { started, ..Watch::default() },
-            notes: Vec::new(),
-            limits: Vec::new(),
-            matrices: Matrices::default(),
-            trials: Vec::new(),
+            tracking: Tracking { started, ..Tracking::default() },
+            ..Self::default()
         }
     }
 
@@ -133,11 +106,39 @@ impl Record {
 
     /// One of the run's devices, or one that a baseline had.
     pub fn device(&self, id: &str) -> Option<&Device> {
-        self.devices.iter().chain(&self.watch.missing_devices).find(|device| device.id == id)
+        self.devices.iter().chain(&self.tracking.missing_devices).find(|device| device.id == id)
     }
 
     pub fn target(&self, name: &str) -> Option<&TargetText> {
-        self.targets.iter().chain(&self.watch.absent_targets).find(|target| target.name == name)
+        self.targets.iter().chain(&self.tracking.absent_targets).find(|target| target.name == name)
+    }
+
+    /// The earlier runs, and then this one.
+    pub fn history(&self) -> Vec<Night> {
+        let findings = self.findings.iter().map(|f| (f.id.clone(), f.status)).collect();
+        let started = self.tracking.started.clone();
+        let own = Night { started, seed: self.seed, cases: self.cases(), findings };
+        self.tracking.nights.iter().cloned().chain([own]).collect()
+    }
+
+    /// The status of a finding that shows in this run.
+    pub fn status_of(&self, id: &str) -> Status {
+        let known =
+            self.tracking.rechecks.contains_key(id) || self.tracking.accepted.contains_key(id);
+        if known { Status::Known } else { Status::New }
+    }
+
+    pub fn has_new_finding(&self) -> bool {
+        self.findings.iter().any(|finding| finding.status == Status::New)
+    }
+
+    /// What is wrong with a record that may come from elsewhere. Its ids become names of folders.
+    pub fn flaw(&self) -> Option<&'static str> {
+        let is_name = |id: &String| Path::new(id).file_name() == Some(id.as_ref());
+        if !self.findings.iter().all(|finding| is_name(&finding.id)) {
+            return Some("a path is not a finding's id");
+        }
+        (!self.matrices.is_sound()).then_some("a matrix has a code that its legend lacks")
     }
 
     /// Keeps a remark for the reports, once.
@@ -177,7 +178,7 @@ impl Record {
         }
         self.trials.extend_from_slice(&other.trials);
         self.matrices.absorb(&other.matrices);
-        self.watch.absorb(&other.watch);
+        self.tracking.absorb(&other.tracking);
     }
 
     /// Counts cases, and enters them in the limits and matrices.
@@ -189,7 +190,7 @@ impl Record {
             outcomes = rest;
             let (element, op) = kind(&alike[0]);
             let key = (target, device, element, op);
-            self.matrices.add(self.mode, key, alike, theirs);
+            self.matrices.add(self.command, key, alike, theirs);
             for outcome in theirs {
                 *self.verdicts.entry(outcome.verdict).or_default() += 1;
                 if let Some(limit) = outcome.limit() {
@@ -199,12 +200,7 @@ impl Record {
         }
     }
 
-    pub fn add_trial(&mut self, tried: Tried) {
-        *self.verdicts.entry(tried.outcome.verdict).or_default() += 1;
-        self.trials.push(tried);
-    }
-
-    fn meet(&mut self, key: (&str, &str, Element, Operator), limit: &Limit) {
+    fn meet(&mut self, key: MatrixKey, limit: &Limit) {
         let found = self.limits.binary_search_by(|met| {
             let theirs = (&*met.target, &*met.device, met.element, met.op);
             (theirs, &met.limit.name, met.limit.value).cmp(&(key, &limit.name, limit.value))

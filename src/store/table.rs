@@ -1,6 +1,5 @@
 //! Reads tables of cases: typed by people, saved by spreadsheets, or written by foldfuzz.
 
-use std::io::Read;
 use std::path::Path;
 use std::sync::LazyLock;
 
@@ -9,9 +8,8 @@ use csv::StringRecord;
 use regex::Regex;
 
 use crate::model::case::{AUTO, LARGEST};
-use crate::model::element::Element;
-use crate::model::operator::Operator;
 use crate::spec;
+use crate::system::files::read_text;
 
 const MAX_BYTES: u64 = 256 << 20;
 
@@ -23,17 +21,18 @@ const MAX_TITLE_ROWS: usize = 100;
 
 /// One case of a table. What it leaves out is for the caller to choose.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Row {
+pub struct TableRow {
     /// Where it stands in the file, counted from 1.
     pub line: u64,
     pub size: u64,
     /// The group size, or [`AUTO`].
     pub wg: u64,
-    pub element: Option<Element>,
-    pub op: Option<Operator>,
+    pub element: Option<String>,
+    pub op: Option<String>,
     pub target: Option<String>,
     pub input: Option<String>,
     pub axes: Option<String>,
+    pub verdict: Option<String>,
 }
 
 // A column's headers, as `simplify` leaves them. Where a table has several, the earliest counts.
@@ -48,11 +47,8 @@ const OP: &str = "op operator operation reduction";
 struct Header {
     size: usize,
     wg: GroupSizes,
-    element: Option<usize>,
-    op: Option<usize>,
-    target: Option<usize>,
-    input: Option<usize>,
-    axes: Option<usize>,
+    /// The columns of the type, operator, target, input, axes and verdict.
+    texts: [Option<usize>; 6],
 }
 
 enum GroupSizes {
@@ -75,15 +71,7 @@ impl Header {
             (Some(size), Some(wg)) => (size, GroupSizes::Column(wg)),
             _ => Self::matrix(record)?,
         };
-        Some(Self {
-            size,
-            wg,
-            element: column(TYPE),
-            op: column(OP),
-            target: column("target"),
-            input: column("input"),
-            axes: column("axes"),
-        })
+        Some(Self { size, wg, texts: [TYPE, OP, "target", "input", "axes", "verdict"].map(column) })
     }
 
     /// Recognises `size,64,128`, with a corner such as `n \ wg` or headers such as `wg=64` too.
@@ -102,24 +90,20 @@ impl Header {
         Some((corner, GroupSizes::Across(wgs)))
     }
 
-    fn cases(&self, record: &StringRecord, line: u64) -> Result<Vec<Row>, String> {
+    fn cases(&self, record: &StringRecord, line: u64) -> Result<Vec<TableRow>, String> {
         let cell = |column: Option<usize>| record.get(column?).filter(|cell| !cell.is_empty());
         let needed = |column, name| cell(Some(column)).ok_or(format!("the {name} is missing"));
         // foldfuzz puts an apostrophe before text that a spreadsheet would take for a formula.
         let text = |column| cell(column).map(|cell| cell.strip_prefix('\'').unwrap_or(cell));
-        let row = Row {
-            line,
-            size: count(needed(self.size, "size")?).map_err(|why| format!("size {why}"))?,
-            wg: AUTO,
-            element: text(self.element).map(str::parse).transpose()?,
-            op: text(self.op).map(str::parse).transpose()?,
-            target: text(self.target).map(Into::into),
-            input: text(self.input).map(Into::into),
-            axes: text(self.axes).map(Into::into),
-        };
+        let [element, op, target, input, axes, verdict] =
+            self.texts.map(|column| text(column).map(String::from));
+        let size = count(needed(self.size, "size")?).map_err(|why| format!("size {why}"))?;
+        let row = TableRow { line, size, wg: AUTO, element, op, target, input, axes, verdict };
         Ok(match &self.wg {
-            GroupSizes::Column(at) => vec![Row { wg: group_size(needed(*at, "wg")?)?, ..row }],
-            GroupSizes::Across(wgs) => wgs.iter().map(|&wg| Row { wg, ..row.clone() }).collect(),
+            GroupSizes::Column(at) => vec![TableRow { wg: group_size(needed(*at, "wg")?)?, ..row }],
+            GroupSizes::Across(wgs) => {
+                wgs.iter().map(|&wg| TableRow { wg, ..row.clone() }).collect()
+            }
         })
     }
 }
@@ -223,8 +207,8 @@ fn is_commented_header(line: &str) -> bool {
     rows.any(|(_, record)| Header::recognise(&record).is_some())
 }
 
-fn parse(text: &str) -> anyhow::Result<Vec<Row>> {
-    let text = without_comments(&text.replace("\r\n", "\n").replace('\r', "\n"));
+fn parse(text: &str) -> anyhow::Result<Vec<TableRow>> {
+    let text = without_comments(text);
     let found = DELIMITERS.into_iter().find_map(|delimiter| {
         let mut rows = records(&text, delimiter).take(MAX_TITLE_ROWS);
         rows.find_map(|(line, names)| Some((delimiter, line, Header::recognise(&names)?, names)))
@@ -256,18 +240,9 @@ fn parse(text: &str) -> anyhow::Result<Vec<Row>> {
 }
 
 /// Reads a list of cases, or a matrix of sizes by group sizes in which every cell is a case.
-pub fn read(path: &Path) -> anyhow::Result<Vec<Row>> {
-    let rows = || {
-        let mut bytes = Vec::new();
-        std::fs::File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
-        ensure!(bytes.len() as u64 <= MAX_BYTES, "it is past the limit of 256 MiB; split it");
-        ensure!(
-            !bytes.starts_with(b"PK\x03\x04"),
-            "it is a workbook or an archive; save it as CSV"
-        );
-        parse(&encoding_rs::UTF_8.decode(&bytes).0)
-    };
-    rows().with_context(|| format!("cannot read the table {}", path.display()))
+pub fn read(path: &Path) -> anyhow::Result<Vec<TableRow>> {
+    let text = read_text(path, MAX_BYTES)?;
+    parse(&text).with_context(|| format!("cannot read the table {}", path.display()))
 }
 
 #[cfg(test)]
@@ -278,7 +253,7 @@ mod tests {
     use super::*;
 
     fn shapes(text: &str) -> Vec<(u64, u64)> {
-        parse(text).unwrap().iter().map(|row| (row.size, row.wg)).collect()
+        parse(&text.replace('\r', "")).unwrap().iter().map(|row| (row.size, row.wg)).collect()
     }
 
     #[test]
@@ -306,15 +281,16 @@ mod tests {
     fn our_own_table_gives_back_whole_cases() {
         let text = "target,device,type,op,size,wg,verdict,expected,actual,error,detail,input,axes\n\
             '=tree,pocl:0,f32,max,3,2,mismatch,1,0,,\"a log\n# 1 \"\"x.cl\"\"\",all 0 [2]=1,offset=1\n";
-        let row = Row {
+        let row = TableRow {
             line: 2,
             size: 3,
             wg: 2,
-            element: "f32".parse().ok(),
-            op: Some(Operator::Max),
+            element: Some("f32".into()),
+            op: Some("max".into()),
             target: Some("=tree".into()),
             input: Some("all 0 [2]=1".into()),
             axes: Some("offset=1".into()),
+            verdict: Some("mismatch".into()),
         };
         assert_eq!(parse(text).unwrap(), [row]);
     }

@@ -1,6 +1,5 @@
 //! Tests of the stored formats, and the sample records that the reports' tests share.
 
-use crate::model::shape::Shape;
 use std::fs;
 use std::path::Path;
 
@@ -13,9 +12,10 @@ use crate::model::api::Api;
 use crate::model::case::{AUTO, Case, Variant};
 use crate::model::device::Device;
 use crate::model::element::Scalar;
-use crate::model::finding::{Comparison, Finding, Neighbourhood, Reproduced, Status};
+use crate::model::finding::{Comparison, Finding, Neighbourhood, Reproduced, Test};
 use crate::model::input::Sequence;
 use crate::model::outcome::{Answer, Limit, Outcome, Verdict};
+use crate::model::shape::Shape;
 use crate::spec::TargetText;
 
 pub fn case(size: u64, wg: u64) -> Case {
@@ -45,7 +45,7 @@ pub fn add(record: &mut Record, target: &str, cases: impl IntoIterator<Item = Ca
 }
 
 /// A record of a halving tree called `target`, with its finding.
-pub fn sample(mode: Mode, target: &str, sizes: &[u64], wgs: &[u64]) -> Record {
+pub fn sample(mode: Command, target: &str, sizes: &[u64], wgs: &[u64]) -> Record {
     let mut record = Record::new(mode, u64::MAX);
     record.devices.push(Device { id: "pocl:0".into(), ..Device::nominal(Api::OpenCl) });
     record.targets.push(TargetText {
@@ -66,19 +66,10 @@ pub fn sample(mode: Mode, target: &str, sizes: &[u64], wgs: &[u64]) -> Record {
     let near = |size| (1..=5).map(|wg| halving(&case(size, wg)).verdict).collect();
     record.findings.push(Finding {
         id: "halving-1a2b3c".into(),
-        status: Status::New,
-        target: target.into(),
-        device: "pocl:0".into(),
-        case: case(3, 3),
-        before: Vec::new(),
-        outcome: halving(&case(3, 3)),
-        sanitizer: None,
         hits: 10,
         tries: 10,
-        first: case(1000, 250),
         found_after: (12, 0.5),
         failures: 1234,
-        scopes: Vec::new(),
         passes_when: Some("pow2(wg)".into()),
         explanation: vec!["Lane 2 of every group is never counted.".into()],
         nearest_pass: Some(case(3, 4)),
@@ -89,15 +80,19 @@ pub fn sample(mode: Mode, target: &str, sizes: &[u64], wgs: &[u64]) -> Record {
             rows: (1..=5).map(near).collect(),
         },
         reproduced: Reproduced::Yes,
-        probed: None,
+        ..Finding::new(target, "pocl:0", Test::Reduction(case(3, 3)), halving(&case(3, 3)))
     });
     record
 }
 
 fn stored(record: &Record) -> Record {
     let dir = tempdir().unwrap();
-    Folder::create(Some(dir.path()), false).unwrap().save(record).unwrap();
+    Folder::create(Some(dir.path()), false).unwrap().save(&mut record.clone()).unwrap();
     load(dir.path()).unwrap()
+}
+
+pub fn stored_bytes(record: &Record) -> usize {
+    v1::to_json::<_, v1::RecordKeys>(record).unwrap().len()
 }
 
 fn first_grid(record: &Record) -> Grid<'_> {
@@ -110,7 +105,7 @@ fn refusal<T>(result: anyhow::Result<T>) -> String {
 
 #[test]
 fn a_record_reads_back_as_it_was_saved() {
-    for mode in [Mode::Run, Mode::Sweep, Mode::Replay] {
+    for mode in [Command::Run, Command::Sweep, Command::Replay] {
         let mut record = sample(mode, "halving", &[1000, 0, 7], &[250, AUTO, 8, 1 << 20]);
         add(&mut record, "halving", [case(5000, 33)]);
         let loaded = stored(&record);
@@ -122,7 +117,7 @@ fn a_record_reads_back_as_it_was_saved() {
 
 #[test]
 fn a_cell_keeps_its_worst_verdict_and_its_error() {
-    let mut record = Record::new(Mode::Sweep, 1);
+    let mut record = Record::new(Command::Sweep, 1);
     let crash = Outcome::failed(Verdict::Crash, "SIGSEGV", "");
     let outcomes = [Outcome::of(Verdict::Pass), crash.clone(), Outcome::of(Verdict::Mismatch)];
     record.add("t", "d", &vec![case(1, 1); 3], &outcomes);
@@ -132,7 +127,7 @@ fn a_cell_keeps_its_worst_verdict_and_its_error() {
 
 #[test]
 fn a_search_keeps_the_smallest_failure_of_each_class_even_after_loading() {
-    let mut record = stored(&sample(Mode::Run, "halving", &[300, 4000], &[250, 256, 96]));
+    let mut record = stored(&sample(Command::Run, "halving", &[300, 4000], &[250, 256, 96]));
     add(&mut record, "halving", [case(299, 100), case(301, 33)]);
     let grid = first_grid(&record);
     assert_eq!(grid.rows, ["257..4096"]);
@@ -143,21 +138,21 @@ fn a_search_keeps_the_smallest_failure_of_each_class_even_after_loading() {
 
 #[test]
 fn a_long_search_with_ever_new_errors_and_notes_stays_small() {
-    let mut record = Record::new(Mode::Run, 1);
+    let mut record = Record::new(Command::Run, 1);
     for n in 0..20_000 {
         let outcome = Outcome::failed(Verdict::ApiError, format!("error {n}"), "");
         record.add("t", "d", &[case(n * n, n % 2000)], &[outcome]);
         record.note(format!("note {}", n / 2));
     }
-    assert!(serde_json::to_vec(&stored(&record)).unwrap().len() < 30_000);
+    assert!(stored_bytes(&stored(&record)) < 30_000);
     assert_eq!(record.notes[..2], ["note 0", "note 1"]);
 }
 
 #[test]
 fn a_sparse_replay_is_stored_small_and_shown_in_classes() {
-    let mut record = Record::new(Mode::Replay, 1);
+    let mut record = Record::new(Command::Replay, 1);
     add(&mut record, "halving", (1..=50_000).map(|n| case(n, n)));
-    assert!(serde_json::to_vec(&record).unwrap().len() < 2_000_000);
+    assert!(stored_bytes(&record) < 2_000_000);
     let loaded = stored(&record);
     let grid = first_grid(&loaded);
     assert!(grid.grouped && grid.codes.len() < 200);
@@ -167,7 +162,7 @@ fn a_sparse_replay_is_stored_small_and_shown_in_classes() {
 fn a_folder_that_is_in_use_or_not_empty_is_refused() {
     let dir = tempdir().unwrap();
     let mut folder = Folder::create(Some(dir.path()), false).unwrap();
-    folder.save(&Record::new(Mode::Run, 7)).unwrap();
+    folder.save(&mut Record::new(Command::Run, 7)).unwrap();
     assert!(refusal(Folder::create(Some(dir.path()), false)).contains("in use"));
     assert_eq!(load(dir.path()).unwrap().seed, 7);
 
@@ -188,7 +183,8 @@ fn runs_that_start_in_the_same_second_get_their_own_folders() {
 fn a_newer_a_damaged_and_a_foreign_folder_are_each_named_as_such() {
     let dir = tempdir().unwrap();
     assert!(refusal(load(dir.path())).contains("not an output folder"));
-    let sound = serde_json::to_string(&sample(Mode::Sweep, "t", &[1], &[1])).unwrap();
+    let sound = v1::to_json::<_, v1::RecordKeys>(&sample(Command::Sweep, "t", &[1], &[1])).unwrap();
+    let sound = String::from_utf8(sound).unwrap();
     for (text, cause) in [
         (r#"{"format": 2}"#, "upgrade foldfuzz"),
         (&sound[..100], "damaged"),
@@ -203,8 +199,8 @@ fn a_newer_a_damaged_and_a_foreign_folder_are_each_named_as_such() {
 fn logged(log_all: bool, target: &str, cases: &[Case], outcomes: &[Outcome]) -> Vec<String> {
     let dir = tempdir().unwrap();
     let mut folder = Folder::create(Some(dir.path()), log_all).unwrap();
-    folder.log(target, "pocl:0", cases, outcomes).unwrap();
-    folder.save(&Record::new(Mode::Run, 1)).unwrap();
+    folder.log([target, "pocl:0"], cases.iter().zip(outcomes), false).unwrap();
+    folder.save(&mut Record::new(Command::Run, 1)).unwrap();
     let text = fs::read_to_string(folder.path().join("cases.csv")).unwrap();
     text.lines().map(Into::into).collect()
 }
@@ -248,16 +244,29 @@ fn only_variables_that_bear_on_runtimes_are_kept() {
 #[test]
 fn a_case_file_reads_back_with_its_home_path_and_earlier_cases() {
     let (dir, home) = (tempdir().unwrap(), dirs::home_dir().unwrap());
-    let mut file = CaseFile {
-        target: Some(home.join("k.toml").display().to_string()),
-        case: case(3, AUTO),
-        before: vec![case(9, 2), case(0, 1)],
-        has_input: true,
-    };
-    file.case.set_axes("offset=1 vector=4").unwrap();
+    let (target, mut own) = (home.join("k.toml").display().to_string(), case(3, AUTO));
+    own.set_axes("offset=1 vector=4").unwrap();
+    let (test, before) = (Test::Reduction(own), vec![case(9, 2), case(0, 1)]);
+    let finding = Finding::new("k", "d", test.clone(), Outcome::of(Verdict::Crash));
+    let finding = Finding { before: before.clone(), ..finding };
     let path = dir.path().join("case.toml");
-    file.write(&path, None).unwrap();
+    fs::write(&path, CaseFile::text(&finding, Some(&target)).unwrap()).unwrap();
+    let file = CaseFile { target: Some(target), test, before, has_input: true };
     assert_eq!(CaseFile::read(&path).unwrap(), file);
+}
+
+#[test]
+fn a_trial_that_would_misuse_its_call_is_refused_with_the_cause() {
+    let fill = "[fill]\ncall = 'clEnqueueFillBuffer'\nmemory = 'buffer'\n";
+    for (text, cause) in [
+        (format!("{fill}size = 12\npattern = 12"), "must be one of [1, 2, 4"),
+        (format!("{fill}size = 6\npattern = 4"), "multiples of `pattern`"),
+        (format!("{fill}size = 8\npattern = 4\nofset = 4"), "unknown field `ofset`"),
+        ("target = 'probe/soak'".into(), "exactly one of the tables"),
+        ("[capacity]\nmemory = 'svm'\nparts = 0\nsize = 512".into(), "`parts` must be"),
+    ] {
+        assert!(refusal(CaseFile::parse(&text)).contains(cause), "{cause}");
+    }
 }
 
 #[test]
@@ -272,7 +281,7 @@ fn a_hand_written_case_file_is_read_and_its_mistakes_are_named() {
     fs::write(dir.path().join("k.toml"), "").unwrap();
     let file = read(text).unwrap();
     assert_eq!(Path::new(&file.target.unwrap()), dir.path().join("k.toml"));
-    assert_eq!((file.has_input, file.case.shape.size, file.case.shape.wg), (false, 5, 3));
+    assert_eq!((file.has_input, &*file.test.to_string()), (false, "f32 max, size 5, wg 3"));
 
     assert!(refusal(read(&format!("{text}format = 2\nnovel = 1"))).contains("upgrade foldfuzz"));
     assert!(refusal(read(&format!("{text}inptu = 'all 1'"))).contains("inptu"));
@@ -288,10 +297,10 @@ fn every_published_finding_has_a_case_that_still_loads_and_is_listed() {
     for folder in folders.into_iter().map(Result::unwrap) {
         let (name, path) = (folder.file_name(), folder.path().join("case.toml"));
         assert!(list.contains(&format!("findings/{})", name.display())), "{name:?}");
-        if read_trial(&path).unwrap().is_none() {
-            let mut file = CaseFile::read(&path).unwrap();
-            let target = crate::spec::load(&file.target.unwrap()).unwrap();
-            target.complete(&mut file.case.variant).unwrap();
+        if let CaseFile { target, test: Test::Reduction(mut case), .. } =
+            CaseFile::read(&path).unwrap()
+        {
+            crate::spec::load(&target.unwrap()).unwrap().complete(&mut case.variant).unwrap();
         }
     }
 }

@@ -10,6 +10,8 @@ use anyhow::{Context, Result, ensure};
 /// The most bytes in a file that a person writes: a target, a case, a kernel with its includes.
 pub const MAX_TEXT_BYTES: u64 = 4 << 20;
 
+const DRAFT_PREFIX: &str = ".foldfuzz-draft-";
+
 /// Reads at most `limit` bytes of text as editors on any system save it: UTF-8 or, after a byte order
 /// mark, UTF-16. Every line then ends in `\n`. Errors name the file.
 pub fn read_text(path: &Path, limit: u64) -> Result<String> {
@@ -25,6 +27,11 @@ pub fn read_text(path: &Path, limit: u64) -> Result<String> {
     Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }
 
+/// The one spelling of a path that exists; anything else stays as it is.
+pub fn canonical(path: impl AsRef<Path>) -> PathBuf {
+    path.as_ref().canonicalize().unwrap_or_else(|_| path.as_ref().into())
+}
+
 /// What a folder holds, in no order; nothing if it cannot be read.
 pub fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
@@ -32,10 +39,26 @@ pub fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
 
 /// Writes a file, and makes its folder, so that no reader ever sees a part of it.
 pub fn replace(path: &Path, contents: impl AsRef<[u8]>) -> io::Result<()> {
+    Ok(draft(path, contents.as_ref())?.persist(path).map(drop)?)
+}
+
+/// As [`replace`], for a file that must outlast a power cut.
+pub fn replace_durably(path: &Path, contents: &[u8]) -> io::Result<()> {
+    let draft = draft(path, contents)?;
+    draft.as_file().sync_data()?;
+    Ok(draft.persist(path).map(drop)?)
+}
+
+/// Whether [`replace`] had begun this file when its process was killed.
+pub fn is_draft(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(DRAFT_PREFIX))
+}
+
+fn draft(path: &Path, contents: &[u8]) -> io::Result<tempfile::NamedTempFile> {
     let folder = path.parent().unwrap_or(path);
     fs::create_dir_all(folder)?;
     let mode = fs::Permissions::from_mode(0o666);
-    let mut file = tempfile::Builder::new().permissions(mode).tempfile_in(folder)?;
-    file.write_all(contents.as_ref())?;
-    Ok(file.persist(path).map(drop)?)
+    let mut file =
+        tempfile::Builder::new().prefix(DRAFT_PREFIX).permissions(mode).tempfile_in(folder)?;
+    file.write_all(contents).map(|()| file)
 }

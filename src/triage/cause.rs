@@ -65,7 +65,7 @@ impl Cause {
         rule: Option<Rule>,
         samples: Vec<Sample>,
     ) -> Self {
-        let case = finding.case.clone();
+        let case = finding.test.case().expect("a reduction's finding").clone();
         let needs = if plain { Traits::default() } else { finding.outcome.traits };
         let shape = match case.shape.size {
             _ if !shrunk || is_loose(&finding) => String::new(),
@@ -85,7 +85,7 @@ impl Cause {
 
     /// The cause of a finding that an earlier run stored. Of its samples only the neighbourhood is
     /// left, and that needs the finding's device.
-    pub fn stored(finding: Finding, target: &Target, device: Option<&Device>) -> Self {
+    pub fn stored(finding: Finding, target: &Target, device: Option<&Device>) -> Option<Self> {
         let rule =
             finding.passes_when.as_ref().and_then(|text| Rule::parse(text, &target.param_names()));
         let region = |scope: &Scope| {
@@ -94,7 +94,7 @@ impl Cause {
             Some(Region { device, element, op, needs, rule: rule.clone() })
         };
         let regions = finding.scopes.iter().filter_map(region).collect();
-        let (near, case) = (&finding.neighbourhood, &finding.case);
+        let (near, case) = (&finding.neighbourhood, finding.test.case()?);
         let cells = near.sizes.iter().cartesian_product(&near.wgs).zip(near.rows.iter().flatten());
         let sample = |((&size, &wg), &verdict): ((&u64, &u64), &Verdict)| {
             let groups = target.groups(&case.variant, size, wg.max(1), device?);
@@ -105,7 +105,12 @@ impl Cause {
         };
         let samples = cells.filter_map(sample).collect();
         let plain = finding.scopes.first().is_none_or(|scope| scope.needs.is_plain());
-        Self { finding, plain, rule, samples, regions, spared: Vec::new() }
+        Some(Self { finding, plain, rule, samples, regions, spared: Vec::new() })
+    }
+
+    /// The smallest case that fails.
+    pub fn case(&self) -> &Case {
+        self.finding.test.case().expect("a reduction's finding")
     }
 
     /// Adds a device, type and operator on which the fault shows.
@@ -206,7 +211,7 @@ impl Cause {
                         .as_ref()
                         .map(|answer| answer.scalar.float(answer.lanes[0]))
                 };
-                a.case.shape.size.min(b.case.shape.size) == 0 && made_up(a) == made_up(b)
+                self.case().shape.size.min(other.case().shape.size) == 0 && made_up(a) == made_up(b)
             }
             (.., Some(rule), Some(another)) => {
                 rule == another
@@ -216,7 +221,9 @@ impl Cause {
                     )
             }
             (.., Some(_), None) => !tight(self),
-            (.., None, another) => another.is_none() || a.case.variant.op == b.case.variant.op,
+            (.., None, another) => {
+                another.is_none() || self.case().variant.op == other.case().variant.op
+            }
         }
     }
 

@@ -24,7 +24,7 @@ pub struct Contrast {
 impl Contrast {
     pub fn enter(self, finding: &mut Finding) {
         if self.fails_specialised {
-            let cases = finding.nearest_pass.iter_mut().chain([&mut finding.case]);
+            let cases = finding.nearest_pass.iter_mut().chain(finding.test.case_mut());
             cases.for_each(|case| case.variant.specialise = true);
         }
         finding.comparisons.extend(self.comparisons);

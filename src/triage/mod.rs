@@ -7,3 +7,4 @@ pub mod explain;
 mod minimum;
 pub mod shrink;
 pub mod study;
+pub mod trial;

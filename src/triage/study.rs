@@ -7,7 +7,7 @@ use super::confirm::{Confirmed, Retrial, confirm};
 use crate::generate::Mutator;
 use crate::model::case::Case;
 use crate::model::device::{Device, DeviceKind};
-use crate::model::finding::{Finding, Status};
+use crate::model::finding::{Finding, Test};
 use crate::model::outcome::{Outcome, Traits, Verdict};
 use crate::model::sanitizer::Sanitizer;
 use crate::run::Job;
@@ -155,28 +155,14 @@ impl<'a> Study<'a> {
             || frugal
             || fault.outcome.verdict != Verdict::Mismatch
             || mutator.is_plain(&fault.case);
+        let (target, test) = (mutator.target.name(), Test::Reduction(with_repeats(&fault)));
         let mut finding = Finding {
-            id: String::new(),
-            status: Status::New,
-            target: mutator.target.name().into(),
-            device: mutator.device.id.clone(),
-            case: with_repeats(&fault),
             before: fault.before.clone(),
-            outcome: fault.outcome.clone(),
             sanitizer: self.runner.tools.first().map(Sanitizer::to_string),
             hits: fault.hits,
             tries: fault.tries,
-            first: first.case.clone(),
             found_after,
-            failures: 0,
-            scopes: Vec::new(),
-            passes_when: None,
-            explanation: Vec::new(),
-            nearest_pass: None,
-            comparisons: Vec::new(),
-            neighbourhood: Default::default(),
-            reproduced: Default::default(),
-            probed: None,
+            ..Finding::new(target, &mutator.device.id, test, fault.outcome.clone())
         };
         let (mut samples, mut rule) = (Vec::new(), None);
         if shrinks {
@@ -185,9 +171,9 @@ impl<'a> Study<'a> {
                     .iter()
                     .any(|cause| cause.claims(mutator.target, mutator.device, case, &fault.outcome))
             };
-            let quick = self.is_quick(&finding.case, &fault);
+            let quick = self.is_quick(&with_repeats(&fault), &fault);
             let fatal = self.is_fatal(&fault);
-            let case = finding.case.clone();
+            let case = with_repeats(&fault);
             let mut other = Study::new(
                 self.job,
                 mutator.device,
@@ -238,7 +224,7 @@ impl<'a> Study<'a> {
     /// Tries a fault's smallest shape with the type and operator of `like`. If it fails there, gives
     /// what the input must be like.
     pub fn spread(&mut self, cause: &Cause, like: &Case) -> Option<Traits> {
-        let least = &cause.finding.case;
+        let least = cause.case();
         let mut like =
             Case { offset: least.offset, poison: least.poison, repeats: 1, ..like.clone() };
         like.variant.params.clone_from(&least.variant.params);

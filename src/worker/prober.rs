@@ -74,6 +74,12 @@ impl<'a> Prober<'a> {
         Ok(Tried { device: self.device.id.clone(), trial: order.trial, outcome, series })
     }
 
+    /// Makes a trial in a fresh worker. `None` means that the run was stopped or the device is lost.
+    pub fn attempt_afresh(&mut self, order: Order) -> Option<Tried> {
+        self.renew();
+        self.attempt(order).ok()
+    }
+
     fn unusable(&self, failure: &Outcome) -> Halt {
         let (id, detail) = (&self.device.id, failure.detail());
         Halt::Unusable(format!("cannot probe {id}: {}: {detail}", failure.label()))

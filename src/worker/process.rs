@@ -14,7 +14,7 @@ use serde::Serialize;
 
 use super::pocl_cache;
 use super::protocol::{self, Reply};
-use crate::model::outcome::{Outcome, Verdict};
+use crate::model::outcome::{Outcome, Reason, Verdict};
 use crate::system::process::{Child, Exit};
 
 /// The hidden subcommand that makes this program a worker.
@@ -144,7 +144,9 @@ impl Process {
         let printed = String::from_utf8_lossy(&self.output);
         let error = match exit {
             Some(Exit::Signal(name)) => name,
-            Some(Exit::Code(_)) if printed.contains("panicked at") => PANIC.into(),
+            Some(Exit::Code(_)) if printed.contains("panicked at") => {
+                return Outcome::failed(Verdict::Crash, PANIC, detail).with_reason(Reason::Panic);
+            }
             Some(Exit::Code(code)) => format!("exit status {code}"),
             None => "garbled reply".into(),
         };

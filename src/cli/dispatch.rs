@@ -1,0 +1,88 @@
+//! Runs the command that the arguments name.
+
+use std::process::ExitCode;
+
+use anyhow::{Result, ensure};
+use clap::{CommandFactory, Parser};
+
+use super::args::{Action, Cli, Flags};
+use super::console::{say, show_record, warn};
+use super::exit::ExitStatus;
+use super::plan::{choose_targets, plan, plan_probe};
+use super::start::{execute, invocation};
+use super::{init, night, replay, targets};
+use crate::store::{self, Invocation, Work};
+use crate::{campaign, report, run, worker};
+
+/// Runs the `foldfuzz` command with this process's arguments.
+///
+/// Workers are copies of the calling program, so its `main` must do nothing before this call.
+pub fn main() -> ExitCode {
+    let action = Cli::parse().action;
+    let result = std::panic::catch_unwind(|| dispatch(action));
+    let status = result.unwrap_or(Ok(ExitStatus::InternalError)).unwrap_or_else(|error| {
+        warn(format!("error: {error:#}"));
+        ExitStatus::of_error(&error)
+    });
+    worker::pocl_cache::release();
+    ExitCode::from(status as u8)
+}
+
+fn dispatch(action: Action) -> Result<ExitStatus> {
+    match action {
+        Action::Run { targets, cases, flags } => {
+            return execute(invocation("run", &targets), &Flags { cases, ..flags }, |flags| {
+                plan(Work::Search, choose_targets(&targets, flags)?, flags)
+            });
+        }
+        Action::Sweep { targets, flags } => {
+            return execute(invocation("sweep", &targets), &flags, |flags| {
+                ensure!(!targets.is_empty(), "there is no sweep to resume; name a target");
+                plan(Work::Sweep, choose_targets(&targets, flags)?, flags)
+            });
+        }
+        Action::Probe { probe, flags, trials } => {
+            let invocation = Invocation { command: "probe".into(), named: vec![probe.to_string()] };
+            return execute(invocation, &Flags { trials, ..flags }, |it| plan_probe(probe, it));
+        }
+        Action::Replay { paths, target, flags, trials } => {
+            let named = paths.iter().cloned().chain(target.clone().map(Into::into));
+            return execute(invocation("replay", named), &Flags { trials, ..flags }, |flags| {
+                replay::plan_replay(&paths, target.as_deref(), flags)
+            });
+        }
+        Action::Campaign { file, cases, flags } => {
+            return night::campaign(file, Flags { cases, ..flags });
+        }
+        Action::Merge { dirs, out, campaign } => return night::merge(&dirs, out, campaign),
+        Action::Diff { old, new } => {
+            let record = campaign::compare(&store::load(&old)?, &new)?;
+            say(report::changes(&record).trim_end());
+            if record.has_new_finding() {
+                return Ok(ExitStatus::Found);
+            }
+        }
+        Action::Init { kernel_file, kernel, force, selection } => {
+            init::init(&kernel_file, kernel.as_deref(), force, selection)?;
+        }
+        Action::Devices { json, selection } => selection.list(json)?,
+        Action::Targets { all } => targets::list(all)?,
+        Action::Report { dir } => {
+            let record = store::load(&dir)?;
+            run::rebuild(&dir, &record)?;
+            show_record(&record, None);
+        }
+        Action::Completions { shell } => {
+            let mut script = Vec::new();
+            let all = Cli::command();
+            let shown = all.get_subcommands().filter(|command| !command.is_hide_set()).cloned();
+            let mut command = clap::Command::new("foldfuzz")
+                .version(env!("CARGO_PKG_VERSION"))
+                .subcommands(shown);
+            clap_complete::generate(shell, &mut command, "foldfuzz", &mut script);
+            say(String::from_utf8_lossy(&script));
+        }
+        Action::Worker => worker::serve()?,
+    }
+    Ok(ExitStatus::Clean)
+}

@@ -1,0 +1,138 @@
+//! Turns targets and flags into a job.
+
+use std::collections::HashMap;
+use std::env;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Error, Result, bail, ensure};
+use itertools::{Itertools, chain};
+
+use super::args::{Flags, TrialFlags};
+use super::console::warn;
+use super::targets::types_and_ops;
+use crate::generate::{List, Space, sweep};
+use crate::model::api::Api;
+use crate::model::trial::Probe;
+use crate::probe::Choice;
+use crate::run::{Job, load};
+use crate::spec::{self, Target};
+use crate::store::{Schedule, Settings, Work};
+use crate::worker::Found;
+
+const DEFAULT_TIME: Duration = Duration::from_secs(30);
+
+/// Every size is tried with each call and pattern, and every trial is kept.
+const MAX_PROBE_SIZES: u64 = 1024;
+
+/// Loads targets, and tells apart those whose files have the same name.
+pub fn load_targets(names: &[String]) -> Result<Vec<Arc<Target>>> {
+    let building = |name| warn(format!("building the adapter of {name}, for the cache"));
+    let load = |name| load::load(name, || building(name));
+    let mut targets: Vec<Target> = names.iter().map(String::as_str).map(load).try_collect()?;
+    let texts = targets.iter().map(|target| &target.text).unique_by(|text| &text.origin);
+    let shared = texts.map(|text| text.name.clone()).duplicates().collect_vec();
+    let mut origins = HashMap::new();
+    for Target { text, .. } in targets.iter_mut().filter(|it| shared.contains(&it.text.name)) {
+        let folder = Path::new(&text.origin).parent().and_then(Path::file_name).unwrap_or_default();
+        text.name = format!("{}/{}", folder.display(), text.name);
+        while *origins.entry(text.name.clone()).or_insert(text.origin.clone()) != text.origin {
+            text.name.push('+');
+        }
+    }
+    Ok(targets.into_iter().map(Arc::new).collect())
+}
+
+impl Flags {
+    pub fn space(&self) -> Space {
+        let off = env::var("POCL_WORK_GROUP_SPECIALIZATION").is_ok_and(|value| value == "0");
+        let axes = chain(off.then_some("specialise=off"), self.axes.as_deref()).join(" ");
+        Space {
+            sizes: self.size.clone(),
+            wgs: self.wg.clone(),
+            types: self.types.clone(),
+            ops: self.ops.clone(),
+            axes,
+            input: self.input.clone(),
+            max_memory: self.max_memory,
+            sanitize: self.sanitize,
+        }
+    }
+}
+
+/// The targets of `run` or `sweep`, checked against the flags. With no names, the built-in kernels
+/// that suit the flags.
+pub fn choose_targets(names: &[String], flags: &Flags) -> Result<Vec<Arc<Target>>> {
+    let space = flags.space();
+    let targets = load_targets(&if names.is_empty() { spec::built_ins() } else { names.to_vec() })?;
+    let (fit, unfit): (Vec<_>, Vec<_>) =
+        targets.into_iter().unique_by(|target| target.text.origin.clone()).partition(|target| {
+            !space.reductions(target).is_empty()
+                && (!names.is_empty() || space.check(target).is_ok())
+        });
+    if fit.is_empty() {
+        space.check(&unfit[0]).map_err(Error::msg)?;
+        let offers = |target: &Arc<Target>| {
+            let [types, ops] = types_and_ops(target);
+            format!("{} has {types} with {ops}", target.name())
+        };
+        bail!(
+            "no target has a type and operator that --type and --op allow; {}",
+            unfit.iter().take(3).map(offers).join("; ")
+        );
+    }
+    Ok(fit)
+}
+
+/// Finds the devices for some work, and makes a job of it.
+pub fn plan(work: Work, targets: Vec<Arc<Target>>, flags: &Flags) -> Result<Job> {
+    // No sanitizer checks a probe.
+    let space = Space { sanitize: flags.sanitize && !targets.is_empty(), ..flags.space() };
+    targets.iter().try_for_each(|target| space.check(target)).map_err(Error::msg)?;
+    if matches!(work, Work::Sweep) {
+        ensure!(
+            space.sizes.is_some() && space.wgs.is_some(),
+            "there is no sweep to resume, and a new one needs --size and --wg"
+        );
+        let cells = sweep::cells(&targets, &space);
+        ensure!(
+            cells <= sweep::MAX_CELLS,
+            "this grid has {cells} cells, and a sweep may have at most {}; `run` draws from lists of any length",
+            sweep::MAX_CELLS
+        );
+    }
+    let mut languages = targets.iter().map(|target| target.api()).unique().collect_vec();
+    if targets.is_empty() {
+        // Only probes are left, and they run anywhere.
+        languages = vec![Api::OpenCl, Api::Cuda];
+    }
+    let Found { devices, mut notes, .. } = flags.selection.choose(&languages, space.sanitize)?;
+    for target in targets.iter().filter(|target| !target.is_built_in()) {
+        let (name, api) = (target.name(), target.api());
+        if devices.iter().all(|device| device.api != api) {
+            notes.push(format!("{name} was not run: there is no {api} device"));
+        }
+    }
+    let (searching, cases) = (work == Work::Search, flags.cases);
+    let seed = flags.seed.unwrap_or(if searching { rand::random::<u32>().into() } else { 0 });
+    let time = flags.time.or((searching && cases.is_none()).then_some(DEFAULT_TIME));
+    let &Flags { timeout, fail_fast, no_shrink, max_memory, .. } = flags;
+    let settings = Settings { space, seed, cases, time, timeout, fail_fast, shrink: !no_shrink };
+    let TrialFlags { memory: kinds, skip: skips, risk_hangs } = flags.trials.clone();
+    let mut schedule = Schedule { shard: flags.unattended.shard, ..Schedule::default() };
+    schedule.probes.choice = Choice { sizes: Vec::new(), kinds, skips, risk_hangs, max_memory };
+    schedule.probes.time = time.filter(|_| !searching);
+    Ok(Job { work, targets, devices, settings, schedule, notes, stop: Arc::default() })
+}
+
+pub fn plan_probe(probe: Probe, flags: &Flags) -> Result<Job> {
+    if let Some(sizes) = &flags.size {
+        ensure!(sizes.count() <= MAX_PROBE_SIZES, "a probe takes at most {MAX_PROBE_SIZES} sizes");
+        ensure!(!sizes.contains(0), "a probe's --size must be at least 1");
+    }
+    let mut job = plan(Work::Probe, Vec::new(), flags)?;
+    job.schedule.probes.searches.push(probe);
+    job.schedule.probes.choice.sizes = flags.size.iter().flat_map(List::values).collect();
+    Ok(job)
+}

@@ -1,0 +1,98 @@
+//! The rounds that each kind of job gives a device.
+
+use std::sync::Arc;
+
+use itertools::Itertools;
+
+use super::job::Job;
+use crate::generate::{Round, Search, sweep};
+use crate::model::case::Case;
+use crate::model::device::Device;
+use crate::spec::Target;
+use crate::store::{Replay, Settings, Work};
+
+/// Gives a stored case, and those before it, the parameters of today's target, if they still fit.
+pub fn fit(target: &Target, case: &mut Case, before: &mut [Case]) -> Result<(), String> {
+    before.iter_mut().chain([case]).try_for_each(|Case { variant, .. }| {
+        target.complete(variant)?;
+        let missing = || format!("{} has no {} {}", target.name(), variant.element, variant.op);
+        target.find_reduction(variant.element, variant.op).map(drop).ok_or_else(missing)
+    })
+}
+
+/// A round, and its place in its device's sequence.
+pub(super) struct NumberedRound {
+    pub number: u64,
+    pub round: Arc<Round>,
+    /// Whether a search drew its cases, so that some may be skipped or added.
+    pub drawn: bool,
+}
+
+impl Job {
+    /// This shard's rounds on a device, from number `first` on. The others are made and dropped,
+    /// since each round depends on those before it.
+    pub(super) fn numbered_rounds<'a>(
+        &'a self,
+        device: &'a Device,
+        first: u64,
+    ) -> impl Iterator<Item = NumberedRound> + Send + 'a {
+        let corpus = self.replays(&self.schedule.corpus, device).map(|round| (round, false));
+        let own = self.rounds(device).map(|round| (round, matches!(self.work, Work::Search)));
+        corpus
+            .chain(own)
+            .zip(0..)
+            .map(|((round, drawn), number)| NumberedRound { number, round: round.into(), drawn })
+            .take_while(|_| !self.is_stopped())
+            .filter(move |round| round.number >= first)
+            .filter(|round| self.schedule.shard.is_none_or(|shard| shard.owns(round.number)))
+    }
+
+    /// The number of shapes on all devices, if it is known.
+    pub(super) fn cells(&self) -> Option<u64> {
+        let of_target = |number: usize| match &self.work {
+            Work::Search | Work::Probe => None,
+            Work::Sweep => Some(sweep::cells(&self.targets[number..=number], &self.settings.space)),
+            Work::Replay(all) => Some(all.iter().filter(|it| it.target == number).count() as u64),
+        };
+        self.devices.iter().flat_map(|device| self.targets_on(device)).map(of_target).sum()
+    }
+
+    fn rounds<'a>(&'a self, device: &'a Device) -> Box<dyn Iterator<Item = Round> + Send + 'a> {
+        let order = self.schedule.target_order.get(&device.id).cloned();
+        let numbers = order.unwrap_or_else(|| self.targets_on(device));
+        let targets = numbers.iter().map(|&number| self.targets[number].clone()).collect_vec();
+        let renumber = move |round: Round| Round { target: numbers[round.target], ..round };
+        let &Settings { ref space, seed, cases, .. } = &self.settings;
+        match &self.work {
+            Work::Search => {
+                Box::new(Search::new(&targets, device, space, seed, cases).map(renumber))
+            }
+            Work::Sweep => {
+                Box::new(sweep::rounds(targets, device.clone(), space.clone(), seed).map(renumber))
+            }
+            Work::Replay(replays) => Box::new(self.replays(replays, device)),
+            Work::Probe => Box::new(std::iter::empty()),
+        }
+    }
+
+    fn replays(&self, replays: &[Replay], device: &Device) -> impl Iterator<Item = Round> + Send {
+        let runs = |same: &&[Replay]| self.targets[same[0].target].api() == device.api;
+        let own = replays.chunk_by(|a, b| a.target == b.target).filter(runs);
+        own.flat_map(|same| same.chunks(128)).map(|chunk| self.replayed(chunk, device))
+    }
+
+    fn replayed(&self, replays: &[Replay], device: &Device) -> Round {
+        let (target, Settings { space, seed, .. }) = (replays[0].target, &self.settings);
+        let cell = |case| sweep::cell(&self.targets[target], device, space, *seed, case, 24).0;
+        let mut cases = Vec::new();
+        for Replay { case, before, has_input, .. } in replays {
+            cases.extend_from_slice(before);
+            cases.extend(if *has_input { vec![case.clone()] } else { cell(case) });
+        }
+        for case in &mut cases {
+            space.fix(case);
+            case.variant.specialise |= !device.specialises;
+        }
+        Round { target, cases }
+    }
+}

@@ -1,0 +1,118 @@
+//! Takes a job through its phases, and meanwhile saves its record and reports its progress.
+
+use std::collections::HashMap;
+use std::sync::Mutex;
+use std::sync::atomic::Ordering;
+use std::thread::{self, ScopedJoinHandle};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow};
+use itertools::Itertools;
+
+use super::device_loop::DeviceLoop;
+use super::job::{InternalError, Job};
+use super::recorder::Recorder;
+use super::shared::{Event, Shared};
+use super::{probe_loop, recheck};
+use crate::store::{Folder, Record, one_line};
+use crate::worker;
+
+const TICK: Duration = Duration::from_millis(20);
+const SAVE_EVERY: Duration = Duration::from_secs(2);
+
+/// A job with its folder and its record so far.
+pub struct Started {
+    pub job: Job,
+    pub folder: Folder,
+    pub record: Record,
+}
+
+impl Started {
+    /// Runs what the record does not yet account for, and writes the reports, even after an error.
+    pub fn finish(self, events: &(dyn Fn(Event) + Sync)) -> (Record, Option<anyhow::Error>) {
+        let Self { job, folder, record } = self;
+        let finished = record.checkpoint.finished;
+        let shared = Shared { job: &job, recorder: Recorder::new(record, folder).into(), events };
+        let worked = if finished { Ok(()) } else { run(&shared) };
+        let mut recorder = shared.recorder.into_inner().unwrap_or_else(|it| it.into_inner());
+        recorder.record.checkpoint.finished |=
+            worked.is_ok() && !job.is_cut_short(&recorder.record);
+        let written = recorder.finish();
+        (recorder.record, worked.and(written).err())
+    }
+}
+
+/// The baseline's findings run first, then the rounds on all devices side by side, then the probes.
+fn run(shared: &Shared) -> Result<()> {
+    let (job, settings) = (shared.job, &shared.job.settings);
+    shared.recorder().save()?;
+    let triages = &recheck::settle_all(shared)?.into_iter().map(Mutex::new).collect_vec();
+    let (cells, devices) = (job.cells(), job.devices.len() as f64);
+    let done = |Recorder { record, progress, .. }: &Recorder| {
+        let shares = [
+            settings.time.map(|time| record.seconds / time.as_secs_f64()),
+            settings.cases.map(|count| record.cases() as f64 / count as f64 / devices),
+            cells.map(|cells| progress / cells as f64),
+        ];
+        shares.into_iter().flatten().fold(0.0, f64::max)
+    };
+    let loops = job.devices.iter().map(|device| || DeviceLoop::new(shared, triages, device).work());
+    let unbuilt = thread::scope(|scope| {
+        scope.spawn(worker::pocl_cache::prune);
+        supervise(shared, loops, done)
+    })?;
+    check_built(job, &unbuilt, &mut shared.recorder().record)?;
+    let steps = probe_loop::steps(shared);
+    let probes = (!steps.is_empty()).then_some(|| probe_loop::run(shared, &steps));
+    supervise(shared, probes, |recorder| recorder.progress).map(drop)
+}
+
+/// Runs each task in a thread of its own. `done` gives the share of the work that is behind.
+fn supervise<T: Send>(
+    shared: &Shared,
+    tasks: impl IntoIterator<Item = impl FnOnce() -> Result<T> + Send>,
+    done: impl Fn(&Recorder) -> f64,
+) -> Result<Vec<T>> {
+    let give_up = |_: &anyhow::Error| shared.job.stop.store(true, Ordering::Relaxed);
+    thread::scope(|scope| {
+        let threads =
+            tasks.into_iter().map(|task| scope.spawn(move || task().inspect_err(give_up)));
+        let (threads, mut saved, mut saving) = (threads.collect_vec(), Instant::now(), Ok(()));
+        while !threads.iter().all(ScopedJoinHandle::is_finished) {
+            thread::sleep(TICK);
+            let mut recorder = shared.recorder();
+            if saved.elapsed() > SAVE_EVERY && saving.is_ok() {
+                saving = recorder.save().inspect_err(give_up);
+                saved = Instant::now();
+            }
+            let (cases, findings) = (recorder.record.cases(), recorder.record.findings.len());
+            let progress = Event::Progress { cases, findings, done: done(&recorder) };
+            drop(recorder);
+            (shared.events)(progress);
+        }
+        let panicked = |_| Err(InternalError("a device's thread panicked".into()).into());
+        let results =
+            threads.into_iter().map(|it| it.join().unwrap_or_else(panicked)).collect_vec();
+        saving.and(results.into_iter().collect())
+    })
+}
+
+/// A user's target that builds on no device is bad input. One that builds on some is only noted.
+fn check_built(job: &Job, unbuilt: &[HashMap<usize, String>], record: &mut Record) -> Result<()> {
+    let mut result = Ok(());
+    for (number, target) in job.targets.iter().enumerate() {
+        let loops =
+            job.devices.iter().zip(unbuilt).filter(|(device, _)| device.api == target.api());
+        let logs: Vec<_> = loops.map(|(device, logs)| (device, logs.get(&number))).collect();
+        let nowhere = logs.iter().all(|(_, log)| log.is_some())
+            && (!target.is_built_in() || job.targets.len() == 1);
+        for (device, log) in logs.into_iter().filter_map(|(device, log)| Some((device, log?))) {
+            let problem = format!("{} does not build on {}", target.name(), device.id);
+            match nowhere {
+                true => result = result.and(Err(anyhow!("{problem}:\n{}", log.trim_end()))),
+                false => record.note(format!("{problem}: {}", one_line(log, 200))),
+            }
+        }
+    }
+    result
+}

@@ -1,0 +1,282 @@
+//! The keys of `record.json`.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::case::{StoredCase, StoredTest, StoredTrial};
+use super::form::{Form, Map, enums, structs, words};
+use crate::model::api::Api;
+use crate::model::case::{Memory, Standard};
+use crate::model::device::{Address, Device, DeviceKind, Feature};
+use crate::model::finding::{Comparison, Finding, Neighbourhood, Reproduced, Scope, Status, Test};
+use crate::model::outcome::{Answer, Limit, Outcome, Traits, Trouble};
+use crate::model::trial::{Quantity, Series, Tried};
+use crate::spec::TargetText;
+use crate::store::checkpoint::{Checkpoint, Cursor, Logged};
+use crate::store::job::Command;
+use crate::store::matrices::{self, Cell, Label, Matrices, Matrix};
+use crate::store::record::{LimitMet, Record};
+use crate::store::tracking::{DriverChange, Night, Recheck, Tracking};
+
+words! {
+    Command { Run = "run", Sweep = "sweep", Replay = "replay", Probe = "probe" }
+    Status { New = "new", Known = "known", Fixed = "fixed" }
+    Api { OpenCl = "opencl", Cuda = "cuda", Host = "host" }
+    DeviceKind { Cpu = "cpu", Gpu = "gpu", Simulator = "simulator" }
+    Standard { Cl12 = "CL1.2", Cl20 = "CL2.0", Cl30 = "CL3.0" }
+    Memory { Buffer = "buffer", Svm = "svm", Usm = "usm" }
+    Quantity { HostMemory = "host-memory", DeviceMemory = "device-memory", Bandwidth = "bandwidth" }
+    Feature {
+        Fp16 = "fp16",
+        Fp64 = "fp64",
+        Atomics64 = "atomics64",
+        Subgroups = "subgroups",
+        RequiredSubgroupSize = "required-subgroup-size",
+        Collectives = "collectives",
+        NonUniform = "non-uniform",
+    }
+}
+
+structs! {
+    RecordKeys = Record {
+        version: String,
+        mode = command: String,
+        seed: u64,
+        seconds: f64,
+        verdicts: Map<u64>,
+        devices: Vec<StoredDevice>,
+        targets: Vec<StoredTarget>,
+        environment: Map<String>,
+        findings: Vec<StoredFinding>,
+        #[serde(default)] checkpoint: StoredCheckpoint,
+        #[serde(default)] watch = tracking: StoredTracking,
+        notes: Vec<String>,
+        limits: Vec<StoredLimitMet>,
+        matrices: StoredMatrices,
+        #[serde(default)] trials: Vec<StoredTried>,
+    }
+    StoredDevice = Device {
+        id: String,
+        name: String,
+        language = api: String,
+        kind: String,
+        platform: String,
+        driver: String,
+        compute_units: u64,
+        max_wg: u64,
+        max_block: [u64; 3],
+        max_grid: [u64; 3],
+        local_memory: u64,
+        global_memory: u64,
+        max_allocation: u64,
+        features: Vec<String>,
+        standards: Vec<String>,
+        memories: Vec<String>,
+        specialises: bool,
+        address: StoredAddress,
+    }
+    StoredAddress = Address { icd: Option<String>, platform: usize, ordinal: usize }
+    StoredTarget = TargetText { name: String, origin: String, toml: String, source: String }
+
+    FindingKeys = Finding {
+        id: String,
+        status: String,
+        target: String,
+        device: String,
+        case = test: StoredTest,
+        before: Vec<StoredCase>,
+        outcome: StoredOutcome,
+        sanitizer: Option<String>,
+        hits: u32,
+        tries: u32,
+        found_after: (u64, f64),
+        failures: u64,
+        scopes: Vec<StoredScope>,
+        passes_when: Option<String>,
+        explanation: Vec<String>,
+        nearest_pass: Option<StoredCase>,
+        comparisons: Vec<StoredComparison>,
+        neighbourhood: StoredNeighbourhood,
+        reproduced: StoredReproduced,
+        #[serde(skip)] series: (),
+    }
+    StoredScope = Scope { device: String, r#type = element: String, op: String, needs: u8 }
+    StoredComparison = Comparison { setting: String, verdict: String }
+    StoredNeighbourhood = Neighbourhood { sizes: Vec<u64>, wgs: Vec<u64>, rows: Vec<Vec<String>> }
+    StoredOutcome = Outcome {
+        verdict: String,
+        expected: Option<StoredAnswer>,
+        actual: Option<StoredAnswer>,
+        hits: u32,
+        traits: u8,
+        trouble: Option<Box<StoredTrouble>>,
+    }
+    StoredAnswer = Answer { scalar: String, lanes: smallvec::SmallVec<[u64; 2]> }
+    StoredTrouble = Trouble {
+        error: String,
+        detail: String,
+        limit: Option<StoredLimit>,
+        reporter: Option<String>,
+        #[serde(skip)] reason: (),
+    }
+    StoredLimit = Limit { name: String, value: u64, kernel_wg: bool }
+    StoredLimitMet = LimitMet {
+        target: String,
+        device: String,
+        r#type = element: String,
+        op: String,
+        #[serde(flatten)] limit: StoredLimit,
+    }
+    StoredTried = Tried {
+        device: String,
+        trial: StoredTrial,
+        outcome: StoredOutcome,
+        series: Vec<StoredSeries>,
+    }
+    StoredSeries = Series { quantity: String, points: Vec<(u64, u64)> }
+
+    #[derive(Default)]
+    #[serde(default)]
+    StoredCheckpoint = Checkpoint {
+        finished: bool,
+        shard: Option<String>,
+        cursors: Map<StoredCursor>,
+        errands = probe_steps: BTreeSet<u64>,
+        logged: StoredLogged,
+        failures: Map<u64>,
+    }
+    StoredCursor = Cursor { round: u64, judged: u64, seconds: f64, done: bool }
+    #[derive(Default)]
+    StoredLogged = Logged { bytes: u64, rows: Map<Map<Map<u32>>> }
+
+    #[derive(Default)]
+    #[serde(default)]
+    StoredTracking = Tracking {
+        started: String,
+        rechecks: Map<StoredRecheck>,
+        accepted: Map<String>,
+        missing_devices: Vec<StoredDevice>,
+        absent_targets: Vec<StoredTarget>,
+        driver_changes: Vec<StoredDriverChange>,
+        set_aside: Map<String>,
+        missing_shards: Vec<u64>,
+        unfinished_shards: Vec<u64>,
+        nights: Vec<StoredNight>,
+        titles: Map<String>,
+    }
+    StoredDriverChange = DriverChange { device: String, from: String, to: String }
+    StoredNight = Night { started: String, seed: u64, cases: u64, findings: Map<String> }
+
+    StoredMatrices = Matrices { legend: Vec<StoredLabel>, all: Vec<StoredMatrix> }
+    StoredLabel = Label { verdict: String, error: String }
+    StoredMatrix = Matrix {
+        target: String,
+        device: String,
+        r#type = element: String,
+        op: String,
+        cases: u64,
+        grouped: bool,
+        cells: Runs,
+        inputs: Vec<(Cell, (String, String))>,
+        #[serde(skip)] chosen: (),
+    }
+}
+
+enums! {
+    #[serde(rename_all = "kebab-case")]
+    StoredReproduced = Reproduced { NotTried, Yes, No; CouldNotTell(String) }
+    #[serde(rename_all = "kebab-case")]
+    StoredRecheck = Recheck { Pending, Failed, Passed, MissingDevice, RuledOut; Unsettled(String) }
+}
+
+/// A probe's finding is read from `probed`, as the first release put a placeholder in `case`.
+#[derive(Serialize, Deserialize)]
+pub struct StoredFinding {
+    #[serde(flatten)]
+    keys: FindingKeys,
+    /// A copy of `case`, without which the first release cannot read a finding.
+    #[serde(skip_deserializing)]
+    first: Option<StoredCase>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    probed: Option<StoredTried>,
+}
+
+impl Form<Finding> for StoredFinding {
+    fn of(finding: &Finding) -> Self {
+        let (first, probed) = (finding.test.case().map(Form::of), Form::of(&finding.tried()));
+        Self { keys: Form::of(finding), first, probed }
+    }
+
+    fn live(self) -> Result<Finding, String> {
+        let finding = self.keys.live()?;
+        let Some(Tried { trial, series, .. }) = self.probed.live()? else { return Ok(finding) };
+        Ok(Finding { test: Test::Probe(trial), series, ..finding })
+    }
+}
+
+impl Form<Traits> for u8 {
+    fn of(traits: &Traits) -> Self {
+        traits.bits()
+    }
+
+    fn live(self) -> Result<Traits, String> {
+        Ok(Traits::from_bits_retain(self))
+    }
+}
+
+impl<T: Clone> Form<BTreeMap<Cell, T>> for Vec<(Cell, T)> {
+    fn of(map: &BTreeMap<Cell, T>) -> Self {
+        map.clone().into_iter().collect()
+    }
+
+    fn live(self) -> Result<BTreeMap<Cell, T>, String> {
+        Ok(self.into_iter().collect())
+    }
+}
+
+/// A matrix's cells, small whether the grid is full or nearly empty.
+#[derive(Serialize, Deserialize)]
+pub struct Runs {
+    sizes: Vec<u64>,
+    wgs: Vec<u64>,
+    /// Row by row, a count of cells and their code.
+    runs: Vec<(u64, u8)>,
+}
+
+impl Form<BTreeMap<Cell, u8>> for Runs {
+    fn of(cells: &BTreeMap<Cell, u8>) -> Self {
+        let (sizes, wgs) = matrices::axes(cells.keys());
+        let (mut runs, mut next) = (Vec::new(), 0);
+        for (&cell, &code) in cells {
+            let at = matrices::position(&sizes, &wgs, cell);
+            if at > next {
+                runs.push((at - next, 0));
+            }
+            match runs.last_mut() {
+                Some((count, last)) if *last == code => *count += 1,
+                _ => runs.push((1, code)),
+            }
+            next = at + 1;
+        }
+        Self { sizes, wgs, runs }
+    }
+
+    fn live(self) -> Result<BTreeMap<Cell, u8>, String> {
+        let Self { sizes, wgs, runs } = self;
+        let width = wgs.len() as u64;
+        let (mut cells, mut start) = (BTreeMap::new(), 0u64);
+        for (count, code) in runs {
+            let end = start.saturating_add(count);
+            if end > sizes.len() as u64 * width {
+                return Err("a matrix has more cells than its rows and columns hold".into());
+            }
+            if code != 0 {
+                let cell = |at: u64| (sizes[(at / width) as usize], wgs[(at % width) as usize]);
+                cells.extend((start..end).map(|at| (cell(at), code)));
+            }
+            start = end;
+        }
+        Ok(cells)
+    }
+}
