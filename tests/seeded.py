@@ -16,7 +16,6 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-MARKER = "// ---- The kernel starts here; edit it in place. ----\n"
 RULES_WANTED = 0.8
 
 
@@ -45,8 +44,8 @@ def check_reproducer(folder, scratch):
         return subprocess.run(["sh", copy / "run.sh"], capture_output=True, check=False).returncode
 
     assert status() == 1, "run.sh does not show the fault"
-    source = next(copy.glob("repro.*"))
-    source.write_text(source.read_text().replace(MARKER, MARKER + "#define MENDED\n"))
+    source = next(copy.glob("kernel.*"))
+    source.write_text("#define MENDED\n" + source.read_text())
     assert status() == 0, "run.sh does not pass the mended kernel"
 
 

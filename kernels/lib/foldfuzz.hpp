@@ -7,7 +7,7 @@
 //     };
 //     int main() { return foldfuzz::serve<Library, foldfuzz::Types<int, float>, foldfuzz::Op::sum>(); }
 //
-// Reproducers copy the parts of this file that they need, by the lines that start with `// ==`.
+// Reproducers copy this file without its `protocol` part; lines that start with `// ==` mark the parts.
 
 // == calls
 #ifndef FOLDFUZZ_HPP

@@ -13,7 +13,6 @@ use crate::model::outcome::Verdict;
 use crate::run::Started;
 use crate::spec::draft;
 use crate::store::{Folder, Work, write_file};
-use crate::system::files::{MAX_TEXT_BYTES, read_text};
 
 /// The trial is of the description, so its shape is one that nearly every kernel gets right.
 const SIZE: &str = "4096";
@@ -36,7 +35,7 @@ pub fn init(
         "`init` takes a .cl or .cu file. For a Python function, write a target file with \
          `python = \"FILE.py:FUNCTION\"`, `types` and `ops`"
     );
-    let text = draft::draft(kernel_file, &read_text(kernel_file, MAX_TEXT_BYTES)?, kernel)?;
+    let text = draft::draft(kernel_file, kernel)?;
     ensure!(force || !path.exists(), "{} exists already; --force replaces it", path.display());
     write_file(&path, text)?;
     say(format!("Wrote {}.", path.display()));

@@ -1,28 +1,24 @@
 //! Runs a reproducer as its reader will, under a time limit.
 
 use std::fs::{self, File};
-use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::bail;
-use rustix::process::{Pid, Signal, kill_process_group};
 
 use crate::model::device::{Device, DeviceKind};
 use crate::model::finding::Reproduced;
 use crate::model::outcome::Verdict;
 use crate::store::hide_home;
+use crate::system::process::{Child, Exit};
 use crate::worker::pocl_cache;
 
 /// `run.sh` limits the program's time itself; this covers a compiler that never returns.
 const TIME_LIMIT: Duration = Duration::from_secs(300);
 /// A large case's `run.sh` waits minutes for a hang, and others may need the GPU.
 const GPU_HANG_LIMIT: Duration = Duration::from_secs(45);
-
-const POLL: Duration = Duration::from_millis(10);
 
 /// Runs the script beside a watcher that ends the whole process group once standard input closes,
 /// as it does however foldfuzz dies.
@@ -48,27 +44,16 @@ fn run(
     let log = File::create(&log_path)?;
     let mut command = Command::new("sh");
     command.args(["-c", WATCHED, "sh"]).arg(std::path::absolute(dir)?.join("run.sh"));
-    command.env("TMPDIR", scratch.path()).env_remove("REPRO_DEVICE").process_group(0);
-    command.env_remove("REPRO_RISK_HANGS");
+    command.env("TMPDIR", scratch.path()).env_remove("REPRO_DEVICE").env_remove("REPRO_RISK_HANGS");
     command.envs(device.address.icd.iter().map(|icd| ("OCL_ICD_VENDORS", icd)));
     command.envs(pocl_cache::folder().map(|folder| ("POCL_CACHE_DIR", folder)));
-    let mut child = command.stdin(Stdio::piped()).stdout(log.try_clone()?).stderr(log).spawn()?;
-    // While this is open the watcher lives, so the group's id cannot pass to another process.
-    let _lifeline = child.stdin.take();
-    let deadline = Instant::now() + limit;
-    let mut status = child.try_wait()?;
-    let stopped = || stop.load(Ordering::Relaxed);
-    while status.is_none() && Instant::now() < deadline && !stopped() {
-        thread::sleep(POLL);
-        status = child.try_wait()?;
-    }
-    kill_process_group(Pid::from_child(&child), Signal::KILL)?;
-    child.wait()?;
-    match status.map(|status| status.code()) {
-        None if stopped() => Ok(Reproduced::NotTried),
+    let (input, _held_open) = std::io::pipe()?;
+    command.stdin(input).stdout(log.try_clone()?).stderr(log);
+    match Child::spawn_group(command)?.wait(limit, Some(stop)) {
+        None if stop.load(Ordering::Relaxed) => Ok(Reproduced::NotTried),
         None => bail!("run.sh took more than {} s", limit.as_secs()),
-        Some(Some(0)) => Ok(Reproduced::No),
-        Some(Some(1)) => Ok(Reproduced::Yes),
+        Some(Exit::Code(0)) => Ok(Reproduced::No),
+        Some(Exit::Code(1)) => Ok(Reproduced::Yes),
         Some(_) => {
             let log = fs::read(log_path)?;
             let log = String::from_utf8_lossy(&log);
@@ -94,7 +79,7 @@ mod tests {
         let error =
             run(dir.path(), &device, Duration::from_millis(100), &false.into()).unwrap_err();
         assert!(error.to_string().contains("took more than"));
-        thread::sleep(Duration::from_millis(1500));
+        std::thread::sleep(Duration::from_millis(1500));
         assert!(!dir.path().join("run.sh.survived").exists());
     }
 }

@@ -1,16 +1,17 @@
 //! Writes a finding's stand-alone reproducer, and runs it to see that it works.
 
+mod buffers;
+mod cells;
 mod confirm;
 mod folder;
-mod judge;
 mod library;
 mod literal;
 mod probe;
 mod program;
 mod python;
+mod results;
 mod script;
 mod source;
-mod steps;
 mod subject;
 mod template;
 #[cfg(test)]
@@ -55,6 +56,7 @@ fn failure(finding: &Finding) -> Result<Failure> {
         title: finding.title(),
         verdict: finding.verdict(),
         error: finding.outcome.error().into(),
+        actual: finding.outcome.actual.clone(),
         sanitizer: sanitizer.context("the finding names an unknown sanitizer")?,
         hits: finding.hits,
         tries: finding.tries,

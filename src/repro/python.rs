@@ -1,25 +1,23 @@
 //! Prints a reproducer in Python, for a function or for a command that speaks the protocol.
 
+use anyhow::Result;
 use itertools::Itertools;
 use minijinja::context;
-use regex::Regex;
 
+use super::cells::{self, Assignment, Values};
 use super::subject::Subject;
-use super::template::render;
-use super::{library, program, script};
-use crate::model::adapter::{Array, Call, MODULE, Program};
+use super::template::{Files, render};
+use super::{literal, results, script, source};
+use crate::backend::adapter;
+use crate::model::adapter::{Adapter, Array, Call, Function, MODULE, Program};
 use crate::model::api::Api;
 use crate::model::case::Case;
 use crate::model::element::{Bits, Scalar};
-use crate::model::input::{Base, Comb, GOLDEN_GAMMA, Noise, PERIOD, Sequence};
-use crate::model::operator::Reduction;
 use crate::model::outcome::Verdict;
 use crate::model::plan::Plan;
-use crate::oracle::{self, Expected};
-use crate::store::hide_home;
+use crate::oracle::Expected;
 
-/// Inputs up to this long are written out.
-const LISTED: u64 = 16;
+const OPERANDS: [&str; 2] = ["x", "y"];
 
 /// JSON's strings are Python's too.
 fn string(text: &str) -> String {
@@ -27,7 +25,7 @@ fn string(text: &str) -> String {
 }
 
 fn float(value: f64) -> String {
-    if value.is_nan() { "np.nan".into() } else { format!("{value:?}").replace("inf", "np.inf") }
+    format!("{value:?}").replace("NaN", "np.nan").replace("inf", "np.inf")
 }
 
 fn value(scalar: Scalar, bits: Bits) -> String {
@@ -40,199 +38,177 @@ fn dtype(scalar: Scalar) -> String {
         Scalar::Bool => "np.bool_".into(),
         Scalar::Bf16 => "np.float32".into(),
         _ if scalar.is_float() => format!("np.float{}", scalar.width()),
-        _ if scalar.is_signed() => format!("np.int{}", scalar.width()),
-        _ => format!("np.uint{}", scalar.width()),
+        _ => format!("np.{}int{}", if scalar.is_signed() { "" } else { "u" }, scalar.width()),
     }
 }
 
-/// The statements that leave a stream's first elements in the array `name`.
-fn fill(name: &str, stream: &Sequence, scalar: Scalar, case: &Case) -> Vec<String> {
-    let (size, phase, dtype) = (case.shape.size, case.input.phase, dtype(scalar));
-    let show = |bits| value(scalar, bits);
-    if size <= LISTED {
-        let values = (0..size).map(|index| show(stream.at(scalar, phase, index))).join(", ");
-        return vec![format!("{name} = np.array([{values}], {dtype})")];
-    }
-    let full = |bits| format!("{name} = np.full({size}, {}, {dtype})", show(bits));
-    let mut lines = match stream.base {
-        Base::Flat(bits) => vec![full(bits)],
-        Base::Comb(Comb { rest, tooth, first, step, count }) => {
-            vec![full(rest), format!("{name}[{first}::{step}][:{count}] = {}", show(tooth))]
+fn assign(name: &str, scalar: Scalar, assignment: &Assignment) -> String {
+    let Assignment { first, stride, count, ref values } = *assignment;
+    let values = match *values {
+        Values::Same(bits) if count == 1 => {
+            return format!("{name}[{first}] = {}", value(scalar, bits));
         }
-        Base::Ramp { start, step } if scalar.is_float() => vec![format!(
-            "{name} = ({} + {} * np.arange({size}, dtype=np.float64)).astype({dtype})",
-            show(start),
-            show(step)
-        )],
-        Base::Ramp { start, step } => vec![format!(
-            "{name} = (np.arange({size}, dtype=np.uint64) * np.uint64({step}) + np.uint64({start}) \
-             & np.uint64({:#x})).astype({dtype})",
+        Values::Same(bits) => value(scalar, bits),
+        Values::List(ref list) => {
+            let text = literal::list('[', list.iter().map(|&bits| value(scalar, bits)), ']');
+            let repeated = format!("np.resize(np.array({text}, {name}.dtype), {count})");
+            if count > list.len() as u64 { repeated } else { text }
+        }
+        Values::Ramp(start, step) if scalar.is_float() => {
+            format!("{} + {} * np.arange({count})", value(scalar, start), value(scalar, step))
+        }
+        Values::Ramp(start, step) => format!(
+            "(np.arange({count}, dtype=np.uint64) * np.uint64({step}) + np.uint64({start})) & {:#x}",
             scalar.mask()
-        )],
-        Base::Noise(Noise { seed, mask, ref palette }) => {
-            let (shift, width) =
-                if scalar == Scalar::Bf16 { (" << 16", 32) } else { ("", scalar.width()) };
-            let palette = palette.iter().map(|bits| format!("{bits:#x}")).join(", ");
-            let place = format!("{} + (i + {phase}) % {PERIOD}", u64::from(seed) * PERIOD);
-            vec![
-                format!(
-                    "bits = [noise({place}, [{palette}], {mask:#x}){shift} for i in range({PERIOD})]"
-                ),
-                format!("{name} = np.resize(np.array(bits, np.uint{width}).view({dtype}), {size})"),
-            ]
-        }
+        ),
     };
-    let plants = stream.plants(size).iter();
-    lines.extend(plants.map(|&(at, bits)| format!("{name}[{at}] = {}", show(bits))));
-    lines
+    let step = if stride == 1 { String::new() } else { format!(":{stride}") };
+    format!("{name}[{first}:{}{step}] = {values}", first + stride * count.saturating_sub(1) + 1)
 }
 
-/// The statements that make a case's input and leave the library's result in `actual`.
-fn call_steps(subject: &Subject, case: &Case, plan: &Plan) -> Vec<String> {
-    let Call { adapter, reduction, params, .. } = plan.call().expect("it is a library's plan");
-    let (scalar, input) = (reduction.element.scalar, &plan.buffers[0]);
-    let guard = if subject.sanitizer.is_some() { 0 } else { input.guard };
-    let names = &["x", "y"][..reduction.op.operands()];
+/// Where a command finds an operand's buffer in shared memory: on a page, with one spare before it.
+fn shared_at(plan: &Plan, operand: usize) -> u64 {
+    4096 + operand as u64 * (plan.buffers[0].guarded_bytes() + 4096).next_multiple_of(4096)
+}
+
+/// The statements that make a case's inputs, and their copies that the library gets.
+fn inputs(subject: &Subject, case: &Case, plan: &Plan, array: Option<Array>) -> Vec<String> {
     let mut lines = Vec::new();
-    for (operand, name) in names.iter().enumerate() {
-        lines.extend(fill(name, case.input.stream(operand), scalar, case));
-        let poison = value(scalar, input.poison);
-        let short = if scalar == Scalar::Bf16 { ", bfloat16=True" } else { "" };
+    for (operand, name) in OPERANDS.iter().take(case.variant.op.operands()).enumerate() {
+        let (buffer, scalar) = (&plan.buffers[operand], case.variant.element.scalar);
+        let (length, poison) =
+            (buffer.lead + buffer.count + subject.guard(buffer), value(scalar, buffer.poison));
         lines.push(format!(
-            "all_{name} = send(surround({name}, {}, {guard}, {poison}){short})",
-            case.offset
+            "{name} = np.full({length}, {poison}, {})  # What stays of this is poison.",
+            dtype(scalar)
         ));
-    }
-    let window =
-        |name: &str| format!("all_{name}[{}:{}]", case.offset, case.offset + case.shape.size);
-    let Program::Python(function) = &adapter.program else {
-        let Reduction { element, op, .. } = *reduction;
-        let result = plan.buffers[names.len()].element.scalar;
-        let head = format!(
-            "{element} {result} {op} {} {} {} {guard}",
-            case.shape.size, case.shape.wg, case.offset
-        );
-        let tail = params.iter().map(|(name, value)| format!(" {name}={value}")).join("");
-        let operands = names.iter().map(|name| format!("all_{name}")).join(", ");
-        lines.push(format!(
-            "actual = ask({}, {}, {}, {}, [{operands}]){}",
-            string(&head),
-            string(&tail),
-            case.offset,
-            if result == Scalar::Bf16 { "np.uint16".into() } else { dtype(result) },
-            if result == Scalar::Bf16 {
-                "; actual = np.uint32(int(actual) << 16).view(np.float32)"
-            } else {
-                ""
-            }
-        ));
-        return lines;
-    };
-    let argument = |(name, given): &(String, String)| {
-        let value = match given.as_str() {
-            "wg" => case.shape.wg.to_string(),
-            "op" => format!("\"{}\"", reduction.op),
-            "y" if names.len() == 2 => window("y"),
-            _ => {
-                params.iter().find(|it| it.0 == *given).map_or("None".into(), |it| it.1.to_string())
+        lines.extend(cells::assignments(buffer, case).iter().map(|it| assign(name, scalar, it)));
+        let (bf16, at) = (scalar == Scalar::Bf16, shared_at(plan, operand));
+        let sent = match array {
+            None if bf16 => format!(
+                "share((({name}.view(np.uint32) + 0x7FFF + ({name}.view(np.uint32) >> 16) % 2) >> 16).astype(np.uint16), {at})"
+            ),
+            None => format!("share({name}, {at})"),
+            Some(Array::Numpy) => format!("{name}.copy()"),
+            Some(Array::Cupy) => format!("cupy.asarray({name})"),
+            Some(Array::Pyopencl) => format!("pyopencl.array.to_device(queue, {name})"),
+            Some(Array::Torch) => {
+                let cuda = if subject.device.api == Api::Cuda { ", device=\"cuda\"" } else { "" };
+                format!("torch.tensor({name}{cuda}){}", if bf16 { ".bfloat16()" } else { "" })
             }
         };
-        format!(", {name}={value}")
-    };
-    let arguments = function.arguments.iter().map(argument).join("");
-    lines.push(format!("actual = function({}{arguments})", window("x")));
-    if function.array == Some(Array::Pyopencl) {
-        lines.push("actual = actual.get() if hasattr(actual, \"get\") else actual".into());
+        lines.push(format!("sent_{name} = {sent}"));
     }
     lines
 }
 
-/// An expression that is true when `actual` is right, and the right result in words.
-fn check(subject: &Subject, reduction: &Reduction) -> Option<(String, String)> {
-    let case = subject.case;
-    let expectation = oracle::expect(reduction, &case.input, case.shape.size).ok()?;
-    if let Some(position) = expectation.position {
-        let at = position.index;
-        let same = format!("np.array_equal(x[int(actual)], x[{at}], equal_nan=True)");
-        return Some(match position.any_equal {
-            true => (
-                format!("0 <= actual < len(x) and {same}"),
-                format!("position {at} or that of an equal element"),
-            ),
-            false => (format!("actual == {at}"), format!("position {at}")),
-        });
-    }
-    let acc = reduction.acc.scalar;
-    let rounded = format!("float({}(actual))", dtype(acc));
-    Some(match &expectation.lanes[0] {
-        Expected::Integer(bits) if acc == Scalar::Bool => {
-            (format!("bool(actual) == {bits}"), acc.show(*bits))
-        }
-        Expected::Integer(bits) => {
-            let right = value(acc, *bits);
-            (format!("(int(actual) - {right}) % 2**{} == 0", acc.width()), right)
-        }
-        // The text of a float tells the zeros apart, and makes NaN equal to NaN.
-        Expected::Float(values) => (
-            format!(
-                "repr({rounded}) in map(repr, [{}])",
-                values.iter().map(|&it| float(it)).join(", ")
-            ),
-            values.iter().map(|it| Scalar::F64.show(it.to_bits())).join(" or "),
-        ),
-        Expected::Near { value, bound } => (
-            format!("abs({rounded} - {}) <= {}", float(*value), float(*bound)),
-            format!("{value:?} within {bound:.2e}"),
-        ),
-    })
+fn call_function(function: &Function, case: &Case, call: &Call) -> String {
+    let window = |name| format!("sent_{name}[{}:{}]", case.offset, case.offset + case.shape.size);
+    let argument = |(name, given): &(String, String)| match given.as_str() {
+        "wg" => format!(", {name}={}", case.shape.wg),
+        "op" => format!(", {name}=\"{}\"", case.variant.op),
+        "y" if case.variant.op.operands() == 2 => format!(", {name}={}", window("y")),
+        _ => match call.params.iter().find(|param| param.0 == *given) {
+            Some((_, value)) => format!(", {name}={value}"),
+            None => format!(", {name}=None"),
+        },
+    };
+    let arguments = function.arguments.iter().map(argument).join("");
+    format!("actual = library_call.{}({}{arguments})", function.name, window("x"))
 }
 
-pub fn print(subject: &Subject, call: &Call) -> anyhow::Result<String> {
-    let case = subject.case;
-    let mut lines = Vec::new();
-    for (case, plan) in library::before(subject) {
-        lines.push("# The fault needs this case to run first.".into());
-        lines.extend(call_steps(subject, case, plan));
+/// `length` is that of the shared memory.
+fn call_command(subject: &Subject, case: &Case, plan: &Plan, length: u64) -> String {
+    let (input, operands) = (&plan.buffers[0], case.variant.op.operands());
+    let start = |operand| shared_at(plan, operand) + input.lead * input.element.bytes();
+    let starts = [start(0), if operands == 2 { start(1) } else { 0 }];
+    let request = string(&adapter::request(plan, subject.guard(input), length, starts));
+    let result = plan.buffers[operands].element.scalar;
+    match result {
+        Scalar::Bf16 => {
+            format!("actual = np.uint32(int(ask({request}, np.uint16)) << 16).view(np.float32)")
+        }
+        _ => format!("actual = ask({request}, {})", dtype(result)),
     }
-    lines.extend(call_steps(subject, case, &subject.plan));
-    let (function, command) = match &call.adapter.program {
-        Program::Python(function) => (Some(function), None),
-        Program::Command(words) => (None, Some(words.iter().map(|word| string(word)).join(", "))),
-        Program::Compiled(_) => (None, None),
+}
+
+/// A condition that holds when `actual` is wrong, and the right result in words.
+fn check(subject: &Subject) -> Option<(String, String)> {
+    let (case, expectation) = (subject.case, results::expectation(subject)?);
+    if let Some(position) = expectation.position {
+        let (at, lead, size) = (position.index, case.offset, case.shape.size);
+        let same =
+            format!("np.array_equal(x[{lead} + int(actual)], x[{}], equal_nan=True)", lead + at);
+        return Some(match position.any_equal {
+            true => (
+                format!("not (0 <= actual < {size} and {same})"),
+                format!("position {at} or that of an equal element"),
+            ),
+            false => (format!("actual != {at}"), format!("position {at}")),
+        });
+    }
+    let (acc, expected) =
+        (subject.target.reduction(&case.variant).acc.scalar, &expectation.lanes[0]);
+    let rounded = format!("float({}(actual))", dtype(acc));
+    let wrong = match expected {
+        Expected::Integer(bits) if acc == Scalar::Bool => format!("bool(actual) != {bits}"),
+        Expected::Integer(bits) => format!("int(actual) % 2**{} != {bits}", acc.width()),
+        // The text of a float tells the zeros apart, and makes NaN equal to NaN.
+        Expected::Float(values) => {
+            format!(
+                "repr({rounded}) not in map(repr, [{}])",
+                values.iter().map(|&it| float(it)).join(", ")
+            )
+        }
+        Expected::Near { value, bound } => {
+            format!("not abs({rounded} - {}) <= {}", float(*value), float(*bound))
+        }
     };
-    // Such imports must open a file, and the file's own program must not run.
-    let (future, source): (Vec<_>, Vec<_>) =
-        call.adapter.source.lines().partition(|line| line.starts_with("from __future__ import "));
-    let main = Regex::new(r#"(?m)^if __name__ *== *["']__main__["']"#)?;
-    let check = check(subject, &call.reduction).filter(|_| subject.sanitizer.is_none());
-    let input = &subject.plan.buffers[0];
+    Some((wrong, results::in_words(acc, expected)))
+}
+
+pub fn print(subject: &Subject, adapter: &Adapter) -> Result<Files> {
+    let function =
+        if let Program::Python(function) = &adapter.program { Some(function) } else { None };
+    let array = function.map(|function| function.array.unwrap_or(Array::Numpy));
+    let shared_bytes = subject.cases().map(|(_, plan)| shared_at(plan, 2)).fold(0, u64::max);
+    let cases = subject.cases().map(|(case, plan)| {
+        let call = match function.zip(plan.call()) {
+            Some((function, call)) => call_function(function, case, call),
+            None => call_command(subject, case, plan, shared_bytes),
+        };
+        inputs(subject, case, plan, array).into_iter().chain([call]).join("\n")
+    });
+    let (case, input) = (subject.case, &subject.plan.buffers[0]);
+    let guarded =
+        if subject.failure.verdict == Verdict::Overrun { case.variant.op.operands() } else { 0 };
+    let (wrong, expected) = check(subject).unzip();
+    let (file, source, command) = match &adapter.program {
+        Program::Command(words) => {
+            ("foldfuzz.py", MODULE.into(), words.iter().map(|it| string(it)).join(", "))
+        }
+        _ => ("library_call.py", source::unmarked(&adapter.source), String::new()),
+    };
     let values = context! {
-        title => hide_home(&subject.failure.title).replace(char::is_control, " "),
-        future => future.into_iter().map(str::to_owned).collect_vec(),
-        source => main.replace_all(source.join("\n").trim(), "if False").into_owned(),
-        function => function.map(|function| function.name.clone()),
-        array => function.map(|function| function.array.unwrap_or(Array::Numpy).to_string()),
+        cases => cases.collect_vec(),
+        array => array.map(|array| array.to_string()),
+        shared_bytes,
+        guarded => OPERANDS[..guarded].to_vec(),
+        lead => input.lead,
+        end => input.lead + input.count,
+        poison => match input.element.scalar {
+            Scalar::Bool => format!("bool({})", input.poison),
+            Scalar::Bf16 if function.is_none() => input.poison.to_string(),
+            scalar => value(scalar, input.poison),
+        },
         command,
-        module => (function.is_none()).then(|| string(MODULE)),
-        cuda => subject.is_cuda(),
-        wanted => (subject.device.api == Api::OpenCl)
-            .then(|| string(&library::wanted_device(subject))),
-        device => string(&format!("{}: {}", subject.device.platform, subject.device.name)),
-        noise => lines.iter().any(|line| line.contains("noise(")).then(|| format!("{GOLDEN_GAMMA:#x}")),
-        right => check.as_ref().map(|check| check.0.clone()),
-        expected => check.as_ref().map(|check| string(&check.1)),
-        guarded => (subject.failure.verdict == Verdict::Overrun).then(|| context! {
-            names => ["x", "y"][..call.reduction.op.operands()].to_vec(),
-            lead => case.offset,
-            end => case.offset + case.shape.size,
-            poison => value(input.element.scalar, input.poison),
-        }),
-        crash => subject.failure.verdict == Verdict::Crash,
-        sanitized => subject.sanitizer.is_some(),
-        runs => program::runs(subject),
-        seconds => script::seconds(subject) / 3,
-        error_status => library::error_status(subject),
-        lines,
+        wrong,
+        expected,
+        ..subject.values()
     };
-    render(include_str!("python.jinja"), values)
+    Ok(vec![
+        (file.into(), source),
+        ("repro.py".into(), render(include_str!("templates/python.jinja"), &values)?),
+        script::for_library(subject, adapter, "repro.py")?,
+    ])
 }

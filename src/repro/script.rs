@@ -1,52 +1,86 @@
 //! Prints `run.sh`, which builds a reproducer and turns what it does into an exit status.
 
+use anyhow::Result;
 use itertools::Itertools;
-use minijinja::context;
+use minijinja::{Value, context};
 
-use super::library;
-use super::source::{self, CHOICE};
+use super::source::Programs;
 use super::subject::Subject;
 use super::template::render;
-use crate::model::outcome::Verdict;
-use crate::model::plan::Plan;
+use crate::model::adapter::{Adapter, Compiler, PYTHON, Program, Tool};
+use crate::model::api::Api;
+use crate::model::device::Device;
 use crate::model::sanitizer::Sanitizer;
+use crate::store::hide_home;
 
-/// A slow pace for making, copying and checking buffers.
-const BYTES_PER_SECOND: u64 = 50 << 20;
-
-/// How long the program may run.
-pub fn seconds(subject: &Subject) -> u64 {
-    // Showing a hang takes the whole time. PoCL may compile for seconds at the first launch.
-    let base = if subject.failure.verdict == Verdict::Hang { 15 } else { 90 };
-    base + subject.plans().map(Plan::bytes).sum::<u64>() / BYTES_PER_SECOND
-}
+const CC: Tool = Tool { variable: "CC", names: &["cc"] };
 
 /// A word that the shell takes as it is.
-pub fn quote(word: &str) -> String {
+fn quote(word: &str) -> String {
     format!("'{}'", word.replace(char::is_control, " ").replace('\'', r"'\''"))
 }
 
-pub fn print(subject: &Subject) -> anyhow::Result<String> {
-    let Subject { failure, programs, sanitizer, .. } = subject;
-    let several = programs.programs.len() > 1;
-    let builds = programs.programs.iter().enumerate().map(|(number, program)| {
-        let choice = several.then(|| format!("-D{CHOICE}={number}"));
-        let lines = sanitizer.map(|_| "-lineinfo".to_owned());
-        let options = source::cuda_options(program).1.into_iter().chain(choice).chain(lines);
-        options.map(|option| format!(" {}", quote(&option))).join("")
-    });
-    let values = context! {
-        library => subject.plan.call().map(|call| library::build_lines(subject, call)),
-        cuda => subject.is_cuda(),
-        builds => builds.collect_vec(),
-        verdict => failure.verdict.to_string(),
-        killed => failure.error.contains("KILL"),
-        seconds => seconds(subject),
-        generic => !subject.case.variant.specialise,
-        rusticl => subject.device.platform.contains("rusticl"),
-        tool => sanitizer.map(Sanitizer::program),
-        flags => sanitizer.map(Sanitizer::flags),
-        headlines => Sanitizer::headlines().map(quote).collect_vec(),
+fn quote_all(words: impl IntoIterator<Item = String>) -> String {
+    words.into_iter().map(|word| format!(" {}", quote(&word))).collect()
+}
+
+/// The script for a device. `own` has the failure's values, and those of its kind of test.
+pub fn print(device: &Device, library: Option<Tool>, own: Value) -> Result<(String, String)> {
+    let cuda = device.api == Api::Cuda;
+    let platform = if cuda { String::new() } else { format!("{}: ", device.platform) };
+    let Tool { variable, names } = library.unwrap_or(if cuda { Compiler::Nvcc.tool() } else { CC });
+    let usual = context! {
+        tool => context! { variable, names => names.to_vec() },
+        device => quote(&(platform + &device.name)),
+        rusticl => device.platform.contains("rusticl"),
+        cuda,
     };
-    render(include_str!("script.jinja"), values)
+    let text = render(include_str!("templates/script.jinja"), &context! { ..usual, ..own })?;
+    Ok(("run.sh".into(), text))
+}
+
+fn for_case(subject: &Subject, library: Option<Tool>, own: Value) -> Result<(String, String)> {
+    let sanitizer = subject.failure.sanitizer;
+    let values = context! {
+        generic => !subject.case.variant.specialise,
+        sanitizer => sanitizer.map(Sanitizer::program),
+        sanitizer_flags => sanitizer.map(Sanitizer::flags),
+        headlines => Sanitizer::headlines().map(quote).collect_vec(),
+        ..context! { ..subject.values(), ..own }
+    };
+    print(subject.device, library, values)
+}
+
+pub fn for_kernel(subject: &Subject, programs: &Programs) -> Result<(String, String)> {
+    let lines = subject.failure.sanitizer.map(|_| "-lineinfo".to_owned());
+    let options = |program| quote_all(programs.options(program).into_iter().chain(lines.clone()));
+    let builds = programs.programs.iter().map(|program| options(program)).collect_vec();
+    for_case(subject, None, context! { builds })
+}
+
+pub fn for_library(
+    subject: &Subject,
+    adapter: &Adapter,
+    program: &str,
+) -> Result<(String, String)> {
+    let compiler =
+        if let Program::Compiled(compiler) = adapter.program { Some(compiler) } else { None };
+    let folder = adapter.folder.as_ref().map(|folder| {
+        let folder = hide_home(&format!("{}/", folder.display()));
+        let in_home = folder.strip_prefix("~/").map(|rest| format!("\"$HOME\"/{}", quote(rest)));
+        in_home.unwrap_or(quote(&folder))
+    });
+    // The platform alone finds a first device's like on another machine; a command wants it whole.
+    let device = subject.device;
+    let whole = device.address.ordinal != 0 || matches!(adapter.program, Program::Command(_));
+    let name = format!("{}: {}", device.platform, if whole { &device.name } else { "" });
+    let library = context! {
+        device => (device.api == Api::OpenCl).then(|| quote(&name)),
+        flags => compiler.map(|compiler| compiler.flags().join(" ")),
+        options => quote_all(adapter.options.clone()),
+        sycl => compiler == Some(Compiler::Sycl),
+        folder,
+        program,
+    };
+    for_case(subject, Some(compiler.map_or(PYTHON, Compiler::tool)), context! { library })
 }

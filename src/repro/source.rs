@@ -1,18 +1,18 @@
-//! Prints the kernel's text once, however many ways a reproducer builds it.
+//! Prints the kernel's file once, however many ways a reproducer builds it.
 
 use std::sync::Arc;
 
 use itertools::Itertools;
 
-use crate::model::plan::{Kernel, Plan};
+use crate::model::api::Api;
+use crate::model::plan::{ARG_INFO, Kernel, Plan};
 use crate::store::hide_home;
 
-/// The line just before the kernel's text.
-pub const START: &str = "// ---- The kernel starts here; edit it in place. ----";
-pub const END: &str = "// ---- The kernel ends here. ----";
-
 /// The macro that says which program is being built, when there are several.
-pub const CHOICE: &str = "REPRO_PROGRAM";
+const CHOICE: &str = "REPRO_PROGRAM";
+
+/// What foldfuzz's own CUDA builds declare without being asked.
+const CUDA_HEADERS: [&str; 4] = ["float.h", "limits.h", "stdint.h", "stdio.h"];
 
 /// The distinct kernels of some plans, and the distinct programs that hold them.
 pub struct Programs {
@@ -29,45 +29,93 @@ impl Programs {
         Self { kernels, programs }
     }
 
-    pub fn kernel_number(&self, kernel: &Kernel) -> usize {
-        self.kernels.iter().position(|known| known.key == kernel.key).expect("it was launched")
-    }
-
-    pub fn program_number(&self, kernel: &Kernel) -> usize {
-        self.programs.iter().position(|p| p.program == kernel.program).expect("it was launched")
-    }
-
-    /// Joins a text for each program, under conditions where they differ.
-    fn choose(texts: &[String]) -> String {
-        if texts.iter().all_equal() {
-            return texts.first().map(|text| ended(text)).unwrap_or_default();
+    /// The host's name for a kernel.
+    pub fn variable(&self, kernel: &Kernel) -> String {
+        match self.kernels.iter().take_while(|known| known.key != kernel.key).count() {
+            0 => "kernel".into(),
+            earlier => format!("kernel{}", earlier + 1),
         }
-        let branches = texts.iter().enumerate().map(|(number, text)| {
-            let word = if number == 0 { "if" } else { "elif" };
-            format!("#{word} {CHOICE} == {number}\n{}", ended(text))
-        });
-        branches.chain(["#endif\n".into()]).collect()
     }
 
-    /// The text between [`START`] and [`END`]. `body` is the user's source, which programs share.
-    /// `ends` gives what else a program needs before and after its text.
-    pub fn text(&self, body: &str, ends: impl Fn(&Kernel) -> (String, String)) -> String {
+    fn number(&self, kernel: &Kernel) -> usize {
+        self.programs.iter().take_while(|known| known.program != kernel.program).count()
+    }
+
+    /// The options that build a kernel's program from [`text`](Self::text).
+    pub fn options(&self, kernel: &Kernel) -> Vec<String> {
+        let options = match kernel.api {
+            Api::Cuda => cuda_options(kernel).1,
+            _ => kernel.options.iter().cloned().chain([ARG_INFO.into()]).collect(),
+        };
+        let choice =
+            (self.programs.len() > 1).then(|| format!("-D{CHOICE}={}", self.number(kernel)));
+        options.iter().map(|option| hide_home(option)).chain(choice).collect()
+    }
+
+    /// The kernel's file. `body` is the user's source, which programs share.
+    pub fn text(&self, body: &str) -> String {
         let shared = self.programs.iter().all(|program| program.source.contains(body));
         let body = if shared { body } else { "" };
         let around = self.programs.iter().map(|program| {
             let (prelude, append) = program.source.split_once(body).expect("it contains the body");
-            let (head, tail) = ends(program);
+            let (head, tail) =
+                if program.api == Api::Cuda { self.cuda_ends(program) } else { Default::default() };
             (head + prelude, ended(append) + &tail)
         });
         let (preludes, appends): (Vec<_>, Vec<_>) = around.unzip();
-        let text = Self::choose(&preludes) + &ended(body) + &Self::choose(&appends);
+        let text = choose(&preludes) + &ended(body) + &choose(&appends);
         // Only the names of files are rewritten; the code must stay as it was tested.
         let lines = text.lines().map(|line| match line.starts_with("#line ") {
-            true => hide_home(line),
-            false => line.replace('\0', " "),
+            true => hide_home(line) + "\n",
+            false => line.replace('\0', " ") + "\n",
         });
-        format!("{START}\n{}\n{END}", lines.format("\n"))
+        lines.collect()
     }
+
+    /// What a CUDA source needs before it, and the functions after it that give its kernels' addresses.
+    fn cuda_ends(&self, program: &Kernel) -> (String, String) {
+        let (macros, number) = (cuda_options(program).0, self.number(program));
+        let kernels = self.kernels.iter().filter(|kernel| kernel.program == program.program);
+        let texts = kernels.clone().map(|kernel| &*kernel.name).chain([&macros, &*program.source]);
+        let floats = [("__half", "cuda_fp16.h"), ("__nv_bfloat16", "cuda_bf16.h")].into_iter();
+        let floats = floats.filter(|float| texts.clone().any(|text| text.contains(float.0)));
+        let headers = CUDA_HEADERS.into_iter().chain(floats.map(|float| float.1));
+        let mut head = headers.map(|header| format!("#include <{header}>\n")).join("");
+        // Programs are linked together, and a kernel is known by the address of its name.
+        let names = kernels.clone().filter_map(|it| it.name.split('<').next()?.rsplit("::").next());
+        for name in names.filter(|_| number > 0).map(str::trim).unique() {
+            head += &format!("#define {name} {name}_{number}\n");
+        }
+        let addresses = kernels.map(|kernel| {
+            let name = kernel.name.trim_start_matches("::").replace(char::is_control, " ");
+            let variable = self.variable(kernel);
+            format!("\nconst void *address_of_{variable}() {{ return (const void *)::{name}; }}\n")
+        });
+        (head + "#define main main_of_the_source\n" + &macros, addresses.collect())
+    }
+}
+
+/// The names of the host program's file and the kernel's.
+pub fn file_names(api: Api) -> [String; 2] {
+    if api == Api::Cuda { ["repro.cu", "kernel.cu"] } else { ["repro.c", "kernel.cl"] }
+        .map(Into::into)
+}
+
+/// A library's source without the `#line` marks that its joining left.
+pub fn unmarked(source: &str) -> String {
+    source.lines().filter(|line| !line.starts_with("#line ")).join("\n") + "\n"
+}
+
+/// Joins a text for each program, under conditions where they differ.
+fn choose(texts: &[String]) -> String {
+    if texts.iter().all_equal() {
+        return texts.first().map(|text| ended(text)).unwrap_or_default();
+    }
+    let branches = texts.iter().enumerate().map(|(number, text)| {
+        let word = if number == 0 { "if" } else { "elif" };
+        format!("#{word} {CHOICE} == {number}\n{}", ended(text))
+    });
+    branches.chain(["#endif\n".into()]).collect()
 }
 
 /// The text with a line break at its end, and no backslash to join it to what follows.
@@ -79,17 +127,10 @@ fn ended(text: &str) -> String {
     }
 }
 
-/// A raw string literal. GNU C has them, and the text stays as its author wrote it.
-pub fn raw_string(text: &str) -> String {
-    let mut marks = (1..).map(|n| if n == 1 { "kernel".into() } else { format!("kernel{n}") });
-    let mark = marks.find(|mark| !text.contains(&format!("){mark}\""))).expect("text is finite");
-    format!("R\"{mark}(\n{text}\n){mark}\"")
-}
-
 /// A CUDA kernel's macros as directives, and its other options.
 ///
-/// On nvcc's command line a macro such as `T` would reach the toolkit's headers and the host code.
-pub fn cuda_options(kernel: &Kernel) -> (String, Vec<String>) {
+/// On nvcc's command line a macro such as `T` would reach the toolkit's headers.
+fn cuda_options(kernel: &Kernel) -> (String, Vec<String>) {
     let (mut directives, mut others) = (String::new(), Vec::new());
     let mut options = kernel.options.iter().map(String::as_str);
     while let Some(option) = options.next() {
@@ -99,7 +140,7 @@ pub fn cuda_options(kernel: &Kernel) -> (String, Vec<String>) {
             let (name, value) = definition.split_once('=').unwrap_or((definition, "1"));
             directives += &ended(&format!("#define {name} {value}").replace('\n', " "));
         } else if !option.contains("default-device") && !option.contains("device-as-default") {
-            others.push(hide_home(option));
+            others.push(option.into());
         }
     }
     (directives, others)

@@ -1,15 +1,19 @@
 //! What a reproducer is printed from.
 
-use anyhow::anyhow;
+use anyhow::{Result, anyhow};
+use minijinja::{Value, context};
 
-use super::source::Programs;
-use crate::model::api::Api;
-use crate::model::case::Case;
+use crate::model::case::{Case, MAX_REPEATS};
 use crate::model::device::Device;
-use crate::model::outcome::Verdict;
-use crate::model::plan::Plan;
+use crate::model::operator::Operator;
+use crate::model::outcome::{Answer, Verdict};
+use crate::model::plan::{Buffer, Plan};
 use crate::model::sanitizer::Sanitizer;
 use crate::spec::Target;
+use crate::store::hide_home;
+
+/// A slow pace for making, copying and checking memory.
+pub const BYTES_PER_SECOND: u64 = 50 << 20;
 
 /// How a test failed.
 pub struct Failure {
@@ -17,31 +21,39 @@ pub struct Failure {
     pub verdict: Verdict,
     /// The stable name of the error, signal or leaking quantity, if there is one.
     pub error: String,
+    pub actual: Option<Answer>,
     pub sanitizer: Option<Sanitizer>,
     /// It failed in `hits` of `tries` runs.
     pub hits: u32,
     pub tries: u32,
 }
 
-#[cfg(test)]
 impl Failure {
-    pub fn of(verdict: Verdict) -> Self {
-        let (title, error) = (verdict.to_string(), String::new());
-        Self { title, verdict, error, sanitizer: None, hits: 1, tries: 1 }
+    /// What every template is told. `seconds` is the time that the test's size adds to a run.
+    pub fn values(&self, seconds: u64) -> Value {
+        let hang = self.verdict == Verdict::Hang;
+        context! {
+            title => hide_home(&self.title).replace(char::is_control, " "),
+            errors_are_faults => matches!(self.verdict, Verdict::ApiError | Verdict::ResourceError),
+            build_is_fault => self.verdict == Verdict::BuildError,
+            crash => self.verdict == Verdict::Crash,
+            killed => self.error.contains("KILL"),
+            sanitized => self.sanitizer.is_some(),
+            // Showing a hang takes the whole time. PoCL may compile for seconds at the first launch.
+            seconds => seconds + if hang { 15 } else { 90 },
+            hang,
+        }
     }
 }
 
-/// Everything that a reproducer is printed from.
+/// A failing case with its plan, and the cases that must run before it.
 pub struct Subject<'a> {
     pub target: &'a Target,
     pub device: &'a Device,
     pub failure: &'a Failure,
     pub case: &'a Case,
-    /// The cases that must run first, with their plans.
-    pub before: Vec<(&'a Case, Plan)>,
     pub plan: Plan,
-    pub programs: Programs,
-    pub sanitizer: Option<Sanitizer>,
+    before: Vec<(&'a Case, Plan)>,
 }
 
 impl<'a> Subject<'a> {
@@ -51,36 +63,45 @@ impl<'a> Subject<'a> {
         failure: &'a Failure,
         case: &'a Case,
         before: &'a [Case],
-    ) -> anyhow::Result<Self> {
+    ) -> Result<Self> {
         let plan = target.lower(case, device).map_err(|outcome| {
             anyhow!("the case has no plan: {} ({})", outcome.label(), outcome.detail())
         })?;
-        // A case without a plan launched nothing in the worker either.
-        let lower = |case| Some((case, target.lower(case, device).ok()?));
-        let before: Vec<_> = before.iter().filter_map(lower).collect();
-        let programs = Programs::of([&plan].into_iter().chain(before.iter().map(|run| &run.1)));
-        Ok(Self {
-            target,
-            device,
-            failure,
-            case,
-            before,
-            plan,
-            programs,
-            sanitizer: failure.sanitizer,
-        })
+        // A case without a plan launched nothing, and one of another adapter ran in another process.
+        let adapter = |plan: &Plan| plan.call().map(|call| call.program);
+        let before =
+            before.iter().filter_map(|case| Some((case, target.lower(case, device).ok()?)));
+        let before = before.filter(|earlier| adapter(&earlier.1) == adapter(&plan)).collect();
+        Ok(Self { target, device, failure, case, plan, before })
     }
 
-    pub fn is_cuda(&self) -> bool {
-        self.device.api == Api::Cuda
+    /// The cases and their plans, in the order in which they run.
+    pub fn cases(&self) -> impl Iterator<Item = (&Case, &Plan)> {
+        self.before.iter().map(|(case, plan)| (*case, plan)).chain([(self.case, &self.plan)])
     }
 
-    pub fn file_name(&self) -> &'static str {
-        if self.is_cuda() { "repro.cu" } else { "repro.c" }
+    /// The elements of poison after a buffer. A sanitizer sees a stray access only without them.
+    pub fn guard(&self, buffer: &Buffer) -> u64 {
+        if self.failure.sanitizer.is_some() { 0 } else { buffer.guard }
     }
 
-    /// The plans in the order in which they run.
-    pub fn plans(&self) -> impl Iterator<Item = &Plan> {
-        self.before.iter().map(|run| &run.1).chain([&self.plan])
+    /// Whether the fault may rest on poison. A wrong result that is tiny beside it does not.
+    pub fn may_use_poison(&self) -> bool {
+        let (Failure { verdict, actual, .. }, op) = (self.failure, self.case.variant.op);
+        let Some(Answer { scalar, lanes }) = actual else { return true };
+        let largest = lanes.iter().map(|&bits| scalar.float(bits).abs()).max_by(f64::total_cmp);
+        let dwarfs = |it: &Buffer| Some(it.element.scalar.float(it.poison).abs() / 1e3) > largest;
+        let carries_values = !op.is_arg() && op != Operator::Count;
+        !(*verdict == Verdict::Mismatch && carries_values && self.plan.buffers.iter().all(dwarfs))
+    }
+
+    pub fn values(&self) -> Value {
+        let Failure { hits, tries, .. } = *self.failure;
+        // This many rounds all miss once in a million times: (1 - p)^(14 / p) < e^-14.
+        let rounds =
+            if hits < tries { (14 * u64::from(tries)).div_ceil(hits.max(1).into()) } else { 1 };
+        let runs = (rounds * u64::from(self.case.repeats)).min(MAX_REPEATS.into());
+        let bytes: u64 = self.cases().map(|(_, plan)| plan.bytes()).sum();
+        context! { runs, ..self.failure.values(bytes / BYTES_PER_SECOND) }
     }
 }

@@ -57,8 +57,8 @@ fn every_report_is_rebuilt_from_the_records() {
     let scratch = Scratch::with_fault(LOSES_A_TAIL);
     let ran = scratch.run("sweep tree.toml --size 7,8 --wg 2 --no-shrink", 1);
     let id = ran.findings()[0]["id"].as_str().unwrap().to_owned();
-    let own =
-        ["README.md", "case.toml", "repro.c", "run.sh"].map(|name| format!("findings/{id}/{name}"));
+    let own = ["README.md", "case.toml", "kernel.cl", "repro.c", "run.sh"]
+        .map(|name| format!("findings/{id}/{name}"));
     let files = || {
         own.iter()
             .map(String::as_str)

@@ -5,19 +5,19 @@ mod memory;
 mod process;
 mod protocol;
 
-use std::collections::hash_map::Entry;
 use std::io::{Read, Seek};
 use std::process::Command;
 use std::time::Duration;
 use std::{env, fs, thread};
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use itertools::Itertools;
 
 pub use self::build::{build, is_built};
 use self::memory::SharedMemory;
 use self::process::AdapterProcess;
 use self::protocol::Handshake;
+pub use self::protocol::request;
 use super::fill::{Image, host};
 use super::layout::{self, Layout};
 use super::{Judge, Phase, Progress, Results, Task, limits};
@@ -103,8 +103,6 @@ pub struct Adapters {
     /// Whether a sanitizer watches, so that allocations must be exact.
     bare: bool,
     running: HashMap<u128, AdapterProcess>,
-    /// The reductions, group sizes and magnitudes that a library has had its chance to compile.
-    compiled: HashSet<(u128, u64, u32)>,
     image: Image,
     memory: Option<SharedMemory>,
 }
@@ -115,8 +113,8 @@ fn out_of_memory(error: std::io::Error) -> Outcome {
 
 impl Adapters {
     pub fn new(device: &Device, bare: bool) -> Self {
-        let (running, compiled, image) = Default::default();
-        Self { device: device.clone(), bare, running, compiled, image, memory: None }
+        let (running, image) = Default::default();
+        Self { device: device.clone(), bare, running, image, memory: None }
     }
 
     /// Starts the plan's adapter. An outcome says why it cannot run.
@@ -128,13 +126,10 @@ impl Adapters {
         let outcome = |(number, job): (usize, &Task)| {
             self.attempt(number, job, progress, judge).unwrap_or_else(|failure| {
                 // After most of CUDA's errors, every later call in that process fails too.
-                let sticky = self.device.api.conventions().sticky_errors
-                    && format!("{} {}", failure.error(), failure.detail())
-                        .to_lowercase()
-                        .contains("cuda");
+                let text = format!("{} {}", failure.error(), failure.detail()).to_lowercase();
+                let sticky = self.device.api.conventions().sticky_errors && text.contains("cuda");
                 if failure.verdict == Verdict::Crash || failure.verdict.is_finding() && sticky {
                     self.running.remove(&call_of(job.plan).program);
-                    self.compiled.clear();
                 }
                 failure
             })
@@ -173,7 +168,6 @@ impl Adapters {
         starting();
         if self.running.len() >= MAX_RUNNING {
             self.running.clear();
-            self.compiled.clear();
         }
         let unusable = |cause| Outcome::because(Verdict::BuildError, cause);
         let mut command = build::command(&call_of(plan).adapter).map_err(unusable)?;
@@ -182,11 +176,8 @@ impl Adapters {
             Some(memory) => memory,
             none => none.insert(SharedMemory::new().map_err(out_of_memory)?),
         };
-        if let Entry::Vacant(place) = self.running.entry(program) {
-            place.insert(
-                AdapterProcess::start(command, memory.descriptor(), None).map_err(unusable)?.0,
-            );
-        }
+        let started = AdapterProcess::start(command, memory.descriptor(), None);
+        self.running.insert(program, started.map_err(unusable)?.0);
         Ok(())
     }
 
@@ -197,12 +188,11 @@ impl Adapters {
         progress: Progress,
         judge: Judge,
     ) -> Result<Outcome, Outcome> {
-        let Body::Call { call, wg } = &job.plan.body else { unreachable!("a library's plan") };
-        let wg = *wg;
+        let Body::Call { ref call, wg } = job.plan.body else { unreachable!("a library's plan") };
         if job.memory != Memory::Buffer {
             return Err(Outcome::because(Verdict::Unsupported, "a library allocates for itself"));
         }
-        self.check_limits(job.plan)?;
+        self.check_limits(job.plan, wg)?;
         let building = || progress(Phase::Building { job: Some(number) });
         self.start(job.plan, building)?;
 
@@ -213,24 +203,24 @@ impl Adapters {
         let memory = self.memory.as_mut().expect("an adapter has started");
         memory.reserve(layout.bytes).map_err(out_of_memory)?;
         let operands = call.reduction.op.operands();
-        let mut places = [memory.contents().len() as u64, 0, 0];
+        let (length, mut starts) = (memory.contents().len() as u64, [0; 2]);
         self.image.begin();
         for (operand, buffer) in plan.buffers[..operands].iter().enumerate() {
             let start = layout.starts[0][operand];
             self.image.add(buffer, input, start, false);
-            places[1 + operand] = start + buffer.lead * buffer.element.bytes();
+            starts[operand] = start + buffer.lead * buffer.element.bytes();
         }
         host::write(&self.image, memory.contents());
 
         let guard = if self.bare { 0 } else { plan.buffers[0].guard };
-        let mut request = protocol::request(call, job.plan, wg, guard, places);
+        let mut request = request(job.plan, guard, length, starts);
         if short.is_some() {
             request.insert_str(0, &protocol::formula(job.input.stream(0), size));
         }
         // Libraries compile a kernel when it is first called, and some again for larger inputs.
         let class = (call.key, wg, (size + 1).ilog2());
-        let compiles = self.device.api != Api::Host && self.compiled.insert(class);
         let process = self.running.get_mut(&call.program).expect("it has started");
+        let compiles = self.device.api != Api::Host && process.compiled.insert(class);
         if compiles {
             building();
         }
@@ -251,9 +241,8 @@ impl Adapters {
         Ok(outcome)
     }
 
-    fn check_limits(&self, plan: &Plan) -> Result<(), Outcome> {
+    fn check_limits(&self, plan: &Plan, wg: u64) -> Result<(), Outcome> {
         let Device { max_wg, max_allocation, global_memory, .. } = self.device;
-        let wg = plan.builds()[0].1;
         limits::within(wg, "the device's largest group", max_wg)?;
         let allocation = plan.buffers[0].guarded_bytes();
         limits::within(allocation, "the device's largest allocation", max_allocation)?;

@@ -6,6 +6,7 @@ use std::os::unix::net::UnixStream;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
+use foldhash::HashSet;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::protocol::{self, Handshake};
@@ -20,6 +21,8 @@ const GRACE: Duration = Duration::from_secs(2);
 pub struct AdapterProcess {
     child: Child,
     channel: BufReader<UnixStream>,
+    /// The reductions, group sizes and magnitudes that its library has had the chance to compile.
+    pub compiled: HashSet<(u128, u64, u32)>,
 }
 
 impl AdapterProcess {
@@ -37,7 +40,8 @@ impl AdapterProcess {
         pass(&mut command, "FOLDFUZZ_MEMORY", memory.try_clone_to_owned().map_err(broken)?);
         command.env("PYTHONDONTWRITEBYTECODE", "1").stdin(Stdio::null());
         let child = Child::spawn(command).map_err(broken)?;
-        let mut process = Self { child, channel: BufReader::new(ours) };
+        let mut process =
+            Self { child, channel: BufReader::new(ours), compiled: HashSet::default() };
         let line =
             process.read().map_err(|end| format!("{} before its handshake", end.detail()))?;
         Ok((process, protocol::handshake(&line)?))

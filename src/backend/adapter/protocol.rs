@@ -1,16 +1,15 @@
 //! Writes and reads the lines of the adapter protocol.
 
-use std::fmt::Write;
 use std::sync::LazyLock;
 
+use itertools::Itertools;
 use regex::Regex;
 
 use crate::backend::opencl::code_name;
-use crate::model::adapter::Call;
 use crate::model::element::Bits;
 use crate::model::input::{Base, Comb, Sequence};
 use crate::model::outcome::{Outcome, Verdict};
-use crate::model::plan::Plan;
+use crate::model::plan::{Body, Buffer, Plan};
 
 const VERSION: &str = "1";
 
@@ -50,30 +49,21 @@ pub fn handshake(line: &str) -> Result<Handshake, String> {
 
 /// The line that lays a stream's teeth and plants over one period of its base.
 pub fn formula(stream: &Sequence, size: u64) -> String {
-    let mut line = match stream.base {
-        Base::Comb(Comb { tooth, first, step, count, .. }) => {
-            format!("formula {tooth} {first} {step} {count}")
-        }
-        _ => "formula 0 0 1 0".into(),
+    let teeth = match stream.base {
+        Base::Comb(Comb { tooth, first, step, count, .. }) => [tooth, first, step, count],
+        _ => [0, 0, 1, 0],
     };
-    for (at, value) in stream.plants(size) {
-        let _ = write!(line, " {at} {value}");
-    }
-    line + "\n"
+    let plants = stream.plants(size).iter().flat_map(|&(at, value)| [at, value]);
+    format!("formula {}\n", teeth.into_iter().chain(plants).join(" "))
 }
 
-/// `places` are the length of the shared memory, and where in it each operand starts.
-pub fn request(call: &Call, plan: &Plan, wg: u64, guard: u64, places: [u64; 3]) -> String {
-    let (reduction, [bytes, x, y]) = (&call.reduction, places);
-    let (input, result) = (&plan.buffers[0], &plan.buffers[reduction.op.operands()]);
-    let mut line = format!(
-        "reduce {} {} {} {} {wg} {} {guard} {bytes} {x} {y}",
-        reduction.element, result.element, reduction.op, input.count, input.lead
-    );
-    for (name, value) in &call.params {
-        let _ = write!(line, " {name}={value}");
-    }
-    line + "\n"
+/// `length` is that of the shared memory, and the operands start at `x` and `y` in it.
+pub fn request(plan: &Plan, guard: u64, length: u64, [x, y]: [u64; 2]) -> String {
+    let Body::Call { call, wg } = &plan.body else { unreachable!("a library's plan") };
+    let (Buffer { element, count, lead, .. }, op) = (&plan.buffers[0], call.reduction.op);
+    let result = plan.buffers[op.operands()].element;
+    let params = call.params.iter().map(|(name, value)| format!(" {name}={value}")).join("");
+    format!("reduce {element} {result} {op} {count} {wg} {lead} {guard} {length} {x} {y}{params}\n")
 }
 
 pub fn garbled(line: &str) -> Outcome {

@@ -104,13 +104,11 @@ pub trait ProbeDevice {
 }
 
 pub fn open_probe_device(device: &Device) -> Result<Box<dyn ProbeDevice>, Outcome> {
-    Ok(match device.api {
-        Api::Host => {
-            return Err(Outcome::because(Verdict::Unsupported, "the host has no runtime to probe"));
-        }
-        Api::OpenCl => Box::new(ProbeRuntime::new(OpenCl::open(device)?, device)?),
-        Api::Cuda => Box::new(ProbeRuntime::new(Cuda::open(device)?, device)?),
-    })
+    match device.api {
+        Api::OpenCl => Ok(Box::new(ProbeRuntime::new(OpenCl::open(device)?, device)?)),
+        Api::Cuda => Ok(Box::new(ProbeRuntime::new(Cuda::open(device)?, device)?)),
+        Api::Host => Err(Outcome::because(Verdict::Unsupported, "the host has no probes")),
+    }
 }
 
 fn kernels(api: Api) -> [Kernel; 3] {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use itertools::Itertools;
 
-use super::tokens::{self, is_name, mentions, regex};
+use super::tokens::{self, is_name, mentions, mentions_any, regex};
 use super::unit::{Definition, Unit};
 use crate::model::operator::Operator;
 
@@ -14,21 +14,8 @@ const MAX_CHAIN: usize = 8;
 /// The most bytes of a kernel's code, with all that it calls, that are looked at.
 const MAX_CODE: usize = 64 << 10;
 
-/// The two languages' names for where a work-item is, and ours. Later entries build on earlier ones.
-const PLACES: [(&str, &str); 9] = [
-    (r"\( (?:unsigned |long |int |uint |ulong |size_t |u?int\d\d_t )+\) ", ""),
-    (r"get_local_id \( 0 \)|threadIdx \. x|\w+ \. thread_rank \( \)", "$$LANE"),
-    (r"get_group_id \( 0 \)|blockIdx \. x", "$$GROUP"),
-    (r"get_local_size \( 0 \)|blockDim \. x", "$$WG"),
-    (r"get_num_groups \( 0 \)|gridDim \. x|get_global_size \( 0 \)", "$$GRID"),
-    (r"get_global_id \( 0 \)", "$$ITEM"),
-    (r"this_grid \( \)", "$$ITEM $$GRID"),
-    (r"(?:static_cast < [\w ]+ >|size_t|u?int\d\d_t) \( (\$\w+) \)", "$1"),
-    (
-        r"(?:\$GROUP \* \$WG|\$WG \* \$GROUP) \+ \$LANE|\$LANE \+ (?:\$GROUP \* \$WG|\$WG \* \$GROUP) ([;),])",
-        "$$ITEM $1",
-    ),
-];
+/// The pattern of a variable with its subscript or component.
+const OPERAND: &str = r"(\w+(?: \[ [^\]]* \])?(?: \. \w+)?)";
 
 /// A kernel's code together with that of everything it uses.
 pub struct Flow<'a> {
@@ -37,13 +24,6 @@ pub struct Flow<'a> {
     called: Vec<&'a Definition>,
     /// Each assignment's variable, and the expression that it is given.
     assignments: Vec<(String, String)>,
-}
-
-/// A variable with its subscript or component, in a pattern.
-macro_rules! operand {
-    () => {
-        r"(\w+(?: \[ [^\]]* \])?(?: \. \w+)?)"
-    };
 }
 
 impl<'a> Flow<'a> {
@@ -167,10 +147,9 @@ impl<'a> Flow<'a> {
         }
         for (name, arguments) in tokens::calls(&self.text) {
             let first = arguments.first().map_or("", String::as_str);
-            let is_ours = |text: &str| text.split(' ').any(|word| names.contains(word));
             if regex!("^atom(?:ic)?[_A-Z]").is_match(&name)
                 && !name.contains("load")
-                && is_ours(first)
+                && mentions_any(first, &names)
             {
                 let index = regex!(r"\[ (.*) \]|\+ (.*)").captures(first);
                 let index = index.and_then(|found| found.get(1).or(found.get(2)));
@@ -178,7 +157,7 @@ impl<'a> Flow<'a> {
                 uses.accumulates = true;
             } else if let [_, index, pointer] = &arguments[..]
                 && name.starts_with("vstore")
-                && is_ours(pointer)
+                && mentions_any(pointer, &names)
             {
                 uses.writes.push(index.clone());
             }
@@ -189,10 +168,10 @@ impl<'a> Flow<'a> {
     /// The operators that are applied to values from `data`, without repeats.
     pub fn operators(&self, data: &BTreeSet<String>) -> Vec<Operator> {
         let is_data = |text: &str| text.split(' ').next().is_some_and(|name| data.contains(name));
-        let has_data = |text: &String| text.split(' ').any(|word| data.contains(word));
         let mut found = Vec::new();
         for (name, arguments) in tokens::calls(&self.text) {
-            if arguments.iter().any(has_data) && self.called.iter().all(|f| f.name != name) {
+            let has_data = mentions_any(&arguments.join(" "), data);
+            if has_data && self.called.iter().all(|f| f.name != name) {
                 let squares = matches!(&arguments[..], [a, b, ..] if a == b || b.trim_end_matches(['f', '.', '0']) == "2");
                 match name.as_str() {
                     "fma" | "fmaf" | "mad" | "dot" | "pow" | "powf" | "pown" if squares => {
@@ -205,8 +184,7 @@ impl<'a> Flow<'a> {
             }
         }
         // The operand that is kept after a comparison tells a maximum from a minimum.
-        let choice =
-            regex!(concat!(operand!(), " ([<>])=? ", operand!(), r"[^;?]*?(?:\?| =) ", operand!()));
+        let choice = regex!(&format!(r"{OPERAND} ([<>])=? {OPERAND}[^;?]*?(?:\?| =) {OPERAND}"));
         let mut from = 0;
         while let Some(parts) = choice.captures_at(&self.text, from) {
             // A test of bounds may come first and span the comparison that matters.
@@ -250,6 +228,14 @@ pub struct Uses {
     pub accumulates: bool,
 }
 
+impl Uses {
+    /// Whether a work-item writes two cells of local memory, going by the subscripts.
+    pub fn doubles(&self) -> bool {
+        let second = regex!(r"\$WG \+ \$LANE|\$LANE \+ \$WG|2 \* \$LANE|\$LANE \* 2");
+        self.writes.iter().any(|at| second.is_match(at))
+    }
+}
+
 /// The operator that a function's name speaks of.
 pub fn named(name: &str) -> Option<Operator> {
     let found = regex!(
@@ -264,15 +250,22 @@ pub fn named(name: &str) -> Option<Operator> {
     found.capture_names().flatten().find(|op| parts.name(op).is_some())?.parse().ok()
 }
 
+/// Replaces the two languages' names for where a work-item is by ours.
 fn with_places(text: &str) -> String {
-    static PATTERNS: std::sync::LazyLock<[regex::Regex; PLACES.len()]> =
-        std::sync::LazyLock::new(|| {
-            PLACES.map(|place| regex::Regex::new(place.0).expect("the pattern is valid"))
-        });
-    let replace = |text: String, (pattern, place): (&regex::Regex, (&str, &str))| {
-        pattern.replace_all(&text, place.1).into_owned()
-    };
-    tokens::split(&PATTERNS.iter().zip(PLACES).fold(text.to_owned(), replace)).join(" ")
+    // Later entries build on earlier ones.
+    let places = [
+        (regex!(r"\( (?:unsigned |long |int |uint |ulong |size_t |u?int\d\d_t )+\) "), ""),
+        (regex!(r"get_local_id \( 0 \)|threadIdx \. x|\w+ \. thread_rank \( \)"), "$$LANE"),
+        (regex!(r"get_group_id \( 0 \)|blockIdx \. x"), "$$GROUP"),
+        (regex!(r"get_local_size \( 0 \)|blockDim \. x"), "$$WG"),
+        (regex!(r"get_num_groups \( 0 \)|gridDim \. x|get_global_size \( 0 \)"), "$$GRID"),
+        (regex!(r"get_global_id \( 0 \)"), "$$ITEM"),
+        (regex!(r"this_grid \( \)"), "$$ITEM $$GRID"),
+        (regex!(r"(?:static_cast < [\w ]+ >|size_t|u?int\d\d_t) \( (\$\w+) \)"), "$1"),
+        (regex!(r"(?:\$GROUP \* \$WG|\$WG \* \$GROUP) \+ \$LANE"), "$$ITEM"),
+        (regex!(r"\$LANE \+ (?:\$GROUP \* \$WG|\$WG \* \$GROUP) ([;),])"), "$$ITEM $1"),
+    ];
+    places.iter().fold(text.into(), |text, (theirs, ours)| theirs.replace_all(&text, *ours).into())
 }
 
 /// Replaces variables that only ever hold a built-in position, such as `tid`.

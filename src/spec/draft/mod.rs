@@ -17,9 +17,10 @@ use itertools::Itertools;
 
 use crate::model::api::Api;
 use crate::model::operator::Operator;
+use crate::spec::source::{Joiner, Location};
 use flow::Flow;
 use shape::LaunchGuess;
-use signature::{KernelParameter, Purpose, Signature, scalar_meaning};
+use signature::{KernelParameter, Purpose, Signature};
 use tokens::{regex, wording};
 use unit::{Definition, Unit};
 
@@ -29,11 +30,16 @@ const MAX_CANDIDATES: usize = 32;
 /// The commented target file for a kernel, to be saved beside `kernel_file`.
 ///
 /// Without a `kernel` name it takes the one that looks most like a reduction.
-pub fn draft(kernel_file: &Path, source: &str, kernel: Option<&str>) -> Result<String> {
-    let file = kernel_file.file_name().unwrap_or_default().to_string_lossy();
+pub fn draft(kernel_file: &Path, kernel: Option<&str>) -> Result<String> {
+    let mut source = Joiner::new(Location::Disk, Vec::new());
+    source.add(kernel_file)?;
+    describe(&kernel_file.file_name().unwrap_or_default().to_string_lossy(), &source.text, kernel)
+}
+
+fn describe(file: &str, source: &str, kernel: Option<&str>) -> Result<String> {
     let is_cuda = [".cu", ".cuh"].iter().any(|end| file.to_lowercase().ends_with(end));
     let api = if is_cuda { Api::Cuda } else { Api::OpenCl };
-    let unit = Unit::read(kernel_file, source);
+    let unit = Unit::read(source);
     let names = unit.kernels.iter().map(|kernel| &kernel.name).join(", ");
     let mark = if is_cuda { "__global__" } else { "__kernel" };
     if unit.kernels.is_empty() {
@@ -47,7 +53,7 @@ pub fn draft(kernel_file: &Path, source: &str, kernel: Option<&str>) -> Result<S
         Draft::new(&unit, found, api).with_context(|| format!("cannot describe `{}`", found.name))
     });
     match drafts.min_by_key(|draft| Reverse(draft.as_ref().ok().map(Draft::likelihood))) {
-        Some(draft) => Ok(draft?.print(&file)),
+        Some(draft) => Ok(draft?.print(file)),
         None => bail!("{file} has no kernel `{}`; it has {names}", kernel.unwrap_or_default()),
     }
 }
@@ -90,13 +96,12 @@ fn template(unit: &Unit, kernel: &Definition) -> Vec<TemplateParameter> {
     parameters.collect()
 }
 
-/// The value of a scalar argument other than the size.
-fn scalar_value(parameter: &KernelParameter) -> &'static str {
-    scalar_meaning(&parameter.name).unwrap_or("1")
-}
-
 fn quoted(text: &str) -> String {
     toml::Value::from(text).to_string()
+}
+
+fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
+    format!("[{}]", items.into_iter().map(|item| quoted(&item.to_string())).join(", "))
 }
 
 /// A macro's or template parameter's value in build text.
@@ -110,22 +115,9 @@ impl<'a> Draft<'a> {
         let generic =
             template.iter().filter(|p| p.value.is_none()).map(|p| p.name.clone()).collect_vec();
         let signature = Signature::guess(unit, kernel, &flow, api, &generic)?;
-        let is_struct = |p: &&KernelParameter| {
-            let declared = [format!("struct {} ", p.type_name), format!("}} {} ;", p.type_name)];
-            let is_wide = regex!(r"^(u?(char|short|int|long)|float|double)(8|16)$|^void$| ")
-                .is_match(&p.type_name);
-            p.element.is_none() && (is_wide || declared.iter().any(|text| unit.code.contains(text)))
-        };
-        if let Some(KernelParameter { name, type_name, .. }) =
-            signature.parameters.iter().find(is_struct)
-        {
-            bail!(
-                "`{name}` has the type `{type_name}`, which is not a scalar or a vector of 2 to 4"
-            );
-        }
         let scalars = signature.parameters.iter().filter(|p| p.role == Purpose::Scalar);
         let given: BTreeMap<_, _> = scalars
-            .map(|p| (p.name.clone(), scalar_value(p).into()))
+            .map(|p| (p.name.clone(), p.value().into()))
             .chain(template.iter().filter_map(|p| Some((p.name.clone(), p.value.clone()?))))
             .collect();
         let shape = shape::guess(unit, kernel, &flow, &signature, given);
@@ -146,9 +138,7 @@ impl<'a> Draft<'a> {
 
     /// The placeholder for a type that the source leaves open.
     fn open_type(&self, name: &str) -> &'static str {
-        let is_input =
-            self.signature.find(Purpose::In).is_some_and(|input| input.type_name == name);
-        if is_input { "{T}" } else { "{ACC}" }
+        if self.signature.input().type_name == name { "{T}" } else { "{ACC}" }
     }
 
     fn kernel_name(&self) -> String {
@@ -172,11 +162,8 @@ impl<'a> Draft<'a> {
             self.signature.parameters.iter().filter(|p| p.element.is_none()).map(|p| &p.type_name);
         let open = open.unique().filter(|name| self.template.iter().all(|p| p.name != **name));
         let types = open.map(|name| format!("-D{name}={}", self.open_type(name)));
-        let values = self
-            .shape
-            .macros
-            .iter()
-            .map(|(name, value)| format!("-D{name}={}", placeholder(value)));
+        let macros = self.shape.macros.iter();
+        let values = macros.map(|(name, value)| format!("-D{name}={}", placeholder(value)));
         let is_modern =
             regex!(r"\b(work_group_|atomic_fetch_|sub_group_)").is_match(&self.flow.text);
         let needs_standard = is_modern && self.api == Api::OpenCl && self.needs().is_empty();
@@ -201,18 +188,11 @@ impl<'a> Draft<'a> {
                 && !is_defined
                 && regex!("_(op|binop|operator|operation|combine)_$").is_match(&wording(name))
         })?;
-        let mut pairs = self.unit.code.split(' ').tuple_windows();
-        Some(
-            match pairs
-                .any(|(before, word)| word == name && tokens::is_name(before) && before != "return")
-            {
-                true => (
-                    "append",
-                    format!("{{ACC}} {name}({{ACC}} a, {{ACC}} b) {{ return {{combine}}; }}"),
-                ),
-                false => ("prelude", format!("#define {name}(a, b) {{combine}}")),
-            },
-        )
+        Some(if self.unit.declarations(&name).next().is_some() {
+            ("append", format!("{{ACC}} {name}({{ACC}} a, {{ACC}} b) {{ return {{combine}}; }}"))
+        } else {
+            ("prelude", format!("#define {name}(a, b) {{combine}}"))
+        })
     }
 
     /// The cells of a buffer that the kernel writes, and whether it may leave some unwritten.
@@ -254,7 +234,7 @@ impl<'a> Draft<'a> {
                 format!("4 * size:{of}")
             }
             Purpose::Size => format!("size:{of}"),
-            Purpose::Scalar => match scalar_value(parameter) {
+            Purpose::Scalar => match parameter.value() {
                 "identity" if parameter.element.is_none_or(|element| element == acc) => {
                     "identity".into()
                 }
@@ -264,8 +244,8 @@ impl<'a> Draft<'a> {
     }
 
     fn local_cells(&self, name: &str) -> &'static str {
-        let is_doubled = shape::doubles(&self.flow.uses(name).writes)
-            || self.flow.mentions("async_work_group_copy");
+        let is_doubled =
+            self.flow.uses(name).doubles() || self.flow.mentions("async_work_group_copy");
         // Unrolled last steps read up to 64 cells in a smaller group too, and hosts allow for that.
         let is_unrolled = regex!(r"\$LANE \+ (16|32) \]").is_match(&self.flow.text);
         match (is_doubled, is_unrolled) {
@@ -282,13 +262,9 @@ impl<'a> Draft<'a> {
         let is_shared = |found: &regex::Captures| {
             self.unit.kernels.iter().all(|kernel| !kernel.body.contains(&found[0]))
         };
-        let hidden = || {
-            dynamic
-                .captures_iter(&self.unit.code)
-                .find(is_shared)
-                .filter(|_| !self.flow.mentions("__shared__"))
-        };
-        let found = dynamic.captures(&self.flow.text).or_else(hidden)?;
+        let hidden = dynamic.captures_iter(&self.unit.code).find(is_shared);
+        let hidden = hidden.filter(|_| !self.flow.mentions("__shared__"));
+        let found = dynamic.captures(&self.flow.text).or(hidden)?;
         let acc = self.signature.acc.bytes();
         let declared = unit::element(&self.unit.type_name(&found[1]), self.api);
         let index = self.signature.find(Purpose::Index).and_then(|index| index.element);
@@ -306,57 +282,38 @@ impl<'a> Draft<'a> {
             format!("# The kernel {}.", self.kernel.name),
             "# `foldfuzz init` guessed these lines from the source: check them against your host code.".into(),
         ];
-        let others =
-            self.unit.kernels.iter().map(|k| &k.name).filter(|name| **name != self.kernel.name);
-        let others = others.format(", ").to_string();
+        let names = self.unit.kernels.iter().map(|kernel| &kernel.name);
+        let others = names.filter(|name| **name != self.kernel.name).join(", ");
         if !others.is_empty() {
             lines.push(format!("# Other kernels in the file: {others}."));
         }
-        let mut key = |key: &str, value: String, note: &str| {
-            let line = format!("{key:<7} = {value}");
-            lines.push(if note.is_empty() { line } else { format!("{line:<38} # {note}") });
-        };
-        let list =
-            |items: Vec<String>| format!("[{}]", items.iter().map(|item| quoted(item)).join(", "));
-        let is_open = self.signature.find(Purpose::In).is_some_and(|input| input.element.is_none());
-        key("source", quoted(file), "");
-        key("kernel", quoted(&self.kernel_name()), "");
-        key(
-            "types",
-            list(vec![element.to_string()]),
-            if is_open { "the source leaves it open: add others" } else { "" },
-        );
-        key("ops", list(vec![op.to_string()]), &format!("from {evidence}"));
-        if acc != element {
-            key("acc", quoted(&acc.to_string()), "the type of the results");
-        }
-        let names = parameters.iter().map(|parameter| &parameter.name).join(", ");
-        key(
-            "args",
-            list(parameters.iter().map(|parameter| self.argument(parameter)).collect()),
-            &names,
-        );
-        key("groups", quoted(&self.shape.groups), &self.shape.why_groups);
-        if let Some(shared) = self.shared().filter(|_| !self.api.conventions().local_arguments) {
-            key("shared", quoted(&shared), "elements of `extern __shared__` memory");
-        }
-        if !self.options().is_empty() {
-            key("options", quoted(&self.options()), "what the source leaves to the build");
-        }
-        if let Some((name, text)) = self.missing_operator() {
-            key(name, quoted(&text), "the source leaves its operator open");
-        }
-        if !self.needs().is_empty() {
-            key(
-                "needs",
-                list(self.needs().into_iter().map(Into::into).collect()),
-                "other devices are passed over",
-            );
-        }
+        let is_open = self.signature.input().element.is_none();
+        let why_types = if is_open { "the source leaves it open: add others" } else { "" };
+        let acc = if acc == element { String::new() } else { acc.to_string() };
+        let args = list(parameters.iter().map(|parameter| self.argument(parameter)));
+        let shared = self.shared().filter(|_| !self.api.conventions().local_arguments);
+        let shared = shared.unwrap_or_default();
+        let (operator_key, operator) = self.missing_operator().unwrap_or_default();
         let (conditions, reasons): (Vec<_>, Vec<_>) =
             self.shape.require.iter().unique_by(|r| &r.0).cloned().unzip();
-        if !conditions.is_empty() {
-            key("require", quoted(&conditions.join(" and ")), &reasons.join("; "));
+        // A key with an empty value is left out.
+        let keys = [
+            ("source", quoted(file), ""),
+            ("kernel", quoted(&self.kernel_name()), ""),
+            ("types", list([element]), why_types),
+            ("ops", list([op]), &format!("from {evidence}")),
+            ("acc", quoted(&acc), "the type of the results"),
+            ("args", args, &parameters.iter().map(|parameter| &parameter.name).join(", ")),
+            ("groups", quoted(&self.shape.groups), &self.shape.why_groups),
+            ("shared", quoted(&shared), "elements of `extern __shared__` memory"),
+            ("options", quoted(&self.options()), "what the source leaves to the build"),
+            (operator_key, quoted(&operator), "the source leaves its operator open"),
+            ("needs", list(self.needs()), "other devices are passed over"),
+            ("require", quoted(&conditions.join(" and ")), &reasons.join("; ")),
+        ];
+        for (key, value, note) in keys.iter().filter(|key| key.1 != "\"\"" && key.1 != "[]") {
+            let line = format!("{key:<7} = {value}");
+            lines.push(if note.is_empty() { line } else { format!("{line:<38} # {note}") });
         }
         lines.extend(self.advice(&conditions));
         lines.join("\n") + "\n"

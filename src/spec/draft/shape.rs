@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::flow::Flow;
 use super::signature::{Purpose, Signature, names_wg, scalar_meaning};
-use super::tokens::{self, is_name, mentions, regex};
+use super::tokens::{self, is_name, mentions, mentions_any, regex};
 use super::unit::{Definition, Unit};
 
 const WARP: u64 = 32;
@@ -49,31 +49,23 @@ pub fn guess(
 }
 
 impl Reader<'_> {
-    /// Whether the code declares this variable itself.
-    fn declares(&self, name: &str) -> bool {
-        let mut triples = self.unit.code.split(' ').tuple_windows();
-        triples.any(|(before, word, after)| {
-            word == name
-                && (after == "="
-                    || is_name(before)
-                        && before != "return"
-                        && [",", ")", ";", ">"].contains(&after))
-        })
-    }
-
     /// Whether the build may set this macro.
     fn is_open(&self, name: &str) -> bool {
-        let is_free = is_name(name) && !self.unit.names.contains_key(name) && !self.declares(name);
+        let is_variable = self.unit.code.contains(&format!(" {name} = "))
+            || self.unit.declarations(name).any(|after| [",", ")", ";", ">"].contains(&after));
+        let is_free = is_name(name) && !self.unit.names.contains_key(name) && !is_variable;
         is_free || self.unit.defaults.contains(name)
+    }
+
+    /// A text, and after it what each of its macros and constants stands for.
+    fn with_definitions(&self, text: &str) -> String {
+        let mut definitions = text.split(' ').filter_map(|word| self.unit.names.get(word));
+        format!("{text} {}", definitions.join(" ; "))
     }
 
     /// Sets the macros that the source leaves to the build.
     fn open_macros(&mut self, kernel: &Definition) {
-        let text = format!("{} {} ;", kernel.head, self.flow.text);
-        let text = format!(
-            "{text} {}",
-            text.split(' ').filter_map(|word| self.unit.names.get(word)).join(" ; ")
-        );
+        let text = self.with_definitions(&format!("{} {} ;", kernel.head, self.flow.text));
         // What follows `.` or `::` is a member, and what comes before `(` a function.
         let words = text.split(' ').tuple_windows().filter(|(before, _, after)| {
             ![".", "::"].contains(before) && !["(", "."].contains(after)
@@ -90,14 +82,18 @@ impl Reader<'_> {
         }
     }
 
+    /// What the target file gives a template parameter, an argument or a macro.
+    fn set(&self, word: &str) -> Option<String> {
+        self.given.get(word).or(self.shape.macros.get(word)).cloned()
+    }
+
     /// The value of a constant or of the group size, as an expression of a target file.
     fn fixed(&self, word: &str) -> Option<String> {
-        let set = self.given.get(word).or(self.shape.macros.get(word)).cloned();
         let constant =
             || self.unit.constant(word).or_else(|| self.unit.constant(self.flow.only_value(word)?));
         match word {
             "$WG" | "$ITEM" => Some("wg".into()),
-            _ => set.or_else(|| constant().map(|value| value.to_string())),
+            _ => self.set(word).or_else(|| constant().map(|value| value.to_string())),
         }
     }
 
@@ -110,10 +106,11 @@ impl Reader<'_> {
     }
 
     fn follows_wg(&self, text: &str) -> bool {
-        let is_wg =
-            |word| self.given.get(word).or(self.shape.macros.get(word)).is_some_and(|v| v == "wg");
-        let defined = text.split(' ').filter_map(|word| self.unit.names.get(word));
-        text.split(' ').chain(defined.flat_map(|text| text.split(' '))).any(is_wg)
+        self.with_definitions(text).split(' ').any(|word| self.set(word).is_some_and(|v| v == "wg"))
+    }
+
+    fn require(&mut self, condition: String, reason: impl Into<String>) {
+        self.shape.require.push((condition, reason.into()));
     }
 
     /// Ties the group size to a constant: through the build if that may set it, else by `require`.
@@ -125,7 +122,7 @@ impl Reader<'_> {
         if !text.contains(' ') && self.is_open(text) {
             self.shape.macros.insert(text.into(), "wg".into());
         } else if let Some(value) = value {
-            self.shape.require.push((format!("wg {sign} {value}"), reason));
+            self.require(format!("wg {sign} {value}"), reason);
         }
     }
 
@@ -156,25 +153,16 @@ impl Reader<'_> {
         }
         for [name, size] in arrays.into_iter().unique_by(|array| array[1]) {
             let reason = format!("`{name}` has {} cells", size.replace(' ', ""));
-            let is_per_lane = flow
-                .uses(name)
-                .writes
-                .iter()
-                .any(|at| mentions(at, "$LANE") && !at.contains(['/', '>']));
+            let uses = flow.uses(name);
+            let is_per_lane =
+                uses.writes.iter().any(|at| mentions(at, "$LANE") && !at.contains(['/', '>']));
             match self.unit.constant(size) {
-                Some(cells)
-                    if !is_per_lane && cells > 1 && cells < WARP && flow.text.contains("shfl") =>
-                {
-                    self.shape
-                        .require
-                        .push((format!("wg <= {}", cells * WARP), reason + ", one for each warp"));
+                Some(cells @ 2..WARP) if !is_per_lane && flow.text.contains("shfl") => {
+                    self.require(format!("wg <= {}", cells * WARP), reason + ", one for each warp");
                 }
-                Some(cells) if is_per_lane && self.doubles(name) => {
-                    self.bind(
-                        &(cells / 2).to_string(),
-                        sign(size),
-                        reason + ", two for each work-item",
-                    );
+                Some(cells) if is_per_lane && uses.doubles() => {
+                    let reason = reason + ", two for each work-item";
+                    self.bind(&(cells / 2).to_string(), sign(size), reason);
                 }
                 _ if is_per_lane => self.bind(size, sign(size), reason),
                 _ => {}
@@ -182,24 +170,15 @@ impl Reader<'_> {
         }
     }
 
-    fn doubles(&self, array: &str) -> bool {
-        doubles(&self.flow.uses(array).writes)
-    }
-
     /// The factors of the elements that one group covers, from a product such as `$GROUP * $WG * 2`.
     fn tile(&self) -> Option<Vec<String>> {
         let text = regex!(r"\( ([\w$]+(?: \* [\w$]+)*) \)").replace_all(&self.flow.text, "$1");
         let products = regex!(r"[\w$]+(?: \* [\w$]+)*").find_iter(&text).filter_map(|product| {
             let factors = product.as_str().split(" * ").collect_vec();
-            let values = factors
-                .iter()
-                .filter(|&&factor| factor != "$GROUP")
-                .map(|factor| self.factors(factor));
             let is_start = factors.contains(&"$GROUP") || factors.contains(&"$ITEM");
-            values
-                .collect::<Option<Vec<_>>>()
-                .map(|values| values.concat())
-                .filter(|values| is_start && !values.is_empty())
+            let others = factors.iter().filter(|&&factor| factor != "$GROUP");
+            let values: Vec<_> = others.map(|it| self.factors(it)).collect::<Option<_>>()?;
+            (is_start && !values.is_empty()).then(|| values.concat())
         });
         products.max_by_key(Vec::len).map(|factors| factors.into_iter().sorted().collect())
     }
@@ -210,9 +189,8 @@ impl Reader<'_> {
         let bounds = size.map(|size| flow.fed_by(&[&size.name])).unwrap_or_default();
         let conditions =
             regex!(r"\bfor \( [^;]*;([^;]*);|\bwhile \(([^;{]*)").captures_iter(&flow.text);
-        let loops = conditions
-            .map(|found| found.extract::<1>().1[0])
-            .any(|condition| condition.split(' ').any(|word| bounds.contains(word)));
+        let mut conditions = conditions.map(|found| found.extract::<1>().1[0]);
+        let loops = conditions.any(|condition| mentions_any(condition, &bounds));
         let results = signature.parameters.iter().filter(|p| p.role != Purpose::Local);
         let mut results = results.filter(|p| !p.uses.writes.is_empty()).peekable();
         let has_one_cell = results.peek().is_some()
@@ -220,40 +198,26 @@ impl Reader<'_> {
         let is_alone = has_one_cell || !(flow.mentions("$GROUP") || flow.mentions("$ITEM"));
         let tile = self.tile().unwrap_or(vec!["wg".into()]).join(" * ");
         let whole = if tile.contains(' ') { format!("({tile})") } else { tile.clone() };
-        let LaunchGuess { groups, why_groups, require, .. } = &mut self.shape;
-        (*groups, *why_groups) = if is_alone {
+        (self.shape.groups, self.shape.why_groups) = if is_alone {
             ("1".into(), "one group makes the whole result".into())
         } else if loops && flow.mentions("$GRID") {
-            (
-                format!("min(cdiv(size, {tile}), {STRIDING_GROUPS})"),
-                "the groups share out any size".into(),
-            )
+            let groups = format!("min(cdiv(size, {tile}), {STRIDING_GROUPS})");
+            (groups, "the groups share out any size".into())
         } else {
             (format!("cdiv(size, {tile})"), format!("each group takes {tile} elements"))
         };
         let untold = "no argument tells the kernel the size";
-        require.extend(match (is_alone, size) {
-            (true, None) => Some((format!("size == {tile}"), untold.into())),
-            (false, None) => Some((format!("size % {whole} == 0"), untold.into())),
-            (true, Some(_)) if !loops => {
-                Some((format!("size <= {tile}"), "no loop covers more".into()))
-            }
-            _ => None,
-        });
+        match (is_alone, size) {
+            (true, None) => self.require(format!("size == {tile}"), untold),
+            (false, None) => self.require(format!("size % {whole} == 0"), untold),
+            (true, _) if !loops => self.require(format!("size <= {tile}"), "no loop covers more"),
+            _ => {}
+        }
         if !["$LANE", "$ITEM", "$GROUP"].iter().any(|place| flow.mentions(place)) {
-            require.push(("wg == 1".into(), "the kernel never asks which work-item it is".into()));
+            self.require("wg == 1".into(), "the kernel never asks which work-item it is");
         }
         if is_alone && size.is_some() && signature.find(Purpose::Out).is_none() {
-            require.push((
-                "size > 0".into(),
-                "the result takes the place of the first element".into(),
-            ));
+            self.require("size > 0".into(), "the result takes the place of the first element");
         }
     }
-}
-
-/// Whether a work-item writes two cells of local memory, going by the subscripts.
-pub fn doubles(writes: &[String]) -> bool {
-    let second = regex!(r"\$WG \+ \$LANE|\$LANE \+ \$WG|2 \* \$LANE|\$LANE \* 2");
-    writes.iter().any(|at| second.is_match(at))
 }

@@ -1,10 +1,10 @@
 //! Guesses what each parameter of a kernel is for, and from that its types and operator.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use itertools::Itertools;
 
 use super::flow::{self, Flow, Uses};
-use super::tokens::{self, mentions, regex, wording};
+use super::tokens::{self, mentions, mentions_any, regex, wording};
 use super::unit::{self, Definition, Unit};
 use crate::model::api::Api;
 use crate::model::element::{Element, Scalar};
@@ -35,6 +35,22 @@ pub struct KernelParameter {
 impl KernelParameter {
     fn is_integer(&self) -> bool {
         self.element.is_some_and(|of| !of.scalar.is_float() && of.lanes == 1)
+    }
+
+    /// What to pass for a scalar other than the size.
+    pub fn value(&self) -> &'static str {
+        scalar_meaning(&self.name).unwrap_or("1")
+    }
+
+    fn check_type(&self, unit: &Unit) -> Result<()> {
+        let Self { name, type_name, element: None, .. } = self else { return Ok(()) };
+        let structs = [format!("struct {type_name} "), format!("}} {type_name} ;")];
+        let wide = regex!(r"^(u?(char|short|int|long)|float|double)(8|16)$|^void$| ");
+        ensure!(
+            !wide.is_match(type_name) && !structs.iter().any(|text| unit.code.contains(text)),
+            "`{name}` has the type `{type_name}`, which is not a scalar or a vector of 2 to 4"
+        );
+        Ok(())
     }
 
     fn read(declaration: &str, unit: &Unit, flow: &Flow, api: Api, generic: &[String]) -> Self {
@@ -82,14 +98,13 @@ impl Signature {
         let mut parameters: Vec<KernelParameter> = kernel.parameters.iter().map(read).collect();
         settle_inputs(&mut parameters);
         let inputs = parameters.iter().filter(|p| p.role == Purpose::In).collect_vec();
-        let Some(input) = inputs.first().filter(|_| inputs.len() <= 2) else {
-            bail!(
-                "it has {} input pointers, where a reduction has one, or two for dot",
-                inputs.len()
-            );
+        let count = inputs.len();
+        let ([input] | [input, _]) = inputs[..] else {
+            bail!("it has {count} input pointers, where a reduction has one, or two for dot");
         };
+        parameters.iter().try_for_each(|parameter| parameter.check_type(unit))?;
         let data = flow.fed_by(&inputs.iter().map(|input| input.name.as_str()).collect_vec());
-        let (mut op, evidence) = match inputs.len() {
+        let (mut op, evidence) = match count {
             2 => (Operator::Dot, "the two inputs"),
             _ => operator(&flow.operators(&data), flow::named(&kernel.name)),
         };
@@ -142,10 +157,13 @@ impl Signature {
             size.role = Purpose::Size;
         }
         let takes_magnitudes = tokens::calls(&flow.text).iter().any(|(name, arguments)| {
-            regex!("^f?absf?$").is_match(name)
-                && arguments.iter().flat_map(|a| a.split(' ')).any(|w| data.contains(w))
+            regex!("^f?absf?$").is_match(name) && mentions_any(&arguments.join(" "), &data)
         });
         Ok(Self { parameters, element, acc, op, evidence, takes_magnitudes })
+    }
+
+    pub fn input(&self) -> &KernelParameter {
+        self.find(Purpose::In).expect("a signature has an input")
     }
 
     pub fn find(&self, role: Purpose) -> Option<&KernelParameter> {
@@ -155,20 +173,15 @@ impl Signature {
 
 /// Mends the first guess for a kernel that works in place, or writes in a way that was not seen.
 fn settle_inputs(parameters: &mut [KernelParameter]) {
-    let has = |parameters: &[KernelParameter], role| parameters.iter().any(|p| p.role == role);
+    let count = |role| parameters.iter().filter(|p| p.role == role).count();
+    let (inputs, written) = (count(Purpose::In), count(Purpose::Scratch));
     let is_output =
         |p: &&mut KernelParameter| regex!("out|res|odata|dst|partial").is_match(&wording(&p.name));
-    if !has(parameters, Purpose::In) {
-        let written = parameters.iter_mut().filter(|p| p.role == Purpose::Scratch);
-        written.min_by_key(is_output).into_iter().for_each(|input| input.role = Purpose::In);
-    } else if !has(parameters, Purpose::Scratch) {
-        let read = parameters.iter_mut().filter(|p| p.role == Purpose::In).collect_vec();
-        if read.len() > 1 {
-            read.into_iter()
-                .max_by_key(is_output)
-                .into_iter()
-                .for_each(|out| out.role = Purpose::Scratch);
-        }
+    let global = parameters.iter_mut().filter(|p| matches!(p.role, Purpose::In | Purpose::Scratch));
+    match (inputs, written) {
+        (0, 1..) => global.min_by_key(is_output).expect("there is one").role = Purpose::In,
+        (2.., 0) => global.max_by_key(is_output).expect("there are two").role = Purpose::Scratch,
+        _ => {}
     }
 }
 

@@ -1,11 +1,9 @@
 //! Drafts of ordinary kernels say the right things and load.
 
-use std::path::Path;
-
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::draft;
+use super::describe;
 use crate::spec::{Target, TargetText};
 
 const TREE: &str = "barrier(CLK_LOCAL_MEM_FENCE);
@@ -25,7 +23,7 @@ fn opencl(head: &str, load: &str, step: &str, store: &str) -> String {
 /// Checks that the draft loads and has these lines, give or take spaces and comments.
 #[track_caller]
 fn assert_drafts(file: &str, source: &str, expected: &[&str]) {
-    let toml = draft(Path::new(file), source, None).unwrap();
+    let toml = describe(file, source, None).unwrap();
     let squeeze = |line: &str| line.split(" # ").next().unwrap().replace(' ', "").replace('"', "'");
     let lines: Vec<String> = toml.lines().map(squeeze).collect();
     for line in expected {
@@ -180,7 +178,7 @@ fn a_template_is_found_among_host_code_and_other_kernels() {
         "# Other kernels in the file: fill.",
     ];
     assert_drafts("k.cu", TEMPLATE, &expected);
-    let error = draft(Path::new("k.cu"), TEMPLATE, Some("nope")).unwrap_err();
+    let error = describe("k.cu", TEMPLATE, Some("nope")).unwrap_err();
     assert!(error.to_string().contains("it has fill, demo::reduce"));
 }
 
@@ -224,7 +222,7 @@ proptest! {
         for (at, length, text) in edits {
             source.splice(at.min(source.len())..(at + length).min(source.len()), text.chars());
         }
-        if let Ok(toml) = draft(Path::new("k.cu"), &String::from_iter(source), None) {
+        if let Ok(toml) = describe("k.cu", &String::from_iter(source), None) {
             prop_assert!(toml.parse::<toml::Table>().is_ok(), "{toml}");
         }
     }

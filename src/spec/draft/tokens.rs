@@ -1,5 +1,7 @@
 //! C as a row of tokens with one space between them, in which patterns are easy to find.
 
+use std::collections::BTreeSet;
+
 use itertools::Itertools;
 
 /// A pattern that is compiled once.
@@ -14,12 +16,9 @@ pub(super) use regex;
 
 pub fn without_comments(source: &str) -> String {
     let source = source.replace("\\\r\n", "").replace("\\\n", "");
-    let pieces = regex!(r#"(?s)//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])'"#);
-    let blank = |found: &regex::Captures| match &found[0] {
-        comment if comment.starts_with('/') => " ".to_owned(),
-        literal => literal.to_owned(),
-    };
-    pieces.replace_all(&source, blank).into()
+    let pieces = regex!(r#"(?s)//[^\n]*|/\*.*?\*/|("(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])')"#);
+    // Literals are matched so that a `//` inside one starts no comment.
+    pieces.replace_all(&source, "$1 ").into()
 }
 
 /// A line's tokens, without its string and character literals.
@@ -41,6 +40,10 @@ pub fn is_name(word: &str) -> bool {
 
 pub fn mentions(text: &str, name: &str) -> bool {
     text.split(' ').any(|word| word == name)
+}
+
+pub fn mentions_any(text: &str, names: &BTreeSet<String>) -> bool {
+    text.split(' ').any(|word| names.contains(word))
 }
 
 fn nesting(word: &str) -> i64 {

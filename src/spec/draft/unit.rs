@@ -1,17 +1,13 @@
 //! Reads a source file just far enough to find its functions, macros and types.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 
 use super::tokens::{self, is_name, regex};
 use crate::model::api::Api;
 use crate::model::element::Element;
-use crate::spec;
-use crate::system::files::{MAX_TEXT_BYTES, read_text};
-
-const MAX_INCLUDES: usize = 32;
+use crate::spec::expr::number;
 
 /// How many macros or type names may lead to one another.
 const MAX_EXPANSIONS: usize = 8;
@@ -40,7 +36,6 @@ pub struct Unit {
     pub defaults: BTreeSet<String>,
     /// The tokens outside directives.
     pub code: String,
-    included: Vec<PathBuf>,
 }
 
 /// A conditional directive that is still open.
@@ -51,9 +46,9 @@ struct Branch {
 }
 
 impl Unit {
-    pub fn read(file: &Path, source: &str) -> Self {
+    pub fn read(source: &str) -> Self {
         let mut unit = Self::default();
-        unit.preprocess(file, source);
+        unit.preprocess(source);
         let code = unit.code.clone();
         let outside = unit.find_functions(&code);
         let aliases = regex!(r"typedef ([\w :]+) (\w+) ;").captures_iter(&code);
@@ -69,7 +64,7 @@ impl Unit {
         unit
     }
 
-    fn preprocess(&mut self, file: &Path, source: &str) {
+    fn preprocess(&mut self, source: &str) {
         let mut open: Vec<Branch> = Vec::new();
         for line in tokens::without_comments(source).lines() {
             let active = open.iter().all(|branch| branch.active);
@@ -96,7 +91,6 @@ impl Unit {
                 ("define", branch) if active => {
                     self.define(rest, branch.map_or("", |b| &b.condition))
                 }
-                ("include", _) if active => self.include(file, rest),
                 _ => {}
             }
         }
@@ -127,18 +121,6 @@ impl Unit {
             self.defaults.insert(name.clone());
         }
         self.names.insert(name, body);
-    }
-
-    fn include(&mut self, from: &Path, text: &str) {
-        let Some(name) = text.strip_prefix('"').and_then(|rest| rest.split('"').next()) else {
-            return;
-        };
-        let path = from.parent().unwrap_or(Path::new("")).join(name);
-        if self.included.len() < MAX_INCLUDES && !self.included.contains(&path) && path.is_file() {
-            self.included.push(path.clone());
-            // The compiler will say what is wrong with a header that cannot be read.
-            self.preprocess(&path, &read_text(&path, MAX_TEXT_BYTES).unwrap_or_default());
-        }
     }
 
     /// Collects function definitions, and returns the code outside them.
@@ -179,6 +161,13 @@ impl Unit {
         outside.into_iter().join(" ")
     }
 
+    /// The token that follows each place where `name` comes after a type.
+    pub fn declarations(&self, name: &str) -> impl Iterator<Item = &str> {
+        self.code.split(' ').tuple_windows().filter_map(move |(before, word, after)| {
+            (word == name && is_name(before) && before != "return").then_some(after)
+        })
+    }
+
     /// Text with its macros and aliases replaced.
     pub fn expand(&self, text: &str) -> String {
         let mut text = text.to_owned();
@@ -194,7 +183,7 @@ impl Unit {
     /// The value of a constant expression.
     pub fn constant(&self, text: &str) -> Option<u64> {
         let text = self.expand(text);
-        spec::number(&regex!(r"\b(\d+)[uUlL]+\b").replace_all(&text, "$1")).ok()
+        number(&regex!(r"\b(\d+)[uUlL]+\b").replace_all(&text, "$1")).ok()
     }
 
     /// The words of a type that name it, with macros and aliases replaced.
@@ -216,9 +205,7 @@ pub fn element(type_name: &str, api: Api) -> Option<Element> {
             &name[..name.len() - 4]
         }
         // In OpenCL C these are vectors of 8 or 16 components.
-        "int8" | "int16" | "uint8" | "uint16" | "float16" if api == Api::OpenCl => {
-            return None;
-        }
+        "int8" | "int16" | "uint8" | "uint16" | "float16" if api == Api::OpenCl => return None,
         name => name,
     };
     Element::of_c_name(name, api)

@@ -1,0 +1,172 @@
+//! Prints the C that compares a case's results with the constants that the oracle worked out.
+
+use itertools::Itertools;
+use minijinja::{Value, context};
+
+use super::buffers::{self, place};
+use super::literal::{self, constant, double};
+use super::subject::Subject;
+use crate::model::element::Scalar;
+use crate::model::operator::Operator;
+use crate::model::plan::{Cells, Contents};
+use crate::oracle::{self, Expectation, Expected, Position};
+
+/// The right results. There are none where no sound check exists, or under a sanitizer, to which
+/// reading back what a kernel never wrote is itself a fault.
+pub fn expectation(subject: &Subject) -> Option<Expectation> {
+    let Subject { target, case, failure, .. } = subject;
+    let expectation =
+        oracle::expect(&target.reduction(&case.variant), &case.input, case.shape.size);
+    expectation.ok().filter(|_| failure.sanitizer.is_none())
+}
+
+pub fn in_words(acc: Scalar, expected: &Expected) -> String {
+    match expected {
+        Expected::Integer(bits) => acc.show(*bits),
+        Expected::Float(values) => {
+            values.iter().map(|it| Scalar::F64.show(it.to_bits())).join(" or ")
+        }
+        Expected::Near { value, bound } => format!("{value:?} within {bound:.2e}"),
+    }
+}
+
+/// Each buffer to read back, with the statements that then check it. Positions come first, while
+/// the host's copy of the input is as it was.
+pub fn print(subject: &Subject) -> Vec<Value> {
+    let (plan, Some(expectation)) = (&subject.plan, expectation(subject)) else {
+        return Vec::new();
+    };
+    let positions = plan.positions.zip(expectation.position);
+    let positions = positions.map(|(cells, right)| (cells, check_position(subject, cells, right)));
+    let values = plan.values.map(|cells| {
+        let lanes = 0..expectation.lanes.len();
+        (cells, lanes.map(|lane| check_value(subject, cells, &expectation, lane)).join("\n"))
+    });
+    let result = |(Cells { buffer, count }, statements): (Cells, String)| {
+        let bytes =
+            (plan.buffers[buffer].lead + count).max(1) * plan.buffers[buffer].element.bytes();
+        context! { name => buffers::name(plan, buffer), bytes, statements }
+    };
+    positions.into_iter().chain(values).map(result).collect()
+}
+
+fn fail_if(wrong: &str, print: &str) -> String {
+    format!("if ({wrong}) {{\nprintf({print});\nreturn 1;\n}}")
+}
+
+fn check_value(subject: &Subject, cells: Cells, expectation: &Expectation, lane: usize) -> String {
+    let (buffer, op) = (&subject.plan.buffers[cells.buffer], subject.case.variant.op);
+    let (acc, slots) = (buffer.element.scalar, buffer.element.slots());
+    let (name, first) =
+        (buffers::name(&subject.plan, cells.buffer), buffer.lead * slots + lane as u64);
+    let cell = |at: String| literal::number(acc, &format!("{name}[{at}]"));
+    let (actual, label) = match expectation.lanes.len() {
+        1 => ("actual".into(), String::new()),
+        _ => (format!("actual{lane}"), format!("component {lane}: ")),
+    };
+    let (host, format, cast) = match acc {
+        _ if acc.is_float() => ("double".into(), "%.17g", ""),
+        _ if acc.is_signed() => (literal::host_type(acc), "%lld", "(long long)"),
+        _ => (literal::host_type(acc), "%llu", "(unsigned long long)"),
+    };
+    let (expected, skip_nan) = (&expectation.lanes[lane], expectation.skip_nan && acc.is_float());
+    let fold = if cells.count == 1 && !skip_nan {
+        format!("{host} {actual} = {};", cell(first.to_string()))
+    } else {
+        let identity = op.identity(acc, true);
+        let identity =
+            if acc.is_float() { double(acc.float(identity)) } else { constant(acc, identity) };
+        let skip = if skip_nan { "if (isnan(partial)) continue;\n" } else { "" };
+        format!(
+            "{host} {actual} = {identity};\nfor (size_t i = 0; i < {}; i++) {{\n\
+             {host} partial = {};\n{skip}{}\n}}",
+            cells.count,
+            cell(place(first, slots, "i")),
+            combine(op, acc, &actual)
+        )
+    };
+    let words = in_words(acc, expected);
+    let print = format!("\"{label}expected {words}, actual {format}\\n\", {cast}{actual}");
+    format!("{fold}\n{}", fail_if(&differs(acc, expected, &actual), &print))
+}
+
+/// The statements that fold `partial` into `actual`.
+fn combine(op: Operator, acc: Scalar, actual: &str) -> String {
+    let (order, zero) = if op.direction() == Some(1) { ('>', "!") } else { ('<', "") };
+    // Unsigned arithmetic wraps where signed would be undefined.
+    let operand = if acc.is_float() { "partial" } else { "(uint64_t)partial" };
+    match op {
+        _ if op.direction().is_some() && acc.is_float() => format!(
+            "if (isnan(partial) || partial {order} {actual}) {actual} = partial;\n\
+             if (partial == {actual} && {zero}signbit(partial)) {actual} = partial; // -0 is below 0."
+        ),
+        _ if op.direction().is_some() => {
+            format!("if (partial {order} {actual}) {actual} = partial;")
+        }
+        Operator::Compose => {
+            let (half, low) = (acc.width() / 2, acc.mask() >> (acc.width() / 2));
+            format!(
+                "uint64_t factor = partial >> {half};\n\
+                 {actual} = ({actual} >> {half}) * factor << {half} | (({actual} * factor + partial) & {low:#x});"
+            )
+        }
+        Operator::And => format!("{actual} &= partial;"),
+        Operator::Or => format!("{actual} |= partial;"),
+        Operator::Xor => format!("{actual} ^= partial;"),
+        Operator::Product => format!("{actual} *= {operand};"),
+        _ => format!("{actual} += {operand};"),
+    }
+}
+
+/// A condition that holds when `actual` is wrong.
+fn differs(acc: Scalar, expected: &Expected, actual: &str) -> String {
+    match expected {
+        Expected::Integer(bits) => format!("{actual} != {}", constant(acc, *bits)),
+        Expected::Near { value, bound } => {
+            format!("!(fabs({actual} - {}) <= {})", double(*value), double(*bound))
+        }
+        Expected::Float(values) => match values[..] {
+            [zero] if zero == 0.0 => {
+                let not = if zero.is_sign_negative() { "!" } else { "" };
+                format!("{actual} != 0 || {not}signbit({actual})")
+            }
+            [nan] if nan.is_nan() => format!("!isnan({actual})"),
+            _ => {
+                values.iter().dedup().map(|&it| format!("{actual} != {}", double(it))).join(" && ")
+            }
+        },
+    }
+}
+
+/// The right position beats every other, so the host need only look for it among the candidates.
+fn check_position(subject: &Subject, cells: Cells, right: Position) -> String {
+    let (Subject { plan, case, .. }, index) = (subject, right.index);
+    let (name, candidates) = (buffers::name(plan, cells.buffer), &plan.buffers[cells.buffer]);
+    let input = plan.buffers.iter().position(|it| matches!(it.contents, Contents::Input { .. }));
+    let (mut test, mut words) = (format!("at == {index}"), format!("position {index}"));
+    if let Some(input) = input.filter(|_| right.any_equal) {
+        let (buffer, scalar) = (&plan.buffers[input], case.variant.element.scalar);
+        let cell = format!("{}[{}]", buffers::name(plan, input), place(buffer.lead, 1, "at"));
+        let (cell, winner) = (literal::number(scalar, &cell), case.input.at(scalar, 0, index));
+        let equal = match scalar.float(winner) {
+            value if value.is_nan() => format!("isnan({cell})"),
+            value if scalar.is_float() => format!("{cell} == {}", double(value)),
+            _ => format!("{cell} == {}", constant(scalar, winner)),
+        };
+        test = format!("at < {} && {equal}", case.shape.size);
+        words += " or that of an equal element";
+    }
+    if cells.count == 1 {
+        let print = format!("\"expected {words}, actual %lld\\n\", (long long)at");
+        return format!("uint64_t at = {name}[0];\n{}", fail_if(&format!("!({test})"), &print));
+    }
+    let poison = constant(candidates.element.scalar, candidates.poison);
+    let unwritten = format!("at >= {} && {name}[i] == {poison}", case.shape.size);
+    format!(
+        "int found = 0;\nfor (size_t i = 0; i < {}; i++) {{\nuint64_t at = {name}[i];\n\
+         if ({test}) found = 1;\n{}\n}}\n{}",
+        cells.count,
+        fail_if(&unwritten, &format!("\"`{name}[%zu]` was never written\\n\", i")),
+        fail_if("!found", &format!("\"expected {words} in `{name}`\\n\""))
+    )
+}
