@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 
 use self::adapter::Adapters;
 use self::execute::{Batcher, Mode};
-pub use self::probing::{Damage, Picture, ProbeDevice, open_probe_device};
+pub use self::probing::{BlockContent, Damage, ProbeDevice, open_probe_device};
 use crate::model::api::Api;
 use crate::model::case::Memory;
 use crate::model::device::{Device, DeviceKind};

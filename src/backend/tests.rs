@@ -28,9 +28,7 @@ const SOURCE: &str = "
 
 /// Every OpenCL device, so that `OCL_ICD_VENDORS` can point these tests at any runtime.
 fn devices() -> Vec<Device> {
-    // Some loaders and runtimes race when they start.
-    static LISTING: Mutex<()> = Mutex::new(());
-    let (devices, notes) = LISTING.lock().map(|_held| list(Api::OpenCl)).unwrap();
+    let (devices, notes) = list(Api::OpenCl);
     assert!(!devices.is_empty(), "these tests need PoCL or another OpenCL runtime: {notes:?}");
     devices
 }
@@ -306,7 +304,7 @@ fn nvrtc_compiles_the_fill_kernels_templates_and_the_usual_headers() {
     cuda::nvrtc::compile(&kernel, 90).map(drop).unwrap();
     cuda("typedef long int64_t; __global__ void own(int64_t *out) {}", "own").unwrap();
     let log = cuda("__global__ void fold() {}", "fould").unwrap_err();
-    assert!(log.ends_with("the source has: fold"), "{log}");
+    assert!(log.ends_with(r#"Missing(["fold"])"#), "{log}");
 }
 
 #[test]

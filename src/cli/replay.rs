@@ -61,9 +61,7 @@ impl Gathered {
             let target = row.target.as_ref().and_then(origin).or(row.target.clone());
             match target.as_deref().and_then(Probe::of_target) {
                 None => self.cases.push((place, target, Pending::Row(row))),
-                Some(_) if row.verdict.as_deref() == Some(Verdict::Excluded.into()) => {
-                    self.excluded += 1
-                }
+                Some(_) if row.verdict == Some(Verdict::Excluded.to_string()) => self.excluded += 1,
                 Some(probe) => {
                     let [op, axes] = [row.op, row.axes].map(Option::unwrap_or_default);
                     let trial = Trial::parse(probe, &op, row.size, &axes);

@@ -116,34 +116,15 @@ impl Boundaries {
     /// A number of elements that one group may take together.
     pub fn chunk(&self, rng: &mut Random) -> u64 {
         let share = self.size.div_ceil(self.groups.max(1)).max(1);
-        pick(
-            rng,
-            &[
-                self.wg,
-                self.wg,
-                share.next_multiple_of(self.wg),
-                share.next_multiple_of(self.wg),
-                share,
-            ],
-        )
+        let whole_groups = share.next_multiple_of(self.wg);
+        pick(rng, &[self.wg, self.wg, whole_groups, whole_groups, share])
     }
 
     pub fn lane(rng: &mut Random, chunk: u64) -> u64 {
         let any = rng.random_range(0..chunk);
-        let lanes = [
-            0,
-            0,
-            chunk - 1,
-            chunk - 1,
-            chunk - 1,
-            chunk / 2,
-            (chunk - 1) / 2,
-            any,
-            any,
-            any & !31,
-            any | 31,
-        ];
-        pick(rng, &lanes).min(chunk - 1)
+        let (last, half) = (chunk - 1, chunk / 2);
+        pick(rng, &[0, 0, last, last, last, half, last / 2, any, any, any & !31, any | 31])
+            .min(last)
     }
 
     /// A position in the input, which must not be empty.
@@ -159,17 +140,8 @@ impl Boundaries {
             34..38 => near(rng, 1 << self.size.ilog2()),
             38..66 | 88.. => {
                 let chunk = self.chunk(rng);
-                let group = pick(
-                    rng,
-                    &[
-                        0,
-                        1,
-                        last / chunk,
-                        (last / chunk).saturating_sub(1),
-                        any / chunk,
-                        any / chunk,
-                    ],
-                );
+                let (end, any) = (last / chunk, any / chunk);
+                let group = pick(rng, &[0, 1, end, end.saturating_sub(1), any, any]);
                 group * chunk + Self::lane(rng, chunk)
             }
             66..80 => any,

@@ -6,7 +6,6 @@ use serde::{Deserialize, Serialize};
 use strum::Display;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
 pub enum Api {
     #[strum(to_string = "OpenCL")]
     OpenCl,

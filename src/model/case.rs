@@ -21,22 +21,8 @@ pub const LARGEST: u64 = 1 << 40;
 pub const MAX_REPEATS: u32 = 100_000;
 
 /// How OpenCL memory is allocated and passed.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    Default,
-    PartialEq,
-    Eq,
-    Hash,
-    PartialOrd,
-    Ord,
-    Display,
-    EnumString,
-    VariantArray,
-    Serialize,
-    Deserialize,
-)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Display, EnumString, VariantArray, Serialize, Deserialize)]
 #[strum(serialize_all = "lowercase", ascii_case_insensitive)]
 pub enum Memory {
     #[default]
@@ -46,21 +32,8 @@ pub enum Memory {
 }
 
 /// A version of OpenCL C.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    Hash,
-    PartialOrd,
-    Ord,
-    Display,
-    EnumString,
-    VariantArray,
-    Serialize,
-    Deserialize,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Display, EnumString, VariantArray, Serialize, Deserialize)]
 #[strum(ascii_case_insensitive)]
 pub enum Standard {
     #[strum(to_string = "CL1.2", serialize = "1.2")]

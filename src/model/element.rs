@@ -13,23 +13,9 @@ use super::api::Api;
 pub type Bits = u64;
 
 /// A type with one component.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    Hash,
-    PartialOrd,
-    Ord,
-    Display,
-    EnumString,
-    VariantArray,
-    Serialize,
-    Deserialize,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Display, EnumString, VariantArray, Serialize, Deserialize)]
 #[strum(ascii_case_insensitive)]
-#[serde(rename_all = "lowercase")]
 pub enum Scalar {
     #[strum(to_string = "i8", serialize = "char", serialize = "signed char", serialize = "int8")]
     I8,

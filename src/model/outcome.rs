@@ -10,22 +10,8 @@ use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 use crate::model::element::{Bits, Scalar};
 
 /// Verdicts, from the least to the most serious; a cell of a matrix shows its greatest.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    Hash,
-    PartialOrd,
-    Ord,
-    Display,
-    EnumString,
-    IntoStaticStr,
-    VariantArray,
-    Serialize,
-    Deserialize,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Display, EnumString, IntoStaticStr, VariantArray, Serialize, Deserialize)]
 #[strum(serialize_all = "kebab-case")]
 #[serde(rename_all = "kebab-case")]
 pub enum Verdict {
@@ -114,9 +100,8 @@ pub struct Trouble {
 }
 
 /// The ways in which an input is out of the ordinary. A fault may need some of them to show.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize,
-)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Serialize, Deserialize)]
 pub struct Traits(u8);
 
 bitflags::bitflags! {
@@ -160,14 +145,8 @@ pub struct Outcome {
 impl Outcome {
     pub fn of(verdict: Verdict) -> Self {
         let hits = verdict.is_finding().into();
-        Self {
-            verdict,
-            expected: None,
-            actual: None,
-            hits,
-            traits: Traits::default(),
-            trouble: None,
-        }
+        let (expected, actual, traits, trouble) = Default::default();
+        Self { verdict, expected, actual, hits, traits, trouble }
     }
 
     pub fn because(verdict: Verdict, detail: impl Into<String>) -> Self {

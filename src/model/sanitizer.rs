@@ -68,7 +68,6 @@ fn pattern(text: &str) -> Regex {
 /// A tool that watches a kernel's memory accesses and barriers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display, EnumString, Serialize, Deserialize)]
 #[strum(serialize_all = "lowercase", ascii_case_insensitive)]
-#[serde(rename_all = "lowercase")]
 pub enum Sanitizer {
     Oclgrind,
     Memcheck,

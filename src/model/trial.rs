@@ -39,19 +39,8 @@ impl Probe {
 }
 
 /// A way to allocate memory.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    Hash,
-    Display,
-    EnumString,
-    VariantArray,
-    Serialize,
-    Deserialize,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Display, EnumString, VariantArray, Serialize, Deserialize)]
 #[strum(serialize_all = "kebab-case", ascii_case_insensitive)]
 #[strum(parse_err_ty = String, parse_err_fn = unknown::<Kind>)]
 pub enum Kind {
@@ -83,21 +72,8 @@ impl Kind {
 }
 
 /// A fill or memset call. Each of CUDA's stands for its 8-, 16- and 32-bit forms.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    Hash,
-    PartialOrd,
-    Ord,
-    Display,
-    EnumString,
-    VariantArray,
-    Serialize,
-    Deserialize,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Display, EnumString, VariantArray, Serialize, Deserialize)]
 #[strum(ascii_case_insensitive, parse_err_ty = String, parse_err_fn = unknown::<FillCall>)]
 pub enum FillCall {
     #[strum(to_string = "clEnqueueFillBuffer")]

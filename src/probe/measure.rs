@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::series::{self, LEAST_POINTS};
 use super::{bounds, host, show_bytes};
-use crate::backend::{Damage, Picture, ProbeDevice, open_probe_device};
+use crate::backend::{BlockContent, Damage, ProbeDevice, open_probe_device};
 use crate::model::device::{Device, DeviceKind};
 use crate::model::element::Scalar;
 use crate::model::outcome::{Answer, Limit, Outcome, Verdict};
@@ -121,8 +121,8 @@ impl Meter {
     }
 
     fn fill(&mut self, fill: Fill, room: u64, tell: Tell) -> Result<Outcome, Outcome> {
-        let (bytes, picture) =
-            (fill.room(), Picture { ground: POISON, slope: 0, fill: Some(fill) });
+        let (bytes, content) =
+            (fill.room(), BlockContent { background: POISON, slope: 0, fill: Some(fill) });
         let room = room.max(bytes);
         tell(Stage::Preparing(room));
         if fill.tight || !self.held.is_some_and(|(kind, held)| kind == fill.memory && held >= bytes)
@@ -133,17 +133,19 @@ impl Meter {
             self.handle.push(room, fill.memory).map_err(|failure| self.excuse(failure, room))?;
             self.held = Some((fill.memory, room));
         }
-        self.handle.paint(0, 0..bytes, &picture).map_err(|failure| self.excuse(failure, room))?;
+        self.handle
+            .write_words(0, 0..bytes, &content)
+            .map_err(|failure| self.excuse(failure, room))?;
         tell(Stage::Testing(fill.size));
         self.handle.fill(0, &fill)?;
         tell(Stage::Preparing(bytes));
-        let Some(damage) = self.handle.inspect(0, bytes, &picture)? else {
+        let Some(damage) = self.handle.verify(0, bytes, &content)? else {
             return Ok(Outcome::of(Verdict::Pass));
         };
         // The probe's own kernels run on the runtime under test, so they must work without the call.
-        let bare = Picture { fill: None, ..picture };
-        self.handle.paint(0, 0..bytes, &bare)?;
-        if self.handle.inspect(0, bytes, &bare)?.is_some() {
+        let bare = BlockContent { fill: None, ..content };
+        self.handle.write_words(0, 0..bytes, &bare)?;
+        if self.handle.verify(0, bytes, &bare)?.is_some() {
             let doubt = "the probe's kernels gave wrong bytes with no fill at all";
             return Ok(Outcome::because(Verdict::Inconclusive, doubt));
         }
@@ -179,7 +181,11 @@ impl Meter {
         tell(Stage::Preparing(0));
         self.release();
         self.handle.push(GUARD, soak.memory)?;
-        self.handle.paint(0, 0..GUARD, &Picture { ground: 0, slope: 0, fill: None })?;
+        self.handle.write_words(
+            0,
+            0..GUARD,
+            &BlockContent { background: 0, slope: 0, fill: None },
+        )?;
         // PoCL compiles a kernel at its first launch.
         self.handle.bump(0, false)?;
         self.handle.drain()?;
@@ -292,8 +298,8 @@ impl Meter {
                 // A host takes pages only as they are touched.
                 self.fits(range.end - range.start)?;
             }
-            let painted = self.handle.paint(block as usize, range, &unique_words(block));
-            painted.map_err(|failure| self.excuse(failure, part))?;
+            let written = self.handle.write_words(block as usize, range, &unique_words(block));
+            written.map_err(|failure| self.excuse(failure, part))?;
         }
         Ok(())
     }
@@ -303,7 +309,7 @@ impl Meter {
         let (part, start) = (capacity.size / capacity.parts, Instant::now());
         for block in 0..used.div_ceil(part) {
             let bytes = (used - block * part).min(part);
-            let seen = self.handle.inspect(block as usize, bytes, &unique_words(block));
+            let seen = self.handle.verify(block as usize, bytes, &unique_words(block));
             if let Some(damage) = seen.map_err(|failure| self.excuse(failure, part))? {
                 let detail = format!("byte {} of allocation {block} lost its value", damage.first);
                 return Err(damaged(Verdict::Mismatch, damage, detail));
@@ -314,8 +320,8 @@ impl Meter {
 }
 
 /// No two words are alike, so that pages can be neither shared nor compressed unnoticed.
-fn unique_words(block: u64) -> Picture {
-    Picture { ground: POISON + block, slope: 0x9e37_79b9_7f4a_7c15, fill: None }
+fn unique_words(block: u64) -> BlockContent {
+    BlockContent { background: POISON + block, slope: 0x9e37_79b9_7f4a_7c15, fill: None }
 }
 
 fn answer(scalar: Scalar, bits: u64) -> Option<Answer> {

@@ -1,8 +1,8 @@
 //! Prints a probe's trial as a stand-alone program.
 
 use anyhow::Result;
-use minijinja::context;
 use minijinja::value::Serde;
+use minijinja::{Value, context};
 
 use super::subject::{BYTES_PER_SECOND, Failure};
 use super::template::{Files, render, render_c};
@@ -22,7 +22,7 @@ pub fn print(device: &Device, failure: &Failure, trial: Trial) -> Result<Files> 
     let (own, seconds) = match trial {
         Trial::Fill(fill) => (
             context! {
-                fill => Serde(fill),
+                fill => context! { call => fill.call.to_string(), ..Value::from(Serde(fill)) },
                 pattern => literal::list('{', fill.pattern_bytes().iter().map(|it| format!("{it:#x}")), '}'),
                 guard => if fill.tight { 0 } else { GUARD },
                 rows => fill.rows().filter(|_| fill.call.fills_rows()),
@@ -31,7 +31,8 @@ pub fn print(device: &Device, failure: &Failure, trial: Trial) -> Result<Files> 
             fill.room() / BYTES_PER_SECOND,
         ),
         Trial::Soak(soak) => {
-            (context! { soak => Serde(soak), on_device, least }, soak.size / LAUNCHES_PER_SECOND)
+            let own = context! { cycle => soak.cycle.to_string(), size => soak.size };
+            (context! { soak => own, on_device, least }, soak.size / LAUNCHES_PER_SECOND)
         }
         Trial::Capacity(capacity) => (
             context! { capacity => Serde(capacity), steps => capacity.steps().to_vec(), slower => SLOWER },

@@ -1,12 +1,12 @@
 //! Keeps a search from spending its time on cases that are sure to cost a worker again.
 
-use crate::model::shape::Shape;
 use std::collections::VecDeque;
 use std::hash::BuildHasher;
 
 use itertools::Itertools;
 
 use crate::model::case::Case;
+use crate::model::shape::Shape;
 
 const FEATURES: usize = 28;
 const REMEMBERED: usize = 2048;
@@ -94,14 +94,8 @@ impl Avoid {
     pub fn died(&mut self, case: &Case, seconds: f64) {
         self.cost += seconds;
         let own = features(case);
-        let common = |cluster: &Cluster| {
-            cluster
-                .shared
-                .iter()
-                .copied()
-                .filter(|&(place, value)| own[place] == value)
-                .collect_vec()
-        };
+        let agrees = |&(place, value): &(usize, u64)| own[place] == value;
+        let common = |it: &Cluster| it.shared.iter().copied().filter(agrees).collect_vec();
         let joined =
             self.clusters.iter().map(common).enumerate().find(|(_, shared)| !self.is_safe(shared));
         let (deaths, shared) = match joined {
@@ -127,7 +121,7 @@ impl Avoid {
         }
     }
 
-    /// Whether to skip a case. Ever fewer are let through, in case the lesson was wrong.
+    /// Whether to skip a case. Ever fewer are let through, in case the features mislead.
     pub fn skips(&mut self, case: &Case) -> bool {
         if self.cost < TOLERATED {
             return false;

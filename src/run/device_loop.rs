@@ -16,9 +16,9 @@ use super::shared::Shared;
 use crate::generate::{Round, Search};
 use crate::model::case::Case;
 use crate::model::device::Device;
-use crate::model::outcome::{Outcome, Verdict};
+use crate::model::outcome::{Outcome, Reason, Verdict};
 use crate::store::{Cursor, Work};
-use crate::worker::{self, Halt, Runner, SLOW_BUILD, Watchdog};
+use crate::worker::{self, Halt, Runner, Watchdog};
 
 /// Workers are replaced this often, so that a leak in a runtime cannot grow without bound.
 const WORKER_LIFE: Duration = Duration::from_secs(300);
@@ -237,7 +237,7 @@ impl<'a> DeviceLoop<'a> {
         let mut recorder = self.shared.recorder();
         recorder.record.seconds = recorder.record.seconds.max(seconds);
         self.runner.notes.drain(..).for_each(|note| recorder.record.note(note));
-        if outcomes.iter().any(|outcome| outcome.error() == SLOW_BUILD) {
+        if outcomes.iter().any(|outcome| outcome.reason() == Some(Reason::SlowBuild)) {
             let slow = "some builds took so long that their cases were given up";
             recorder.record.note(format!("{name} on {}: {slow}", self.device.id));
         }
@@ -274,7 +274,7 @@ impl<'a> DeviceLoop<'a> {
             // After a death the rest of a search's round goes in small steps, each of which teaches.
             let step = waiting.get(48).copied().filter(|_| searching && deadly.is_some());
             let step = step.unwrap_or(cases.len());
-            self.runner.watchdog.base = if state.hangs { Watchdog::HASTY } else { Watchdog::BASE };
+            self.runner.watchdog.base = if state.hangs { Watchdog::SHORT } else { Watchdog::BASE };
             let dead = self.runner.advance(target, &cases[..step], &mut outcomes[..step])?;
             let judged = |place: &&usize| {
                 Some(**place) != dead

@@ -1,23 +1,19 @@
 //! Gives every failure of a round to a finding: a known one, a widened one, or a new one.
 
-use std::time::Duration;
-
 use anyhow::Result;
 
 use super::job::InternalError;
 use super::shared::{Event, Shared};
 use crate::model::case::Case;
 use crate::model::device::Device;
-use crate::model::outcome::{Outcome, Traits, Verdict};
-use crate::triage::cause::Cause;
-use crate::triage::confirm::Retrial;
-use crate::triage::study::Study;
-use crate::worker;
 
-/// The time for shrinking a finding, and as much again for explaining it.
-const BUDGET: Duration = Duration::from_secs(12);
-/// Once a run has this many findings the next ones get a quarter of that, or a broken runtime
-/// would stretch a short run to an hour.
+use crate::model::outcome::{Outcome, Reason, Traits, Verdict};
+
+use crate::triage::cause::Cause;
+use crate::triage::confirm::{Confirmation, confirm};
+
+/// Once a run has this many findings the next ones are explained briefly, or a broken runtime would
+/// stretch a short run to an hour.
 const MANY_FINDINGS: usize = 8;
 /// After this many studies of one target, a failure goes to the nearest finding unstudied.
 const MAX_STUDIES: u32 = 16;
@@ -30,7 +26,7 @@ pub struct Triage {
     pub causes: Vec<Cause>,
     studies: u32,
     /// Failures that did not show again.
-    doubts: u64,
+    unconfirmed: u64,
 }
 
 /// A round's cases on the device that ran them.
@@ -50,7 +46,7 @@ impl Triage {
     /// Accounts for each failure, and withdraws the verdict of one that cannot be confirmed.
     /// Says whether any experiment was needed, after which the search's workers are suspect.
     pub fn account(&mut self, mut round: Failures) -> Result<bool> {
-        let before = (self.studies, self.doubts);
+        let before = (self.studies, self.unconfirmed);
         for place in 0..round.cases.len() {
             if !round.outcomes[place].verdict.is_finding() {
                 continue;
@@ -67,7 +63,7 @@ impl Triage {
         let met =
             self.causes.iter().map(|cause| &cause.finding).filter(|finding| finding.failures > 0);
         round.shared.recorder().update(met);
-        Ok(before != (self.studies, self.doubts))
+        Ok(before != (self.studies, self.unconfirmed))
     }
 
     fn owner(&mut self, round: &mut Failures, place: usize) -> Result<Option<usize>> {
@@ -92,9 +88,9 @@ impl Triage {
                 return Ok(Some(owner));
             }
             let Some(cause) = self.study(round, place)? else { return Ok(latest) };
-            latest = Some(match self.causes.iter().position(|known| known.is_one_with(&cause)) {
+            latest = Some(match self.causes.iter().position(|known| known.is_same_fault(&cause)) {
                 Some(same) => {
-                    self.causes[same].absorb(cause, &target.param_names());
+                    self.causes[same].merge(cause, &target.param_names());
                     same
                 }
                 None => {
@@ -111,18 +107,16 @@ impl Triage {
         let (job, device, case, seen) =
             (round.shared.job, round.device, &round.cases[place], &round.outcomes[place]);
         for cause in &mut self.causes {
-            if !cause.may_extend(&job.targets[round.target], device, case, seen) {
+            if !cause.may_be(&job.targets[round.target], device, case, seen) {
                 continue;
             }
             let needs = match cause.is_hard_to_try() || !job.settings.shrink {
                 true => (cause.finding.device == device.id).then(Traits::default),
-                false => {
-                    Study::new(job, device, round.target, &[], seen, BUDGET).spread(cause, case)
-                }
+                false => job.study(round.target, device, seen, &[]).try_like(cause, case),
             };
             match needs {
                 Some(needs) => cause.extend(device, case, needs),
-                None => cause.spare(device, case),
+                None => cause.mark_unaffected(device, case),
             }
         }
     }
@@ -133,24 +127,16 @@ impl Triage {
         let withdrawn = |reason: &str| {
             Outcome::because(Verdict::Inconclusive, format!("{} once; {reason}", seen.label()))
         };
-        // A worker that keeps crying wolf is heard less and less often.
-        if self.doubts >= 8 && !self.doubts.is_power_of_two() {
-            self.doubts += 1;
+        // After many failures that did not show again, ever fewer are tried.
+        if self.unconfirmed >= 8 && !self.unconfirmed.is_power_of_two() {
+            self.unconfirmed += 1;
             round.outcomes[place] =
                 withdrawn("not tried again, as many others had passed when they were");
             return Ok(None);
         }
         (round.make_way)();
-        (shared.events)(Event::Studying(format!(
-            "{name} on {}: {} for {case}",
-            device.id,
-            seen.label()
-        )));
-        let budget = if shared.recorder().record.findings.len() < MANY_FINDINGS {
-            BUDGET
-        } else {
-            BUDGET / 4
-        };
+        let failure = format!("{name} on {}: {} for {case}", device.id, seen.label());
+        (shared.events)(Event::Studying(failure.clone()));
         let earlier = round.cases[..place].iter().zip(&*round.outcomes);
         // What a stray write does to later cases is no fault of theirs.
         let harmless = |verdict| matches!(verdict, Verdict::Pass | Verdict::Mismatch);
@@ -159,50 +145,45 @@ impl Triage {
         });
         let history: Vec<Case> = same_worker.map(|(other, _)| other.clone()).collect();
 
-        let mut study = Study::new(shared.job, device, round.target, &self.causes, &seen, budget);
-        match study.confirm(case, &seen, &history) {
-            Ok(Retrial::Confirmed(confirmed)) if confirmed.outcome.error() == worker::PANIC => {
-                Err(InternalError(format!(
-                    "a worker panicked on {name}, {case}: {}",
-                    confirmed.outcome.detail()
-                ))
-                .into())
+        let mut study = shared.job.study(round.target, device, &seen, &self.causes);
+        if shared.recorder().record.findings.len() >= MANY_FINDINGS {
+            study.explain_briefly();
+        }
+        match confirm(&mut study.worker, case, &seen, &history) {
+            Ok(Confirmation::Confirmed(first)) if first.outcome.reason() == Some(Reason::Panic) => {
+                let detail = first.outcome.detail();
+                Err(InternalError(format!("a worker panicked on {name}, {case}: {detail}")).into())
             }
-            Ok(Retrial::Confirmed(confirmed)) => {
-                let judged = round.outcomes[..=place]
-                    .iter()
-                    .filter(|outcome| outcome.verdict.is_judged())
-                    .count();
-                let cause =
-                    study.cause(*confirmed, (round.progress.0 + judged as u64, round.progress.1));
+            Ok(Confirmation::Confirmed(first)) => {
+                let judged = round.outcomes[..=place].iter().filter(|it| it.verdict.is_judged());
+                let found_after = (round.progress.0 + judged.count() as u64, round.progress.1);
+                let space = shared.job.settings.shrink.then_some(&shared.job.settings.space);
                 self.studies += 1;
-                Ok(Some(cause))
+                Ok(Some(study.cause(*first, found_after, space)))
             }
             // It was slow, or it fails in another way when it has a worker to itself.
-            Ok(Retrial::Cleared(alone, _))
+            Ok(Confirmation::Cleared(alone, _))
                 if seen.verdict == Verdict::Hang && !alone.verdict.is_finding() =>
             {
                 round.outcomes[place] = alone;
                 Ok(None)
             }
-            Ok(Retrial::Cleared(alone, _)) if alone.verdict.is_finding() && self.doubts < 8 => {
-                self.doubts += 1;
+            Ok(Confirmation::Cleared(alone, _))
+                if alone.verdict.is_finding() && self.unconfirmed < 8 =>
+            {
+                self.unconfirmed += 1;
                 round.outcomes[place] = alone;
                 self.study(round, place)
             }
-            Ok(Retrial::Cleared(_, tries)) => {
-                self.doubts += 1;
+            Ok(Confirmation::Cleared(_, tries)) => {
+                self.unconfirmed += 1;
                 let reason = format!("it did not fail again in {tries} runs in a fresh worker");
-                shared.recorder().record.note(format!(
-                    "{name} on {}: {} for {case}, but {reason}",
-                    device.id,
-                    seen.label()
-                ));
+                shared.recorder().record.note(format!("{failure}, but {reason}"));
                 round.outcomes[place] = withdrawn(&reason);
                 Ok(None)
             }
-            Err(halt) => {
-                round.outcomes[place] = withdrawn(&format!("it could not be tried again: {halt}"));
+            Err(error) => {
+                round.outcomes[place] = withdrawn(&format!("it could not be tried again: {error}"));
                 Ok(None)
             }
         }

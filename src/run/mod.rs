@@ -2,6 +2,7 @@
 
 mod avoid;
 mod device_loop;
+mod executor;
 mod failures;
 mod health;
 mod job;

@@ -123,10 +123,8 @@ impl ProbeLoop<'_> {
             if order.time.is_none()
                 && job.schedule.probes.time.is_some_and(|it| start.elapsed() > it)
             {
-                shared.note(format!(
-                    "{id}: --time ran out with {} trials left",
-                    orders.len() - number
-                ));
+                let left = orders.len() - number;
+                shared.note(format!("{id}: --time ran out with {left} trials left"));
                 break;
             }
             let old = recorded.iter().find(|it| it.trial == order.trial && it.device == *id);

@@ -58,8 +58,7 @@ impl Shared<'_> {
     }
 
     pub fn stop_if_failed_fast(&self) {
-        self.job
-            .stop
-            .fetch_or(self.job.has_failed_fast(&self.recorder().record), Ordering::Relaxed);
+        let failed = self.job.has_failed_fast(&self.recorder().record);
+        self.job.stop.fetch_or(failed, Ordering::Relaxed);
     }
 }

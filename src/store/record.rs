@@ -24,23 +24,9 @@ const MAX_LIMITS: usize = 1000;
 
 /// The variables that bear on a runtime; one that ends in `_` is a prefix. Reports get published,
 /// so no other variable is stored.
-const VARIABLES: [&str; 15] = [
-    "CL_CONFIG_",
-    "CUDA_DEVICE_ORDER",
-    "CUDA_FORCE_PTX_JIT",
-    "CUDA_LAUNCH_BLOCKING",
-    "CUDA_MODULE_LOADING",
-    "CUDA_VISIBLE_DEVICES",
-    "GPU_DEVICE_ORDINAL",
-    "LP_NATIVE_VECTOR_WIDTH",
-    "LP_NUM_THREADS",
-    "OCLGRIND_",
-    "OCL_ICD_",
-    "ONEAPI_DEVICE_SELECTOR",
-    "POCL_",
-    "RUSTICL_",
-    "SYCL_DEVICE_FILTER",
-];
+const VARIABLES: &str = "CL_CONFIG_ CUDA_DEVICE_ORDER CUDA_FORCE_PTX_JIT CUDA_LAUNCH_BLOCKING \
+    CUDA_MODULE_LOADING CUDA_VISIBLE_DEVICES GPU_DEVICE_ORDINAL LP_NATIVE_VECTOR_WIDTH \
+    LP_NUM_THREADS OCLGRIND_ OCL_ICD_ ONEAPI_DEVICE_SELECTOR POCL_ RUSTICL_ SYCL_DEVICE_FILTER";
 
 /// A limit that some case ran into.
 #[derive(Clone, Debug, PartialEq)]
@@ -77,9 +63,8 @@ pub struct Record {
 }
 
 pub(super) fn bears_on_runtimes(variable: &str) -> bool {
-    VARIABLES
-        .iter()
-        .any(|&name| variable == name || name.ends_with('_') && variable.starts_with(name))
+    let mut names = VARIABLES.split_whitespace();
+    names.any(|name| variable == name || name.ends_with('_') && variable.starts_with(name))
 }
 
 impl Record {

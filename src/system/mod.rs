@@ -2,4 +2,5 @@
 
 pub mod cuda_toolkit;
 pub mod files;
+pub mod printed;
 pub mod process;

@@ -1,14 +1,15 @@
 //! Tries a failure again alone, in a fresh worker, and measures how often it shows.
 
-use std::time::{Duration, Instant};
+use anyhow::Result;
 
+use super::budget::Budgeted;
+use super::executor::{Executor, Timeout};
+use super::shrink::shrink_sequence;
 use crate::model::case::Case;
 use crate::model::outcome::{Outcome, Verdict};
-use crate::triage::shrink::shrink_sequence;
-use crate::worker::{Halt, Runner};
 
-/// The time for cutting down the cases that a failure needs before it.
-const SEQUENCE_BUDGET: Duration = Duration::from_secs(15);
+/// The modelled seconds for cutting down the cases that a failure needs before it.
+const SEQUENCE_SECONDS: f64 = 15.0;
 
 #[derive(Clone, Debug)]
 pub struct Confirmed {
@@ -19,41 +20,56 @@ pub struct Confirmed {
     pub tries: u32,
 }
 
-pub enum Retrial {
+impl Confirmed {
+    /// The case, repeated often enough that an intermittent fault is all but sure to show.
+    pub(super) fn repeated(&self) -> Case {
+        let by_chance = self.hits < self.tries
+            && matches!(self.outcome.verdict, Verdict::Mismatch | Verdict::Overrun);
+        let repeats = if by_chance { (6 * self.tries / self.hits).min(5000) } else { 1 };
+        Case { repeats, ..self.case.clone() }
+    }
+}
+
+pub enum Confirmation {
     Confirmed(Box<Confirmed>),
     /// It never failed that way again. This is how it ended alone, and how often it was tried.
     Cleared(Outcome, u32),
 }
 
-/// `case` failed as `seen`, after `history`. `seconds` is what one run of it is thought to take.
-pub fn confirm(
-    runner: &mut Runner,
-    target: usize,
+/// `case` failed as `seen`, after `history`.
+pub fn confirm<E: Executor>(
+    worker: &mut Budgeted<E>,
     case: &Case,
     seen: &Outcome,
     history: &[Case],
-    seconds: f64,
-) -> Result<Retrial, Halt> {
+) -> Result<Confirmation> {
+    if seen.verdict == Verdict::Hang && worker.executor.is_slow(case)? {
+        let slow = "the kernel is too slow for the watchdog at this size; raise --timeout";
+        return Ok(Confirmation::Cleared(Outcome::because(Verdict::Inconclusive, slow), 0));
+    }
     let case = Case { repeats: 1, ..case.clone() };
     let confirmed = |before, outcome, hits, tries| {
         let outcome = Outcome { hits: 1, ..outcome };
-        Ok(Retrial::Confirmed(
-            Confirmed { case: case.clone(), before, outcome, hits, tries }.into(),
-        ))
+        let confirmed = Confirmed { case: case.clone(), before, outcome, hits, tries };
+        Ok(Confirmation::Confirmed(confirmed.into()))
     };
-    let run = |runner: &mut Runner, repeats| {
-        Ok::<_, Halt>(runner.run(target, &[Case { repeats, ..case.clone() }])?.remove(0))
+    let run = |worker: &mut Budgeted<E>, before: &[Case], repeats| {
+        let cases = [before, &[Case { repeats, ..case.clone() }]].concat();
+        anyhow::Ok(worker.run_with(&cases, Some(Timeout::Long))?.remove(before.len()))
     };
-    runner.renew();
-    let alone = run(runner, 1)?;
+    worker.allow(f64::INFINITY);
+    worker.restart();
+    let alone = run(worker, &[], 1)?;
     let (mut hits, mut tries) = (u32::from(alone.fails_like(seen)), 1);
     let mut shown = (hits > 0).then(|| alone.clone());
 
-    if matches!(seen.verdict, Verdict::Mismatch | Verdict::Overrun) && runner.tools.is_empty() {
+    let repeatable = matches!(seen.verdict, Verdict::Mismatch | Verdict::Overrun);
+    if repeatable && worker.executor.sanitizer().is_none() {
+        let seconds = worker.mutator.seconds(&case).unwrap_or(1.0);
         // A rare fault gets a second, longer look.
         for (budget, most) in [(0.1, 200), (2.0, 20_000)] {
             let repeats = ((budget / seconds) as u32).clamp(2, most);
-            let outcome = run(runner, repeats)?;
+            let outcome = run(worker, &[], repeats)?;
             if outcome.fails_like(seen) {
                 if hits == 0 && tries == 1 && outcome.hits == repeats && repeats >= 20 {
                     // The first launch in a process is right, and leaves behind what spoils the rest.
@@ -67,10 +83,15 @@ pub fn confirm(
                 break;
             }
         }
-    } else if seen.verdict != Verdict::Hang || hits == 0 {
-        while tries < if hits == 0 { 5 } else { 3 } && (seen.verdict != Verdict::Hang || tries < 2)
-        {
-            let outcome = run(runner, 1)?;
+    } else {
+        let wanted = |hits| match (seen.verdict, hits) {
+            (Verdict::Hang, 0) => 2,
+            (Verdict::Hang, _) => 1,
+            (_, 0) => 5,
+            _ => 3,
+        };
+        while tries < wanted(hits) {
+            let outcome = run(worker, &[], 1)?;
             hits += u32::from(outcome.fails_like(seen));
             shown = shown.or(outcome.fails_like(seen).then_some(outcome));
             tries += 1;
@@ -80,21 +101,19 @@ pub fn confirm(
         return confirmed(Vec::new(), outcome, hits, tries);
     }
 
-    let end = Instant::now() + SEQUENCE_BUDGET;
-    let mut after = |before: &[Case]| {
-        runner.renew();
-        let outcomes = runner.run(target, &[before, std::slice::from_ref(&case)].concat());
-        outcomes.ok()?.pop().filter(|outcome| outcome.fails_like(seen))
+    let after = |worker: &mut Budgeted<E>, before: &[Case]| {
+        worker.restart();
+        run(worker, before, 1).ok().filter(|outcome| outcome.fails_like(seen))
     };
-    if history.is_empty() || after(history).is_none() {
-        return Ok(Retrial::Cleared(alone, tries));
+    if history.is_empty() || after(worker, history).is_none() {
+        return Ok(Confirmation::Cleared(alone, tries));
     }
-    let before = shrink_sequence(history.to_vec(), &mut |before| {
-        Instant::now() < end && after(before).is_some()
-    });
-    let outcomes: Vec<Outcome> = (0..3).filter_map(|_| after(&before)).collect();
+    worker.allow(SEQUENCE_SECONDS);
+    let before = shrink_sequence(history.to_vec(), &mut |before| after(worker, before).is_some());
+    worker.allow(f64::INFINITY);
+    let outcomes: Vec<Outcome> = (0..3).filter_map(|_| after(worker, &before)).collect();
     match outcomes.first() {
         Some(outcome) => confirmed(before, outcome.clone(), outcomes.len() as u32, 3),
-        None => Ok(Retrial::Cleared(alone, tries)),
+        None => Ok(Confirmation::Cleared(alone, tries)),
     }
 }

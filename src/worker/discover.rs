@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow};
 use serde::{Deserialize, Serialize};
 
-use super::process::{Heard, Process, Setting};
+use super::process::{Heard, Process};
 use super::protocol::{Reply, Request};
 use crate::model::api::Api;
 use crate::model::device::Device;
@@ -31,8 +31,8 @@ pub struct Found {
     pub absent: Vec<String>,
 }
 
-fn ask(api: Api, setting: &Setting) -> Result<Process> {
-    let mut process = Process::spawn(setting)?;
+fn ask(api: Api, icd: Option<&str>, tool: Option<Sanitizer>) -> Result<Process> {
+    let mut process = Process::spawn(icd, true, tool)?;
     process.send(&<Request>::List(api));
     Ok(process)
 }
@@ -58,11 +58,14 @@ impl Found {
 pub fn discover(languages: &[Api], runtimes: &[NamedRuntime]) -> Result<Found> {
     let mut asked = Vec::new();
     for &api in languages {
-        asked.push((ask(api, &Setting::default())?, api.to_string(), None));
+        asked.push((ask(api, None, None)?, api.to_string(), None));
     }
     for runtime in runtimes.iter().filter(|_| languages.contains(&Api::OpenCl)) {
-        let setting = Setting { icd: Some(runtime.icd.clone()), ..Setting::default() };
-        asked.push((ask(Api::OpenCl, &setting)?, runtime.name.clone(), Some(runtime)));
+        asked.push((
+            ask(Api::OpenCl, Some(&runtime.icd), None)?,
+            runtime.name.clone(),
+            Some(runtime),
+        ));
     }
     let mut all = Found::default();
     let mut counts: HashMap<String, usize> = HashMap::new();
@@ -90,7 +93,6 @@ pub fn discover(languages: &[Api], runtimes: &[NamedRuntime]) -> Result<Found> {
 
 /// The device that Oclgrind simulates.
 pub fn oclgrind() -> Result<Device> {
-    let wrapper = Sanitizer::Oclgrind.command().map_err(|message| anyhow!(message))?;
-    let found = receive(ask(Api::OpenCl, &Setting { wrapper, ..Setting::default() })?, "Oclgrind");
+    let found = receive(ask(Api::OpenCl, None, Some(Sanitizer::Oclgrind))?, "Oclgrind");
     found.devices.first().cloned().ok_or(anyhow!("Oclgrind has no device. {}", found.reasons()))
 }

@@ -13,7 +13,7 @@ mod watchdog;
 
 pub use self::discover::{Found, NamedRuntime, discover, oclgrind};
 pub use self::prober::Prober;
-pub use self::process::{PANIC, SUBCOMMAND};
-pub use self::runner::{Halt, Runner};
+pub use self::process::{Halt, SUBCOMMAND};
+pub use self::runner::Runner;
 pub use self::serve::serve;
-pub use self::watchdog::{SLOW_BUILD, Watchdog};
+pub use self::watchdog::Watchdog;

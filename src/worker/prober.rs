@@ -1,35 +1,32 @@
 //! Makes probes' trials in a worker, under a watchdog.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
-use super::Halt;
-use super::process::{Heard, Process, Setting};
+use super::process::{Halt, Heard, Process};
 use super::protocol::{Reply, Request};
 use crate::model::device::{Device, DeviceKind};
 use crate::model::outcome::{Outcome, Verdict};
 use crate::model::trial::{Probe, Tried};
 use crate::probe::{Meter, News, Order, Stage, crowding};
 
-const TICK: Duration = Duration::from_millis(50);
-
 /// Opens the device at the first request, and answers it. With no order, it only opens the device.
 pub(super) fn answer(
-    probe_device: &mut Option<Meter>,
+    meter: &mut Option<Meter>,
     device: &Device,
     order: Option<Order>,
     reply: &dyn Fn(Reply),
 ) -> News {
-    let probe_device = match probe_device {
-        Some(probe_device) => probe_device,
+    let meter = match meter {
+        Some(meter) => meter,
         None => match Meter::open(device) {
-            Ok(opened) => probe_device.insert(opened),
+            Ok(opened) => meter.insert(opened),
             Err(failure) => return News::Opened(Err(failure)),
         },
     };
-    let Some(order) = order else { return News::Opened(Ok(probe_device.free_bytes())) };
+    let Some(order) = order else { return News::Opened(Ok(meter.free_bytes())) };
     let tell = &mut |stage| reply(Reply::Probe(News::Stage(stage)));
-    let (outcome, series) = probe_device.measure(&order, tell);
+    let (outcome, series) = meter.measure(&order, tell);
     News::Measured(outcome, series)
 }
 
@@ -86,18 +83,12 @@ impl<'a> Prober<'a> {
     }
 
     fn exchange(&mut self, order: Option<Order>) -> Result<News, Halt> {
-        let setting = Setting { icd: self.device.address.icd.clone(), ..Setting::default() };
-        let mut process = match self.process.take() {
-            Some(process) => process,
-            None => Process::spawn(&setting).map_err(|it| Halt::Unusable(format!("{it:#}")))?,
-        };
+        let spawn = || Process::spawn(self.device.address.icd.as_deref(), true, None);
+        let mut process = self.process.take().map_or_else(spawn, Ok)?;
         process.send(&<Request>::Probe(self.device.clone().into(), order));
         let (mut stage, mut since) = (Stage::Preparing(0), Instant::now());
         let death = loop {
-            if self.stop.load(Ordering::Relaxed) {
-                return Err(Halt::Stopped);
-            }
-            match process.listen(Instant::now() + TICK) {
+            match process.poll(self.stop, None)? {
                 Heard::Reply(Reply::Probe(News::Stage(next))) => {
                     (stage, since) = (next, Instant::now());
                 }

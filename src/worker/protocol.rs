@@ -16,17 +16,19 @@ use crate::spec::TargetText;
 /// A worker whose memory is corrupt may announce any length.
 const LONGEST: usize = 1 << 28;
 
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StreamSetup {
+    pub device: Device,
+    /// Whether a sanitizer checks the accesses, in place of guard zones.
+    pub bare: bool,
+    pub memory_cap: u64,
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request<C = Case> {
     List(Api),
-    /// `bare` is for workers under a sanitizer.
-    Open {
-        device: Box<Device>,
-        bare: bool,
-        memory_cap: u64,
-        /// How many rounds that are sent ahead may be worked on side by side.
-        streams: usize,
-    },
+    /// The number says how many rounds that are sent ahead may be worked on side by side.
+    Open(Box<StreamSetup>, usize),
     /// Gives a target a number. It has no reply.
     Load(usize, TargetText),
     /// Builds a case without running it; the outcome is a pass if it builds.

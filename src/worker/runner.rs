@@ -2,14 +2,14 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use itertools::Itertools;
 
 use super::ahead::{self, Ahead};
-use super::process::{Heard, Process, Setting};
-use super::protocol::{Reply, Request};
+use super::process::{Halt, Heard, Process};
+use super::protocol::{Reply, Request, StreamSetup};
 use super::watchdog::{self, Watchdog};
 use crate::backend::Phase;
 use crate::generate::Round;
@@ -19,20 +19,8 @@ use crate::model::outcome::{Outcome, Verdict};
 use crate::model::sanitizer::Sanitizer;
 use crate::spec::Target;
 
-/// How often a waiting supervisor looks at the clock and the stop flag.
-const TICK: Duration = Duration::from_millis(50);
-
-/// Why cases could not be run at all.
-#[derive(Debug, thiserror::Error)]
-pub enum Halt {
-    #[error("stopped")]
-    Stopped,
-    #[error("{0}")]
-    Misdescribed(String),
-    /// The device cannot be opened, or no worker can be started.
-    #[error("{0}")]
-    Unusable(String),
-}
+/// How long a worker may take to open its device.
+const OPEN_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// What sets one worker apart from another on the same device.
 type WorkerKind = (bool, Option<Sanitizer>);
@@ -41,6 +29,8 @@ struct Worker {
     process: Process,
     loaded: HashSet<usize>,
     ahead: Ahead,
+    /// How long it took to open the device.
+    startup: Duration,
 }
 
 impl Worker {
@@ -57,6 +47,9 @@ struct Death {
     /// The number of the case to blame, if it is known.
     owner: Option<usize>,
 }
+
+/// How a request ended.
+type Ended = Result<Vec<Outcome>, Death>;
 
 fn never_again(place: &str, death: &Outcome) -> String {
     format!("{place}: a batch ended in {}, and never did again", death.label())
@@ -139,8 +132,7 @@ impl Runner {
 
     /// Builds a case's kernels without running them. A pass says that they build.
     pub fn prepare(&mut self, target: usize, case: &Case) -> Result<Outcome, Halt> {
-        let kind = (case.variant.specialise, self.tools.first().copied());
-        Ok(match self.exchange(kind, target, &Request::Prepare(target, case), &[case])? {
+        Ok(match self.exchange(self.tools.first().copied(), target, &[case], false)? {
             Ok(mut outcomes) => outcomes.remove(0),
             Err(death) => death.outcome,
         })
@@ -183,12 +175,9 @@ impl Runner {
     ) -> Result<Option<usize>, Halt> {
         let mut death = None;
         if batch.len() > 1 && self.tools.is_empty() {
-            match self.attempt(target, batch, None)? {
+            match self.exchange(None, target, batch, true)? {
                 Ok(outcomes) => {
-                    outcomes
-                        .into_iter()
-                        .enumerate()
-                        .for_each(|(place, outcome)| settle(place, outcome));
+                    (0..).zip(outcomes).for_each(|(place, outcome)| settle(place, outcome));
                     return Ok(None);
                 }
                 Err(Death { outcome, owner: Some(place) }) => {
@@ -211,7 +200,7 @@ impl Runner {
         while deadly - safe > 1 {
             let length = if outcome.is_none() { batch.len() } else { (safe + deadly) / 2 };
             self.renew();
-            match self.attempt(target, &batch[..length], None)? {
+            match self.exchange(None, target, &batch[..length], true)? {
                 Ok(_) => safe = length,
                 Err(death) => (deadly, outcome) = (length, Some(death.outcome)),
             }
@@ -227,14 +216,10 @@ impl Runner {
 
     /// One case under each tool, until one of them objects. Also says whether a worker died.
     fn alone(&mut self, target: usize, case: &Case) -> Result<(Outcome, bool), Halt> {
-        let tools = if self.tools.is_empty() {
-            vec![None]
-        } else {
-            self.tools.iter().copied().map(Some).collect()
-        };
+        let tools = self.tools.iter().copied().map(Some).pad_using(1, |_| None).collect_vec();
         let mut worst = (Outcome::of(Verdict::Excluded), false);
         for tool in tools {
-            let result = match self.attempt(target, &[case], tool)? {
+            let result = match self.exchange(tool, target, &[case], true)? {
                 Ok(mut outcomes) => (outcomes.remove(0), false),
                 Err(death) => (death.outcome, true),
             };
@@ -248,48 +233,37 @@ impl Runner {
         Ok(worst)
     }
 
-    fn attempt(
-        &mut self,
-        target: usize,
-        batch: &[&Case],
-        tool: Option<Sanitizer>,
-    ) -> Result<Result<Vec<Outcome>, Death>, Halt> {
-        let kind = (batch[0].variant.specialise, tool);
-        self.exchange(kind, target, &Request::Run(target, batch.to_vec()), batch)
-    }
-
+    /// Has a worker `run` a batch, or else only build its one case.
     fn exchange(
         &mut self,
-        kind: WorkerKind,
+        tool: Option<Sanitizer>,
         target: usize,
-        request: &Request<&Case>,
         batch: &[&Case],
-    ) -> Result<Result<Vec<Outcome>, Death>, Halt> {
-        let wanted = if matches!(request, Request::Run(..)) { batch } else { &[] };
+        run: bool,
+    ) -> Result<Ended, Halt> {
+        let (kind, wanted) = ((batch[0].variant.specialise, tool), if run { batch } else { &[] });
         if let Some(result) = self.collect(kind, target, wanted)? {
             return Ok(result);
         }
-        let mut worker = match self.workers.remove(&kind) {
-            Some(worker) => worker,
-            None => self.start(kind)?,
-        };
+        let mut worker = self.workers.remove(&kind).map_or_else(|| self.start(kind), Ok)?;
         worker.load(target, &self.targets[target]);
-        worker.process.send(request);
-        let first = match request {
-            Request::Prepare(..) => Phase::Building { job: Some(0) },
-            _ => Phase::Running { job: None },
+        let (request, first) = match run {
+            true => (Request::Run(target, batch.to_vec()), Phase::Running { job: None }),
+            false => (Request::Prepare(target, batch[0]), Phase::Building { job: Some(0) }),
         };
+        worker.process.send(&request);
         let mut result = self.watch(&mut worker, None, first, target, batch)?;
-        if let Some(tool) = kind.1 {
+        if let Some(tool) = tool {
             // compute-sanitizer prints from a process of its own, a moment after the launch.
             let quiet = Duration::from_millis(if tool == Sanitizer::Oclgrind { 0 } else { 8 });
-            let reports = tool.read(&worker.process.take_output(quiet));
+            let reports = tool.read(&worker.process.printed.take(quiet));
             self.notes.extend(reports.notes);
             if let Some(mut fault) = reports.faults.into_iter().next() {
                 fault.trouble.get_or_insert_default().reporter = Some(tool.to_string());
-                *result
-                    .as_mut()
-                    .map_or_else(|death| &mut death.outcome, |outcomes| &mut outcomes[0]) = fault;
+                match &mut result {
+                    Ok(outcomes) => outcomes[0] = fault,
+                    Err(death) => death.outcome = fault,
+                }
             }
         }
         if result.is_ok() {
@@ -310,7 +284,7 @@ impl Runner {
         kind: WorkerKind,
         target: usize,
         batch: &[&Case],
-    ) -> Result<Option<Result<Vec<Outcome>, Death>>, Halt> {
+    ) -> Result<Option<Ended>, Halt> {
         let Some(mut worker) = self.workers.remove(&kind) else { return Ok(None) };
         let wanted = worker.ahead.find(target, batch);
         let mut found = None;
@@ -341,46 +315,28 @@ impl Runner {
     }
 
     fn start(&self, (specialise, tool): WorkerKind) -> Result<Worker, Halt> {
-        let wrapper =
-            tool.map(Sanitizer::command).transpose().map_err(Halt::Unusable)?.unwrap_or_default();
-        let setting =
-            Setting { icd: self.device.address.icd.clone(), unspecialised: !specialise, wrapper };
-        let mut process =
-            Process::spawn(&setting).map_err(|error| Halt::Unusable(format!("{error:#}")))?;
-        let (device, bare) = (self.device.clone().into(), tool.is_some());
-        let (memory_cap, streams) = (self.memory_cap, if bare { 1 } else { self.streams });
-        process.send(&Request::<Case>::Open { device, bare, memory_cap, streams });
-        let end = Instant::now() + Duration::from_secs(120);
+        let mut process = Process::spawn(self.device.address.icd.as_deref(), specialise, tool)?;
+        let (device, bare, id) = (self.device.clone(), tool.is_some(), &self.device.id);
+        let setup = StreamSetup { device, bare, memory_cap: self.memory_cap };
+        process.send(&<Request>::Open(setup.into(), if bare { 1 } else { self.streams }));
+        let begun = Instant::now();
         let problem = loop {
-            match self.listen(&mut process)? {
+            match process.poll(&self.stop, self.cutoff)? {
                 Heard::Reply(Reply::Opened(Ok(()))) => {
-                    return Ok(Worker { process, loaded: HashSet::new(), ahead: Ahead::default() });
+                    let (loaded, ahead) = Default::default();
+                    return Ok(Worker { process, loaded, ahead, startup: begun.elapsed() });
                 }
                 Heard::Reply(Reply::Opened(Err(message))) => break message,
                 Heard::Death(death) => {
-                    break format!(
-                        "opening {} crashed: {} {}",
-                        self.device.id,
-                        death.error(),
-                        death.detail()
-                    );
+                    break format!("opening {id} crashed: {} {}", death.error(), death.detail());
                 }
-                Heard::Silence if Instant::now() < end => {}
-                _ => break format!("{} does not answer", self.device.id),
+                Heard::Silence if begun.elapsed() < OPEN_TIMEOUT => {}
+                _ => break format!("{id} does not answer"),
             }
         };
-        let notes = tool
-            .map(|tool| tool.read(&process.take_output(Duration::ZERO)).notes)
-            .unwrap_or_default();
+        let printed = process.printed.text();
+        let notes = tool.into_iter().flat_map(|tool| tool.read(&printed).notes);
         Err(Halt::Unusable([problem].into_iter().chain(notes).join(". ")))
-    }
-
-    fn listen(&self, process: &mut Process) -> Result<Heard, Halt> {
-        let now = Instant::now();
-        if self.stop.load(Ordering::Relaxed) || self.cutoff.is_some_and(|cutoff| now > cutoff) {
-            return Err(Halt::Stopped);
-        }
-        Ok(process.listen(now + TICK))
     }
 
     /// Follows a request to its end. The watchdog starts again with each sign of progress.
@@ -391,14 +347,13 @@ impl Runner {
         mut phase: Phase,
         target: usize,
         batch: &[&Case],
-    ) -> Result<Result<Vec<Outcome>, Death>, Halt> {
-        let mut since = Instant::now();
-        let mut allowed = None;
+    ) -> Result<Ended, Halt> {
+        let (mut since, mut allowed) = (Instant::now(), None);
         let mut kept = ticket.and_then(|ticket| worker.ahead.take_answer(ticket));
         let (outcome, owner) = loop {
             let heard = match kept.take() {
                 Some(reply) => Heard::Reply(reply),
-                None => self.listen(&mut worker.process)?,
+                None => worker.process.poll(&self.stop, self.cutoff)?,
             };
             match heard {
                 Heard::Reply(Reply::Ahead(own, reply)) if ticket == Some(own) => {
@@ -431,16 +386,8 @@ impl Runner {
                     break (Outcome::failed(Verdict::Crash, "garbled reply", ""), None);
                 }
                 Heard::Silence => {
-                    let limit = *allowed.get_or_insert_with(|| {
-                        // Another stream's round may have taken the device first.
-                        let beside = worker.ahead.beside(ticket).filter(|_| self.streams > 1);
-                        let others = beside.map(|round| {
-                            let cases = round.cases.iter().collect_vec();
-                            self.allowance(&Phase::Running { job: None }, round.target, &cases)
-                                .saturating_sub(self.watchdog.base)
-                        });
-                        self.allowance(&phase, target, batch) + others.sum()
-                    });
+                    let allowance = || self.allowance(worker, ticket, &phase, target, batch);
+                    let limit = *allowed.get_or_insert_with(allowance);
                     if since.elapsed() >= limit {
                         break watchdog::expiry(&phase, limit);
                     }
@@ -456,10 +403,33 @@ impl Runner {
         Ok(Err(Death { owner: death.owner.filter(|&place| place < batch.len()), ..death }))
     }
 
-    fn allowance(&self, phase: &Phase, target: usize, batch: &[&Case]) -> Duration {
-        self.watchdog.allowance(phase, self.device.api, batch, |case| {
-            let plan = self.targets[target].plan(case, &self.device);
-            plan.map_or(0.0, |plan| plan.seconds(&self.device, case, !self.tools.is_empty()))
-        })
+    /// How long a worker may be silent in `phase`.
+    fn allowance(
+        &self,
+        worker: &Worker,
+        ticket: Option<usize>,
+        phase: &Phase,
+        target: usize,
+        batch: &[&Case],
+    ) -> Duration {
+        let (watchdog, device) = (self.watchdog.after_startup(worker.startup), &self.device);
+        let limit = |target: usize, cases: &[&Case]| {
+            let seconds = cases.iter().filter_map(|case| {
+                let plan = self.targets[target].plan(case, device).ok()?;
+                Some(plan.seconds(device, case, !self.tools.is_empty()) * f64::from(case.repeats))
+            });
+            watchdog.limit(seconds.sum(), matches!(cases, [case] if case.repeats == 1))
+        };
+        let own = match *phase {
+            Phase::Building { .. } => watchdog.build.max(device.api.conventions().build_timeout),
+            Phase::Running { job: Some(place) } | Phase::OverLimit { job: place, .. } => {
+                limit(target, batch.get(place..=place).unwrap_or(batch))
+            }
+            Phase::Running { job: None } => limit(target, batch),
+        };
+        // Another stream's round may have taken the device first.
+        let beside = worker.ahead.beside(ticket).filter(|_| self.streams > 1);
+        let others = beside.map(|round| limit(round.target, &round.cases.iter().collect_vec()));
+        own + others.map(|limit| limit.saturating_sub(watchdog.base)).sum()
     }
 }

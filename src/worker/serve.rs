@@ -11,8 +11,8 @@ use std::sync::{Arc, Mutex};
 use anyhow::{Context, Result};
 use rustix::process::{self, Resource, Rlimit, Signal};
 
-use super::protocol::{self, Reply, Request};
-use super::stream::{Stream, StreamSetup};
+use super::protocol::{self, Reply, Request, StreamSetup};
+use super::stream::Stream;
 use crate::backend::{self, Stop};
 use crate::model::case::Case;
 use crate::model::outcome::{Outcome, Verdict};
@@ -53,7 +53,7 @@ fn answer(done: Result<Reply, Stop>) -> Reply {
     })
 }
 
-/// Starts a thread that opens a stream of its own when its first errand comes.
+/// Starts a thread that opens a stream of its own when its first round comes.
 fn spawn_stream(setup: StreamSetup, outbox: Outbox) -> Sender<Prefetched> {
     let (rounds, inbox) = mpsc::channel::<Prefetched>();
     std::thread::spawn(move || {
@@ -88,7 +88,7 @@ pub fn serve() -> Result<()> {
     let inbox = requests(socket.try_clone()?);
     let outbox = Outbox(Mutex::new(socket).into());
 
-    let (mut own, mut probe_device, mut targets) = (None, None, HashMap::new());
+    let (mut own, mut meter, mut targets) = (None, None, HashMap::new());
     // Where a device has several streams, the rounds that are sent ahead go to these in turn.
     let mut threads = Vec::new();
     for request in inbox {
@@ -98,17 +98,14 @@ pub fn serve() -> Result<()> {
                 let (devices, notes) = backend::list(api);
                 Reply::Devices(devices, notes)
             }
-            Request::Open { device, bare, memory_cap, streams } => {
-                let setup = StreamSetup { device: *device, bare, memory_cap };
-                if streams > 1 {
-                    threads =
-                        (0..streams).map(|_| spawn_stream(setup.clone(), outbox.clone())).collect();
-                }
-                Reply::Opened(Stream::open(setup).map(|stream| own = Some(stream)))
+            Request::Open(setup, streams) => {
+                let spawn = |_| spawn_stream(*setup.clone(), outbox.clone());
+                threads = (0..if streams > 1 { streams } else { 0 }).map(spawn).collect();
+                Reply::Opened(Stream::open(*setup).map(|stream| own = Some(stream)))
             }
             Request::Probe(device, order) => {
                 let send = |reply| outbox.send(reply);
-                Reply::Probe(super::prober::answer(&mut probe_device, &device, order, &send))
+                Reply::Probe(super::prober::answer(&mut meter, &device, order, &send))
             }
             Request::Load(number, text) => {
                 targets.insert(number, Arc::new(Target::new(text)?));

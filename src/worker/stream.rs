@@ -2,7 +2,7 @@
 
 use rayon::prelude::*;
 
-use super::protocol::Reply;
+use super::protocol::{Reply, StreamSetup};
 use crate::backend::{Backend, Phase, Results, Stop, Task};
 use crate::model::case::Case;
 use crate::model::device::{Device, Feature};
@@ -14,13 +14,6 @@ use crate::spec::Target;
 
 /// Fewer cases than this are lowered sooner than other threads wake.
 const PARALLEL_CASES: usize = 128;
-
-#[derive(Clone)]
-pub struct StreamSetup {
-    pub device: Device,
-    pub bare: bool,
-    pub memory_cap: u64,
-}
 
 pub struct Stream {
     backend: Backend,

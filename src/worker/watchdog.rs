@@ -3,12 +3,7 @@
 use std::time::Duration;
 
 use crate::backend::Phase;
-use crate::model::api::Api;
-use crate::model::case::Case;
-use crate::model::outcome::{Outcome, Verdict};
-
-/// The error of a case that was given up because its build would not end.
-pub const SLOW_BUILD: &str = "slow build";
+use crate::model::outcome::{Outcome, Reason, Verdict};
 
 /// How long a case may take before it is called a hang.
 #[derive(Clone, Copy, Debug)]
@@ -21,32 +16,24 @@ pub struct Watchdog {
 
 impl Watchdog {
     pub const BASE: Duration = Duration::from_secs(3);
-    pub const SLACK: f64 = 100.0;
+    const SLACK: f64 = 100.0;
     /// Enough for a small case, once it is known that the kernel does hang.
-    pub const HASTY: Duration = Duration::from_millis(400);
+    pub const SHORT: Duration = Duration::from_millis(400);
 
-    /// How long a worker may be silent in `phase`. `seconds` guesses at one run of a case.
-    pub(super) fn allowance(
-        &self,
-        phase: &Phase,
-        api: Api,
-        batch: &[&Case],
-        seconds: impl Fn(&Case) -> f64,
-    ) -> Duration {
-        let cases = match *phase {
-            Phase::Building { .. } => return self.build.max(api.conventions().build_timeout),
-            Phase::Running { job: Some(place) } | Phase::OverLimit { job: place, .. } => {
-                batch.get(place..=place).unwrap_or(batch)
-            }
-            Phase::Running { job: None } => batch,
-        };
-        let estimate: f64 = cases.iter().map(|case| seconds(case) * f64::from(case.repeats)).sum();
-        let estimate = Duration::from_secs_f64(estimate.min(1e4));
-        match (self.fixed, cases) {
-            (Some(fixed), [case]) if case.repeats == 1 => fixed,
-            (Some(fixed), _) => fixed + 10 * estimate,
-            (None, _) => self.base + estimate.mul_f64(Self::SLACK),
+    /// The time for work that is estimated at `seconds`, and that may be a `single` run of a case.
+    pub fn limit(&self, seconds: f64, single: bool) -> Duration {
+        let estimate = Duration::from_secs_f64(seconds.min(1e4));
+        match self.fixed {
+            Some(fixed) if single => fixed,
+            Some(fixed) => fixed + 10 * estimate,
+            None => self.base + estimate.mul_f64(Self::SLACK),
         }
+    }
+
+    /// The watchdog for a worker that took `startup` to open its device. Opening is more work than a
+    /// small case, so on a busy machine the time that it took is a better base than a constant.
+    pub(super) fn after_startup(self, startup: Duration) -> Self {
+        Self { base: (2 * startup).clamp(self.base, self.base.max(2 * Self::BASE)), ..self }
     }
 }
 
@@ -56,7 +43,8 @@ pub(super) fn expiry(phase: &Phase, limit: Duration) -> (Outcome, Option<usize>)
     match *phase {
         Phase::Building { job } => {
             let detail = format!("the runtime was still compiling after {waited}");
-            (Outcome::failed(Verdict::Inconclusive, SLOW_BUILD, detail), job)
+            let outcome = Outcome::failed(Verdict::Inconclusive, "slow build", detail);
+            (outcome.with_reason(Reason::SlowBuild), job)
         }
         Phase::Running { job } => {
             (Outcome::because(Verdict::Hang, format!("no result after {waited}")), job)

@@ -66,11 +66,8 @@ fn compile_program(
         }
         _ => Vec::new(),
     };
-    let mut second: foldhash::HashMap<_, _> = retried.into_iter().zip(second).collect();
-    let settle = |(at, first): (usize, Result<Compiled, Option<String>>)| match (
-        first,
-        second.remove(&at),
-    ) {
+    let mut second: foldhash::HashMap<usize, _> = retried.into_iter().zip(second).collect();
+    let settle = |(at, first)| match (first, second.remove(&at)) {
         (Ok(compiled), _) | (_, Some(Ok(compiled))) => Ok(compiled),
         (Err(first), second) => Err(explain(kernels[at], first, second.and_then(Result::err))),
     };

@@ -4,38 +4,23 @@
 
 use std::ffi::c_void;
 use std::ptr;
+use std::sync::Mutex;
 
+use num_traits::FromPrimitive;
+use ocl::core::Status;
 use ocl::ffi::{self, cl_int, cl_uint};
 
 use crate::model::outcome::{Outcome, Verdict};
 
 pub type Raw = *mut c_void;
 
-/// The names of codes -1 to -19, and of -30 to -72 without their `CL_INVALID_`.
-const FAILURES: &str = "DEVICE_NOT_FOUND DEVICE_NOT_AVAILABLE COMPILER_NOT_AVAILABLE \
-    MEM_OBJECT_ALLOCATION_FAILURE OUT_OF_RESOURCES OUT_OF_HOST_MEMORY PROFILING_INFO_NOT_AVAILABLE \
-    MEM_COPY_OVERLAP IMAGE_FORMAT_MISMATCH IMAGE_FORMAT_NOT_SUPPORTED BUILD_PROGRAM_FAILURE \
-    MAP_FAILURE MISALIGNED_SUB_BUFFER_OFFSET EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST \
-    COMPILE_PROGRAM_FAILURE LINKER_NOT_AVAILABLE LINK_PROGRAM_FAILURE DEVICE_PARTITION_FAILED \
-    KERNEL_ARG_INFO_NOT_AVAILABLE";
-const INVALID: &str = "VALUE DEVICE_TYPE PLATFORM DEVICE CONTEXT QUEUE_PROPERTIES COMMAND_QUEUE \
-    HOST_PTR MEM_OBJECT IMAGE_FORMAT_DESCRIPTOR IMAGE_SIZE SAMPLER BINARY BUILD_OPTIONS PROGRAM \
-    PROGRAM_EXECUTABLE KERNEL_NAME KERNEL_DEFINITION KERNEL ARG_INDEX ARG_VALUE ARG_SIZE \
-    KERNEL_ARGS WORK_DIMENSION WORK_GROUP_SIZE WORK_ITEM_SIZE GLOBAL_OFFSET EVENT_WAIT_LIST EVENT \
-    OPERATION GL_OBJECT BUFFER_SIZE MIP_LEVEL GLOBAL_WORK_SIZE PROPERTY IMAGE_DESCRIPTOR \
-    COMPILER_OPTIONS LINKER_OPTIONS DEVICE_PARTITION_COUNT PIPE_SIZE DEVICE_QUEUE SPEC_ID";
-
 pub fn code_name(code: cl_int) -> String {
-    let listed = |list: &str, first: cl_int, prefix: &str| {
-        let name = list.split_whitespace().nth(usize::try_from(first.checked_sub(code)?).ok()?)?;
-        Some(format!("{prefix}{name}"))
-    };
-    let name = listed(FAILURES, -1, "CL_").or_else(|| listed(INVALID, -30, "CL_INVALID_"));
-    name.unwrap_or_else(|| match code {
-        -72 => "CL_MAX_SIZE_RESTRICTION_EXCEEDED".into(),
-        -1001 => "CL_PLATFORM_NOT_FOUND_KHR".into(),
+    match (Status::from_i32(code), code) {
+        (_, -71) => "CL_INVALID_SPEC_ID".into(),
+        (_, -72) => "CL_MAX_SIZE_RESTRICTION_EXCEEDED".into(),
+        (Some(status), -70..0 | -1001) => format!("{status:?}"),
         _ => format!("CL_ERROR_{}", code.unsigned_abs()),
-    })
+    }
 }
 
 /// The outcome of a case for which `call` gave `code`.
@@ -136,7 +121,9 @@ fn little_endian(bytes: &[u8]) -> u64 {
 
 /// The platforms or devices that `get` lists, given its last three arguments.
 pub fn enumerate(get: impl Fn(cl_uint, *mut Raw, *mut cl_uint) -> cl_int) -> Vec<Raw> {
-    let mut count = 0;
+    // PoCL 3.1 lists no device while another thread is starting it.
+    static LISTING: Mutex<()> = Mutex::new(());
+    let (_held, mut count) = (LISTING.lock(), 0);
     if get(0, ptr::null_mut(), &mut count) != 0 || count == 0 {
         return Vec::new();
     }

@@ -1,18 +1,12 @@
 //! Finds OpenCL devices and asks each what it can do.
 
 use ocl::ffi::{self, cl_uint};
+use opencl_sys as sys;
 
 use super::api::{Info, Raw, enumerate};
 use crate::model::api::Api;
 use crate::model::case::{Memory, Standard};
 use crate::model::device::{Address, Device, DeviceKind, Feature};
-
-// Queries of OpenCL 2.0 and later, which `ocl` lacks.
-const SVM_CAPABILITIES: cl_uint = 0x1053;
-const NON_UNIFORM_WORK_GROUP_SUPPORT: cl_uint = 0x1065;
-const OPENCL_C_ALL_VERSIONS: cl_uint = 0x1066;
-const COLLECTIVE_FUNCTIONS_SUPPORT: cl_uint = 0x1068;
-const OPENCL_C_FEATURES: cl_uint = 0x106f;
 
 /// The size of a `cl_name_version`: a version, then a name of 64 bytes.
 const NAME_VERSION_BYTES: usize = 68;
@@ -110,7 +104,8 @@ fn describe(raw: Raw, platform: &str, id: String, address: Address) -> Result<De
         _ => major(&text(ffi::CL_DEVICE_VERSION)),
     };
     let standards = standards(raw, version);
-    let c_features = String::from_utf8_lossy(info(raw, OPENCL_C_FEATURES).bytes()).into_owned();
+    let c_features =
+        String::from_utf8_lossy(info(raw, sys::CL_DEVICE_OPENCL_C_FEATURES).bytes()).into_owned();
     // What OpenCL C 2.0 demands, 3.0 makes optional.
     let optional = |query| match version {
         3.. => number(query) != 0 && standards.len() > 1,
@@ -128,12 +123,12 @@ fn describe(raw: Raw, platform: &str, id: String, address: Address) -> Result<De
         ),
         (Feature::Subgroups, subgroups),
         (Feature::RequiredSubgroupSize, subgroups && extension("cl_intel_required_subgroup_size")),
-        (Feature::Collectives, optional(COLLECTIVE_FUNCTIONS_SUPPORT)),
-        (Feature::NonUniform, optional(NON_UNIFORM_WORK_GROUP_SUPPORT)),
+        (Feature::Collectives, optional(sys::CL_DEVICE_WORK_GROUP_COLLECTIVE_FUNCTIONS_SUPPORT)),
+        (Feature::NonUniform, optional(sys::CL_DEVICE_NON_UNIFORM_WORK_GROUP_SUPPORT)),
     ];
     let memories = [
         (Memory::Buffer, true),
-        (Memory::Svm, version >= 2 && number(SVM_CAPABILITIES) & 1 != 0),
+        (Memory::Svm, version >= 2 && number(sys::CL_DEVICE_SVM_CAPABILITIES) & 1 != 0),
         // Intel 2022.0.2 and 2022.1.0 add `_preview` to the name.
         (Memory::Usm, extensions.contains("cl_intel_unified_shared_memory")),
     ];
@@ -162,7 +157,7 @@ fn describe(raw: Raw, platform: &str, id: String, address: Address) -> Result<De
 
 fn standards(device: Raw, version: u32) -> Vec<Standard> {
     let majors: Vec<u32> = if version >= 3 {
-        let all = info(device, OPENCL_C_ALL_VERSIONS);
+        let all = info(device, sys::CL_DEVICE_OPENCL_C_ALL_VERSIONS);
         // The major version is in the top ten bits.
         let major = |entry: &[u8]| u32::from(u16::from_le_bytes([entry[2], entry[3]]) >> 6);
         all.bytes().chunks_exact(NAME_VERSION_BYTES).map(major).collect()

@@ -5,6 +5,8 @@ use std::ops::Range;
 use std::{mem, ptr, slice};
 
 use ocl::ffi::{self, cl_int, cl_uint};
+// `ocl` declares OpenCL 2.0 only with a feature that changes its other calls too.
+use opencl_sys::{self as sys, clEnqueueSVMMap, clEnqueueSVMUnmap};
 
 use super::api::{Handle, Raw, check, failure};
 use crate::model::case::Memory;
@@ -15,53 +17,17 @@ const BLOCKING: cl_uint = 1;
 const NO_EVENTS: *const Raw = ptr::null();
 const NO_EVENT: *mut Raw = ptr::null_mut();
 
-// OpenCL 2.0, which `ocl` declares only with a feature that changes its other calls too.
-unsafe extern "system" {
-    fn clSVMAlloc(context: Raw, flags: u64, size: usize, alignment: cl_uint) -> Raw;
-    fn clSVMFree(context: Raw, pointer: Raw);
-    fn clSetKernelArgSVMPointer(kernel: Raw, index: cl_uint, pointer: *const c_void) -> cl_int;
-    fn clEnqueueSVMMemcpy(
-        queue: Raw,
-        blocking: cl_uint,
-        to: Raw,
-        from: *const c_void,
-        size: usize,
-        waits: cl_uint,
-        events: *const Raw,
-        event: *mut Raw,
-    ) -> cl_int;
-    fn clEnqueueSVMMap(
-        queue: Raw,
-        blocking: cl_uint,
-        flags: u64,
-        pointer: Raw,
-        size: usize,
-        waits: cl_uint,
-        events: *const Raw,
-        event: *mut Raw,
-    ) -> cl_int;
-    fn clEnqueueSVMUnmap(
-        queue: Raw,
-        pointer: Raw,
-        waits: cl_uint,
-        events: *const Raw,
-        event: *mut Raw,
-    ) -> cl_int;
-}
-
-type Allocate = unsafe extern "system" fn(Raw, Raw, *const u64, usize, cl_uint, *mut cl_int) -> Raw;
-type Free = unsafe extern "system" fn(Raw, Raw) -> cl_int;
 type SetPointer = unsafe extern "system" fn(Raw, cl_uint, *const c_void) -> cl_int;
 type Transfer = unsafe extern "system" fn(
     Raw,
-    cl_uint,
+    u32,
     Raw,
     *const c_void,
     usize,
-    cl_uint,
+    u32,
     *const Raw,
     *mut Raw,
-) -> cl_int;
+) -> i32;
 
 /// The objects that every memory call names. They outlive every block.
 #[derive(Clone, Copy)]
@@ -88,7 +54,7 @@ pub struct Pointer {
     set: SetPointer,
     transfer: Transfer,
     /// The call that frees it, if it is USM.
-    usm: Option<Free>,
+    usm: sys::clMemBlockingFreeINTEL_t,
 }
 
 impl Pointer {
@@ -105,7 +71,7 @@ impl Drop for Pointer {
         unsafe {
             match self.usm {
                 Some(free) => _ = free(self.context, self.address),
-                None => clSVMFree(self.context, self.address),
+                None => sys::clSVMFree(self.context, self.address),
             }
         }
     }
@@ -124,11 +90,11 @@ impl ClObjects {
             )?),
             Memory::Svm => {
                 // SAFETY: the context is live, and its device reports SVM.
-                let address = unsafe { clSVMAlloc(context, flags, size, 0) };
+                let address = unsafe { sys::clSVMAlloc(context, flags, size, 0) };
                 if address.is_null() {
                     return Err(failure("clSVMAlloc", ffi::CL_MEM_OBJECT_ALLOCATION_FAILURE));
                 }
-                let (set, transfer) = (clSetKernelArgSVMPointer, clEnqueueSVMMemcpy);
+                let (set, transfer) = (sys::clSetKernelArgSVMPointer, sys::clEnqueueSVMMemcpy);
                 Storage::Pointer(Pointer { address, context, set, transfer, usm: None })
             }
             Memory::Usm => Storage::Pointer(self.allocate_usm(size, mappable)?),
@@ -140,8 +106,8 @@ impl ClObjects {
         let name = if mappable { c"clSharedMemAllocINTEL" } else { c"clDeviceMemAllocINTEL" };
         // SAFETY: the types are those of cl_intel_unified_shared_memory, and the context is live.
         unsafe {
-            let allocate = mem::transmute::<Raw, Allocate>(self.extension(name)?);
-            let free = mem::transmute::<Raw, Free>(self.extension(c"clMemBlockingFreeINTEL")?);
+            let allocate = self.extension::<sys::clDeviceMemAllocINTEL_t>(name)?.expect("not null");
+            let usm = self.extension(c"clMemBlockingFreeINTEL")?;
             let set = self.extension(c"clSetKernelArgMemPointerINTEL")?;
             let transfer = self.extension(c"clEnqueueMemcpyINTEL")?;
             let mut code = 0;
@@ -150,24 +116,21 @@ impl ClObjects {
                 let code = if code == 0 { ffi::CL_MEM_OBJECT_ALLOCATION_FAILURE } else { code };
                 return Err(failure(&name.to_string_lossy(), code));
             }
-            Ok(Pointer {
-                address,
-                context: self.context,
-                set: mem::transmute::<Raw, SetPointer>(set),
-                transfer: mem::transmute::<Raw, Transfer>(transfer),
-                usm: Some(free),
-            })
+            Ok(Pointer { address, context: self.context, set, transfer, usm })
         }
     }
 
-    pub fn extension(self, name: &CStr) -> Result<Raw, Outcome> {
+    /// # Safety
+    /// `F` must be the type of the function `name`.
+    pub unsafe fn extension<F>(self, name: &CStr) -> Result<F, Outcome> {
         // SAFETY: the platform is the loader's, and the name ends in a zero.
         let function =
             unsafe { ffi::clGetExtensionFunctionAddressForPlatform(self.platform, name.as_ptr()) };
         if function.is_null() {
             return Err(failure(&format!("looking up {name:?}"), ffi::CL_INVALID_OPERATION));
         }
-        Ok(function)
+        // SAFETY: the caller vouches for the type.
+        Ok(unsafe { mem::transmute_copy(&function) })
     }
 
     pub fn write(self, block: &ClBlock, at: u64, bytes: &[u8]) -> Result<(), Outcome> {
@@ -242,11 +205,8 @@ impl ClObjects {
                         queue, *raw, BLOCKING, flags, 0, size, 0, NO_EVENTS, NO_EVENT, &mut code,
                     );
                     check("clEnqueueMapBuffer", code)?;
-                    let seen = view(address);
-                    (
-                        seen,
-                        ffi::clEnqueueUnmapMemObject(queue, *raw, address, 0, NO_EVENTS, NO_EVENT),
-                    )
+                    let (seen, unmap) = (view(address), ffi::clEnqueueUnmapMemObject);
+                    (seen, unmap(queue, *raw, address, 0, NO_EVENTS, NO_EVENT))
                 }
                 Storage::Pointer(Pointer { address, usm: None, .. }) => {
                     let code = clEnqueueSVMMap(
@@ -267,15 +227,9 @@ impl ClObjects {
 /// A buffer for `bytes` of another, from `at` on.
 pub fn sub_buffer(parent: &Handle, at: u64, bytes: u64) -> Result<Handle, Outcome> {
     let region = [at as usize, bytes.max(1) as usize];
-    let kind = ffi::CL_BUFFER_CREATE_TYPE_REGION;
+    let (flags, kind) = (ffi::CL_MEM_READ_WRITE, ffi::CL_BUFFER_CREATE_TYPE_REGION);
     // SAFETY: the parent is live, and `region` is laid out as a `cl_buffer_region`.
     Handle::create("clCreateSubBuffer", ffi::clReleaseMemObject, |code| unsafe {
-        ffi::clCreateSubBuffer(
-            parent.raw,
-            ffi::CL_MEM_READ_WRITE,
-            kind,
-            region.as_ptr().cast(),
-            code,
-        )
+        ffi::clCreateSubBuffer(parent.raw, flags, kind, region.as_ptr().cast(), code)
     })
 }

@@ -1,9 +1,9 @@
 //! OpenCL's fill calls, event chains and reports of free memory.
 
-use std::ffi::c_void;
-use std::{mem, ptr};
+use std::ptr;
 
-use ocl::ffi::{self, cl_int, cl_uint};
+use ocl::ffi::{self, cl_int};
+use opencl_sys as sys;
 
 use super::api::{Handle, Raw, check, failure, status};
 use super::memory::{ClBlock, Storage};
@@ -14,35 +14,6 @@ use crate::backend::probing::Probing;
 use crate::backend::runtime::Bound;
 use crate::model::outcome::{Outcome, Verdict};
 use crate::model::trial::{Fill, FillCall, Kind};
-
-const PCI_BUS_ID_NV: cl_uint = 0x4008;
-const GLOBAL_FREE_MEMORY_AMD: cl_uint = 0x4039;
-
-type PointerFill = unsafe extern "system" fn(
-    Raw,
-    Raw,
-    *const c_void,
-    usize,
-    usize,
-    cl_uint,
-    *const Raw,
-    *mut Raw,
-) -> cl_int;
-type Memset =
-    unsafe extern "system" fn(Raw, Raw, cl_int, usize, cl_uint, *const Raw, *mut Raw) -> cl_int;
-
-unsafe extern "system" {
-    fn clEnqueueSVMMemFill(
-        queue: Raw,
-        pointer: Raw,
-        pattern: *const c_void,
-        pattern_size: usize,
-        size: usize,
-        waits: cl_uint,
-        events: *const Raw,
-        event: *mut Raw,
-    ) -> cl_int;
-}
 
 pub struct Extras {
     last_event: Option<Handle>,
@@ -70,16 +41,16 @@ impl OpenCl {
             };
             Ok(match fill.call {
                 FillCall::UsmMemset => {
-                    let call = self.cl.extension(c"clEnqueueMemsetINTEL").map_err(absent)?;
-                    let call = mem::transmute::<Raw, Memset>(call);
-                    call(queue, to, bytes[0].into(), size, 0, none, event)
+                    let call: sys::clEnqueueMemsetINTEL_t =
+                        self.cl.extension(c"clEnqueueMemsetINTEL").map_err(absent)?;
+                    call.expect("not null")(queue, to, bytes[0].into(), size, 0, none, event)
                 }
                 FillCall::UsmFill => {
-                    let call = self.cl.extension(c"clEnqueueMemFillINTEL").map_err(absent)?;
-                    let call = mem::transmute::<Raw, PointerFill>(call);
-                    call(queue, to, pattern, length, size, 0, none, event)
+                    let call: sys::clEnqueueMemFillINTEL_t =
+                        self.cl.extension(c"clEnqueueMemFillINTEL").map_err(absent)?;
+                    call.expect("not null")(queue, to, pattern, length, size, 0, none, event)
                 }
-                _ => clEnqueueSVMMemFill(queue, to, pattern, length, size, 0, none, event),
+                _ => sys::clEnqueueSVMMemFill(queue, to, pattern, length, size, 0, none, event),
             })
         }
     }
@@ -90,7 +61,7 @@ impl Probing for OpenCl {
 
     fn extras(&self) -> Extras {
         let is_nvidia = self.device.platform.contains("NVIDIA");
-        let bus = is_nvidia.then(|| devices::info(self.cl.device, PCI_BUS_ID_NV));
+        let bus = is_nvidia.then(|| devices::info(self.cl.device, sys::CL_DEVICE_PCI_BUS_ID_NV));
         let bus = bus.filter(|bus| !bus.bytes().is_empty());
         let cuda = bus.and_then(|bus| FreeMemory::open(&self.device.name, bus.number()));
         Extras { last_event: None, cuda }
@@ -102,7 +73,7 @@ impl Probing for OpenCl {
         }
         let info = |query| devices::info(self.cl.device, query);
         let is_amd = info(ffi::CL_DEVICE_EXTENSIONS).text().contains("cl_amd_device_attribute");
-        let kibibytes = is_amd.then(|| info(GLOBAL_FREE_MEMORY_AMD).number());
+        let kibibytes = is_amd.then(|| info(sys::CL_DEVICE_GLOBAL_FREE_MEMORY_AMD).number());
         kibibytes.filter(|&free| free > 0).map(|free| free << 10)
     }
 

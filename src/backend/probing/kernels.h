@@ -19,19 +19,19 @@ typedef unsigned long long word;
 
 KERNEL void bump(GLOBAL word *memory) { memory[0] += 1; }
 
-KERNEL void paint(GLOBAL word *memory, word first, word last, word steps, word ground, word slope) {
+KERNEL void write_words(GLOBAL word *memory, word first, word last, word steps, word background, word slope) {
     const word from = first + (word)GROUP * LANES * steps;
     const word to = from + LANES * steps < last ? from + LANES * steps : last;
-    for (word at = from + LANE; at < to; at += LANES) memory[at] = ground + at * slope;
+    for (word at = from + LANE; at < to; at += LANES) memory[at] = background + at * slope;
 }
 
-#define GROUND (ground + at * slope)
+#define GROUND (background + at * slope)
 #define PATTERN (base + (at * 8 & phase) * 0x0101010101010101)
 
-// Counts the words that differ from a `Picture`, and notes the first group that saw one:
+// Counts the words that differ from a `BlockContent`, and notes the first group that saw one:
 // in report[0] and report[1] for the filled bytes, in report[2] and report[3] for the others.
-KERNEL void inspect(GLOBAL const word *memory, GLOBAL unsigned int *report, word last, word steps,
-                    word ground, word slope, word start, word end, word base, word phase) {
+KERNEL void verify(GLOBAL const word *memory, GLOBAL unsigned int *report, word last, word steps,
+                    word background, word slope, word start, word end, word base, word phase) {
     const word from = (word)GROUP * LANES * steps;
     const word to = from + LANES * steps < last ? from + LANES * steps : last;
     unsigned int inside = 0, outside = 0;

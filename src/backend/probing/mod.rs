@@ -38,21 +38,22 @@ pub(super) trait Probing: Runtime {
     ) -> Result<(), Outcome>;
 }
 
-/// What a block should hold: word `n` is `ground + n * slope`, except where a fill has been.
+/// What a block should hold: word `n` is `background + n * slope`, except where a fill has been.
 #[derive(Clone, Copy, Debug)]
-pub struct Picture {
-    pub ground: u64,
+pub struct BlockContent {
+    pub background: u64,
     pub slope: u64,
     pub fill: Option<Fill>,
 }
 
-impl Picture {
+impl BlockContent {
     fn is_filled(&self, at: u64) -> bool {
         self.fill.is_some_and(|fill| (fill.offset..fill.end()).contains(&at))
     }
 
-    fn ground_byte(&self, at: u64) -> u8 {
-        self.ground.wrapping_add((at / 8).wrapping_mul(self.slope)).to_le_bytes()[at as usize % 8]
+    fn background_byte(&self, at: u64) -> u8 {
+        self.background.wrapping_add((at / 8).wrapping_mul(self.slope)).to_le_bytes()
+            [at as usize % 8]
     }
 
     /// The kernel's `start`, `end`, `base` and `phase`.
@@ -64,7 +65,7 @@ impl Picture {
     }
 }
 
-/// Where a block differs from its picture.
+/// Where a block differs from what is expected.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Damage {
     /// Whether it is in the filled bytes. Damage outside them is reported first.
@@ -84,16 +85,21 @@ pub trait ProbeDevice {
     fn push(&mut self, bytes: u64, kind: Kind) -> Result<(), Outcome>;
     /// Frees every block but the first `kept`. The queue must be idle.
     fn truncate(&mut self, kept: usize);
-    /// Writes the picture's ground to whole words, and waits.
-    fn paint(&mut self, block: usize, bytes: Range<u64>, picture: &Picture) -> Result<(), Outcome>;
+    /// Writes the expected background to whole words, and waits.
+    fn write_words(
+        &mut self,
+        block: usize,
+        bytes: Range<u64>,
+        content: &BlockContent,
+    ) -> Result<(), Outcome>;
     /// Makes the call, and waits.
     fn fill(&mut self, block: usize, fill: &Fill) -> Result<(), Outcome>;
     /// Reads the first `bytes` with a kernel. What that finds, a copy to the host must confirm.
-    fn inspect(
+    fn verify(
         &mut self,
         block: usize,
         bytes: u64,
-        picture: &Picture,
+        content: &BlockContent,
     ) -> Result<Option<Damage>, Outcome>;
     /// Queues a launch that adds one to the block's first word.
     fn bump(&mut self, block: usize, linked: bool) -> Result<(), Outcome>;
@@ -113,7 +119,7 @@ pub fn open_probe_device(device: &Device) -> Result<Box<dyn ProbeDevice>, Outcom
 
 fn kernels(api: Api) -> [Kernel; 3] {
     let source: Arc<str> = include_str!("kernels.h").into();
-    ["bump", "paint", "inspect"]
+    ["bump", "write_words", "verify"]
         .map(|name| Kernel::new(api, source.clone(), Vec::new(), name.into()))
 }
 
@@ -122,8 +128,8 @@ struct ProbeRuntime<R: Probing> {
     blocks: Vec<(R::Block, u64)>,
     report: R::Block,
     bump: R::Function,
-    paint: R::Function,
-    inspect: R::Function,
+    write_words: R::Function,
+    verify: R::Function,
     /// A group's work-items, and the words that each of them visits.
     wg: u64,
     steps: u64,
@@ -157,10 +163,21 @@ impl<R: Probing> ProbeRuntime<R> {
         let (wg, steps) =
             if device.kind == DeviceKind::Gpu { (widest.min(256), 32) } else { (1, 4096) };
         let mut functions = built.into_iter().map(|it| it.function);
-        let [bump, paint, inspect] = [(); 3].map(|()| functions.next().expect("three were built"));
+        let [bump, write_words, verify] =
+            [(); 3].map(|()| functions.next().expect("three were built"));
         let report = runtime.allocate_kind(REPORT_BYTES, Kind::Buffer)?;
         let extras = runtime.extras();
-        Ok(Self { blocks: Vec::new(), report, bump, paint, inspect, wg, steps, extras, runtime })
+        Ok(Self {
+            blocks: Vec::new(),
+            report,
+            bump,
+            write_words,
+            verify,
+            wg,
+            steps,
+            extras,
+            runtime,
+        })
     }
 
     fn covering(&self, bytes: u64) -> Geometry {
@@ -186,13 +203,19 @@ impl<R: Probing> ProbeDevice for ProbeRuntime<R> {
         self.blocks.truncate(kept);
     }
 
-    fn paint(&mut self, block: usize, bytes: Range<u64>, picture: &Picture) -> Result<(), Outcome> {
+    fn write_words(
+        &mut self,
+        block: usize,
+        bytes: Range<u64>,
+        content: &BlockContent,
+    ) -> Result<(), Outcome> {
         let (block, length) = &self.blocks[block];
         assert!(bytes.start < bytes.end && bytes.end <= *length);
-        let values = [bytes.start / 8, bytes.end / 8, self.steps, picture.ground, picture.slope];
+        let values =
+            [bytes.start / 8, bytes.end / 8, self.steps, content.background, content.slope];
         let args: Vec<_> = [whole(block, *length)].into_iter().chain(values.map(word)).collect();
         let geometry = self.covering(bytes.end - bytes.start);
-        self.runtime.launch(&self.paint, &geometry, 0, &args, None)?;
+        self.runtime.launch(&self.write_words, &geometry, 0, &args, None)?;
         self.runtime.drain()
     }
 
@@ -202,22 +225,22 @@ impl<R: Probing> ProbeDevice for ProbeRuntime<R> {
         self.runtime.fill(block, fill)
     }
 
-    fn inspect(
+    fn verify(
         &mut self,
         block: usize,
         bytes: u64,
-        picture: &Picture,
+        content: &BlockContent,
     ) -> Result<Option<Damage>, Outcome> {
         let (block, length) = &self.blocks[block];
         assert!(bytes <= *length);
         let blank = [0, u32::MAX, 0, u32::MAX].map(u32::to_le_bytes);
         self.runtime.write(&self.report, 0, blank.as_flattened())?;
-        let values = [bytes / 8, self.steps, picture.ground, picture.slope];
-        let values = values.into_iter().chain(picture.fill_args()).map(word);
+        let values = [bytes / 8, self.steps, content.background, content.slope];
+        let values = values.into_iter().chain(content.fill_args()).map(word);
         let buffers = [whole(block, *length), whole(&self.report, REPORT_BYTES)];
         let args: Vec<_> = buffers.into_iter().chain(values).collect();
         let geometry = self.covering(bytes);
-        self.runtime.launch(&self.inspect, &geometry, 0, &args, None)?;
+        self.runtime.launch(&self.verify, &geometry, 0, &args, None)?;
         let report = self.runtime.read(&self.report, std::slice::from_ref(&(0..REPORT_BYTES)))?;
         let cell = |at: usize| u32::from_le_bytes(report.as_chunks().0[at]);
         let (filled, words, group) = match (cell(1), cell(3)) {
@@ -229,12 +252,12 @@ impl<R: Probing> ProbeDevice for ProbeRuntime<R> {
         let start = (u64::from(group) * span).min(bytes - 8);
         let range = start..bytes.min(start + span);
         let copy = self.runtime.read(block, std::slice::from_ref(&range))?;
-        let pattern = picture.fill.map(|fill| fill.pattern_bytes()).unwrap_or_default();
+        let pattern = content.fill.map(|fill| fill.pattern_bytes()).unwrap_or_default();
         let damage = range.zip(copy).find_map(|(first, &actual)| {
-            let expected = match picture.is_filled(first) {
+            let expected = match content.is_filled(first) {
                 here if here != filled => return None,
                 true => pattern[first as usize % pattern.len()],
-                false => picture.ground_byte(first),
+                false => content.background_byte(first),
             };
             let words = words.into();
             (actual != expected).then_some(Damage { filled, words, first, expected, actual })

@@ -16,10 +16,10 @@ fn a_fill_that_is_one_byte_short_or_long_shows_in_either_shape() {
             Fill { call, memory, size: 200_002, pattern: 1, offset: 3, zero: false, tight: false };
         handle.push(meant.room(), memory).unwrap();
         let mut damage = |meant: Fill, made: Fill| {
-            let picture = Picture { ground: 0x5a5a, slope: 77, fill: Some(meant) };
-            handle.paint(0, 0..meant.room(), &picture).unwrap();
+            let content = BlockContent { background: 0x5a5a, slope: 77, fill: Some(meant) };
+            handle.write_words(0, 0..meant.room(), &content).unwrap();
             handle.fill(0, &made).unwrap();
-            let damage = handle.inspect(0, meant.room(), &picture).unwrap();
+            let damage = handle.verify(0, meant.room(), &content).unwrap();
             damage.map(|damage| (damage.filled, damage.first, damage.words))
         };
         assert_eq!(damage(meant, meant), None);

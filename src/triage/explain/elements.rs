@@ -2,11 +2,12 @@
 
 use itertools::Itertools;
 
-use super::{Experiment, Lab};
+use super::{Experiment, Explainer};
 use crate::generate::plain;
-use crate::model::case::{Case, Poison};
+use crate::model::case::{Case, Poison, show_wg};
 use crate::model::input::{Base, Sequence};
-use crate::model::outcome::{Answer, Outcome, Traits};
+use crate::model::outcome::{Answer, Outcome, Reason, Traits};
+use crate::model::shape::Shape;
 
 /// The most elements that are each tried alone.
 const MAX_ELEMENTS: u64 = 3000;
@@ -16,23 +17,19 @@ const PRESET: &str = "If your host code sets it first, add `=identity` or `=0` t
 /// Sorted numbers as `3`, `0 to 7 and 9`, or the start of a long list.
 fn list(numbers: &[u64]) -> String {
     let runs = numbers.chunk_by(|a, b| a + 1 == *b).collect_vec();
-    let show = |run: &&[u64]| {
-        if run.len() == 1 {
-            run[0].to_string()
-        } else {
-            format!("{} to {}", run[0], run[run.len() - 1])
-        }
+    let show = |run: &&[u64]| match run {
+        [first, .., last] => format!("{first} to {last}"),
+        _ => run[0].to_string(),
     };
     match &runs[..] {
         [only] => show(only),
         [first @ .., last] if runs.len() <= 6 => {
             format!("{} and {}", first.iter().map(show).join(", "), show(last))
         }
-        _ => format!(
-            "{} and others, {} in all,",
-            runs.iter().take(5).map(show).join(", "),
-            numbers.len()
-        ),
+        _ => {
+            let start = runs.iter().take(5).map(show).join(", ");
+            format!("{start} and others, {} in all,", numbers.len())
+        }
     }
 }
 
@@ -54,17 +51,14 @@ fn name(elements: &[u64], size: u64, wg: u64) -> String {
     }
 }
 
-fn number(answer: &Option<Answer>) -> Option<f64> {
+/// An answer's first component.
+pub fn number(answer: &Option<Answer>) -> Option<f64> {
     answer.as_ref().map(|answer| answer.scalar.float(answer.lanes[0]))
 }
 
-impl Lab<'_> {
-    fn once(&mut self, case: Case) -> Option<Experiment> {
-        (self.run)(&[case])?.pop()
-    }
-
+impl Explainer<'_> {
     /// Says which elements of a shape are lost or counted twice.
-    fn census(&mut self, size: u64, wg: u64) -> Option<Vec<String>> {
+    fn try_each_element(&mut self, size: u64, wg: u64) -> Option<Vec<String>> {
         let reduction = self.mutator.target.reduction(&self.case.variant);
         let blank =
             self.case.with_input(Sequence::flat(plain::background(&reduction))).resized(size, wg);
@@ -76,12 +70,8 @@ impl Lab<'_> {
         } else {
             planted.chain([size - 1]).sorted().dedup().take(4).collect()
         };
-        let trials = (self.run)(
-            &places
-                .iter()
-                .map(|&at| blank.with_input(plain::one_hot(&reduction, at)))
-                .collect_vec(),
-        )?;
+        let alone = places.iter().map(|&at| blank.with_input(plain::one_hot(&reduction, at)));
+        let results = (self.run)(&alone.collect_vec())?;
         let fate = |outcome: &Outcome| match (number(&outcome.actual), number(&outcome.expected)) {
             _ if reduction.op.is_arg() => "not reported as the winner",
             _ if outcome.actual == baseline.actual => "never counted",
@@ -93,18 +83,12 @@ impl Lab<'_> {
             }
             _ => "counted wrongly",
         };
-        let wrong = places
-            .into_iter()
-            .zip(&trials)
-            .filter(|(_, trial)| trial.shows)
-            .map(|(at, trial)| (fate(&trial.outcome), at));
+        let wrong = places.into_iter().zip(&results).filter(|(_, tried)| tried.shows);
+        let wrong = wrong.map(|(at, tried)| (fate(&tried.outcome), at));
         let sentence = |(fate, elements): (&str, Vec<u64>)| {
             let others = if whole { "" } else { " (the others were not tried alone)" };
             let elements = name(&elements, size, if whole { wg.max(1) } else { size });
-            format!(
-                "With size {size} and wg {}, {elements} {fate}{others}.",
-                crate::model::case::show_wg(wg)
-            )
+            format!("With size {size} and wg {}, {elements} {fate}{others}.", show_wg(wg))
         };
         Some(wrong.into_group_map().into_iter().sorted().map(sentence).collect())
     }
@@ -119,28 +103,22 @@ impl Lab<'_> {
             || quiet.actual != outcome.actual && quiet.expected == quiet.actual
         {
             let zeros = self.case.with_input(Sequence::flat(0));
-            let counted = self
-                .once(around(&zeros, plain::marker(&reduction)))
-                .filter(|_| reduction.op.adds());
-            let amount = match counted
-                .and_then(|trial| number(&trial.outcome.actual))
-                .filter(|&count| count >= 1.0)
-            {
-                Some(count) => format!("; {count} of them counted"),
-                None => String::new(),
-            };
+            let counted = self.once(around(&zeros, plain::marker(&reduction)));
+            let count = counted.and_then(|tried| number(&tried.outcome.actual));
+            let count = count.filter(|&count| count >= 1.0 && reduction.op.adds());
+            let amount = count.map_or(String::new(), |count| format!("; {count} of them counted"));
             return Some(format!(
                 "The kernel reads elements outside its input, whose values change the result{amount}."
             ));
         }
         let other = self.once(Case { poison: Poison::Nan, ..self.case.clone() })?.outcome;
-        if quiet.detail().contains("poison") {
+        if quiet.reason() == Some(Reason::Unwritten) {
             Some(format!(
                 "A result was never written, or was combined with what its cell held before: {}. {PRESET}",
                 quiet.detail()
             ))
         } else {
-            (other.actual != finite.actual && other.expected == finite.expected && !self.frugal)
+            (other.actual != finite.actual && other.expected == finite.expected && !self.few_runs)
                 .then(|| format!("The result depends on what the output or scratch memory held before the launch. {PRESET}"))
         }
     }
@@ -165,58 +143,48 @@ impl Lab<'_> {
     }
 
     /// What experiments show about a mismatch, a sentence each.
-    pub fn account_for(&mut self, outcome: &Outcome) -> Vec<String> {
-        let (case, first) = (self.case.clone(), self.first.clone());
+    pub fn explain_mismatch(&mut self, outcome: &Outcome) -> Vec<String> {
+        let (case, first) = (self.case.clone(), self.first.shape);
         let mut sentences = Vec::new();
         if self.mutator.target.computes_input() {
             return sentences;
         }
         sentences.extend(self.surroundings(outcome));
-        if sentences.is_empty() && self.plain && !self.frugal {
-            sentences.extend(self.census(case.shape.size, case.shape.wg).unwrap_or_default());
+        if sentences.is_empty() && self.plain && !self.few_runs {
+            let Shape { size, wg, .. } = case.shape;
+            sentences.extend(self.try_each_element(size, wg).unwrap_or_default());
             // The first case's groups, but only a few, show whether every group loses the same.
-            let wg = first.shape.wg.max(1);
-            let size = if first.shape.size <= 3 * wg {
-                first.shape.size
-            } else {
-                2 * wg + first.shape.size % wg
-            };
-            if (size, first.shape.wg) != (case.shape.size, case.shape.wg) && size <= MAX_ELEMENTS {
-                sentences.extend(self.census(size, first.shape.wg).unwrap_or_default());
+            let (unit, long) = (first.wg.max(1), first.size);
+            let few = if long <= 3 * unit { long } else { 2 * unit + long % unit };
+            if (few, first.wg) != (size, wg) && few <= MAX_ELEMENTS {
+                sentences.extend(self.try_each_element(few, first.wg).unwrap_or_default());
             }
         }
         if sentences.is_empty() {
             sentences.extend(self.identity(outcome));
         }
-        let extreme = case.variant.op.direction().is_some();
+        let sign = match case.variant.op.direction() {
+            Some(_) => "a winner for which zero is no identity, such as a negative maximum",
+            None => "negative values or zeros",
+        };
         let needs = [
             (Traits::NAN, "a NaN in the input"),
             (Traits::INFINITE, "an infinity in the input (`infinities = false` rules those out)"),
             (Traits::TIE, "several elements that tie for the win"),
             (Traits::WIDE, "large or fractional values, or a large total"),
-            (
-                Traits::SIGN,
-                if extreme {
-                    "a winner for which zero is no identity, such as a negative maximum"
-                } else {
-                    "negative values or zeros"
-                },
-            ),
+            (Traits::SIGN, sign),
         ];
-        let need = needs.iter().find(|need| !self.plain && outcome.traits.contains(need.0));
-        sentences.extend(
-            need.map(|need| {
-                format!("Plain inputs pass on this shape; the fault needs {}.", need.1)
-            }),
-        );
+        if let Some((_, need)) =
+            needs.iter().find(|it| !self.plain && outcome.traits.contains(it.0))
+        {
+            sentences.push(format!("Plain inputs pass on this shape; the fault needs {need}."));
+        }
         if let (Base::Flat(_), Some(expected), Some(actual)) =
             (&case.input.stream(0).base, &outcome.expected, &outcome.actual)
             && case.variant.op.adds()
             && !expected.scalar.is_float()
-            && let Some(bits) = [32, 16, 8].into_iter().find(|bits| {
-                expected.lanes[0] != actual.lanes[0]
-                    && (expected.lanes[0] ^ actual.lanes[0]).trailing_zeros() >= *bits
-            })
+            && let wrong @ 1.. = expected.lanes[0] ^ actual.lanes[0]
+            && let Some(bits) = [32, 16, 8].into_iter().find(|&bits| wrong.trailing_zeros() >= bits)
         {
             sentences.push(format!(
                 "The answer is right in its low {bits} bits, as if a total were kept in that few."

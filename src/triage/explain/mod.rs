@@ -4,13 +4,18 @@ mod elements;
 pub mod rule;
 mod survey;
 
-use itertools::{Itertools, iproduct};
+use itertools::{Itertools, chain, iproduct};
 
-use self::rule::Sample;
+pub use self::elements::number;
+use self::rule::{Rule, Sample};
 use crate::generate::{Mutator, seeded};
 use crate::model::case::{AUTO, Case};
 use crate::model::finding::Neighbourhood;
 use crate::model::outcome::{Outcome, Verdict};
+use crate::model::shape::Shape;
+
+/// The shapes that were tried, and the rule that fresh cases did not refute, if there is one.
+pub type Survey = (Vec<Sample>, Option<Rule>);
 
 /// What became of one case in an experiment.
 #[derive(Clone, Debug)]
@@ -27,7 +32,7 @@ impl Experiment {
 }
 
 /// Experiments around one failure.
-pub struct Lab<'a> {
+pub struct Explainer<'a> {
     pub mutator: Mutator<'a>,
     /// The smallest failing case.
     pub case: Case,
@@ -36,75 +41,57 @@ pub struct Lab<'a> {
     /// Whether ordinary values are enough to show the fault.
     pub plain: bool,
     /// Whether runs are so costly that only a few can be made.
-    pub frugal: bool,
+    pub few_runs: bool,
     /// Whether each failure costs a worker, while a pass costs little.
     pub fatal: bool,
     /// Whether another fault is known to spoil a shape.
-    pub claimed: &'a dyn Fn(&Case) -> bool,
+    pub spoiled: &'a dyn Fn(&Case) -> bool,
     /// Runs cases, unless its budget is spent.
     pub run: &'a mut dyn FnMut(&[Case]) -> Option<Vec<Experiment>>,
 }
 
-impl Lab<'_> {
+impl Explainer<'_> {
     /// The verdicts of the shapes next to the failure, and the nearest case that passes.
     pub fn neighbours(&mut self, samples: &[Sample]) -> (Neighbourhood, Option<Case>) {
         let case = self.case.clone();
         let costly =
-            self.frugal || self.mutator.seconds(&case).is_some_and(|seconds| seconds > 0.01);
+            self.few_runs || self.mutator.seconds(&case).is_some_and(|seconds| seconds > 0.01);
         let reach = if costly { 1 } else { 2 };
         let span = |centre: u64, least: u64| {
             (centre.saturating_sub(reach).max(least)..=centre + reach).collect_vec()
         };
-        let sizes = span(case.shape.size, 0);
-        let wgs = if case.shape.wg == AUTO { vec![AUTO] } else { span(case.shape.wg, 1) };
+        let Shape { size, wg, .. } = case.shape;
+        let (sizes, wgs) = (span(size, 0), if wg == AUTO { vec![AUTO] } else { span(wg, 1) });
         let mut rng = seeded([0]);
-        let cells = iproduct!(&wgs, &sizes)
-            .map(|(&wg, &size)| self.cell(&case, size, wg, &mut rng))
-            .collect_vec();
-        let Some(trials) = (self.run)(&cells.concat()) else { return Default::default() };
-        let mut verdicts = trials.iter().map(|trial| trial.outcome.verdict);
-        let worst = cells
-            .iter()
-            .map(|cell| verdicts.by_ref().take(cell.len()).max().unwrap_or(Verdict::Excluded))
-            .collect_vec();
-        let rows = (0..sizes.len())
-            .map(|row| worst.iter().copied().skip(row).step_by(sizes.len()).collect())
-            .collect();
+        let cell = |(&wg, &size)| self.cell(&case, size, wg, &mut rng);
+        let cells = iproduct!(&wgs, &sizes).map(cell).collect_vec();
+        let Some(results) = (self.run)(&cells.concat()) else { return Default::default() };
+        let mut verdicts = results.iter().map(|tried| tried.outcome.verdict);
+        let worst = cells.iter().map(|cell| verdicts.by_ref().take(cell.len()).max());
+        let worst = worst.map(|verdict| verdict.unwrap_or(Verdict::Excluded)).collect_vec();
+        let row = |row| worst.iter().copied().skip(row).step_by(sizes.len()).collect();
+        let rows = (0..sizes.len()).map(row).collect();
 
-        let beside = cells
-            .iter()
-            .zip(&worst)
-            .filter(|(_, verdict)| **verdict == Verdict::Pass)
-            .map(|(cell, _)| cell[0].clone());
-        let further = samples.iter().filter(|sample| !sample.failed).flat_map(|sample| {
-            self.mutator
-                .fitted(&Case { offset: sample.offset, ..case.clone() }, sample.size, sample.wg)
-                .into_iter()
-                .take(1)
+        let passing = cells.iter().zip(&worst).filter(|(_, verdict)| **verdict == Verdict::Pass);
+        let beside = passing.map(|(cell, _)| cell[0].clone());
+        let further = samples.iter().filter(|sample| !sample.failed).filter_map(|sample| {
+            let like = Case { offset: sample.offset, ..case.clone() };
+            self.mutator.fitted(&like, sample.size, sample.wg).into_iter().next()
         });
-        let plainer = if self.plain {
-            Vec::new()
-        } else {
-            self.mutator.plain(&case, case.shape.size, case.shape.wg)
-        };
+        let plainer =
+            self.mutator.plain(&case, size, wg).into_iter().take(usize::from(!self.plain));
         // Of two cases equally near, the one with the same size says more.
         let distance = |other: &Case| {
-            (
-                other.shape.size.abs_diff(case.shape.size) + other.shape.wg.abs_diff(case.shape.wg),
-                other.shape.size.abs_diff(case.shape.size),
-            )
+            let in_size = other.shape.size.abs_diff(size);
+            (in_size + other.shape.wg.abs_diff(wg), in_size)
         };
-        let candidates = plainer
-            .into_iter()
-            .take(1)
-            .chain(beside)
-            .chain(further)
-            .sorted_by_key(distance)
-            .take(3)
-            .collect_vec();
-        let nearest = candidates.into_iter().find(|other| {
-            (self.run)(std::slice::from_ref(other)).is_some_and(|trials| trials[0].passes())
-        });
+        let mut candidates = chain!(plainer, beside, further).sorted_by_key(distance).take(3);
+        let nearest =
+            candidates.find(|other| self.once(other.clone()).is_some_and(|it| it.passes()));
         (Neighbourhood { sizes, wgs, rows }, nearest)
+    }
+
+    fn once(&mut self, case: Case) -> Option<Experiment> {
+        (self.run)(&[case])?.pop()
     }
 }

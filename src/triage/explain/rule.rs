@@ -1,8 +1,10 @@
 //! Finds the simplest condition on a case's shape under which no sample failed.
 
-use itertools::{Itertools, MinMaxResult};
+use itertools::Itertools;
 
-use crate::spec::{Expr, Values};
+use crate::model::case::Case;
+use crate::model::device::Device;
+use crate::spec::{Expr, Target, Values};
 
 /// A shape that was tried with several inputs.
 #[derive(Clone, Debug, PartialEq)]
@@ -13,6 +15,13 @@ pub struct Sample {
     pub offset: u64,
     pub params: Vec<(String, i64)>,
     pub failed: bool,
+}
+
+impl Sample {
+    pub fn new(target: &Target, device: &Device, case: &Case, failed: bool) -> Self {
+        let Values { size, wg, groups, offset, params, .. } = target.values(case, device);
+        Self { size, wg, groups, offset, params: params.into(), failed }
+    }
 }
 
 /// A condition in the language of `require`.
@@ -38,29 +47,39 @@ impl Rule {
 
     /// The numbers in it; a wrong bound shows next to them.
     pub fn numbers(&self) -> Vec<u64> {
-        self.expr
-            .leaves()
-            .iter()
-            .filter_map(
-                |leaf| if let Expr::Number(number) = leaf { Some(*number as u64) } else { None },
-            )
-            .collect()
+        let number =
+            |leaf: &&Expr| if let Expr::Number(it) = leaf { Some(*it as u64) } else { None };
+        self.expr.leaves().iter().filter_map(number).collect()
+    }
+
+    /// The rule that demands both, which is one of them if the samples show that to be enough.
+    pub fn and(self, other: Self, samples: &[Sample], params: &[String]) -> Option<Self> {
+        let implies = |a: &Self, b: &Self| samples.iter().all(|it| !a.admits(it) || b.admits(it));
+        let bracket =
+            |text: &str| if text.contains(" or ") { format!("({text})") } else { text.into() };
+        match (implies(&self, &other), implies(&other, &self)) {
+            (true, _) => Some(self),
+            (_, true) => Some(other),
+            _ => Self::parse(&[bracket(&self.text), bracket(&other.text)].join(" and "), params),
+        }
     }
 }
 
 /// A second condition must clear this share of the passing samples to be worth its length.
 const WORTHWHILE: f64 = 0.15;
 
+/// Conditions that hold no number from the samples.
+const RELATIONS: &str = "size <= wg, size < wg, size >= wg, size > wg, size <= wg^2, groups <= wg, \
+    groups < wg, size <= groups * wg, size % (groups * wg) == 0, groups % wg == 0, \
+    groups % wg != 1, size % wg != wg - 1, pow2(size), pow2(groups), not pow2(wg), not pow2(size), \
+    pow2(size % wg) or size % wg == 0, pow2(wg) and size % wg == 0, pow2(cdiv(wg, 32))";
+
 /// Conditions that none of `failing` may meet, the more familiar first.
 fn conditions(failing: &[&Sample]) -> Vec<String> {
     let mut all: Vec<String> =
         ["pow2(wg)", "size % wg == 0", "size % wg != 0", "offset == 0"].map(String::from).into();
     let mut bounds = |name: &str, values: &mut dyn Iterator<Item = i64>| {
-        let (low, high) = match values.minmax() {
-            MinMaxResult::MinMax(low, high) => (low, high),
-            MinMaxResult::OneElement(only) => (only, only),
-            MinMaxResult::NoElements => return,
-        };
+        let Some((low, high)) = values.minmax().into_option() else { return };
         all.extend([format!("{name} <= {}", low - 1), format!("{name} > {high}")]);
         all.extend((low == high).then(|| format!("{name} != {low}")));
     };
@@ -75,80 +94,49 @@ fn conditions(failing: &[&Sample]) -> Vec<String> {
         [("size", first.size), ("wg", first.wg), ("groups", first.groups), ("offset", first.offset)]
     {
         for modulus in [2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 3] {
-            all.extend([
-                format!("{name} % {modulus} == 0"),
-                format!("{name} % {modulus} != {}", value % modulus),
-            ]);
+            all.push(format!("{name} % {modulus} == 0"));
+            all.push(format!("{name} % {modulus} != {}", value % modulus));
         }
     }
     for times in [2, 4, 8, 16] {
         all.extend(["== 0", "!= 0", "<= wg"].map(|test| format!("size % ({times} * wg) {test}")));
         all.push(format!("size <= {times} * wg"));
     }
-    all.extend(
-        [
-            "size <= wg",
-            "size < wg",
-            "size >= wg",
-            "size > wg",
-            "size <= wg^2",
-            "groups <= wg",
-            "groups < wg",
-            "size <= groups * wg",
-            "size % (groups * wg) == 0",
-            "groups % wg == 0",
-            "groups % wg != 1",
-            "size % wg != wg - 1",
-            "pow2(size)",
-            "pow2(groups)",
-            "not pow2(wg)",
-            "not pow2(size)",
-            "pow2(size % wg) or size % wg == 0",
-            "pow2(wg) and size % wg == 0",
-            "pow2(cdiv(wg, 32))",
-        ]
-        .map(String::from),
-    );
+    all.extend(RELATIONS.split(", ").map(String::from));
     all.push(format!("size % wg != {}", first.size % first.wg.max(1)));
     for (shape, has) in
         [("pow2(wg)", u64::is_power_of_two as fn(u64) -> bool), ("wg % 32 == 0", |wg| wg % 32 == 0)]
     {
-        if let Some((low, high)) =
-            failing.iter().map(|sample| sample.wg).filter(|&wg| has(wg)).minmax().into_option()
-        {
+        let wgs = failing.iter().map(|sample| sample.wg).filter(|&wg| has(wg));
+        if let Some((low, high)) = wgs.minmax().into_option() {
             all.extend([format!("{shape} and wg > {high}"), format!("{shape} and wg < {low}")]);
         }
     }
     all
 }
 
-fn rules(failing: &[&Sample]) -> Vec<Rule> {
-    let names = failing
-        .first()
-        .map(|sample| sample.params.iter().map(|param| param.0.clone()).collect_vec())
-        .unwrap_or_default();
-    conditions(failing).iter().filter_map(|text| Rule::parse(text, &names)).collect()
+fn parse(text: &str, like: &Sample) -> Option<Rule> {
+    Rule::parse(text, &like.params.iter().map(|param| param.0.clone()).collect_vec())
+}
+
+fn rules(failing: &[&Sample]) -> impl Iterator<Item = Rule> {
+    conditions(failing).into_iter().filter_map(|text| parse(&text, failing.first()?))
 }
 
 /// The rule that no failing sample meets and that the most passing ones do, and how many those are.
 pub fn fit(samples: &[&Sample]) -> Option<(Rule, usize)> {
     let (failing, passing): (Vec<&Sample>, Vec<&Sample>) =
         samples.iter().partition(|sample| sample.failed);
-    let names = failing.first()?.params.iter().map(|param| param.0.clone()).collect_vec();
-    let sound = rules(&failing)
-        .into_iter()
-        .filter(|rule| !failing.iter().any(|sample| rule.admits(sample)))
-        .collect_vec();
+    let is_sound = |rule: &Rule| !failing.iter().any(|sample| rule.admits(sample));
+    let sound = rules(&failing).filter(is_sound).collect_vec();
     let admitted = |rule: &Rule| passing.iter().map(|sample| rule.admits(sample)).collect_vec();
     let admitted = sound.iter().map(admitted).collect_vec();
     let best = |length: usize| {
         let cleared = |choice: &[usize]| {
             (0..passing.len()).filter(|&at| choice.iter().any(|&rule| admitted[rule][at])).count()
         };
-        let choices = (0..sound.len())
-            .combinations(length)
-            .map(|choice| (cleared(&choice), choice))
-            .collect_vec();
+        let choices = (0..sound.len()).combinations(length);
+        let choices = choices.map(|choice| (cleared(&choice), choice)).collect_vec();
         let most = choices.iter().map(|choice| choice.0).max()?;
         // A familiar condition is preferred to one that clears a few more samples by chance.
         choices.into_iter().find(|choice| choice.0 >= 3 && choice.0 * 100 >= most * 99)
@@ -159,15 +147,13 @@ pub fn fit(samples: &[&Sample]) -> Option<(Rule, usize)> {
     };
     let (cleared, chosen) = best(2).filter(worthwhile).unwrap_or(one);
     let text = chosen.iter().map(|&number| &sound[number].text).join(" or ");
-    Some((Rule::parse(&text, &names)?, cleared))
+    Some((parse(&text, failing[0])?, cleared))
 }
 
 /// Whether two rules together clear so much more than any one rule that there must be two causes.
 pub fn are_two(samples: &[&Sample], rules: [&Rule; 2]) -> bool {
-    let both = samples
-        .iter()
-        .filter(|sample| !sample.failed && rules.iter().all(|rule| rule.admits(sample)))
-        .count();
+    let passing = samples.iter().filter(|sample| !sample.failed);
+    let both = passing.filter(|sample| rules.iter().all(|rule| rule.admits(sample))).count();
     both > fit(samples).map_or(0, |fit| fit.1) * 5 / 4 + 10
 }
 
@@ -182,13 +168,10 @@ pub fn fit_first(samples: &[&Sample]) -> Option<Rule> {
     let first = *samples.first()?;
     let failing = samples.iter().copied().filter(|sample| sample.failed).collect_vec();
     let score = |rule: &Rule| {
-        samples
-            .iter()
-            .filter(|sample| rule.admits(sample))
-            .map(|sample| if sample.failed { -2 } else { 1 })
-            .sum::<i64>()
+        let admitted = samples.iter().filter(|sample| rule.admits(sample));
+        admitted.map(|sample| if sample.failed { -2 } else { 1 }).sum::<i64>()
     };
-    let candidates = rules(&failing).into_iter().filter(|rule| !rule.admits(first));
+    let candidates = rules(&failing).filter(|rule| !rule.admits(first));
     let mut likeliest = candidates.sorted_by_cached_key(|rule| -score(rule)).take(4);
     let separate = likeliest.find(|rule| {
         let inside = samples.iter().copied().filter(|sample| rule.admits(sample)).collect_vec();
@@ -203,7 +186,8 @@ pub fn fit_first(samples: &[&Sample]) -> Option<Rule> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::generate::{seeded, shapes};
+    use crate::generate::{Mutator, seeded, shapes};
+    use crate::triage::tests::{case, mutator};
 
     fn rule(seed: (u64, u64), fails: impl Fn(u64, u64) -> bool) -> Option<String> {
         let mut rng = seeded([1]);
@@ -211,14 +195,9 @@ mod tests {
             let wg = shapes::wg(&mut rng, 1024, &[]);
             (shapes::size(&mut rng, wg, wg, (0, 1 << 13), &[]), wg)
         });
-        let sample = |(size, wg): (u64, u64)| Sample {
-            size,
-            wg,
-            groups: size.div_ceil(wg),
-            offset: 0,
-            params: vec![],
-            failed: fails(size, wg),
-        };
+        let Mutator { target, device, .. } = mutator();
+        let sample =
+            |(size, wg)| Sample::new(target, device, &case(size, wg, "all 1"), fails(size, wg));
         let samples = [seed].into_iter().chain(drawn).map(sample).collect_vec();
         fit_first(&samples.iter().collect_vec()).map(|rule| rule.text)
     }
@@ -228,18 +207,14 @@ mod tests {
         assert_eq!(rule((3, 3), |size, wg| !wg.is_power_of_two() && size > 2).unwrap(), "pow2(wg)");
         assert_eq!(rule((1, 1), |size, _| size % 4 != 0).unwrap(), "size % 4 == 0");
         assert_eq!(rule((1, 241), |_, wg| wg > 240).unwrap(), "wg <= 240");
-        assert_eq!(
-            rule((33, 33), |_, wg| wg > 32 && wg % 32 != 0).unwrap(),
-            "wg <= 32 or wg % 32 == 0"
-        );
+        let partial_warp = |_, wg| wg > 32 && wg % 32 != 0;
+        assert_eq!(rule((33, 33), partial_warp).unwrap(), "wg <= 32 or wg % 32 == 0");
         assert_eq!(rule((1, 1), |_, _| true), None);
     }
 
     #[test]
     fn a_second_cause_does_not_spoil_the_rule_of_the_first() {
-        assert_eq!(
-            rule((3, 3), |size, wg| !wg.is_power_of_two() || size > 5000).unwrap(),
-            "pow2(wg)"
-        );
+        let both = |size, wg: u64| !wg.is_power_of_two() || size > 5000;
+        assert_eq!(rule((3, 3), both).unwrap(), "pow2(wg)");
     }
 }

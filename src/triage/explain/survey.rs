@@ -1,10 +1,10 @@
 //! Tries many shapes around and far from a failure, and tests a rule on fresh ones.
 
-use itertools::Itertools;
+use itertools::{Itertools, chain};
 use rand::RngExt;
 
 use super::rule::{self, Rule, Sample};
-use super::{Experiment, Lab};
+use super::{Experiment, Explainer, Survey};
 use crate::generate::{Random, log_uniform, pick, plain, seeded, shapes};
 use crate::model::case::{AUTO, Case};
 use crate::model::input::Sequence;
@@ -17,172 +17,143 @@ const MAX_FATAL_REVISIONS: u64 = 12;
 /// A shape whose run is thought to take more seconds than this gets only a few inputs.
 const COSTLY: f64 = 0.002;
 
-/// How much one pass of a survey may try.
-struct Allowance {
-    shapes: usize,
-    /// Estimated seconds for cheap shapes, and as much again for each of a few costly ones.
-    seconds: f64,
-    /// The group sizes to keep to, where each costs a build.
-    wgs: Vec<u64>,
-}
-
-impl Lab<'_> {
+impl Explainer<'_> {
     /// The inputs that a shape must get right to count as passing.
     pub(super) fn cell(&self, like: &Case, size: u64, wg: u64, rng: &mut Random) -> Vec<Case> {
         let (mutator, reduction) = (self.mutator, self.mutator.target.reduction(&like.variant));
         let mut cases = mutator.fitted(like, size, wg);
         let Some(first) = cases.first().cloned() else { return cases };
-        let costly = self.frugal || mutator.seconds(&first).is_some_and(|seconds| seconds > COSTLY);
+        let costly =
+            self.few_runs || mutator.seconds(&first).is_some_and(|seconds| seconds > COSTLY);
         let mut plain = if self.plain { mutator.plain(like, size, wg) } else { Vec::new() };
         if costly {
             cases.truncate(1);
-            plain.truncate(usize::from(!self.frugal));
+            plain.truncate(usize::from(!self.few_runs));
         } else if !self.plain {
             // A special value may show its fault only when every element has it.
             let special = like.input.stream(0).plants(like.shape.size).iter().take(2);
             cases.extend(special.map(|plant| first.with_input(Sequence::flat(plant.1))));
             cases.extend(mutator.varied(like, size, wg, 8));
         } else if size > 0 && plain.len() > 3 {
-            let shape = shapes::Boundaries {
-                size,
-                wg: wg.max(1),
-                groups: mutator.target.groups(&like.variant, size, wg, mutator.device),
-            };
-            plain.extend(
-                [(); 3].map(|()| first.with_input(plain::one_hot(&reduction, shape.spot(rng)))),
-            );
+            let groups = mutator.target.groups(&like.variant, size, wg, mutator.device);
+            let edges = shapes::Boundaries { size, wg: wg.max(1), groups };
+            let spots = [(); 3].map(|()| edges.spot(rng));
+            plain.extend(spots.map(|at| first.with_input(plain::one_hot(&reduction, at))));
         }
         cases.into_iter().chain(plain).unique().collect()
     }
 
     fn sample(&self, case: &Case, failed: bool) -> Sample {
-        let values = self.mutator.target.values(case, self.mutator.device);
-        Sample {
-            size: case.shape.size,
-            wg: values.wg,
-            groups: values.groups,
-            offset: case.offset,
-            params: case.variant.params.clone(),
-            failed,
-        }
+        Sample::new(self.mutator.target, self.mutator.device, case, failed)
     }
 
     /// A shape anywhere, or next to the smallest case, the first case or a number of the rule.
-    fn draw(&self, marks: &[u64], allowance: &Allowance, rng: &mut Random) -> Case {
-        let (target, least) = (self.mutator.target, &self.case);
+    fn draw(&self, marks: &[u64], wgs: &[u64], rng: &mut Random) -> Case {
+        let (target, smallest) = (self.mutator.target, &self.case);
         let mut constants = [&target.constants(), marks].concat();
         constants.retain(|&constant| constant > 1);
         let near = |rng: &mut Random, value: u64| {
             value.saturating_add_signed(pick(rng, &[-2, -1, 0, 0, 0, 1, 2]))
         };
         let wg = match rng.random_range(0..10) {
-            _ if !allowance.wgs.is_empty() => pick(rng, &allowance.wgs),
-            0 => pick(rng, &[least.shape.wg, self.first.shape.wg]).max(1),
-            1 => near(rng, least.shape.wg).max(1),
+            _ if !wgs.is_empty() => pick(rng, wgs),
+            0 => pick(rng, &[smallest.shape.wg, self.first.shape.wg]).max(1),
+            1 => near(rng, smallest.shape.wg).max(1),
             _ => shapes::wg(rng, self.mutator.device.max_wg, &constants),
         };
-        let groups = least.shape.size.div_ceil(least.shape.wg.max(1));
+        let groups = smallest.shape.size.div_ceil(smallest.shape.wg.max(1));
         let size = match rng.random_range(0..12) {
-            0 => near(rng, least.shape.size),
+            0 => near(rng, smallest.shape.size),
             1 => near(rng, groups * wg) + pick(rng, &[0, 0, wg, 3 * wg]),
-            2 => log_uniform(rng, least.shape.size, 4 * least.shape.size + 8),
+            2 => log_uniform(rng, smallest.shape.size, 4 * smallest.shape.size + 8),
             3 if rng.random_ratio(1, 4) => self.first.shape.size,
-            4 => shapes::size(rng, wg, wg, (0, (1 << 17).max(least.shape.size)), &constants),
+            4 => shapes::size(rng, wg, wg, (0, (1 << 17).max(smallest.shape.size)), &constants),
             5 => shapes::size(rng, wg, wg, (0, 4 * wg), &constants),
             _ => shapes::size(rng, wg, wg, (wg, (8 * wg).max(1 << 12)), &constants),
         };
         let wg = if target.only_auto() { AUTO } else { wg };
-        let mut case = least.resized(size, wg);
+        let mut case = smallest.resized(size, wg);
         if let Some(step) = target.offset_step(case.variant.element) {
             case.offset = step * rng.random_range(0..9) * u64::from(rng.random_ratio(3, 4));
         }
         // Each value of a parameter costs a build.
         if let [(_, values)] = target.params()
             && values.len() <= 4
-            && allowance.wgs.is_empty()
+            && wgs.is_empty()
         {
             case.variant.params[0].1 = pick(rng, values);
         }
         case
     }
 
-    fn allowance(&self, turn: u64, marks: &[u64], rng: &mut Random) -> Allowance {
+    /// The group sizes to keep to where each costs a build, and otherwise none.
+    fn few_wgs(&self, turn: u64, marks: &[u64], rng: &mut Random) -> Vec<u64> {
         let limit = self.mutator.device.max_wg;
         let mut wgs = Vec::new();
         if self.mutator.builds_each_wg(&self.case) {
-            let near = marks
-                .iter()
-                .flat_map(|&mark| [mark, mark / 2 + 1])
-                .chain([self.case.shape.wg, self.first.shape.wg]);
-            let varied = (0..)
-                .map_while(|place| shapes::varied_wg(place, limit))
-                .take(if turn == 0 { 12 } else { 0 });
+            let near = marks.iter().flat_map(|&mark| [mark, mark / 2 + 1]);
+            let own = [self.case.shape.wg, self.first.shape.wg];
+            let (fixed, count) = if turn == 0 { (12, 12) } else { (0, 8) };
+            let varied = (0..).map_while(|place| shapes::varied_wg(place, limit)).take(fixed);
             let legal =
                 |&wg: &u64| wg != AUTO && !self.mutator.fitted(&self.case, 16 * wg, wg).is_empty();
             let drawn = (0..200).map(|_| shapes::wg(rng, limit, marks));
-            wgs = near
-                .chain(varied)
-                .chain(drawn)
-                .unique()
-                .filter(legal)
-                .take(if turn == 0 { 12 } else { 8 })
-                .collect();
+            wgs = chain!(near, own, varied, drawn).unique().filter(legal).take(count).collect();
         }
-        let own = self.mutator.seconds(&self.case).unwrap_or(0.0);
-        Allowance {
-            shapes: if self.frugal { 24 } else { 400 },
-            seconds: (4.0 * own).max(0.15),
-            wgs,
-        }
+        wgs
     }
 
     /// Tries fresh shapes, within `rule` if there is one.
     fn explore(&mut self, turn: u64, rule: Option<&Rule>) -> Option<Vec<Sample>> {
         let mut rng = seeded([turn]);
         let marks = rule.map(Rule::numbers).unwrap_or_default();
-        let allowance = self.allowance(turn, &marks, &mut rng);
+        let wgs = self.few_wgs(turn, &marks, &mut rng);
+        let count = if self.few_runs { 24 } else { 400 };
         let mut cells: Vec<Vec<Case>> = Vec::new();
         let own = self.mutator.seconds(&self.case).unwrap_or(0.0);
-        let mut left = [allowance.seconds; 2];
-        for _ in 0..allowance.shapes * 30 {
-            let like = self.draw(&marks, &allowance, &mut rng);
+        // Modelled seconds for cheap shapes, and as much again for a few costly ones.
+        let mut left = [(4.0 * own).max(0.15); 2];
+        for _ in 0..count * 30 {
+            let like = self.draw(&marks, &wgs, &mut rng);
             let Some(seconds) = self.mutator.seconds(&like) else { continue };
-            let purse =
-                &mut left[usize::from(seconds > 3e-4 * f64::from(like.repeats) && !self.frugal)];
+            let budget =
+                &mut left[usize::from(seconds > 3e-4 * f64::from(like.repeats) && !self.few_runs)];
             // A costly shape gets too few inputs to clear it of a fault that needs special values.
-            let telling = self.plain || seconds <= COSTLY.max(4.0 * own);
-            let wanted = telling && rule.is_none_or(|rule| rule.admits(&self.sample(&like, false)));
-            if cells.len() < allowance.shapes
+            let conclusive = self.plain || seconds <= COSTLY.max(4.0 * own);
+            let wanted =
+                conclusive && rule.is_none_or(|rule| rule.admits(&self.sample(&like, false)));
+            if cells.len() < count
                 && wanted
-                && (seconds < *purse || self.frugal && seconds < 0.1)
-                && !(self.claimed)(&like)
+                && (seconds < *budget || self.few_runs && seconds < 0.1)
+                && !(self.spoiled)(&like)
             {
                 let (size, wg) = (like.shape.size, like.shape.wg);
                 let cell = self.cell(&like.resized(self.case.shape.size, wg), size, wg, &mut rng);
-                *purse -= seconds * cell.len() as f64;
+                *budget -= seconds * cell.len() as f64;
                 cells.push(cell);
             }
         }
         cells.retain(|cell| !cell.is_empty());
         if self.fatal {
-            return self.run_until_telling(&cells, rule.is_some());
+            return self.run_until_conclusive(&cells, rule.is_some());
         }
         cells.sort_by_key(|cell| (cell[0].variant.clone(), cell[0].shape.wg));
         self.run_cells(&cells)
     }
 
     fn run_cells(&mut self, cells: &[Vec<Case>]) -> Option<Vec<Sample>> {
-        let mut trials = (self.run)(&cells.concat())?.into_iter();
+        let mut results = (self.run)(&cells.concat())?.into_iter();
         let sample = |cell: &Vec<Case>| {
-            let trials = trials.by_ref().take(cell.len()).collect_vec();
-            let failed = trials.iter().any(|trial| trial.shows);
-            (failed || trials.iter().any(Experiment::passes)).then(|| self.sample(&cell[0], failed))
+            let results = results.by_ref().take(cell.len()).collect_vec();
+            let failed = results.iter().any(|tried| tried.shows);
+            (failed || results.iter().any(Experiment::passes))
+                .then(|| self.sample(&cell[0], failed))
         };
         Some(cells.iter().filter_map(sample).collect())
     }
 
     /// Stops at the failure that refutes a rule, or once there are enough samples for a first one.
-    fn run_until_telling(&mut self, cells: &[Vec<Case>], ruled: bool) -> Option<Vec<Sample>> {
+    fn run_until_conclusive(&mut self, cells: &[Vec<Case>], ruled: bool) -> Option<Vec<Sample>> {
         let mut samples = Vec::new();
         for cell in cells.chunks(1) {
             samples.extend(self.run_cells(cell)?);
@@ -194,8 +165,7 @@ impl Lab<'_> {
         Some(samples)
     }
 
-    /// The samples that were taken, and the rule that fresh cases did not refute, if there is one.
-    pub fn survey(&mut self) -> (Vec<Sample>, Option<Rule>) {
+    pub fn survey(&mut self) -> Survey {
         let mut samples = vec![self.sample(&self.case, true)];
         let only_auto = self.mutator.target.only_auto();
         if self.case.shape.wg == AUTO && !only_auto {
@@ -207,15 +177,13 @@ impl Lab<'_> {
             let support = fresh.iter().filter(|sample| !sample.failed).count();
             samples.extend(fresh);
             let all = samples.iter().collect_vec();
-            let Some(rule) = (if self.frugal {
-                rule::fit(&all).map(|fit| fit.0)
-            } else {
-                rule::fit_first(&all)
-            }) else {
-                break;
+            let rule = match self.few_runs {
+                true => rule::fit(&all).map(|fit| fit.0),
+                false => rule::fit_first(&all),
             };
+            let Some(rule) = rule else { break };
             if tested.as_ref() == Some(&rule) {
-                // That one element has nothing to be combined with is no rule worth telling.
+                // That one element has nothing to be combined with is no rule worth printing.
                 let trivial = !samples.iter().any(|sample| {
                     rule.admits(sample) && sample.size > 2 && (sample.wg > 1 || only_auto)
                 });

@@ -1,6 +1,7 @@
 //! Makes a case's input plainer: an ordinary one if that fails too, or else fewer and rounder values.
 
-use crate::model::shape::Shape;
+use std::iter::once;
+
 use itertools::Itertools;
 
 use super::Shrinker;
@@ -22,35 +23,26 @@ fn plainer(scalar: Scalar, value: Bits) -> Vec<Bits> {
     if number.is_nan() {
         values.push(scalar.of_float(f64::NAN));
     } else if number != 0.0 {
-        let exponents = (2..=reach)
-            .filter(|exponent| *exponent <= 64 || exponent % 32 == 0 || *exponent == reach);
-        let powers = exponents
-            .map(|exponent| 2f64.powi(exponent))
-            .take_while(|&power| power <= number.abs());
+        let exponents = (2..=reach).filter(|&bits| bits <= 64 || bits % 32 == 0 || bits == reach);
+        let powers = exponents.map(|bits| 2f64.powi(bits)).take_while(|&it| it <= number.abs());
         values.extend(powers.map(|power| scalar.of_float(power.copysign(number))));
-        let limit = if number < 0.0 { scalar.lowest() } else { scalar.highest() };
-        values.extend(
-            scalar
-                .is_float()
-                .then(|| if number.is_finite() { scalar.of_float(number.trunc()) } else { limit }),
-        );
+        if scalar.is_float() {
+            let limit = if number < 0.0 { scalar.lowest() } else { scalar.highest() };
+            values.push(if number.is_finite() { scalar.of_float(number.trunc()) } else { limit });
+        }
     }
     values.into_iter().unique().take_while(|&plain| plain != value).collect()
 }
 
 impl Shrinker<'_> {
-    fn adopt_streams(
-        &mut self,
-        number: usize,
-        streams: impl IntoIterator<Item = Sequence>,
-    ) -> bool {
+    fn adopt_streams(&mut self, number: usize, streams: impl Iterator<Item = Sequence>) -> bool {
         let best = self.best.clone();
         let with = |stream| {
             let mut case = best.clone();
             case.input.streams[number] = stream;
             case
         };
-        self.adopt(streams.into_iter().map(with).take_while(|case| *case != best))
+        self.adopt(streams.map(with).take_while(|case| *case != best))
     }
 
     pub(super) fn input(&mut self) {
@@ -60,31 +52,19 @@ impl Shrinker<'_> {
         }
         let reduction = self.mutator.target.reduction(&best.variant);
         let background = plain::background(&reduction);
-        let mut plain = self.mutator.plain(&best, best.shape.size, best.shape.wg);
-        if is_costly(self.mutator, &best) {
-            plain.retain(|case| case.input.stream(0).plants(best.shape.size).is_empty());
+        let (size, costly) = (best.shape.size, is_costly(self.mutator, &best));
+        let mut plain = self.mutator.plain(&best, size, best.shape.wg);
+        if costly {
+            plain.retain(|case| case.input.stream(0).plants(size).is_empty());
             plain.truncate(1);
         }
         // The cells that the input singles out may be the ones that are lost.
-        let singled_out = best
-            .input
-            .streams
-            .iter()
-            .flat_map(|stream| stream.plants(best.shape.size))
-            .map(|plant| plant.0);
-        plain.extend(
-            singled_out
-                .sorted()
-                .dedup()
-                .take(16)
-                .map(|at| best.with_input(plain::one_hot(&reduction, at))),
-        );
+        let plants = best.input.streams.iter().flat_map(|stream| stream.plants(size));
+        let places = plants.map(|plant| plant.0).sorted().dedup().take(16);
+        plain.extend(places.map(|at| best.with_input(plain::one_hot(&reduction, at))));
         let reached = plain.contains(&best);
-        if self.adopt(plain.into_iter().take_while(|case| *case != best))
-            || reached
-            || is_costly(self.mutator, &best)
-            || self.frugal
-        {
+        let adopted = self.adopt(plain.into_iter().take_while(|case| *case != best));
+        if adopted || reached || costly || self.few_runs {
             return;
         }
         let one_stream =
@@ -100,21 +80,16 @@ impl Shrinker<'_> {
     }
 
     fn base(&mut self, number: usize, background: Bits) {
-        let Case { shape: Shape { size, .. }, ref input, ref variant, .. } = self.best.clone();
-        let (scalar, stream) = (variant.element.scalar, &input.streams[number]);
+        let Case { shape, ref input, ref variant, .. } = self.best.clone();
+        let (size, scalar, stream) = (shape.size, variant.element.scalar, &input.streams[number]);
         let over = |base| Sequence::flat(base).with(stream.plants(size).iter().copied());
         let cells = || (0..size.min(LITERAL)).map(|at| (at, input.at(scalar, number, at)));
-        if let Base::Flat(value) = stream.base {
-            self.adopt_streams(
-                number,
-                [background].into_iter().chain(plainer(scalar, value)).map(over),
-            );
-        } else if !self.adopt_streams(
-            number,
-            [background].into_iter().chain(cells().map(|cell| cell.1)).unique().map(over),
-        ) && size <= LITERAL
-        {
-            self.adopt_streams(number, [Sequence::flat(background).with(cells())]);
+        let flat = if let Base::Flat(value) = stream.base { Some(value) } else { None };
+        let others =
+            flat.map_or_else(|| cells().map(|cell| cell.1).collect(), |it| plainer(scalar, it));
+        let bases = once(background).chain(others).unique();
+        if !self.adopt_streams(number, bases.map(over)) && flat.is_none() && size <= LITERAL {
+            self.adopt_streams(number, once(Sequence::flat(background).with(cells())));
         }
     }
 
@@ -126,10 +101,9 @@ impl Shrinker<'_> {
             let stream = self.best.input.streams[number].clone();
             let others = stream.plants(size).iter().copied().filter(|plant| plant.0 != at);
             let without = Sequence::from(stream.base.clone()).with(others);
-            let plainer = plainer(scalar, stream.at(scalar, 0, at))
-                .into_iter()
-                .map(|value| without.clone().with([(at, value)]));
-            self.adopt_streams(number, [without.clone()].into_iter().chain(plainer));
+            let values = plainer(scalar, stream.at(scalar, 0, at));
+            let plainer = values.into_iter().map(|value| without.clone().with([(at, value)]));
+            self.adopt_streams(number, once(without.clone()).chain(plainer));
         }
     }
 }

@@ -9,62 +9,28 @@ mod shape;
 #[cfg(test)]
 mod tests;
 
-use crate::model::shape::Shape;
 use foldhash::HashSet;
 use itertools::Itertools;
 
 use crate::generate::{Mutator, Space};
 use crate::model::case::{Case, Memory, Poison};
+use crate::model::input::Sequence;
 
 /// Runs cases and gives the number of the first that shows the fault. Once its budget is spent, it
 /// finds none.
-pub type Test<'a> = &'a mut dyn FnMut(&[Case]) -> Option<usize>;
+pub type FirstFailure<'a> = &'a mut dyn FnMut(&[Case]) -> Option<usize>;
 
-/// Passes that still gain after this many turns are creeping.
+/// Passes that still gain after this many turns gain too little.
 const MAX_TURNS: usize = 12;
 
-struct Shrinker<'a> {
+pub struct Shrinker<'a> {
     mutator: Mutator<'a>,
     best: Case,
-    test: Test<'a>,
+    test: FirstFailure<'a>,
     /// Whether a run is so costly, or so often repeated, that only the likeliest inputs are tried.
-    frugal: bool,
+    few_runs: bool,
     /// The cases that did not show the fault; none is run twice.
     cleared: HashSet<Case>,
-}
-
-/// The simplest case that was found to fail as `case` does. Its type and operator stay within `space`.
-pub fn shrink<'a>(
-    mutator: Mutator<'a>,
-    space: &Space,
-    case: &Case,
-    frugal: bool,
-    test: Test<'a>,
-) -> Case {
-    let mut shrinker =
-        Shrinker { mutator, best: case.clone(), test, frugal, cleared: HashSet::default() };
-    if mutator.device.specialises {
-        // Without PoCL's build for each group size, all that follows is a hundred times as quick.
-        shrinker.alter(|case| case.variant.specialise = false);
-    }
-    for _ in 0..MAX_TURNS {
-        let before = shrinker.best.clone();
-        shrinker.shape();
-        shrinker.axes(space);
-        shrinker.input();
-        if shrinker.best == before {
-            break;
-        }
-    }
-    shrinker.best
-}
-
-/// The plainest input that fails on the shape of `case`, which needs no further build.
-pub fn shrink_input<'a>(mutator: Mutator<'a>, case: &Case, test: Test<'a>) -> Case {
-    let mut shrinker =
-        Shrinker { mutator, best: case.clone(), test, frugal: false, cleared: HashSet::default() };
-    shrinker.input();
-    shrinker.best
 }
 
 /// Cuts the cases that must run before a failing one down to a few that are enough.
@@ -84,7 +50,35 @@ pub fn shrink_sequence(
     before
 }
 
-impl Shrinker<'_> {
+impl<'a> Shrinker<'a> {
+    pub fn new(mutator: Mutator<'a>, case: &Case, few_runs: bool, test: FirstFailure<'a>) -> Self {
+        Self { mutator, best: case.clone(), test, few_runs, cleared: HashSet::default() }
+    }
+
+    /// The simplest case that was found to fail. Its type and operator stay within `space`.
+    pub fn shrink(mut self, space: &Space) -> Case {
+        if self.mutator.device.specialises {
+            // Without PoCL's build for each group size, all that follows is a hundred times as quick.
+            self.alter(|case| case.variant.specialise = false);
+        }
+        for _ in 0..MAX_TURNS {
+            let before = self.best.clone();
+            self.shape();
+            self.axes(space);
+            self.input();
+            if self.best == before {
+                break;
+            }
+        }
+        self.best
+    }
+
+    /// The plainest input that fails on this shape, which needs no further build.
+    pub fn shrink_input(mut self) -> Case {
+        self.input();
+        self.best
+    }
+
     /// Takes the first candidate that fails. They are run in growing batches, since the first ones
     /// are the likeliest and the last ones the costliest.
     fn adopt(&mut self, candidates: impl IntoIterator<Item = Case>) -> bool {
@@ -98,9 +92,8 @@ impl Shrinker<'_> {
             while let Some(case) = candidates.next_if(|next| {
                 seconds < allowance && batch.last().is_none_or(|last| !builds(last, next))
             }) {
-                if let Some(cost) =
-                    self.mutator.seconds(&case).filter(|_| !self.cleared.contains(&case))
-                {
+                let cost = self.mutator.seconds(&case).filter(|_| !self.cleared.contains(&case));
+                if let Some(cost) = cost {
                     seconds += cost;
                     batch.push(case);
                 }
@@ -134,31 +127,17 @@ impl Shrinker<'_> {
         self.alter(|case| case.variant.optimise = true);
         for (number, (_, values)) in mutator.target.params().iter().enumerate() {
             let current = self.best.variant.params[number].1;
-            for &value in values.iter().take_while(|&&value| value != current).take(4) {
-                if self.alter(|case| case.variant.params[number].1 = value) {
-                    break;
-                }
-            }
+            let mut earlier = values.iter().take_while(|&&value| value != current).take(4);
+            earlier.any(|&value| self.alter(|case| case.variant.params[number].1 = value));
         }
-        let current = mutator.target.reduction(&self.best.variant);
+        let best = self.best.clone();
+        let current = mutator.target.reduction(&best.variant);
         // Each costs a build, and a fault that spares the first few is rarely in the next.
-        for reduction in space
-            .reductions(mutator.target)
-            .into_iter()
-            .take_while(|&reduction| reduction != current)
-            .take(4)
-        {
-            let mut like = Case::blank(
-                self.best.variant.clone(),
-                &reduction,
-                Shape::new(self.best.shape.size, self.best.shape.wg),
-            );
+        let reductions = space.reductions(mutator.target);
+        reductions.iter().take_while(|&&reduction| reduction != current).take(4).any(|reduction| {
+            let mut like = best.with_input(Sequence::flat(reduction.neutral()));
             (like.variant.element, like.variant.op) = (reduction.element, reduction.op);
-            (like.offset, like.poison, like.repeats) =
-                (self.best.offset, self.best.poison, self.best.repeats);
-            if self.adopt(self.inputs()(&like, like.shape.size, like.shape.wg)) {
-                break;
-            }
-        }
+            self.adopt(self.inputs()(&like, like.shape.size, like.shape.wg))
+        });
     }
 }

@@ -1,0 +1,128 @@
+//! Runs the experiments of triage in workers.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use super::job::Job;
+use crate::generate::Mutator;
+use crate::model::api::Api;
+use crate::model::case::Case;
+use crate::model::device::{Device, DeviceKind};
+use crate::model::outcome::Outcome;
+use crate::model::sanitizer::Sanitizer;
+use crate::triage::cause::Cause;
+use crate::triage::executor::{Executor, Timeout};
+use crate::triage::study::Study;
+use crate::worker::{self, Runner, Watchdog};
+
+pub struct WorkerExecutor<'a> {
+    job: &'a Job,
+    target: usize,
+    runner: Runner,
+}
+
+impl WorkerExecutor<'_> {
+    fn on(&self, device: &Device, sanitizer: Option<Sanitizer>) -> Self {
+        let mut runner = self.job.runner(device);
+        runner.tools = sanitizer.into_iter().collect();
+        Self { runner, ..*self }
+    }
+}
+
+impl Job {
+    /// Prepares to study a failure under the sanitizer that reported it, or else the job's first.
+    pub(super) fn study<'a>(
+        &'a self,
+        target: usize,
+        device: &'a Device,
+        seen: &Outcome,
+        known: &'a [Cause],
+    ) -> Study<'a, WorkerExecutor<'a>> {
+        let mut runner = self.runner(device);
+        runner.tools.retain(|tool| seen.reporter().is_none_or(|name| tool.to_string() == name));
+        runner.tools.truncate(1);
+        let executor = WorkerExecutor { job: self, target, runner };
+        Study::new(executor, self.mutator(target, device), known)
+    }
+
+    fn mutator<'a>(&'a self, target: usize, device: &'a Device) -> Mutator<'a> {
+        let memory_cap = self.settings.space.memory_cap(device);
+        Mutator { target: &self.targets[target], device, memory_cap }
+    }
+}
+
+fn base(timeout: Timeout) -> Duration {
+    match timeout {
+        Timeout::Short => Watchdog::SHORT,
+        Timeout::Normal => Watchdog::BASE,
+        Timeout::Long => 2 * Watchdog::BASE,
+    }
+}
+
+impl Executor for WorkerExecutor<'_> {
+    fn device(&self) -> &Device {
+        &self.runner.device
+    }
+
+    fn sanitizer(&self) -> Option<Sanitizer> {
+        self.runner.tools.first().copied()
+    }
+
+    fn run(
+        &mut self,
+        cases: &[Case],
+        outcomes: &mut [Option<Outcome>],
+        timeout: Timeout,
+        deadline: Option<Instant>,
+    ) -> Result<Option<usize>> {
+        (self.runner.watchdog.base, self.runner.cutoff) = (base(timeout), deadline);
+        Ok(self.runner.advance(self.target, cases, outcomes)?)
+    }
+
+    fn restart(&mut self) {
+        self.runner.renew();
+    }
+
+    fn time_limit(&self, case: &Case, timeout: Timeout) -> Duration {
+        let seconds = self.job.mutator(self.target, self.device()).seconds(case).unwrap_or(0.0);
+        Watchdog { base: base(timeout), ..self.runner.watchdog }.limit(seconds, true)
+    }
+
+    /// Times a much smaller case, to see whether this one could have ended in time.
+    fn is_slow(&mut self, case: &Case) -> Result<bool> {
+        const RATIO: u32 = 32;
+        let (case, unit) = (Case { repeats: 1, ..case.clone() }, case.shape.wg.max(1));
+        let size = case.shape.size / unit / u64::from(RATIO) * unit;
+        let mutator = self.job.mutator(self.target, self.device());
+        let smaller = mutator.fitted(&case, size, case.shape.wg);
+        if smaller.is_empty() || size == 0 || self.job.settings.timeout.is_some() {
+            return Ok(false);
+        }
+        (self.runner.watchdog.base, self.runner.cutoff) = (base(Timeout::Long), None);
+        let allowed = self.time_limit(&case, Timeout::Normal) / 3 / RATIO;
+        // Builds and other processes only add time, so one quick run is enough.
+        for _ in 0..4 {
+            let start = Instant::now();
+            let fatal = self.runner.run(self.target, &smaller[..1])?[0].is_fatal();
+            if fatal || start.elapsed() < allowed {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    fn duplicate(&self) -> Self {
+        self.on(self.device(), self.sanitizer())
+    }
+
+    fn others(&self, simulator: bool) -> Vec<Self> {
+        let own = self.device();
+        let others = self.job.devices.iter().filter(|it| it.id != own.id && it.api == own.api);
+        let simulator = simulator && own.api == Api::OpenCl && own.kind != DeviceKind::Simulator;
+        let oclgrind = simulator.then(worker::oclgrind).and_then(Result::ok);
+        (others.map(|device| Self { runner: self.job.runner(device), ..*self }))
+            .chain(oclgrind.map(|device| self.on(&device, Some(Sanitizer::Oclgrind))))
+            .collect()
+    }
+}
