@@ -1,4 +1,4 @@
-// Launches the kernel in argv[1] for each "size wg" line of its input, in batches, with nothing made
+// Launches the kernel in argv[1] for each "size wg rows" line of its input, in batches, with nothing made
 // or checked, on the platform named argv[2]. Prints the seconds that this took.
 #define CL_TARGET_OPENCL_VERSION 120
 #include <CL/cl.h>
@@ -17,7 +17,7 @@ static double now(void) {
 
 int main(int argc, char **argv) {
     cl_uint count = 0, platforms = 0;
-    while (count < MOST_SHAPES && scanf("%u %u", &shapes[count][0], &shapes[count][1]) == 2) count++;
+    while (count < MOST_SHAPES && scanf("%u %u %*u", &shapes[count][0], &shapes[count][1]) == 2) count++;
     cl_platform_id all[16];
     cl_device_id device = NULL;
     clGetPlatformIDs(16, all, &platforms);

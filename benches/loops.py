@@ -11,7 +11,8 @@ import numpy as np
 HERE = Path(__file__).resolve().parent
 SECONDS = 4.0
 
-Shape = tuple[int, int]
+# A size, a group size and a count of rows.
+Shape = tuple[int, int, int]
 Reducer = Callable[[Any, int], float]
 
 
@@ -54,19 +55,39 @@ def check(reduce: Reducer, data: Any, wg: int) -> None:
     assert np.isclose(reduce(data, wg), data.sum(dtype=np.float64), rtol=1e-4, atol=1e-3)
 
 
-def loop_rate(reduce: Reducer, shapes: Sequence[Shape]) -> float:
-    """Cases a second of a NumPy loop over shapes spread evenly through the list."""
-    rng = np.random.default_rng(0)
-    check(reduce, np.ones(shapes[0][0], np.float32), shapes[0][1])
-    order = rng.permutation(len(shapes))
+def rate(run: Callable[[Shape], None], shapes: Sequence[Shape]) -> float:
+    """Cases a second over shapes spread evenly through the list."""
+    run(shapes[0])
+    order = np.random.default_rng(0).permutation(len(shapes))
     start, count = time.perf_counter(), 0
     for index in itertools.cycle(order):
-        size, wg = shapes[index]
-        check(reduce, rng.random(size, np.float32), wg)
+        run(shapes[index])
         count += 1
         if time.perf_counter() - start > SECONDS:
             break
     return count / (time.perf_counter() - start)
+
+
+def loop_rate(reduce: Reducer, shapes: Sequence[Shape]) -> float:
+    """The rate of a loop that makes and checks each input with NumPy."""
+    rng = np.random.default_rng(0)
+    return rate(lambda shape: check(reduce, rng.random(shape[0], np.float32), shape[1]), shapes)
+
+
+def torch_rate(shapes: Sequence[Shape]) -> float:
+    """The rate of a loop that makes and checks rows with PyTorch, all on the GPU."""
+    import cupy
+    import torch
+
+    kernel = cupy.RawKernel((HERE / "tree.cu").read_text(), "rows")
+
+    def run(shape: Shape) -> None:
+        size, wg, rows = shape
+        data, out = torch.randn(rows, size, device="cuda"), torch.empty(rows, device="cuda")
+        kernel((rows,), (wg,), (data.data_ptr(), out.data_ptr(), np.uint32(size)), shared_mem=4 * wg)
+        assert torch.allclose(out, data.sum(1), rtol=1e-3, atol=0.1)
+
+    return rate(run, shapes)
 
 
 def hypothesis_rate(reduce: Reducer, shape: Shape) -> float:

@@ -41,17 +41,21 @@ class Bench:
     def search(self, target: object, cases: int, *flags: str) -> tuple[Any, Path]:
         return self.run("run", target, "--cases", int(cases * self.scale), "--log", "all", *flags)[:2]
 
-    def race(self, floor: list[str], target: str, sizes: str, wgs: str, cases: int) -> tuple[float, list[loops.Shape]]:
+    def race(
+        self, floor: list[str], target: str, sizes: str, wgs: str, cases: int, *flags: str
+    ) -> tuple[float, list[loops.Shape]]:
         """Prints foldfuzz's rate beside the floor's. Returns that rate and the shapes."""
-        summary, out = self.search(HERE / target, cases, "--size", sizes, "--wg", wgs)
+        summary, out = self.search(HERE / target, cases, "--size", sizes, "--wg", wgs, *flags)
         with open(out / "cases.csv", newline="") as file:
-            rows = [(row["size"], row["wg"], row["input"]) for row in csv.DictReader(file) if row["verdict"] == "pass"]
-        shapes = [(int(size), int(wg)) for size, wg, _ in rows]
+            passes = (row for row in csv.DictReader(file) if row["verdict"] == "pass")
+            rows = [(row["size"], row["wg"], row.get("rows", "1"), row["input"]) for row in passes]
+        shapes = [(int(size), int(wg), int(count)) for size, wg, count, _ in rows]
         seconds, distinct = summary["seconds"], len(set(rows))
-        lines = "".join(f"{size} {wg}\n" for size, wg in shapes)
+        lines = "".join(f"{size} {wg} {count}\n" for size, wg, count in shapes)
         bare = len(rows) / float(subprocess.run(floor, input=lines, text=True, check=True, capture_output=True).stdout)
         rate = distinct / seconds
-        print(f"size {sizes}, wg {wgs}: {len(rows):,} cases in {seconds:.1f} s, {distinct / len(rows):.0%} distinct")
+        print(f"size {sizes}, wg {wgs}", *flags, end=": ")
+        print(f"{len(rows):,} cases in {seconds:.1f} s, {distinct / len(rows):.0%} distinct")
         print(f"  foldfuzz    {rate:10,.0f}/s\n  floor       {bare:10,.0f}/s   foldfuzz is {rate / bare:.0%} of it")
         return rate, shapes
 
@@ -79,6 +83,14 @@ def cuda_search(bench: Bench) -> None:
 
 def cuda_stream(bench: Bench) -> None:
     bench.race(bench.cuda_floor("stream"), "stream-cuda.toml", "2^30", "256", 20_000)
+
+
+def cuda_rows(bench: Bench) -> None:
+    floor, small = bench.cuda_floor("rows"), ("--axes", "most=1048576")
+    for side, cases in [("1..2^10", 1_000_000), ("1..2^20", 200_000)]:
+        rate, shapes = bench.race(floor, "rows-cuda.toml", side, "1..1024", cases, "--rows", side, *small)
+        compare("torch loop", loops.torch_rate(shapes), rate)
+    bench.race(floor, "rows-cuda.toml", "2^16", "256", 1000, "--rows", "2^16", "--axes", "most=4294967296")
 
 
 def cuda_sweep(bench: Bench) -> None:
@@ -124,7 +136,7 @@ def opencl_adapter(bench: Bench) -> None:
     print(f"  NumPy       {own:7.0f} us a case   the protocol is at most {own / whole:.0%} of a pyopencl case")
 
 
-CUDA = {"search": cuda_search, "stream": cuda_stream, "sweep": cuda_sweep}
+CUDA = {"search": cuda_search, "stream": cuda_stream, "rows": cuda_rows, "sweep": cuda_sweep}
 OPENCL = {"search": opencl_search, "verdict": opencl_verdict, "adapter": opencl_adapter}
 
 

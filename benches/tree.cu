@@ -25,3 +25,16 @@ extern "C" __global__ void stream(const float *in, float *out, unsigned size) {
     for (size_t i = size / 4 * 4 + first; i < size; i += step) own += in[i];
     finish(own, out);
 }
+
+// A block for each row. Long rows are read four elements at a time, so they are bound by bandwidth too.
+extern "C" __global__ void rows(const float *in, float *out, unsigned size) {
+    const float *row = in + size_t(blockIdx.x) * size;
+    const unsigned fours = size % 4 ? 0 : size / 4;
+    float own = 0.0f;
+    for (unsigned i = threadIdx.x; i < fours; i += blockDim.x) {
+        const float4 four = reinterpret_cast<const float4 *>(row)[i];
+        own += (four.x + four.y) + (four.z + four.w);
+    }
+    for (unsigned i = 4 * fours + threadIdx.x; i < size; i += blockDim.x) own += row[i];
+    finish(own, out);
+}

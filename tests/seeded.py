@@ -126,7 +126,11 @@ def main() -> int:
 
     faults = tomllib.loads((ROOT / "kernels/faulty/expected.toml").read_text())
     names = [name for name in faults if name.startswith("cuda/") == ("cuda" in options.device)]
-    names = [name for name in names if not options.only or any(part in name for part in options.only)]
+    if options.only:
+        names = [name for name in names if any(part in name for part in options.only)]
+    else:
+        print("skipped, as they need gigabytes:", *(name for name in names if faults[name].get("vast")))
+        names = [name for name in names if not faults[name].get("vast")]
     # A race needs idle cores, so those run one at a time, after the others.
     races = [name for name in names if "hit_rate" in faults[name]]
     with ThreadPoolExecutor(options.jobs) as pool:

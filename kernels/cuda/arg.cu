@@ -1,13 +1,4 @@
-#include "fold.h"
-
-// An idle thread holds the identity at the highest position, which loses every tie.
-__device__ bool beats(ACC a, u64 a_at, ACC b, u64 b_at) {
-#ifdef OP_argmin
-    return a < b || (a == b && a_at < b_at);
-#else
-    return a > b || (a == b && a_at < b_at);
-#endif
-}
+#include "arg.h"
 
 extern "C" __global__ void arg(const T *in, ACC *out, u64 *index, u64 size) {
     __shared__ ACC values[1024];

@@ -7,6 +7,8 @@
 //     };
 //     int main() { return foldfuzz::serve<Library, foldfuzz::Types<int, float>, foldfuzz::Op::sum>(); }
 //
+// For a target with lines or a scan, `reduce` returns a std::vector of all the results.
+//
 // Reproducers copy this file without its `protocol` part; lines that start with `// ==` mark the parts.
 
 // == calls
@@ -32,14 +34,18 @@ using u64 = unsigned long long;
 enum class Op { sum, product, min, max, bit_and, bit_or, bit_xor, argmin, argmax, count, dot, sumsq };
 template <class...> struct Types {};
 
-// `x` and, for dot, `y` hold `size` elements. Their allocations have `lead` elements of poison
+// `x` and, for dot, `y` hold `extent` elements: `size`, unless there are lines. Their allocations have `lead` elements of poison
 // before them and `guard` after. `wg` is 0 for a library that takes no group size.
 template <class T> struct Call {
     T *x, *y;
     size_t size, wg, lead, guard;
     std::map<std::string, long long> params;
     std::vector<u64> formula;
-    size_t allocated() const { return lead + size + guard; }
+    // Element i of the line r * inner + j is at r * pitch + i * step + j; of segment r, at offsets[r] + i.
+    size_t rows = 1, inner = 1, pitch = size, step = 1, extent = size;
+    const std::int64_t *offsets = nullptr;
+    T start{};
+    size_t allocated() const { return lead + extent + guard; }
 };
 
 // Throw these to decline a case, or for one past a limit that the library states. Any other
@@ -74,6 +80,13 @@ template <class T> u64 bits_of(T value) { u64 bits = 0; memcpy(&bits, &value, si
 template <class R> u64 bits_as(const std::string &type, R value) {
     return type == "f32" ? bits_of(float(value)) : type == "f64" ? bits_of(double(value)) : u64(value);
 }
+// What `reduce` returned, as `count` values of the result's type.
+template <class R, class V> std::vector<R> results_as(const std::vector<V> &values, size_t count) {
+    if (values.size() != count)
+        throw Error("results", "the adapter returned " + std::to_string(values.size()) + " results for " + std::to_string(count));
+    return std::vector<R>(values.begin(), values.end());
+}
+template <class R, class V> std::vector<R> results_as(V value, size_t count) { return results_as<R>(std::vector<V>{value}, count); }
 // Whether this is the device that was asked for.
 inline bool is_wanted(const std::string &platform, const std::string &device) {
     const char *wanted = getenv("FOLDFUZZ_DEVICE");
@@ -135,6 +148,8 @@ template <class T> struct Cells {
     }
     Cells(const Cells &) = delete;
     ~Cells() { cudaFree(at); }
+    // Makes a result that is never written show.
+    void poison() { if (count) check(cudaMemset(at, 0x5b, count * sizeof(T))); }
     std::vector<T> read() const {
         std::vector<T> values(count);
         check(cudaGetLastError()), check(cudaMemcpy(values.data(), at, count * sizeof(T), cudaMemcpyDeviceToHost));
@@ -167,7 +182,7 @@ template <class T> struct OnDevice {
     T *at;
     // With `in_memory` false a long input exists only as `element`, and `at` must not be used.
     OnDevice(const Call<T> &call, T *host, bool in_memory = true)
-        : call(call), host(host), sent(call.formula.empty() ? call.size : PERIOD),
+        : call(call), host(host), sent(call.formula.empty() ? call.extent : PERIOD),
           cells(call.lead + sent + call.guard, host - call.lead), formula(call.formula.size(), call.formula.data()),
           whole(formula.count && in_memory ? call.allocated() : 0),
           element{cells.at + call.lead, formula.at, formula.count}, at((whole.count ? whole.at : cells.at) + call.lead) {
@@ -202,6 +217,10 @@ struct Request {
     size_t size, wg, lead, guard, bytes, x, y;
     std::map<std::string, long long> params;
     std::vector<u64> formula;
+    // Only a request for lines has these, and then `out` is not 0.
+    std::string shape, gives;
+    size_t rows, inner, pitch, step, out, count, offsets;
+    u64 start;
 };
 using Handlers = std::map<std::string, std::function<u64(const Request &, char *)>>;
 
@@ -223,11 +242,31 @@ template <class T, Op op> constexpr bool is_built() {
     return std::is_integral_v<T> || (op != Op::bit_and && op != Op::bit_or && op != Op::bit_xor);
 }
 
+template <class R> u64 reply(const Request &r, char *memory, const std::vector<R> &returned) {
+    if (!r.out) throw Unsupported("the adapter returns a vector, so its target file needs `shape` or `gives`");
+    const size_t width = r.acc == "bool" ? 1 : std::stoi(r.acc.substr(1)) / 8;
+    char *cell = memory + r.out;
+    for (R value : results_as<R>(returned, r.count)) {
+        const u64 bits = bits_as(r.acc, value);
+        memcpy(cell, &bits, width), cell += width;
+    }
+    return 0;
+}
+template <class R> u64 reply(const Request &r, char *memory, R value) {
+    return r.out ? reply(r, memory, std::vector<R>{value}) : bits_as(r.acc, value);
+}
+
 template <class Library, class T, Op op> void add(Handlers &handlers) {
     if constexpr (is_built<T, op>())
         handlers[std::string(type_name<T>()) + OPS[int(op)]] = [](const Request &r, char *memory) {
             Call<T> call{(T *)(memory + r.x), r.y ? (T *)(memory + r.y) : nullptr, r.size, r.wg, r.lead, r.guard, r.params, r.formula};
-            return bits_as(r.acc, Library::template reduce<op>(call));
+            if (r.out) {
+                call.rows = r.rows, call.inner = r.inner, call.pitch = r.pitch, call.step = r.step;
+                call.offsets = r.offsets ? (const std::int64_t *)(memory + r.offsets) : nullptr;
+                call.extent = r.offsets ? r.size : r.rows * r.pitch;
+                memcpy(&call.start, &r.start, sizeof(T));
+            }
+            return reply(r, memory, Library::template reduce<op>(call));
         };
 }
 template <class Library, class T, Op... ops> void add_type(Handlers &handlers, std::string &names) {
@@ -270,13 +309,15 @@ inline int converse(const std::string &handshake, const Handlers &handlers) {
     say(handshake);
     char *line = nullptr, *memory = nullptr;
     size_t room = 0, mapped = 0;
-    for (Request r; getline(&line, &room, in) > 0;) {
+    for (Request r{}; getline(&line, &room, in) > 0;) {
         std::istringstream words(line);
         std::string word;
         if (words >> word && word == "formula") {
             for (u64 number; words >> number;) r.formula.push_back(number);
             continue;
         }
+        if (word == "lines")
+            words >> r.shape >> r.gives >> r.rows >> r.inner >> r.pitch >> r.step >> r.start >> r.out >> r.count >> r.offsets >> word;
         words >> r.type >> r.acc >> r.op >> r.size >> r.wg >> r.lead >> r.guard >> r.bytes >> r.x >> r.y;
         while (words >> word) r.params[word.substr(0, word.find('='))] = std::stoll(word.substr(word.find('=') + 1));
         if (r.bytes != mapped) {

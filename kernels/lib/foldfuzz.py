@@ -18,7 +18,7 @@ import struct
 import sys
 import traceback
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 CHANNEL = int(os.environ.get("FOLDFUZZ_CHANNEL", "-1"))
 MEMORY = int(os.environ.get("FOLDFUZZ_MEMORY", "-1"))
@@ -33,6 +33,33 @@ FLOATS = {"f16": "<e", "f32": "<f", "f64": "<d"}
 GROUP_SIZES = {"wg", "block", "block_size", "group_size", "local_size", "work_group_size"}
 
 Function = Callable[..., Any]
+
+
+class Lines(NamedTuple):
+    """What a request for lines adds. `out` and `offsets` are bytes into the shared memory."""
+
+    shape: str
+    gives: str
+    rows: int
+    inner: int
+    pitch: int
+    step: int
+    start: int
+    out: int
+    results: int
+    offsets: int
+
+    def extent(self, size: int) -> int:
+        return size if self.shape == "segments" else self.rows * self.pitch
+
+    def view(self, flat: Any, size: int) -> Any:
+        """The elements as an array of one, two or three dimensions, without their padding."""
+        if self.shape in ("whole", "segments"):
+            return flat[:: self.step]
+        rows = flat.reshape(self.rows, self.pitch)[:, : size * self.step]
+        if self.shape == "rows":
+            return rows[:, :: self.step]
+        return rows.reshape(self.rows, size, self.step)[:, :, : self.inner]
 
 
 class Arrays:
@@ -127,7 +154,7 @@ def guess_array(function: Function) -> str:
 
 
 def meanings(function: Function, params: Sequence[str], dot: bool) -> dict[str, str]:
-    """What each parameter after the first is given: `y`, `wg`, `op`, or one of the target's params."""
+    """What each parameter after the first is given: `y`, `wg`, `op`, `offsets`, `start`, or one of the target's params."""
     parameters = list(inspect.signature(function).parameters.values())
     if not parameters:
         raise TypeError("the function must take the input as its first parameter")
@@ -137,7 +164,7 @@ def meanings(function: Function, params: Sequence[str], dot: bool) -> dict[str, 
         needed = parameter.default is parameter.empty
         if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
             continue
-        if name in params or name in ("op", "y"):
+        if name in params or name in ("op", "y") or (needed and name in ("offsets", "start")):
             found[name] = name
         elif name.lower() in GROUP_SIZES:
             found[name] = "wg"
@@ -170,6 +197,31 @@ def bits_of(result: Any, acc: str) -> int:
     return int(bool(value)) if acc == "bool" else int(value) % 2**64
 
 
+def cells_of(result: Any, acc: str, count: int) -> Any:
+    """An array of results as flat NumPy cells of the type `acc`."""
+    numpy = importlib.import_module("numpy")
+    if hasattr(result, "detach"):
+        result = result.detach().cpu()
+        result = result.float() if "bfloat16" in str(result.dtype) else result
+    values = numpy.asarray(result.get() if hasattr(result, "get") else result).ravel()
+    if values.size != count:
+        raise TypeError(f"the function returned {values.size} results, and the case has {count}")
+    with numpy.errstate(all="ignore"):
+        if acc == "bf16":
+            bits = values.astype("float32").view("uint32")
+            return numpy.where(numpy.isnan(values), 0x7FC0, (bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype("uint16")
+        if acc not in FLOATS and values.dtype.kind == "f" and (values != numpy.trunc(values)).any():
+            raise TypeError(f"the function returned a fraction, which is not a value of {acc}")
+        return values.astype(DTYPES[acc])
+
+
+def number_of(bits: int, type_name: str) -> Any:
+    numpy = importlib.import_module("numpy")
+    if type_name == "bf16":
+        return number_of(bits << 16, "f32")
+    return numpy.frombuffer(bits.to_bytes(8, "little"), DTYPES[type_name])[0].item()
+
+
 def say(text: str) -> None:
     sys.stdout.flush()
     line = text[:15000].replace("\n", "\t").encode(errors="replace") + b"\n"
@@ -190,13 +242,20 @@ def converse(requests: Iterable[str], function: Function, arrays: Arrays, argume
     dtypes = {name: numpy.dtype(dtype) for name, dtype in DTYPES.items()}
     memory: Any = b""
     for line in requests:
-        _, type_name, acc, op, *words = line.split()
+        words, lines = line.split(), None
+        if words[0] == "lines":
+            lines, words = Lines._make([*words[1:3], *map(int, words[3:11])]), words[11:]
+        _, type_name, acc, op, *words = words
         size, wg, lead, guard, length, x_at, y_at = map(int, words[:7])
         if length != len(memory):
             memory = mmap.mmap(MEMORY, length)
-        dtype, end = dtypes[type_name], lead + size
+        dtype, end = dtypes[type_name], lead + (lines.extent(size) if lines else size)
         try:
-            values: dict[str, Any] = {"wg": wg, "op": op, "y": None}
+            values: dict[str, Any] = {"wg": wg, "op": op, "y": None, "offsets": None, "start": None}
+            if lines:
+                values["start"] = number_of(lines.start, type_name)
+            if lines and lines.offsets:
+                values["offsets"] = arrays.send(numpy.frombuffer(memory, "int64", lines.rows + 1, lines.offsets), "i64")
             for word in words[7:]:
                 name, _, value = word.partition("=")
                 values[name] = int(value)
@@ -205,16 +264,20 @@ def converse(requests: Iterable[str], function: Function, arrays: Arrays, argume
                 host = numpy.frombuffer(memory, dtype, end + guard, at - lead * dtype.itemsize)
                 sent = arrays.send(host, type_name)
                 operands.append((host, sent))
-                values[name] = sent[lead:end]
+                values[name] = lines.view(sent[lead:end], size) if lines else sent[lead:end]
             result = function(values["x"], **{key: values[arguments[key]] for key in arguments})
-            reply = f"ok {bits_of(result, acc)}"
+            if lines:
+                numpy.frombuffer(memory, dtypes[acc], lines.results, lines.out)[:] = cells_of(
+                    result, acc, lines.results
+                )
+            reply = f"ok {0 if lines else bits_of(result, acc)}"
             for host, sent in operands if guard else ():
                 arrays.fetch(host, sent, end)
         except NotImplementedError as error:
             reply = f"unsupported {error}"
         except Exception as error:  # noqa: BLE001 - whatever a library raises is the outcome of the case
             # NumPy, CuPy, PyTorch and pyopencl all document an error for the extreme of nothing.
-            declined = size == 0 and op in ("min", "max", "argmin", "argmax")
+            declined = (size == 0 or end == lead) and op in ("min", "max", "argmin", "argmax")
             start = "unsupported" if declined else f"error {type(error).__name__}"
             reply = f"{start} {describe(error)}"
         say(reply)

@@ -1,13 +1,4 @@
-#include "fold.h"
-
-// An idle work-item holds the identity at position ULONG_MAX, which loses every tie.
-bool beats(ACC a, ulong a_at, ACC b, ulong b_at) {
-#ifdef OP_argmin
-    return a < b || (a == b && a_at < b_at);
-#else
-    return a > b || (a == b && a_at < b_at);
-#endif
-}
+#include "arg.h"
 
 kernel void arg(global const T *in, global ACC *out, global ulong *index, local ACC *values,
                 local ulong *places, ulong size) {

@@ -7,14 +7,14 @@ use smallvec::SmallVec;
 
 use super::builds::{Builds, Entries};
 use super::fill::device::{Filler, Space};
-use super::fill::{Image, host};
-use super::layout::{self, Gather, Layout};
+use super::fill::{Checked, Image, host};
+use super::layout::{self, Gather, Layout, Wanted};
 use super::runtime::{Bound, Runtime};
 use super::{Judge, Phase, Progress, Results, Stop, Task, limits};
 use crate::model::case::Memory;
 use crate::model::device::{Device, DeviceKind};
 use crate::model::outcome::{Outcome, Verdict};
-use crate::model::plan::{Arg, Buffer, Contents, Plan};
+use crate::model::plan::{Arg, Buffer, Contents, Plan, struct_bytes};
 
 /// A batch on a CPU stays in its caches; one on a GPU hides the cost of waiting for it.
 const CPU_BATCH_BYTES: u64 = 8 << 20;
@@ -261,10 +261,11 @@ impl<R: Runtime> Batcher<R> {
         let (arena, _) = self.arena.as_ref().expect("the arena was reserved");
 
         image.begin();
-        for (ready, starts) in batch.iter().zip(&layout.starts) {
-            for (buffer, &start) in ready.job.plan.buffers.iter().zip(starts) {
-                image.add(buffer, ready.job.input, start, keep);
+        for (place, (Ready { job, .. }, starts)) in batch.iter().zip(&layout.starts).enumerate() {
+            for (buffer, &start) in job.plan.buffers.iter().zip(starts) {
+                image.add(buffer, job.input, start, keep);
             }
+            image.predict(place, job.plan, starts, job.predicted.unwrap_or_default());
         }
         match filler {
             Some(filler) => filler.write(runtime, image, arena)?,
@@ -291,20 +292,31 @@ impl<R: Runtime> Batcher<R> {
             failures[batch.partition_point(|ready| ready.number < number)].get_or_insert(failure);
         }
 
-        let results: Vec<_> = (0..batch.len()).map(|at| layout.results(at, plans[at])).collect();
         let numbers: Vec<_> = batch.iter().map(|ready| ready.number).collect();
-        let judged = Judged { numbers: &numbers, results: &results, judge };
-        let (damage, mut outcomes) = match filler {
+        let judged = |checked: &Checked| {
+            let wanted = |(place, ready): (usize, &Ready<_>)| {
+                layout.results(place, &ready.job, &checked.flagged)
+            };
+            Judged {
+                numbers: &numbers,
+                results: batch.iter().enumerate().map(wanted).collect(),
+                judge,
+            }
+        };
+        let (Checked { damage, .. }, mut outcomes) = match filler {
             Some(filler) => {
-                let damage = filler.damage(runtime)?;
-                let gather = Gather::new(results.iter().flatten().cloned());
+                let checked = filler.checked(runtime, image)?;
+                let judged = judged(&checked);
+                let gather =
+                    Gather::new(judged.results.iter().flat_map(|wanted| wanted.ranges.clone()));
                 let read = runtime.read(&arena.block, &gather.ranges)?;
-                (damage, judged.outcomes(failures, |range| gather.find(read, range)))
+                (checked, judged.outcomes(failures, |range| gather.find(read, range)))
             }
             None => runtime.map(&arena.block, layout.bytes, |bytes| {
-                let damage = host::check(image, bytes);
+                let checked = host::check(image, bytes);
                 let find = |range: Range<u64>| &bytes[range.start as usize..range.end as usize];
-                (damage, judged.outcomes(failures, find))
+                let outcomes = judged(&checked).outcomes(failures, find);
+                (checked, outcomes)
             })?,
         };
 
@@ -355,7 +367,7 @@ impl<R: Runtime> Batcher<R> {
         judge: Judge,
     ) -> Result<Outcome, Outcome> {
         let Self { runtime, image, device, .. } = self;
-        let Task { plan, input, memory } = ready.job;
+        let Task { plan, input, memory, .. } = ready.job;
         let mut spaces = Vec::new();
         for buffer in &plan.buffers {
             let mut buffer = buffer.clone();
@@ -393,7 +405,10 @@ impl<R: Runtime> Batcher<R> {
             }
             _ => Ok(Vec::new()),
         });
-        Ok(judge(ready.number, Results { values: &values?, positions: &positions? }))
+        Ok(judge(
+            ready.number,
+            Results { values: &values?, positions: &positions?, ..Results::default() },
+        ))
     }
 }
 
@@ -408,6 +423,8 @@ fn launch<'a, R: Runtime<Block: 'a>>(
             Arg::Buffer { buffer, skip } => window(buffer, skip),
             Arg::Local { bytes } => Bound::Local(bytes),
             Arg::Value { element, bits } => Bound::Value(element, bits),
+            Arg::Struct(ref fields) => Bound::Struct(struct_bytes(fields)),
+            Arg::Null => Bound::Null,
         };
         let args: SmallVec<[_; 8]> = launch.args.iter().map(bind).collect();
         let function = &entry.built.function;
@@ -419,7 +436,7 @@ fn launch<'a, R: Runtime<Block: 'a>>(
 /// The jobs of a batch, as their judge sees them.
 struct Judged<'a> {
     numbers: &'a [usize],
-    results: &'a [[Range<u64>; 2]],
+    results: Vec<Wanted>,
     judge: Judge<'a>,
 }
 
@@ -432,11 +449,15 @@ impl Judged<'_> {
     ) -> Vec<Outcome> {
         let outcome = |(place, failure): (usize, Option<Outcome>)| {
             failure.unwrap_or_else(|| {
-                let [values, positions] = self.results[place].clone().map(&find);
-                (self.judge)(self.numbers[place], Results { values, positions })
+                (self.judge)(self.numbers[place], self.results[place].results(&find))
             })
         };
-        let bytes: u64 = self.results.iter().flatten().map(|range| range.end - range.start).sum();
+        let bytes: u64 = self
+            .results
+            .iter()
+            .flat_map(|wanted| &wanted.ranges)
+            .map(|range| range.end - range.start)
+            .sum();
         if failures.len() >= PARALLEL_JOBS || (failures.len() > 1 && bytes >= PARALLEL_BYTES) {
             failures.into_par_iter().enumerate().map(outcome).collect()
         } else {

@@ -4,10 +4,29 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use crate::model::plan::{Buffer, Cells, Contents, GUARD_BYTES, Plan};
+use super::Task;
+use super::fill::Flagged;
+use crate::model::plan::{Buffer, Cells, Contents, GUARD_BYTES, Plan, Results};
 
 /// Reading a gap this long costs about as much as starting another copy.
 const BRIDGED_GAP: u64 = 64 << 10;
+
+/// Of results that differ from their closed form, about this many are read back for the judge.
+const WINDOW: u64 = 2048;
+
+/// The bytes of a job's values and positions that are read back, and the rest of its [`Results`].
+pub struct Wanted {
+    pub ranges: [Range<u64>; 2],
+    flagged: Option<u64>,
+    first: u64,
+}
+
+impl Wanted {
+    pub fn results<'a>(&self, find: impl Fn(Range<u64>) -> &'a [u8]) -> Results<'a> {
+        let [values, positions] = self.ranges.clone().map(find);
+        Results { values, positions, flagged: self.flagged, first: self.first }
+    }
+}
 
 /// The bytes of arena that a plan takes.
 pub fn footprint(plan: &Plan, alignment: u64) -> u64 {
@@ -43,11 +62,29 @@ impl Layout {
         Self { starts, bytes }
     }
 
-    /// Where a plan's values and positions are.
-    pub fn results(&self, place: usize, plan: &Plan) -> [Range<u64>; 2] {
-        [plan.values, plan.positions].map(|cells| {
-            cells.map_or(0..0, |cells| range_of(plan, cells, self.starts[place][cells.buffer]))
-        })
+    /// The results of a job that must be read back, given what a check of the batch has `flagged`.
+    pub fn results(&self, place: usize, job: &Task, flagged: &[Flagged]) -> Wanted {
+        let plan = job.plan;
+        let range = |cells: Cells| range_of(plan, cells, self.starts[place][cells.buffer]);
+        let mut ranges = [plan.values, plan.positions].map(|cells| cells.map_or(0..0, range));
+        if job.predicted.is_none() {
+            return Wanted { ranges, flagged: None, first: 0 };
+        }
+        let (mut counts, mut first) = ([0; 2], None);
+        let widths = [plan.values, plan.positions]
+            .map(|cells| cells.map_or(0, |cells| plan.buffers[cells.buffer].element.bytes()));
+        for flagged in flagged.iter().filter(|flagged| flagged.job == place) {
+            let which = usize::from(!ranges[0].contains(&flagged.at));
+            let cell = (flagged.at - ranges[which].start) / widths[which];
+            counts[which] += flagged.count;
+            first = Some(first.unwrap_or(cell).min(cell));
+        }
+        let (first, len) = first.map_or((0, 0), |first| (first / WINDOW * WINDOW, 2 * WINDOW));
+        for (range, width) in ranges.iter_mut().zip(widths) {
+            *range =
+                range.start + first * width..range.end.min(range.start + (first + len) * width);
+        }
+        Wanted { ranges, flagged: Some(counts[0].max(counts[1])), first }
     }
 
     /// For each plan, what the first of its bytes among `damage` says that the kernel did.
@@ -77,6 +114,8 @@ fn overrun(buffer: &Buffer, start: u64, at: u64) -> String {
         format!("`{role}` was written {} before its start", elements((first - at).div_ceil(width)))
     } else if at >= end {
         format!("`{role}` was written {} past its end", elements((at - end) / width + 1))
+    } else if !buffer.read_only {
+        format!("`{role}` was written in its padding, at element {}", (at - first) / width)
     } else {
         format!("read-only `{role}` changed at element {}", (at - first) / width)
     }

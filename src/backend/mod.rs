@@ -7,6 +7,8 @@ mod execute;
 mod fill;
 mod layout;
 mod limits;
+#[cfg(test)]
+mod line_tests;
 mod opencl;
 mod probing;
 mod runtime;
@@ -23,8 +25,9 @@ use crate::model::api::Api;
 use crate::model::case::Memory;
 use crate::model::device::{Device, DeviceKind};
 use crate::model::input::Input;
+use crate::model::lines::Predicted;
 use crate::model::outcome::Outcome;
-use crate::model::plan::Plan;
+use crate::model::plan::{Plan, Results};
 
 /// The devices that run `api`, and notes on what is missing.
 pub fn list(api: Api) -> (Vec<Device>, Vec<String>) {
@@ -41,13 +44,8 @@ pub struct Task<'a> {
     pub plan: &'a Plan,
     pub input: &'a Input,
     pub memory: Memory,
-}
-
-/// The bytes of a plan's `values` and `positions`; empty where it has none.
-#[derive(Clone, Copy)]
-pub struct Results<'a> {
-    pub values: &'a [u8],
-    pub positions: &'a [u8],
+    /// The closed form of its results, if they have one.
+    pub predicted: Option<&'a [Predicted]>,
 }
 
 /// What the device is busy with, so that a crash or a hang has an owner.

@@ -48,6 +48,8 @@ pub enum Bound<'a, B> {
     },
     Local(u64),
     Value(Element, Bits),
+    Struct(Vec<u8>),
+    Null,
 }
 
 /// The widest element: four components of eight bytes.

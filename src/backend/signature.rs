@@ -7,7 +7,7 @@ use itertools::Itertools;
 
 use crate::model::api::Api;
 use crate::model::element::{Element, Scalar};
-use crate::model::plan::{Arg, Buffer, Launch, Plan};
+use crate::model::plan::{Arg, Buffer, Launch, Plan, struct_bytes};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Passing {
@@ -77,6 +77,10 @@ pub fn fingerprint(plan: &Plan, launch: &Launch) -> u64 {
             }
             Arg::Local { .. } => 1u8.hash(&mut hasher),
             Arg::Value { element, .. } => (2u8, element).hash(&mut hasher),
+            Arg::Struct(ref fields) => {
+                fields.iter().for_each(|field| (3u8, field.0).hash(&mut hasher))
+            }
+            Arg::Null => 4u8.hash(&mut hasher),
         }
     }
     hasher.finish()
@@ -106,6 +110,12 @@ pub fn check(parameters: &[Parameter], plan: &Plan, launch: &Launch) -> Result<(
             Arg::Value { element, .. } if !takes_value(parameter, element) => {
                 format!("a value of type {element}")
             }
+            Arg::Struct(ref fields)
+                if !takes_bytes(parameter, struct_bytes(fields).len() as u64) =>
+            {
+                format!("a struct of {} bytes", struct_bytes(fields).len())
+            }
+            Arg::Null if !takes_pointer(parameter) => "a null pointer".into(),
             _ => continue,
         };
         return Err(format!(
@@ -116,10 +126,18 @@ pub fn check(parameters: &[Parameter], plan: &Plan, launch: &Launch) -> Result<(
     Ok(())
 }
 
+fn takes_pointer(parameter: &Parameter) -> bool {
+    !matches!(parameter.passing, Some(Passing::Local | Passing::Value))
+        && parameter.bytes.is_none_or(|bytes| bytes == 8)
+}
+
+fn takes_bytes(parameter: &Parameter, given: u64) -> bool {
+    parameter.passing.is_none_or(|passing| passing == Passing::Value)
+        && parameter.bytes.is_none_or(|bytes| bytes == given)
+}
+
 fn takes_buffer(parameter: &Parameter, buffer: &Buffer) -> bool {
-    if matches!(parameter.passing, Some(Passing::Local | Passing::Value))
-        || parameter.bytes.is_some_and(|bytes| bytes != 8)
-    {
+    if !takes_pointer(parameter) {
         return false;
     }
     let given = buffer.element.scalar;
@@ -129,7 +147,7 @@ fn takes_buffer(parameter: &Parameter, buffer: &Buffer) -> bool {
             given.is_float() && given.bytes() == declared.bytes()
         }
         // Bytes may alias anything, and inputs may be loaded a word at a time.
-        Some(declared) if matches!(buffer.role, "out" | "index") => {
+        Some(declared) if matches!(buffer.role, "out" | "index" | "offsets" | "array") => {
             [1, given.bytes(), buffer.element.bytes()].contains(&declared.bytes())
         }
         _ => true,
@@ -142,7 +160,5 @@ fn takes_value(parameter: &Parameter, given: Element) -> bool {
         declared.is_float() == given.scalar.is_float()
             || (given.scalar.is_float() && given.scalar.bytes() == 2)
     };
-    parameter.passing.is_none_or(|passing| passing == Passing::Value)
-        && parameter.bytes.is_none_or(|bytes| bytes == given.bytes())
-        && parameter.scalar.is_none_or(same_kind)
+    takes_bytes(parameter, given.bytes()) && parameter.scalar.is_none_or(same_kind)
 }

@@ -1,6 +1,5 @@
 //! Plans run on real OpenCL runtimes, and CUDA kernels compiled without a GPU.
 
-use crate::model::plan::Body;
 use std::sync::{Arc, Mutex};
 
 use smallvec::smallvec;
@@ -10,7 +9,8 @@ use super::*;
 use crate::model::element::{Element, Scalar};
 use crate::model::input::{Base, Comb, Noise, Sequence};
 use crate::model::outcome::Verdict;
-use crate::model::plan::{Arg, Buffer, Cells, Contents, Geometry, Kernel, Launch, PAD_BYTE};
+use crate::model::plan::{Arg, Body, Buffer, Cells, Contents, Geometry, Kernel, Launch, PAD_BYTE};
+use crate::model::shape::Shape;
 
 const SOURCE: &str = "
     kernel void copy(global const uchar *in, global uchar *out, uint lead, uint bytes) {
@@ -33,7 +33,7 @@ fn devices() -> Vec<Device> {
     devices
 }
 
-fn backends(modes: &[Mode]) -> impl Iterator<Item = (Device, Backend)> {
+pub fn backends(modes: &[Mode]) -> impl Iterator<Item = (Device, Backend)> {
     itertools::iproduct!(devices(), modes)
         // Oclgrind 21.10 cannot interpret foldfuzz's own kernels, and never has to.
         .filter(|(device, mode)| {
@@ -42,7 +42,7 @@ fn backends(modes: &[Mode]) -> impl Iterator<Item = (Device, Backend)> {
         .map(|(device, &mode)| (device.clone(), Backend::open_as(&device, mode).unwrap()))
 }
 
-const GUARDED: &[Mode] = &[Mode::FillOnHost, Mode::FillOnDevice];
+pub const GUARDED: &[Mode] = &[Mode::FillOnHost, Mode::FillOnDevice];
 
 fn plan(name: &str, element: Element, size: u64, lead: u64, values: [u64; 2]) -> Plan {
     let buffer = |role, lead, contents, read_only| Buffer {
@@ -51,6 +51,7 @@ fn plan(name: &str, element: Element, size: u64, lead: u64, values: [u64; 2]) ->
         lead,
         count: size,
         guard: 256,
+        layout: Some(Shape::new(size, 1)),
         contents,
         poison: 0x55,
         read_only,
@@ -59,8 +60,9 @@ fn plan(name: &str, element: Element, size: u64, lead: u64, values: [u64; 2]) ->
     let [input, output] = [0, 1].map(|buffer| Arg::Buffer { buffer, skip: 0 });
     Plan {
         work: 0,
+        scans: false,
         buffers: smallvec![
-            buffer("in", lead, Contents::Input { operand: 0, size }, true),
+            buffer("in", lead, Contents::Input { operand: 0 }, true),
             buffer("out", 0, Contents::Poisoned, false),
         ],
         body: Body::Launches(smallvec![Launch {
@@ -69,7 +71,7 @@ fn plan(name: &str, element: Element, size: u64, lead: u64, values: [u64; 2]) ->
             shared: 0,
             args: smallvec![input, output, first, second],
         }]),
-        values: Some(Cells { buffer: 1, count: size }),
+        values: Some(Cells { buffer: 1, count: size, each: false }),
         positions: None,
     }
 }
@@ -101,7 +103,8 @@ fn bases(scalar: Scalar) -> [Base; 4] {
 
 /// Runs copies, and passes those that saw exactly what `Input::at` says.
 fn run_copies(backend: &mut Backend, cases: &[(Plan, Input)], memory: Memory) -> Vec<Outcome> {
-    let jobs: Vec<_> = cases.iter().map(|(plan, input)| Task { plan, input, memory }).collect();
+    let jobs: Vec<_> =
+        cases.iter().map(|(plan, input)| Task { plan, input, memory, predicted: None }).collect();
     let judge = |number: usize, results: Results| {
         let (plan, input) = &cases[number];
         let Buffer { element: element @ Element { scalar, lanes, .. }, count, .. } =
@@ -121,8 +124,10 @@ fn run_copies(backend: &mut Backend, cases: &[(Plan, Input)], memory: Memory) ->
 
 fn run_plans(backend: &mut Backend, plans: &[Plan]) -> Result<Vec<Outcome>, Stop> {
     let input = &Sequence::flat(1).with([(7, 2)]).into();
-    let jobs: Vec<_> =
-        plans.iter().map(|plan| Task { plan, input, memory: Memory::Buffer }).collect();
+    let jobs: Vec<_> = plans
+        .iter()
+        .map(|plan| Task { plan, input, memory: Memory::Buffer, predicted: None })
+        .collect();
     backend.run(&jobs, &|_| {}, &|_, _| Outcome::of(Verdict::Pass))
 }
 
@@ -136,7 +141,7 @@ fn kernels_see_exactly_the_input_in_every_layout_mode_and_memory() {
             let stream = |lane: usize| {
                 Sequence::from(bases[(first + lane) % 4].clone()).with([(0, 9), (5, 8), (2099, 7)])
             };
-            let input = Input { streams: (0..2).map(stream).collect(), phase: 1000 };
+            let input = Input { phase: 1000, ..Input::of_line((0..2).map(stream).collect()) };
             cases.push((copy(element, size, lead), input));
         }
     }
@@ -270,7 +275,8 @@ fn a_failed_build_keeps_its_log() {
 fn a_slow_launch_is_reported_as_running_and_names_its_job() {
     let plans = [poke(1, 0, 0), plan("spin", Scalar::U32.into(), 1, 0, [0, 1 << 29])];
     let input = &Sequence::flat(1).into();
-    let jobs = plans.each_ref().map(|plan| Task { plan, input, memory: Memory::Buffer });
+    let jobs =
+        plans.each_ref().map(|plan| Task { plan, input, memory: Memory::Buffer, predicted: None });
     for (_, mut backend) in backends(&[Mode::FillOnHost]).filter(|(device, _)| device.specialises) {
         let phases = Mutex::new(Vec::new());
         let progress = |phase| phases.lock().unwrap().push(phase);

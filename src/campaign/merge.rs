@@ -164,7 +164,7 @@ impl Merger {
             _ => 0,
         };
         let rank = |f: &Finding, recheck| {
-            let shape = f.test.case().map(|case| (case.shape.size, case.shape.wg));
+            let shape = f.test.case().map(|case| (case.shape.bulk(), case.shape.wg));
             let size = shape.or(f.test.trial().map(|trial| (trial.size(), 0)));
             (weight(f, recheck), Reverse((size, f.id.clone())))
         };

@@ -82,9 +82,9 @@ pub enum Action {
         #[command(flatten)]
         flags: Flags,
     },
-    /// Try every cell of a grid of sizes and group sizes
+    /// Try every cell of a grid of sizes, group sizes and rows
     #[command(
-        after_help = "Example:\n  foldfuzz sweep reduce.toml --size 0,250,2^24+1 --wg 1..1024"
+        after_help = "Examples:\n  foldfuzz sweep reduce.toml --size 0,250,2^24+1 --wg 1..1024\n  foldfuzz sweep rows.toml --rows 1..40 --size 1..300 --wg 64"
     )]
     #[command(mut_arg("size", |arg| arg.required_unless_present("resume")))]
     #[command(mut_arg("wg", |arg| arg.required_unless_present("resume")))]
@@ -203,6 +203,12 @@ pub struct Flags {
     /// Group sizes, in the same form; `auto` lets the runtime choose
     #[arg(long, value_name = "LIST", value_parser = List::of_wgs)]
     pub wg: Option<List>,
+    /// Counts of rows or segments, in the same form [default for sweep: 3]
+    #[arg(long, value_name = "LIST")]
+    pub rows: Option<List>,
+    /// Lengths of the last axis, for shape = "axis" [default for sweep: 2]
+    #[arg(long, value_name = "LIST", value_parser = parse_inner)]
+    pub inner: Option<List>,
     /// Types, such as u8,f32,f32x3
     #[arg(long = "type", value_name = "LIST", value_delimiter = ',')]
     pub types: Vec<Element>,
@@ -272,7 +278,8 @@ pub struct TrialFlags {
 /// Rewords the flags that a probe shares with the other commands, and refuses those about cases.
 fn for_probes(flag: Arg) -> Arg {
     let help = match flag.get_id().as_str() {
-        "wg" | "types" | "ops" | "axes" | "input" | "seed" | "sanitize" | "log" => {
+        "wg" | "rows" | "inner" | "types" | "ops" | "axes" | "input" | "seed" | "sanitize"
+        | "log" => {
             return flag.hide(true).conflicts_with("probe");
         }
         "size" => "Sizes to try in place of the probe's own: bytes, or launches for soak",
@@ -302,6 +309,12 @@ fn parse_cases(text: &str) -> Result<u64, String> {
     Some(crate::spec::number(text)?)
         .filter(|&count| count > 0)
         .ok_or("at least one case is needed".into())
+}
+
+pub fn parse_inner(text: &str) -> Result<List, String> {
+    Some(text.parse::<List>()?)
+        .filter(|list| !list.contains(0))
+        .ok_or("`inner` is at least 1".into())
 }
 
 /// A bare number is seconds.

@@ -49,6 +49,10 @@ pub struct CampaignFile {
     size: Option<List>,
     #[serde(deserialize_with = "wgs")]
     wg: Option<List>,
+    #[serde(deserialize_with = "sizes")]
+    rows: Option<List>,
+    #[serde(deserialize_with = "inner")]
+    inner: Option<List>,
     #[serde(deserialize_with = "time")]
     timeout: Option<Duration>,
     #[serde(deserialize_with = "bytes")]
@@ -92,6 +96,10 @@ fn bytes<'de, D: Deserializer<'de>>(from: D) -> Result<Option<u64>, D::Error> {
 
 fn sizes<'de, D: Deserializer<'de>>(from: D) -> Result<Option<List>, D::Error> {
     like_flag(from, str::parse)
+}
+
+fn inner<'de, D: Deserializer<'de>>(from: D) -> Result<Option<List>, D::Error> {
+    like_flag(from, super::args::parse_inner)
 }
 
 fn wgs<'de, D: Deserializer<'de>>(from: D) -> Result<Option<List>, D::Error> {
@@ -184,6 +192,8 @@ impl CampaignFile {
         Ok(Flags {
             size: flags.size.or_else(|| self.size.clone()),
             wg: flags.wg.or_else(|| self.wg.clone()),
+            rows: flags.rows.or_else(|| self.rows.clone()),
+            inner: flags.inner.or_else(|| self.inner.clone()),
             cases: flags.cases.or(self.cases.map(Into::into)),
             time: flags.time.or(self.time),
             timeout: flags.timeout.or(self.timeout),

@@ -14,6 +14,7 @@ use super::console::warn;
 use super::targets::types_and_ops;
 use crate::generate::{List, Space, sweep};
 use crate::model::api::Api;
+use crate::model::shape::Dim;
 use crate::model::trial::Probe;
 use crate::probe::Choice;
 use crate::run::{Job, load};
@@ -51,6 +52,8 @@ impl Flags {
         Space {
             sizes: self.size.clone(),
             wgs: self.wg.clone(),
+            rows: self.rows.clone(),
+            inner: self.inner.clone(),
             types: self.types.clone(),
             ops: self.ops.clone(),
             axes,
@@ -61,6 +64,11 @@ impl Flags {
     }
 }
 
+/// A dimension that the flags give values for, and that a target has not.
+fn lacks(target: &Target, space: &Space) -> Option<Dim> {
+    Dim::SIDES.into_iter().find(|dim| space.list(*dim).is_some() && !target.dims().contains(dim))
+}
+
 /// The targets of `run` or `sweep`, checked against the flags. With no names, the built-in kernels
 /// that suit the flags.
 pub fn choose_targets(names: &[String], flags: &Flags) -> Result<Vec<Arc<Target>>> {
@@ -69,7 +77,8 @@ pub fn choose_targets(names: &[String], flags: &Flags) -> Result<Vec<Arc<Target>
     let (fit, unfit): (Vec<_>, Vec<_>) =
         targets.into_iter().unique_by(|target| target.text.origin.clone()).partition(|target| {
             !space.reductions(target).is_empty()
-                && (!names.is_empty() || space.check(target).is_ok())
+                && (!names.is_empty()
+                    || space.check(target).is_ok() && lacks(target, &space).is_none())
         });
     if fit.is_empty() {
         space.check(&unfit[0]).map_err(Error::msg)?;
@@ -90,6 +99,15 @@ pub fn plan(work: Work, targets: Vec<Arc<Target>>, flags: &Flags) -> Result<Job>
     // No sanitizer checks a probe.
     let space = Space { sanitize: flags.sanitize && !targets.is_empty(), ..flags.space() };
     targets.iter().try_for_each(|target| space.check(target)).map_err(Error::msg)?;
+    if let Some(lacking) =
+        targets.iter().map(|target| lacks(target, &space)).collect::<Option<Vec<_>>>()
+        && let Some(dim) = lacking.first()
+    {
+        bail!(
+            "--{dim} was given, but {} has no `{dim}`; see `shape` in its target file",
+            targets[0].name()
+        );
+    }
     if matches!(work, Work::Sweep) {
         ensure!(
             space.sizes.is_some() && space.wgs.is_some(),

@@ -8,13 +8,13 @@ use itertools::Itertools;
 use super::args::Flags;
 use super::plan::{load_targets, plan};
 use crate::campaign::corpus::{case_files, is_toml};
-use crate::generate::Space;
+use crate::generate::{Space, sweep};
 use crate::model::case::{Case, Variant};
 use crate::model::finding::Test;
 use crate::model::input::Input;
 use crate::model::operator::Reduction;
 use crate::model::outcome::Verdict;
-use crate::model::shape::Shape;
+use crate::model::shape::LINE_DIMS;
 use crate::model::trial::{Probe, Trial};
 use crate::run::{Job, fit};
 use crate::spec::Target;
@@ -24,7 +24,7 @@ use crate::store::{self, CaseFile, Replay, Work};
 /// A case whose target is not loaded yet.
 enum Pending {
     Whole(Box<Replay>),
-    Row(TableRow),
+    Row(Box<TableRow>),
 }
 
 #[derive(Default)]
@@ -60,7 +60,7 @@ impl Gathered {
             let place = format!("{}, line {}", path.display(), row.line);
             let target = row.target.as_ref().and_then(origin).or(row.target.clone());
             match target.as_deref().and_then(Probe::of_target) {
-                None => self.cases.push((place, target, Pending::Row(row))),
+                None => self.cases.push((place, target, Pending::Row(row.into()))),
                 Some(_) if row.verdict == Some(Verdict::Excluded.to_string()) => self.excluded += 1,
                 Some(probe) => {
                     let [op, axes] = [row.op, row.axes].map(Option::unwrap_or_default);
@@ -82,9 +82,17 @@ fn of_row(row: &TableRow, target: &Target) -> Result<Vec<Replay>, String> {
         let (name, wanted) = (target.name(), row.element.iter().chain(&row.op).join(" "));
         return Err(format!("{name} has no {wanted}; see `types` and `ops` in its target file"));
     }
+    let mut given = Vec::new();
+    for (dim, cell) in
+        LINE_DIMS.into_iter().zip(&row.lines).filter(|it| target.dims().contains(&it.0))
+    {
+        let value = cell.as_deref().map(table::count).transpose();
+        given.push((dim, value.map_err(|why| format!("{dim} {why}"))?.or(sweep::usual(dim))));
+    }
+    let shape = target.shape(row.size, row.wg).with_all(given)?;
     let replay = |reduction: &Reduction| {
         let variant = Variant::new(reduction.element, reduction.op);
-        let mut case = Case::blank(variant, reduction, Shape::new(row.size, row.wg));
+        let mut case = Case::blank(variant, reduction, shape);
         case.set_axes(row.axes.as_deref().unwrap_or(""))?;
         if let Some(text) = &row.input {
             case.input = Input::parse(text, reduction.element.scalar)?;
@@ -127,13 +135,12 @@ pub fn plan_replay(paths: &[PathBuf], chosen: Option<&str>, flags: &Flags) -> Re
             let Replay { before, case, .. } = &mut replay;
             fit(target, case, before).map_err(at)?;
             let wanted = space.reductions(target).contains(&target.reduction(&case.variant))
-                && space.allows_wg(case.shape.wg)
-                && space.sizes.as_ref().is_none_or(|sizes| sizes.contains(case.shape.size));
+                && space.allows(&case.shape);
             replays.extend(wanted.then_some(Replay { target: number, ..replay }));
         }
     }
     let is_left = !replays.is_empty() || !trials.is_empty() || targets.is_empty();
-    ensure!(is_left, "no case is left after --size, --wg, --type and --op");
+    ensure!(is_left, "no case is left after --size, --wg, --rows, --inner, --type and --op");
     let mut job = plan(Work::Replay(replays), targets, flags)?;
     job.schedule.probes.trials = trials.into_iter().unique().collect();
     let note = format!("{excluded} of the probes' rows are marked `excluded`, and were not run");

@@ -40,6 +40,8 @@ fn contradictions(stored: &StoredJob, flags: &Flags) -> Vec<String> {
         (differs(&baseline, &stored.baseline), "--baseline".into()),
         (differs(&flags.size, &space.sizes), "--size".into()),
         (differs(&flags.wg, &space.wgs), "--wg".into()),
+        (differs(&flags.rows, &space.rows), "--rows".into()),
+        (differs(&flags.inner, &space.inner), "--inner".into()),
         (differ(&flags.types, &space.types), "--type".into()),
         (differ(&flags.ops, &space.ops), "--op".into()),
         (flags.axes.is_some() && flags.space().axes != space.axes, "--axes".into()),

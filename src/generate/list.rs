@@ -43,6 +43,10 @@ impl List {
         Ok(Self(ranges.into_iter().coalesce(join).collect()))
     }
 
+    pub fn of(value: u64) -> Self {
+        Self(vec![value..=value])
+    }
+
     /// Reads group sizes, among which `auto` may stand.
     pub fn of_wgs(text: &str) -> Result<Self, String> {
         Self::parse(text, |item| match number(item) {

@@ -1,5 +1,7 @@
 //! Makes cases: their shapes, their inputs, and the order in which they are tried.
 
+pub mod extents;
+mod lines;
 mod list;
 mod mutator;
 mod patterns;
@@ -11,20 +13,19 @@ pub mod sweep;
 mod values;
 mod variants;
 
-use crate::model::shape::Shape;
 use rand::{Rng, RngExt, SeedableRng};
 use rand_xoshiro::{SplitMix64, Xoshiro256PlusPlus};
-use serde::{Deserialize, Serialize};
 
 pub use self::list::List;
 pub use self::mutator::Mutator;
-pub use self::patterns::{Pool, input as draw_input};
+pub use self::patterns::Pool;
 pub use self::search::Search;
 use crate::model::case::{Case, Memory, Poison, Variant};
 use crate::model::device::{Device, DeviceKind};
 use crate::model::element::Element;
 use crate::model::input::Input;
-use crate::model::operator::{Operator, Reduction};
+use crate::model::operator::{Gives, Operator, Reduction};
+use crate::model::shape::{Dim, Form, Shape};
 use crate::spec::Target;
 
 /// A generator whose output is the same on every platform.
@@ -55,10 +56,12 @@ pub struct Round {
 }
 
 /// The part of all possible cases that the user asked for.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Space {
     pub sizes: Option<List>,
     pub wgs: Option<List>,
+    pub rows: Option<List>,
+    pub inner: Option<List>,
     /// Empty for all, as is `ops`.
     pub types: Vec<Element>,
     pub ops: Vec<Operator>,
@@ -78,6 +81,24 @@ impl Space {
                 && (self.ops.is_empty() || self.ops.contains(&reduction.op))
         };
         target.reductions().iter().filter(wanted).copied().collect()
+    }
+
+    /// The values that the user gave for a dimension.
+    pub fn list(&self, dim: Dim) -> Option<&List> {
+        match dim {
+            Dim::Size => self.sizes.as_ref(),
+            Dim::Wg => self.wgs.as_ref(),
+            Dim::Rows => self.rows.as_ref(),
+            Dim::Inner => self.inner.as_ref(),
+            Dim::Step | Dim::Pitch | Dim::Pitch2 => None,
+        }
+    }
+
+    /// Whether a shape is within the user's lists.
+    pub fn allows(&self, shape: &Shape) -> bool {
+        Dim::SIDES
+            .iter()
+            .all(|&dim| self.list(dim).is_none_or(|list| list.contains(shape.get(dim))))
     }
 
     pub fn allows_wg(&self, wg: u64) -> bool {
@@ -127,17 +148,33 @@ fn offset(target: &Target, variant: &Variant, rng: &mut Random) -> u64 {
     step.map_or(0, |step| step * pick(rng, &[0, 0, 0, 1, 1, 2, 3, 4, 5, 7, 8, 17]))
 }
 
+/// An input for a shape on which `groups` groups work.
+pub fn draw_input(
+    reduction: &Reduction,
+    shape: &Shape,
+    groups: u64,
+    pool: Pool,
+    rng: &mut Random,
+) -> Input {
+    let single = shape.form == Form::Whole && reduction.gives == Gives::Total;
+    if single && !reduction.starts && reduction.result == reduction.acc {
+        patterns::input(
+            reduction,
+            shapes::Boundaries { size: shape.size, wg: shape.wg.max(1), groups },
+            pool,
+            rng,
+        )
+    } else {
+        lines::input(reduction, shape, groups, pool, rng)
+    }
+}
+
 /// Gives a case of a chosen shape its input and its poison.
 pub fn set_input(target: &Target, device: &Device, case: &mut Case, pool: Pool, rng: &mut Random) {
-    let wg = case.shape.wg.max(1);
-    let shape = shapes::Boundaries {
-        size: case.shape.size,
-        wg,
-        groups: target.groups(&case.variant, case.shape.size, wg, device),
-    };
+    let groups = target.groups(&case.variant, &case.shape, device);
     case.input = match target.computes_input() {
         true => plain::computed(),
-        false => draw_input(&target.reduction(&case.variant), shape, pool, rng),
+        false => draw_input(&target.reduction(&case.variant), &case.shape, groups, pool, rng),
     };
     case.poison = pick(rng, &[Poison::Finite, Poison::Nan]);
 }

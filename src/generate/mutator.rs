@@ -6,7 +6,8 @@ use super::{Pool, plain, seeded, set_input};
 use crate::model::case::Case;
 use crate::model::device::Device;
 use crate::model::input::{Base, Input, Sequence};
-use crate::spec::Target;
+use crate::model::shape::{Form, Shape};
+use crate::spec::{Target, Var};
 
 /// Where a planted cell goes when the input changes its length.
 #[derive(Clone, Copy)]
@@ -17,18 +18,14 @@ enum Anchor {
     Packed,
 }
 
-fn resized(case: &Case, size: u64, anchor: Anchor) -> Input {
-    let places = case
-        .input
-        .streams
-        .iter()
-        .flat_map(|stream| stream.plants(case.shape.size))
-        .map(|plant| plant.0);
+/// An input for lines of `from` elements, fitted to lines of `to`.
+fn resized(input: &Input, (from, to): (u64, u64), anchor: Anchor) -> Input {
+    let places = input.streams.iter().flat_map(|stream| stream.plants(from)).map(|plant| plant.0);
     let places = places.sorted().dedup().collect_vec();
     let moved = |at: u64| match anchor {
         Anchor::Start => Some(at),
-        Anchor::End => (at + size).checked_sub(case.shape.size),
-        Anchor::Packed => (places.partition_point(|&place| place < at) as u64 + size)
+        Anchor::End => (at + to).checked_sub(from),
+        Anchor::Packed => (places.partition_point(|&place| place < at) as u64 + to)
             .checked_sub(places.len() as u64),
     };
     let stream = |stream: &Sequence| {
@@ -36,13 +33,11 @@ fn resized(case: &Case, size: u64, anchor: Anchor) -> Input {
         if let (Base::Comb(comb), Anchor::End) = (&mut base, anchor) {
             comb.first = moved(comb.first).unwrap_or(comb.first % comb.step);
         }
-        let plants = stream
-            .plants(case.shape.size)
-            .iter()
-            .filter_map(|&(at, value)| Some((moved(at)?, value)));
-        Sequence::from(base).with(plants.filter(|plant| plant.0 < size))
+        let plants = stream.plants(from).iter();
+        let plants = plants.filter_map(|&(at, value)| Some((moved(at)?, value)));
+        Sequence::from(base).with(plants.filter(|plant| plant.0 < to))
     };
-    Input { streams: case.input.streams.iter().map(stream).collect(), phase: case.input.phase }
+    Input { streams: input.streams.iter().map(stream).collect(), ..input.clone() }
 }
 
 /// Makes relatives of cases for one target on one device.
@@ -61,20 +56,18 @@ impl Mutator<'_> {
         fits.then(|| plan.seconds(self.device, case, false) * f64::from(case.repeats))
     }
 
-    /// Whether each group size costs a build.
-    pub fn builds_each_wg(&self, case: &Case) -> bool {
-        self.device.specialises && case.variant.specialise
-            || self.target.builds_with(crate::spec::Var::Wg)
+    /// Whether a shape can be run with the other axes of `like`.
+    pub fn allows(&self, like: &Case, shape: Shape) -> bool {
+        self.seconds(&like.with_input(plain::computed()).with_shape(shape)).is_some()
     }
 
-    fn cases(
-        &self,
-        like: &Case,
-        size: u64,
-        wg: u64,
-        inputs: impl FnOnce() -> Vec<Input>,
-    ) -> Vec<Case> {
-        let shaped = like.with_input(plain::computed()).resized(size, wg);
+    /// Whether each group size costs a build.
+    pub fn builds_each_wg(&self, case: &Case) -> bool {
+        self.device.specialises && case.variant.specialise || self.target.builds_with(Var::WG)
+    }
+
+    fn cases(&self, like: &Case, shape: Shape, inputs: impl FnOnce() -> Vec<Input>) -> Vec<Case> {
+        let shaped = like.with_input(plain::computed()).with_shape(shape);
         match self.seconds(&shaped) {
             None => Vec::new(),
             Some(_) if self.target.computes_input() => vec![shaped],
@@ -85,48 +78,49 @@ impl Mutator<'_> {
     }
 
     /// A shape with the input of `like`, fitted to it in each way that may keep its point.
-    pub fn fitted(&self, like: &Case, size: u64, wg: u64) -> Vec<Case> {
-        self.cases(like, size, wg, || {
-            [Anchor::Packed, Anchor::End, Anchor::Start]
-                .map(|anchor| resized(like, size, anchor))
-                .into()
+    pub fn fitted(&self, like: &Case, shape: Shape) -> Vec<Case> {
+        self.cases(like, shape, || {
+            let (input, lengths) = (&like.input, (like.shape.size, shape.size));
+            let mut anchors = [Anchor::Packed, Anchor::End, Anchor::Start];
+            // The end of the elements is not that of most segments.
+            if shape.form == Form::Segments {
+                anchors.reverse();
+            }
+            let mut inputs = anchors.map(|anchor| resized(input, lengths, anchor)).to_vec();
+            // The line that matters may be one that the new shape has no more.
+            if shape.lines() < input.patterns as u64 {
+                let turned = |line| resized(&input.starting_at_line(line), lengths, anchors[0]);
+                inputs.extend((1..input.patterns as u64).map(turned));
+            }
+            inputs
         })
     }
 
     /// A shape with plain inputs; a short one has every element tried alone.
-    pub fn plain(&self, like: &Case, size: u64, wg: u64) -> Vec<Case> {
-        let reduction = self.target.reduction(&like.variant);
-        let each = (0..if size <= 12 { size } else { 0 }).map(|at| plain::one_hot(&reduction, at));
-        self.cases(like, size, wg, || {
-            plain::all(&reduction, size, wg.max(1)).into_iter().chain(each).collect()
-        })
+    pub fn plain(&self, like: &Case, shape: Shape) -> Vec<Case> {
+        let (reduction, len) = (self.target.reduction(&like.variant), shape.line_length());
+        let each = (0..if len <= 12 { len } else { 0 }).map(|at| plain::one_hot(&reduction, at));
+        self.cases(like, shape, || plain::all(&reduction, &shape).into_iter().chain(each).collect())
     }
 
     /// Whether a case's input holds nothing but ordinary values.
     pub fn is_plain(&self, case: &Case) -> bool {
         let reduction = self.target.reduction(&case.variant);
-        let one_hot = |&(at, _): &(u64, _)| case.input == plain::one_hot(&reduction, at);
-        case.shape.size == 0
-            || case.input.stream(0).plants(case.shape.size).iter().any(one_hot)
-            || self
-                .plain(case, case.shape.size, case.shape.wg)
-                .iter()
-                .any(|plain| plain.input == case.input)
+        let values = Input { cuts: Vec::new(), ..case.input.clone() };
+        let one_hot = |&(at, _): &(u64, _)| values == plain::one_hot(&reduction, at);
+        case.shape.elements() == 0
+            || values.stream(0).plants(case.shape.size).iter().any(one_hot)
+            || self.plain(case, case.shape).iter().any(|plain| plain.input == values)
     }
 
     /// A shape with inputs of every pattern. They depend on the shape alone, not on any run's seed.
-    pub fn varied(&self, like: &Case, size: u64, wg: u64, count: u64) -> Vec<Case> {
+    pub fn varied(&self, like: &Case, shape: Shape, count: u64) -> Vec<Case> {
         let draw = |turn| {
-            let mut case = like.resized(size, wg);
-            set_input(
-                self.target,
-                self.device,
-                &mut case,
-                Pool { seed: 0, slots: 24 },
-                &mut seeded([size, wg, turn]),
-            );
+            let (mut case, pool) = (like.with_shape(shape), Pool { seed: 0, slots: 24 });
+            let rng = &mut seeded([shape.size, shape.wg, turn]);
+            set_input(self.target, self.device, &mut case, pool, rng);
             case.input
         };
-        self.cases(like, size, wg, || (0..count).map(draw).collect())
+        self.cases(like, shape, || (0..count).map(draw).collect())
     }
 }

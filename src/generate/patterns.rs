@@ -1,5 +1,6 @@
 //! Draws inputs whose result can be checked soundly, most of them exactly, in any order of evaluation.
 
+use itertools::Itertools;
 use rand::RngExt;
 use smallvec::smallvec;
 
@@ -16,6 +17,22 @@ pub struct Pool {
     pub slots: u64,
 }
 
+/// The kind of values that a line gets.
+#[derive(Clone, Copy)]
+pub struct Style {
+    /// A number below 100, which each operator reads in its own way.
+    pub pattern: u32,
+    pub slot: u64,
+    /// Whether the base may be noise. Without it, a scan has a closed form and a fill serves all lines.
+    pub noisy: bool,
+}
+
+impl Style {
+    pub fn draw(pool: Pool, noisy: bool, rng: &mut Random) -> Self {
+        Self { pattern: rng.random_range(0..100), slot: rng.random_range(0..pool.slots), noisy }
+    }
+}
+
 /// Draws one stream. Whatever shapes the base comes from `shared`, and the plants from `rng`.
 struct Draw<'a> {
     reduction: &'a Reduction,
@@ -23,31 +40,48 @@ struct Draw<'a> {
     shape: Boundaries,
     rng: &'a mut Random,
     shared: Random,
+    noisy: bool,
 }
 
+/// The input of one array that has one total.
 pub fn input(reduction: &Reduction, shape: Boundaries, pool: Pool, rng: &mut Random) -> Input {
-    let scalar = reduction.element.scalar;
     if shape.size == 0 {
         return Sequence::flat(reduction.neutral()).into();
     }
-    let (pattern, slot) = (rng.random_range(0..100), rng.random_range(0..pool.slots));
-    let mut input = Input { streams: smallvec![], phase: 0 };
+    let mut input = line(reduction, shape, pool, Style::draw(pool, true, rng), rng);
+    set_phase(&mut input, shape.size, rng);
+    input
+}
+
+pub fn set_phase(input: &mut Input, elements: u64, rng: &mut Random) {
+    if input.streams.iter().any(|stream| matches!(stream.base, Base::Noise(_))) {
+        // Long inputs keep one phase, so that they can stay on the device from case to case.
+        input.phase = if elements > 1 << 20 { 0 } else { rng.random_range(0..PERIOD) };
+    }
+}
+
+/// The sequences of a line that is not empty.
+pub fn line(
+    reduction: &Reduction,
+    shape: Boundaries,
+    pool: Pool,
+    Style { pattern, slot, noisy }: Style,
+    rng: &mut Random,
+) -> Input {
+    let scalar = reduction.element.scalar;
+    let mut input = Input::of_line(smallvec![]);
     for lane in 0..reduction.element.lanes {
         let shared = seeded([pool.seed, slot, lane.into()]);
-        input.streams.push(Draw { reduction, scalar, shape, rng, shared }.stream(pattern));
+        input.streams.push(Draw { reduction, scalar, shape, rng, shared, noisy }.stream(pattern));
     }
     if reduction.op == Operator::Dot {
-        let style = rng.random_range(0..4);
+        let style = if noisy { rng.random_range(0..4) } else { 0 };
         let partners: Vec<_> =
             input.streams.iter().map(|stream| partner(stream, scalar, style)).collect();
         let combed = input.streams.iter().any(|stream| matches!(stream.base, Base::Comb(_)));
         input
             .streams
             .insert_many(if !combed && rng.random() { 0 } else { input.streams.len() }, partners);
-    }
-    if input.streams.iter().any(|stream| matches!(stream.base, Base::Noise(_))) {
-        // Long inputs keep one phase, so that they can stay on the device from case to case.
-        input.phase = if shape.size > 1 << 20 { 0 } else { rng.random_range(0..PERIOD) };
     }
     input
 }
@@ -81,7 +115,13 @@ impl Draw<'_> {
             Operator::Compose => {
                 // Odd multipliers lose nothing, so every element and its place show in the result.
                 let odd = self.reduction.neutral();
-                self.noise([odd], self.scalar.mask() ^ odd)
+                let mask = self.scalar.mask() ^ odd;
+                match self.noisy {
+                    true => self.noise([odd], mask),
+                    false => {
+                        self.plants(Sequence::flat(odd), 8, |rng| odd ^ rng.random::<u64>() & mask)
+                    }
+                }
             }
         };
         let keeps_one = self.shape.size > 2 || self.reduction.nan == Some(NanPolicy::Propagate);
@@ -141,7 +181,11 @@ impl Draw<'_> {
         };
         let precision = acc.format().map_or(0, |format| format.precision);
         match pattern {
+            12..26 | 40..46 | 78..86 if self.narrows() && self.largest(8) > 1 => self.cancelling(),
             0..12 if dense > 0 => Sequence::flat(scalar.of_integer(1)),
+            12..52 if dense > 0 && !self.noisy => {
+                Sequence::flat(signed(dense.min(u64::from(pattern) % 3 + 1), 0))
+            }
             12..40 if dense > 0 => {
                 // Rounded down to a few values, so that few tables are needed.
                 let top = if pattern < 28 {
@@ -153,9 +197,12 @@ impl Draw<'_> {
                 let sizes = [top, top.div_ceil(2), top - top / 4, top.div_ceil(5)];
                 self.noise((0..).zip(sizes).map(|(turn, size)| signed(size, turn)), 0)
             }
-            40..46 if !acc.has_negatives() && !scalar.is_float() => self.noise([0], scalar.mask()),
+            40..46 if self.noisy && !acc.has_negatives() && !scalar.is_float() => {
+                self.noise([0], scalar.mask())
+            }
             40..52
-                if scalar.is_float()
+                if self.noisy
+                    && scalar.is_float()
                     && size * u64::from(self.reduction.element.lanes) < 1 << (precision - 5) =>
             {
                 // Several binades near 1, or one of any magnitude.
@@ -213,6 +260,32 @@ impl Draw<'_> {
         }
     }
 
+    /// Whether a sum is rounded to a type that could not have accumulated it.
+    fn narrows(&self) -> bool {
+        let Reduction { op, acc, result, .. } = *self.reduction;
+        op == Operator::Sum && self.scalar.has_negatives() && !result.scalar.holds(acc.scalar)
+    }
+
+    /// Large terms that cancel, among small ones. The total is small and exact, unless a partial sum
+    /// is kept in the result's type, where it overflows or swallows the small terms.
+    fn cancelling(&mut self) -> Sequence {
+        let scalar = self.scalar;
+        let limit = (plain::room(self.reduction) / 4).min(scalar.float(scalar.highest()) as u64);
+        let large = i128::from(1u64 << limit.ilog2());
+        let ones = self.shape.size <= 64 && self.rng.random();
+        let stream = Sequence::flat(scalar.of_integer(ones.into()));
+        let mut stream = self.plants(stream, 4, |rng| scalar.of_integer(rng.random_range(1..4)));
+        let apart =
+            pick(self.rng, &[1, 1, self.shape.wg, self.shape.wg.div_ceil(2), self.shape.size / 2]);
+        let [first, second] = [self.spot(), self.spot()];
+        let places = [first, second, first + apart, second + apart].map(|at| at % self.shape.size);
+        for pair in places.into_iter().unique().collect_vec().chunks_exact(2) {
+            stream.plant(pair[0], scalar.of_integer(large));
+            stream.plant(pair[1], scalar.of_integer(-large));
+        }
+        stream
+    }
+
     /// One lane of as many groups as the sum has room for, or one unbroken run.
     fn comb(&mut self, rest: Bits, tooth: Bits) -> Sequence {
         let step = if self.rng.random_ratio(1, 6) { 1 } else { self.shape.chunk(self.rng) };
@@ -232,7 +305,7 @@ impl Draw<'_> {
         let [a, b, c] = [(); 3].map(|()| some(&mut self.shared));
         match pattern {
             0..20 if fits => Sequence::flat(scalar.of_integer(1)),
-            20..60 if fits => self.noise([zero, a, b, c], 0),
+            20..60 if fits && self.noisy => self.noise([zero, a, b, c], 0),
             0..75 => self.comb(zero, a),
             _ => self.plants(Sequence::flat(zero), 8, some),
         }
@@ -241,21 +314,22 @@ impl Draw<'_> {
     fn product(&mut self, pattern: u32) -> Sequence {
         let (scalar, acc) = (self.scalar, self.reduction.acc.scalar);
         let [one, minus_one] = [1, -1].map(|value| scalar.of_integer(value));
-        if !acc.has_negatives() && pattern < 60 {
+        if self.noisy && !acc.has_negatives() && pattern < 60 {
             return self.noise([1], scalar.mask() ^ 1);
         }
         let lanes = u64::from(self.reduction.element.lanes / self.reduction.acc.lanes);
         let narrowest =
             [scalar, acc].iter().filter_map(|of| of.format()).min_by_key(|format| format.precision);
-        if let Some(format) =
-            narrowest.filter(|_| scalar.is_float() && pattern >= 90 && self.shape.size * lanes <= 8)
-        {
+        if let Some(format) = narrowest.filter(|_| {
+            self.noisy && scalar.is_float() && pattern >= 90 && self.shape.size * lanes <= 8
+        }) {
             return self.noise(
                 [one, scalar.of_float(0.5)],
                 format.fraction_mask() & scalar.format().map_or(0, |own| own.fraction_mask()),
             );
         }
         let base = match pattern % 3 {
+            _ if !self.noisy => Sequence::flat(one),
             1 if scalar.has_negatives() => self.noise([one, minus_one], 0),
             2 if scalar.has_negatives() => Sequence::flat(minus_one),
             _ => Sequence::flat(one),
@@ -300,6 +374,7 @@ impl Draw<'_> {
                 (plain::background(self.reduction).into(), [plain::background(self.reduction); 2])
             }
             10..30 => (Some(centre), [centre; 2]),
+            30..80 | 96.. if !self.noisy => (Some(centre), [centre; 2]),
             30..55 => (None, [centre; 2]),
             55..80 => (None, [centre, mirror]),
             80..86 => (Some(worst), [worst; 2]),
@@ -364,7 +439,7 @@ impl Draw<'_> {
     fn bitwise(&mut self, pattern: u32) -> Sequence {
         let (scalar, neutral) = (self.scalar, self.reduction.neutral());
         let width = scalar.mask().count_ones();
-        if pattern < if self.reduction.op == Operator::Xor { 60 } else { 10 } {
+        if self.noisy && pattern < if self.reduction.op == Operator::Xor { 60 } else { 10 } {
             return self.noise([0], scalar.mask());
         }
         // Each bit is set apart in one place only, so that each place is checked.

@@ -6,6 +6,8 @@ use smallvec::smallvec;
 use crate::model::element::{Bits, Scalar};
 use crate::model::input::{Base, Comb, Input, Noise, Sequence};
 use crate::model::operator::{Operator, Reduction};
+use crate::model::shape::Shape;
+use crate::oracle;
 
 /// The input of a kernel that computes it from the index: 1, 2, 3 and so on.
 pub fn computed() -> Input {
@@ -48,6 +50,64 @@ pub fn marker(reduction: &Reduction) -> Bits {
 /// An input whose result hangs on the one element at `at`.
 pub fn one_hot(reduction: &Reduction, at: u64) -> Input {
     Sequence::flat(background(reduction)).with([(at, marker(reduction))]).into()
+}
+
+/// A small value that gives line number `line` a result of its own, where the type has enough.
+pub fn tag(reduction: &Reduction, line: u64) -> Bits {
+    let (scalar, number) = (reduction.element.scalar, i128::from(line) + 1);
+    match reduction.op {
+        _ if scalar == Scalar::Bool => {
+            if line.is_multiple_of(2) {
+                marker(reduction)
+            } else {
+                reduction.neutral()
+            }
+        }
+        Operator::Min | Operator::Argmin if scalar.has_negatives() => scalar.of_integer(-number),
+        Operator::Product => scalar.of_integer(number + 1),
+        Operator::And | Operator::Compose => reduction.neutral() ^ (line + 1),
+        _ => scalar.of_integer(number),
+    }
+}
+
+/// At how many patterns the lines take turns: `wanted`, unless a line would then equal the one a row
+/// further on, or there are fewer lines or results.
+pub fn turns(reduction: &Reduction, shape: &Shape, wanted: u64) -> usize {
+    let most = match reduction.op {
+        op if op.is_arg() => shape.line_length(),
+        Operator::Count => shape.line_length() + 1,
+        _ if reduction.element.scalar == Scalar::Bool => 2,
+        _ => u64::MAX,
+    };
+    let primes = [3, 5, 7, 11].into_iter().cycle().skip_while(|&prime| prime < wanted).take(4);
+    let fitting = primes.filter(|&prime| shape.rows < 2 || !shape.inner.is_multiple_of(prime));
+    fitting.chain([13]).take(1).chain([most, shape.lines()]).min().unwrap_or(1).max(1) as usize
+}
+
+/// Lines of `len` elements whose results each hang on one of `places`, and differ from one another.
+pub fn tagged(reduction: &Reduction, places: &[u64], len: u64) -> Input {
+    let scalar = reduction.element.scalar;
+    let above_tags = reduction.op.direction() == Some(-1) && !scalar.has_negatives();
+    let background = if above_tags { scalar.of_integer(20) } else { background(reduction) };
+    let before =
+        |at: u64, back: u64| if back <= at { at - back } else { len.max(back) + at - back };
+    let pattern = |(line, &at): (u64, &u64)| {
+        let plants = match reduction.op {
+            Operator::Count => (0..(line + 1) % (len + 1))
+                .map(|back| (before(at, back), marker(reduction)))
+                .collect(),
+            op if op.is_arg() && scalar == Scalar::Bool => {
+                vec![(before(places[0], line), marker(reduction))]
+            }
+            op if op.is_arg() => vec![(before(places[0], line), tag(reduction, line))],
+            _ => vec![(at, tag(reduction, line))],
+        };
+        let partner = (reduction.op == Operator::Dot).then(|| Sequence::flat(scalar.of_integer(1)));
+        let operands = [Sequence::flat(background).with(plants)].into_iter().chain(partner);
+        let lanes = if reduction.op == Operator::Dot { reduction.element.lanes.into() } else { 1 };
+        operands.flat_map(|sequence| vec![sequence; lanes]).collect_vec()
+    };
+    Input::of_patterns(&(0..).zip(places).map(pattern).collect_vec())
 }
 
 /// Inputs whose result hangs on every element, or as many as can be; none where there are none.
@@ -105,7 +165,49 @@ pub fn edges(size: u64, wg: u64) -> impl Iterator<Item = u64> {
 }
 
 /// Plain inputs for a shape, the most telling first.
-pub fn all(reduction: &Reduction, size: u64, wg: u64) -> Vec<Input> {
+pub fn all(reduction: &Reduction, shape: &Shape) -> Vec<Input> {
+    let (len, wg, turns) = (shape.line_length(), shape.wg.max(1), turns(reduction, shape, 3));
+    let mut inputs = of_line(reduction, len, wg);
+    if turns > 1 && len > 0 {
+        let tagged = |at| tagged(reduction, &vec![at; turns], len);
+        let tags = tagged(len - 1);
+        let over = |mut input: Input| {
+            let base = input.streams.remove(0).base;
+            let first_operand = |(number, _): &(usize, _)| {
+                reduction.op != Operator::Dot
+                    || (number / usize::from(reduction.element.lanes)).is_multiple_of(2)
+            };
+            let mut input = tags.clone();
+            input
+                .streams
+                .iter_mut()
+                .enumerate()
+                .filter(first_operand)
+                .for_each(|(_, sequence): (usize, &mut Sequence)| sequence.base = base.clone());
+            input
+        };
+        inputs = dense(reduction, len, wg).into_iter().map(over).collect();
+        inputs.extend(
+            edges(len, wg).take(if inputs.is_empty() { usize::MAX } else { 2 }).map(tagged),
+        );
+    }
+    if reduction.starts {
+        let start = Some(tag(reduction, 0));
+        inputs = inputs
+            .into_iter()
+            .flat_map(|input| [Input { start, ..input.clone() }, input])
+            .collect();
+    }
+    // Noise in a long scan is slow to judge, and a narrow result or a tag may not fit.
+    let slow = reduction.gives.lead().is_some() && shape.elements() > 1 << 16;
+    inputs.retain(|input| {
+        (input.is_piecewise() || !slow)
+            && (shape.size == 0 || oracle::expect(reduction, input, shape).is_ok())
+    });
+    inputs
+}
+
+fn of_line(reduction: &Reduction, size: u64, wg: u64) -> Vec<Input> {
     if size == 0 {
         return vec![Sequence::flat(background(reduction)).into()];
     }

@@ -2,12 +2,12 @@
 //!
 //! It depends on the seed and on estimated costs, never on a clock, so it is the same on every run.
 
-use crate::model::shape::Shape;
 use std::sync::Arc;
 
 use foldhash::HashSet;
 use rand::RngExt;
 
+use super::extents::{self, Extents, Scale};
 use super::patterns::Pool;
 use super::seen::Seen;
 use super::variants::Coverage;
@@ -15,6 +15,7 @@ use super::{Random, Round, Space, pick, seeded, set_input, shapes};
 use crate::model::case::{AUTO, Case, Variant};
 use crate::model::device::{Device, DeviceKind};
 use crate::model::plan::Plan;
+use crate::model::shape::{Form, Shape};
 use crate::spec::{Axis, Target};
 
 /// Kinds of round, which share the estimated time.
@@ -25,7 +26,7 @@ enum Tier {
     Specialised,
     Medium,
     Giant,
-    /// Sizes around and past 2^31, for kernels that compute their input and so need no memory.
+    /// Offsets past 2^31, for kernels that have lines, or that compute their input and need no memory.
     Vast,
 }
 
@@ -55,12 +56,16 @@ struct Source {
     /// Variants that have been built, for the tiers that would rather not wait for a build.
     recent: Vec<Variant>,
     slices: usize,
+    vast_slices: usize,
     empty_rounds: u32,
 }
 
 impl Source {
     fn serves(&self, tier: Tier) -> bool {
-        self.empty_rounds < PATIENCE && (tier != Tier::Vast || self.target.computes_input())
+        self.empty_rounds < PATIENCE
+            && (tier != Tier::Vast
+                || self.target.computes_input()
+                || self.target.form() != Form::Whole)
     }
 }
 
@@ -95,8 +100,12 @@ struct Slice {
     seconds: f64,
     /// Whether it has had its build.
     paid: bool,
+    /// Whether a case was passed over because it cannot be afforded yet.
+    waits: bool,
     /// The last shape that was drawn and could not be used.
     rejected: Option<Case>,
+    /// The first shape with lines that was left out for its memory.
+    too_large: Option<Case>,
 }
 
 impl Search {
@@ -112,6 +121,7 @@ impl Search {
             constants: target.constants(),
             recent: Vec::new(),
             slices: 0,
+            vast_slices: 0,
             empty_rounds: 0,
         };
         // The costly tiers start in debt, so that the first rounds are quick.
@@ -162,7 +172,7 @@ impl Search {
         slice: &Slice,
         wg: Option<u64>,
         rng: &mut Random,
-    ) -> (u64, u64) {
+    ) -> Shape {
         let Source { target, constants, .. } = source;
         let limit = self.device.max_wg;
         let draw_wg = |rng: &mut Random| {
@@ -175,13 +185,36 @@ impl Search {
         };
         let (free, mut wg) = (wg.is_none(), wg.unwrap_or_else(|| draw_wg(rng)));
         let lanes = wg.clamp(1, limit);
-        // A grid that is the same for two vast sizes has stopped growing.
-        let groups = |size| target.groups(&slice.variant, size, lanes, &self.device);
-        let sweep = if groups(1 << 38) == groups(1 << 39) {
-            groups(1 << 38).clamp(1, 1 << 16) * lanes
-        } else {
-            lanes
-        };
+        let line = target.shape(0, lanes);
+        let groups = |size| target.groups(&slice.variant, &Shape { size, ..line }, &self.device);
+        // A library that takes no group size still has groups, so the shape keeps its boundaries.
+        let launched =
+            |shape: Shape, wg| Shape { wg: if target.only_auto() { AUTO } else { wg }, ..shape };
+        // A grid that is the same for two vast shapes has stopped growing.
+        let cap =
+            |groups: [u64; 2]| if groups[0] == groups[1] { groups[0].clamp(1, 1 << 16) } else { 1 };
+        if line.form != Form::Whole {
+            let grid_cap = cap([1 << 30, 1 << 31].map(|rows| {
+                target.groups(&slice.variant, &Shape { size: 1, rows, ..line }, &self.device)
+            }));
+            let (dims, element_bytes) = (target.dims(), slice.variant.element.bytes());
+            let extents =
+                Extents { space: &self.space, line, dims, constants, grid_cap, element_bytes };
+            let scale = match slice.tier {
+                Tier::Giant => Scale::Giant,
+                // Few can be afforded, and most of what fails past 2^31 fails past 2^32 too.
+                Tier::Vast => Scale::Past(1 << [32, 31, 32][source.vast_slices % 3]),
+                Tier::Medium => Scale::Between(1 << 13, 1 << 20),
+                _ if self.is_slow() => Scale::Between(0, 4 * lanes + 64),
+                // With the user's sizes there is no other tier.
+                _ if self.space.sizes.is_some() && rng.random_ratio(1, 16) => {
+                    Scale::Between(0, 1 << 20)
+                }
+                _ => Scale::Between(0, 1 << 13),
+            };
+            return launched(extents.draw(scale, rng), wg);
+        }
+        let sweep = cap([1 << 38, 1 << 39].map(groups)) * lanes;
         let size = match (&self.space.sizes, slice.tier) {
             (Some(list), _) => {
                 let drawn = shapes::size(rng, lanes, sweep, (0, list.last().max(1)), constants);
@@ -203,8 +236,7 @@ impl Search {
         if free && self.space.sizes.is_some() && groups(size) > MANY_GROUPS {
             wg = draw_wg(rng);
         }
-        // A library that takes no group size still has groups, so the size keeps its boundaries.
-        (size, if target.only_auto() { AUTO } else { wg })
+        launched(extents::padded(Shape { size, ..line }, target.dims(), rng), wg)
     }
 
     fn builds(&self, plan: &Plan, case: &Case) -> impl Iterator<Item = (u128, u64)> {
@@ -217,7 +249,7 @@ impl Search {
         let spent: f64 = self.accounts.iter().map(|account| account.0).sum();
         let affordable = match slice.tier {
             Tier::Giant => (spent * LARGEST_SHARE).max(0.1),
-            Tier::Vast => spent * 4.0 * LARGEST_SHARE,
+            Tier::Vast => spent,
             _ if self.space.sizes.is_some() => (spent * LARGEST_SHARE).max(0.1),
             _ => self.round_seconds() / if self.is_slow() { 1.0 } else { 4.0 },
         };
@@ -231,8 +263,8 @@ impl Search {
                 (unbuilt > 0).then(|| &slice.cases[rng.random_range(0..slice.cases.len())]);
             let varied = shapes::varied_wg(source.slices, self.device.max_wg)
                 .filter(|&wg| attempt < 4 && slice.cases.is_empty() && self.space.allows_wg(wg));
-            let (size, wg) = match anchor {
-                Some(anchor) if unbuilt > 4 => (anchor.shape.size, anchor.shape.wg),
+            let shape = match anchor {
+                Some(anchor) if unbuilt > 4 => anchor.shape,
                 _ => self.draw_shape(
                     source,
                     slice,
@@ -240,7 +272,7 @@ impl Search {
                     rng,
                 ),
             };
-            let mut case = Case::blank(slice.variant.clone(), &reduction, Shape::new(size, wg));
+            let mut case = Case::blank(slice.variant.clone(), &reduction, shape);
             if source.target.needs_pointers_for_offsets() {
                 // The user's choice of memory decides whether the input can be moved.
                 self.space.fix(&mut case);
@@ -254,7 +286,14 @@ impl Search {
             let fits = |plan: &Plan| {
                 plan.fits(&self.device) && plan.bytes() <= self.space.memory_cap(&self.device)
             };
-            let Some(plan) = plan.filter(fits).filter(|_| size > 0 || !reduction.op.is_arg())
+            if shape.form != Form::Whole
+                && plan
+                    .as_ref()
+                    .is_some_and(|plan| plan.bytes() > self.space.memory_cap(&self.device))
+            {
+                slice.too_large.get_or_insert_with(|| case.clone());
+            }
+            let Some(plan) = plan.filter(fits).filter(|_| shape.size > 0 || !reduction.op.is_arg())
             else {
                 slice.rejected = Some(case);
                 continue;
@@ -267,8 +306,9 @@ impl Search {
             } else if seconds <= affordable {
                 chosen = Some((case, plan, builds, seconds));
                 break;
-            } else if !slice.tier.is_large() && chosen.as_ref().is_none_or(|best| seconds < best.3)
-            {
+            } else if slice.tier.is_large() {
+                slice.waits = true;
+            } else if chosen.as_ref().is_none_or(|best| seconds < best.3) {
                 // If every case is costly, the cheapest that was seen must do.
                 chosen = Some((case, plan, builds, seconds));
             }
@@ -320,8 +360,16 @@ impl Search {
         let large =
             tier.is_large() && rng.random() || tier == Tier::Medium && rng.random_ratio(1, 6);
         variant.specialise = !self.device.specialises || tier == Tier::Specialised || large;
-        let mut slice =
-            Slice { variant, tier, cases: Vec::new(), seconds: 0.0, paid: false, rejected: None };
+        let mut slice = Slice {
+            variant,
+            tier,
+            cases: Vec::new(),
+            seconds: 0.0,
+            paid: false,
+            waits: false,
+            rejected: None,
+            too_large: None,
+        };
         let pool =
             Pool { seed: pick(rng, &[0, 1, 2, 3]) + self.seed + self.number / 16 * 4, slots: 6 };
         // A build is worth a handful of cases, however costly they are.
@@ -331,7 +379,10 @@ impl Search {
         while slice.cases.len() < most && wants(&slice) && self.extend(index, &mut slice, pool, rng)
         {
         }
-        self.sources[index].slices += usize::from(slice.paid || slice.cases.is_empty());
+        let source = &mut self.sources[index];
+        source.slices += usize::from(slice.paid || slice.cases.is_empty());
+        source.vast_slices +=
+            usize::from(tier == Tier::Vast && !(slice.waits && slice.cases.is_empty()));
         Some(slice)
     }
 
@@ -353,7 +404,7 @@ impl Search {
             self.device.api.conventions().parallel_builds
         };
         let budget = (self.round_seconds() / slices as f64, most.div_ceil(slices));
-        let (mut cases, mut rejected, mut seconds) = (Vec::new(), None, 0.0);
+        let (mut cases, mut rejected, mut too_large, mut seconds) = (Vec::new(), None, None, 0.0);
         for _ in 0..slices {
             let Some(mut slice) = self.slice(index, tier, (budget.0, budget.1.min(most)), &mut rng)
             else {
@@ -363,9 +414,12 @@ impl Search {
             most -= slice.cases.len();
             cases.append(&mut slice.cases);
             rejected = slice.rejected.or(rejected);
+            too_large = slice.too_large.or(too_large);
         }
         self.accounts[account].0 += if cases.is_empty() { self.round_seconds() } else { seconds };
         self.accounts[account].1 += 1;
+        // It is passed on so that the records count it; the worker allocates nothing for it.
+        cases.extend(too_large.filter(|_| most > 0 && tier.is_large()));
         self.left = self.left.map(|left| left - cases.len() as u64);
         if self.built.len() > 1 << 16 {
             self.built.clear();

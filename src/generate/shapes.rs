@@ -31,7 +31,7 @@ pub fn wg(rng: &mut Random, limit: u64, constants: &[u64]) -> u64 {
         40..58 => near(rng, warps),
         58..66 => pick(rng, &AWKWARD),
         66..69 => limit - rng.random_range(0..2),
-        69..73 if !constants.is_empty() => pick(rng, constants),
+        69..73 if !constants.is_empty() => pick(rng, constants).min(limit + 1),
         69..80 => log_uniform(rng, 1, usual),
         80..96 => rng.random_range(1..=usual),
         _ => rng.random_range(1..=limit),

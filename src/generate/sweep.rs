@@ -1,14 +1,14 @@
 //! The rounds of `sweep`: several inputs for every cell of a grid.
 
-use crate::model::shape::Shape;
 use std::sync::Arc;
 
 use itertools::{Itertools, iproduct};
 
 use super::patterns::Pool;
-use super::{List, Round, Space, offset, plain, seeded, set_input};
+use super::{List, Round, Space, extents, offset, plain, seeded, set_input};
 use crate::model::case::{Case, Memory, Variant};
 use crate::model::device::Device;
+use crate::model::shape::{Dim, Form, Shape};
 use crate::spec::Target;
 
 /// The most cells that one sweep may have on a device.
@@ -33,10 +33,32 @@ fn variants(target: &Target, space: &Space) -> Vec<Variant> {
     iproduct!(space.reductions(target), combinations).map(variant).unique().collect()
 }
 
+/// A few lines serve where the user names no number.
+pub fn usual(dim: Dim) -> Option<u64> {
+    match dim {
+        Dim::Rows => Some(3),
+        Dim::Inner => Some(2),
+        _ => None,
+    }
+}
+
+/// The values of a dimension in a target's grid.
+fn side(target: &Target, space: &Space, dim: Dim) -> List {
+    match space.list(dim) {
+        _ if !target.dims().contains(&dim) => List::of(1),
+        Some(list) => list.clone(),
+        None => List::of(usual(dim).unwrap_or(1)),
+    }
+}
+
+const SIDES: [Dim; 4] = [Dim::Wg, Dim::Inner, Dim::Rows, Dim::Size];
+
 pub fn cells(targets: &[Arc<Target>], space: &Space) -> u64 {
-    let side = |list: &Option<List>| list.as_ref().map_or(0, List::count);
-    let variants: usize = targets.iter().map(|target| variants(target, space).len()).sum();
-    side(&space.sizes).saturating_mul(side(&space.wgs)).saturating_mul(variants as u64)
+    let of_target = |target: &Arc<Target>| {
+        let sides = SIDES.map(|dim| side(target, space, dim).count());
+        sides.into_iter().fold(variants(target, space).len() as u64, u64::saturating_mul)
+    };
+    targets.iter().map(of_target).fold(0, u64::saturating_add)
 }
 
 /// The first `count` cases of a cell, and their estimated seconds. They depend on the seed and the
@@ -58,11 +80,20 @@ pub fn cell(
     };
     let seconds = plan.seconds(device, &first, space.sanitize);
     let count = if space.input.is_some() { 1 } else { count.min((0.5 / seconds) as usize).max(3) };
-    let plain = if target.computes_input() { Vec::new() } else { plain::all(&reduction, size, wg) };
+    let plain =
+        if target.computes_input() { Vec::new() } else { plain::all(&reduction, &blank.shape) };
     let mut plain = plain.into_iter().take(count * 2 / 3);
     let case = |turn| {
-        let mut rng = seeded([seed, size, wg, turn as u64]);
+        let lines = if blank.shape.form == Form::Whole {
+            0
+        } else {
+            blank.shape.rows << 32 ^ blank.shape.inner << 16
+        };
+        let mut rng = seeded([seed, size, wg, turn as u64 ^ lines]);
         let mut case = first.clone();
+        if turn > 0 && first.shape == first.shape.dense() {
+            case.shape = extents::padded(case.shape, target.dims(), &mut rng);
+        }
         // Plain and drawn inputs alternate, so that a shorter list is the start of a longer one.
         match (turn % 3 != 2).then(|| plain.next()).flatten() {
             Some(input) => case.input = input,
@@ -91,33 +122,42 @@ pub fn rounds(
     seed: u64,
 ) -> impl Iterator<Item = Round> {
     let count = (200_000 / cells(&targets, &space).max(1)).clamp(3, 24) as usize;
-    let values = |list: &Option<List>| list.clone().into_iter().flat_map(|list| list.values());
-    let (sizes, wgs) = (values(&space.sizes), values(&space.wgs));
-    let parts = targets
-        .iter()
-        .enumerate()
-        .flat_map(|(index, target)| variants(target, &space).into_iter().map(move |v| (index, v)));
-    let mut grid = iproduct!(parts.collect_vec(), wgs, sizes).peekable();
+    let mut parts = Vec::new();
+    for (index, target) in targets.iter().enumerate() {
+        let (line, [wgs, inner, rows, sizes]) =
+            (target.shape(0, 1), SIDES.map(|dim| side(target, &space, dim).values()));
+        let shapes = iproduct!(wgs, inner, rows, sizes).map(move |(wg, inner, rows, size)| Shape {
+            size,
+            wg,
+            rows,
+            inner,
+            ..line
+        });
+        parts.push(iproduct!(
+            variants(target, &space).into_iter().map(move |variant| (index, variant)),
+            shapes
+        ));
+    }
+    let mut grid = parts.into_iter().flatten().peekable();
     let next = move || {
-        let (part, first_wg, _) = grid.peek()?.clone();
+        let (part, Shape { wg: first_wg, .. }) = grid.peek()?.clone();
         let target = &targets[part.0];
         // A round that holds many builds would be long, and slow to run again after a crash.
-        let most_wgs = if device.specialises || target.builds_with(crate::spec::Var::Wg) {
+        let most_wgs = if device.specialises || target.builds_with(crate::spec::Var::WG) {
             8
         } else {
             usize::MAX
         };
         let (mut cases, mut seconds, mut wgs) = (Vec::new(), 0.0, vec![first_wg]);
         while cases.len() < 4096 && seconds < 0.1 {
-            let same = |next: &((usize, Variant), u64, u64)| {
-                next.0 == part && (wgs.len() < most_wgs || wgs.last() == Some(&next.1))
+            let same = |next: &((usize, Variant), Shape)| {
+                next.0 == part && (wgs.len() < most_wgs || wgs.last() == Some(&next.1.wg))
             };
-            let Some(((_, variant), wg, size)) = grid.next_if(same) else { break };
+            let Some(((_, variant), shape @ Shape { wg, .. })) = grid.next_if(same) else { break };
             if wgs.last() != Some(&wg) {
                 wgs.push(wg);
             }
-            let blank =
-                Case::blank(variant.clone(), &target.reduction(&variant), Shape::new(size, wg));
+            let blank = Case::blank(variant.clone(), &target.reduction(&variant), shape);
             let (mut more, cost) = cell(target, &device, &space, seed, &blank, count);
             cases.append(&mut more);
             seconds += cost;

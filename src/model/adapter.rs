@@ -8,7 +8,7 @@ use strum::{Display, VariantArray};
 use crate::model::api::Api;
 use crate::model::case::{AUTO, Case};
 use crate::model::device::{Device, DeviceKind};
-use crate::model::operator::Reduction;
+use crate::model::operator::{Gives, Reduction};
 
 pub const HEADER: &str = include_str!("../../kernels/lib/foldfuzz.hpp");
 pub const MODULE: &str = include_str!("../../kernels/lib/foldfuzz.py");
@@ -70,7 +70,7 @@ pub struct Function {
     pub file: String,
     pub name: String,
     pub array: Option<Array>,
-    /// Each parameter after the first, and what it is given: `y`, `wg`, `op` or one of `params`.
+    /// Each parameter after the first, and what it is given: `y`, `wg`, `op`, `offsets`, `start` or one of `params`.
     pub arguments: Vec<(String, String)>,
     /// The target's operators and the names of its `params`, from which those are worked out.
     pub ops: Vec<String>,
@@ -104,6 +104,8 @@ pub struct Adapter {
 pub struct Call {
     pub adapter: Adapter,
     pub reduction: Reduction,
+    /// Whether its request describes lines, and its results are left in the shared memory.
+    pub has_lines: bool,
     pub params: Vec<(String, i64)>,
     /// A digest of the adapter. Calls that share it run in one process.
     pub program: u128,
@@ -119,7 +121,7 @@ impl Call {
         let [call, element] = match device.kind {
             DeviceKind::Simulator => [5e7, 4e4],
             DeviceKind::Gpu if sanitized => [2e7, 20.0],
-            DeviceKind::Gpu if self.adapter.formulas => [5e5, 0.02],
+            DeviceKind::Gpu if self.adapter.formulas && !self.has_lines => [5e5, 0.02],
             DeviceKind::Gpu => [2e5, 0.6 * bytes],
             // A function may well loop over its input in Python.
             DeviceKind::Cpu if device.api == Api::Host => [5e4, 40.0],
@@ -127,6 +129,9 @@ impl Call {
             // With a group size, each element usually has a work-item of its own.
             DeviceKind::Cpu => [3e5, 10.0 + bytes],
         };
-        (call + element * case.shape.size as f64) * 1e-9
+        // Results and offsets travel too.
+        let results = if self.reduction.gives == Gives::Total { 0 } else { case.shape.elements() };
+        let moved = case.shape.extent() + 2 * results + 4 * case.shape.lines().saturating_sub(1);
+        (call + element * moved as f64) * 1e-9
     }
 }

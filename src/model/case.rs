@@ -10,12 +10,7 @@ use crate::model::element::{Bits, Element};
 use crate::model::input::{Input, Sequence};
 use crate::model::operator::{Operator, Reduction};
 use crate::model::shape::Shape;
-
-/// The `wg` that lets the runtime choose.
-pub const AUTO: u64 = 0;
-
-/// The largest size or group size that a case may have.
-pub const LARGEST: u64 = 1 << 40;
+pub use crate::model::shape::{AUTO, LARGEST, show_wg};
 
 /// The most often that a case may be repeated.
 pub const MAX_REPEATS: u32 = 100_000;
@@ -90,11 +85,6 @@ pub struct Case {
     pub repeats: u32,
 }
 
-/// A group size as people write it.
-pub fn show_wg(wg: u64) -> String {
-    if wg == AUTO { "auto".into() } else { wg.to_string() }
-}
-
 impl Case {
     pub fn new(variant: Variant, shape: Shape, input: Input) -> Self {
         Self { variant, shape, offset: 0, input, poison: Poison::Finite, repeats: 1 }
@@ -105,8 +95,12 @@ impl Case {
         Self::new(variant, shape, Sequence::flat(reduction.neutral()).into())
     }
 
+    pub fn with_shape(&self, shape: Shape) -> Self {
+        Self { shape, ..self.clone() }
+    }
+
     pub fn resized(&self, size: u64, wg: u64) -> Self {
-        Self { shape: self.shape.resized(size, wg), ..self.clone() }
+        self.with_shape(self.shape.resized(size, wg))
     }
 
     pub fn with_input(&self, input: impl Into<Input>) -> Self {
@@ -138,13 +132,22 @@ impl Case {
         params.chain(axes.into_iter().flatten()).join(" ")
     }
 
-    /// Sets the axes named in text as [`axes_text`](Self::axes_text) writes it.
+    /// Those and the padding, which a command line has no other way to give.
+    pub fn axes_and_gaps(&self) -> String {
+        let Shape { step_gap, pitch_gap, pitch2_gap, .. } = self.shape;
+        let given = |gap| (gap > 0).then_some(gap);
+        let gaps = [("step", given(step_gap)), ("pitch", given(pitch_gap)), ("pitch2", pitch2_gap)];
+        let gaps = gaps.into_iter().filter_map(|(dim, gap)| Some(format!("{dim}-gap={}", gap?)));
+        [self.axes_text()].into_iter().chain(gaps).join(" ").trim_start().into()
+    }
+
+    /// Sets the axes named in text as [`axes_and_gaps`](Self::axes_and_gaps) writes it.
     pub fn set_axes(&mut self, text: &str) -> Result<(), String> {
         for axis in text.split([' ', ',']).filter(|axis| !axis.is_empty()) {
             self.set_axis(axis).ok_or_else(|| {
                 format!(
                     "`{axis}` is not an axis; write offset=N, poison=nan, repeats=N, optimise=off, \
-                     std=CL2.0, specialise=off, memory=svm, or PARAM=N"
+                     std=CL2.0, specialise=off, memory=svm, pitch-gap=N, step-gap=N, or PARAM=N"
                 )
             })?;
         }
@@ -153,11 +156,15 @@ impl Case {
 
     fn set_axis(&mut self, axis: &str) -> Option<()> {
         let variant = &mut self.variant;
+        let gap = |value: &str| value.parse().ok().filter(|&gap| gap <= LARGEST);
         match axis.split_once('=')? {
             ("offset", value) => self.offset = value.parse().ok().filter(|&n| n <= 1 << 20)?,
             ("repeats", value) => {
                 self.repeats = value.parse().ok().filter(|n| (1..=MAX_REPEATS).contains(n))?;
             }
+            ("step-gap", value) => self.shape.step_gap = gap(value)?,
+            ("pitch-gap", value) => self.shape.pitch_gap = gap(value)?,
+            ("pitch2-gap", value) => self.shape.pitch2_gap = Some(gap(value)?),
             ("poison", "nan") => self.poison = Poison::Nan,
             ("poison", "finite") => self.poison = Poison::Finite,
             ("around", value) => {
@@ -182,7 +189,7 @@ impl Case {
 impl fmt::Display for Case {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let Variant { element, op, .. } = &self.variant;
-        write!(f, "{element} {op}, size {}, wg {}", self.shape.size, show_wg(self.shape.wg))?;
+        write!(f, "{element} {op}, {}", self.shape)?;
         let axes = self.axes_text();
         if axes.is_empty() { Ok(()) } else { write!(f, " ({axes})") }
     }

@@ -1,5 +1,6 @@
 //! The types that a reduction can have, and their values as bit patterns.
 
+use std::cmp::Ordering;
 use std::fmt;
 use std::str::FromStr;
 
@@ -150,6 +151,16 @@ impl Scalar {
             Self::F32 => (value as f32).to_bits().into(),
             Self::F64 => value.to_bits(),
             _ => self.of_integer(value as i128),
+        }
+    }
+
+    /// The floats nearest to a finite `value` that are no larger and no smaller in magnitude.
+    pub fn enclosing(self, value: f64) -> [Bits; 2] {
+        let near = self.of_float(value);
+        match self.float(near).abs().total_cmp(&value.abs()) {
+            Ordering::Less => [near, near + 1],
+            Ordering::Equal => [near, near],
+            Ordering::Greater => [near - 1, near],
         }
     }
 

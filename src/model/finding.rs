@@ -10,6 +10,7 @@ use crate::model::trial::{Series, Trial, Tried};
 
 /// What runs on a device and gets one verdict.
 #[derive(Clone, Debug, PartialEq)]
+#[expect(clippy::large_enum_variant, reason = "only findings and case files hold one")]
 pub enum Test {
     Reduction(Case),
     Probe(Trial),

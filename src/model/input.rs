@@ -126,22 +126,21 @@ impl Sequence {
         }
     }
 
-    fn show(&self, scalar: Scalar, size: u64) -> String {
+    fn show(&self, scalar: Scalar, size: u64, text: &mut String) {
         let show = |bits: &Bits| scalar.show(*bits);
-        let mut text = match &self.base {
-            Base::Flat(value) => format!("all {}", show(value)),
+        let _ = match &self.base {
+            Base::Flat(value) => write!(text, "all {}", show(value)),
             Base::Noise(Noise { seed, mask, palette }) => {
-                format!("noise {seed} {mask:#x} {}", palette.iter().map(show).join(" "))
+                write!(text, "noise {seed} {mask:#x} {}", palette.iter().map(show).format(" "))
             }
             Base::Comb(Comb { rest, tooth, first, step, count }) => {
-                format!("comb {} {} {first} {step} {count}", show(rest), show(tooth))
+                write!(text, "comb {} {} {first} {step} {count}", show(rest), show(tooth))
             }
-            Base::Ramp { start, step } => format!("ramp {} {}", show(start), show(step)),
+            Base::Ramp { start, step } => write!(text, "ramp {} {}", show(start), show(step)),
         };
         for (at, value) in self.plants(size) {
             let _ = write!(text, " [{at}]={}", show(value));
         }
-        text
     }
 
     fn parse(text: &str, scalar: Scalar) -> Result<Self, String> {
@@ -187,40 +186,136 @@ impl Sequence {
     }
 }
 
-/// A case's data: a stream for each component of each operand, or one that serves them all.
+/// The most patterns, and the most lengths of segments, that an input may have.
+const MAX_PATTERNS: usize = 256;
+
+/// A case's data. The lines take turns at a few patterns, each of which has a sequence for each
+/// component of each operand, or one that serves them all.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Input {
+    /// Pattern after pattern, the same number for each.
     pub streams: SmallVec<[Sequence; 1]>,
+    pub patterns: usize,
     /// Where in its period noise starts.
     pub phase: u64,
+    /// The value of a `start` argument, in the elements' type. Without it, that is the identity.
+    pub start: Option<Bits>,
+    /// The lengths that segments take in turn until the elements run out; the last segment takes
+    /// what is left. With none, the lengths are even.
+    pub cuts: Vec<u64>,
 }
 
 impl From<Sequence> for Input {
     fn from(stream: Sequence) -> Self {
-        Self { streams: smallvec![stream], phase: 0 }
+        Self::of_line(smallvec![stream])
     }
 }
 
 impl Input {
-    /// Stream `operand * lanes + lane`.
-    pub fn stream(&self, number: usize) -> &Sequence {
-        &self.streams[number % self.streams.len()]
+    /// An input whose lines are all the same.
+    pub fn of_line(streams: SmallVec<[Sequence; 1]>) -> Self {
+        Self { streams, patterns: 1, phase: 0, start: None, cuts: Vec::new() }
     }
 
+    /// An input whose lines take turns at these patterns, of which there is at least one.
+    pub fn of_patterns(patterns: &[impl AsRef<[Sequence]>]) -> Self {
+        let each = patterns.iter().map(|pattern| pattern.as_ref().len()).max().unwrap_or(1);
+        let streams =
+            patterns.iter().flat_map(|pattern| pattern.as_ref().iter().cycle().take(each));
+        Self { patterns: patterns.len(), ..Self::of_line(streams.cloned().collect()) }
+    }
+
+    /// The sequences of a line.
+    pub fn pattern(&self, line: u64) -> &[Sequence] {
+        if self.patterns == 1 {
+            return &self.streams;
+        }
+        let each = self.streams.len() / self.patterns;
+        &self.streams[(line % self.patterns as u64) as usize * each..][..each]
+    }
+
+    /// The same input, but for lines that start with the pattern and the length of this one.
+    pub fn starting_at_line(&self, line: u64) -> Self {
+        let mut input = self.clone();
+        input.streams.rotate_left(line as usize % self.patterns * self.pattern(0).len());
+        input.cuts.rotate_left(line as usize % self.cuts.len().max(1));
+        input
+    }
+
+    /// The same input with only its first `count` patterns.
+    pub fn first_patterns(&self, count: usize) -> Self {
+        let streams = self.streams[..count * self.pattern(0).len()].into();
+        Self { streams, patterns: count, ..self.clone() }
+    }
+
+    /// A line's sequence number `operand * lanes + lane`.
+    pub fn sequence(&self, line: u64, number: usize) -> &Sequence {
+        let pattern = self.pattern(line);
+        &pattern[number % pattern.len()]
+    }
+
+    /// The first line's sequence of that number.
+    pub fn stream(&self, number: usize) -> &Sequence {
+        self.sequence(0, number)
+    }
+
+    /// An element of the first line.
     pub fn at(&self, scalar: Scalar, stream: usize, index: u64) -> Bits {
         self.stream(stream).at(scalar, self.phase, index)
     }
 
+    /// Whether every line is made of stretches of one value, with or without a comb over them.
+    pub fn is_piecewise(&self) -> bool {
+        self.streams.iter().all(|stream| matches!(stream.base, Base::Flat(_) | Base::Comb(_)))
+    }
+
     /// The text that [`parse`](Self::parse) reads, such as `all 0 [2]=1`.
     pub fn show(&self, scalar: Scalar, size: u64) -> String {
-        let streams = self.streams.iter().map(|stream| stream.show(scalar, size)).join(" | ");
-        if self.phase == 0 { streams } else { format!("{streams} @{}", self.phase) }
+        let mut text = String::new();
+        let each = self.streams.len() / self.patterns;
+        for (number, stream) in self.streams.iter().enumerate() {
+            text += if number == 0 {
+                ""
+            } else if number % each == 0 {
+                "; "
+            } else {
+                " | "
+            };
+            stream.show(scalar, size, &mut text);
+        }
+        if !self.cuts.is_empty() {
+            let _ = write!(text, " cut {}", self.cuts.iter().format(" "));
+        }
+        if let Some(start) = self.start {
+            let _ = write!(text, " from {}", scalar.show(start));
+        }
+        if self.phase != 0 {
+            let _ = write!(text, " @{}", self.phase);
+        }
+        text
     }
 
     pub fn parse(text: &str, scalar: Scalar) -> Result<Self, String> {
-        let (streams, phase) = text.split_once('@').unwrap_or((text, "0"));
+        let (text, phase) = text.split_once('@').unwrap_or((text, "0"));
         let phase: u64 = phase.trim().parse().map_err(|_| format!("`@{phase}` is not a phase"))?;
-        let streams = streams.split('|').map(|text| Sequence::parse(text, scalar)).try_collect()?;
-        Ok(Self { streams, phase: phase % PERIOD })
+        let (text, start) = match text.split_once(" from ") {
+            Some((text, start)) => (text, Some(scalar.parse(start)?)),
+            None => (text, None),
+        };
+        let (text, cuts) = text.split_once(" cut ").unwrap_or((text, ""));
+        let length = |word: &str| {
+            let length = word.parse().ok().filter(|&length| length <= 1 << 40);
+            length.ok_or_else(|| format!("`{word}` is not the length of a segment"))
+        };
+        let cuts: Vec<u64> = cuts.split_whitespace().map(length).try_collect()?;
+        let pattern =
+            |text: &str| text.split('|').map(|text| Sequence::parse(text, scalar)).try_collect();
+        let patterns: Vec<Vec<Sequence>> = text.split(';').map(pattern).try_collect()?;
+        if patterns.len().max(cuts.len()) > MAX_PATTERNS {
+            return Err(format!(
+                "an input has at most {MAX_PATTERNS} lines and as many lengths, which then repeat"
+            ));
+        }
+        Ok(Self { phase: phase % PERIOD, start, cuts, ..Self::of_patterns(&patterns) })
     }
 }

@@ -7,6 +7,7 @@ pub mod device;
 pub mod element;
 pub mod finding;
 pub mod input;
+pub mod lines;
 pub mod operator;
 pub mod outcome;
 pub mod plan;

@@ -154,12 +154,41 @@ pub enum Ties {
     Any,
 }
 
+/// What a target leaves for each line.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Display, VariantArray)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Gives {
+    /// Partial results, which the host combines.
+    #[default]
+    Total,
+    /// The total, in each of the line's cells.
+    All,
+    Scan,
+    ExclusiveScan,
+}
+
+impl Gives {
+    /// For a scan, how many elements the result at position 0 includes.
+    pub fn lead(self) -> Option<u64> {
+        match self {
+            Self::Total | Self::All => None,
+            Self::Scan => Some(1),
+            Self::ExclusiveScan => Some(0),
+        }
+    }
+}
+
 /// Everything that decides which results are right for an input.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Reduction {
     pub op: Operator,
     pub element: Element,
     pub acc: Element,
+    /// The type that results are rounded to.
+    pub result: Element,
+    pub gives: Gives,
+    /// Whether each line's result includes the input's `start`.
+    pub starts: bool,
     pub nan: Option<NanPolicy>,
     pub ties: Ties,
     pub infinities: bool,

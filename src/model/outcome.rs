@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 
 use crate::model::element::{Bits, Scalar};
+use crate::model::lines::WrongResults;
 
 /// Verdicts, from the least to the most serious; a cell of a matrix shows its greatest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -97,6 +98,7 @@ pub struct Trouble {
     /// The sanitizer that reported it.
     pub reporter: Option<String>,
     pub reason: Option<Reason>,
+    pub wrong: Option<WrongResults>,
 }
 
 /// The ways in which an input is out of the ordinary. A fault may need some of them to show.
@@ -190,6 +192,10 @@ impl Outcome {
 
     pub fn reporter(&self) -> Option<&str> {
         self.trouble.as_ref()?.reporter.as_deref()
+    }
+
+    pub fn wrong(&self) -> Option<&WrongResults> {
+        self.trouble.as_ref()?.wrong.as_ref().filter(|wrong| !wrong.first.is_empty())
     }
 
     pub fn limit(&self) -> Option<&Limit> {

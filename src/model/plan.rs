@@ -9,7 +9,8 @@ use crate::model::adapter::Call;
 use crate::model::api::Api;
 use crate::model::case::Case;
 use crate::model::device::{Device, DeviceKind};
-use crate::model::element::{Bits, Element};
+use crate::model::element::{Bits, Element, Scalar};
+use crate::model::shape::{Form, Shape};
 
 /// Bytes of poison before every buffer, and the least that follow one.
 pub const GUARD_BYTES: u64 = 256;
@@ -54,15 +55,17 @@ impl Kernel {
 }
 
 /// What a buffer holds before the first launch.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Contents {
-    /// The first `size` elements of this operand of the input, then poison.
+    /// This operand of the input, as the buffer's `layout` places it, and poison elsewhere.
     Input {
         operand: usize,
-        size: u64,
     },
     /// This value in every component.
     Filled(Bits),
+    Listed(Vec<Bits>),
+    /// Where each segment of the `layout` starts, and where the last one ends.
+    Offsets,
     Poisoned,
 }
 
@@ -70,13 +73,15 @@ pub enum Contents {
 /// elements of poison. A launch must leave all that poison as it is.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Buffer {
-    /// The word for it in the target file: `in`, `inout`, `out`, `index` or `tmp`.
+    /// The word for it in the target file: `in`, `inout`, `out`, `index`, `tmp`, `offsets` or `array`.
     pub role: &'static str,
     pub element: Element,
     pub lead: u64,
     pub count: u64,
     pub guard: u64,
     pub contents: Contents,
+    /// Where the lines are, if the buffer has a cell for each element. Its padding holds poison.
+    pub layout: Option<Shape>,
     /// The value of each poisoned component.
     pub poison: Bits,
     /// Whether the elements too must be left as they are.
@@ -94,7 +99,7 @@ impl Buffer {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Arg {
     /// A pointer to `skip` bytes past the start of a buffer's lead. In OpenCL, `skip` needs SVM or USM.
     Buffer {
@@ -109,6 +114,21 @@ pub enum Arg {
         element: Element,
         bits: Bits,
     },
+    /// These fields, laid out as C does and passed by copy.
+    Struct(Vec<(Scalar, Bits)>),
+    Null,
+}
+
+/// The bytes of a C struct with these fields.
+pub fn struct_bytes(fields: &[(Scalar, Bits)]) -> Vec<u8> {
+    let widths = fields.iter().map(|field| field.0.bytes() as usize);
+    let mut bytes = Vec::new();
+    for (width, (_, bits)) in widths.clone().zip(fields) {
+        bytes.resize(bytes.len().next_multiple_of(width), 0);
+        bytes.extend(&bits.to_le_bytes()[..width]);
+    }
+    bytes.resize(bytes.len().next_multiple_of(widths.max().unwrap_or(1)), 0);
+    bytes
 }
 
 /// The work-items of a launch.
@@ -161,6 +181,32 @@ impl Launch {
 pub struct Cells {
     pub buffer: usize,
     pub count: u64,
+    /// Whether there is one for each element, where the buffer's `layout` has it. Otherwise each
+    /// line has the same number, side by side.
+    pub each: bool,
+}
+
+impl Cells {
+    /// The results among `count` cells of a buffer that has this layout, if it has one.
+    pub fn of(buffer: usize, count: u64, layout: Option<Shape>) -> Self {
+        Self {
+            buffer,
+            count: layout.map_or(count, |layout| layout.extent()),
+            each: layout.is_some(),
+        }
+    }
+}
+
+/// The bytes of a plan's `values` and `positions`; empty where it has none.
+#[derive(Clone, Copy, Default)]
+pub struct Results<'a> {
+    pub values: &'a [u8],
+    pub positions: &'a [u8],
+    /// How many results differ from their closed form, if they were checked where they lie. The
+    /// bytes then hold only some results, with the first of those among them, or none at all.
+    pub flagged: Option<u64>,
+    /// The number of the cell that the bytes start with.
+    pub first: u64,
 }
 
 /// What works on a plan's buffers.
@@ -179,12 +225,14 @@ pub enum Body {
 pub struct Plan {
     pub buffers: SmallVec<[Buffer; 3]>,
     pub body: Body,
-    /// The partial results that the host combines, in order.
+    /// The results.
     pub values: Option<Cells>,
     /// For `argmin` and `argmax`, the candidate positions.
     pub positions: Option<Cells>,
     /// Steps that each work-item takes whatever the size, for the guess at the plan's time.
     pub work: u64,
+    /// Whether the results are those of a scan.
+    pub scans: bool,
 }
 
 impl Plan {
@@ -209,7 +257,7 @@ impl Plan {
     }
 
     pub fn bytes(&self) -> u64 {
-        self.buffers.iter().map(Buffer::guarded_bytes).sum()
+        self.buffers.iter().map(Buffer::guarded_bytes).fold(0, u64::saturating_add)
     }
 
     /// Whether the plan is within the limits of the device, whatever those of its kernels are.
@@ -232,7 +280,7 @@ impl Plan {
     /// watchdog, and is a guess so that neither depends on a clock.
     pub fn seconds(&self, device: &Device, case: &Case, sanitized: bool) -> f64 {
         if let Some(call) = self.call() {
-            return call.seconds(device, case, sanitized);
+            return call.seconds(device, case, sanitized) + self.judging_seconds(case);
         }
         // Nanoseconds for a launch, a group, a work-item, an element, and one step of a serial loop.
         let [launch, group, item, element, step] = match device.kind {
@@ -241,6 +289,9 @@ impl Plan {
             DeviceKind::Gpu => [5e3, 0.8, 0.004, 0.004, 60.0],
             DeviceKind::Cpu => [2e4, 30.0, 8.0, 2.0, 0.0],
         };
+        if case.shape.form != Form::Whole || case.shape.is_padded() || self.scans {
+            return self.line_seconds(device, case, [launch, group, item, element, step]);
+        }
         // A computed input touches no memory.
         let computed =
             self.buffers.iter().all(|buffer| !matches!(buffer.contents, Contents::Input { .. }));
@@ -257,5 +308,55 @@ impl Plan {
             + case.shape.size as f64 * element
             + serial;
         work * if case.variant.optimise { 1e-9 } else { 6e-9 }
+    }
+
+    /// The guess where padding, lines and results may each take more time than the elements.
+    fn line_seconds(&self, device: &Device, case: &Case, costs: [f64; 5]) -> f64 {
+        let [launch, group, item, element, step] = costs;
+        // What writing a byte and checking a result cost, in elements. A CPU's loops along a line
+        // are quicker than its loops across a whole array, which stride.
+        let (element, byte, result) = match device.kind {
+            DeviceKind::Cpu if case.shape.form != Form::Axis => (element / 4.0, 0.5, 12.0),
+            _ => (element, 0.12, 3.0),
+        };
+        let items = |launch: &Launch| launch.geometry.items.iter().product::<u64>() as f64;
+        let each = |one: &Launch| {
+            launch
+                + items(one)
+                    * (item + self.work as f64 * element + group / one.geometry.wg() as f64)
+        };
+        let (shape, launches) = (&case.shape, self.launches());
+        // However many groups there are, one of them may have to walk the longest line.
+        let longest = shape.size as f64 / shape.wg.max(1) as f64;
+        let serial = launches
+            .first()
+            .map_or(0.0, |first| longest.max(shape.elements() as f64 / items(first)));
+        let results = self.results().map(|cells| cells.count).sum::<u64>().max(shape.lines());
+        let work = launches.iter().map(each).sum::<f64>()
+            + serial * step
+            + shape.elements() as f64 * element;
+        let around = (self.bytes() as f64 * byte + results as f64 * result) * element;
+        (work * if case.variant.optimise { 1.0 } else { 6.0 } + around) * 1e-9
+            + self.judging_seconds(case)
+    }
+
+    pub fn results(&self) -> impl Iterator<Item = Cells> + use<> {
+        self.values.into_iter().chain(self.positions)
+    }
+
+    /// A guess at the time that the host needs for results that have no closed form.
+    fn judging_seconds(&self, case: &Case) -> f64 {
+        let (lines, tied) = (case.shape.lines(), self.positions.is_some());
+        let nanoseconds = |cells: Cells| match cells.count as f64 {
+            count if self.scans && (tied || !case.input.is_piecewise()) => 100.0 * count,
+            count if case.variant.element.lanes > 1 && cells.each => 100.0 * count,
+            _ if cells.each && !tied || case.shape.form == Form::Whole && !cells.each => 0.0,
+            count if cells.count != lines || case.variant.element.lanes > 1 => {
+                count + 10.0 * lines as f64
+            }
+            count if tied => 20.0 * count,
+            _ => 0.0,
+        };
+        self.results().map(nanoseconds).sum::<f64>() * 1e-9
     }
 }

@@ -4,14 +4,14 @@ use smallvec::{SmallVec, smallvec};
 
 use super::dyadic::Dyadic;
 use super::tally::{Body, Tally, seen};
-use crate::model::element::{Bits, Format};
+use crate::model::element::{Bits, Format, Scalar};
 use crate::model::operator::{NanPolicy, Operator, Reduction, Ties};
 use crate::model::outcome::Traits;
 
 /// The right results for one component.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Expected {
-    /// This integer, in the accumulator's type.
+    /// This integer, in the result's type.
     Integer(Bits),
     /// One of these floats, bit for bit once widened to f64; a NaN stands for every NaN.
     Float(SmallVec<[f64; 2]>),
@@ -26,28 +26,30 @@ pub struct Position {
     /// Whether any other element that equals the one at `index` is as good. Zeros equal each other,
     /// and so do NaNs.
     pub any_equal: bool,
+    /// Whether there is such an element.
+    pub tied: bool,
 }
 
-/// How to judge a case's results.
+/// How to judge the result of one line, or of the start of one.
 ///
 /// The host first folds the partial results, starting from the identity (an infinity for a float
-/// extreme): floats in f64, where -0 is below +0; integers in order, wrapping in the accumulator's type.
+/// extreme): floats in f64, where -0 is below +0; integers in order, wrapping in the result's type.
 /// Of candidate positions it ignores those outside the input, unless they still hold poison, and
 /// takes the one whose element wins, by the target's policies for ties and NaN.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Expectation {
+pub struct Total {
     /// One for each component of the accumulator. For `argmin` and `argmax`, the winning value.
     pub lanes: SmallVec<[Expected; 1]>,
     pub position: Option<Position>,
     /// Whether a partial result of NaN is skipped; otherwise it makes the result NaN.
     pub skip_nan: bool,
-    pub traits: Traits,
 }
 
 /// Why no sound check exists for an input.
 pub type Unsound = &'static str;
 
 const OVERFLOWS: Unsound = "some order of evaluation overflows the accumulator";
+const OUT_OF_RANGE: Unsound = "the result is outside the range of `result`";
 const TOO_LOOSE: Unsound = "rounding errors may be as large as the result";
 
 fn exactly(value: f64) -> Expected {
@@ -59,6 +61,67 @@ fn exactly(value: f64) -> Expected {
 /// for each, since conversions to 16-bit floats often truncate.
 fn drift(count: u64, format: Format) -> f64 {
     (count as f64 * 2.0 * format.roundoff()).exp_m1()
+}
+
+impl Expected {
+    /// What a result of the accumulator's type may become in the result's. Rounding may go either
+    /// way, since conversions to 16-bit floats often truncate.
+    pub(super) fn rounded(self, reduction: &Reduction) -> Result<Self, Unsound> {
+        let (acc, result) = (reduction.acc.scalar, reduction.result.scalar);
+        if acc == result {
+            return Ok(self);
+        }
+        let Some(format) = result.format() else {
+            // A conversion that does not fit may wrap or saturate.
+            let number = self.integer(acc).filter(|&n| result.integer(result.of_integer(n)) == n);
+            return number
+                .map(|number| Self::Integer(result.of_integer(number)))
+                .ok_or(OUT_OF_RANGE);
+        };
+        let normal = format.smallest_normal()..=result.float(result.highest());
+        let round = |value: f64| match value {
+            _ if value == 0.0 || !value.is_finite() => Ok([value; 3]),
+            _ if !normal.contains(&value.abs()) => Err(OUT_OF_RANGE),
+            _ => {
+                let [below, above] = result.enclosing(value);
+                Ok([result.of_float(value), below, above].map(|bits| result.float(bits)))
+            }
+        };
+        match self {
+            Self::Integer(bits) if acc.integer(bits).abs() >= 1 << 53 => Err(OUT_OF_RANGE),
+            Self::Integer(bits) => exactly(acc.float(bits))
+                .rounded(&Reduction { acc: Scalar::F64.into(), ..*reduction }),
+            Self::Float(values) => {
+                let mut all: SmallVec<[f64; 2]> = SmallVec::new();
+                for value in values {
+                    for value in round(value)? {
+                        if all.iter().all(|known| known.to_bits() != value.to_bits()) {
+                            all.push(value);
+                        }
+                    }
+                }
+                Ok(Self::Float(all))
+            }
+            Self::Near { value, bound } if value.abs() + bound > *normal.end() => Err(OUT_OF_RANGE),
+            Self::Near { value, bound } => {
+                let rounding = drift(1, format) * (value.abs() + bound) + normal.start();
+                Ok(Self::Near { value, bound: bound + rounding })
+            }
+        }
+    }
+
+    /// The one right result, if that is a whole number.
+    pub(super) fn integer(&self, scalar: Scalar) -> Option<i128> {
+        match self {
+            Self::Integer(bits) => Some(scalar.integer(*bits)),
+            Self::Float(values)
+                if values.iter().all(|&value| value == values[0] && value.abs() < 1e30) =>
+            {
+                (values[0].fract() == 0.0).then_some(values[0] as i128)
+            }
+            _ => None,
+        }
+    }
 }
 
 impl Tally {
@@ -205,6 +268,7 @@ impl Tally {
         Ok(Position {
             index: if reduction.ties == Ties::Last { span.1 } else { span.0 },
             any_equal,
+            tied: span.0 != span.1,
         })
     }
 

@@ -1,16 +1,24 @@
 //! Holds a kernel's results to what is expected.
 
+use std::ops::Range;
+
 use approx::abs_diff_eq;
+use itertools::Itertools;
+use rayon::prelude::*;
 use smallvec::{SmallVec, smallvec};
 
-use super::expected::{Expectation, Expected, Position};
+use super::expectation::{Expectation, Prefixes};
+use super::expected::{Expected, Position, Total};
 use super::partials::Partials;
 use super::tally::key;
 use crate::model::case::Case;
 use crate::model::element::{Bits, Scalar};
-use crate::model::operator::{NanPolicy, Reduction, Ties};
+use crate::model::input::Input;
+use crate::model::lines::{WrongResult, WrongResults};
+use crate::model::operator::{Gives, NanPolicy, Reduction, Ties};
 use crate::model::outcome::{Answer, Outcome, Reason, Trouble, Verdict};
-use crate::model::plan::Plan;
+use crate::model::plan::{Cells, Plan, Results};
+use crate::model::shape::Form;
 
 impl Expected {
     pub(super) fn admits(&self, folded: Bits) -> bool {
@@ -33,7 +41,7 @@ impl Expected {
     }
 }
 
-/// Folded results in the accumulator's type, unless the host's sum has outgrown it.
+/// Folded results in the result's type, unless the host's sum has outgrown it.
 fn answer(acc: Scalar, lanes: SmallVec<[Bits; 2]>) -> Answer {
     let narrowed = || lanes.iter().map(|&bits| Scalar::F64.convert(bits, acc));
     let same = |(narrow, &wide): (Bits, &Bits)| {
@@ -51,17 +59,18 @@ fn answer(acc: Scalar, lanes: SmallVec<[Bits; 2]>) -> Answer {
 /// The candidate that wins, and whether that is right.
 fn choose(
     reduction: &Reduction,
-    case: &Case,
+    input: &Input,
+    (line, len): (u64, u64),
     wanted: Position,
     candidates: &Partials,
 ) -> (Bits, bool) {
     let (scalar, index) = (reduction.element.scalar, candidates.buffer.element.scalar);
-    let strength = |at: u64| match case.input.at(scalar, 0, at) {
+    let strength = |at: u64| match input.sequence(line, 0).at(scalar, input.phase, at) {
         bits if !scalar.is_nan(bits) => key(scalar, reduction.op.direction().unwrap_or(1), bits),
         _ if reduction.nan == Some(NanPolicy::Propagate) => i128::MAX,
         _ => i128::MIN,
     };
-    let inside = |bits: &Bits| (0..i128::from(case.shape.size)).contains(&index.integer(*bits));
+    let inside = |bits: &Bits| (0..i128::from(len)).contains(&index.integer(*bits));
     let unwritten = |bits: &Bits| !inside(bits) && *bits == candidates.buffer.poison;
     let poisoned = candidates.by_parts(|part| part.lane(0).find(unwritten));
     if let Some(poison) = poisoned.into_iter().flatten().next() {
@@ -84,58 +93,244 @@ fn choose(
     }
 }
 
+/// The first check of a result that fails; if none does, the first.
+struct Check<'a> {
+    right: bool,
+    expected: Answer,
+    actual: Answer,
+    cells: Partials<'a>,
+    /// What rounding allows.
+    bound: Option<f64>,
+}
+
+/// The first wrong results that an outcome lists.
+const LISTED: usize = 32;
+/// More results than this are shared among threads, in parts of this length.
+const PART_RESULTS: u64 = 1 << 13;
+
+/// One launch's results, and all that is needed to judge them.
+struct Judge<'a> {
+    expectation: &'a Expectation,
+    reduction: &'a Reduction,
+    case: &'a Case,
+    plan: &'a Plan,
+    results: Results<'a>,
+    /// The cells of the values, or else of the positions.
+    cells: Cells,
+    /// How many results those are: lines for a total, and cells otherwise.
+    count: u64,
+}
+
+impl<'a> Judge<'a> {
+    /// The line of a result, and its position or cell there.
+    fn locate(&self, number: u64) -> Option<(u64, Option<u64>)> {
+        let layout = self.plan.buffers[self.cells.buffer].layout.filter(|_| self.cells.each);
+        let (line, at) = match layout {
+            _ if self.reduction.gives == Gives::Total => return Some((number, None)),
+            Some(layout) => self.expectation.lines.locate(number, &layout)?,
+            None => {
+                let width = self.count.checked_div(self.case.shape.lines())?;
+                (number / width, number % width)
+            }
+        };
+        Some((line, Some(at)))
+    }
+
+    /// The cells of one result among the bytes that were read.
+    fn partials(&self, cells: Option<Cells>, bytes: &'a [u8], number: u64) -> Option<Partials<'a>> {
+        let cells = cells?;
+        let buffer = &self.plan.buffers[cells.buffer];
+        let width = cells.count / self.count;
+        let first = number * width;
+        let [from, len] =
+            [first - self.results.first, width].map(|n| (n * buffer.element.bytes()) as usize);
+        Some(Partials { buffer, bytes: &bytes[from..][..len], first })
+    }
+
+    fn check(&self, number: u64, line: u64, len: u64, total: &Total) -> Check<'a> {
+        let Self { reduction, plan, results, .. } = *self;
+        let scalar = reduction.result.scalar;
+        let positions = self.partials(plan.positions, results.positions, number);
+        let of_position = total.position.zip(positions).map(|(wanted, cells)| {
+            let (chosen, right) = choose(reduction, &self.case.input, (line, len), wanted, &cells);
+            let expected = Answer { scalar: Scalar::U64, lanes: smallvec![wanted.index] };
+            let actual = Answer { scalar: cells.buffer.element.scalar, lanes: smallvec![chosen] };
+            Check { right, expected, actual, cells, bound: None }
+        });
+        let of_values = self.partials(plan.values, results.values, number).map(|cells| {
+            let fold = |lane| match reduction.gives {
+                Gives::Total => cells.fold(reduction.op, lane, total.skip_nan),
+                _ => cells.only(lane),
+            };
+            let folded: SmallVec<_> = (0..total.lanes.len()).map(fold).collect();
+            let right =
+                total.lanes.iter().zip(&folded).all(|(expected, &actual)| expected.admits(actual));
+            let bound = total.lanes.iter().find_map(|lane| match lane {
+                Expected::Near { bound, .. } => Some(*bound),
+                _ => None,
+            });
+            Check {
+                right,
+                expected: total.example(scalar),
+                actual: answer(scalar, folded),
+                cells,
+                bound,
+            }
+        });
+        let checks = of_position.into_iter().chain(of_values);
+        checks.min_by_key(|check| check.right).expect("a plan has values or positions")
+    }
+
+    /// Checks those of these results that are defined.
+    fn checks(&self, numbers: Range<u64>) -> impl Iterator<Item = (u64, Option<u64>, Check<'a>)> {
+        let Self { expectation: Expectation { lines, totals, .. }, reduction, case, .. } = *self;
+        let mut prefixes: Vec<Prefixes> = Vec::new();
+        if reduction.gives.lead().is_some() {
+            prefixes.extend(
+                lines.sets.iter().map(|set| Prefixes::new(reduction, &case.input, set.first)),
+            );
+        }
+        numbers.filter_map(move |number| {
+            let (line, at) = self.locate(number)?;
+            let set = lines.set_of(line);
+            let check = match reduction.gives.lead().zip(at).map(|(lead, at)| lead + at) {
+                Some(len) => self.check(number, line, len, &prefixes[set].total(len).ok()?),
+                None => self.check(number, line, lines.sets[set].len, totals[set].as_ref()?),
+            };
+            Some((line, at, check))
+        })
+    }
+
+    /// The results among the bytes that were read.
+    fn numbers(&self) -> Range<u64> {
+        let Results { values, positions, first, flagged } = self.results;
+        let bytes = if self.plan.values.is_some() { values } else { positions };
+        let read = bytes.len() as u64 / self.plan.buffers[self.cells.buffer].element.bytes();
+        if flagged.is_some() { first..first + read } else { 0..self.count }
+    }
+
+    fn mismatch(&self, wrong: Vec<(u64, Option<u64>, Check)>, count: u64) -> Outcome {
+        let listed = |(line, at, check): &(u64, Option<u64>, Check)| {
+            let pairs = check.expected.numbers().zip(check.actual.numbers());
+            let differs = |(a, b): &(f64, f64)| a.to_bits() != b.to_bits();
+            let (expected, actual) = pairs.max_by_key(differs).unwrap_or_default();
+            let (expected, actual) = (expected.to_bits(), actual.to_bits());
+            WrongResult {
+                line: *line,
+                at: *at,
+                expected,
+                actual,
+                unwritten: check.cells.unwritten().is_some(),
+            }
+        };
+        let first = wrong.iter().map(listed).collect();
+        let (line, at, check) = wrong.into_iter().next().expect("a wrong result");
+        let of = if self.cells.each { self.case.shape.elements() } else { self.count };
+        let single = self.case.shape.form == Form::Whole && at.is_none();
+        let place = (!single).then(|| {
+            let unit = if self.cells.each { "position" } else { "cell" };
+            let at = at.map(|at| format!(", {unit} {at}")).unwrap_or_default();
+            format!("line {line}{at} is wrong ({} of {of} results)", count.min(of))
+        });
+        let unwritten = check.cells.unwritten();
+        let reason = unwritten.is_some().then_some(Reason::Unwritten);
+        let bound = check.bound.map(|bound| format!("rounding allows a difference of {bound:.1e}"));
+        let detail = place.into_iter().chain(unwritten.or(bound)).join("; ");
+        let wrong = (!single).then_some(WrongResults { count: count.min(of), of, first });
+        let trouble = Trouble { detail, reason, wrong, ..Trouble::default() };
+        Outcome {
+            expected: Some(check.expected),
+            actual: Some(check.actual),
+            trouble: (trouble != Trouble::default()).then(|| trouble.into()),
+            ..Outcome::of(Verdict::Mismatch)
+        }
+    }
+
+    fn outcome(&self) -> Outcome {
+        let numbers = self.numbers();
+        let part = |from: u64| {
+            let mut checks = self.checks(from..numbers.end.min(from + PART_RESULTS)).peekable();
+            let sample =
+                checks.peek().map(|(.., check)| (check.expected.clone(), check.actual.clone()));
+            let mut wrong = checks.filter(|(.., check)| !check.right);
+            let listed = wrong.by_ref().take(LISTED).collect_vec();
+            (sample, (listed.len() + wrong.count()) as u64, listed)
+        };
+        let (sample, count, wrong) = match (numbers.end - numbers.start).div_ceil(PART_RESULTS) {
+            0 | 1 => part(numbers.start),
+            parts => {
+                let parts =
+                    (0..parts).into_par_iter().map(|n| part(numbers.start + n * PART_RESULTS));
+                parts.reduce(Default::default, |a, b| {
+                    (a.0.or(b.0), a.1 + b.1, a.2.into_iter().chain(b.2).take(LISTED).collect())
+                })
+            }
+        };
+        let unread = self.results.flagged.filter(|_| numbers != (0..self.count));
+        match (count, unread) {
+            (1.., _) => self.mismatch(wrong, unread.unwrap_or(0).max(count)),
+            (0, Some(1..)) => Outcome::because(
+                Verdict::Inconclusive,
+                "results differ from their closed form, but those that were read back are right",
+            ),
+            (0, _) => {
+                let (expected, actual) = sample.unzip();
+                let first = || self.expectation.totals.first()?.as_ref();
+                let expected = expected.or_else(|| Some(first()?.answer(self.reduction)));
+                Outcome { expected, actual, ..Outcome::of(Verdict::Pass) }
+            }
+        }
+    }
+}
+
+impl Answer {
+    fn numbers(&self) -> impl Iterator<Item = f64> {
+        self.lanes.iter().map(|&bits| self.scalar.float(bits))
+    }
+}
+
+impl Total {
+    /// Whether a kernel that gave one's result for the other would be found out.
+    pub fn differs_from(&self, other: &Self) -> bool {
+        let apart = |(a, b): (&Expected, &Expected)| match (a, b) {
+            (Expected::Float(values), other) | (other, Expected::Float(values)) => {
+                !values.iter().any(|value| other.admits(value.to_bits()))
+            }
+            (Expected::Near { value, bound }, Expected::Near { value: other, bound: more }) => {
+                (value - other).abs() > bound + more
+            }
+            _ => a != b,
+        };
+        match self.position.zip(other.position) {
+            Some((a, b)) => a.index != b.index,
+            None => self.lanes.iter().zip(&other.lanes).any(apart),
+        }
+    }
+
+    fn example(&self, scalar: Scalar) -> Answer {
+        answer(scalar, self.lanes.iter().map(|expected| expected.example(scalar)).collect())
+    }
+
+    /// A right result: the position if there is one, and else the value.
+    pub fn answer(&self, reduction: &Reduction) -> Answer {
+        match self.position {
+            Some(position) => Answer { scalar: Scalar::U64, lanes: smallvec![position.index] },
+            None => self.example(reduction.result.scalar),
+        }
+    }
+}
+
 impl Expectation {
-    /// Judges the bytes of a plan's `values` and `positions`.
     pub fn judge(
         &self,
         reduction: &Reduction,
         case: &Case,
         plan: &Plan,
-        values: &[u8],
-        positions: &[u8],
+        results: Results,
     ) -> Outcome {
-        let acc = reduction.acc.scalar;
-        let values = plan
-            .values
-            .map(|cells| Partials { buffer: &plan.buffers[cells.buffer], bytes: values });
-        let positions = plan
-            .positions
-            .map(|cells| Partials { buffer: &plan.buffers[cells.buffer], bytes: positions });
-        let of_position = self.position.zip(positions).map(|(wanted, candidates)| {
-            let (chosen, right) = choose(reduction, case, wanted, &candidates);
-            let expected = Answer { scalar: Scalar::U64, lanes: smallvec![wanted.index] };
-            let actual =
-                Answer { scalar: candidates.buffer.element.scalar, lanes: smallvec![chosen] };
-            (right, expected, actual, candidates)
-        });
-        let of_values = values.map(|partials| {
-            let lanes = 0..self.lanes.len();
-            let folded: SmallVec<_> =
-                lanes.map(|lane| partials.fold(reduction.op, lane, self.skip_nan)).collect();
-            let right =
-                self.lanes.iter().zip(&folded).all(|(expected, &actual)| expected.admits(actual));
-            let expected =
-                answer(acc, self.lanes.iter().map(|expected| expected.example(acc)).collect());
-            (right, expected, answer(acc, folded), partials)
-        });
-        // The first check that fails is the one reported; if none does, the first.
-        let check = of_position.into_iter().chain(of_values).min_by_key(|check| check.0);
-        let (right, expected, actual, partials) = check.expect("a plan has values or positions");
-        let mut outcome = Outcome::of(if right { Verdict::Pass } else { Verdict::Mismatch });
-        (outcome.expected, outcome.actual, outcome.traits) =
-            (Some(expected), Some(actual), self.traits);
-        if !right {
-            let bound = self.lanes.iter().find_map(|lane| match lane {
-                Expected::Near { bound, .. } => {
-                    Some(format!("rounding allows a difference of {bound:.1e}"))
-                }
-                _ => None,
-            });
-            let unwritten = partials.unwritten();
-            let reason = unwritten.is_some().then_some(Reason::Unwritten);
-            let trouble = |detail| Trouble { detail, reason, ..Trouble::default() }.into();
-            outcome.trouble = unwritten.or(bound).map(trouble);
-        }
-        outcome
+        let cells = plan.results().next().expect("a plan has values or positions");
+        let count = if reduction.gives == Gives::Total { case.shape.lines() } else { cells.count };
+        let judge = Judge { expectation: self, reduction, case, plan, results, cells, count };
+        Outcome { traits: self.traits, ..judge.outcome() }
     }
 }

@@ -21,6 +21,8 @@ const STRANDS: usize = 16;
 pub struct Partials<'a> {
     pub buffer: &'a Buffer,
     pub bytes: &'a [u8],
+    /// The number of the first of them in the buffer.
+    pub first: u64,
 }
 
 fn fold_floats(op: Operator, start: f64, floats: impl Iterator<Item = f64>) -> f64 {
@@ -90,16 +92,26 @@ impl Partials<'_> {
         fold_floats(op, start, parts.into_iter()).to_bits()
     }
 
+    /// One component of the first cell, in the form that [`fold`](Self::fold) gives.
+    pub fn only(&self, lane: usize) -> Bits {
+        let scalar = self.buffer.element.scalar;
+        match scalar.read(&self.bytes[lane * scalar.bytes() as usize..]) {
+            bits if scalar.is_float() => scalar.float(bits).to_bits(),
+            bits if scalar == Scalar::Bool => (bits != 0).into(),
+            bits => bits,
+        }
+    }
+
     /// Says which cells still hold their poison, if any does.
     pub fn unwritten(&self) -> Option<String> {
-        let Buffer { role, contents, poison, element, .. } = *self.buffer;
+        let Buffer { role, ref contents, poison, element, .. } = *self.buffer;
         // In a narrow type the poison is too often a result as well.
-        if contents != Contents::Poisoned
+        if *contents != Contents::Poisoned
             || element.scalar.bytes() < 4 && !element.scalar.is_float()
         {
             return None;
         }
-        let mut cells = self.lane(0).enumerate().filter(|cell| cell.1 == poison);
+        let mut cells = (self.first..).zip(self.lane(0)).filter(|cell| cell.1 == poison);
         let first = cells.next()?.0;
         Some(match cells.count() {
             0 => format!("`{role}[{first}]` holds poison"),
@@ -124,9 +136,10 @@ mod tests {
             guard: 0,
             contents: Contents::Poisoned,
             poison: 0,
+            layout: None,
             read_only: false,
         };
-        Partials { buffer: &buffer, bytes: &cells.collect::<Vec<_>>() }.fold(op, 0, false)
+        Partials { buffer: &buffer, bytes: &cells.collect::<Vec<_>>(), first: 0 }.fold(op, 0, false)
     }
 
     #[test]

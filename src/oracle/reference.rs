@@ -31,9 +31,13 @@ type TableKey = (Operator, Scalar, Scalar, [Base; 2]);
 static TABLES: LazyLock<RwLock<HashMap<TableKey, Arc<Table>>>> = LazyLock::new(RwLock::default);
 
 impl<'a> Component<'a> {
-    pub fn new(reduction: &'a Reduction, input: &'a Input, lane: usize) -> Self {
+    pub fn new(reduction: &'a Reduction, input: &'a Input, line: u64, lane: usize) -> Self {
         let partner = lane + (reduction.op.operands() - 1) * usize::from(reduction.element.lanes);
-        Self { reduction, streams: [input.stream(lane), input.stream(partner)], phase: input.phase }
+        Self {
+            reduction,
+            streams: [lane, partner].map(|number| input.sequence(line, number)),
+            phase: input.phase,
+        }
     }
 
     fn element(&self, index: u64) -> Tally {
@@ -58,11 +62,14 @@ impl<'a> Component<'a> {
         elements.reduce(|| Tally::EMPTY, |all, next| all.then(&next, self.reduction))
     }
 
-    /// The fast reference: the same tally, at a cost that grows with the plants but not with the size.
-    pub fn tally(&self, size: u64) -> Tally {
-        let [first, second] =
-            self.streams.map(|stream| stream.plants(size).iter().map(|plant| plant.0));
-        let mut all = Tally::EMPTY;
+    /// The fast reference: lengthens the tally of the line's start to `size` elements, at a cost that
+    /// grows with the plants but not with the size.
+    pub fn extend(&self, mut all: Tally, size: u64) -> Tally {
+        let done = all.len;
+        let [first, second] = self.streams.map(|stream| {
+            let plants = stream.plants(size);
+            plants[plants.partition_point(|plant| plant.0 < done)..].iter().map(|plant| plant.0)
+        });
         for at in first.merge(second).dedup().chain([size]) {
             if all.len < at {
                 all = all.then(&self.unplanted(all.len..at), self.reduction);

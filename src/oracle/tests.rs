@@ -7,18 +7,24 @@ use rand::RngExt;
 use rand::seq::SliceRandom;
 use strum::VariantArray;
 
-use super::tally::{Body, join_words};
+use super::reference::Component;
+use super::tally::{Body, Tally, join_words};
 use super::*;
-use crate::generate::shapes::Boundaries;
+
 use crate::generate::{Pool, Random, draw_input, log_uniform, plain, seeded};
 use crate::model::element::{Bits, Element, Scalar};
-use crate::model::operator::{Operator, Ties};
+use crate::model::input::Input;
+use crate::model::operator::{Gives, NanPolicy, Operator, Reduction, Ties};
+use crate::model::shape::Shape;
 
 fn reduction(op: Operator, element: Element, acc: Element) -> Reduction {
     Reduction {
         op,
         element,
         acc,
+        result: acc,
+        gives: Gives::Total,
+        starts: false,
         nan: None,
         ties: Ties::First,
         infinities: true,
@@ -55,10 +61,25 @@ fn reductions() -> Vec<Reduction> {
         .collect()
 }
 
+fn total(reduction: &Reduction, input: &Input, size: u64) -> Result<Total, &'static str> {
+    Ok(expect(reduction, input, &Shape::new(size, 1))?
+        .totals
+        .remove(0)
+        .expect("one line's result is defined"))
+}
+
 fn drawn(reduction: &Reduction, largest: u64, rng: &mut Random) -> (Input, u64) {
     let (size, wg) = (log_uniform(rng, 1, largest), log_uniform(rng, 1, 1024));
-    let shape = Boundaries { size, wg, groups: size.div_ceil(wg) };
-    (draw_input(reduction, shape, Pool { seed: rng.random_range(0..3), slots: 2 }, rng), size)
+    (
+        draw_input(
+            reduction,
+            &Shape::new(size, wg),
+            size.div_ceil(wg),
+            Pool { seed: rng.random_range(0..3), slots: 2 },
+            rng,
+        ),
+        size,
+    )
 }
 
 /// Reduces in the accumulator's own arithmetic, pairing at random, and widens as the judge does.
@@ -106,8 +127,8 @@ proptest! {
         let mut rng = seeded([seed]);
         for reduction in reductions() {
             let (input, size) = drawn(&reduction, 20_000, &mut rng);
-            let lane = Component::new(&reduction, &input, 0);
-            let (mut fast, mut plain) = (lane.tally(size), lane.walk(0..size));
+            let lane = Component::new(&reduction, &input, 0, 0);
+            let (mut fast, mut plain) = (lane.extend(Tally::EMPTY, size), lane.walk(0..size));
             // A product's logarithms are rounded, in another order by each.
             if let (Body::Product { word, value, .. }, Body::Product { word: other, value: near, .. }) = (&fast.body, &plain.body) {
                 prop_assert!(word == other && approx::relative_eq!(value, near, max_relative = 1e-12));
@@ -123,7 +144,7 @@ proptest! {
         let plain = reductions().into_iter().filter(|r| r.element.lanes == 1 && r.nan.is_none());
         for (reduction, _) in iproduct!(plain, 0..10) {
             let (input, size) = drawn(&reduction, 3000, &mut rng);
-            let expected = &expect(&reduction, &input, size).unwrap().lanes[0];
+            let expected = &total(&reduction, &input, size).unwrap().lanes[0];
             let actual = carry_out(&reduction, &input, size, &mut rng);
             prop_assert!(expected.admits(actual), "{reduction:?} {input:?} {size} {expected:?} {actual:#x}");
         }
@@ -134,8 +155,8 @@ proptest! {
         let mut rng = seeded([seed]);
         for (reduction, largest) in iproduct!(reductions(), [4, 4, 30, 300, 1 << 16, 1 << 34]) {
             let (input, size) = drawn(&reduction, largest, &mut rng);
-            for input in plain::all(&reduction, size, 250).iter().chain([&input]) {
-                let expectation = expect(&reduction, input, size);
+            for input in plain::all(&reduction, &Shape::new(size, 250)).iter().chain([&input]) {
+                let expectation = total(&reduction, input, size);
                 prop_assert!(expectation.is_ok(), "{reduction:?} {size} {input:?} {expectation:?}");
             }
         }
@@ -147,7 +168,7 @@ fn exactness_follows_from_the_data() {
     let f32 = Scalar::F32.into();
     let expected = |op, text, size| {
         let input = Input::parse(text, Scalar::F32).unwrap();
-        expect(&reduction(op, f32, f32), &input, size)
+        total(&reduction(op, f32, f32), &input, size)
             .map(|expectation| expectation.lanes[0].clone())
     };
     assert!(!expected(Operator::Sum, "all 1", 1 << 24).unwrap().admits(16_777_215f64.to_bits()));

@@ -42,7 +42,7 @@ impl FromStr for Skip {
             None => (String::new(), text),
         };
         let when = Expr::parse(when, &PARAMS.map(String::from))?;
-        if [Var::Wg, Var::Groups, Var::ComputeUnits, Var::LocalMemory].iter().any(|&v| when.uses(v))
+        if [Var::WG, Var::Groups, Var::ComputeUnits, Var::LocalMemory].iter().any(|&v| when.uses(v))
         {
             return Err("a probe's variables are size, offset, pattern, zero and parts".into());
         }
@@ -59,7 +59,11 @@ impl Skip {
             Trial::Capacity(capacity) => (0, [0, 0, capacity.parts]),
         };
         let params = params.map(|value| (String::new(), value as i64));
-        let values = Values { size: trial.size(), offset, params: &params, ..Values::default() };
+        let values = Values {
+            offset,
+            params: &params,
+            ..Values::of(&crate::model::shape::Shape::new(trial.size(), 0))
+        };
         trial.op().to_lowercase().contains(&self.call) && self.when.eval(&values) != Some(0)
     }
 }

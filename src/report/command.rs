@@ -37,7 +37,7 @@ pub fn reproduce(record: &Record, finding: &Finding) -> String {
     }
 }
 
-/// The command for a cell of a matrix, up to its `--size`, `--wg` and `--seed`.
+/// The command for a cell of a matrix, up to its shape and `--seed`.
 pub fn sweep(record: &Record, matrix: &Matrix) -> String {
     let Matrix { target, device, element, op, .. } = matrix;
     let origin = quote_path(record.target(target).map_or(target, |text| &text.origin));

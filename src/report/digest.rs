@@ -60,11 +60,12 @@ pub fn markdown(record: &Record, coverage: &[TargetCoverage]) -> String {
     };
     let unreached = coverage.iter().filter(|covered| covered.cases == 0);
     let unreached = unreached.map(|c| prose(&format!("{} on {}", c.target, c.device)));
-    let gap = |axis: usize| {
-        let axes = || coverage.iter().map(move |covered| &covered.axes[axis]);
+    let all_axes = || coverage.iter().flat_map(|covered| &covered.axes);
+    let gap = |name: &String| {
+        let axes = || all_axes().filter(move |axis| axis.name == *name);
         let nowhere = |class: &&String| axes().all(|axis| !axis.tried.contains(class));
         let classes = axes().flat_map(|axis| &axis.untried).unique().filter(nowhere).join(", ");
-        let name = axes().next()?.name;
+
         (!classes.is_empty()).then(|| format!("{name}: {}", prose(&classes)))
     };
     let blocks = [
@@ -75,7 +76,10 @@ pub fn markdown(record: &Record, coverage: &[TargetCoverage]) -> String {
         section("Fixed", having(record, Status::Fixed).map(entry)),
         section("Known", having(record, Status::Known).map(entry)),
         section("No case judged", unreached),
-        section("Not tried on any target", (0..4).filter_map(gap)),
+        section(
+            "Not tried on any target",
+            all_axes().map(|axis| &axis.name).unique().filter_map(gap),
+        ),
         section("Notes", record.notes.iter().map(|note| prose(note))),
     ];
     blocks.into_iter().flatten().join("\n\n") + "\n"

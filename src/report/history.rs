@@ -4,7 +4,7 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::account::{line, number};
-use crate::store::{Record, TargetCoverage};
+use crate::store::{AxisCoverage, Record, TargetCoverage};
 
 /// More columns than this would not fit a screen.
 const SHOWN_NIGHTS: usize = 31;
@@ -40,12 +40,15 @@ pub fn nights(record: &Record) -> Value {
 /// A row for each target and device, the least covered first.
 pub fn coverage(coverage: &[TargetCoverage]) -> Vec<Vec<String>> {
     let row = |covered: &TargetCoverage| {
-        let axes = covered.axes.iter().map(|axis| match (&axis.tried[..], &axis.untried[..]) {
+        let words = |axis: &AxisCoverage| match (&axis.tried[..], &axis.untried[..]) {
             ([], _) => "none".into(),
             (_, []) => "all".into(),
             (tried, untried) if tried.len() < untried.len() => format!("only {}", tried.join(", ")),
             (_, untried) => format!("all but {}", untried.join(", ")),
-        });
+        };
+        let (usual, counts) = covered.axes.split_at(4);
+        let counts = counts.iter().map(|axis| format!("{}: {}", axis.name, words(axis))).join("; ");
+        let axes = usual.iter().map(words).chain([counts]);
         let share = format!("{:.1}%", 100.0 * covered.share);
         let start = [line(&covered.target), line(&covered.device), number(covered.cases), share];
         start.into_iter().chain(axes).collect()

@@ -53,7 +53,7 @@ fn of_finding(record: &Record, finding: &Finding) -> TestCase {
 }
 
 fn of_target(record: &Record, group: &[Matrix]) -> TestCase {
-    let cases: u64 = group.iter().map(|matrix| matrix.cases).sum();
+    let cases: u64 = group.iter().filter(|it| it.is_main()).map(|matrix| matrix.cases).sum();
     let worst = group.iter().filter_map(|m| record.matrices.worst(m)).map(|l| l.verdict).max();
     of_cases(&group[0].target, cases, worst)
 }

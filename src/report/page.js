@@ -114,13 +114,15 @@ class HeatMap {
     const [row, column] = cell;
     const label = labels[this.code(row, column)];
     const example = matrix.examples[row * this.size[1] + column];
-    const [size, wg, flags] = example ?? [matrix.rows[row], matrix.columns[column], ""];
-    const where = ` · size ${size}, wg ${wg} · ${matrix.target} on ${matrix.device}, ${matrix.type} ${matrix.op}`;
+    const [down, across] = matrix.corner.split(" \\ ");
+    const [shape, flags] = example ?? [`${down} ${matrix.rows[row]}, ${across} ${matrix.columns[column]}`, ""];
+    const where = ` · ${shape} · ${matrix.target} on ${matrix.device}, ${matrix.type} ${matrix.op}`;
     byId("verdict").className = "";
     byId("verdict").replaceChildren(swatch(label), " ", element("b", "", label?.text ?? "not tried"), where);
-    // A class that was not tried has no case to replay.
-    const known = example || !matrix.grouped;
-    byId("command").textContent = known ? `${matrix.command} --size ${size} --wg ${wg} --seed ${seed}${flags}` : "";
+    // A cell that was not tried has a case to replay only if its row and column say everything.
+    const known = example || (!matrix.grouped && !matrix.projected);
+    const sides = shape.split(", ").map((side) => ` --${side}`).join("");
+    byId("command").textContent = known ? `${matrix.command}${sides} --seed ${seed}${flags}` : "";
     byId("command").parentNode.hidden = !known;
   }
 
@@ -163,7 +165,7 @@ class HeatMap {
     const font = "10px system-ui, sans-serif";
     pen.font = font;
     const lastRow = matrix.rows.slice(matrix.grouped ? 0 : -1);
-    const left = Math.ceil(Math.max(...[...lastRow, "size \\ wg"].map((t) => pen.measureText(t).width))) + 10;
+    const left = Math.ceil(Math.max(...[...lastRow, matrix.corner].map((t) => pen.measureText(t).width))) + 10;
     this.margin = [matrix.grouped ? 44 : 20, left];
     const room = [TALLEST, Math.max(60, this.card.clientWidth - 36 - left - 8)];
     this.tiles = span.map((count, axis) => Math.min(count, room[axis]));
@@ -201,7 +203,7 @@ class HeatMap {
     const { matrix, start, span } = this;
     const [h, w] = span.map((count, axis) => (this.step[axis] * this.tiles[axis]) / count);
     Object.assign(pen, { fillStyle: theme("--soft"), textAlign: "right" });
-    pen.fillText("size \\ wg", -10, -10);
+    pen.fillText(matrix.corner, -10, -10);
     for (const row of labelled(start[0], span[0], (h < LEGIBLE ? 24 : 11) / h)) {
       pen.fillText(matrix.rows[start[0] + row], -8, Math.max(4, (row + 0.5) * h));
     }

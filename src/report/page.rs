@@ -33,13 +33,16 @@ struct HeatMap {
     limit: Option<String>,
     worst: Option<Verdict>,
     command: String,
+    corner: String,
+    /// Whether its cases have dimensions that it does not show.
+    projected: bool,
     grouped: bool,
     rows: Vec<String>,
     columns: Vec<String>,
     /// Row by row, a character for each cell.
     cells: String,
-    /// By cell, the size, the group size, and any further flags.
-    examples: BTreeMap<usize, (u64, String, String)>,
+    /// By cell, the shape and any further flags.
+    examples: BTreeMap<usize, (String, String)>,
 }
 
 pub fn html(record: &Record) -> Result<String> {
@@ -133,7 +136,7 @@ fn heat_map(record: &Record, matrix: &Matrix, worst: Option<Verdict>) -> HeatMap
     let grid = record.matrices.grid(matrix);
     let examples = grid.examples.iter().map(|(&at, example)| {
         let flags = example.input.map(command::input_flags).unwrap_or_default();
-        (at, (example.size, show_wg(example.wg), flags))
+        (at, (line(&example.shape), flags))
     });
     let cells = grid.codes.iter().map(|&code| u32::from(code) + u32::from(FIRST_CODE));
     HeatMap {
@@ -145,6 +148,8 @@ fn heat_map(record: &Record, matrix: &Matrix, worst: Option<Verdict>) -> HeatMap
         limit: account::kernel_limit(record, matrix),
         worst,
         command: command::sweep(record, matrix),
+        corner: matrix.corner(),
+        projected: matrix.is_projected(),
         grouped: grid.grouped,
         cells: cells.filter_map(char::from_u32).collect(),
         examples: examples.collect(),

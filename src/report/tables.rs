@@ -48,7 +48,14 @@ pub fn write(dir: &Path, record: &Record) -> Result<()> {
             let cells = codes.map(|row| row.iter().map(|&code| &*labels[usize::from(code)]));
             let [rows, columns] = [&shown.rows, &shown.columns].map(|it| it.iter().map(|it| &**it));
             let name = format!("{stem}_{}_{}", matrix.element, matrix.op);
-            write(name, grid("size", columns, rows.zip(cells))?)?;
+            let ([down, across], corner) = (matrix.sides, matrix.corner());
+            match matrix.is_main() {
+                true => write(name, grid("size", columns, rows.zip(cells))?)?,
+                false => write(
+                    format!("{name}_{down}-by-{across}"),
+                    grid(&*corner, columns, rows.zip(cells))?,
+                )?,
+            }
         }
     }
     for probes::TrialTable { names, columns, rows } in probes::tables(record) {
@@ -97,7 +104,9 @@ pub fn coverage(coverage: &[TargetCoverage]) -> Result<Vec<u8>> {
     for TargetCoverage { target, device, axes, .. } in coverage {
         for axis in axes {
             for (classes, tried) in [(&axis.tried, "yes"), (&axis.untried, "no")] {
-                rows.extend(classes.iter().map(|it| vec![&**target, device, axis.name, it, tried]));
+                rows.extend(
+                    classes.iter().map(|it| vec![&**target, device, &axis.name, it, tried]),
+                );
             }
         }
     }

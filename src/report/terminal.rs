@@ -94,7 +94,8 @@ fn totals(record: &Record, plain: &Style) -> String {
 fn most_telling(matrices: &Matrices) -> impl Iterator<Item = &Matrix> {
     let fails = |matrix| matrices.worst(matrix).is_some_and(|label| label.verdict.is_finding());
     let ranked = matrices.iter().map(|matrix| (fails(matrix), matrix));
-    let ranked = ranked.sorted_by_key(|&(fails, matrix)| Reverse((fails, matrix.cases)));
+    let ranked = ranked
+        .sorted_by_key(|&(fails, matrix)| Reverse((fails, matrix.cases, matrix.tried_cells())));
     let distinct = ranked.unique_by(|(_, matrix)| (&matrix.target, &matrix.device));
     let shown = distinct.enumerate().take_while(|&(at, (fails, _))| fails || at == 0);
     shown.map(|(_, (_, matrix))| matrix).take(MAX_MATRICES)
@@ -147,7 +148,7 @@ fn picture(matrices: &Matrices, matrix: &Matrix, plain: &Style) -> String {
     let failure = grid.codes.iter().position(|&code| verdict(code) > Some(Verdict::Pass));
     let focus = failure.unwrap_or(0);
     let rows = window(grid.rows.len(), MAX_ROWS, focus / stride);
-    let corner = "size \\ wg";
+    let corner = &*matrix.corner();
     let left = grid.rows[rows.clone()].iter().map(String::len).fold(corner.len(), usize::max);
     let present = grid.codes.iter().unique().filter_map(|&code| verdict(code));
     let longest_word = present.map(|verdict| verdict.to_string().len()).max().unwrap_or(1);

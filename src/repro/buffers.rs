@@ -3,14 +3,18 @@
 use itertools::Itertools;
 use minijinja::{Value, context};
 
-use super::cells::{self, Assignment, Values};
+use super::cells::{self, Assignment, Block, Values, place};
 use super::literal::{self, constant};
 use super::subject::Subject;
 use crate::model::api::Api;
 use crate::model::case::Case;
 use crate::model::element::Scalar;
+use crate::model::lines::Lattice;
 use crate::model::outcome::Verdict;
 use crate::model::plan::{Arg, Buffer, Contents, Plan};
+
+/// Of each kind of padding, this many stretches are checked, and the last.
+const MAX_GAPS: u64 = 8;
 
 /// The variable that holds a plan's buffer.
 pub fn name(plan: &Plan, buffer: usize) -> String {
@@ -19,12 +23,6 @@ pub fn name(plan: &Plan, buffer: usize) -> String {
         0 => role.into(),
         earlier => format!("{role}{}", earlier + 1),
     }
-}
-
-/// `first + stride * counter`, without the parts that do nothing.
-pub fn place(first: u64, stride: u64, counter: &str) -> String {
-    let term = if stride == 1 { counter.into() } else { format!("{stride} * {counter}") };
-    if first == 0 { term } else { format!("{first} + {term}") }
 }
 
 /// Eight bytes of a buffer's poison.
@@ -77,13 +75,35 @@ pub fn print(subject: &Subject, case: &Case, plan: &Plan, number: usize) -> Valu
     let is_c = subject.device.api == Api::OpenCl && plan.call().is_none();
     let cast = if is_c { String::new() } else { format!("({host} *)") };
     let mut statements = format!("{host} *{name} = {cast}poisoned({bytes}, {});", poison(buffer));
-    for (number, assignment) in cells::assignments(buffer, case).iter().enumerate() {
-        let table =
-            format!("{name}_values{}", if number == 0 { "".into() } else { number.to_string() });
-        statements += &format!("\n{}", assign(&name, &table, scalar, assignment));
+    let mut tables =
+        (0..).map(|n| format!("{name}_values{}", if n == 0 { "".into() } else { n.to_string() }));
+    for Block { lines, assignments } in cells::blocks(buffer, case) {
+        let to = if lines.is_some() { "line" } else { &name };
+        let body = assignments
+            .iter()
+            .zip(&mut tables)
+            .map(|(it, table)| assign(to, &table, scalar, it))
+            .join("\n");
+        statements += &match lines.map(|lines| cells::line_loop(&lines, "/")) {
+            None if body.is_empty() => body,
+            None => format!("\n{body}"),
+            Some(([first, end, every], start)) => format!(
+                "\nfor (size_t n = {first}; n < {end}; n += {every}) {{\n{host} *line = {name} + {start};\n{body}\n}}"
+            ),
+        };
     }
     let tracked = subject.failure.sanitizer.is_some() && api.tracks_unwritten;
     context! { name, bytes, statements, unwritten => tracked && buffer.contents == Contents::Poisoned }
+}
+
+/// The bytes of the first and the last stretches of a buffer's padding.
+fn gaps(buffer: &Buffer) -> impl Iterator<Item = (i64, i64)> {
+    let width = buffer.element.bytes();
+    buffer.layout.iter().flat_map(Lattice::gaps).flat_map(move |gaps| {
+        let runs = (0..gaps.runs.min(MAX_GAPS)).chain([gaps.runs - 1]).dedup();
+        let starts = runs.map(move |run| (buffer.lead + gaps.start(run)) * width);
+        starts.map(move |start| (start as i64, (start + gaps.len * width) as i64))
+    })
 }
 
 /// For an overrun, the ranges of bytes in the first `count` buffers that must stay as they are.
@@ -95,7 +115,10 @@ pub fn guards(subject: &Subject, count: usize, front: u64) -> Vec<Value> {
         let lead = (buffer.lead * buffer.element.bytes()) as i64;
         let ranges = match buffer.read_only {
             true => vec![(start, end)],
-            false => vec![(start, lead), (buffer.bytes() as i64, end)],
+            false => [(start, lead), (buffer.bytes() as i64, end)]
+                .into_iter()
+                .chain(gaps(buffer))
+                .collect(),
         };
         let (name, poison) = (name(&subject.plan, number), poison(buffer));
         ranges
@@ -109,11 +132,13 @@ pub fn guards(subject: &Subject, count: usize, front: u64) -> Vec<Value> {
 pub fn short_floats(subject: &Subject) -> Vec<Value> {
     let plans = || subject.cases().map(|(_, plan)| plan);
     let args = plans().flat_map(Plan::launches).flat_map(|launch| &launch.args);
-    let values = args
-        .filter_map(|arg| if let Arg::Value { element, .. } = arg { Some(element) } else { None });
-    let elements =
-        plans().flat_map(|plan| &plan.buffers).map(|buffer| &buffer.element).chain(values);
-    let floats = elements.map(|of| of.scalar).filter(|&of| literal::is_short_float(of)).unique();
+    let values = args.flat_map(|arg| match arg {
+        Arg::Value { element, .. } => vec![element.scalar],
+        Arg::Struct(fields) => fields.iter().map(|field| field.0).collect(),
+        _ => Vec::new(),
+    });
+    let held = plans().flat_map(|plan| &plan.buffers).map(|buffer| buffer.element.scalar);
+    let floats = held.chain(values).filter(|&of| literal::is_short_float(of)).unique();
     let describe = |scalar: Scalar| {
         let (name, format) = (scalar.to_string(), scalar.format()?);
         Some(context! { name, fraction => format.precision - 1, bias => format.max_exponent })

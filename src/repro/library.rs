@@ -13,6 +13,7 @@ use crate::model::case::Case;
 use crate::model::element::Scalar;
 use crate::model::operator::Operator;
 use crate::model::plan::Plan;
+use crate::model::shape::Dim;
 
 /// Inputs start on a page, as they do in an adapter's shared memory.
 const PAGE_BYTES: u64 = 4096;
@@ -21,8 +22,8 @@ pub fn print(subject: &Subject, adapter: &Adapter, compiler: Compiler) -> Result
     let [program, call_file] =
         ["repro", "library_call"].map(|stem| format!("{stem}.{}", compiler.extension()));
     let cases = subject.cases().map(|(case, plan)| {
-        let inputs =
-            (0..case.variant.op.operands()).map(|at| buffers::print(subject, case, plan, at));
+        let inputs = (0..plan.buffers.len()).filter(|&at| at != case.variant.op.operands());
+        let inputs = inputs.map(|at| buffers::print(subject, case, plan, at));
         context! { buffers => inputs.collect_vec(), call => call(subject, case, plan) }
     });
     let values = context! {
@@ -50,7 +51,7 @@ pub fn print(subject: &Subject, adapter: &Adapter, compiler: Compiler) -> Result
 
 /// The statements that call the library, and leave its result where a kernel's would be.
 fn call(subject: &Subject, case: &Case, plan: &Plan) -> String {
-    let Call { reduction, params, .. } = plan.call().expect("it is a library's plan");
+    let Call { reduction, params, has_lines, .. } = plan.call().expect("it is a library's plan");
     let (op, scalar, operands) = (reduction.op, reduction.element.scalar, reduction.op.operands());
     let host = if scalar == Scalar::Bool { "bool".into() } else { literal::host_type(scalar) };
     let mut lines = vec![format!("Call<{host}> call{{}};")];
@@ -64,14 +65,26 @@ fn call(subject: &Subject, case: &Case, plan: &Plan) -> String {
     for (field, value) in sizes.iter().filter(|field| field.1 != 0) {
         lines.push(format!("call.{field} = {value};"));
     }
+    if *has_lines {
+        let (shape, start) = (case.shape, case.input.start.unwrap_or(reduction.neutral()));
+        let dims = [Dim::Rows, Dim::Inner, Dim::Pitch, Dim::Step];
+        lines.extend(dims.map(|dim| format!("call.{dim} = {};", shape.get(dim))));
+        lines.push(format!("call.extent = {};", shape.extent()));
+        lines.extend(plan.buffers.get(operands + 1).map(|_| "call.offsets = offsets;".into()));
+        lines.push(format!("call.start = {};", literal::constant(scalar, start)));
+    } else {
+        lines.push("call.extent = call.size;".into());
+    }
     for (name, value) in params {
         lines.push(format!("call.params[{}] = {value};", literal::string(name)));
     }
     let (name, result) =
         (buffers::name(plan, operands), literal::host_type(plan.buffers[operands].element.scalar));
     let bit = if matches!(op, Operator::And | Operator::Or | Operator::Xor) { "bit_" } else { "" };
-    lines.push(format!(
-        "{result} {name}[] = {{({result})Library::template reduce<Op::{bit}{op}>(call)}};"
-    ));
+    let returned = format!("Library::template reduce<Op::{bit}{op}>(call)");
+    lines.push(match (has_lines, plan.buffers[operands].count) {
+        (false, _) => format!("{result} {name}[] = {{({result}){returned}}};"),
+        (true, count) => format!("auto {name} = results_as<{result}>({returned}, {count});"),
+    });
     lines.join("\n")
 }

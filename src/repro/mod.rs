@@ -10,9 +10,11 @@ mod probe;
 mod program;
 mod python;
 mod results;
+mod right;
 mod script;
 mod source;
 mod subject;
+mod tables;
 mod template;
 #[cfg(test)]
 mod tests;
@@ -57,6 +59,7 @@ fn failure(finding: &Finding) -> Result<Failure> {
         verdict: finding.verdict(),
         error: finding.outcome.error().into(),
         actual: finding.outcome.actual.clone(),
+        wrong: finding.outcome.wrong().map_or(Vec::new(), |wrong| wrong.first.clone()),
         sanitizer: sanitizer.context("the finding names an unknown sanitizer")?,
         hits: finding.hits,
         tries: finding.tries,

@@ -10,6 +10,7 @@ use super::template::{Files, render_c};
 use super::{buffers, literal, results, script};
 use crate::model::api::Api;
 use crate::model::case::Memory;
+use crate::model::element::Scalar;
 use crate::model::plan::{Arg, GUARD_BYTES, Launch, Plan};
 
 /// OpenCL kernels get sub-buffers, whose start NVIDIA's driver 580 wants at a multiple of 512.
@@ -83,6 +84,16 @@ fn argument(plan: &Plan, name: String, arg: &Arg) -> Value {
         Arg::Buffer { buffer, skip } => {
             let declaration = format!("char *{name} = d_{} + {skip};", buffers::name(plan, buffer));
             context! { name, declaration, pointer => true }
+        }
+        Arg::Null => context! { declaration => format!("void *{name} = NULL;"), name },
+        Arg::Struct(ref fields) => {
+            let field = |(number, (scalar, _)): (usize, &(Scalar, _))| {
+                format!("{} field{number};", literal::host_type(*scalar))
+            };
+            let values =
+                fields.iter().map(|&(scalar, bits)| literal::constant(scalar, bits)).join(", ");
+            let fields = fields.iter().enumerate().map(field).join(" ");
+            context! { declaration => format!("struct {{ {fields} }} {name} = {{{values}}};"), name }
         }
         Arg::Value { element, bits } => {
             let host = literal::host_type(element.scalar);

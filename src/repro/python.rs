@@ -4,17 +4,20 @@ use anyhow::Result;
 use itertools::Itertools;
 use minijinja::context;
 
-use super::cells::{self, Assignment, Values};
+use super::cells::{self, Assignment, Block, Values};
+use super::right::Right;
 use super::subject::Subject;
 use super::template::{Files, render};
-use super::{literal, results, script, source};
+use super::{literal, right, script, source};
 use crate::backend::adapter;
 use crate::model::adapter::{Adapter, Array, Call, Function, MODULE, Program};
 use crate::model::api::Api;
 use crate::model::case::Case;
 use crate::model::element::{Bits, Scalar};
+use crate::model::lines::Lattice;
 use crate::model::outcome::Verdict;
-use crate::model::plan::Plan;
+use crate::model::plan::{Buffer, Plan};
+use crate::model::shape::{Form, Shape};
 use crate::oracle::Expected;
 
 const OPERANDS: [&str; 2] = ["x", "y"];
@@ -66,23 +69,35 @@ fn assign(name: &str, scalar: Scalar, assignment: &Assignment) -> String {
     format!("{name}[{first}:{}{step}] = {values}", first + stride * count.saturating_sub(1) + 1)
 }
 
-/// Where a command finds an operand's buffer in shared memory: on a page, with one spare before it.
-fn shared_at(plan: &Plan, operand: usize) -> u64 {
-    4096 + operand as u64 * (plan.buffers[0].guarded_bytes() + 4096).next_multiple_of(4096)
+/// Where a command finds a buffer in shared memory: on a page, with one spare before it.
+fn shared_at(plan: &Plan, buffer: usize) -> u64 {
+    let earlier = plan.buffers.iter().take(buffer);
+    4096 + earlier.map(|it| (it.guarded_bytes() + 4096).next_multiple_of(4096)).sum::<u64>()
+}
+
+fn fill(name: &str, scalar: Scalar, Block { lines, assignments }: &Block) -> String {
+    let Some(([first, end, every], start)) = lines.map(|lines| cells::line_loop(&lines, "//"))
+    else {
+        return assignments.iter().map(|it| assign(name, scalar, it)).join("\n");
+    };
+    let body =
+        assignments.iter().map(|it| assign("line", scalar, it)).join("\n").replace('\n', "\n    ");
+    format!("for n in range({first}, {end}, {every}):\n    line = {name}[{start}:]\n    {body}")
 }
 
 /// The statements that make a case's inputs, and their copies that the library gets.
 fn inputs(subject: &Subject, case: &Case, plan: &Plan, array: Option<Array>) -> Vec<String> {
-    let mut lines = Vec::new();
-    for (operand, name) in OPERANDS.iter().take(case.variant.op.operands()).enumerate() {
-        let (buffer, scalar) = (&plan.buffers[operand], case.variant.element.scalar);
+    let (mut lines, operands) = (Vec::new(), case.variant.op.operands());
+    let offsets = plan.buffers.get(operands + 1).map(|_| (operands + 1, "offsets"));
+    for (operand, name) in OPERANDS.into_iter().take(operands).enumerate().chain(offsets) {
+        let (buffer, scalar) = (&plan.buffers[operand], plan.buffers[operand].element.scalar);
         let (length, poison) =
             (buffer.lead + buffer.count + subject.guard(buffer), value(scalar, buffer.poison));
         lines.push(format!(
             "{name} = np.full({length}, {poison}, {})  # What stays of this is poison.",
             dtype(scalar)
         ));
-        lines.extend(cells::assignments(buffer, case).iter().map(|it| assign(name, scalar, it)));
+        lines.extend(cells::blocks(buffer, case).iter().map(|block| fill(name, scalar, block)));
         let (bf16, at) = (scalar == Scalar::Bf16, shared_at(plan, operand));
         let sent = match array {
             None if bf16 => format!(
@@ -103,9 +118,28 @@ fn inputs(subject: &Subject, case: &Case, plan: &Plan, array: Option<Array>) -> 
 }
 
 fn call_function(function: &Function, case: &Case, call: &Call) -> String {
-    let window = |name| format!("sent_{name}[{}:{}]", case.offset, case.offset + case.shape.size);
+    let Shape { form, size, rows, inner, .. } = case.shape;
+    let (pitch, step) = (case.shape.pitch(), case.shape.step());
+    let view = match form {
+        Form::Whole | Form::Segments if step == 1 => String::new(),
+        Form::Whole | Form::Segments => format!("[::{step}]"),
+        Form::Rows if !case.shape.is_padded() => format!(".reshape({rows}, {size})"),
+        Form::Axis if !case.shape.is_padded() => format!(".reshape({rows}, {size}, {inner})"),
+        Form::Rows => format!(".reshape({rows}, {pitch})[:, :{}:{step}]", size * step),
+        Form::Axis => format!(
+            ".reshape({rows}, {pitch})[:, :{}].reshape({rows}, {size}, {step})[:, :, :{inner}]",
+            size * step
+        ),
+    };
+    let window =
+        |name| format!("sent_{name}[{}:{}]{view}", case.offset, case.offset + case.shape.extent());
+    let start = case.input.start.unwrap_or(call.reduction.neutral());
     let argument = |(name, given): &(String, String)| match given.as_str() {
         "wg" => format!(", {name}={}", case.shape.wg),
+        "offsets" if form == Form::Segments => format!(", {name}=sent_offsets[:{}]", rows + 1),
+        "start" if call.reduction.starts => {
+            format!(", {name}={}", value(case.variant.element.scalar, start))
+        }
         "op" => format!(", {name}=\"{}\"", case.variant.op),
         "y" if case.variant.op.operands() == 2 => format!(", {name}={}", window("y")),
         _ => match call.params.iter().find(|param| param.0 == *given) {
@@ -120,11 +154,23 @@ fn call_function(function: &Function, case: &Case, call: &Call) -> String {
 /// `length` is that of the shared memory.
 fn call_command(subject: &Subject, case: &Case, plan: &Plan, length: u64) -> String {
     let (input, operands) = (&plan.buffers[0], case.variant.op.operands());
-    let start = |operand| shared_at(plan, operand) + input.lead * input.element.bytes();
-    let starts = [start(0), if operands == 2 { start(1) } else { 0 }];
-    let request = string(&adapter::request(plan, subject.guard(input), length, starts));
-    let result = plan.buffers[operands].element.scalar;
+    let start =
+        |(at, buffer): (usize, &Buffer)| shared_at(plan, at) + buffer.lead * buffer.element.bytes();
+    let starts = plan.buffers.iter().enumerate().map(start).collect_vec();
+    let request =
+        string(&adapter::request(plan, &case.input, subject.guard(input), length, &starts));
+    let (result, count, at) =
+        (plan.buffers[operands].element.scalar, plan.buffers[operands].count, starts[operands]);
+    let has_lines = plan.call().is_some_and(|call| call.has_lines);
+    let cells = |dtype| {
+        format!("ask({request}, np.uint8)\nactual = np.frombuffer(memory, {dtype}, {count}, {at})")
+    };
     match result {
+        Scalar::Bf16 if has_lines => {
+            cells("np.uint16".into())
+                + "\nactual = (actual.astype(np.uint32) << 16).view(np.float32)"
+        }
+        _ if has_lines => cells(dtype(result)),
         Scalar::Bf16 => {
             format!("actual = np.uint32(int(ask({request}, np.uint16)) << 16).view(np.float32)")
         }
@@ -132,9 +178,44 @@ fn call_command(subject: &Subject, case: &Case, plan: &Plan, length: u64) -> Str
     }
 }
 
+/// The statements that hold an array of results to tables of what is right.
+fn check_tables(subject: &Subject) -> Option<String> {
+    let (rights, cells) = (right::results(subject), subject.plan.results().next()?);
+    let result = subject.plan.buffers[cells.buffer].element.scalar;
+    let row = |it: &Right| {
+        let (cell, Lattice { at, len, stride, .. }) = (it.cell(subject, cells), it.elements);
+        let at = subject.case.offset + at;
+        match (it.total.position, &it.total.lanes[0]) {
+            (Some(position), _) => {
+                format!("({cell}, {}, x[{at}:{}:{stride}])", position.index, at + len * stride)
+            }
+            (_, Expected::Integer(bits)) => format!("({cell}, {})", value(result, *bits)),
+            (_, expected) => format!("({cell}, {})", right::range(expected).map(float).join(", ")),
+        }
+    };
+    let rounded = match result {
+        Scalar::Bf16 => "bf16(actual[at])".into(),
+        _ => format!("actual[at].astype({})", dtype(result)),
+    };
+    let (names, wrong, words) = match rights.first()?.total.position {
+        Some(position) if position.any_equal => (
+            "expected, line",
+            "not (0 <= actual[at] < len(line) and np.array_equal(line[int(actual[at])], line[expected], equal_nan=True))".into(),
+            "position {expected}",
+        ),
+        Some(_) => ("expected, line", "actual[at] != expected".into(), "position {expected}"),
+        None if result.is_float() => ("low, high", format!("not within(float({rounded}), low, high)"), "{low} to {high}"),
+        None => ("expected", format!("{rounded} != expected"), "{expected}"),
+    };
+    Some(format!(
+        "for at, {names} in {}:\n    if {wrong}:\n        print(f\"result {{at}}: expected {words}, actual {{actual[at]}}\")\n        return True",
+        literal::list('[', rights.iter().map(row), ']')
+    ))
+}
+
 /// A condition that holds when `actual` is wrong, and the right result in words.
 fn check(subject: &Subject) -> Option<(String, String)> {
-    let (case, expectation) = (subject.case, results::expectation(subject)?);
+    let (case, expectation) = (subject.case, right::results(subject).pop()?.total);
     if let Some(position) = expectation.position {
         let (at, lead, size) = (position.index, case.offset, case.shape.size);
         let same =
@@ -148,7 +229,7 @@ fn check(subject: &Subject) -> Option<(String, String)> {
         });
     }
     let (acc, expected) =
-        (subject.target.reduction(&case.variant).acc.scalar, &expectation.lanes[0]);
+        (subject.target.reduction(&case.variant).result.scalar, &expectation.lanes[0]);
     let rounded = format!("float({}(actual))", dtype(acc));
     let wrong = match expected {
         Expected::Integer(bits) if acc == Scalar::Bool => format!("bool(actual) != {bits}"),
@@ -164,14 +245,15 @@ fn check(subject: &Subject) -> Option<(String, String)> {
             format!("not abs({rounded} - {}) <= {}", float(*value), float(*bound))
         }
     };
-    Some((wrong, results::in_words(acc, expected)))
+    Some((wrong, right::in_words(acc, expected)))
 }
 
 pub fn print(subject: &Subject, adapter: &Adapter) -> Result<Files> {
     let function =
         if let Program::Python(function) = &adapter.program { Some(function) } else { None };
     let array = function.map(|function| function.array.unwrap_or(Array::Numpy));
-    let shared_bytes = subject.cases().map(|(_, plan)| shared_at(plan, 2)).fold(0, u64::max);
+    let shared_bytes =
+        subject.cases().map(|(_, plan)| shared_at(plan, plan.buffers.len())).fold(0, u64::max);
     let cases = subject.cases().map(|(case, plan)| {
         let call = match function.zip(plan.call()) {
             Some((function, call)) => call_function(function, case, call),
@@ -182,7 +264,8 @@ pub fn print(subject: &Subject, adapter: &Adapter) -> Result<Files> {
     let (case, input) = (subject.case, &subject.plan.buffers[0]);
     let guarded =
         if subject.failure.verdict == Verdict::Overrun { case.variant.op.operands() } else { 0 };
-    let (wrong, expected) = check(subject).unzip();
+    let has_lines = subject.plan.call().is_some_and(|call| call.has_lines);
+    let (wrong, expected) = check(subject).filter(|_| !has_lines).unzip();
     let (file, source, command) = match &adapter.program {
         Program::Command(words) => {
             ("foldfuzz.py", MODULE.into(), words.iter().map(|it| string(it)).join(", "))
@@ -190,22 +273,21 @@ pub fn print(subject: &Subject, adapter: &Adapter) -> Result<Files> {
         _ => ("library_call.py", source::unmarked(&adapter.source), String::new()),
     };
     let values = context! {
-        cases => cases.collect_vec(),
-        array => array.map(|array| array.to_string()),
-        shared_bytes,
-        guarded => OPERANDS[..guarded].to_vec(),
-        lead => input.lead,
-        end => input.lead + input.count,
-        poison => match input.element.scalar {
-            Scalar::Bool => format!("bool({})", input.poison),
-            Scalar::Bf16 if function.is_none() => input.poison.to_string(),
-            scalar => value(scalar, input.poison),
-        },
-        command,
-        wrong,
-        expected,
-        ..subject.values()
-    };
+            cases => cases.collect_vec(),
+            array => array.map(|array| array.to_string()),
+            shared_bytes,
+            guarded => OPERANDS[..guarded].to_vec(),
+            lead => input.lead,
+            end => input.lead + input.count,
+            poison => match input.element.scalar {
+                Scalar::Bool => format!("bool({})", input.poison),
+                Scalar::Bf16 if function.is_none() => input.poison.to_string(),
+                scalar => value(scalar, input.poison),
+            },
+            command,
+            wrong, expected, has_lines,
+    tables => has_lines.then(|| check_tables(subject)), ..subject.values()
+        };
     Ok(vec![
         (file.into(), source),
         ("repro.py".into(), render(include_str!("templates/python.jinja"), &values)?),

@@ -3,46 +3,34 @@
 use itertools::Itertools;
 use minijinja::{Value, context};
 
-use super::buffers::{self, place};
+use super::cells::place;
 use super::literal::{self, constant, double};
+use super::right::{self, in_words};
 use super::subject::Subject;
+use super::{buffers, tables};
 use crate::model::element::Scalar;
-use crate::model::operator::Operator;
+use crate::model::operator::{Gives, Operator};
 use crate::model::plan::{Cells, Contents};
-use crate::oracle::{self, Expectation, Expected, Position};
-
-/// The right results. There are none where no sound check exists, or under a sanitizer, to which
-/// reading back what a kernel never wrote is itself a fault.
-pub fn expectation(subject: &Subject) -> Option<Expectation> {
-    let Subject { target, case, failure, .. } = subject;
-    let expectation =
-        oracle::expect(&target.reduction(&case.variant), &case.input, case.shape.size);
-    expectation.ok().filter(|_| failure.sanitizer.is_none())
-}
-
-pub fn in_words(acc: Scalar, expected: &Expected) -> String {
-    match expected {
-        Expected::Integer(bits) => acc.show(*bits),
-        Expected::Float(values) => {
-            values.iter().map(|it| Scalar::F64.show(it.to_bits())).join(" or ")
-        }
-        Expected::Near { value, bound } => format!("{value:?} within {bound:.2e}"),
-    }
-}
+use crate::oracle::{Expected, Position, Total};
 
 /// Each buffer to read back, with the statements that then check it. Positions come first, while
 /// the host's copy of the input is as it was.
 pub fn print(subject: &Subject) -> Vec<Value> {
-    let (plan, Some(expectation)) = (&subject.plan, expectation(subject)) else {
-        return Vec::new();
-    };
-    let positions = plan.positions.zip(expectation.position);
-    let positions = positions.map(|(cells, right)| (cells, check_position(subject, cells, right)));
-    let values = plan.values.map(|cells| {
-        let lanes = 0..expectation.lanes.len();
-        (cells, lanes.map(|lane| check_value(subject, cells, &expectation, lane)).join("\n"))
+    let (plan, rights) = (&subject.plan, right::results(subject));
+    let Some(first) = rights.first().map(|right| &right.total) else { return Vec::new() };
+    let single = subject.target.is_single() && !subject.case.shape.is_padded();
+    let positions = plan.positions.zip(first.position).map(|(cells, right)| match single {
+        true => (cells, check_position(subject, cells, right)),
+        false => (cells, tables::check_positions(subject, cells, &rights)),
     });
-    let result = |(Cells { buffer, count }, statements): (Cells, String)| {
+    let values = plan.values.map(|cells| match single {
+        true => (
+            cells,
+            (0..first.lanes.len()).map(|lane| check_value(subject, cells, first, lane)).join("\n"),
+        ),
+        false => (cells, tables::check_values(subject, cells, &rights)),
+    });
+    let result = |(Cells { buffer, count, .. }, statements): (Cells, String)| {
         let bytes =
             (plan.buffers[buffer].lead + count).max(1) * plan.buffers[buffer].element.bytes();
         context! { name => buffers::name(plan, buffer), bytes, statements }
@@ -50,41 +38,59 @@ pub fn print(subject: &Subject) -> Vec<Value> {
     positions.into_iter().chain(values).map(result).collect()
 }
 
-fn fail_if(wrong: &str, print: &str) -> String {
+pub fn fail_if(wrong: &str, print: &str) -> String {
     format!("if ({wrong}) {{\nprintf({print});\nreturn 1;\n}}")
 }
 
-fn check_value(subject: &Subject, cells: Cells, expectation: &Expectation, lane: usize) -> String {
-    let (buffer, op) = (&subject.plan.buffers[cells.buffer], subject.case.variant.op);
-    let (acc, slots) = (buffer.element.scalar, buffer.element.slots());
-    let (name, first) =
-        (buffers::name(&subject.plan, cells.buffer), buffer.lead * slots + lane as u64);
-    let cell = |at: String| literal::number(acc, &format!("{name}[{at}]"));
-    let (actual, label) = match expectation.lanes.len() {
-        1 => ("actual".into(), String::new()),
-        _ => (format!("actual{lane}"), format!("component {lane}: ")),
-    };
-    let (host, format, cast) = match acc {
+/// The type in which a result is held, and how it is printed: the format, and a cast to suit it.
+pub fn printed(acc: Scalar) -> (String, &'static str, &'static str) {
+    match acc {
         _ if acc.is_float() => ("double".into(), "%.17g", ""),
         _ if acc.is_signed() => (literal::host_type(acc), "%lld", "(long long)"),
         _ => (literal::host_type(acc), "%llu", "(unsigned long long)"),
+    }
+}
+
+/// The statements that declare `actual` as one result. `at` words the place of its only cell, or of
+/// the partial result that a counter names.
+pub fn fold(
+    subject: &Subject,
+    cells: Cells,
+    actual: &str,
+    at: &dyn Fn(Option<&str>) -> String,
+    skip_nan: bool,
+) -> String {
+    let (acc, op) = (subject.plan.buffers[cells.buffer].element.scalar, subject.case.variant.op);
+    let (name, host) = (buffers::name(&subject.plan, cells.buffer), printed(acc).0);
+    let cell = |counter| literal::number(acc, &format!("{name}[{}]", at(counter)));
+    let totals = subject.target.reduction(&subject.case.variant).gives == Gives::Total;
+    let (width, skip_nan) = (right::width(subject, cells), skip_nan && acc.is_float() && totals);
+    if width == 1 && !skip_nan {
+        return format!("{host} {actual} = {};", cell(None));
+    }
+    let identity = op.identity(acc, true);
+    let identity =
+        if acc.is_float() { double(acc.float(identity)) } else { constant(acc, identity) };
+    let skip = if skip_nan { "if (isnan(partial)) continue;\n" } else { "" };
+    format!(
+        "{host} {actual} = {identity};\nfor (size_t i = 0; i < {width}; i++) {{\n\
+         {host} partial = {};\n{skip}{}\n}}",
+        cell(Some("i")),
+        combine(op, acc, actual)
+    )
+}
+
+fn check_value(subject: &Subject, cells: Cells, total: &Total, lane: usize) -> String {
+    let buffer = &subject.plan.buffers[cells.buffer];
+    let (acc, slots) = (buffer.element.scalar, buffer.element.slots());
+    let first = buffer.lead * slots + lane as u64;
+    let (actual, label) = match total.lanes.len() {
+        1 => ("actual".into(), String::new()),
+        _ => (format!("actual{lane}"), format!("component {lane}: ")),
     };
-    let (expected, skip_nan) = (&expectation.lanes[lane], expectation.skip_nan && acc.is_float());
-    let fold = if cells.count == 1 && !skip_nan {
-        format!("{host} {actual} = {};", cell(first.to_string()))
-    } else {
-        let identity = op.identity(acc, true);
-        let identity =
-            if acc.is_float() { double(acc.float(identity)) } else { constant(acc, identity) };
-        let skip = if skip_nan { "if (isnan(partial)) continue;\n" } else { "" };
-        format!(
-            "{host} {actual} = {identity};\nfor (size_t i = 0; i < {}; i++) {{\n\
-             {host} partial = {};\n{skip}{}\n}}",
-            cells.count,
-            cell(place(first, slots, "i")),
-            combine(op, acc, &actual)
-        )
-    };
+    let at = |counter: Option<&str>| counter.map_or(first.to_string(), |i| place(first, slots, i));
+    let fold = fold(subject, cells, &actual, &at, total.skip_nan);
+    let (expected, (_, format, cast)) = (&total.lanes[lane], printed(acc));
     let words = in_words(acc, expected);
     let print = format!("\"{label}expected {words}, actual {format}\\n\", {cast}{actual}");
     format!("{fold}\n{}", fail_if(&differs(acc, expected, &actual), &print))

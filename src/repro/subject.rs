@@ -5,6 +5,7 @@ use minijinja::{Value, context};
 
 use crate::model::case::{Case, MAX_REPEATS};
 use crate::model::device::Device;
+use crate::model::lines::WrongResult;
 use crate::model::operator::Operator;
 use crate::model::outcome::{Answer, Verdict};
 use crate::model::plan::{Buffer, Plan};
@@ -22,6 +23,8 @@ pub struct Failure {
     /// The stable name of the error, signal or leaking quantity, if there is one.
     pub error: String,
     pub actual: Option<Answer>,
+    /// The first wrong results, where there are several.
+    pub wrong: Vec<WrongResult>,
     pub sanitizer: Option<Sanitizer>,
     /// It failed in `hits` of `tries` runs.
     pub hits: u32,

@@ -21,16 +21,30 @@ use crate::spec::{self, Target, TargetText};
 
 fn failure(verdict: Verdict) -> Failure {
     let (title, error) = ("*/ $(touch x) `y` ??/\n#error \\".into(), String::new());
-    Failure { title, verdict, error, actual: None, sanitizer: None, hits: 1, tries: 1 }
+    Failure {
+        title,
+        verdict,
+        error,
+        actual: None,
+        wrong: Vec::new(),
+        sanitizer: None,
+        hits: 1,
+        tries: 1,
+    }
 }
 
-/// A case from `TYPE OP SIZE WG; INPUT; AXES`.
+/// A case from `TYPE OP SIZE WG [ROWS [INNER]]; INPUT; AXES`. In the input, `,` parts the lines.
 fn case(target: &Target, text: &str) -> Case {
     let parts: Vec<&str> = text.split(';').chain([""]).collect();
     let words: Vec<&str> = parts[0].split_whitespace().collect();
     let variant = Variant::new(words[0].parse().unwrap(), words[1].parse().unwrap());
-    let input = Input::parse(parts[1], variant.element.scalar).unwrap();
-    let shape = Shape::new(words[2].parse().unwrap(), words[3].parse().unwrap_or(AUTO));
+    let input = Input::parse(&parts[1].replace(',', ";"), variant.element.scalar).unwrap();
+    let [rows, inner] = [4, 5].map(|at| words.get(at).map_or(1, |word| word.parse().unwrap()));
+    let shape = Shape {
+        rows,
+        inner,
+        ..target.shape(words[2].parse().unwrap(), words[3].parse().unwrap_or(AUTO))
+    };
     let mut case = Case::new(variant, shape, input);
     case.set_axes(parts[2]).unwrap();
     target.complete(&mut case.variant).unwrap();
@@ -170,6 +184,36 @@ fn every_form_of_input_and_check_passes_a_right_result_and_fails_a_wrong_one() {
 }
 
 #[test]
+fn every_layout_of_lines_passes_right_results_and_fails_wrong_ones() {
+    for (name, text) in [
+        (
+            "opencl/rows-group",
+            "f32 max 9 4 2; all -0, all -1 [8]=2 from -5; pitch-gap=2 step-gap=1",
+        ),
+        ("opencl/rows-narrow", "bf16 sum 1001 4 7; all 1, ramp 0 1, noise 3 0x7 1"),
+        ("opencl/rows-split", "i32 sum 200 7 1000; ramp 1 1, comb 0 2 1 3 99; parts=7"),
+        ("opencl/axis", "u8 xor 40 7 3 5; all 0 [39]=1, all 1 [30]=2, noise 1 0xff 0; step-gap=3"),
+        ("opencl/segments", "f64 sum 900 8 100; all 1, ramp 1 1 cut 20 0 5"),
+        ("opencl/segments-arg", "f16 argmax 10 2 3; all 0 [3]=1, all 2 cut 4 0"),
+        ("opencl/scan-exclusive", "u32 sum 50 8 3; all 1, all 2 from 7; pitch-gap=1"),
+        ("opencl/scan-axis", "i64 sum 300 4 2 3; ramp 1 1, all 2; step-gap=1"),
+        ("opencl/all-reduce", "f32 sum 6 3 2; all 1, ramp 1 1"),
+    ] {
+        // The kernel then takes every element for 3.
+        let spoiled = "#define TERM(x) (ACC)3\n//";
+        let folder = Folder::new(name, text, Verdict::Overrun);
+        let term = if name.ends_with("arg") {
+            ("#define LOAD(", "#define LOAD(in, at) (at) % 2\n//")
+        } else {
+            ("#define TERM(", spoiled)
+        };
+        let source = folder.exits(0).read("kernel.cl").replace(term.0, term.1);
+        fs::write(folder.0.path().join("kernel.cl"), source).unwrap();
+        folder.exits(1);
+    }
+}
+
+#[test]
 fn earlier_cases_of_other_types_share_the_kernels_text() {
     let cases = ["u8 sum 300 5; noise 1 0xff 0", "u8 sum 3 5; all 1", "f32 max 9 4; all -1"];
     let race = Failure { tries: 2, ..failure(Verdict::Mismatch) };
@@ -267,6 +311,38 @@ fn cuda_reproducers_build_and_cannot_tell_without_a_device() {
     for folder in [kernel].into_iter().chain(probes) {
         let (status, printed) = folder.run(&[("CUDA_VISIBLE_DEVICES", "")]);
         assert!(status == 2 && printed.contains("Cannot find a device"), "{printed}");
+    }
+}
+
+#[test]
+fn the_reproducer_of_a_librarys_lines_passes_right_results_and_fails_wrong_ones() {
+    let cpp = "#include <foldfuzz.hpp>\nusing namespace foldfuzz;\n\
+        struct Mine { template <Op, class T> static std::vector<T> reduce(const Call<T> &c) {\n\
+        std::vector<T> sums(c.rows, T(0));\n\
+        for (size_t i = 0; i < c.rows * c.size; i++) sums[i / c.size] += c.x[i / c.size * c.pitch + i % c.size * c.step];\n\
+        return sums; } };\nint main() { return serve<Mine, Types<float>, Op::sum>(); }";
+    let python = "def fold(x):\n    return x.sum(1, initial=0)";
+    let command = "import foldfuzz\nfoldfuzz.serve(lambda x: x.sum(1, initial=0))";
+    for (key, source, copy, (old, new)) in [
+        ("adapter = 'a.cpp'", cpp, "library_call.cpp", ("T(0)", "T(1)")),
+        ("python = 'a.py:fold'", python, "library_call.py", ("initial=0", "initial=1")),
+        ("command = ['python3', 'a.py']", command, "", ("initial=0", "initial=1")),
+    ] {
+        let project = Folder(tempfile::tempdir().unwrap());
+        let keys = format!("{key}\ntypes = ['f32']\nops = ['sum']\nshape = 'rows'\nstrides = true");
+        for (name, text) in [("t.toml", &*keys), ("a.cpp", source), ("a.py", source)] {
+            fs::write(project.0.path().join(name), text).unwrap();
+        }
+        let target = spec::load(project.0.path().join("t.toml").to_str().unwrap()).unwrap();
+        let case = "f32 sum 20 auto 7; all 1, ramp 0 1 [3]=9; pitch-gap=3 step-gap=1";
+        let folder = Folder::of(&target, &[case], &failure(Verdict::Mismatch));
+        folder.exits(0);
+        if copy.is_empty() {
+            project.edit("a.py", old, new)
+        } else {
+            folder.edit(copy, old, new)
+        };
+        folder.exits(1);
     }
 }
 

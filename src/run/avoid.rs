@@ -6,9 +6,9 @@ use std::hash::BuildHasher;
 use itertools::Itertools;
 
 use crate::model::case::Case;
-use crate::model::shape::Shape;
+use crate::model::shape::{Form, Shape};
 
-const FEATURES: usize = 28;
+const FEATURES: usize = 39;
 const REMEMBERED: usize = 2048;
 /// The seconds that deaths may cost, by a rough count, before any case is skipped.
 const TOLERATED: f64 = 3.0;
@@ -19,6 +19,9 @@ type Features = [u64; FEATURES];
 fn features(case: &Case) -> Features {
     let Case { shape: Shape { size, wg, .. }, offset, variant, .. } = case;
     let (size, wg) = (*size, (*wg).max(1));
+    // What sets lines apart is the same for all whole arrays.
+    let (shape, lines) = (case.shape, case.shape.lines());
+    let bulk = if shape.form == Form::Whole { 0 } else { shape.bulk() };
     let hash = foldhash::fast::FixedState::default();
     let flags = [
         wg.is_power_of_two(),
@@ -40,6 +43,14 @@ fn features(case: &Case) -> Features {
         offset % 16 == 0,
         variant.optimise,
         variant.specialise,
+        lines > 1,
+        lines > 1 << 15,
+        lines % wg == 0 && lines > 1,
+        shape.inner > 1,
+        shape.is_padded(),
+        bulk > 1 << 29,
+        bulk > 1 << 31,
+        bulk > 1 << 32,
     ];
     let values = [
         hash.hash_one(variant.element),
@@ -48,9 +59,12 @@ fn features(case: &Case) -> Features {
         hash.hash_one(&variant.params),
         wg.ilog2().into(),
         (size + 1).ilog2().into(),
+        (lines + 1).ilog2().into(),
+        (bulk + 1).ilog2().into(),
         size % wg,
         wg,
         size,
+        lines,
     ];
     flags.map(u64::from).into_iter().chain(values).collect_array().expect("as many as FEATURES")
 }

@@ -263,8 +263,9 @@ impl<'a> DeviceLoop<'a> {
         let mut deadly: Option<&Case> = None;
         while outcomes.contains(&None) {
             for (case, outcome) in cases.iter().zip(&mut *outcomes).filter(|it| it.1.is_none()) {
-                let same_cell =
-                    |dead: &Case| dead.shape == case.shape && dead.variant == case.variant;
+                let same_cell = |dead: &Case| {
+                    dead.shape.dense() == case.shape.dense() && dead.variant == case.variant
+                };
                 let repeats_a_death = sweeping && deadly.is_some_and(same_cell);
                 if repeats_a_death || searching && state.avoid.skips(case) {
                     *outcome = skipped("like cases cost a worker each");

@@ -11,6 +11,7 @@ use crate::model::case::Case;
 use crate::model::device::{Device, DeviceKind};
 use crate::model::outcome::Outcome;
 use crate::model::sanitizer::Sanitizer;
+use crate::model::shape::Dim;
 use crate::triage::cause::Cause;
 use crate::triage::executor::{Executor, Timeout};
 use crate::triage::study::Study;
@@ -92,10 +93,13 @@ impl Executor for WorkerExecutor<'_> {
     /// Times a much smaller case, to see whether this one could have ended in time.
     fn is_slow(&mut self, case: &Case) -> Result<bool> {
         const RATIO: u32 = 32;
-        let (case, unit) = (Case { repeats: 1, ..case.clone() }, case.shape.wg.max(1));
-        let size = case.shape.size / unit / u64::from(RATIO) * unit;
+        let (case, shape) = (Case { repeats: 1, ..case.clone() }, case.shape);
+        let dims = [Dim::Inner, Dim::Rows, Dim::Size].into_iter();
+        let longest = dims.max_by_key(|&dim| shape.get(dim)).expect("there are three");
+        let unit = if longest == Dim::Size { shape.wg.max(1) } else { 1 };
+        let size = shape.get(longest) / unit / u64::from(RATIO) * unit;
         let mutator = self.job.mutator(self.target, self.device());
-        let smaller = mutator.fitted(&case, size, case.shape.wg);
+        let smaller = mutator.fitted(&case, shape.with(longest, size).unwrap_or(shape));
         if smaller.is_empty() || size == 0 || self.job.settings.timeout.is_some() {
             return Ok(false);
         }

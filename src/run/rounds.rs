@@ -8,12 +8,24 @@ use super::job::Job;
 use crate::generate::{Round, Search, sweep};
 use crate::model::case::Case;
 use crate::model::device::Device;
+use crate::model::shape::Dim;
 use crate::spec::Target;
 use crate::store::{Replay, Settings, Work};
 
-/// Gives a stored case, and those before it, the parameters of today's target, if they still fit.
+/// Gives a stored case, and those before it, the form and parameters of today's target, if they still fit.
 pub fn fit(target: &Target, case: &mut Case, before: &mut [Case]) -> Result<(), String> {
-    before.iter_mut().chain([case]).try_for_each(|Case { variant, .. }| {
+    before.iter_mut().chain([case]).try_for_each(|Case { variant, shape, .. }| {
+        let lacking = shape.dims().find(|dim| {
+            !target.dims().contains(dim) && (*dim >= Dim::Step || shape.get(*dim) != 1)
+        });
+        if let Some(dim) = lacking {
+            return Err(format!(
+                "the case has {dim} {}, and {} has no `{dim}`",
+                shape.get(dim),
+                target.name()
+            ));
+        }
+        shape.form = target.form();
         target.complete(variant)?;
         let missing = || format!("{} has no {} {}", target.name(), variant.element, variant.op);
         target.find_reduction(variant.element, variant.op).map(drop).ok_or_else(missing)

@@ -1,5 +1,7 @@
 //! One entry of a target file's `args`.
 
+use itertools::Itertools;
+
 use super::expr::Expr;
 use super::suggest;
 use crate::model::element::Element;
@@ -10,6 +12,7 @@ use crate::model::operator::Reduction;
 pub enum TypeName {
     Input,
     Acc,
+    Result,
     Fixed(Element),
 }
 
@@ -18,6 +21,7 @@ impl TypeName {
         match text.trim().trim_matches(['{', '}']) {
             "T" | "type" => Ok(Self::Input),
             "acc" | "ACC" => Ok(Self::Acc),
+            "result" | "RESULT" => Ok(Self::Result),
             name => name.parse().map(Self::Fixed),
         }
     }
@@ -26,17 +30,54 @@ impl TypeName {
         match self {
             Self::Input => reduction.element,
             Self::Acc => reduction.acc,
+            Self::Result => reduction.result,
             Self::Fixed(element) => element,
+        }
+    }
+
+    fn is_integer(self) -> bool {
+        matches!(self, Self::Fixed(Element { scalar, lanes: 1, .. }) if !scalar.is_float())
+    }
+}
+
+/// A value that a kernel is given, or that a buffer starts with.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Number {
+    Expr(Expr),
+    Fraction(f64),
+    Identity,
+    /// The input's `start`.
+    Start,
+}
+
+impl Number {
+    fn parse(text: &str, params: &[String]) -> Result<Self, String> {
+        match (Expr::parse(text, params), text.trim().to_lowercase().as_str()) {
+            (Ok(expr), _) => Ok(Self::Expr(expr)),
+            (_, "identity") => Ok(Self::Identity),
+            (_, "start") => Ok(Self::Start),
+            (Err(error), text) => text.parse().map(Self::Fraction).map_err(|_| error),
         }
     }
 }
 
-/// What a buffer starts with.
+/// How many cells a buffer has.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Start {
-    Poison,
-    Identity,
-    Number(Expr),
+pub enum Count {
+    Cells(Expr),
+    /// The first of these cells hold a result for each element, in the input's order.
+    Each(Expr),
+    /// As many as the input has, and laid out as they are.
+    AsInput,
+}
+
+impl Count {
+    pub fn expr(&self) -> Option<&Expr> {
+        match self {
+            Self::Cells(expr) | Self::Each(expr) => Some(expr),
+            Self::AsInput => None,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -49,30 +90,100 @@ pub enum Role {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Argument {
     In,
-    InOut(Expr),
-    Global { role: Role, of: TypeName, count: Expr, start: Start },
-    Local { of: TypeName, count: Expr },
-    Scalar { of: TypeName, value: Expr },
-    Fraction { of: TypeName, value: f64 },
-    Identity(TypeName),
+    InOut(Count),
+    /// With no `initial` value it starts as poison.
+    Global {
+        role: Role,
+        of: TypeName,
+        count: Count,
+        initial: Option<Number>,
+    },
+    Local {
+        of: TypeName,
+        count: Expr,
+    },
+    Scalar(TypeName, Number),
+    Struct(Vec<(TypeName, Number)>),
+    Array(TypeName, Vec<Number>),
+    Offsets(TypeName),
+    Null,
 }
 
-const FORMS: [(&str, &str); 6] = [
-    ("in", "in"),
-    ("inout", "inout[groups]"),
-    ("out", "out[groups]"),
-    ("index", "index:u32[groups]"),
-    ("tmp", "tmp:u32[1]=0"),
-    ("local", "local[wg]"),
+/// Each word, an example of it, and whether an entry of `params` can take its name.
+const FORMS: [(&str, &str, bool); 8] = [
+    ("in", "in", false),
+    ("inout", "inout[groups]", false),
+    ("out", "out[groups]", false),
+    ("index", "index:u32[groups]", false),
+    ("tmp", "tmp:u32[1]=0", false),
+    ("local", "local[wg]", false),
+    ("offsets", "offsets:i32", true),
+    ("null", "null", true),
 ];
+
+/// The most bytes of arguments that CUDA passes is 4096, and a field takes up to eight.
+const MAX_FIELDS: usize = 512;
+
+/// Splits a list at the commas that no bracket encloses.
+fn entries(text: &str) -> Result<Vec<&str>, String> {
+    let mut depth = 0;
+    let entries = text.split(|c| {
+        depth += i32::from("([{".contains(c)) - i32::from(")]}".contains(c));
+        c == ',' && depth == 0
+    });
+    let entries = entries.map(str::trim).filter(|entry| !entry.is_empty()).collect_vec();
+    match entries.len() {
+        1..=MAX_FIELDS => Ok(entries),
+        _ => Err(format!("a struct or an array has from 1 to {MAX_FIELDS} values")),
+    }
+}
+
+fn parse_array(text: &str, params: &[String]) -> Result<(TypeName, Vec<Number>), String> {
+    let parts =
+        text.rsplit_once(']').and_then(|(list, of)| Some((list, of.trim().strip_prefix(':')?)));
+    let (list, of) = parts.ok_or("an array is written like `[rows, size]:u64`")?;
+    let values = entries(&list[1..])?.into_iter().map(|entry| Number::parse(entry, params));
+    Ok((TypeName::parse(of)?, values.try_collect()?))
+}
+
+fn parse_struct(text: &str, params: &[String]) -> Result<Argument, String> {
+    const EXAMPLE: &str = "a struct has scalars and arrays, as in `{size:i64, [1, pitch]:i64}`";
+    let mut fields = Vec::new();
+    for entry in entries(text[1..].strip_suffix('}').ok_or(EXAMPLE)?)? {
+        match (!entry.starts_with('{')).then(|| Argument::parse(entry, params)).transpose()? {
+            Some(Argument::Scalar(of, number)) => fields.push((of, number)),
+            Some(Argument::Array(of, numbers)) => {
+                fields.extend(numbers.into_iter().map(|number| (of, number)))
+            }
+            // A pointer that is not used takes its eight bytes all the same.
+            Some(Argument::Null) => {
+                fields.push((TypeName::parse("u64")?, Number::Expr(Expr::Number(0))))
+            }
+            _ => return Err(format!("`{entry}` cannot be a field; {EXAMPLE}")),
+        }
+    }
+    if fields.iter().any(|field| matches!(field.0, TypeName::Fixed(Element { lanes: 2.., .. }))) {
+        return Err(format!("write a vector's components one by one; {EXAMPLE}"));
+    }
+    Ok(Argument::Struct(fields))
+}
 
 impl Argument {
     pub fn parse(text: &str, params: &[String]) -> Result<Self, String> {
-        let expr = |text: &str| Expr::parse(text, params);
+        let text = text.trim();
+        if text.starts_with('{') {
+            return parse_struct(text, params);
+        } else if text.starts_with('[') {
+            return parse_array(text, params).map(|(of, values)| Self::Array(of, values));
+        }
         let (head, count, tail) = match text.split_once('[') {
             Some((head, rest)) => {
                 let (count, tail) = rest.rsplit_once(']').ok_or("a `[` is not closed")?;
-                (head, Some(expr(count)?), tail.trim())
+                let count = match Expr::parse(count, params) {
+                    Err(_) if count.trim() == "in" => Count::AsInput,
+                    expr => Count::Cells(expr?),
+                };
+                (head, Some(count), tail.trim())
             }
             None => (text, None, ""),
         };
@@ -80,42 +191,48 @@ impl Argument {
             Some((word, of)) => (word.trim(), Some(TypeName::parse(of)?)),
             None => (head.trim(), None),
         };
-        let start = match tail.strip_prefix('=').map(str::trim) {
-            None if tail.is_empty() => Start::Poison,
+        let initial = match tail.strip_prefix('=') {
+            None if tail.is_empty() => None,
             None => return Err(format!("expected `=identity` or `=0` in place of `{tail}`")),
-            Some("identity") => Start::Identity,
-            Some(number) => Start::Number(expr(number)?),
+            Some(number) => Some(Number::parse(number, params)?),
         };
-        let keyword = word.to_lowercase();
-        let global = |role, of, count| Ok(Self::Global { role, of, count, start: start.clone() });
-        match (keyword.as_str(), of, count, start == Start::Poison) {
-            ("in", None, None, true) => Ok(Self::In),
-            ("inout", None, Some(count), true) => Ok(Self::InOut(count)),
-            ("out", None, Some(count), _) => global(Role::Out, TypeName::Acc, count),
-            ("out", Some(_), Some(_), _) => Err("the type of `out` is set by the key `acc`".into()),
-            ("tmp", of, Some(count), _) => global(Role::Tmp, of.unwrap_or(TypeName::Acc), count),
-            (
-                "index",
-                Some(of @ TypeName::Fixed(Element { scalar, lanes: 1, .. })),
-                Some(count),
-                _,
-            ) if !scalar.is_float() => global(Role::Index, of, count),
-            ("local", of, Some(count), true) => {
+        let is_param = params.iter().any(|param| param == word);
+        let form =
+            FORMS.iter().find(|form| form.0.eq_ignore_ascii_case(word) && !(form.2 && is_param));
+        let global =
+            |role, of, count| Ok(Self::Global { role, of, count, initial: initial.clone() });
+        match (form.map(|form| form.0), of, count, initial.is_none()) {
+            (Some("in"), None, None, _) => Ok(Self::In),
+            (Some("inout"), None, Some(count), true) => Ok(Self::InOut(count)),
+            (Some("out"), None | Some(TypeName::Result | TypeName::Acc), Some(count), _) => {
+                global(Role::Out, of.unwrap_or(TypeName::Result), count)
+            }
+            (Some("out"), Some(_), Some(_), _) => {
+                Err("the type of `out` is set by the key `result`, or else by the key `acc`".into())
+            }
+            (Some("tmp"), of, Some(count), _) => {
+                global(Role::Tmp, of.unwrap_or(TypeName::Acc), count)
+            }
+            (Some("index"), Some(of), Some(count), _) if of.is_integer() => {
+                global(Role::Index, of, count)
+            }
+            (Some("local"), of, Some(Count::Cells(count)), true) => {
                 Ok(Self::Local { of: of.unwrap_or(TypeName::Acc), count })
             }
-            ("identity", of, None, _) => Ok(Self::Identity(of.unwrap_or(TypeName::Acc))),
-            (_, of, count, _) => match (FORMS.iter().find(|form| form.0 == keyword), of, count) {
-                (Some((word, form)), ..) => Err(format!("`{word}` is written like `{form}`")),
-                (None, Some(of), None) => match (expr(word), word.parse()) {
-                    (Ok(value), _) => Ok(Self::Scalar { of, value }),
-                    (Err(_), Ok(value)) => Ok(Self::Fraction { of, value }),
-                    (Err(error), Err(_)) => Err(error),
-                },
-                (None, None, None) if expr(word).is_ok() => {
-                    Err(format!("a scalar needs its type, as in `{word}:u32`"))
+            (Some("offsets"), Some(of), None, _) if of.is_integer() => Ok(Self::Offsets(of)),
+            (Some("null"), None, None, _) => Ok(Self::Null),
+            (Some(word), ..) => {
+                Err(format!("`{word}` is written like `{}`", form.map_or("", |form| form.1)))
+            }
+            (None, of, count, _) => match (Number::parse(word, params), of, count) {
+                (Ok(number @ (Number::Identity | Number::Start)), of, None) => {
+                    Ok(Self::Scalar(of.unwrap_or(TypeName::Acc), number))
                 }
+                (number, Some(of), None) => Ok(Self::Scalar(of, number?)),
+                (Ok(_), None, None) => Err(format!("a scalar needs its type, as in `{word}:u32`")),
                 _ => {
-                    let words = FORMS.iter().map(|form| form.0).chain(["identity", "size:u32"]);
+                    let words =
+                        FORMS.iter().map(|form| form.0).chain(["identity", "start", "size:u32"]);
                     Err(format!("`{word}` is not a kind of argument; {}", suggest(word, words)))
                 }
             },
@@ -130,14 +247,44 @@ impl Argument {
         matches!(self, Self::In | Self::InOut(_))
     }
 
-    /// Whether the kernel leaves partial results here. `inout[0]` is input that it may overwrite.
+    /// Whether the kernel leaves results here. `inout[0]` is input that it may overwrite.
     pub fn has_values(&self) -> bool {
-        matches!(self, Self::InOut(count) if *count != Expr::Number(0))
+        matches!(self, Self::InOut(count) if *count != Count::Cells(Expr::Number(0)))
             || self.role() == Some(Role::Out)
     }
 
-    /// The expression whose value the kernel receives, if this is a scalar.
-    pub fn scalar(&self) -> Option<&Expr> {
-        if let Self::Scalar { value, .. } = self { Some(value) } else { None }
+    /// The cells of the values or the positions that the kernel leaves here.
+    pub fn results(&mut self) -> Option<&mut Count> {
+        let wanted = self.has_values() || self.role() == Some(Role::Index);
+        match self {
+            Self::InOut(count) | Self::Global { count, .. } if wanted => Some(count),
+            _ => None,
+        }
+    }
+
+    /// The values that the kernel receives.
+    pub fn numbers(&self) -> Vec<&Number> {
+        match self {
+            Self::Scalar(_, number) | Self::Global { initial: Some(number), .. } => vec![number],
+            Self::Struct(fields) => fields.iter().map(|field| &field.1).collect(),
+            Self::Array(_, numbers) => numbers.iter().collect(),
+            _ => Vec::new(),
+        }
+    }
+
+    /// The expressions whose values the kernel receives as scalars, fields or entries.
+    pub fn told(&self) -> impl Iterator<Item = &Expr> {
+        let numbers = if self.role().is_some() { Vec::new() } else { self.numbers() };
+        numbers
+            .into_iter()
+            .filter_map(|number| if let Number::Expr(expr) = number { Some(expr) } else { None })
+    }
+
+    pub fn count(&self) -> Option<&Expr> {
+        match self {
+            Self::InOut(count) | Self::Global { count, .. } => count.expr(),
+            Self::Local { count, .. } => Some(count),
+            _ => None,
+        }
     }
 }

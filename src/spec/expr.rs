@@ -1,6 +1,7 @@
 //! Integer expressions over a case's shape, as target files write them.
 
 use super::suggest;
+use crate::model::shape::{Dim, Shape};
 
 /// Limits that keep parsing and evaluation off the end of the stack.
 pub const LONGEST: usize = 1000;
@@ -8,8 +9,7 @@ pub const DEEPEST: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Var {
-    Size,
-    Wg,
+    Dim(Dim),
     Groups,
     Offset,
     ComputeUnits,
@@ -18,9 +18,24 @@ pub enum Var {
     Param(usize),
 }
 
-pub const VARIABLES: [(&str, Var); 6] = [
-    ("size", Var::Size),
-    ("wg", Var::Wg),
+impl Var {
+    pub const SIZE: Self = Self::Dim(Dim::Size);
+    pub const WG: Self = Self::Dim(Dim::Wg);
+
+    /// Whether only targets with lines or padding use it. A parameter may take the name of such a one.
+    pub fn is_of_lines(self) -> bool {
+        matches!(self, Self::Dim(dim) if dim > Dim::Wg)
+    }
+}
+
+pub const VARIABLES: [(&str, Var); 11] = [
+    ("size", Var::SIZE),
+    ("wg", Var::WG),
+    ("rows", Var::Dim(Dim::Rows)),
+    ("inner", Var::Dim(Dim::Inner)),
+    ("step", Var::Dim(Dim::Step)),
+    ("pitch", Var::Dim(Dim::Pitch)),
+    ("pitch2", Var::Dim(Dim::Pitch2)),
     ("groups", Var::Groups),
     ("offset", Var::Offset),
     ("compute_units", Var::ComputeUnits),
@@ -28,15 +43,21 @@ pub const VARIABLES: [(&str, Var); 6] = [
 ];
 
 /// The values of the variables.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug)]
 pub struct Values<'a> {
-    pub size: u64,
-    pub wg: u64,
+    pub shape: Shape,
     pub groups: u64,
     pub offset: u64,
     pub compute_units: u64,
     pub local_memory: u64,
     pub params: &'a [(String, i64)],
+}
+
+impl Values<'_> {
+    /// The dimensions of a shape, and nothing else.
+    pub fn of(shape: &Shape) -> Self {
+        Self { shape: *shape, groups: 0, offset: 0, compute_units: 0, local_memory: 0, params: &[] }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -98,8 +119,7 @@ impl Expr {
             Self::Number(number) => return Some(*number),
             Self::Var(var) => {
                 let value = match *var {
-                    Var::Size => values.size,
-                    Var::Wg => values.wg,
+                    Var::Dim(dim) => values.shape.get(dim),
                     Var::Groups => values.groups,
                     Var::Offset => values.offset,
                     Var::ComputeUnits => values.compute_units,
@@ -163,7 +183,7 @@ impl Expr {
 /// Reads a count such as `250` or `2^24+1`.
 pub fn number(text: &str) -> Result<u64, String> {
     let expr = Expr::parse(text, &[]).ok().filter(|expr| !VARIABLES.iter().any(|v| expr.uses(v.1)));
-    expr.and_then(|expr| expr.count(&Values::default()))
+    expr.and_then(|expr| expr.count(&Values::of(&Shape::new(0, 0))))
         .ok_or_else(|| format!("`{}` is not a whole number such as 250 or 2^24+1", text.trim()))
 }
 
@@ -296,7 +316,7 @@ impl Parser<'_> {
             return self.call(word);
         }
         let params = self.params.iter().enumerate().map(|(n, name)| (name.as_str(), Var::Param(n)));
-        let names = VARIABLES.into_iter().chain(params);
+        let names = params.chain(VARIABLES);
         match names.clone().find(|known| known.0 == word) {
             Some((_, var)) => Ok(Expr::Var(var)),
             None => {

@@ -2,27 +2,28 @@
 
 use std::path::Path;
 
-use itertools::{Itertools, iproduct};
+use itertools::Itertools;
 use strum::{Display, VariantArray};
 
 use super::argument::{Argument, Role};
 use super::expr::{Expr, VARIABLES, Var, number};
 use super::library::{self, Library};
+use super::lines::LineKeys;
+use super::reductions::read_reductions;
 use super::table::{Checked, Item, Table};
 use super::template::{Braces, Template};
 use crate::model::api::Api;
 use crate::model::device::Feature;
-use crate::model::element::{Element, Scalar};
-use crate::model::operator::{NanPolicy, Operator, Reduction, Ties};
+use crate::model::operator::Reduction;
 
 /// The most combinations of `params` that a target may have.
 const MAX_COMBINATIONS: usize = 4096;
 
 #[rustfmt::skip]
-const KEYS: [&str; 26] = [
+const KEYS: [&str; 29] = [
     "source", "kernel", "types", "ops", "args", "groups", "require", "acc", "options", "prelude",
     "append", "params", "shared", "finish", "then", "nan", "infinities", "ties", "align", "needs",
-    "items", "block", "grid", "axes", "format", "work",
+    "items", "block", "grid", "axes", "format", "work", "shape", "gives", "result",
 ];
 
 /// An axis that `run` varies for a target that asks for it.
@@ -64,6 +65,9 @@ pub struct Spec {
     pub require: Option<Expr>,
     /// Bytes; 1 stands for an element's own alignment.
     pub align: Option<u64>,
+    pub lines: LineKeys,
+    /// Whether the host may have several partial results to combine for a line.
+    pub partial: bool,
     pub code: Code,
 }
 
@@ -96,9 +100,13 @@ impl Kernels {
         [&stage.kernel, &self.prelude, &self.append].into_iter().chain(&self.options)
     }
 
-    /// Whether a scalar argument tells the first kernel something about this variable.
+    pub fn arguments(&self) -> impl Iterator<Item = &Argument> {
+        [&self.first].into_iter().chain(self.then()).flat_map(|stage| &stage.args)
+    }
+
+    /// Whether an argument tells the first kernel something about this variable.
     pub fn passes(&self, var: Var) -> bool {
-        self.first.args.iter().filter_map(Argument::scalar).any(|expr| expr.uses(var))
+        self.first.args.iter().flat_map(Argument::told).any(|expr| expr.uses(var))
     }
 
     /// Whether the text that is compiled changes with this variable.
@@ -115,13 +123,35 @@ impl Kernels {
     }
 }
 
+/// What decides which names an expression may use.
+#[derive(Clone, Copy)]
+pub struct Scope<'a> {
+    pub params: &'a [String],
+    pub lines: LineKeys,
+}
+
+impl Scope<'_> {
+    pub fn expr(self, item: Item) -> Checked<Expr> {
+        item.parse(|text| {
+            let expr = Expr::parse(text, self.params)?;
+            self.lines.check_expr(&expr).map(|()| expr)
+        })
+    }
+
+    fn template(self, text: &str, braces: Braces) -> Result<Template, String> {
+        let template = Template::parse(text, self.params, braces)?;
+        template.exprs().try_for_each(|expr| self.lines.check_expr(expr))?;
+        Ok(template)
+    }
+}
+
 /// The entries of `source`.
 pub fn sources<'a>(table: &Table<'a>) -> Checked<Vec<Item<'a>>> {
     table.allow_only(&KEYS)?;
     filled(table.need("source", "\"reduce.cl\"")?)
 }
 
-fn filled(item: Item) -> Checked<Vec<Item>> {
+pub fn filled(item: Item) -> Checked<Vec<Item>> {
     Some(item.list())
         .filter(|list| !list.is_empty())
         .ok_or_else(|| item.error("this list is empty"))
@@ -171,21 +201,24 @@ impl Spec {
         check_format(table)?;
         let params = table.optional("params", read_params)?.unwrap_or_default();
         let names: Vec<String> = params.iter().map(|param| param.0.clone()).collect();
+        let lines = LineKeys::read(table)?;
+        let scope = Scope { params: &names, lines };
+        let keyed = ["shape", "gives", "result"].iter().any(|key| table.get(key).is_some());
+        let braces = if keyed { Braces::AlsoCode } else { Braces::CodeWithoutLines };
         let code = |key| {
-            let parse =
-                |item: Item| item.parse(|text| Template::parse(text, &names, Braces::AlsoCode));
+            let parse = |item: Item| item.parse(|text| scope.template(text, braces));
             Ok(table.optional(key, parse)?.unwrap_or_default())
         };
         table.need("groups", "\"cdiv(size, wg)\"")?;
-        let first = read_stage(table, &names, api)?;
-        let finish = read_finish(table, &first, &names, api)?;
+        let first = read_stage(table, scope, api)?;
+        let finish = read_finish(table, &first, scope, api)?;
         let words = part_includes(option_words(table)?).1;
         let options = table.optional("options", |item| {
-            let parse = |word: &String| Template::parse(word, &names, Braces::Placeholders);
+            let parse = |word: &String| scope.template(word, Braces::Placeholders);
             words.iter().map(parse).try_collect().map_err(|message: String| item.error(message))
         })?;
-        let expr = |item: Item| item.parse(|text| Expr::parse(text, &names));
-        let kernels = Kernels {
+        let expr = |item: Item| scope.expr(item);
+        let mut kernels = Kernels {
             work: table.optional("work", expr)?,
             options: options.unwrap_or_default(),
             prelude: code("prelude")?,
@@ -195,10 +228,13 @@ impl Spec {
             first,
             finish,
         };
+        let require = table.optional("require", expr)?;
         Ok(Self {
             api,
-            reductions: read_reductions(table, Some(&kernels), &words)?,
-            require: table.optional("require", expr)?,
+            partial: lines.arrange(table, &mut kernels, &params, require.as_ref())?,
+            reductions: read_reductions(table, Some(&kernels), lines, &words)?,
+            require,
+            lines,
             align: table.optional("align", |item| item.parse(parse_align))?,
             code: Code::Kernels(kernels.into()),
             params,
@@ -233,7 +269,7 @@ pub fn read_params(item: Item) -> Checked<Vec<(String, Vec<i64>)>> {
     for (name, values) in table.entries() {
         if taken.contains(&name)
             || axes.contains(&name)
-            || VARIABLES.iter().any(|var| var.0 == name)
+            || VARIABLES.iter().any(|var| var.0 == name && !var.1.is_of_lines())
         {
             return Err(
                 values.error(format!("`{name}` has a meaning already; choose another name"))
@@ -256,8 +292,8 @@ pub fn read_params(item: Item) -> Checked<Vec<(String, Vec<i64>)>> {
     Ok(params)
 }
 
-fn read_stage(table: &Table, params: &[String], api: Api) -> Checked<Stage> {
-    let expr = |item: Item| item.parse(|text| Expr::parse(text, params));
+fn read_stage(table: &Table, scope: Scope, api: Api) -> Checked<Stage> {
+    let expr = |item: Item| scope.expr(item);
     let kernel = table.need("kernel", "\"reduce\"")?;
     let list = table.need("args", r#"["in", "out[groups]", "size:u32"]"#)?;
     if !list.is_list() {
@@ -265,7 +301,8 @@ fn read_stage(table: &Table, params: &[String], api: Api) -> Checked<Stage> {
     }
     let mut args: Vec<Argument> = Vec::new();
     for item in list.list() {
-        let arg = item.parse(|text| Argument::parse(text, params))?;
+        let arg = item.parse(|text| Argument::parse(text, scope.params))?;
+        scope.lines.check_argument(&arg).map_err(|message| item.error(message))?;
         let index = |arg: &Argument| arg.role() == Some(Role::Index);
         let problem = match arg {
             Argument::Local { .. } if !api.conventions().local_arguments => {
@@ -296,8 +333,8 @@ fn read_stage(table: &Table, params: &[String], api: Api) -> Checked<Stage> {
         return Err(table.need(longer, "")?.error("a launch has at most three dimensions"));
     }
     Ok(Stage {
-        kernel: kernel.parse(|text| Template::parse(text.trim(), params, Braces::Placeholders))?,
-        wg: table.optional("wg", expr)?.unwrap_or(Expr::Var(Var::Wg)),
+        kernel: kernel.parse(|text| scope.template(text.trim(), Braces::Placeholders))?,
+        wg: table.optional("wg", expr)?.unwrap_or(Expr::Var(Var::WG)),
         shared: table.optional("shared", expr)?,
         items: table.optional("items", expr)?,
         args,
@@ -307,7 +344,7 @@ fn read_stage(table: &Table, params: &[String], api: Api) -> Checked<Stage> {
     })
 }
 
-fn read_finish(table: &Table, first: &Stage, params: &[String], api: Api) -> Checked<Finish> {
+fn read_finish(table: &Table, first: &Stage, scope: Scope, api: Api) -> Checked<Finish> {
     let word = table.optional("finish", |item| item.choice(&["host", "repeat", "then"]))?;
     let Some(item) = table.get("then") else {
         return match word {
@@ -320,8 +357,8 @@ fn read_finish(table: &Table, first: &Stage, params: &[String], api: Api) -> Che
     if word == Some("repeat") {
         return Err(item.error("choose between finish = \"repeat\" and [then]"));
     }
-    then.allow_only(&["kernel", "args", "groups", "wg", "shared"])?;
-    let stage = read_stage(&then, params, api)?;
+    then.allow_only(&["kernel", "args", "groups", "wg", "shared", "block", "grid"])?;
+    let stage = read_stage(&then, scope, api)?;
     let written = first.args.iter().filter(|arg| arg.has_values() || arg.role().is_some()).count();
     if stage.args.iter().filter(|arg| arg.is_input()).count() > written {
         let message =
@@ -329,107 +366,4 @@ fn read_finish(table: &Table, first: &Stage, params: &[String], api: Api) -> Che
         return Err(then.need("args", "")?.error(message));
     }
     Ok(Finish::Then(stage.into()))
-}
-
-/// Says why the arguments or the finish cannot serve a reduction, if they cannot.
-fn fits(
-    reduction: &Reduction,
-    kernels: Option<&Kernels>,
-    most_operands: usize,
-) -> Result<(), String> {
-    let Reduction { op, element, acc, .. } = *reduction;
-    op.check(element, acc)?;
-    let Some(kernels @ Kernels { first, finish, .. }) = kernels else { return Ok(()) };
-    let last = kernels.then().unwrap_or(first);
-    let inputs = first.args.iter().filter(|arg| arg.is_input()).count();
-    let in_place = first.args.iter().any(|arg| arg.is_input() && arg.has_values());
-    let repeats = matches!(finish, Finish::Repeat);
-    let maps = matches!(op, Operator::Count | Operator::Dot | Operator::Sumsq);
-    let computed = inputs == 0 && op == Operator::Sum && element == Scalar::U64.into() && !repeats;
-    Err(if op.is_arg() && !last.args.iter().any(|arg| arg.role() == Some(Role::Index)) {
-        format!("{op} needs an argument such as `index:u32[groups]`")
-    } else if !op.is_arg() && !last.args.iter().any(Argument::has_values) {
-        "`args` needs a place for the results, such as `out[groups]`".into()
-    } else if inputs != most_operands && !computed {
-        format!("`args` has {inputs} `in`; dot needs two, and other operators one")
-    } else if repeats && (maps || op.is_arg()) {
-        format!("{op} cannot run again on its own results; use [then] or finish = \"host\"")
-    } else if (repeats || in_place) && acc != element {
-        format!("results that become input must have its type, but `acc` is {acc} for {element}")
-    } else {
-        return Ok(());
-    })
-}
-
-pub fn read_reductions(
-    table: &Table,
-    kernels: Option<&Kernels>,
-    options: &[String],
-) -> Checked<Vec<Reduction>> {
-    let mut types: Vec<Element> = Vec::new();
-    for item in filled(table.need("types", "[\"f32\"]")?)? {
-        types.extend(item.parse(|text| match text {
-            "scalars" => Ok(Scalar::VARIANTS.iter().map(|&scalar| scalar.into()).collect()),
-            _ => text.split(',').map(str::parse).collect::<Result<Vec<Element>, _>>(),
-        })?);
-    }
-    let mut ops: Vec<(Operator, Item)> = Vec::new();
-    for item in filled(table.need("ops", "[\"sum\"]")?)? {
-        let named: Vec<Operator> = item.parse(|text| text.split(',').map(str::parse).collect())?;
-        ops.extend(named.into_iter().map(|op| (op, item)));
-    }
-    let acc_of = read_acc(table)?;
-    let relaxed =
-        |flag: &str| options.iter().any(|word| word == flag || word == "-cl-fast-relaxed-math");
-    let nan = table.optional("nan", |item| item.choice(NanPolicy::VARIANTS))?;
-    let ties = table.optional("ties", |item| item.choice(Ties::VARIANTS))?.unwrap_or_default();
-    let infinities =
-        table.optional("infinities", Item::truth)?.unwrap_or(!relaxed("-cl-finite-math-only"));
-    let signed_zeros = !relaxed("-cl-no-signed-zeros") && !relaxed("-cl-unsafe-math-optimizations");
-    let reduction = |op, element| Reduction {
-        op,
-        element,
-        acc: acc_of(op, element),
-        nan,
-        ties,
-        infinities,
-        signed_zeros,
-    };
-    let most_operands = ops.iter().map(|(op, _)| op.operands()).max().unwrap_or(1);
-    let check = |reduction: &Reduction| fits(reduction, kernels, most_operands);
-    // Odd pairs such as a float xor are passed over, but an operator that fits no type is a mistake.
-    for &(op, item) in &ops {
-        if types.iter().all(|&element| check(&reduction(op, element)).is_err()) {
-            check(&reduction(op, types[0])).map_err(|message| item.error(message))?;
-        }
-    }
-    let pairs = iproduct!(ops.iter().map(|op| op.0).unique(), types.iter().copied().unique());
-    Ok(pairs.map(|(op, element)| reduction(op, element)).filter(|r| check(r).is_ok()).collect())
-}
-
-fn read_acc(table: &Table) -> Checked<impl Fn(Operator, Element) -> Element + use<>> {
-    let (mut by_op, mut by_type, mut always) = (Vec::new(), Vec::new(), None);
-    match table.get("acc").map(|item| (item, item.table())) {
-        Some((item, None)) => always = Some(item.parse(str::parse::<Element>)?),
-        Some((_, Some(table))) => {
-            for (key, item) in table.entries() {
-                let acc: Element = item.parse(str::parse)?;
-                match (key.parse::<Operator>(), key.parse::<Element>()) {
-                    (Ok(op), _) => by_op.push((op, acc)),
-                    (_, Ok(element)) => by_type.push((element, acc)),
-                    _ => {
-                        return Err(
-                            item.error(format!("`{key}` is neither an operator nor a type"))
-                        );
-                    }
-                }
-            }
-        }
-        None => {}
-    }
-    Ok(move |op, element| {
-        let for_op = by_op.iter().find(|entry| entry.0 == op).map(|entry| entry.1);
-        let for_type = by_type.iter().find(|entry| entry.0 == element).map(|entry| entry.1);
-        for_op.or(for_type).or(always).unwrap_or(element)
-    })
 }

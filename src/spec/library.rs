@@ -8,10 +8,12 @@ use itertools::Itertools;
 use smallvec::SmallVec;
 use strum::VariantArray;
 
-use super::argument::{Role, Start};
+use super::argument::{Count, Number, Role};
 use super::expr::{Expr, number};
-use super::keys::{self, Code, Spec};
+use super::keys::{self, Code, Scope, Spec};
+use super::lines::LineKeys;
 use super::lower::{KernelKey, Lowering, NoPlan};
+use super::reductions::read_reductions;
 use super::source::{Joiner, Location};
 use super::table::{self, Checked, Item, Table};
 
@@ -20,8 +22,9 @@ use crate::model::adapter::{Adapter, Array, Call, Compiler, Function, Program};
 use crate::model::api::Api;
 use crate::model::case::AUTO;
 use crate::model::element::Scalar;
-use crate::model::operator::Operator;
+use crate::model::operator::{Gives, Operator};
 use crate::model::plan::{Body, digest};
+use crate::model::shape::Form;
 
 /// The keys that stand in place of `source`.
 const PROGRAMS: [&str; 3] = ["command", "python", "adapter"];
@@ -32,7 +35,10 @@ const OFFERED: [&str; 15] = [
     "types", "ops", "acc", "nan", "ties", "infinities", "empty", "align", "wg", "device", "max_size",
     "max_wg", "formulas", "array", "arguments",
 ];
-const OTHER_KEYS: [&str; 6] = ["compiler", "options", "params", "require", "install", "format"];
+#[rustfmt::skip]
+const OTHER_KEYS: [&str; 11] = [
+    "compiler", "options", "params", "require", "install", "format", "shape", "gives", "result", "strides", "start",
+];
 
 /// Each set of options is built when the target is loaded.
 const MAX_BUILDS: usize = 16;
@@ -50,6 +56,8 @@ pub struct Library {
     /// Whether a result is defined for no elements.
     empty: bool,
     formulas: bool,
+    /// Whether its input may have a padded pitch and step.
+    pub strides: bool,
 }
 
 pub fn describes_one(table: &Table) -> bool {
@@ -183,11 +191,17 @@ pub fn read(table: &Table) -> Checked<Spec> {
         max_wg: limit("max_wg")?,
         empty: truth("empty", true)?,
         formulas: truth("formulas", false)?,
+        strides: truth("strides", false)?,
     };
 
+    let lines = LineKeys::read(table)?;
+    if library.strides && lines.form == Form::Segments {
+        return Err(table.need("strides", "")?.error("segments have no `step` and no `pitch`"));
+    }
+    let scope = Scope { params: &names, lines };
     let reductions = match (table.get("types"), table.get("ops")) {
         (Some(types), Some(_)) => {
-            let reductions = keys::read_reductions(table, None, &[])?;
+            let reductions = read_reductions(table, None, lines, &[])?;
             if reductions.iter().any(|it| it.element.lanes > 1 || it.acc.lanes > 1) {
                 return Err(types.error("a library target takes scalar types only"));
             }
@@ -197,7 +211,9 @@ pub fn read(table: &Table) -> Checked<Spec> {
     };
     Ok(Spec {
         api: library.api.unwrap_or(Api::Host),
-        require: table.optional("require", |item| item.parse(|text| Expr::parse(text, &names)))?,
+        require: table.optional("require", |item| scope.expr(item))?,
+        lines,
+        partial: false,
         align: table.optional("align", |item| item.parse(keys::parse_align))?,
         code: Code::Library(library.into()),
         reductions,
@@ -284,7 +300,7 @@ impl Target {
 }
 
 impl Lowering<'_> {
-    /// Makes the plan one call of the library, with one cell for its result.
+    /// Makes the plan one call of the library. Its buffers are the operands, the results, and any offsets.
     pub(super) fn call(&mut self, library: &Library) -> Result<(), NoPlan> {
         let (target, case) = (self.target, self.case);
         let values = target.values(case, self.device);
@@ -292,9 +308,9 @@ impl Lowering<'_> {
             return Err(NoPlan::Unsupported("a library's optimisation is set by its `options`"));
         } else if case.shape.wg != AUTO && !library.takes_wg {
             return Err(NoPlan::Unsupported("the library takes no group size; use --wg auto"));
-        } else if case.shape.size > library.max_size || case.shape.wg > library.max_wg {
+        } else if case.shape.bulk() > library.max_size.max(1) || case.shape.wg > library.max_wg {
             return Err(NoPlan::Unsupported("past the adapter's `max_size` or `max_wg`"));
-        } else if case.shape.size == 0 && !library.empty {
+        } else if case.shape.elements() == 0 && !library.empty {
             return Err(NoPlan::Excluded("the library defines no result for an empty input"));
         } else if target.spec.require.as_ref().is_some_and(|require| !require.holds(&values)) {
             return Err(NoPlan::OutsideRequire);
@@ -306,11 +322,21 @@ impl Lowering<'_> {
         }
         let (role, element) = match self.reduction.op.is_arg() {
             true => (Role::Index, Scalar::I64.into()),
-            false => (Role::Out, self.reduction.acc),
+            false => (Role::Out, self.reduction.result),
         };
-        let cell = Some(self.add_global(role, element, 1, &Start::Identity, &values)?);
-        *(if role == Role::Out { &mut self.plan.values } else { &mut self.plan.positions }) = cell;
-        self.plan.body = Body::Call { call: self.library_call(library), wg: case.shape.wg };
+        let count = match self.reduction.gives {
+            Gives::Total => Count::Cells(Expr::Number(case.shape.lines() as i64)),
+            _ => Count::Each(Expr::Number(case.shape.elements() as i64)),
+        };
+        let call = self.library_call(library);
+        // One total comes back in the reply; other results are left in the shared memory.
+        let initial = (!call.has_lines).then_some(&Number::Identity);
+        let cells = Some(self.add_global(role, element, &count, initial, &values)?);
+        *(if role == Role::Out { &mut self.plan.values } else { &mut self.plan.positions }) = cells;
+        if case.shape.form == Form::Segments {
+            self.add_offsets(Scalar::I64.into())?;
+        }
+        self.plan.body = Body::Call { call, wg: case.shape.wg };
         Ok(())
     }
 
@@ -335,7 +361,9 @@ impl Lowering<'_> {
         let program = digest(adapter.options.iter().map(String::as_str).chain(texts));
         let name = digest([format!("{element} {op} {:?}", key.numbers).as_str()]);
         let (reduction, params) = (*self.reduction, variant.params.clone());
-        let call = Arc::new(Call { adapter, reduction, params, program, key: program ^ name });
+        let has_lines = !target.is_single() || library.strides || reduction.starts;
+        let call =
+            Arc::new(Call { adapter, reduction, has_lines, params, program, key: program ^ name });
         target.calls.write().expect("no panic while locked").insert(key, call.clone());
         call
     }

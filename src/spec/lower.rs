@@ -1,22 +1,20 @@
 //! Lowers a case to its plan of buffers and launches.
 
-use crate::model::shape::Shape;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::argument::{Argument, Role, Start};
+use super::Target;
+use super::argument::{Argument, Role};
 use super::expr::{Expr, Values};
 use super::keys::{Code, Finish, Kernels, Stage};
-use super::{Target, poison};
-use crate::model::case::{AUTO, Case, LARGEST, Memory, Poison, Standard, Variant};
+use crate::model::case::{AUTO, Case, LARGEST, Memory, Standard, Variant};
 use crate::model::device::{Device, Feature};
 use crate::model::element::{Element, Scalar};
-use crate::model::operator::{Operator, Reduction};
+use crate::model::operator::{Gives, Operator, Reduction};
 use crate::model::outcome::{Outcome, Reason, Verdict};
-use crate::model::plan::{
-    Arg, Body, Buffer, Cells, Contents, GUARD_BYTES, Geometry, Kernel, Launch, Plan,
-};
+use crate::model::plan::{Arg, Body, Buffer, Cells, Geometry, Kernel, Launch, Plan};
+use crate::model::shape::{Form, Shape};
 
 /// A pass that leaves nearly all its elements would need a launch for each of them.
 const MAX_PASSES: usize = 64;
@@ -49,7 +47,7 @@ impl From<NoPlan> for Outcome {
     }
 }
 
-const NO_VALUE: NoPlan =
+pub const NO_VALUE: NoPlan =
     NoPlan::Excluded("an expression of the target is negative, too large or undefined");
 
 /// All that the text of a kernel depends on.
@@ -84,7 +82,14 @@ impl Target {
         let reduction = self.admit(case, device)?;
         let (buffers, launches, written) = Default::default();
         let body = Body::Launches(SmallVec::new());
-        let plan = Plan { buffers, body, values: None, positions: None, work: 0 };
+        let plan = Plan {
+            buffers,
+            body,
+            values: None,
+            positions: None,
+            work: 0,
+            scans: reduction.gives.lead().is_some(),
+        };
         let mut lowering =
             Lowering { target: self, case, device, reduction, plan, launches, written };
         match &self.spec.code {
@@ -105,6 +110,7 @@ impl Target {
         let aligned = || {
             self.offset_step(variant.element).is_some_and(|step| case.offset.is_multiple_of(step))
         };
+        let shape = &case.shape;
         let shifted = case.offset != 0 && !self.takes_offset;
         Err(if device.api != self.api() {
             NoPlan::Unsupported("the device runs another language")
@@ -126,15 +132,31 @@ impl Target {
             && variant.memory == Memory::Buffer
         {
             NoPlan::Unsupported("an OpenCL buffer cannot start at an offset; use memory=svm")
-        } else if case.shape.size > LARGEST || case.shape.wg > LARGEST {
-            NO_VALUE
+        } else if shape.form != self.form() || shape.dims().any(|dim| !self.dims.contains(&dim)) {
+            NoPlan::Excluded("the case has a shape or padding that the target has not")
+        } else if shape.inner == 0
+            || shape.form == Form::Segments && shape.rows == 0 && shape.size > 0
+        {
+            NoPlan::Excluded("the elements belong to no line")
+        } else if [
+            shape.size,
+            shape.wg,
+            shape.lines(),
+            shape.pitch(),
+            shape.extent(),
+            shape.of_operand(1).extent(),
+        ]
+        .iter()
+        .any(|&n| n > LARGEST)
+        {
+            NoPlan::Excluded("the case has more than 2^40 elements")
         } else {
             return Ok(reduction);
         })
     }
 }
 
-fn count(expr: &Expr, values: &Values) -> Result<u64, NoPlan> {
+pub fn count(expr: &Expr, values: &Values) -> Result<u64, NoPlan> {
     expr.count(values).filter(|&count| count <= VAST).ok_or(NO_VALUE)
 }
 
@@ -144,22 +166,39 @@ impl<'a> Lowering<'a> {
         self.launch(kernels, &kernels.first, values)?;
         self.plan.work = kernels.work.as_ref().map_or(Ok(0), |work| count(work, &values))?;
         values.offset = 0;
+        let lines = self.case.shape.lines();
+        let next = |written: Cells, values: Values<'a>| match written.each {
+            true => values,
+            false => Values { shape: values.shape.of_partials(written.count), ..values },
+        };
         match &kernels.finish {
             Finish::Host => {}
-            Finish::Then(then) => {
-                self.launch(kernels, then, Values { size: self.written[0].count, ..values })?
-            }
+            Finish::Then(then) => self.launch(kernels, then, next(self.written[0], values))?,
             Finish::Repeat => {
-                while self.written[0].count > 1 {
-                    if self.written[0].count >= values.size || self.launches.len() >= MAX_PASSES {
+                while self.written[0].count > lines {
+                    let fewer = next(self.written[0], values);
+                    if fewer.shape.size >= values.shape.size || self.launches.len() >= MAX_PASSES {
                         return Err(NoPlan::Excluded(
                             "repeating the kernel would not leave one result",
                         ));
                     }
-                    values.size = self.written[0].count;
+                    values = fewer;
                     self.launch(kernels, &kernels.first, values)?;
                 }
             }
+        }
+        // One array may have no partial result at all; its total is then the identity.
+        let least = if self.target.is_single() { 0 } else { lines };
+        let even = |cells: Cells| {
+            cells.each || lines == 0 || cells.count >= least && cells.count.is_multiple_of(lines)
+        };
+        let alike = |(a, b): (Cells, Cells)| {
+            self.reduction.gives == Gives::Total || (a.count, a.each) == (b.count, b.each)
+        };
+        if !self.plan.results().all(even)
+            || !self.plan.values.zip(self.plan.positions).is_none_or(alike)
+        {
+            return Err(NoPlan::Excluded("the lines do not all have the same number of results"));
         }
         self.plan.body = Body::Launches(std::mem::take(&mut self.launches));
         Ok(())
@@ -175,7 +214,7 @@ impl<'a> Lowering<'a> {
         let spec = &self.target.spec;
         let second = !std::ptr::eq(stage, &kernels.first);
         let first_groups = values.groups;
-        values.wg = count(&stage.wg, &values)?;
+        values.shape.wg = count(&stage.wg, &values)?;
         let groups = count(&stage.groups, &values);
         values.groups = groups.unwrap_or(0);
         if !second && spec.require.as_ref().is_some_and(|require| !require.holds(&values)) {
@@ -202,24 +241,36 @@ impl<'a> Lowering<'a> {
             args.push(match argument {
                 Argument::In | Argument::InOut(_) => {
                     let results = match argument {
-                        Argument::InOut(results) => Some(count(results, &values)?),
+                        Argument::InOut(results) => Some(self.cells(results, &values)?),
                         _ => None,
                     };
                     let buffer = match inputs.next() {
                         Some(cells) => cells.buffer,
-                        None => self.add_input(operands.next().unwrap_or(0), results),
+                        None => self.add_input(
+                            operands.next().unwrap_or(0),
+                            results.map(|results| results.0),
+                        ),
                     };
-                    if let Some(count) = results.filter(|_| argument.has_values()) {
-                        if count > self.plan.buffers[buffer].count {
+                    if let Some((count, layout)) = results.filter(|_| argument.has_values()) {
+                        let held = &mut self.plan.buffers[buffer];
+                        if count > held.count {
                             return Err(NO_VALUE);
+                        } else if held
+                            .layout
+                            .is_some_and(|own| own.is_padded() && Some(own) != layout)
+                        {
+                            return Err(NoPlan::Excluded(
+                                "results in a padded input need `inout[in]`",
+                            ));
                         }
-                        self.plan.values = Some(Cells { buffer, count });
+                        held.layout = held.layout.or(layout);
+                        self.plan.values = Some(Cells::of(buffer, count, layout));
                     }
                     let Buffer { lead, element, .. } = self.plan.buffers[buffer];
                     let told = self.target.takes_offset && self.launches.is_empty();
                     Arg::Buffer { buffer, skip: if told { 0 } else { lead * element.bytes() } }
                 }
-                Argument::Global { role, of, count: cells, start } => {
+                Argument::Global { role, of, count: cells, initial } => {
                     // A second kernel's scratch is the first one's, which is how they share it.
                     let buffers = &self.plan.buffers;
                     let shared = (second && *role == Role::Tmp)
@@ -229,8 +280,8 @@ impl<'a> Lowering<'a> {
                         None => self.add_global(
                             *role,
                             of.of(self.reduction),
-                            count(cells, &values)?,
-                            start,
+                            cells,
+                            initial.as_ref(),
                             &values,
                         )?,
                     };
@@ -242,32 +293,32 @@ impl<'a> Lowering<'a> {
                     pointer(cells.buffer)
                 }
                 Argument::Local { of, count: cells } => {
-                    let wg =
-                        if self.case.shape.wg == AUTO { self.device.max_wg } else { values.wg };
-                    let cells = count(cells, &Values { wg, ..values })?;
+                    let wg = if self.case.shape.wg == AUTO {
+                        self.device.max_wg
+                    } else {
+                        values.shape.wg
+                    };
+                    let cells =
+                        count(cells, &Values { shape: Shape { wg, ..values.shape }, ..values })?;
                     // OpenCL refuses a local argument of no bytes.
                     Arg::Local { bytes: cells.max(1) * of.of(self.reduction).bytes() }
                 }
-                Argument::Scalar { of, value } => {
+                Argument::Scalar(of, number) => {
                     let element = of.of(self.reduction);
-                    let value = i128::from(value.eval(&scalars).ok_or(NO_VALUE)?);
-                    let bits = element.scalar.of_integer(value);
-                    if !element.scalar.is_float() && value > element.scalar.integer(bits) {
-                        return Err(NoPlan::Excluded("a scalar argument does not fit its type"));
-                    }
-                    Arg::Value { element, bits }
+                    Arg::Value { element, bits: self.scalar(number, element.scalar, &scalars)? }
                 }
-                Argument::Fraction { of, value } => {
-                    let element = of.of(self.reduction);
-                    Arg::Value { element, bits: element.scalar.of_float(*value) }
+                Argument::Struct(fields) => {
+                    let fields = fields.iter().map(|(of, number)| {
+                        let scalar = of.of(self.reduction).scalar;
+                        self.scalar(number, scalar, &scalars).map(|bits| (scalar, bits))
+                    });
+                    Arg::Struct(fields.collect::<Result<_, _>>()?)
                 }
-                Argument::Identity(of) => {
-                    let element = of.of(self.reduction);
-                    Arg::Value {
-                        element,
-                        bits: self.reduction.op.identity(element.scalar, self.reduction.infinities),
-                    }
+                Argument::Array(of, numbers) => {
+                    pointer(self.add_array(of.of(self.reduction), numbers, &scalars)?)
                 }
+                Argument::Offsets(of) => pointer(self.add_offsets(of.of(self.reduction))?),
+                Argument::Null => Arg::Null,
             });
         }
         self.written.extend(self.plan.values.into_iter().chain(self.plan.positions).chain(scratch));
@@ -296,13 +347,17 @@ impl<'a> Lowering<'a> {
                 Err(NoPlan::Excluded("`block` or `grid` does not multiply out"))
             }
         };
-        let total =
-            values.groups.checked_mul(values.wg).filter(|&items| items <= VAST).ok_or(NO_VALUE)?;
+        let total = values
+            .groups
+            .checked_mul(values.shape.wg)
+            .filter(|&items| items <= VAST)
+            .ok_or(NO_VALUE)?;
         let told = stage.items.as_ref().map(|items| count(items, values)).transpose()?;
         if total == 0 || told == Some(0) {
             return Err(NoPlan::Excluded("there are no groups to launch"));
         }
-        let (block, grid) = (spread(&stage.block, values.wg)?, spread(&stage.grid, values.groups)?);
+        let (block, grid) =
+            (spread(&stage.block, values.shape.wg)?, spread(&stage.grid, values.groups)?);
         let mut items = [0, 1, 2].map(|d| block[d] * grid[d]);
         items[0] = told.unwrap_or(items[0]);
         if self.case.shape.wg != AUTO
@@ -313,77 +368,6 @@ impl<'a> Lowering<'a> {
         }
         let dimensions = stage.block.len().max(stage.grid.len()).max(1);
         Ok(Geometry { dimensions, items, block: (self.case.shape.wg != AUTO).then_some(block) })
-    }
-
-    pub fn add_input(&mut self, operand: usize, results: Option<u64>) -> usize {
-        let Case { shape: Shape { size, wg, .. }, offset, poison, .. } = *self.case;
-        let element = self.reduction.element;
-        self.plan.buffers.push(Buffer {
-            role: if results.is_some() { "inout" } else { "in" },
-            element,
-            lead: offset,
-            count: size.max(results.unwrap_or(0)),
-            // An unmasked load lands up to a few groups' worth past the end.
-            guard: (4 * wg).min(1 << 15) + GUARD_BYTES.div_ceil(element.bytes()),
-            contents: Contents::Input { operand, size },
-            poison: match poison {
-                Poison::Around(bits) => bits,
-                // Unlike the outputs' poison, so that a stray read does not look like a missing write.
-                kind => {
-                    poison::value(self.reduction.op, element.scalar, kind)
-                        ^ if element.scalar.bytes() > 1 { 2 } else { 0 }
-                }
-            },
-            read_only: results.is_none(),
-        });
-        self.plan.buffers.len() - 1
-    }
-
-    pub fn add_global(
-        &mut self,
-        role: Role,
-        element: Element,
-        count: u64,
-        start: &Start,
-        values: &Values,
-    ) -> Result<Cells, NoPlan> {
-        let (op, scalar) = (self.reduction.op, element.scalar);
-        let identity = if role == Role::Index {
-            scalar.mask()
-        } else {
-            op.identity(scalar, self.reduction.infinities)
-        };
-        let contents = match start {
-            // How many groups the runtime makes is not known, so some cells stay unwritten.
-            Start::Poison if self.case.shape.wg == AUTO && role != Role::Tmp => {
-                Contents::Filled(identity)
-            }
-            Start::Poison => Contents::Poisoned,
-            Start::Identity => Contents::Filled(identity),
-            Start::Number(expr) => {
-                Contents::Filled(scalar.of_integer(expr.eval(values).ok_or(NO_VALUE)?.into()))
-            }
-        };
-        let (role, poison) = match role {
-            Role::Out => ("out", poison::value(op, scalar, self.case.poison)),
-            Role::Index => ("index", poison::POSITION & scalar.mask()),
-            Role::Tmp if element == self.reduction.acc => {
-                ("tmp", poison::value(op, scalar, self.case.poison))
-            }
-            Role::Tmp => ("tmp", poison::value(Operator::Sum, scalar, self.case.poison)),
-        };
-        let guard = GUARD_BYTES.div_ceil(element.bytes());
-        self.plan.buffers.push(Buffer {
-            role,
-            element,
-            lead: 0,
-            count,
-            guard,
-            contents,
-            poison,
-            read_only: false,
-        });
-        Ok(Cells { buffer: self.plan.buffers.len() - 1, count })
     }
 
     fn kernel(
@@ -438,28 +422,29 @@ impl<'a> Lowering<'a> {
 impl Target {
     /// The variables of expressions for a case's first launch.
     pub fn values<'a>(&self, case: &'a Case, device: &Device) -> Values<'a> {
-        self.values_at(&case.variant, (case.shape.size, case.shape.wg, case.offset), device)
+        self.values_at(&case.variant, &case.shape, case.offset, device)
     }
 
     /// The groups of the first launch; 0 if there is no such number.
-    pub fn groups(&self, variant: &Variant, size: u64, wg: u64, device: &Device) -> u64 {
-        self.values_at(variant, (size, wg, 0), device).groups
+    pub fn groups(&self, variant: &Variant, shape: &Shape, device: &Device) -> u64 {
+        self.values_at(variant, shape, 0, device).groups
     }
 
     fn values_at<'a>(
         &self,
         variant: &'a Variant,
-        (size, wg, offset): (u64, u64, u64),
+        shape: &Shape,
+        offset: u64,
         device: &Device,
     ) -> Values<'a> {
         let Device { compute_units, local_memory, .. } = *device;
         let params = &variant.params;
-        let values =
-            Values { size, wg: wg.max(1), groups: 0, offset, compute_units, local_memory, params };
+        let shape = Shape { wg: shape.wg.max(1), ..*shape };
+        let values = Values { shape, groups: 0, offset, compute_units, local_memory, params };
         // A library's groups are not known, and most often take an element for each work-item.
-        let groups = self
-            .kernels()
-            .map_or(Ok(size.div_ceil(values.wg)), |kernels| count(&kernels.first.groups, &values));
+        let groups = self.kernels().map_or(Ok(shape.elements().div_ceil(shape.wg)), |kernels| {
+            count(&kernels.first.groups, &values)
+        });
         Values { groups: groups.unwrap_or(0), ..values }
     }
 }

@@ -1,12 +1,15 @@
 //! Target files: reading them, and lowering their cases to plans.
 
 mod argument;
+mod buffers;
 pub mod draft;
 mod expr;
 mod keys;
 mod library;
+mod lines;
 mod lower;
 mod poison;
+mod reductions;
 mod source;
 mod table;
 mod template;
@@ -34,6 +37,7 @@ use crate::model::device::Device;
 use crate::model::element::Element;
 use crate::model::operator::{Operator, Reduction};
 use crate::model::plan::{GUARD_BYTES, Kernel};
+use crate::model::shape::{Dim, Form, Shape};
 
 /// A target as it was read from disk. Workers and stored records get this, so that editing a file
 /// during or after a run changes neither.
@@ -56,6 +60,7 @@ pub struct Target {
     spec: Spec,
     /// Whether the kernel is told the input's offset, in place of getting a shifted pointer.
     takes_offset: bool,
+    dims: Vec<Dim>,
     built: RwLock<HashMap<lower::KernelKey, Arc<Kernel>>>,
     calls: RwLock<HashMap<lower::KernelKey, Arc<crate::model::adapter::Call>>>,
 }
@@ -166,13 +171,25 @@ impl Target {
     fn named(text: TargetText, path: &str) -> Result<Self> {
         let spec = table::with_table(&text.toml, |table| Spec::read(&table))
             .map_err(|error| error.render(path, &text.toml))?;
-        let takes_offset = match &spec.code {
-            Code::Kernels(kernels) => {
-                kernels.passes(Var::Offset) || kernels.builds_with(Var::Offset)
+        let told = |var| match &spec.code {
+            Code::Kernels(kernels) => kernels.passes(var) || kernels.builds_with(var),
+            Code::Library(library) => {
+                library.strides
+                    && (var == Var::Dim(Dim::Step)
+                        || var == Var::Dim(Dim::Pitch) && spec.lines.form != Form::Whole)
             }
-            Code::Library(_) => spec.align.is_some(),
         };
-        Ok(Self { text, spec, takes_offset, built: RwLock::default(), calls: RwLock::default() })
+        let takes_offset =
+            told(Var::Offset) || matches!(spec.code, Code::Library(_)) && spec.align.is_some();
+        let dims = spec.lines.dims(told);
+        Ok(Self {
+            text,
+            spec,
+            takes_offset,
+            dims,
+            built: RwLock::default(),
+            calls: RwLock::default(),
+        })
     }
 
     fn kernels(&self) -> Option<&Kernels> {
@@ -205,9 +222,35 @@ impl Target {
         self.spec.reductions.iter().find(|r| r.element == element && r.op == op)
     }
 
-    /// The reduction of a variant that was made from [`reductions`](Self::reductions).
+    /// What decides the right results of a variant that was made from [`reductions`](Self::reductions).
     pub fn reduction(&self, variant: &Variant) -> Reduction {
-        *self.find_reduction(variant.element, variant.op).expect("a variant of this target")
+        let declared =
+            *self.find_reduction(variant.element, variant.op).expect("a variant of this target");
+        let rounds = declared.op.adds() || declared.op == Operator::Product;
+        // Each partial result that the host is left to combine has been rounded on its own.
+        match self.spec.partial && rounds && !declared.result.scalar.holds(declared.acc.scalar) {
+            true => Reduction { acc: declared.result, ..declared },
+            false => declared,
+        }
+    }
+
+    pub fn form(&self) -> Form {
+        self.spec.lines.form
+    }
+
+    /// Whether the target leaves one total for one array.
+    pub fn is_single(&self) -> bool {
+        self.spec.lines.is_single()
+    }
+
+    /// The dimensions that its cases may vary, in order.
+    pub fn dims(&self) -> &[Dim] {
+        &self.dims
+    }
+
+    /// One dense line, in the target's form.
+    pub fn shape(&self, size: u64, wg: u64) -> Shape {
+        Shape { form: self.form(), ..Shape::new(size, wg) }
     }
 
     pub fn params(&self) -> &[(String, Vec<i64>)] {
@@ -279,7 +322,8 @@ impl Target {
         self.api().conventions().counts_items
             && matches!(kernels.finish, Finish::Host)
             && kernels.first.block.is_empty()
-            && !(told(Var::Wg) || told(Var::Groups) || kernels.builds_with(Var::Wg))
+            && self.is_single()
+            && !(told(Var::WG) || told(Var::Groups) || kernels.builds_with(Var::WG))
     }
 
     /// The versions of OpenCL C that this target can be built as on a device.

@@ -8,7 +8,7 @@ use crate::model::operator::{Operator, Reduction};
 
 type Speller = fn(&Reduction, Api) -> String;
 
-const NAMES: [(&str, Speller); 7] = [
+const NAMES: [(&str, Speller); 9] = [
     ("T", |r, api| r.element.c_name(api)),
     ("ACC", |r, api| r.acc.c_name(api)),
     ("type", |r, _| r.element.to_string()),
@@ -16,6 +16,8 @@ const NAMES: [(&str, Speller); 7] = [
     ("op", |r, _| r.op.to_string()),
     ("identity", |r, api| literal(r.acc.scalar, r.identity(), api)),
     ("combine", |r, api| combine(r, api)),
+    ("RESULT", |r, api| r.result.c_name(api)),
+    ("result", |r, _| r.result.to_string()),
 ];
 
 #[derive(Clone, Debug)]
@@ -33,6 +35,8 @@ pub struct Template(Vec<Piece>);
 pub enum Braces {
     Placeholders,
     AlsoCode,
+    /// In a file with no key for lines, where `{rows}` or `{result}` is code as well.
+    CodeWithoutLines,
 }
 
 impl Template {
@@ -81,15 +85,22 @@ impl Template {
 }
 
 fn placeholder(inner: &str, params: &[String], braces: Braces) -> Result<Option<Piece>, String> {
-    if let Some((_, spell)) = NAMES.iter().find(|name| name.0 == inner) {
+    let old = braces == Braces::CodeWithoutLines;
+    let taken =
+        params.iter().any(|param| param == inner) || old && inner.eq_ignore_ascii_case("result");
+    if let Some((_, spell)) = NAMES.iter().find(|name| name.0 == inner && !taken) {
         return Ok(Some(Piece::Name(*spell)));
     }
-    let constant = |expr: &Expr| expr.leaves().iter().all(|leaf| matches!(leaf, Expr::Number(_)));
-    match (Expr::parse(inner, params), braces) {
+    let is_code = |expr: &Expr| {
+        let of_lines = |leaf: &&Expr| matches!(leaf, Expr::Var(var) if var.is_of_lines());
         // `{0}` in code is an initialiser.
-        (Ok(expr), Braces::AlsoCode) if constant(&expr) => Ok(None),
+        expr.leaves().iter().all(|leaf| matches!(leaf, Expr::Number(_)))
+            || old && expr.leaves().iter().any(of_lines)
+    };
+    match (Expr::parse(inner, params), braces != Braces::Placeholders) {
+        (Ok(expr), true) if is_code(&expr) => Ok(None),
         (Ok(expr), _) => Ok(Some(Piece::Expr(expr))),
-        (Err(_), Braces::AlsoCode) => Ok(None),
+        (Err(_), true) => Ok(None),
         (Err(_), _) if inner.chars().all(char::is_alphanumeric) => {
             let names = NAMES.iter().map(|name| name.0).chain(VARIABLES.map(|var| var.0));
             let names = names.chain(params.iter().map(String::as_str));

@@ -1,13 +1,12 @@
 //! Tests of target files, from their text to plans.
 
-use crate::model::shape::Shape;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
 use crate::model::case::Case;
 use crate::model::outcome::Verdict;
-use crate::model::plan::{Arg, Plan};
+use crate::model::plan::{Arg, Contents, Plan, struct_bytes};
 
 const TREE: &str = r#"
 source = "tree.cl"
@@ -17,6 +16,15 @@ ops = ["ADD"]
 args = ["in", "out[groups]", "local[wg]", "size:u32"]
 groups = "cdiv(size, wg)"
 "#;
+
+const ROWS: &str = "source = 'rows.cl'
+kernel = 'rows'
+types = ['f32']
+ops = ['sum']
+shape = 'rows'
+args = ['in', 'out[rows]', 'size:u32', 'pitch:i64']
+groups = 'rows'
+";
 
 fn target(toml: &str) -> Result<Target> {
     let (name, origin) = ("tree".into(), "tree.toml".into());
@@ -29,7 +37,11 @@ fn plan(toml: &str, size: u64, wg: u64) -> Result<Plan, Verdict> {
     let mut case = Case::blank(
         Variant::new(reduction.element, reduction.op),
         &reduction,
-        Shape::new(size, wg),
+        if target.form() == Form::Whole {
+            Shape::new(size, wg)
+        } else {
+            Shape { rows: 3, ..target.shape(size, wg) }
+        },
     );
     target.complete(&mut case.variant).unwrap();
     target.lower(&case, &Device::nominal(target.api())).map_err(|outcome| outcome.verdict)
@@ -37,7 +49,7 @@ fn plan(toml: &str, size: u64, wg: u64) -> Result<Plan, Verdict> {
 
 #[test]
 fn expressions_follow_the_rules_of_arithmetic() {
-    let values = Values { size: 10, wg: 4, ..Values::default() };
+    let values = Values::of(&Shape::new(10, 4));
     for (text, value) in [
         ("1 + 2 * 3 ^ 2", Some(19)),
         ("-2^2", Some(-4)),
@@ -70,6 +82,72 @@ fn a_mistake_is_shown_at_its_line_with_the_fix() {
         let error = target(&TREE.replace(from, to)).unwrap_err().to_string();
         assert!(error.contains(&format!("tree.toml:{line}:")) && error.contains(advice), "{error}");
     }
+}
+
+#[test]
+fn a_key_that_does_not_fit_the_shape_is_shown_at_its_line() {
+    for (from, to, line, advice) in [
+        ("shape = 'rows'", "", 6, "shape = \"rows\""),
+        ("'rows'\nargs", "'row'\nargs", 5, "did you mean `rows`?"),
+        ("'rows'\nargs", "'segments'\nargs", 6, "no `pitch`"),
+        ("'pitch:i64'", "'offsets:i32'", 6, "shape = \"segments\""),
+        ("groups = 'rows'", "groups = 'rows * inner'", 7, "shape = \"axis\""),
+        ("out[rows]", "out[1]", 6, "the same number of results"),
+        ("out[rows]", "out[in]", 6, "needs gives"),
+        ("groups =", "gives = 'scan'\ngroups =", 6, "`out[rows * size]`"),
+        ("groups =", "result = 'i32'\ngroups =", 4, "cannot be rounded"),
+        ("'pitch:i64']", "'start']\nfinish = 'repeat'", 7, "can be repeated"),
+        ("'pitch:i64'", "'{size:i64, in}'", 6, "cannot be a field"),
+        ("'pitch:i64'", "'[rows, size]'", 6, "`[rows, size]:u64`"),
+    ] {
+        let error = target(&ROWS.replace(from, to)).unwrap_err().to_string();
+        assert!(
+            error.contains(&format!("tree.toml:{line}:")) && error.contains(advice),
+            "{to}: {error}"
+        );
+    }
+}
+
+#[test]
+fn structs_are_laid_out_as_in_c_and_arrays_are_buffers() {
+    let more = "'{rows:u8, [size, min(pitch, 2)]:i16, 1.0:f32, 7:u8}', '[rows, size]:u64', 'null'";
+    let plan = plan(&ROWS.replace("'pitch:i64'", more), 5, 4).unwrap();
+    let [.., Arg::Struct(fields), Arg::Buffer { buffer, .. }, Arg::Null] =
+        &plan.launches()[0].args[..]
+    else {
+        panic!("{plan:?}")
+    };
+    assert_eq!(struct_bytes(fields), [3, 0, 5, 0, 2, 0, 0, 0, 0, 0, 0x80, 0x3f, 7, 0, 0, 0]);
+    assert_eq!(plan.buffers[*buffer].contents, Contents::Listed(vec![3, 5]));
+}
+
+#[test]
+fn only_padding_that_the_kernel_is_told_of_is_varied() {
+    assert_eq!(target(ROWS).unwrap().dims(), [Dim::Size, Dim::Wg, Dim::Rows, Dim::Pitch]);
+    assert_eq!(
+        target(&ROWS.replace("pitch", "size")).unwrap().dims(),
+        [Dim::Size, Dim::Wg, Dim::Rows]
+    );
+}
+
+#[test]
+fn a_parameter_wins_over_a_variable_or_an_argument_of_its_name() {
+    let args = "\"size:u32\", 'rows:u32', 'start:u32', 'null:u32', 'step:u32'";
+    let params = "params = { rows = [2], start = [3], null = [4], step = [5] }\nappend = 'int a[] = {pitch};'";
+    let toml = format!("{}{params}", TREE.replace("\"size:u32\"", args));
+    let launch = plan(&toml, 9, 4).unwrap().launches()[0].clone();
+    let values = [2, 3, 4, 5].map(|bits| Arg::Value { element: "u32".parse().unwrap(), bits });
+    assert_eq!(launch.args[4..], values);
+    assert!(launch.kernel.source.ends_with("{pitch};\n"));
+}
+
+#[test]
+fn partial_results_that_the_host_adds_may_each_be_rounded() {
+    let acc = |out: &str| {
+        let target = target(&format!("{}result = 'f16'", ROWS.replace("out[rows]", out))).unwrap();
+        target.reduction(&Variant::new("f32".parse().unwrap(), Operator::Sum)).acc.to_string()
+    };
+    assert_eq!([acc("out[rows]"), acc("out[2 * rows]")], ["f32", "f16"]);
 }
 
 #[test]
@@ -151,7 +229,7 @@ proptest! {
     fn any_text_is_an_expression_or_has_a_reason_not_to_be(
         text in r"(wg|size|[0-9]{1,19}|-|[-+*/%^<>(),é ]|==|min\(|cdiv\(|next_pow2\(| and | not ){0,12}",
     ) {
-        let values = Values { size: 1 << 40, ..Values::default() };
+        let values = Values::of(&Shape::new(1 << 40, 0));
         match Expr::parse(&text, &[]) {
             Ok(expr) => prop_assert_eq!(expr.eval(&values), Expr::parse(&format!("({text})"), &[]).unwrap().eval(&values)),
             Err(reason) => prop_assert!(!reason.is_empty()),

@@ -1,6 +1,6 @@
-//! The classes of size and group size that keep a search's matrices small.
+//! The classes of each dimension that keep a search's matrices small.
 
-use crate::model::case::AUTO;
+use crate::model::shape::{AUTO, Dim};
 
 /// Each class's largest size and name. The ends are where warps, groups, grids and indexes run out.
 const SIZES: [(u64, &str); 11] = [
@@ -35,27 +35,23 @@ const WGS: [&str; 14] = [
     "other 1025..",
 ];
 
-pub const ROWS: u64 = SIZES.len() as u64;
-pub const COLUMNS: u64 = WGS.len() as u64;
+/// How many classes a dimension has. Counts of lines have those of sizes.
+pub fn count(dim: Dim) -> u64 {
+    (if dim == Dim::Wg { WGS.len() } else { SIZES.len() }) as u64
+}
 
-/// The row and column of a case's class.
-pub fn of(size: u64, wg: u64) -> (u64, u64) {
-    let row = SIZES.partition_point(|class| class.0 < size) as u64;
-    let magnitude = [32, 256, 1024].partition_point(|&end| end < wg) as u64;
-    let column = match wg {
+pub fn of(dim: Dim, value: u64) -> u64 {
+    let magnitude = || [32, 256, 1024].partition_point(|&end| end < value) as u64;
+    match value {
+        _ if dim != Dim::Wg => SIZES.partition_point(|class| class.0 < value) as u64,
         AUTO => 0,
-        1 | 2 => wg,
-        _ if wg.is_power_of_two() => 3 + magnitude,
-        _ if wg.is_multiple_of(32) => 6 + magnitude,
-        _ => 10 + magnitude,
-    };
-    (row, column)
+        1 | 2 => value,
+        _ if value.is_power_of_two() => 3 + magnitude(),
+        _ if value.is_multiple_of(32) => 6 + magnitude(),
+        _ => 10 + magnitude(),
+    }
 }
 
-pub fn row_name(row: u64) -> String {
-    SIZES[row as usize].1.into()
-}
-
-pub fn column_name(column: u64) -> String {
-    WGS[column as usize].into()
+pub fn name(dim: Dim, class: u64) -> String {
+    if dim == Dim::Wg { WGS[class as usize] } else { SIZES[class as usize].1 }.into()
 }

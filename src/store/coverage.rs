@@ -1,16 +1,18 @@
-//! Which classes of size, group size, type and operator a run judged, and which it did not.
+//! Which classes of each dimension, type and operator a run judged, and which it did not.
 
 use std::collections::BTreeSet;
 
 use itertools::Itertools;
 
 use super::classes;
+use super::matrices::Matrix;
 use super::record::Record;
+use crate::model::shape::Dim;
 use crate::spec::Target;
 
 #[derive(Debug)]
 pub struct AxisCoverage {
-    pub name: &'static str,
+    pub name: String,
     pub tried: Vec<String>,
     pub untried: Vec<String>,
 }
@@ -21,13 +23,14 @@ pub struct TargetCoverage {
     pub target: String,
     pub device: String,
     pub cases: u64,
-    /// The share of all combinations of the four axes in which a case was judged.
+    /// The share of all combinations of size, group size, type and operator in which a case was judged.
     pub share: f64,
-    pub axes: [AxisCoverage; 4],
+    /// Those four, and then the counts of lines that the target has.
+    pub axes: Vec<AxisCoverage>,
 }
 
 fn axis<T: Ord>(
-    name: &'static str,
+    name: impl ToString,
     all: impl Iterator<Item = T>,
     seen: impl Iterator<Item = T>,
     show: impl Fn(T) -> String,
@@ -35,7 +38,7 @@ fn axis<T: Ord>(
     let seen: BTreeSet<T> = seen.collect();
     let (tried, untried): (Vec<T>, Vec<T>) = all.partition(|class| seen.contains(class));
     let [tried, untried] = [tried, untried].map(|part| part.into_iter().map(&show).collect());
-    AxisCoverage { name, tried, untried }
+    AxisCoverage { name: name.to_string(), tried, untried }
 }
 
 impl Record {
@@ -52,27 +55,37 @@ impl Record {
     fn covered(&self, target: &Target, device: &str) -> TargetCoverage {
         let own = self.matrices.iter().filter(|m| m.target == target.name() && m.device == device);
         let own = own.collect_vec();
-        let mut cells = BTreeSet::new();
-        for matrix in &own {
-            for (size, wg) in self.matrices.judged(matrix) {
-                cells.insert((classes::of(size, wg), matrix.element, matrix.op));
-            }
-        }
+        let judged =
+            |matrix| self.matrices.judged(matrix).map(|place| Matrix::class(matrix, place));
+        let main = || own.iter().filter(|matrix| matrix.is_main());
+        let cells = main().flat_map(|&it| judged(it).map(|class| (class, it.element, it.op)));
+        let cells: BTreeSet<_> = cells.collect();
+        let of_dim = |dim: Dim| {
+            let seen = own.iter().flat_map(|&matrix| {
+                let side = matrix.sides.iter().position(|&side| side == dim);
+                judged(matrix).filter_map(move |class| Some([class.0, class.1][side?]))
+            });
+            axis(dim, 0..classes::count(dim), seen, |class| classes::name(dim, class))
+        };
+        let counts = Dim::SIDES[2..].iter().copied().filter(|dim| target.dims().contains(dim));
         let (reductions, seen) = (target.reductions(), || cells.iter());
         let types = reductions.iter().map(|reduction| reduction.element).unique();
         let ops = reductions.iter().map(|reduction| reduction.op).unique();
-        let all = (classes::ROWS * classes::COLUMNS) as usize * reductions.len();
+        let all = (classes::count(Dim::Size) * classes::count(Dim::Wg)) as usize * reductions.len();
         TargetCoverage {
             target: target.name().into(),
             device: device.into(),
-            cases: own.iter().map(|matrix| matrix.cases).sum(),
+            cases: main().map(|matrix| matrix.cases).sum(),
             share: cells.len() as f64 / all.max(1) as f64,
             axes: [
-                axis("size", 0..classes::ROWS, seen().map(|cell| cell.0.0), classes::row_name),
-                axis("wg", 0..classes::COLUMNS, seen().map(|cell| cell.0.1), classes::column_name),
+                of_dim(Dim::Size),
+                of_dim(Dim::Wg),
                 axis("type", types, seen().map(|cell| cell.1), |element| element.to_string()),
                 axis("op", ops, seen().map(|cell| cell.2), |op| op.to_string()),
-            ],
+            ]
+            .into_iter()
+            .chain(counts.map(of_dim))
+            .collect(),
         }
     }
 }

@@ -28,6 +28,8 @@ pub struct Folder {
     path: PathBuf,
     /// `cases.csv`. Its advisory lock is the folder's, and ends with the process.
     cases: csv::Writer<File>,
+    /// How many columns it has.
+    columns: usize,
     log_all: bool,
     logged: Logged,
     /// Whether a write to `cases.csv` has failed. The last checkpoint must then stand.
@@ -53,7 +55,7 @@ impl Folder {
     fn around(path: PathBuf, file: File, log_all: bool, logged: Logged) -> Self {
         let cases =
             csv::WriterBuilder::new().has_headers(false).buffer_capacity(1 << 16).from_writer(file);
-        Self { path, cases, log_all, logged, torn: false }
+        Self { path, cases, columns: COLUMNS.split(',').count(), log_all, logged, torn: false }
     }
 
     /// Takes a folder up again, with `cases.csv` cut back to what its record accounts for.
@@ -68,7 +70,8 @@ impl Folder {
         );
         file.set_len(logged.bytes)?;
         remove_drafts(path);
-        Ok((Self::around(path.into(), file, log_all, logged), record))
+        let columns = skip_header(&mut BufReader::new(File::open(path.join("cases.csv"))?))?;
+        Ok((Self { columns, ..Self::around(path.into(), file, log_all, logged) }, record))
     }
 
     /// Adds the rows in the first `bytes` of another folder's `cases.csv`.
@@ -76,13 +79,15 @@ impl Folder {
         let path = dir.join("cases.csv");
         let mut copy = || {
             let mut rows = BufReader::with_capacity(1 << 16, File::open(&path)?.take(bytes));
-            rows.skip_until(b'\n')?;
+            if skip_header(&mut rows)? == v1::FIRST_COLUMNS {
+                return Ok(v1::widen(rows, &mut self.cases)?);
+            }
             self.cases.flush()?;
-            io::copy(&mut rows, &mut self.cases.get_ref())
+            io::copy(&mut rows, &mut self.cases.get_ref()).map(drop)
         };
         let copied = copy();
         self.torn |= copied.is_err();
-        copied.with_context(|| format!("cannot copy {}", path.display())).map(drop)
+        copied.with_context(|| format!("cannot copy {}", path.display()))
     }
 
     pub fn path(&self) -> &Path {
@@ -106,7 +111,7 @@ impl Folder {
                 }
                 *written += 1;
             }
-            v1::write_row(&mut self.cases, names, test.into(), outcome)
+            v1::write_row(&mut self.cases, names, test.into(), outcome, self.columns)
                 .inspect_err(|_| self.torn = true)
                 .with_context(|| cannot_write(&self.path.join("cases.csv")))?;
         }
@@ -131,6 +136,11 @@ impl Folder {
         files::replace_durably(&path, &json).with_context(|| cannot_write(&path))?;
         write_summary(&self.path, record)
     }
+}
+
+/// Reads past a table's header, and counts its columns.
+fn skip_header(table: &mut impl BufRead) -> io::Result<usize> {
+    Ok(table.lines().next().transpose()?.unwrap_or_default().split(',').count())
 }
 
 pub fn write_summary(dir: &Path, record: &Record) -> Result<()> {

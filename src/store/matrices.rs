@@ -1,9 +1,9 @@
-//! The worst verdict at each size and group size, for each target, device, type and operator.
+//! The worst verdict at each pair of values of two dimensions, for each target, device, type and operator.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use itertools::Itertools;
+use itertools::{Itertools, izip};
 
 use super::classes;
 use super::job::Command;
@@ -12,6 +12,7 @@ use crate::model::case::{Case, show_wg};
 use crate::model::element::Element;
 use crate::model::operator::Operator;
 use crate::model::outcome::{Outcome, Verdict};
+use crate::model::shape::{Dim, Form, Shape};
 
 /// Past this many labels, new errors go unnamed, so that a cell always fits a byte.
 const MAX_LABELS: usize = 200;
@@ -23,7 +24,22 @@ const MAX_INPUTS: usize = 2000;
 /// A grid of more cells than this is shown in classes if under a sixteenth of them were tried.
 const LARGEST_SPARSE_GRID: usize = 1 << 16;
 
-/// A size and a group size, or the row and column of their class.
+/// The matrix that every target has.
+pub(super) const SIZE_BY_WG: [Dim; 2] = [Dim::Size, Dim::Wg];
+
+/// The dimensions down the side and along the top of each matrix that a form has.
+fn sides(form: Form) -> &'static [[Dim; 2]] {
+    use Dim::{Inner, Rows, Size, Wg};
+    const ALL: [[Dim; 2]; 6] =
+        [SIZE_BY_WG, [Rows, Size], [Rows, Wg], [Inner, Size], [Inner, Wg], [Inner, Rows]];
+    match form {
+        Form::Whole => &ALL[..1],
+        Form::Rows | Form::Segments => &ALL[..3],
+        Form::Axis => &ALL,
+    }
+}
+
+/// The values of a matrix's two dimensions, or the row and column of their classes.
 pub(super) type Cell = (u64, u64);
 
 /// A target, a device, a type and an operator.
@@ -64,6 +80,8 @@ pub struct Matrix {
     pub device: String,
     pub element: Element,
     pub op: Operator,
+    /// The dimensions down its side and along its top. A cell has the worst verdict over the others.
+    pub sides: [Dim; 2],
     /// The cases that were judged.
     pub cases: u64,
     /// Whether only the worst case of each class is kept.
@@ -71,6 +89,8 @@ pub struct Matrix {
     pub(super) cells: BTreeMap<Cell, u8>,
     /// The input and axes of failing cells.
     pub(super) inputs: BTreeMap<Cell, (String, String)>,
+    /// Where there are other dimensions, the shape of the case that each cell shows.
+    pub(super) shapes: BTreeMap<Cell, String>,
     /// The cell that stands for each class, if `grouped`.
     pub(super) chosen: BTreeMap<Cell, (Cell, u8)>,
 }
@@ -90,8 +110,8 @@ pub struct Grid<'a> {
 
 #[derive(Debug, PartialEq)]
 pub struct Example<'a> {
-    pub size: u64,
-    pub wg: u64,
+    /// As `size 3, wg 64`.
+    pub shape: String,
     /// The input and the axes, if the case failed.
     pub input: Option<&'a (String, String)>,
 }
@@ -119,7 +139,7 @@ impl Matrices {
         matrix.cells.values().filter_map(|&code| self.label(code)).max_by_key(|label| label.rank())
     }
 
-    /// The sizes and group sizes of the cells in which a case was judged.
+    /// The cells in which a case was judged.
     pub(super) fn judged(&self, matrix: &Matrix) -> impl Iterator<Item = Cell> {
         let judged = |code: u8| self.label(code).is_some_and(|label| label.verdict.is_judged());
         matrix.cells.iter().filter(move |cell| judged(*cell.1)).map(|cell| *cell.0)
@@ -133,12 +153,14 @@ impl Matrices {
         let (rows, columns) = if grouped { axes(chosen.keys()) } else { (sizes, wgs) };
         let mut codes = vec![0; rows.len() * columns.len()];
         let mut examples = BTreeMap::new();
-        let mut set = |shown: Cell, (size, wg): Cell, code: u8| {
+        let [down, across] = matrix.sides;
+        let mut set = |shown: Cell, place: Cell, code: u8| {
             let at = position(&rows, &columns, shown) as usize;
             codes[at] = code;
-            let input = matrix.inputs.get(&(size, wg));
-            if grouped || input.is_some() {
-                examples.insert(at, Example { size, wg, input });
+            let (input, shape) = (matrix.inputs.get(&place), matrix.shapes.get(&place).cloned());
+            if grouped || input.is_some() || shape.is_some() {
+                let shape = shape.unwrap_or_else(|| Shape::new(place.0, place.1).to_string());
+                examples.insert(at, Example { shape, input });
             }
         };
         if grouped {
@@ -146,19 +168,35 @@ impl Matrices {
         } else {
             matrix.cells.iter().for_each(|(&place, &code)| set(place, place, code));
         }
-        let row_name = if grouped { classes::row_name } else { |size: u64| size.to_string() };
-        let column_name = if grouped { classes::column_name } else { show_wg };
-        let rows = rows.into_iter().map(row_name).collect();
-        let columns = columns.into_iter().map(column_name).collect();
+        let name = |dim, value| match dim {
+            _ if grouped => classes::name(dim, value),
+            Dim::Wg => show_wg(value),
+            _ => value.to_string(),
+        };
+        let rows = rows.into_iter().map(|value| name(down, value)).collect();
+        let columns = columns.into_iter().map(|value| name(across, value)).collect();
         Grid { grouped, rows, columns, codes, examples }
     }
 
     /// The number of a matrix, which is made if need be, and is ready for more cells.
-    fn open(&mut self, key: MatrixKey, grouped: bool) -> usize {
-        let at = self.all.binary_search_by(|matrix| matrix.key().cmp(&key)).unwrap_or_else(|at| {
+    fn open(&mut self, key: MatrixKey, sides: [Dim; 2], grouped: bool) -> usize {
+        let order = |matrix: &Matrix| (matrix.key(), matrix.sides).cmp(&(key, sides));
+        let at = self.all.binary_search_by(order).unwrap_or_else(|at| {
             let (target, device, element, op) = (key.0.into(), key.1.into(), key.2, key.3);
-            let (cases, cells, inputs, chosen) = Default::default();
-            let new = Matrix { target, device, element, op, cases, grouped, cells, inputs, chosen };
+            let (cases, cells, inputs, shapes, chosen) = Default::default();
+            let new = Matrix {
+                target,
+                device,
+                element,
+                op,
+                sides,
+                cases,
+                grouped,
+                cells,
+                inputs,
+                shapes,
+                chosen,
+            };
             self.all.insert(at, new);
             at
         });
@@ -178,17 +216,24 @@ impl Matrices {
         cases: &[Case],
         outcomes: &[Outcome],
     ) {
-        let at = self.open(key, command == Command::Run);
-        let matrix = &mut self.all[at];
-        for (case, outcome) in cases.iter().zip(outcomes) {
-            matrix.cases += u64::from(outcome.verdict.is_judged());
-            let code = code_of(&mut self.legend, outcome);
-            let place = (case.shape.size, case.shape.wg);
-            // A sweep's seed gives its inputs again.
-            let needs_input = outcome.verdict.is_finding() && command != Command::Sweep;
-            let has_room = matrix.inputs.len() < MAX_INPUTS;
-            if matrix.offer(&self.legend, place, code) && needs_input && has_room {
-                matrix.inputs.insert(place, (case.input_text(), case.axes_text()));
+        let codes = outcomes.iter().map(|outcome| code_of(&mut self.legend, outcome)).collect_vec();
+        for &sides in sides(cases[0].shape.form) {
+            let at = self.open(key, sides, command == Command::Run);
+            let matrix = &mut self.all[at];
+            for (case, outcome, &code) in izip!(cases, outcomes, &codes) {
+                matrix.cases += u64::from(outcome.verdict.is_judged());
+                let place = (case.shape.get(sides[0]), case.shape.get(sides[1]));
+                if !matrix.offer(&self.legend, place, code) {
+                    continue;
+                }
+                if case.shape.form != Form::Whole {
+                    matrix.shapes.insert(place, case.shape.dense().to_string());
+                }
+                // A sweep's seed gives its inputs again.
+                let needs_input = outcome.verdict.is_finding() && command != Command::Sweep;
+                if needs_input && matrix.inputs.len() < MAX_INPUTS {
+                    matrix.inputs.insert(place, (case.input_text(), case.axes_and_gaps()));
+                }
             }
         }
     }
@@ -200,15 +245,15 @@ impl Matrices {
         };
         let codes = other.legend.iter().map(code).collect_vec();
         for theirs in &other.all {
-            let at = self.open(theirs.key(), theirs.grouped);
+            let at = self.open(theirs.key(), theirs.sides, theirs.grouped);
             let own = &mut self.all[at];
             own.cases += theirs.cases;
             for (&place, &code) in &theirs.cells {
-                if own.offer(&self.legend, place, codes[usize::from(code) - 1])
-                    && own.inputs.len() < MAX_INPUTS
-                {
-                    own.inputs
-                        .extend(theirs.inputs.get(&place).map(|input| (place, input.clone())));
+                if own.offer(&self.legend, place, codes[usize::from(code) - 1]) {
+                    own.shapes
+                        .extend(theirs.shapes.get(&place).map(|shape| (place, shape.clone())));
+                    let input = theirs.inputs.get(&place).filter(|_| own.inputs.len() < MAX_INPUTS);
+                    own.inputs.extend(input.map(|input| (place, input.clone())));
                 }
             }
         }
@@ -245,9 +290,32 @@ impl Matrix {
         (&self.target, &self.device, self.element, self.op)
     }
 
+    /// Whether it is the one by size and group size, of which each type and operator has one.
+    pub fn is_main(&self) -> bool {
+        self.sides == SIZE_BY_WG
+    }
+
+    pub(super) fn class(&self, place: Cell) -> Cell {
+        (classes::of(self.sides[0], place.0), classes::of(self.sides[1], place.1))
+    }
+
+    /// Whether its cases have dimensions that it does not show.
+    pub fn is_projected(&self) -> bool {
+        !self.shapes.is_empty()
+    }
+
+    pub fn tried_cells(&self) -> usize {
+        self.cells.len()
+    }
+
+    /// What stands in its top left corner.
+    pub fn corner(&self) -> String {
+        self.sides.iter().join(" \\ ")
+    }
+
     /// Keeps a case's code if it displaces what its cell holds, and says whether it did.
     fn offer(&mut self, legend: &[Label], place: Cell, code: u8) -> bool {
-        let class = classes::of(place.0, place.1);
+        let class = self.class(place);
         let old = if self.grouped {
             self.chosen.get(&class).copied()
         } else {
@@ -259,6 +327,7 @@ impl Matrix {
         if let Some((old_place, _)) = old {
             self.cells.remove(&old_place);
             self.inputs.remove(&old_place);
+            self.shapes.remove(&old_place);
         }
         if self.grouped {
             self.chosen.insert(class, (place, code));
@@ -270,7 +339,7 @@ impl Matrix {
     fn choose(&self, legend: &[Label]) -> BTreeMap<Cell, (Cell, u8)> {
         let mut chosen = BTreeMap::new();
         for (&place, &code) in &self.cells {
-            let old = chosen.entry(classes::of(place.0, place.1)).or_insert((place, code));
+            let old = chosen.entry(self.class(place)).or_insert((place, code));
             if displaces(legend, (place, code), *old) {
                 *old = (place, code);
             }

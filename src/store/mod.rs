@@ -15,7 +15,7 @@ mod tracking;
 mod v1;
 
 pub use checkpoint::{Cursor, Shard};
-pub use coverage::TargetCoverage;
+pub use coverage::{AxisCoverage, TargetCoverage};
 pub use folder::{
     Folder, RECORD, clear_false_start, copy_finding, create_dated, finding_folder, is_in_use,
     is_night, load, load_job, write_file, write_summary,

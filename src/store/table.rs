@@ -8,6 +8,7 @@ use csv::StringRecord;
 use regex::Regex;
 
 use crate::model::case::{AUTO, LARGEST};
+use crate::model::shape::LINE_DIMS;
 use crate::spec;
 use crate::system::files::read_text;
 
@@ -33,6 +34,8 @@ pub struct TableRow {
     pub input: Option<String>,
     pub axes: Option<String>,
     pub verdict: Option<String>,
+    /// The cells of [`LINE_DIMS`]. In a table for whole arrays, such columns may mean anything.
+    pub lines: [Option<String>; 5],
 }
 
 // A column's headers, as `simplify` leaves them. Where a table has several, the earliest counts.
@@ -49,6 +52,7 @@ struct Header {
     wg: GroupSizes,
     /// The columns of the type, operator, target, input, axes and verdict.
     texts: [Option<usize>; 6],
+    lines: [Option<usize>; 5],
 }
 
 enum GroupSizes {
@@ -71,7 +75,13 @@ impl Header {
             (Some(size), Some(wg)) => (size, GroupSizes::Column(wg)),
             _ => Self::matrix(record)?,
         };
-        Some(Self { size, wg, texts: [TYPE, OP, "target", "input", "axes", "verdict"].map(column) })
+        let lines = LINE_DIMS.map(|dim| column(&dim.to_string()));
+        Some(Self {
+            size,
+            wg,
+            lines,
+            texts: [TYPE, OP, "target", "input", "axes", "verdict"].map(column),
+        })
     }
 
     /// Recognises `size,64,128`, with a corner such as `n \ wg` or headers such as `wg=64` too.
@@ -98,7 +108,9 @@ impl Header {
         let [element, op, target, input, axes, verdict] =
             self.texts.map(|column| text(column).map(String::from));
         let size = count(needed(self.size, "size")?).map_err(|why| format!("size {why}"))?;
-        let row = TableRow { line, size, wg: AUTO, element, op, target, input, axes, verdict };
+        let lines = self.lines.map(|column| cell(column).map(String::from));
+        let row =
+            TableRow { line, size, wg: AUTO, element, op, target, input, axes, verdict, lines };
         Ok(match &self.wg {
             GroupSizes::Column(at) => vec![TableRow { wg: group_size(needed(*at, "wg")?)?, ..row }],
             GroupSizes::Across(wgs) => {
@@ -127,7 +139,7 @@ static GROUPED: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 /// Reads a whole number as people and spreadsheets write it.
-fn count(cell: &str) -> Result<u64, String> {
+pub fn count(cell: &str) -> Result<u64, String> {
     let text = cell.trim_start_matches(['\'', '=', '+']).trim_matches('"');
     let is_digits = |text: &str| !text.is_empty() && text.bytes().all(|b| b.is_ascii_digit());
     let value = if is_digits(text) {
@@ -291,6 +303,7 @@ mod tests {
             input: Some("all 0 [2]=1".into()),
             axes: Some("offset=1".into()),
             verdict: Some("mismatch".into()),
+            lines: Default::default(),
         };
         assert_eq!(parse(text).unwrap(), [row]);
     }

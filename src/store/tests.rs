@@ -132,8 +132,11 @@ fn a_search_keeps_the_smallest_failure_of_each_class_even_after_loading() {
     let grid = first_grid(&record);
     assert_eq!(grid.rows, ["257..4096"]);
     assert_eq!(grid.columns, ["pow2 64..256", "32n 96..224", "other 33..255"]);
-    let examples = grid.examples.values().map(|e| (e.size, e.wg, e.input.is_some())).collect_vec();
-    assert_eq!(examples, [(300, 256, false), (300, 96, true), (299, 100, true)]);
+    let examples = grid.examples.values().map(|e| (&*e.shape, e.input.is_some())).collect_vec();
+    assert_eq!(
+        examples,
+        [("size 300, wg 256", false), ("size 300, wg 96", true), ("size 299, wg 100", true)]
+    );
 }
 
 #[test]
@@ -212,8 +215,8 @@ fn only_a_full_log_has_passes_and_more_than_a_thousand_rows_of_a_verdict() {
     assert_eq!(logged(false, "t", &cases, &outcomes).len(), 1001);
     let rows = logged(true, "t", &cases, &outcomes);
     assert_eq!(rows.len(), 3001);
-    assert_eq!(rows[1], "t,pocl:0,i32,sum,3,3,mismatch,3,2,,,all 1,");
-    assert_eq!(rows[2], "t,pocl:0,i32,sum,3,auto,pass,,,,,all 1,");
+    assert_eq!(rows[1], "t,pocl:0,i32,sum,3,3,mismatch,3,2,,,all 1,,1,1,3,1,");
+    assert_eq!(rows[2], "t,pocl:0,i32,sum,3,auto,pass,,,,,all 1,,1,1,3,1,");
 }
 
 #[test]

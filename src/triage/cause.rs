@@ -11,6 +11,7 @@ use crate::model::finding::{Finding, Scope};
 use crate::model::operator::Operator;
 use crate::model::outcome::{Outcome, Traits, Verdict};
 use crate::model::plan::digest;
+use crate::model::shape::Shape;
 use crate::spec::Target;
 
 /// Past this size the very smallest case may not be reached in time, so an id holds only its magnitude.
@@ -67,10 +68,13 @@ impl Cause {
         let (shrunk, (samples, rule)) = (survey.is_some(), survey.unwrap_or_default());
         let case = finding.test.case().expect("a reduction's finding").clone();
         let needs = if plain { Traits::default() } else { finding.outcome.traits };
-        let shape = match case.shape.size {
+        let Shape { size, wg, .. } = case.shape;
+        let others =
+            case.shape.dims().skip(2).map(|dim| format!(" {dim} {}", case.shape.get(dim))).join("");
+        let shape = match case.shape.bulk() {
             _ if !shrunk || is_nondeterministic(&finding) => String::new(),
-            size @ ..EXACT_SIZES => format!("{size} {} {}", case.shape.wg, needs.bits()),
-            size => format!("2^{} {}", (size as f64).log2().round(), needs.bits()),
+            ..EXACT_SIZES => format!("{size} {wg} {}{others}", needs.bits()),
+            bulk => format!("2^{} {}", (bulk as f64).log2().round(), needs.bits()),
         };
         let verdict = finding.verdict();
         let id =
@@ -177,13 +181,20 @@ impl Cause {
             _ if is_nondeterministic(a) || is_nondeterministic(b) => {
                 is_nondeterministic(a) || !tight(self)
             }
+            // Experiments have said the same of both, though only one shows on ordinary values.
+            _ if self.plain != other.plain
+                && a.explanation.first().is_some_and(|it| b.explanation.contains(it)) =>
+            {
+                true
+            }
             (false, false, ..) => {
                 needs.is_plain() || others.is_plain() || !needs.shared_with(others).is_plain()
             }
             // A wrong identity is the answer both for no elements and for elements that it beats.
             (true, false, ..) | (false, true, ..) => {
                 let made_up = |finding: &Finding| number(&finding.outcome.actual);
-                self.case().shape.size.min(other.case().shape.size) == 0 && made_up(a) == made_up(b)
+                self.case().shape.elements().min(other.case().shape.elements()) == 0
+                    && made_up(a) == made_up(b)
             }
             (.., Some(rule), Some(another)) => {
                 let samples = self.samples.iter().chain(&other.samples).collect_vec();

@@ -91,7 +91,7 @@ impl<E: Executor> Study<'_, E> {
     fn other_executors(&self, fault: &Confirmed, case: &Case) -> Vec<E> {
         // A GPU may be shared, and is not made to hang, or to migrate memory, on purpose.
         let harmless = !fault.outcome.is_fatal() && case.variant.memory != Memory::Svm;
-        let small = case.shape.size.max(case.shape.wg) <= 1 << 12;
+        let small = case.shape.bulk().max(case.shape.wg) <= 1 << 12;
         let mut others =
             self.worker.executor.others(small && fault.outcome.verdict != Verdict::Hang);
         others.retain(|other| other.device().kind != DeviceKind::Gpu || harmless);

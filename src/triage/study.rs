@@ -165,9 +165,11 @@ impl<'a, E: Executor> Study<'a, E> {
         let mut like = Case { offset, poison, shape, repeats: 1, ..like.clone() };
         like.variant.params.clone_from(&smallest.variant.params);
         let mut cases = match cause.plain {
-            true => mutator.plain(&like, shape.size, shape.wg),
-            false => mutator.varied(&like, shape.size, shape.wg, 200),
+            true => mutator.plain(&like, shape),
+            false => mutator.varied(&like, shape, 200),
         };
+        // The lengths of its segments are a part of its shape.
+        cases.iter_mut().for_each(|case| case.input.cuts.clone_from(&smallest.input.cuts));
         if mutator.seconds(cases.first()?)? > 0.01 {
             cases.truncate(3);
         }

@@ -27,11 +27,13 @@ pub fn suits(round: &Round, target: &Target, device: &Device, memory_cap: u64) -
     } else {
         128 << 20
     };
-    let fits = |case: &Case| {
-        case.variant.specialise == round.cases[0].variant.specialise
-            && case.shape.size * case.variant.element.bytes() * case.variant.op.operands() as u64
-                <= longest
-    };
+    let fits =
+        |case: &Case| {
+            case.variant.specialise == round.cases[0].variant.specialise
+                && case.shape.bulk().saturating_mul(
+                    case.variant.element.bytes() * case.variant.op.operands() as u64,
+                ) <= longest
+        };
     device.kind != DeviceKind::Simulator && !target.is_library() && round.cases.iter().all(fits)
 }
 

@@ -3,12 +3,13 @@
 use rayon::prelude::*;
 
 use super::protocol::{Reply, StreamSetup};
-use crate::backend::{Backend, Phase, Results, Stop, Task};
+use crate::backend::{Backend, Phase, Stop, Task};
 use crate::model::case::Case;
 use crate::model::device::{Device, Feature};
 use crate::model::element::Scalar;
+use crate::model::lines::Predicted;
 use crate::model::outcome::{Outcome, Verdict};
-use crate::model::plan::Plan;
+use crate::model::plan::{Plan, Results};
 use crate::oracle::{self, Expectation};
 use crate::spec::Target;
 
@@ -48,21 +49,20 @@ impl Stream {
         let (mut jobs, mut owners) =
             (Vec::with_capacity(cases.len()), Vec::with_capacity(cases.len()));
         for (number, (case, lowered)) in cases.iter().zip(&lowered).enumerate() {
-            let Ok((plan, expectation)) = lowered else { continue };
+            let Ok(Lowered { plan, expectation, predicted }) = lowered else { continue };
             for _ in 0..case.repeats {
-                jobs.push(Task { plan, input: &case.input, memory: case.variant.memory });
+                jobs.push(Task {
+                    plan,
+                    input: &case.input,
+                    memory: case.variant.memory,
+                    predicted: predicted.as_deref(),
+                });
                 owners.push((number, expectation));
             }
         }
         let judge = |job: usize, results: Results| {
             let (case, expectation) = (&cases[owners[job].0], owners[job].1);
-            expectation.judge(
-                &target.reduction(&case.variant),
-                case,
-                jobs[job].plan,
-                results.values,
-                results.positions,
-            )
+            expectation.judge(&target.reduction(&case.variant), case, jobs[job].plan, results)
         };
         let owner = |job: usize| owners[job].0;
         let report = |phase| {
@@ -82,12 +82,19 @@ impl Stream {
     }
 }
 
+/// A case that is ready to run.
+struct Lowered {
+    plan: Plan,
+    expectation: Expectation,
+    predicted: Option<Vec<Predicted>>,
+}
+
 fn lower(
     target: &Target,
     device: &Device,
     memory_cap: u64,
     case: &Case,
-) -> Result<(Plan, Expectation), Outcome> {
+) -> Result<Lowered, Outcome> {
     let plan = target.lower(case, device)?;
     // What passes the device's own limits is the back end's to refuse.
     if plan.bytes() > memory_cap && plan.fits(device) {
@@ -97,9 +104,11 @@ fn lower(
             format!("its buffers take {needs}; raise --max-memory"),
         ));
     }
-    let expectation =
-        oracle::expect(&target.reduction(&case.variant), &case.input, case.shape.size);
-    Ok((plan, expectation.map_err(|reason| Outcome::because(Verdict::Inconclusive, reason))?))
+    let reduction = target.reduction(&case.variant);
+    let expectation = oracle::expect(&reduction, &case.input, &case.shape)
+        .map_err(|reason| Outcome::because(Verdict::Inconclusive, reason))?;
+    let predicted = expectation.predict(&reduction, &case.input, &plan, case.shape.lines());
+    Ok(Lowered { plan, expectation, predicted })
 }
 
 /// The outcome of a case's repeats.

@@ -3,6 +3,7 @@
 mod ahead;
 mod findings;
 mod input;
+mod lines;
 mod scratch;
 mod search;
 mod workers;

@@ -108,9 +108,11 @@ impl Site {
     }
 
     pub fn assert_same_run(&self, whole: &str, other: &str) {
-        let rows = |out: &str| {
-            self.read(&format!("{out}/cases.csv")).lines().map(String::from).sorted().collect_vec()
-        };
+        let table = |out: &str| csv::Reader::from_path(self.path(out).join("cases.csv")).unwrap();
+        // A later release adds columns at the end.
+        let columns = table(whole).headers().unwrap().len();
+        let row = |row: csv::Result<csv::StringRecord>| row.unwrap().iter().take(columns).join("|");
+        let rows = |out: &str| table(out).records().map(row).sorted().collect_vec();
         let (expected, actual) = (rows(whole), rows(other));
         assert_eq!(expected.len(), actual.len());
         assert_eq!(expected.iter().zip(&actual).find(|(a, b)| a != b), None);

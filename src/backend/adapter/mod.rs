@@ -18,7 +18,7 @@ use self::memory::SharedMemory;
 use self::process::AdapterProcess;
 use self::protocol::Handshake;
 pub use self::protocol::request;
-use super::fill::{Image, host};
+use super::fill::{Checked, Image, host};
 use super::layout::{self, Layout};
 use super::{Judge, Phase, Progress, Results, Task, limits};
 use crate::model::adapter::{Adapter, Call, Program};
@@ -27,7 +27,8 @@ use crate::model::case::Memory;
 use crate::model::device::{Address, Device, DeviceKind, Feature};
 use crate::model::input::{Base, Input, PERIOD, Sequence};
 use crate::model::outcome::{Outcome, Verdict};
-use crate::model::plan::{Body, Contents, Plan};
+use crate::model::plan::{Body, Buffer, Plan};
+use crate::model::shape::Shape;
 
 /// OpenCL runtimes on a CPU use host memory in place only if it starts at a page.
 const ALIGNMENT: u64 = 4096;
@@ -197,23 +198,27 @@ impl Adapters {
         self.start(job.plan, building)?;
 
         let size = job.plan.buffers[0].count;
-        let short = shortened(job).filter(|_| call.adapter.formulas && !self.bare);
+        let short =
+            shortened(job).filter(|_| call.adapter.formulas && !call.has_lines && !self.bare);
         let (plan, input) = short.as_ref().map_or((job.plan, job.input), |it| (&it.0, &it.1));
         let layout = Layout::new(&[plan], ALIGNMENT);
         let memory = self.memory.as_mut().expect("an adapter has started");
         memory.reserve(layout.bytes).map_err(out_of_memory)?;
         let operands = call.reduction.op.operands();
-        let (length, mut starts) = (memory.contents().len() as u64, [0; 2]);
+        let (length, leads) = (memory.contents().len() as u64, &layout.starts[0]);
+        let first = |(buffer, lead): (&Buffer, &u64)| lead + buffer.lead * buffer.element.bytes();
+        let starts = plan.buffers.iter().zip(leads).map(first).collect_vec();
         self.image.begin();
-        for (operand, buffer) in plan.buffers[..operands].iter().enumerate() {
-            let start = layout.starts[0][operand];
-            self.image.add(buffer, input, start, false);
-            starts[operand] = start + buffer.lead * buffer.element.bytes();
+        for (buffer, &lead) in
+            plan.buffers.iter().zip(leads).take(if call.has_lines { usize::MAX } else { operands })
+        {
+            self.image.add(buffer, input, lead, false);
         }
+        self.image.predict(0, plan, leads, job.predicted.unwrap_or_default());
         host::write(&self.image, memory.contents());
 
         let guard = if self.bare { 0 } else { plan.buffers[0].guard };
-        let mut request = request(job.plan, guard, length, starts);
+        let mut request = request(job.plan, job.input, guard, length, &starts);
         if short.is_some() {
             request.insert_str(0, &protocol::formula(job.input.stream(0), size));
         }
@@ -233,8 +238,15 @@ impl Adapters {
         let cell = &bits.to_le_bytes()[..plan.buffers[operands].element.bytes() as usize];
         let part = |wanted: bool| if wanted { cell } else { &[] };
         let (values, positions) = (part(plan.values.is_some()), part(plan.positions.is_some()));
-        let mut outcome = judge(number, Results { values, positions });
-        let damage = host::check(&self.image, memory.contents());
+        let Checked { damage, flagged } = host::check(&self.image, memory.contents());
+        let shared = &*memory.contents();
+        let results = match call.has_lines {
+            true => layout
+                .results(0, job, &flagged)
+                .results(|at| &shared[at.start as usize..at.end as usize]),
+            false => Results { values, positions, ..Results::default() },
+        };
+        let mut outcome = judge(number, results);
         if let Some(detail) = layout.overruns(&[plan], damage).remove(0) {
             outcome.overran(detail);
         }
@@ -265,6 +277,6 @@ fn shortened(job: &Task) -> Option<(Plan, Input)> {
     };
     let mut plan = job.plan.clone();
     plan.buffers[0].count = PERIOD;
-    plan.buffers[0].contents = Contents::Input { operand: 0, size: PERIOD };
+    plan.buffers[0].layout = Some(Shape::new(PERIOD, 1));
     Some((plan, Input { phase: job.input.phase, ..Sequence::from(base).into() }))
 }

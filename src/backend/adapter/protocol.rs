@@ -7,9 +7,10 @@ use regex::Regex;
 
 use crate::backend::opencl::code_name;
 use crate::model::element::Bits;
-use crate::model::input::{Base, Comb, Sequence};
+use crate::model::input::{Base, Comb, Input, Sequence};
 use crate::model::outcome::{Outcome, Verdict};
 use crate::model::plan::{Body, Buffer, Plan};
+use crate::model::shape::Shape;
 
 const VERSION: &str = "1";
 
@@ -57,13 +58,30 @@ pub fn formula(stream: &Sequence, size: u64) -> String {
     format!("formula {}\n", teeth.into_iter().chain(plants).join(" "))
 }
 
-/// `length` is that of the shared memory, and the operands start at `x` and `y` in it.
-pub fn request(plan: &Plan, guard: u64, length: u64, [x, y]: [u64; 2]) -> String {
+/// `length` is that of the shared memory, and the first element of each of the plan's buffers is at
+/// one of `starts` in it.
+pub fn request(plan: &Plan, input: &Input, guard: u64, length: u64, starts: &[u64]) -> String {
     let Body::Call { call, wg } = &plan.body else { unreachable!("a library's plan") };
-    let (Buffer { element, count, lead, .. }, op) = (&plan.buffers[0], call.reduction.op);
-    let result = plan.buffers[op.operands()].element;
+    let (Buffer { element, lead, layout, .. }, reduction) = (&plan.buffers[0], &call.reduction);
+    let (op, shape, operands) =
+        (reduction.op, layout.expect("an input has a layout"), reduction.op.operands());
+    let (results, size) = (&plan.buffers[operands], shape.size);
+    let (result, x, y) = (results.element, starts[0], if operands == 2 { starts[1] } else { 0 });
     let params = call.params.iter().map(|(name, value)| format!(" {name}={value}")).join("");
-    format!("reduce {element} {result} {op} {count} {wg} {lead} {guard} {length} {x} {y}{params}\n")
+    let reduce = format!(
+        "reduce {element} {result} {op} {size} {wg} {lead} {guard} {length} {x} {y}{params}\n"
+    );
+    if !call.has_lines {
+        return reduce;
+    }
+    let (Shape { form, rows, inner, .. }, gives) = (shape, reduction.gives);
+    let (pitch, step, start) =
+        (shape.pitch(), shape.step(), input.start.unwrap_or(reduction.neutral()));
+    let (out, count, offsets) =
+        (starts[operands], results.count, starts.get(operands + 1).unwrap_or(&0));
+    format!(
+        "lines {form} {gives} {rows} {inner} {pitch} {step} {start} {out} {count} {offsets} {reduce}"
+    )
 }
 
 pub fn garbled(line: &str) -> Outcome {

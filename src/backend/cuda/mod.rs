@@ -367,14 +367,18 @@ impl Runtime for Cuda {
                     value_bytes(Scalar::U64.into(), block.pointer.as_raw() + at + skip)
                 }
                 Bound::Value(element, bits) => value_bytes(element, bits),
+                Bound::Struct(_) | Bound::Null => ValueBytes::default(),
                 Bound::Local(_) => {
                     let detail = "CUDA has no `local` arguments; use `shared`";
                     return Err(Outcome::because(Verdict::Unsupported, detail));
                 }
             }));
         }
-        let mut pointers: SmallVec<[CudaHandle; 8]> =
-            slots.iter_mut().map(|slot| slot.0.as_mut_ptr().cast()).collect();
+        let pointer = |(slot, arg): (&Slot, &Bound<_>)| match arg {
+            Bound::Struct(bytes) => bytes.as_ptr().cast_mut().cast(),
+            _ => slot.0.as_ptr().cast_mut().cast(),
+        };
+        let mut pointers: SmallVec<[CudaHandle; 8]> = slots.iter().zip(args).map(pointer).collect();
         let [grid_x, grid_y, grid_z] = geometry.grid().map(|groups| groups as u32);
         let [x, y, z] = geometry.block.unwrap_or([1; 3]).map(|threads| threads as u32);
         // SAFETY: the arguments were held to the kernel's signature as far as the driver tells it,

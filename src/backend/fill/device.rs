@@ -5,26 +5,28 @@ use std::slice;
 use std::sync::Arc;
 
 use cust::memory::bytemuck;
-use smallvec::smallvec;
 
-use super::{Dots, Image, Source, host};
+use super::{Checked, Duty, Image, Layer, Patch, Source, Values, host, sample};
 use crate::backend::runtime::{Bound, Built, Runtime, Unbuilt};
 use crate::model::api::Api;
 use crate::model::case::Memory;
-use crate::model::element::{Element, Scalar};
-use crate::model::input::{Base, Comb, Input, Noise, Sequence};
+use crate::model::element::Scalar;
+use crate::model::lines::{Lattice, Staircase};
 use crate::model::outcome::{Outcome, Verdict};
-use crate::model::plan::{Buffer, Contents, Geometry, Kernel};
+use crate::model::plan::{Geometry, Kernel};
 
 const WRITE: u64 = 1;
 const CHECK: u64 = 2;
+const RESTORE: u64 = 4;
+const TILED: u64 = 8;
+const RUNS_FIRST: u64 = 16;
 
-/// A `Fill` or `Dots` of kernels.h. The last word holds `duties` and, above it, `bad`.
-type Row = [u64; 6];
-const ROW_BYTES: u64 = size_of::<Row>() as u64;
+/// The words of a `Fill` and of a `Patch` of kernels.h. Each ends in `bad`.
+const FILL_WORDS: usize = 6;
+const PATCH_WORDS: usize = 19;
 const SOUND: u64 = (u32::MAX as u64) << 32;
 
-/// The work-items that share a row of teeth.
+/// The work-items that share a row of patches.
 const TEAM: u64 = 32;
 
 /// An allocation and its size.
@@ -59,12 +61,22 @@ impl<B> Space<B> {
 
 pub struct Filler<R: Runtime> {
     fills: Built<R::Function>,
-    dots: Built<R::Function>,
+    patches: Built<R::Function>,
     tiles: Space<R::Block>,
     table: Space<R::Block>,
-    /// A header, then fills, teeth and plants.
-    rows: Vec<Row>,
-    teeth: Range<u64>,
+    /// A header, the rows of fills, and then those of patches.
+    words: Vec<u64>,
+    /// How many rows the header and the fills take.
+    fill_rows: usize,
+    /// Each layer's rows among those of patches.
+    layers: [Range<u64>; 4],
+    /// For each of those rows, its patch's place among all layers.
+    owners: Vec<usize>,
+}
+
+/// Whether neighbouring runs lie closer together than the cells of one.
+fn runs_first(cells: &Lattice) -> bool {
+    cells.wrap > 1 && cells.across * cells.every < cells.stride
 }
 
 impl<R: Runtime> Filler<R> {
@@ -79,11 +91,13 @@ impl<R: Runtime> Filler<R> {
         };
         let mut filler = Self {
             fills: next()?,
-            dots: next()?,
+            patches: next()?,
             tiles: Space::new(runtime, 1 << 20, Memory::Buffer)?,
             table: Space::new(runtime, 1 << 20, Memory::Buffer)?,
-            rows: Vec::new(),
-            teeth: 0..0,
+            words: Vec::new(),
+            fill_rows: 0,
+            layers: Default::default(),
+            owners: Vec::new(),
         };
         filler.test(runtime)?;
         Ok(filler)
@@ -106,54 +120,66 @@ impl<R: Runtime> Filler<R> {
             tiles.uploaded = tiles.bytes.len();
         }
         self.tabulate(image);
-        self.table.fit(runtime, self.rows.len() as u64 * ROW_BYTES)?;
-        runtime.write(&self.table.block, 0, bytemuck::cast_slice(&self.rows))?;
+        self.table.fit(runtime, self.words.len() as u64 * 8)?;
+        runtime.write(&self.table.block, 0, bytemuck::cast_slice(&self.words))?;
         self.launch_fills(runtime, arena, WRITE)?;
-        self.launch_dots(runtime, arena, self.teeth.clone(), TEAM, WRITE)?;
-        self.launch_dots(runtime, arena, self.plants(), 1, WRITE)
+        let written = &self.layers[..Layer::Results as usize];
+        written.iter().try_for_each(|rows| self.launch_patches(runtime, arena, rows, WRITE))
     }
 
     /// Queues the check of the last image.
     pub fn check(&mut self, runtime: &mut R, arena: &Space<R::Block>) -> Result<(), Outcome> {
-        self.launch_dots(runtime, arena, self.plants(), 1, CHECK)?;
-        self.launch_dots(runtime, arena, self.teeth.clone(), TEAM, CHECK)?;
+        self.layers
+            .iter()
+            .rev()
+            .try_for_each(|rows| self.launch_patches(runtime, arena, rows, CHECK))?;
         self.launch_fills(runtime, arena, CHECK)
     }
 
-    /// The first changed byte of each row that the check found to have one.
-    pub fn damage(&mut self, runtime: &mut R) -> Result<Vec<u64>, Outcome> {
-        let bad = |row: &[u8]| {
-            Some(Scalar::U32.read(&row[ROW_BYTES as usize - 4..])).filter(|&at| at != SOUND >> 32)
-        };
-        if bad(runtime.read(&self.table.block, slice::from_ref(&(0..ROW_BYTES)))?).is_none() {
-            return Ok(Vec::new());
+    /// What the check of that image found.
+    pub fn checked(&mut self, runtime: &mut R, image: &Image) -> Result<Checked, Outcome> {
+        let half = |row: &[u8], from_end: usize| Scalar::U32.read(&row[row.len() - 4 * from_end..]);
+        let bad = |row: &[u8]| Some(half(row, 1)).filter(|&at| at != SOUND >> 32);
+        let mut checked = Checked::default();
+        if bad(runtime.read(&self.table.block, slice::from_ref(&(0..8 * FILL_WORDS as u64)))?)
+            .is_none()
+        {
+            return Ok(checked);
         }
-        let all = 0..self.rows.len() as u64 * ROW_BYTES;
-        let table = runtime.read(&self.table.block, &[all])?.chunks_exact(ROW_BYTES as usize);
-        let rows = (0..).zip(self.rows.iter().zip(table)).skip(1);
-        let place = |(number, (row, read)): (u64, (&Row, &[u8]))| {
-            let stride = if number < self.teeth.start { 1 } else { row[2] };
-            Some(row[0].saturating_add(bad(read)?.saturating_mul(stride)))
-        };
-        Ok(rows.filter_map(place).collect())
-    }
-
-    fn plants(&self) -> Range<u64> {
-        self.teeth.end..self.rows.len() as u64
+        let all = 0..self.words.len() as u64 * 8;
+        let (fills, patches) =
+            runtime.read(&self.table.block, &[all])?.split_at(self.fill_rows * FILL_WORDS * 8);
+        for (row, read) in self.words.chunks(FILL_WORDS).zip(fills.chunks(FILL_WORDS * 8)).skip(1) {
+            checked.damage.extend(bad(read).map(|offset| row[0] + offset));
+        }
+        let owners: Vec<_> = image.layers.iter().flatten().collect();
+        let rows = self.words[self.fill_rows * FILL_WORDS..].chunks(PATCH_WORDS).zip(&self.owners);
+        for ((row, &owner), read) in rows.zip(patches.chunks(PATCH_WORDS * 8)) {
+            let Some(number) = bad(read).map(|number| row[15] + number) else { continue };
+            let cells = &owners[owner].cells;
+            // A stray write may have reached the table itself.
+            let number = number.min(cells.count() - 1);
+            let (run, index) = match runs_first(cells) {
+                true => (number % cells.runs, number / cells.runs),
+                false => (number / cells.len, number % cells.len),
+            };
+            checked.add(owners[owner], cells.start(run) + index * cells.stride, half(read, 3));
+        }
+        Ok(checked)
     }
 
     /// Cuts long parts into enough rows to keep a GPU busy, and few enough to send quickly.
     fn tabulate(&mut self, image: &Image) {
-        let rows = &mut self.rows;
-        rows.clear();
-        rows.push([0, 0, 0, 0, 0, SOUND]);
+        let words = &mut self.words;
+        words.clear();
+        words.extend([0, 0, 0, 0, 0, SOUND]);
         for fill in &image.fills {
             let piece = (fill.bytes / 8192).max(64 << 10).next_multiple_of(4096);
             let last =
                 SOUND | (u64::from(fill.written) * WRITE) | (u64::from(fill.checked) * CHECK);
             for offset in (0..fill.bytes).step_by(piece as usize) {
                 let part = fill.part(offset, piece);
-                rows.push(match part.source {
+                words.extend(match part.source {
                     Source::Word(word) => [part.at, part.bytes, word, 0, 0, last],
                     Source::Tile { start, period, phase } => {
                         [part.at, part.bytes, start, period, phase, last]
@@ -161,20 +187,21 @@ impl<R: Runtime> Filler<R> {
                 });
             }
         }
-        let mut add = |all: &[Dots]| {
-            let first = rows.len() as u64;
-            for &Dots { at, count, stride, width, under, value, checked } in all {
-                let piece = (count / 16384).max(32 * TEAM);
-                let last = SOUND | width << 8 | WRITE | (u64::from(checked) * CHECK);
-                for done in (0..count).step_by(piece as usize) {
-                    let count = piece.min(count - done);
-                    rows.push([at + done * stride, count, stride, under, value, last]);
+        self.fill_rows = words.len() / FILL_WORDS;
+        self.owners.clear();
+        let mut owners = 0..;
+        for (layer, rows) in image.layers.iter().zip(&mut self.layers) {
+            let cells: u64 = layer.iter().map(|patch| patch.cells.count()).sum();
+            let piece = (cells / 8192).max(32 * TEAM).next_multiple_of(TEAM);
+            rows.start = self.owners.len() as u64;
+            for (patch, owner) in layer.iter().zip(&mut owners) {
+                for from in (0..patch.cells.count()).step_by(piece as usize) {
+                    words.extend(patch_row(patch, from, piece));
+                    self.owners.push(owner);
                 }
             }
-            first..rows.len() as u64
-        };
-        self.teeth = add(&image.teeth);
-        add(&image.plants);
+            rows.end = self.owners.len() as u64;
+        }
     }
 
     fn launch_fills(
@@ -183,7 +210,7 @@ impl<R: Runtime> Filler<R> {
         arena: &Space<R::Block>,
         duty: u64,
     ) -> Result<(), Outcome> {
-        let rows = self.teeth.start - 1;
+        let rows = self.fill_rows as u64 - 1;
         if rows == 0 {
             return Ok(());
         }
@@ -192,52 +219,86 @@ impl<R: Runtime> Filler<R> {
         runtime.launch(&self.fills.function, &geometry, 0, &args, None)
     }
 
-    fn launch_dots(
+    fn launch_patches(
         &self,
         runtime: &mut R,
         arena: &Space<R::Block>,
-        rows: Range<u64>,
-        team: u64,
+        rows: &Range<u64>,
         duty: u64,
     ) -> Result<(), Outcome> {
         if rows.is_empty() {
             return Ok(());
         }
-        let (count, wg) = (rows.end - rows.start, self.dots.max_wg.min(128));
-        let geometry = Geometry::linear((count * team).div_ceil(wg), wg);
-        let [first, count, team, duty] = [rows.start, count, team, duty].map(word);
-        let args = [arena.whole(), self.table.whole(), first, count, team, duty];
-        runtime.launch(&self.dots.function, &geometry, 0, &args, None)
+        let (count, wg) = (rows.end - rows.start, self.patches.max_wg.min(128));
+        let geometry = Geometry::linear((count * TEAM).div_ceil(wg), wg);
+        let [offset, first, count, duty] =
+            [self.fill_rows as u64, rows.start, count, duty].map(word);
+        let args =
+            [arena.whole(), self.tiles.whole(), self.table.whole(), offset, first, count, duty];
+        runtime.launch(&self.patches.function, &geometry, 0, &args, None)
     }
 
-    /// Holds the kernels to what the host writes, since the compiler under test has built them.
+    /// Holds the kernels to what the host does, since the compiler under test has built them.
     fn test(&mut self, runtime: &mut R) -> Result<(), Outcome> {
-        let (mut image, bytes) = sampler();
+        let (mut image, bytes) = sample::image();
         let mut expected = vec![0; bytes as usize];
         let arena = Space::new(runtime, bytes, Memory::Buffer)?;
         runtime.write(&arena.block, 0, &expected)?;
         host::write(&image, &mut expected);
         self.write(runtime, &mut image, &arena)?;
         runtime.finish(&|_| {})?;
-        let plant = image.plants[0].at;
-        let mut spoiled = [image.fills[0].at + 37, plant, image.teeth[0].at, plant + 70_001];
-        let agrees = runtime.map(&arena.block, bytes, |actual| {
+        let written = runtime.map(&arena.block, bytes, |actual| {
             let agrees = *actual == expected;
-            spoiled.iter().for_each(|&at| actual[at as usize] ^= 0x10);
+            sample::run(&image, actual);
             agrees
         })?;
         self.check(runtime, &arena)?;
         runtime.finish(&|_| {})?;
-        let mut damage = self.damage(runtime)?;
-        damage.sort_unstable();
-        spoiled.sort_unstable();
-        if agrees && damage == spoiled { Ok(()) } else { Err(unusable("give wrong results")) }
+        sample::run(&image, &mut expected);
+        let found = [self.checked(runtime, &image)?, host::check(&image, &mut expected)].map(
+            |mut checked| {
+                checked.damage.sort_unstable();
+                checked
+            },
+        );
+        let restored = runtime.map(&arena.block, bytes, |actual| *actual == expected)?;
+        if written && restored && found[0] == found[1] {
+            Ok(())
+        } else {
+            Err(unusable("give wrong results"))
+        }
     }
+}
+
+/// The `Patch` of kernels.h for at most `piece` cells, from number `from` on.
+fn patch_row(patch: &Patch, from: u64, piece: u64) -> [u64; PATCH_WORDS] {
+    let Lattice { at, runs, first, every, wrap, outer, across, len, stride } = patch.cells;
+    let (Staircase { base, slope, period, phase }, kind) = match patch.values {
+        Values::Bits(values) => (values, 0),
+        Values::Rounded(values, precision) => (values, u64::from(precision) << 16),
+        Values::Tile { start, period, phase } => {
+            (Staircase { base: start, slope: 0, period, phase }, TILED)
+        }
+    };
+    let all = u64::MAX >> (64 - 8 * patch.width);
+    let (duty, under, mask, span) = match patch.duty {
+        Duty::Write => (WRITE, 0, all, 0),
+        Duty::Restore { under } => (WRITE | CHECK | RESTORE, under, all, 0),
+        Duty::Guard => (CHECK, 0, all, 0),
+        Duty::Verify { mask, span, .. } => (CHECK, 0, mask, span),
+    };
+    let count = piece.min(patch.cells.count() - from) | u64::from(span) << 32;
+    let duties =
+        duty | kind | patch.width << 8 | (u64::from(runs_first(&patch.cells)) * RUNS_FIRST);
+    [
+        at, runs, first, every, wrap, outer, across, len, stride, base, slope, period, phase,
+        under, mask, from, count, duties, SOUND,
+    ]
 }
 
 pub fn kernels(api: Api) -> [Kernel; 2] {
     let source: Arc<str> = include_str!("kernels.h").into();
-    ["fills", "dots"].map(|name| Kernel::new(api, source.clone(), Vec::new(), name.into()))
+    ["fills", "patches"].map(|name| Kernel::new(api, source.clone(), Vec::new(), name.into()))
 }
 
 fn word<'a, B>(value: u64) -> Bound<'a, B> {
@@ -246,28 +307,4 @@ fn word<'a, B>(value: u64) -> Bound<'a, B> {
 
 fn unusable(how: &str) -> Outcome {
     Outcome::because(Verdict::ApiError, format!("the kernels that write inputs {how}"))
-}
-
-/// An image with every kind of part in every width, and the bytes that it covers.
-fn sampler() -> (Image, u64) {
-    let (mut image, mut start) = (Image::default(), 256);
-    for scalar in [Scalar::U8, Scalar::U16, Scalar::U32, Scalar::U64] {
-        let noise = Base::Noise(Noise { seed: 1, mask: scalar.mask(), palette: smallvec![0] });
-        let comb = Base::Comb(Comb { rest: 3, tooth: 4, first: 5, step: 7, count: 2000 });
-        let streams = [noise, comb].map(|base| Sequence::from(base).with([(12, 9), (30_000, 8)]));
-        let input = Input { streams: streams.into_iter().collect(), phase: 77 };
-        let buffer = Buffer {
-            role: "in",
-            element: Element { scalar, lanes: 3, padded: false },
-            lead: 1,
-            count: 30_001,
-            guard: 99,
-            contents: Contents::Input { operand: 0, size: 30_001 },
-            poison: 0x0123_4567_89ab_cdef & scalar.mask(),
-            read_only: true,
-        };
-        image.add(&buffer, &input, start, false);
-        start += buffer.guarded_bytes().next_multiple_of(256) + 256;
-    }
-    (image, start)
 }

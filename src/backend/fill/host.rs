@@ -2,7 +2,7 @@
 
 use rayon::prelude::*;
 
-use super::{Dots, Fill, Image, Source};
+use super::{Checked, Duty, Fill, Image, Patch, Source, Values};
 use crate::model::element::Bits;
 
 /// Longer fills are shared among threads, in pieces that stay in a core's cache.
@@ -20,28 +20,43 @@ pub fn write(image: &Image, arena: &mut [u8]) {
             });
         }
     }
-    for dots in image.teeth.iter().chain(&image.plants) {
-        places(dots).for_each(|at| store(&mut arena[at..][..dots.width as usize], dots.value));
+    for patch in image.layers.iter().flatten() {
+        if matches!(patch.duty, Duty::Write | Duty::Restore { .. }) {
+            visit(patch, tiles, arena, |_, held, value, _| *held = value);
+        }
     }
 }
 
-/// Removes the plants and teeth, and returns the first changed byte of each part that has one.
-pub fn check(image: &Image, arena: &mut [u8]) -> Vec<u64> {
-    let mut damage = Vec::new();
-    for dots in image.plants.iter().chain(&image.teeth).filter(|dots| dots.checked) {
-        let mut first = None;
-        for at in places(dots) {
-            let cell = &mut arena[at..][..dots.width as usize];
-            if !cell.iter().zip(dots.value.to_le_bytes()).all(|(&is, was)| is == was) {
-                first = first.or(Some(at as u64));
+/// Verifies the results, removes the patches, and compares all that must not have changed.
+pub fn check(image: &Image, arena: &mut [u8]) -> Checked {
+    let (tiles, mut checked) = (&image.tiles.bytes, Checked::default());
+    for patch in image.layers.iter().rev().flatten() {
+        let all = u64::MAX >> (64 - 8 * patch.width);
+        let (mask, span, under) = match patch.duty {
+            Duty::Write => continue,
+            Duty::Restore { under } => (all, 0, Some(under)),
+            Duty::Guard => (all, 0, None),
+            Duty::Verify { mask, span, .. } => (mask, span.into(), None),
+        };
+        let (mut first, mut count) = (u64::MAX, 0);
+        visit(patch, tiles, arena, |at, held, value, inexact| {
+            let mask = if value == 0 && matches!(patch.values, Values::Rounded(..)) {
+                mask >> 1
+            } else {
+                mask
+            };
+            if (*held & mask).wrapping_sub(value & mask) > span + u64::from(inexact) {
+                (first, count) = (first.min(at), count + 1);
             }
-            store(cell, dots.under);
+            *held = under.unwrap_or(*held);
+        });
+        if count > 0 {
+            checked.add(patch, first, count);
         }
-        damage.extend(first);
     }
-    let (tiles, arena) = (&image.tiles.bytes, &*arena);
+    let arena = &*arena;
     for fill in image.fills.iter().filter(|fill| fill.checked) {
-        damage.extend(if fill.bytes <= 2 * PIECE as u64 {
+        checked.damage.extend(if fill.bytes <= 2 * PIECE as u64 {
             first_change(fill, tiles, arena)
         } else {
             (0..(fill.bytes as usize).div_ceil(PIECE)).into_par_iter().find_map_first(|number| {
@@ -49,7 +64,7 @@ pub fn check(image: &Image, arena: &mut [u8]) -> Vec<u64> {
             })
         });
     }
-    damage
+    checked
 }
 
 /// Writes the low bytes of `bits`. Copies of a fixed length need no call.
@@ -63,8 +78,69 @@ pub(super) fn store(cell: &mut [u8], bits: Bits) {
     }
 }
 
-fn places(dots: &Dots) -> impl Iterator<Item = usize> {
-    (0..dots.count).map(|number| (dots.at + number * dots.stride) as usize)
+/// The float of `width` bytes that is next to an integer towards zero, and whether the two differ.
+fn truncate(integer: i64, precision: u32, width: u32) -> (Bits, bool) {
+    let size = integer.unsigned_abs();
+    let Some(top) = size.checked_ilog2() else { return (0, false) };
+    let (shifted, bias) = (size << (63 - top), (1 << (8 * width - precision - 1)) - 1);
+    // The hidden bit adds one to the exponent.
+    let bits = (u64::from(top + bias - 1) << (precision - 1)) + (shifted >> (64 - precision));
+    (bits | u64::from(integer < 0) << (8 * width - 1), shifted << precision != 0)
+}
+
+/// Gives `each` every cell of a patch: its place, what it holds, its value, and whether that value
+/// was rounded.
+fn visit(
+    patch: &Patch,
+    tiles: &[u8],
+    arena: &mut [u8],
+    each: impl FnMut(u64, &mut Bits, Bits, bool),
+) {
+    match patch.width {
+        1 => visit_as::<1>(patch, tiles, arena, each),
+        2 => visit_as::<2>(patch, tiles, arena, each),
+        4 => visit_as::<4>(patch, tiles, arena, each),
+        _ => visit_as::<8>(patch, tiles, arena, each),
+    }
+}
+
+fn visit_as<const N: usize>(
+    patch: &Patch,
+    tiles: &[u8],
+    arena: &mut [u8],
+    mut each: impl FnMut(u64, &mut Bits, Bits, bool),
+) {
+    let load = |cell: &[u8]| {
+        let mut bytes = [0; 8];
+        bytes[..N].copy_from_slice(&cell[..N]);
+        u64::from_le_bytes(bytes)
+    };
+    let cells = &patch.cells;
+    let mut cell = |at: u64, (value, inexact)| {
+        let cell = &mut arena[at as usize..][..N];
+        let mut held = load(cell);
+        each(at, &mut held, value, inexact);
+        cell.copy_from_slice(&held.to_le_bytes()[..N]);
+    };
+    for start in (0..cells.runs).map(|run| cells.start(run)) {
+        let places = (0..cells.len).map(|index| (start + index * cells.stride, index));
+        match patch.values {
+            Values::Bits(values) if values.slope == 0 => {
+                places.for_each(|(at, _)| cell(at, (values.base, false)))
+            }
+            Values::Bits(values) => {
+                places.for_each(|(at, index)| cell(at, (values.at(index), false)))
+            }
+            Values::Rounded(values, precision) => places.for_each(|(at, index)| {
+                cell(at, truncate(values.at(index) as i64, precision, N as u32))
+            }),
+            Values::Tile { start, period, phase } => {
+                let tile = tiles[start as usize..].as_chunks::<N>().0[..period as usize].iter();
+                let values = tile.clone().skip(phase as usize).chain(tile.cycle());
+                places.zip(values).for_each(|((at, _), value)| cell(at, (load(value), false)));
+            }
+        }
+    }
 }
 
 /// Calls `visit` with a fill's first period, in two parts, cut to the fill's length.

@@ -7,6 +7,8 @@
 #define MEMBER get_local_id(0)
 #define MEMBERS get_local_size(0)
 #define LOWER atomic_min
+#define RAISE atomic_add
+#define ZEROS clz
 typedef ulong u64;
 typedef ulong2 Wide;
 #else
@@ -17,6 +19,8 @@ typedef ulong2 Wide;
 #define MEMBER threadIdx.x
 #define MEMBERS blockDim.x
 #define LOWER atomicMin
+#define RAISE atomicAdd
+#define ZEROS __clzll
 typedef unsigned long long u64;
 typedef ulonglong2 Wide;
 #endif
@@ -26,6 +30,12 @@ typedef unsigned int u32;
 
 #define WRITE 1u
 #define CHECK 2u
+#define RESTORE 4u
+#define TILED 8u
+#define RUNS_FIRST 16u
+
+// The work-items that share a row of patches.
+#define TEAM 32u
 
 // A period of zero means that `source` is the word to repeat. `bad` is the first changed byte.
 typedef struct {
@@ -33,11 +43,14 @@ typedef struct {
     u32 duties, bad;
 } Fill;
 
-// The component's width is in `duties`, from bit 8 up. `bad` is the first changed dot.
+// `count` cells of a lattice (see model/lines.rs), from number `from` on. `duties` has their width from
+// bit 8 up, and from bit 16 the precision of the floats that their values are rounded to, if they are.
+// `bad` is the first wrong cell, and `wrong` counts them.
 typedef struct {
-    u64 at, count, stride, under, value;
-    u32 duties, bad;
-} Dots;
+    u64 at, runs, first, every, wrap, outer, across, len, stride;
+    u64 base, slope, period, phase, under, mask, from;
+    u32 count, span, duties, wrong, unused, bad;
+} Patch;
 
 FUNCTION u8 byte_of(const Fill *fill, GLOBAL const u8 *tiles, u64 offset) {
     if (fill->period == 0) return (u8)(fill->source >> 8 * ((fill->at + offset) % 8));
@@ -99,30 +112,68 @@ KERNEL fills(GLOBAL u8 *arena, GLOBAL const u8 *tiles, GLOBAL Fill *table, u32 d
     }
 }
 
-// `team` work-items for each of `rows` rows. A check puts back what lay under each dot.
-KERNEL dots(GLOBAL u8 *arena, GLOBAL Dots *table, u32 first, u32 rows, u32 team, u32 duty) {
+FUNCTION u64 load(GLOBAL const u8 *cell, u32 width) {
+    return width == 1 ? *cell
+         : width == 2 ? *(GLOBAL const u16 *)cell
+         : width == 4 ? *(GLOBAL const u32 *)cell
+                      : *(GLOBAL const u64 *)cell;
+}
+
+FUNCTION void store(GLOBAL u8 *cell, u32 width, u64 value) {
+    if (width == 1) *cell = (u8)value;
+    else if (width == 2) *(GLOBAL u16 *)cell = (u16)value;
+    else if (width == 4) *(GLOBAL u32 *)cell = (u32)value;
+    else *(GLOBAL u64 *)cell = value;
+}
+
+// A team for each of `rows` rows, which start `offset` fills into the table.
+KERNEL patches(GLOBAL u8 *arena, GLOBAL const u8 *tiles, GLOBAL Fill *table, u32 offset, u32 first, u32 rows, u32 duty) {
     const u64 item = (u64)GROUP * MEMBERS + MEMBER;
-    if (item / team >= rows) return;
-    GLOBAL Dots *row = table + first + item / team;
-    const u32 width = row->duties >> 8;
-    if (!(row->duties & duty)) return;
-    const u64 at = row->at, count = row->count, stride = row->stride, value = row->value;
-    const u64 written = duty == WRITE ? value : row->under;
-    for (u64 i = item % team; i < count; i += team) {
-        GLOBAL u8 *cell = arena + at + i * stride;
-        if (duty == CHECK) {
-            const u64 actual = width == 1 ? *cell
-                             : width == 2 ? *(GLOBAL u16 *)cell
-                             : width == 4 ? *(GLOBAL u32 *)cell
-                                          : *(GLOBAL u64 *)cell;
-            if ((actual ^ value) << (64 - 8 * width)) {
-                LOWER(&row->bad, (u32)i);
-                LOWER(&table->bad, 0u);
-            }
+    if (item / TEAM >= rows) return;
+    GLOBAL Patch *row = (GLOBAL Patch *)(table + offset) + first + item / TEAM;
+    if (!(row->duties & duty) || item % TEAM >= row->count) return;
+    const Patch patch = *row;
+    const u32 width = patch.duties >> 8 & 0xff, precision = patch.duties >> 16;
+    // Cells are numbered along the side on which they lie closer together.
+    const u64 side = patch.duties & RUNS_FIRST ? patch.runs : patch.len;
+    const u64 skip = TEAM / side, shift = TEAM % side;
+    u64 major = (patch.from + item % TEAM) / side, minor = (patch.from + item % TEAM) % side;
+    u32 wrong = 0, bad = 0;
+
+    for (u32 number = item % TEAM; number < patch.count; number += TEAM) {
+        const u64 index = patch.duties & RUNS_FIRST ? major : minor;
+        const u64 line = patch.first + (patch.duties & RUNS_FIRST ? minor : major) * patch.every;
+        const u64 outer = patch.wrap == 1 ? line : line / patch.wrap;
+        GLOBAL u8 *cell = arena + patch.at + outer * patch.outer + (line - outer * patch.wrap) * patch.across + index * patch.stride;
+
+        u64 value = patch.base, mask = patch.mask, span = patch.span;
+        if (patch.duties & TILED) value = load(tiles + patch.base + (patch.phase + index) % patch.period * width, width);
+        else if (patch.slope) value += patch.slope * (patch.period == 1 ? index : (patch.phase + index) / patch.period);
+        if (precision && value) {
+            const u64 sign = value >> 63, size = sign ? -value : value;
+            const u32 zeros = (u32)ZEROS(size), bias = (1u << (8 * width - precision - 1)) - 1;
+            value = ((u64)(62 - zeros + bias) << (precision - 1)) + (size << zeros >> (64 - precision));
+            value |= sign << (8 * width - 1);
+            span += size << zeros << precision != 0;
+        } else if (precision) {
+            mask >>= 1;
         }
-        if (width == 1) *cell = (u8)written;
-        else if (width == 2) *(GLOBAL u16 *)cell = (u16)written;
-        else if (width == 4) *(GLOBAL u32 *)cell = (u32)written;
-        else *(GLOBAL u64 *)cell = written;
+
+        if (duty == CHECK && (load(cell, width) & mask) - (value & mask) > span && !wrong++) bad = number;
+        if (duty == WRITE) store(cell, width, value);
+        else if (patch.duties & RESTORE) store(cell, width, patch.under);
+
+        major += skip;
+        minor += shift;
+        if (minor >= side) {
+            minor -= side;
+            major++;
+        }
+    }
+
+    if (wrong) {
+        RAISE(&row->wrong, wrong);
+        LOWER(&row->bad, bad);
+        LOWER(&table->bad, 0u);
     }
 }

@@ -1,13 +1,15 @@
 //! Describes what a batch's buffers hold as a short list of parts, which are written and later checked.
 
+mod contents;
 pub mod device;
 pub mod host;
+mod sample;
 mod tiles;
 
 use self::tiles::Tiles;
 use crate::model::element::{Bits, Scalar};
-use crate::model::input::{Base, Input};
-use crate::model::plan::{Buffer, Contents, GUARD_BYTES};
+use crate::model::lines::{Lattice, Predicted, Staircase};
+use crate::model::plan::Plan;
 
 /// A resident input is compared in full this often, which costs about as much as one reduction.
 const AUDIT_INTERVAL: u32 = 32;
@@ -54,24 +56,86 @@ impl Fill {
     }
 }
 
-/// `count` components, `stride` bytes apart, that hold `value` in place of `under`.
+/// What the cells of each run of a patch hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Dots {
-    pub at: u64,
-    pub count: u64,
-    pub stride: u64,
-    pub width: u64,
-    pub under: Bits,
-    pub value: Bits,
-    pub checked: bool,
+pub enum Values {
+    Bits(Staircase),
+    /// Signed integers, each as either of the floats of this precision that enclose it.
+    Rounded(Staircase, u32),
+    /// Cell i has entry `(phase + i) % period` of the tile that starts at this byte.
+    Tile {
+        start: u64,
+        period: u64,
+        phase: u64,
+    },
 }
 
-/// Fills are written first, then teeth, then plants. A check undoes them in the opposite order.
+/// Components of `width` bytes at the bytes that `cells` names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Patch {
+    pub cells: Lattice,
+    pub width: u64,
+    pub values: Values,
+    pub duty: Duty,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Duty {
+    Write,
+    /// Also checked after the launch, when `under` is put back.
+    Restore {
+        under: Bits,
+    },
+    /// Poison that a fill has written, and that is only checked.
+    Guard,
+    /// Results of a job: right if their bits under `mask` are at most `span` above their values.
+    Verify {
+        job: usize,
+        mask: Bits,
+        span: u32,
+    },
+}
+
+/// The layers of patches. Those of one layer do not overlap.
+#[derive(Clone, Copy)]
+pub enum Layer {
+    Lines,
+    Teeth,
+    Plants,
+    Results,
+}
+
+/// What a check found.
+#[derive(Debug, Default, PartialEq)]
+pub struct Checked {
+    /// A changed byte of each part that has one.
+    pub damage: Vec<u64>,
+    pub flagged: Vec<Flagged>,
+}
+
+/// Results of a job that differ from their closed form.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Flagged {
+    pub job: usize,
+    pub count: u64,
+    /// The first byte of one of the first.
+    pub at: u64,
+}
+
+impl Checked {
+    fn add(&mut self, patch: &Patch, at: u64, count: u64) {
+        match patch.duty {
+            Duty::Verify { job, .. } => self.flagged.push(Flagged { job, count, at }),
+            _ => self.damage.push(at),
+        }
+    }
+}
+
+/// Fills are written first, then each layer of patches. A check undoes them in the opposite order.
 #[derive(Default)]
 pub struct Image {
     pub fills: Vec<Fill>,
-    pub teeth: Vec<Dots>,
-    pub plants: Vec<Dots>,
+    pub layers: [Vec<Patch>; 4],
     pub tiles: Tiles,
     /// The inputs that the last image left in the arena, with their reuses since an audit.
     resident: Vec<(Fill, u32)>,
@@ -83,8 +147,7 @@ impl Image {
     /// Starts the next image of the same arena.
     pub fn begin(&mut self) {
         self.fills.clear();
-        self.teeth.clear();
-        self.plants.clear();
+        self.layers.iter_mut().for_each(Vec::clear);
         self.reused = false;
         self.resident = std::mem::take(&mut self.kept);
         if self.tiles.trim() {
@@ -108,76 +171,29 @@ impl Image {
         self.reused
     }
 
-    /// Adds a buffer whose lead is at `start`. With `keep`, a read-only input may stay for the next
-    /// image.
-    pub fn add(&mut self, buffer: &Buffer, input: &Input, start: u64, keep: bool) {
-        let poison = Source::repeating(buffer.element.scalar, buffer.poison);
-        let first = start + buffer.lead * buffer.element.bytes();
-        let end = start + buffer.bytes();
-        let mut poisoned = |at: u64, until: u64, checked| {
-            let fill = Fill { at, bytes: until - at, source: poison, written: true, checked };
-            self.push(fill);
-        };
-        poisoned(start - GUARD_BYTES, first, true);
-        poisoned(first + Self::content_bytes(buffer), end, buffer.read_only);
-        poisoned(end, start + buffer.guarded_bytes(), true);
-        self.add_contents(buffer, input, first, keep);
-    }
-
-    /// The bytes after a buffer's lead that are not poison.
-    pub fn content_bytes(buffer: &Buffer) -> u64 {
-        let count = match buffer.contents {
-            Contents::Input { size, .. } => size.min(buffer.count),
-            Contents::Filled(_) => buffer.count,
-            Contents::Poisoned => 0,
-        };
-        count * buffer.element.bytes()
-    }
-
-    /// Adds only what is not poison, with the first element `at` this offset.
-    pub fn add_contents(&mut self, buffer: &Buffer, input: &Input, at: u64, keep: bool) {
-        let (element, checked) = (buffer.element, buffer.read_only);
-        let bytes = Self::content_bytes(buffer);
-        let fill = |source| Fill { at, bytes, source, written: true, checked };
-        match buffer.contents {
-            Contents::Filled(bits) => self.push(fill(Source::repeating(element.scalar, bits))),
-            Contents::Input { operand, size } if bytes > 0 => {
-                let size = size.min(buffer.count);
-                let base = fill(self.tiles.source(element, input, operand, size, at));
-                if keep && checked {
-                    self.push_resident(base);
-                } else {
-                    self.push(base);
+    /// Has the check hold a job's results to their closed form. `starts` has where each of the
+    /// plan's buffers has its lead.
+    pub fn predict(&mut self, job: usize, plan: &Plan, starts: &[u64], predicted: &[Predicted]) {
+        for &Predicted { buffer: number, cells, values, mask, span } in predicted {
+            let buffer = &plan.buffers[number];
+            let width = buffer.element.bytes();
+            let values = match buffer.element.scalar.format() {
+                Some(format) if values.slope != 0 => {
+                    Values::Rounded(values, format.precision as u32)
                 }
-                for lane in 0..u64::from(element.lanes) {
-                    let stream = operand * usize::from(element.lanes) + lane as usize;
-                    self.add_dots(buffer, input, stream, size, at + lane * element.scalar.bytes());
-                }
-            }
-            _ => {}
+                _ => Values::Bits(values),
+            };
+            let cells = cells.in_bytes(starts[number] + buffer.lead * width, width);
+            self.patch(
+                Layer::Results,
+                Patch { cells, width, values, duty: Duty::Verify { job, mask, span } },
+            );
         }
     }
 
-    fn add_dots(&mut self, buffer: &Buffer, input: &Input, stream: usize, size: u64, at: u64) {
-        let (scalar, pitch) = (buffer.element.scalar, buffer.element.bytes());
-        let stream = input.stream(stream);
-        let dot = |index: u64, under, value| Dots {
-            at: at + index * pitch,
-            count: 1,
-            stride: 0,
-            width: scalar.bytes(),
-            under,
-            value,
-            checked: buffer.read_only,
-        };
-        if let Base::Comb(comb) = &stream.base
-            && let count @ 1.. = comb.teeth_before(size)
-        {
-            let stride = comb.step.min(size) * pitch;
-            self.teeth.push(Dots { count, stride, ..dot(comb.first, comb.rest, comb.tooth) });
-        }
-        for &(index, value) in stream.plants(size) {
-            self.plants.push(dot(index, stream.base_at(scalar, input.phase, index), value));
+    fn patch(&mut self, layer: Layer, patch: Patch) {
+        if patch.cells.count() > 0 {
+            self.layers[layer as usize].push(patch);
         }
     }
 

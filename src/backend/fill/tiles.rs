@@ -3,9 +3,9 @@
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
-use super::Source;
 use super::host::store;
-use crate::model::element::Element;
+use super::{Source, Values};
+use crate::model::element::{Element, Scalar};
 use crate::model::input::{Base, Input, PERIOD, Sequence};
 use crate::model::plan::PAD_BYTE;
 
@@ -61,10 +61,7 @@ impl Tiles {
         }
         let noisy = spec.1.iter().any(|base| matches!(base, Base::Noise(_)));
         let elements = if noisy { PERIOD } else { 1 };
-        let (start, period) = match self.known.get(&spec) {
-            Some(&tile) => tile,
-            None => self.add_periodic(spec, elements),
-        };
+        let (start, period) = self.periodic(spec, elements);
         // The period is odd in elements, so its repeats start at every offset that an element can.
         let first = input.phase % elements * element.bytes();
         let phase = (0..16)
@@ -74,7 +71,23 @@ impl Tiles {
         Source::Tile { start, period, phase }
     }
 
-    fn add_periodic(&mut self, spec: Spec, elements: u64) -> (u64, u64) {
+    /// The first `len` values of noise or a ramp, for a patch.
+    pub fn values(&mut self, scalar: Scalar, base: &Base, phase: u64, len: u64) -> Values {
+        let spec: Spec = (scalar.into(), smallvec::smallvec![base.clone()]);
+        if let Base::Noise(_) = base {
+            return Values::Tile { start: self.periodic(spec, PERIOD).0, period: PERIOD, phase };
+        }
+        let start = self.bytes.len() as u64;
+        self.append(&spec, phase, len);
+        self.bytes.resize(self.bytes.len().next_multiple_of(16), 0);
+        Values::Tile { start, period: len, phase: 0 }
+    }
+
+    /// The start and the period, in bytes, of the tile for a base that repeats after `elements`.
+    fn periodic(&mut self, spec: Spec, elements: u64) -> (u64, u64) {
+        if let Some(&tile) = self.known.get(&spec) {
+            return tile;
+        }
         let start = self.bytes.len();
         self.append(&spec, 0, elements);
         let once = start..self.bytes.len();

@@ -7,6 +7,7 @@ use std::{mem, ptr, slice};
 use ocl::ffi::{self, cl_int, cl_uint};
 // `ocl` declares OpenCL 2.0 only with a feature that changes its other calls too.
 use opencl_sys::{self as sys, clEnqueueSVMMap, clEnqueueSVMUnmap};
+use rustix::mm::{Advice, madvise};
 
 use super::api::{Handle, Raw, check, failure};
 use crate::model::case::Memory;
@@ -232,4 +233,14 @@ pub fn sub_buffer(parent: &Handle, at: u64, bytes: u64) -> Result<Handle, Outcom
     Handle::create("clCreateSubBuffer", ffi::clReleaseMemObject, |code| unsafe {
         ffi::clCreateSubBuffer(parent.raw, flags, kind, region.as_ptr().cast(), code)
     })
+}
+
+/// Without huge pages, the first touch of gigabytes takes many times as long as a kernel on them.
+pub fn advise_huge_pages(bytes: &mut [u8]) {
+    const HUGE_PAGE: usize = 2 << 20;
+    if bytes.len() >= 16 * HUGE_PAGE {
+        let pages = bytes.split_at_mut(bytes.as_ptr().align_offset(HUGE_PAGE)).1;
+        // SAFETY: the range is mapped, and this advice changes nothing that it holds.
+        _ = unsafe { madvise(pages.as_mut_ptr().cast(), pages.len(), Advice::LinuxHugepage) };
+    }
 }

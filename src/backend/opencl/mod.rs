@@ -20,7 +20,7 @@ use ocl::ffi::{self, cl_uint};
 pub use self::api::code_name;
 use self::api::{Handle, Raw, check, failure};
 pub use self::devices::list;
-use self::memory::{ClBlock, ClObjects, Storage};
+use self::memory::{ClBlock, ClObjects, Storage, advise_huge_pages};
 use self::program::ClFunction;
 use super::runtime::{Bound, Built, Runtime, Unbuilt, value_bytes};
 use super::{Phase, Progress, limits};
@@ -110,19 +110,24 @@ impl OpenCl {
             // OpenCL has no empty local buffer.
             Bound::Local(bytes) => set(bytes.max(1) as usize, ptr::null()),
             Bound::Value(element, bits) => {
-                let code = set(element.bytes() as usize, value_bytes(element, bits).as_ptr());
-                if code == ffi::CL_INVALID_ARG_SIZE {
-                    let detail = format!(
-                        "argument {} of kernel `{}` is not as wide as the {element} that `args` gives",
-                        index + 1,
-                        function.name
-                    );
-                    return Err(Outcome::failed(Verdict::ApiError, api::code_name(code), detail));
-                }
-                code
+                set(element.bytes() as usize, value_bytes(element, bits).as_ptr())
             }
+            Bound::Struct(ref bytes) => set(bytes.len(), bytes.as_ptr()),
+            Bound::Null => set(size_of::<Raw>(), ptr::null()),
         };
-        check("clSetKernelArg", code)
+        let given = match arg {
+            Bound::Value(element, _) if code == ffi::CL_INVALID_ARG_SIZE => element.to_string(),
+            Bound::Struct(bytes) if code == ffi::CL_INVALID_ARG_SIZE => {
+                format!("struct of {} bytes", bytes.len())
+            }
+            _ => return check("clSetKernelArg", code),
+        };
+        let detail = format!(
+            "argument {} of kernel `{}` is not as wide as the {given} that `args` gives",
+            index + 1,
+            function.name
+        );
+        Err(Outcome::failed(Verdict::ApiError, api::code_name(code), detail))
     }
 }
 
@@ -211,7 +216,10 @@ impl Runtime for OpenCl {
         bytes: u64,
         visit: impl FnOnce(&mut [u8]) -> T,
     ) -> Result<T, Outcome> {
-        self.cl.map(block, bytes, visit)
+        self.cl.map(block, bytes, |bytes| {
+            advise_huge_pages(bytes);
+            visit(bytes)
+        })
     }
 
     fn launch(

@@ -1,12 +1,13 @@
 //! A case and a probe's trial as every file holds them.
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::form::{Form, enums, structs, words};
 use crate::model::case::{AUTO, Case, LARGEST, Variant};
 use crate::model::finding::Test;
 use crate::model::input::Input;
-use crate::model::shape::Shape;
+use crate::model::shape::{self, Dim, LINE_DIMS, Shape};
 use crate::model::trial::{Capacity, Cycle, Fill, Kind, Soak, Trial};
 
 /// A whole case, readable and independent of the generator.
@@ -17,6 +18,20 @@ pub struct StoredCase {
     pub op: String,
     pub size: u64,
     pub wg: StoredWg,
+    /// This and the dimensions below are left out where they say nothing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shape: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rows: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inner: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub step: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pitch: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pitch2: Option<u64>,
+
     #[serde(default = "zeros")]
     pub input: String,
     #[serde(default, skip_serializing_if = "String::is_empty")]
@@ -37,12 +52,20 @@ pub enum StoredWg {
 
 impl Form<Case> for StoredCase {
     fn of(case: &Case) -> Self {
-        let Shape { size, wg } = case.shape;
+        let Shape { form, size, wg, .. } = case.shape;
+        let given = |dim| case.shape.dims().contains(&dim).then(|| case.shape.get(dim));
+        let [rows, inner, step, pitch, pitch2] = LINE_DIMS.map(given);
         Self {
             r#type: case.variant.element.to_string(),
             op: case.variant.op.to_string(),
             size,
             wg: if wg == AUTO { StoredWg::Word("auto".into()) } else { StoredWg::Fixed(wg) },
+            shape: (form != shape::Form::Whole).then(|| String::of(&form)),
+            rows,
+            inner,
+            step,
+            pitch,
+            pitch2,
             input: case.input_text(),
             axes: case.axes_text(),
         }
@@ -59,7 +82,16 @@ impl Form<Case> for StoredCase {
             return Err("`size` must be at most 2^40".into());
         }
         let input = Input::parse(&self.input, variant.element.scalar)?;
-        let mut case = Case::new(variant, Shape::new(self.size, wg), input);
+        let form = match (self.shape, self.rows, self.inner) {
+            (Some(word), ..) => word.live()?,
+            (_, _, Some(_)) => shape::Form::Axis,
+            (_, Some(_), _) => shape::Form::Rows,
+            _ => shape::Form::Whole,
+        };
+        let given = [self.rows, self.inner, self.step, self.pitch, self.pitch2];
+        let shape = Shape { form, ..Shape::new(self.size, wg) }
+            .with_all(LINE_DIMS.into_iter().zip(given))?;
+        let mut case = Case::new(variant, shape, input);
         case.set_axes(&self.axes)?;
         Ok(case)
     }
@@ -76,7 +108,8 @@ impl From<&Trial> for StoredCase {
     fn from(trial: &Trial) -> Self {
         let (r#type, wg) = (Trial::ELEMENT.into(), StoredWg::Word("auto".into()));
         let (op, size, axes) = (trial.op(), trial.size(), trial.axes_text());
-        Self { r#type, op, size, wg, input: String::new(), axes }
+        let (shape, rows, inner, step, pitch, pitch2, input) = Default::default();
+        Self { r#type, op, size, wg, shape, rows, inner, step, pitch, pitch2, input, axes }
     }
 }
 
@@ -89,7 +122,19 @@ impl From<&Test> for StoredCase {
     }
 }
 
+impl StoredCase {
+    /// `rows`, `inner`, `pitch` and `step`, also where they are left out. A probe's trial has none.
+    pub fn lines(&self) -> [Option<u64>; 4] {
+        let (rows, inner) = (self.rows.unwrap_or(1), self.inner.unwrap_or(1));
+        let step = self.step.unwrap_or(inner);
+        let all = [rows, inner, self.pitch.unwrap_or(self.size.saturating_mul(step)), step];
+        all.map(|value| (!self.input.is_empty()).then_some(value))
+    }
+}
+
 words! {
+    shape::Form { Whole = "whole", Rows = "rows", Axis = "axis", Segments = "segments" }
+    Dim { Size = "size", Wg = "wg", Rows = "rows", Inner = "inner", Step = "step", Pitch = "pitch", Pitch2 = "pitch2" }
     Kind { Buffer = "buffer", Svm = "svm", Usm = "usm", UsmShared = "usm-shared" }
     Cycle { Chain = "chain", Queues = "queues", Buffers = "buffers" }
 }

@@ -40,6 +40,8 @@ structs! {
     StoredSpace = Space {
         sizes: Option<List>,
         wgs: Option<List>,
+        #[serde(default)] rows: Option<List>,
+        #[serde(default)] inner: Option<List>,
         types: Vec<StoredElement>,
         ops: Vec<String>,
         axes: String,

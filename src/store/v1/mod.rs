@@ -15,6 +15,6 @@ pub use case::StoredCase;
 pub use case_file::CaseFile;
 pub use job::JobKeys;
 pub use record::RecordKeys;
-pub use rows::{COLUMNS, passes, write_row};
+pub use rows::{COLUMNS, FIRST_COLUMNS, passes, widen, write_row};
 pub use summary::{devices_json, reach, summary_json};
 pub use versioned::{command_of, from_json, to_json, versioned_table};

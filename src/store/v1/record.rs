@@ -10,7 +10,9 @@ use crate::model::api::Api;
 use crate::model::case::{Memory, Standard};
 use crate::model::device::{Address, Device, DeviceKind, Feature};
 use crate::model::finding::{Comparison, Finding, Neighbourhood, Reproduced, Scope, Status, Test};
+use crate::model::lines::{WrongResult, WrongResults};
 use crate::model::outcome::{Answer, Limit, Outcome, Traits, Trouble};
+use crate::model::shape::Dim;
 use crate::model::trial::{Quantity, Series, Tried};
 use crate::spec::TargetText;
 use crate::store::checkpoint::{Checkpoint, Cursor, Logged};
@@ -119,7 +121,10 @@ structs! {
         limit: Option<StoredLimit>,
         reporter: Option<String>,
         #[serde(skip)] reason: (),
+        #[serde(default, skip_serializing_if = "Option::is_none")] wrong: Option<StoredWrongResults>,
     }
+    StoredWrongResults = WrongResults { count: u64, of: u64, first: Vec<StoredWrongResult> }
+    StoredWrongResult = WrongResult { line: u64, at: Option<u64>, expected: u64, actual: u64, unwritten: bool }
     StoredLimit = Limit { name: String, value: u64, kernel_wg: bool }
     StoredLimitMet = LimitMet {
         target: String,
@@ -175,10 +180,12 @@ structs! {
         device: String,
         r#type = element: String,
         op: String,
+        #[serde(default = "size_by_wg")] sides: [String; 2],
         cases: u64,
         grouped: bool,
         cells: Runs,
         inputs: Vec<(Cell, (String, String))>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")] shapes: Vec<(Cell, String)>,
         #[serde(skip)] chosen: (),
     }
 }
@@ -212,6 +219,21 @@ impl Form<Finding> for StoredFinding {
         let finding = self.keys.live()?;
         let Some(Tried { trial, series, .. }) = self.probed.live()? else { return Ok(finding) };
         Ok(Finding { test: Test::Probe(trial), series, ..finding })
+    }
+}
+
+fn size_by_wg() -> [String; 2] {
+    Form::of(&matrices::SIZE_BY_WG)
+}
+
+impl Form<[Dim; 2]> for [String; 2] {
+    fn of(sides: &[Dim; 2]) -> Self {
+        sides.each_ref().map(String::of)
+    }
+
+    fn live(self) -> Result<[Dim; 2], String> {
+        let [down, across] = self;
+        Ok([down.live()?, across.live()?])
     }
 }
 

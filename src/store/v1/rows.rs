@@ -1,6 +1,6 @@
 //! The rows of `cases.csv`.
 
-use std::io::Write;
+use std::io::{Read, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -11,11 +11,17 @@ use crate::model::finding::Finding;
 use crate::model::outcome::{Answer, Outcome};
 use crate::store::text::{csv_cell, one_line};
 
-pub const COLUMNS: &str =
-    "target,device,type,op,size,wg,verdict,expected,actual,error,detail,input,axes";
+pub const COLUMNS: &str = "target,device,type,op,size,wg,verdict,expected,actual,error,detail,input,axes,\
+    rows,inner,pitch,step,pitch2";
+
+/// The first release wrote only this many columns, and a table that it began keeps to them.
+pub const FIRST_COLUMNS: usize = 13;
 
 /// The columns that give a row's outcome, the verdict first. The others say which test it is.
 const OUTCOME: std::ops::Range<usize> = 6..11;
+
+const SIZE: usize = 4;
+const INPUT: usize = 11;
 
 const LONGEST_DETAIL: usize = 300;
 
@@ -24,21 +30,40 @@ pub fn write_row(
     [target, device]: [&str; 2],
     test: StoredCase,
     outcome: &Outcome,
+    columns: usize,
 ) -> csv::Result<()> {
-    let StoredCase { r#type, op, size, wg, input, axes } = test;
+    let lines = test.lines();
+    let StoredCase { r#type, op, size, wg, input, axes, pitch2, .. } = test;
     let answers = [&outcome.expected, &outcome.actual].map(|it| it.as_ref().map(Answer::to_string));
     let texts = [outcome.error(), outcome.detail()].map(|text| one_line(text, LONGEST_DETAIL));
     let verdict: &str = outcome.verdict.into();
     let outcome = (verdict, answers, texts.each_ref().map(|text| csv_cell(text)));
     let (target, device, axes) = (csv_cell(target), csv_cell(device), csv_cell(&axes));
-    table.serialize((target, device, r#type, op, size, wg, outcome, input, axes))
+    let row = (target, device, r#type, op, size, wg, outcome, input, axes);
+    if columns == FIRST_COLUMNS {
+        table.serialize(row)
+    } else {
+        table.serialize((row, lines, pitch2))
+    }
+}
+
+/// Copies the rows of a table that the first release began, and adds the columns that it lacks.
+pub fn widen(rows: impl Read, table: &mut csv::Writer<impl Write>) -> csv::Result<()> {
+    for row in csv::ReaderBuilder::new().has_headers(false).from_reader(rows).byte_records() {
+        let row = row?;
+        let is_trial = row.get(INPUT).is_none_or(<[u8]>::is_empty);
+        let lines: [&[u8]; 5] =
+            if is_trial { [b""; 5] } else { [b"1", b"1", &row[SIZE], b"1", b""] };
+        table.write_record(row.iter().chain(lines))?;
+    }
+    Ok(())
 }
 
 /// For each finding, whether its own test is logged on its device, and only ever as a pass.
 pub fn passes(dir: &Path, findings: &[Finding]) -> Result<Vec<bool>> {
     let mut own = csv::Writer::from_writer(Vec::new());
     for Finding { target, device, test, outcome, .. } in findings {
-        write_row(&mut own, [target, device], test.into(), outcome)?;
+        write_row(&mut own, [target, device], test.into(), outcome, usize::MAX)?;
     }
     let own = std::io::Cursor::new(own.into_inner()?);
     let own = csv::ReaderBuilder::new().has_headers(false).from_reader(own);
@@ -51,7 +76,8 @@ pub fn passes(dir: &Path, findings: &[Finding]) -> Result<Vec<bool>> {
     let (mut row, mut passed) = (csv::ByteRecord::new(), vec![None; own.len()]);
     while !own.is_empty() && table.read_byte_record(&mut row).with_context(cannot)? {
         for (own, passed) in own.iter().zip(&mut passed) {
-            if (0..own.len()).all(|at| OUTCOME.contains(&at) || row.get(at) == own.get(at)) {
+            let same = |at| OUTCOME.contains(&at) || row.get(at) == own.get(at);
+            if (0..row.len().max(FIRST_COLUMNS)).all(same) {
                 *passed = Some(passed.unwrap_or(true) && &row[OUTCOME.start] == b"pass");
             }
         }

@@ -51,6 +51,7 @@ fn entry(record: &Record, finding: &Finding) -> Value {
         Reproduced::CouldNotTell(_) => "could-not-tell",
     };
     let [types, ops, devices] = reach(finding);
+    let [rows, inner, pitch, step] = case.lines();
     json!({
         "id": finding.id,
         "status": String::of(&finding.status),
@@ -64,6 +65,11 @@ fn entry(record: &Record, finding: &Finding) -> Value {
         "op": case.op,
         "size": case.size,
         "wg": case.wg,
+        "rows": rows,
+        "inner": inner,
+        "pitch": pitch,
+        "step": step,
+        "pitch2": case.pitch2,
         "input": case.input,
         "axes": case.axes,
         "passes_when": finding.passes_when,

@@ -6,16 +6,19 @@ use super::{Experiment, Explainer};
 use crate::generate::plain;
 use crate::model::case::{Case, Poison, show_wg};
 use crate::model::input::{Base, Sequence};
+use crate::model::lines::Lines;
+use crate::model::operator::{Gives, Reduction};
 use crate::model::outcome::{Answer, Outcome, Reason, Traits};
-use crate::model::shape::Shape;
+use crate::model::shape::{Form, Shape};
 
 /// The most elements that are each tried alone.
 const MAX_ELEMENTS: u64 = 3000;
 
-const PRESET: &str = "If your host code sets it first, add `=identity` or `=0` to it in `args`.";
+pub(super) const PRESET: &str =
+    "If your host code sets it first, add `=identity` or `=0` to it in `args`.";
 
 /// Sorted numbers as `3`, `0 to 7 and 9`, or the start of a long list.
-fn list(numbers: &[u64]) -> String {
+pub(super) fn list(numbers: &[u64]) -> String {
     let runs = numbers.chunk_by(|a, b| a + 1 == *b).collect_vec();
     let show = |run: &&[u64]| match run {
         [first, .., last] => format!("{first} to {last}"),
@@ -74,7 +77,9 @@ impl Explainer<'_> {
         let results = (self.run)(&alone.collect_vec())?;
         let fate = |outcome: &Outcome| match (number(&outcome.actual), number(&outcome.expected)) {
             _ if reduction.op.is_arg() => "not reported as the winner",
-            _ if outcome.actual == baseline.actual => "never counted",
+            _ if outcome.actual == baseline.actual.clone().or(baseline.expected.clone()) => {
+                "never counted"
+            }
             (Some(actual), Some(expected)) if reduction.op.adds() && actual == 2.0 * expected => {
                 "counted twice"
             }
@@ -88,7 +93,8 @@ impl Explainer<'_> {
         let sentence = |(fate, elements): (&str, Vec<u64>)| {
             let others = if whole { "" } else { " (the others were not tried alone)" };
             let elements = name(&elements, size, if whole { wg.max(1) } else { size });
-            format!("With size {size} and wg {}, {elements} {fate}{others}.", show_wg(wg))
+            let each = if blank.shape.lines() > 1 { " in a line" } else { "" };
+            format!("With size {size} and wg {}, {elements} {fate}{each}{others}.", show_wg(wg))
         };
         Some(wrong.into_group_map().into_iter().sorted().map(sentence).collect())
     }
@@ -107,8 +113,10 @@ impl Explainer<'_> {
             let count = counted.and_then(|tried| number(&tried.outcome.actual));
             let count = count.filter(|&count| count >= 1.0 && reduction.op.adds());
             let amount = count.map_or(String::new(), |count| format!("; {count} of them counted"));
+            let padding =
+                if self.case.shape.dense() == self.case.shape { "" } else { " or in its padding" };
             return Some(format!(
-                "The kernel reads elements outside its input, whose values change the result{amount}."
+                "The kernel reads elements outside its input{padding}, whose values change the result{amount}."
             ));
         }
         let other = self.once(Case { poison: Poison::Nan, ..self.case.clone() })?.outcome;
@@ -128,17 +136,39 @@ impl Explainer<'_> {
         let reduction = self.mutator.target.reduction(&self.case.variant);
         let (actual, value) = (outcome.actual.as_ref()?, number(&outcome.actual)?);
         let (case, scalar) = (&self.case, reduction.element.scalar);
+        let line = outcome.wrong().map_or(0, |wrong| wrong.first[0].line);
+        let lines = Lines::new(&case.shape, &case.input);
+        let (len, own) = (lines.sets.get(lines.set_of(line))?.len, case.input.sequence(line, 0));
         let in_input = || {
-            (0..case.shape.size.min(MAX_ELEMENTS))
-                .any(|at| scalar.float(case.input.at(scalar, 0, at)).to_bits() == value.to_bits())
+            (0..len.min(MAX_ELEMENTS)).any(|at| {
+                scalar.float(own.at(scalar, case.input.phase, at)).to_bits() == value.to_bits()
+            })
         };
         let selects = reduction.op.direction().is_some() && !reduction.op.is_arg();
         let absorbs = value == 0.0 && reduction.identity() != 0 && !reduction.op.is_arg();
         let identity = reduction.acc.scalar.show(reduction.identity());
         let own = Answer { scalar: actual.scalar, lanes: [actual.lanes[0]].into_iter().collect() }
             .to_string();
-        ((case.shape.size == 0 || (selects || absorbs) && !in_input()) && own != identity && !value.is_nan()).then(|| {
+        ((len == 0 && !reduction.op.is_arg() || (selects || absorbs) && !in_input()) && own != identity && case.input.start.is_none() && reduction.gives.lead().is_none() && !value.is_nan()).then(|| {
             format!("The answer {own} is not in the input: it may be a wrong identity or padding. The identity of {} is {identity}.", reduction.op)
+        })
+    }
+
+    /// Says whether the fault goes away when every partial sum fits a result that is narrower than `acc`.
+    fn narrow_total(&mut self) -> Option<String> {
+        let reduction = self.mutator.target.reduction(&self.case.variant);
+        let (acc, result) = (reduction.acc, reduction.result);
+        if result.scalar.holds(acc.scalar) || !reduction.op.adds() {
+            return None;
+        }
+        let narrow = Reduction { acc: result, ..reduction };
+        let fitting = plain::all(&narrow, &self.case.shape).into_iter().take(3);
+        let results = (self.run)(&fitting.map(|input| self.case.with_input(input)).collect_vec())?;
+        (!results.is_empty() && results.iter().all(Experiment::passes)).then(|| {
+            format!(
+                "Inputs whose partial sums all fit {result} pass, as if the kernel added or stored \
+                 those in {result}. With `acc = \"{acc}\"` only the result may be rounded."
+            )
         })
     }
 
@@ -149,19 +179,43 @@ impl Explainer<'_> {
         if self.mutator.target.computes_input() {
             return sentences;
         }
-        sentences.extend(self.surroundings(outcome));
-        if sentences.is_empty() && self.plain && !self.few_runs {
+        sentences.extend(
+            self.unwritten(outcome)
+                .or_else(|| self.starting_value())
+                .or_else(|| self.surroundings(outcome)),
+        );
+        let reduction = self.mutator.target.reduction(&case.variant);
+        let cheap = !self.few_runs && case.shape.bulk() <= 1 << 16;
+        if sentences.is_empty() && cheap && case.shape.lines() > 1 && !reduction.op.is_arg() {
+            sentences.extend(self.across_lines());
+        }
+        let affordable = self.mutator.seconds(&case).is_some_and(|seconds| seconds < 0.5);
+        if sentences.is_empty() && affordable && !reduction.op.is_arg() {
+            sentences.extend(self.far_line(outcome));
+        }
+        if sentences.is_empty() && cheap && !reduction.op.is_arg() {
+            sentences.extend(self.along_scan(outcome));
+        }
+        let totals = reduction.gives == Gives::Total && (cheap || case.shape.lines() == 1);
+        if sentences.is_empty() && self.plain && !self.few_runs && totals {
             let Shape { size, wg, .. } = case.shape;
             sentences.extend(self.try_each_element(size, wg).unwrap_or_default());
             // The first case's groups, but only a few, show whether every group loses the same.
             let (unit, long) = (first.wg.max(1), first.size);
             let few = if long <= 3 * unit { long } else { 2 * unit + long % unit };
-            if (few, first.wg) != (size, wg) && few <= MAX_ELEMENTS {
+            if (few, first.wg) != (size, wg)
+                && case.shape.form != Form::Segments
+                && few <= MAX_ELEMENTS
+            {
                 sentences.extend(self.try_each_element(few, first.wg).unwrap_or_default());
             }
         }
         if sentences.is_empty() {
-            sentences.extend(self.identity(outcome));
+            sentences.extend(
+                self.narrow_total()
+                    .or_else(|| self.identity(outcome))
+                    .or_else(|| self.contents(outcome)),
+            );
         }
         let sign = match case.variant.op.direction() {
             Some(_) => "a winner for which zero is no identity, such as a negative maximum",
@@ -182,6 +236,7 @@ impl Explainer<'_> {
         if let (Base::Flat(_), Some(expected), Some(actual)) =
             (&case.input.stream(0).base, &outcome.expected, &outcome.actual)
             && case.variant.op.adds()
+            && case.shape.lines() == 1
             && !expected.scalar.is_float()
             && let wrong @ 1.. = expected.lanes[0] ^ actual.lanes[0]
             && let Some(bits) = [32, 16, 8].into_iter().find(|&bits| wrong.trailing_zeros() >= bits)

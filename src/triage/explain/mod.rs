@@ -1,6 +1,8 @@
 //! Explains a failure by experiment: when it shows, what went wrong, and what passes nearby.
 
+mod conditions;
 mod elements;
+mod lines;
 pub mod rule;
 mod survey;
 
@@ -12,7 +14,7 @@ use crate::generate::{Mutator, seeded};
 use crate::model::case::{AUTO, Case};
 use crate::model::finding::Neighbourhood;
 use crate::model::outcome::{Outcome, Verdict};
-use crate::model::shape::Shape;
+use crate::model::shape::{Dim, Shape};
 
 /// The shapes that were tried, and the rule that fresh cases did not refute, if there is one.
 pub type Survey = (Vec<Sample>, Option<Rule>);
@@ -63,7 +65,7 @@ impl Explainer<'_> {
         let Shape { size, wg, .. } = case.shape;
         let (sizes, wgs) = (span(size, 0), if wg == AUTO { vec![AUTO] } else { span(wg, 1) });
         let mut rng = seeded([0]);
-        let cell = |(&wg, &size)| self.cell(&case, size, wg, &mut rng);
+        let cell = |(&wg, &size)| self.cell(&case, case.shape.resized(size, wg), &mut rng);
         let cells = iproduct!(&wgs, &sizes).map(cell).collect_vec();
         let Some(results) = (self.run)(&cells.concat()) else { return Default::default() };
         let mut verdicts = results.iter().map(|tried| tried.outcome.verdict);
@@ -76,16 +78,22 @@ impl Explainer<'_> {
         let beside = passing.map(|(cell, _)| cell[0].clone());
         let further = samples.iter().filter(|sample| !sample.failed).filter_map(|sample| {
             let like = Case { offset: sample.offset, ..case.clone() };
-            self.mutator.fitted(&like, sample.size, sample.wg).into_iter().next()
+            let wg = if wg == AUTO { AUTO } else { sample.shape.wg };
+            self.mutator.fitted(&like, Shape { wg, ..sample.shape }).into_iter().next()
         });
         let plainer =
-            self.mutator.plain(&case, size, wg).into_iter().take(usize::from(!self.plain));
+            self.mutator.plain(&case, case.shape).into_iter().take(usize::from(!self.plain));
+        let less = |dim| case.shape.with(dim, case.shape.get(dim).checked_sub(1)?);
+        let fewer = case.shape.dims().skip(2).filter_map(less);
+        let fewer = fewer.filter_map(|shape| self.mutator.fitted(&case, shape).into_iter().next());
         // Of two cases equally near, the one with the same size says more.
         let distance = |other: &Case| {
             let in_size = other.shape.size.abs_diff(size);
-            (in_size + other.shape.wg.abs_diff(wg), in_size)
+            let apart = |&dim: &Dim| other.shape.get(dim).abs_diff(case.shape.get(dim));
+            (self.mutator.target.dims().iter().map(apart).sum::<u64>(), in_size)
         };
-        let mut candidates = chain!(plainer, beside, further).sorted_by_key(distance).take(3);
+        let mut candidates =
+            chain!(plainer, fewer, beside, further).sorted_by_key(distance).take(3);
         let nearest =
             candidates.find(|other| self.once(other.clone()).is_some_and(|it| it.passes()));
         (Neighbourhood { sizes, wgs, rows }, nearest)

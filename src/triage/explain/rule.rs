@@ -2,15 +2,16 @@
 
 use itertools::Itertools;
 
+use super::conditions::conditions;
 use crate::model::case::Case;
 use crate::model::device::Device;
+use crate::model::shape::Shape;
 use crate::spec::{Expr, Target, Values};
 
 /// A shape that was tried with several inputs.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Sample {
-    pub size: u64,
-    pub wg: u64,
+    pub shape: Shape,
     pub groups: u64,
     pub offset: u64,
     pub params: Vec<(String, i64)>,
@@ -19,8 +20,13 @@ pub struct Sample {
 
 impl Sample {
     pub fn new(target: &Target, device: &Device, case: &Case, failed: bool) -> Self {
-        let Values { size, wg, groups, offset, params, .. } = target.values(case, device);
-        Self { size, wg, groups, offset, params: params.into(), failed }
+        let Values { shape, groups, offset, params, .. } = target.values(case, device);
+        Self { shape, groups, offset, params: params.into(), failed }
+    }
+
+    fn values(&self) -> Values<'_> {
+        let Self { ref shape, groups, offset, ref params, .. } = *self;
+        Values { groups, offset, params, ..Values::of(shape) }
     }
 }
 
@@ -41,8 +47,7 @@ impl Rule {
     }
 
     pub fn admits(&self, sample: &Sample) -> bool {
-        let Sample { size, wg, groups, offset, ref params, .. } = *sample;
-        self.holds(&Values { size, wg, groups, offset, params, ..Values::default() })
+        self.holds(&sample.values())
     }
 
     /// The numbers in it; a wrong bound shows next to them.
@@ -68,59 +73,13 @@ impl Rule {
 /// A second condition must clear this share of the passing samples to be worth its length.
 const WORTHWHILE: f64 = 0.15;
 
-/// Conditions that hold no number from the samples.
-const RELATIONS: &str = "size <= wg, size < wg, size >= wg, size > wg, size <= wg^2, groups <= wg, \
-    groups < wg, size <= groups * wg, size % (groups * wg) == 0, groups % wg == 0, \
-    groups % wg != 1, size % wg != wg - 1, pow2(size), pow2(groups), not pow2(wg), not pow2(size), \
-    pow2(size % wg) or size % wg == 0, pow2(wg) and size % wg == 0, pow2(cdiv(wg, 32))";
-
-/// Conditions that none of `failing` may meet, the more familiar first.
-fn conditions(failing: &[&Sample]) -> Vec<String> {
-    let mut all: Vec<String> =
-        ["pow2(wg)", "size % wg == 0", "size % wg != 0", "offset == 0"].map(String::from).into();
-    let mut bounds = |name: &str, values: &mut dyn Iterator<Item = i64>| {
-        let Some((low, high)) = values.minmax().into_option() else { return };
-        all.extend([format!("{name} <= {}", low - 1), format!("{name} > {high}")]);
-        all.extend((low == high).then(|| format!("{name} != {low}")));
-    };
-    bounds("wg", &mut failing.iter().map(|sample| sample.wg as i64));
-    bounds("size", &mut failing.iter().map(|sample| sample.size as i64));
-    bounds("groups", &mut failing.iter().map(|sample| sample.groups as i64));
-    let Some(first) = failing.first() else { return all };
-    for (number, (name, _)) in first.params.iter().enumerate() {
-        bounds(name, &mut failing.iter().map(|sample| sample.params[number].1));
-    }
-    for (name, value) in
-        [("size", first.size), ("wg", first.wg), ("groups", first.groups), ("offset", first.offset)]
-    {
-        for modulus in [2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 3] {
-            all.push(format!("{name} % {modulus} == 0"));
-            all.push(format!("{name} % {modulus} != {}", value % modulus));
-        }
-    }
-    for times in [2, 4, 8, 16] {
-        all.extend(["== 0", "!= 0", "<= wg"].map(|test| format!("size % ({times} * wg) {test}")));
-        all.push(format!("size <= {times} * wg"));
-    }
-    all.extend(RELATIONS.split(", ").map(String::from));
-    all.push(format!("size % wg != {}", first.size % first.wg.max(1)));
-    for (shape, has) in
-        [("pow2(wg)", u64::is_power_of_two as fn(u64) -> bool), ("wg % 32 == 0", |wg| wg % 32 == 0)]
-    {
-        let wgs = failing.iter().map(|sample| sample.wg).filter(|&wg| has(wg));
-        if let Some((low, high)) = wgs.minmax().into_option() {
-            all.extend([format!("{shape} and wg > {high}"), format!("{shape} and wg < {low}")]);
-        }
-    }
-    all
-}
-
 fn parse(text: &str, like: &Sample) -> Option<Rule> {
     Rule::parse(text, &like.params.iter().map(|param| param.0.clone()).collect_vec())
 }
 
 fn rules(failing: &[&Sample]) -> impl Iterator<Item = Rule> {
-    conditions(failing).into_iter().filter_map(|text| parse(&text, failing.first()?))
+    let values = failing.iter().map(|sample| sample.values()).collect_vec();
+    conditions(&values).into_iter().filter_map(|text| parse(&text, failing.first()?))
 }
 
 /// The rule that no failing sample meets and that the most passing ones do, and how many those are.

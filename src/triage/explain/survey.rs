@@ -5,9 +5,10 @@ use rand::RngExt;
 
 use super::rule::{self, Rule, Sample};
 use super::{Experiment, Explainer, Survey};
-use crate::generate::{Random, log_uniform, pick, plain, seeded, shapes};
+use crate::generate::{Random, extents, log_uniform, pick, plain, seeded, shapes};
 use crate::model::case::{AUTO, Case};
 use crate::model::input::Sequence;
+use crate::model::shape::{Dim, Form, Shape};
 
 /// A rule that fresh cases keep refuting is given up.
 const MAX_REVISIONS: u64 = 5;
@@ -17,15 +18,18 @@ const MAX_FATAL_REVISIONS: u64 = 12;
 /// A shape whose run is thought to take more seconds than this gets only a few inputs.
 const COSTLY: f64 = 0.002;
 
+/// Most shapes with lines are drawn with fewer elements than this.
+const MANY: u64 = 1 << 14;
+
 impl Explainer<'_> {
     /// The inputs that a shape must get right to count as passing.
-    pub(super) fn cell(&self, like: &Case, size: u64, wg: u64, rng: &mut Random) -> Vec<Case> {
+    pub(super) fn cell(&self, like: &Case, shape: Shape, rng: &mut Random) -> Vec<Case> {
         let (mutator, reduction) = (self.mutator, self.mutator.target.reduction(&like.variant));
-        let mut cases = mutator.fitted(like, size, wg);
+        let mut cases = mutator.fitted(like, shape);
         let Some(first) = cases.first().cloned() else { return cases };
         let costly =
             self.few_runs || mutator.seconds(&first).is_some_and(|seconds| seconds > COSTLY);
-        let mut plain = if self.plain { mutator.plain(like, size, wg) } else { Vec::new() };
+        let mut plain = if self.plain { mutator.plain(like, shape) } else { Vec::new() };
         if costly {
             cases.truncate(1);
             plain.truncate(usize::from(!self.few_runs));
@@ -33,12 +37,18 @@ impl Explainer<'_> {
             // A special value may show its fault only when every element has it.
             let special = like.input.stream(0).plants(like.shape.size).iter().take(2);
             cases.extend(special.map(|plant| first.with_input(Sequence::flat(plant.1))));
-            cases.extend(mutator.varied(like, size, wg, 8));
-        } else if size > 0 && plain.len() > 3 {
-            let groups = mutator.target.groups(&like.variant, size, wg, mutator.device);
-            let edges = shapes::Boundaries { size, wg: wg.max(1), groups };
+            cases.extend(mutator.varied(like, shape, 8));
+        } else if shape.size > 0 && plain.len() > 3 {
+            let groups =
+                mutator.target.groups(&like.variant, &shape, mutator.device) / shape.lines().max(1);
+            let edges =
+                shapes::Boundaries { size: shape.line_length(), wg: shape.wg.max(1), groups };
             let spots = [(); 3].map(|()| edges.spot(rng));
             plain.extend(spots.map(|at| first.with_input(plain::one_hot(&reduction, at))));
+        }
+        if shape.form == Form::Segments && self.plain && !costly {
+            // Evenly cut segments say little about a shape.
+            plain.extend(mutator.varied(like, shape, 4));
         }
         cases.into_iter().chain(plain).unique().collect()
     }
@@ -72,7 +82,8 @@ impl Explainer<'_> {
             _ => shapes::size(rng, wg, wg, (wg, (8 * wg).max(1 << 12)), &constants),
         };
         let wg = if target.only_auto() { AUTO } else { wg };
-        let mut case = smallest.resized(size, wg);
+        let mut case =
+            smallest.with_shape(self.draw_lines(smallest.shape.resized(size, wg), &constants, rng));
         if let Some(step) = target.offset_step(case.variant.element) {
             case.offset = step * rng.random_range(0..9) * u64::from(rng.random_ratio(3, 4));
         }
@@ -86,6 +97,35 @@ impl Explainer<'_> {
         case
     }
 
+    /// Varies the counts of lines and the padding, where the target has them.
+    fn draw_lines(&self, mut shape: Shape, constants: &[u64], rng: &mut Random) -> Shape {
+        let (dims, own) = (&self.mutator.target.dims()[2..], self.case.shape);
+        for &dim in dims.iter().filter(|&&dim| dim < Dim::Step) {
+            let (unit, ceiling) =
+                (pick(rng, &[1, shape.wg.max(1)]), (MANY / shape.bulk().max(1)).max(4));
+            let value = match rng.random_range(0..10) {
+                0 => own.get(dim),
+                1 => own.get(dim).saturating_add_signed(pick(rng, &[-1, 1, 2])),
+                2 if !constants.is_empty() => pick(rng, constants),
+                2..7 => rng.random_range(2..=5),
+                _ => shapes::size(rng, unit, unit, (0, ceiling), constants),
+            };
+            shape = shape.with(dim, value.max(shape.least(dim))).unwrap_or(shape);
+        }
+        if shape.lines() > 1 << 8 && shape.form != Form::Segments && rng.random_ratio(3, 4) {
+            shape.size = log_uniform(rng, 0, (MANY / shape.lines()).max(2));
+        }
+        // A bound on a product is tested by a shape that just meets it.
+        let product = constants.last().filter(|&&bound| bound >= 1 << 20 && own.lines() > 1);
+        if let Some(bound) =
+            product.filter(|_| shape.form != Form::Segments && rng.random_ratio(1, 8))
+        {
+            shape.size = log_uniform(rng, 1 << 10, 1 << 20);
+            return Shape { rows: bound / shape.size, inner: 1, ..shape.dense() };
+        }
+        if dims.is_empty() { shape } else { extents::padded(shape, dims, rng) }
+    }
+
     /// The group sizes to keep to where each costs a build, and otherwise none.
     fn few_wgs(&self, turn: u64, marks: &[u64], rng: &mut Random) -> Vec<u64> {
         let limit = self.mutator.device.max_wg;
@@ -95,8 +135,16 @@ impl Explainer<'_> {
             let own = [self.case.shape.wg, self.first.shape.wg];
             let (fixed, count) = if turn == 0 { (12, 12) } else { (0, 8) };
             let varied = (0..).map_while(|place| shapes::varied_wg(place, limit)).take(fixed);
-            let legal =
-                |&wg: &u64| wg != AUTO && !self.mutator.fitted(&self.case, 16 * wg, wg).is_empty();
+            let legal = |&wg: &u64| {
+                wg != AUTO
+                    && self.mutator.allows(
+                        &self.case,
+                        self.case.shape.resized(
+                            if self.case.shape.lines() > 1 << 8 { 1 } else { 16 * wg },
+                            wg,
+                        ),
+                    )
+            };
             let drawn = (0..200).map(|_| shapes::wg(rng, limit, marks));
             wgs = chain!(near, own, varied, drawn).unique().filter(legal).take(count).collect();
         }
@@ -127,8 +175,7 @@ impl Explainer<'_> {
                 && (seconds < *budget || self.few_runs && seconds < 0.1)
                 && !(self.spoiled)(&like)
             {
-                let (size, wg) = (like.shape.size, like.shape.wg);
-                let cell = self.cell(&like.resized(self.case.shape.size, wg), size, wg, &mut rng);
+                let cell = self.cell(&like.with_shape(self.case.shape), like.shape, &mut rng);
                 *budget -= seconds * cell.len() as f64;
                 cells.push(cell);
             }
@@ -185,7 +232,9 @@ impl Explainer<'_> {
             if tested.as_ref() == Some(&rule) {
                 // That one element has nothing to be combined with is no rule worth printing.
                 let trivial = !samples.iter().any(|sample| {
-                    rule.admits(sample) && sample.size > 2 && (sample.wg > 1 || only_auto)
+                    rule.admits(sample)
+                        && sample.shape.size > 2
+                        && (sample.shape.wg > 1 || only_auto)
                 });
                 return (samples, (support >= 3 && !trivial).then_some(rule));
             }

@@ -2,10 +2,10 @@
 
 use std::iter::once;
 
-use itertools::Itertools;
+use itertools::{Itertools, iproduct};
 
 use super::Shrinker;
-use super::shape::is_costly;
+use super::shape::{around, is_costly, powers};
 use crate::generate::plain;
 use crate::model::case::Case;
 use crate::model::element::{Bits, Scalar};
@@ -53,24 +53,48 @@ impl Shrinker<'_> {
         let reduction = self.mutator.target.reduction(&best.variant);
         let background = plain::background(&reduction);
         let (size, costly) = (best.shape.size, is_costly(self.mutator, &best));
-        let mut plain = self.mutator.plain(&best, size, best.shape.wg);
+        let mut plain = self.mutator.plain(&best, best.shape);
+        let lines = best.shape.lines();
         if costly {
-            plain.retain(|case| case.input.stream(0).plants(size).is_empty());
+            plain.retain(|case| lines > 1 || case.input.stream(0).plants(size).is_empty());
             plain.truncate(1);
         }
         // The cells that the input singles out may be the ones that are lost.
         let plants = best.input.streams.iter().flat_map(|stream| stream.plants(size));
-        let places = plants.map(|plant| plant.0).sorted().dedup().take(16);
+        let places = plants.map(|plant| plant.0).sorted().dedup().take(if costly && lines > 3 {
+            0
+        } else {
+            16
+        });
         plain.extend(places.map(|at| best.with_input(plain::one_hot(&reduction, at))));
+        // The segments' lengths may be what matters.
+        let cut = |case: &Case| {
+            case.with_input(Input { cuts: best.input.cuts.clone(), ..case.input.clone() })
+        };
+        let plain = plain.iter().cloned().chain(plain.iter().map(cut)).unique().collect_vec();
         let reached = plain.contains(&best);
         let adopted = self.adopt(plain.into_iter().take_while(|case| *case != best));
+        if !costly {
+            self.cuts();
+        }
         if adopted || reached || costly || self.few_runs {
             return;
         }
-        let one_stream =
-            |stream: &Sequence| Input { streams: [stream.clone()].into(), phase: best.input.phase };
+        self.patterns();
+        let best = self.best.clone();
+        let one_stream = |stream: &Sequence| Input {
+            streams: [stream.clone()].into(),
+            patterns: 1,
+            ..best.input.clone()
+        };
         if best.input.streams.len() > 1 {
             self.adopt(best.input.streams.iter().map(|stream| best.with_input(one_stream(stream))));
+        }
+        if let Some(start) = best.input.start {
+            let starts =
+                once(None).chain(plainer(reduction.element.scalar, start).into_iter().map(Some));
+            let best = self.best.clone();
+            self.adopt(starts.map(|start| best.with_input(Input { start, ..best.input.clone() })));
         }
         for number in 0..self.best.input.streams.len() {
             self.base(number, background);
@@ -79,11 +103,43 @@ impl Shrinker<'_> {
         self.alter(|case| case.input.phase = 0);
     }
 
+    /// Keeps the fewest of the patterns that the lines take turns at.
+    fn patterns(&mut self) {
+        let (best, count) = (self.best.clone(), self.best.input.patterns);
+        let fewer = iproduct!(1..count, 0..count as u64);
+        let cuts = || best.input.cuts.clone();
+        let input = |(kept, line)| Input {
+            cuts: cuts(),
+            ..best.input.starting_at_line(line).first_patterns(kept)
+        };
+        self.adopt(fewer.map(|choice| best.with_input(input(choice))));
+    }
+
+    /// Keeps the fewest and shortest of the lengths that segments take turns at.
+    fn cuts(&mut self) {
+        let with = |case: &Case, cuts| case.with_input(Input { cuts, ..case.input.clone() });
+        let (best, own) = (self.best.clone(), self.best.input.cuts.clone());
+        let fewer =
+            (0..own.len()).flat_map(|count| own.iter().copied().combinations(count).take(16));
+        self.adopt(fewer.map(|cuts| with(&best, cuts)));
+        for place in 0..self.best.input.cuts.len() {
+            let best = self.best.clone();
+            let lengths = (0..=8).chain(around(powers(best.shape.size))).sorted().dedup();
+            let shorter = lengths.take_while(|&length| length < best.input.cuts[place]);
+            let cuts = |length| {
+                let mut cuts = best.input.cuts.clone();
+                cuts[place] = length;
+                cuts
+            };
+            self.adopt(shorter.map(|length| with(&best, cuts(length))));
+        }
+    }
+
     fn base(&mut self, number: usize, background: Bits) {
         let Case { shape, ref input, ref variant, .. } = self.best.clone();
         let (size, scalar, stream) = (shape.size, variant.element.scalar, &input.streams[number]);
         let over = |base| Sequence::flat(base).with(stream.plants(size).iter().copied());
-        let cells = || (0..size.min(LITERAL)).map(|at| (at, input.at(scalar, number, at)));
+        let cells = || (0..size.min(LITERAL)).map(|at| (at, stream.at(scalar, input.phase, at)));
         let flat = if let Base::Flat(value) = stream.base { Some(value) } else { None };
         let others =
             flat.map_or_else(|| cells().map(|cell| cell.1).collect(), |it| plainer(scalar, it));

@@ -1,10 +1,11 @@
 //! Makes a failing case as small and plain as it can be while it still fails.
 //!
-//! One case is simpler than another if its size is smaller, then its group size, then its input.
+//! One case is simpler than another by its shape, as `Shape::rank` orders them, and then by its input.
 //! Candidates are tried simplest first and do not depend on the run's seed, so that one fault ends
 //! at one minimum wherever its shrinking starts.
 
 mod input;
+mod lines;
 mod shape;
 #[cfg(test)]
 mod tests;
@@ -14,7 +15,7 @@ use itertools::Itertools;
 
 use crate::generate::{Mutator, Space};
 use crate::model::case::{Case, Memory, Poison};
-use crate::model::input::Sequence;
+use crate::model::input::{Input, Sequence};
 
 /// Runs cases and gives the number of the first that shows the fault. Once its budget is spent, it
 /// finds none.
@@ -63,6 +64,7 @@ impl<'a> Shrinker<'a> {
         }
         for _ in 0..MAX_TURNS {
             let before = self.best.clone();
+            self.lines();
             self.shape();
             self.axes(space);
             self.input();
@@ -135,9 +137,10 @@ impl<'a> Shrinker<'a> {
         // Each costs a build, and a fault that spares the first few is rarely in the next.
         let reductions = space.reductions(mutator.target);
         reductions.iter().take_while(|&&reduction| reduction != current).take(4).any(|reduction| {
-            let mut like = best.with_input(Sequence::flat(reduction.neutral()));
+            let flat = Sequence::flat(reduction.neutral()).into();
+            let mut like = best.with_input(Input { cuts: best.input.cuts.clone(), ..flat });
             (like.variant.element, like.variant.op) = (reduction.element, reduction.op);
-            self.adopt(self.inputs()(&like, like.shape.size, like.shape.wg))
+            self.adopt(self.inputs()(&like, like.shape))
         });
     }
 }

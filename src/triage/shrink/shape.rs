@@ -6,16 +6,16 @@ use itertools::{Itertools, chain, iproduct};
 use super::Shrinker;
 use crate::generate::Mutator;
 use crate::model::case::{AUTO, Case};
-use crate::model::shape::Shape;
+use crate::model::shape::{Dim, Shape};
 
 /// Where each group size costs a build, only these are tried at small sizes.
 const FEW_WGS: [u64; 8] = [1, 2, 3, 4, 5, 6, 7, 8];
 
-fn around(marks: impl IntoIterator<Item = u64>) -> impl Iterator<Item = u64> {
+pub(super) fn around(marks: impl IntoIterator<Item = u64>) -> impl Iterator<Item = u64> {
     marks.into_iter().flat_map(|mark| [mark.saturating_sub(1), mark, mark + 1])
 }
 
-fn powers(below: u64) -> impl Iterator<Item = u64> + Clone {
+pub(super) fn powers(below: u64) -> impl Iterator<Item = u64> + Clone {
     (0..41).map(|bits| 1 << bits).take_while(move |&power| power <= below)
 }
 
@@ -26,64 +26,76 @@ fn halvings(value: u64) -> impl Iterator<Item = u64> {
 
 /// Whether a case is so large that only a few like it can be tried.
 pub(super) fn is_costly(mutator: Mutator, case: &Case) -> bool {
-    mutator.seconds(case).is_some_and(|seconds| seconds > 0.004 || case.shape.size > 1 << 22)
+    mutator.seconds(case).is_some_and(|seconds| seconds > 0.004 || case.shape.bulk() > 1 << 22)
 }
 
 impl<'a> Shrinker<'a> {
     /// Makes the inputs to try on a shape: more of them the smaller it is.
-    pub(super) fn inputs(&self) -> impl Fn(&Case, u64, u64) -> Vec<Case> + use<'a> {
+    pub(super) fn inputs(&self) -> impl Fn(&Case, Shape) -> Vec<Case> + use<'a> {
         let (mutator, few_runs) = (self.mutator, self.few_runs);
-        move |like, size, wg| {
-            let (mut plain, fitted) =
-                (mutator.plain(like, size, wg), mutator.fitted(like, size, wg));
+        move |like, shape| {
+            let fitted = mutator.fitted(like, shape);
             if fitted.first().is_some_and(|case| is_costly(mutator, case)) {
-                return fitted.into_iter().take(2).collect();
-            } else if few_runs {
-                plain.truncate(1);
+                // A fault of many lines lies in none of their positions.
+                return fitted.into_iter().take(if shape.lines() > 3 { 1 } else { 2 }).collect();
             }
-            let fitted = fitted.into_iter().take(if few_runs { 1 } else { 3 });
-            let varied = if few_runs || size > 4 || wg > 8 { 0 } else { 48 };
-            chain!(plain, fitted, mutator.varied(like, size, wg, varied)).unique().collect()
+            let few = if few_runs { 1 } else { usize::MAX };
+            let varied = if few_runs || shape.bulk() > 4 || shape.wg > 8 { 0 } else { 48 };
+            let [plain, fitted] =
+                [mutator.plain(like, shape), fitted].map(|cases| cases.into_iter().take(few));
+            chain!(plain, fitted, mutator.varied(like, shape, varied)).unique().collect()
         }
     }
 
     /// Takes the first of these shapes that is simpler than the best and fails.
-    fn adopt_shape(&mut self, shapes: impl IntoIterator<Item = (u64, u64)>) -> bool {
+    pub(super) fn adopt_shape(&mut self, shapes: impl IntoIterator<Item = Shape>) -> bool {
         let (best, inputs) = (self.best.clone(), self.inputs());
-        let rank = |&(size, wg): &(u64, u64)| (size, wg.wrapping_sub(1));
-        let own = rank(&(best.shape.size, best.shape.wg));
-        let shapes = shapes.into_iter().filter(|it| rank(it) < own).sorted_by_key(rank).dedup();
-        // Costly sizes are approached from above, by at most half in each turn.
+        let simpler = shapes.into_iter().filter(|shape| shape.rank() < best.shape.rank());
+        let shapes = simpler.sorted_by_key(Shape::rank).dedup();
+        // Costly shapes are approached from above, by at most half in each turn.
         let mutator = self.mutator;
-        let near = |case: &Case| 2 * case.shape.size > best.shape.size || !is_costly(mutator, case);
-        self.adopt(shapes.flat_map(|(size, wg)| inputs(&best, size, wg)).filter(near))
+        let near =
+            |case: &Case| 2 * case.shape.bulk() > best.shape.bulk() || !is_costly(mutator, case);
+        self.adopt(shapes.flat_map(|shape| inputs(&best, shape)).filter(near))
+    }
+
+    /// The same for pairs of a size and a group size.
+    fn adopt_sizes(&mut self, pairs: impl IntoIterator<Item = (u64, u64)>) -> bool {
+        let shape = self.best.shape;
+        self.adopt_shape(pairs.into_iter().map(|(size, wg)| shape.resized(size, wg)))
+    }
+
+    /// The group sizes to try on small shapes, in order, and whether they must be few.
+    pub(super) fn small_wgs(&self) -> (Vec<u64>, bool) {
+        let few = self.few_runs || self.mutator.builds_each_wg(&self.best);
+        let (limit, constants) = (self.mutator.device.max_wg, self.mutator.target.constants());
+        let mut wgs = FEW_WGS.to_vec();
+        if few {
+            // With a `require`, the smallest legal group sizes may be larger than those.
+            let legal =
+                |&wg: &u64| self.mutator.allows(&self.best, self.best.shape.resized(wg, wg));
+            wgs.extend(powers(limit).chain(constants));
+            wgs = wgs.into_iter().sorted().dedup().filter(legal).take(FEW_WGS.len()).collect();
+        } else {
+            let marks = around(chain!(powers(limit), [96], constants));
+            wgs.extend(marks.chain(9..=16).filter(|&wg| wg != AUTO));
+        }
+        (wgs, few)
     }
 
     pub(super) fn shape(&mut self) {
-        let few_wgs = self.few_runs || self.mutator.builds_each_wg(&self.best);
-        let limit = self.mutator.device.max_wg;
-        let constants = self.mutator.target.constants();
-        let mut wgs = FEW_WGS.to_vec();
-        if few_wgs {
-            // With a `require`, the smallest legal group sizes may be larger than those.
-            let legal = |&wg: &u64| !self.mutator.fitted(&self.best, wg, wg).is_empty();
-            wgs.extend(powers(limit).chain(constants.iter().copied()));
-            wgs = wgs.into_iter().sorted().dedup().filter(legal).take(FEW_WGS.len()).collect();
-        } else {
-            let marks = around(chain!(powers(limit), [96], constants.clone()));
-            wgs.extend(marks.chain(9..=16).filter(|&wg| wg != AUTO));
-        }
-        self.adopt_shape(iproduct!(0..=if self.few_runs { 4 } else { 9 }, wgs.iter().copied()));
+        let (wgs, few_wgs) = self.small_wgs();
+        self.adopt_sizes(iproduct!(0..=if self.few_runs { 4 } else { 9 }, wgs.iter().copied()));
 
-        if is_costly(self.mutator, &self.best) {
+        if is_costly(self.mutator, &self.best) && self.best.shape.lines() == 1 {
             // As many groups of fewer work-items may be no longer costly at all.
             let Shape { size, wg, .. } = self.best.shape;
             let fewest = wgs.first().filter(|&&to| 2 * to < wg);
-            self.adopt_shape(fewest.map(|&to| (size.div_ceil(wg) * to, to)));
+            self.adopt_sizes(fewest.map(|&to| (size.div_ceil(wg) * to, to)));
         }
         let costly = is_costly(self.mutator, &self.best);
         if costly {
-            self.size(&constants);
+            self.lower(Dim::Size);
         }
 
         // Smaller groups, with as many of them and the same remainder.
@@ -100,40 +112,44 @@ impl<'a> Shrinker<'a> {
         let smaller = all.filter(|&to| to != AUTO && (to < wg || wg == AUTO)).sorted().dedup();
         if few_wgs || costly {
             let tried = if costly { 2 } else { usize::MAX };
-            smaller.take(tried).any(|to| self.adopt_shape(alike(to)));
+            smaller.take(tried).any(|to| self.adopt_sizes(alike(to)));
         } else {
-            self.adopt_shape(smaller.flat_map(alike));
+            self.adopt_sizes(smaller.flat_map(alike));
         }
 
-        self.size(&constants);
+        self.lower(Dim::Size);
         self.wg(few_wgs || costly);
     }
 
-    fn size(&mut self, constants: &[u64]) {
-        let Shape { size, wg, .. } = self.best.shape;
-        let unit = wg.max(1);
-        let groups = powers(size / unit).map(|groups| groups * unit);
-        let marks = chain!(powers(size), groups, [unit / 2, 3 * unit, unit * unit]);
-        let remainders = powers(size).map(|power| size % power);
-        let tails = [0, 1, 2].map(|groups| groups * unit + size % unit);
-        let just_past = (2..=4).map(|more| (1 << size.max(1).ilog2()) + more);
-        let marks = around(marks.chain(constants.iter().copied()));
-        let sizes = chain!(marks, remainders, tails, just_past, 0..=8);
-        self.adopt_shape(sizes.map(|size| (size, wg)));
-        // If none of the nearest sizes fails, the mark was hit, and bisecting would only cost time.
-        let size = self.best.shape.size;
-        let nearest = [1, 2, 4, unit].map(|less| (size.saturating_sub(less), wg));
-        if size > 1 << 12 && !self.adopt_shape(nearest) {
+    /// Lowers one dimension, and keeps the others.
+    pub(super) fn lower(&mut self, dim: Dim) {
+        let adopt = |this: &mut Self, values: &mut dyn Iterator<Item = u64>| {
+            let shape = this.best.shape;
+            this.adopt_shape(values.filter_map(|value| shape.with(dim, value)))
+        };
+        let value = |this: &Self| this.best.shape.get(dim);
+        let (own, unit) = (value(self), self.best.shape.wg.max(1));
+        let groups = powers(own / unit).map(|groups| groups * unit);
+        let marks = chain!(powers(own), groups, [unit / 2, 3 * unit, unit * unit]);
+        let remainders = powers(own).map(|power| own % power);
+        let tails = [0, 1, 2].map(|groups| groups * unit + own % unit);
+        let just_past = (2..=4).map(|more| (1 << own.max(1).ilog2()) + more);
+        let marks = around(marks.chain(self.mutator.target.constants()));
+        let least = self.best.shape.least(dim);
+        adopt(self, &mut chain!(marks, remainders, tails, just_past, least..=least + 8));
+        // If none of the nearest values fails, the mark was hit, and bisecting would only cost time.
+        let own = value(self);
+        let mut nearest = [1, 2, 4, unit].into_iter().map(|less| own.saturating_sub(less));
+        if self.best.shape.bulk() > 1 << 12 && !adopt(self, &mut nearest) {
             return;
         }
         for step in [unit, 1] {
-            for less in halvings(self.best.shape.size / step) {
-                let size = self.best.shape.size.checked_sub(less * step);
-                self.adopt_shape(size.map(|size| (size, wg)));
+            for less in halvings(value(self) / step) {
+                adopt(self, &mut value(self).checked_sub(less * step).into_iter());
             }
         }
-        if !self.few_runs && self.best.shape.size <= 1 << 11 {
-            self.adopt_shape((0..self.best.shape.size).map(|size| (size, wg)));
+        if !self.few_runs && self.best.shape.bulk() <= 1 << 11 {
+            adopt(self, &mut (0..value(self)));
         }
     }
 
@@ -149,10 +165,10 @@ impl<'a> Shrinker<'a> {
         }
         let seconds = self.mutator.seconds(&self.best);
         if !few_wgs && seconds.is_some_and(|seconds| seconds * (wg as f64) < 0.2) {
-            self.adopt_shape((1..wg).flat_map(|to| lowered(shape, to)));
-        } else if self.adopt_shape(lowered(shape, wg - 1).chain(lowered(shape, wg / 2))) {
+            self.adopt_sizes((1..wg).flat_map(|to| lowered(shape, to)));
+        } else if self.adopt_sizes(lowered(shape, wg - 1).chain(lowered(shape, wg / 2))) {
             for less in halvings(self.best.shape.wg) {
-                self.adopt_shape(lowered(self.best.shape, self.best.shape.wg.saturating_sub(less)));
+                self.adopt_sizes(lowered(self.best.shape, self.best.shape.wg.saturating_sub(less)));
             }
         }
     }

@@ -1,0 +1,20 @@
+// The total is not cleared when one of the 65535 blocks goes on to its next row.
+extern "C" __global__ void reduce(const unsigned *in, unsigned *out, size_t rows, size_t size) {
+    extern __shared__ unsigned lanes[];
+    const size_t lane = threadIdx.x;
+    unsigned total = 0;
+    for (size_t row = blockIdx.x; row < rows; row += gridDim.x) {
+#ifdef MENDED
+        total = 0;
+#endif
+        for (size_t i = lane; i < size; i += blockDim.x) total += in[row * size + i];
+        lanes[lane] = total;
+        __syncthreads();
+        for (size_t width = blockDim.x; width > 1; width = (width + 1) / 2) {
+            const size_t other = lane + (width + 1) / 2;
+            if (other < width) lanes[lane] += lanes[other];
+            __syncthreads();
+        }
+        if (lane == 0) out[row] = lanes[0];
+    }
+}

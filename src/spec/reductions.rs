@@ -1,0 +1,152 @@
+//! Reads a target's types and operators, and pairs those that its arguments can serve.
+
+use itertools::{Itertools, iproduct};
+use strum::VariantArray;
+
+use super::argument::{Argument, Role, TypeName};
+use super::keys::{Finish, Kernels, filled};
+use super::lines::LineKeys;
+use super::table::{Checked, Item, Table};
+use crate::model::element::{Element, Scalar};
+use crate::model::operator::{Gives, NanPolicy, Operator, Reduction, Ties};
+
+/// Says why the arguments or the finish cannot serve a reduction, if they cannot.
+fn fits(
+    reduction: &Reduction,
+    kernels: Option<&Kernels>,
+    lines: LineKeys,
+    most_operands: usize,
+) -> Result<(), String> {
+    let Reduction { op, element, acc, result, gives, starts, .. } = *reduction;
+    op.check(element, acc)?;
+    if result.lanes != acc.lanes || acc.scalar.is_float() && !result.scalar.is_float() {
+        return Err(format!("`acc` is {acc}, which cannot be rounded to a `result` of {result}"));
+    } else if op.is_arg() && (starts || gives == Gives::ExclusiveScan) {
+        return Err(format!(
+            "{op} has no position to give for `start`, or before an exclusive scan's first element"
+        ));
+    }
+    let Some(kernels @ Kernels { first, finish, .. }) = kernels else { return Ok(()) };
+    let last = kernels.then().unwrap_or(first);
+    let inputs = first.args.iter().filter(|arg| arg.is_input()).count();
+    let in_place = first.args.iter().any(|arg| arg.is_input() && arg.has_values());
+    let repeats = matches!(finish, Finish::Repeat);
+    let maps = matches!(op, Operator::Count | Operator::Dot | Operator::Sumsq);
+    let computed = inputs == 0
+        && op == Operator::Sum
+        && element == Scalar::U64.into()
+        && !repeats
+        && lines.is_single();
+    let in_acc =
+        |arg: &Argument| matches!(arg, Argument::Global { role: Role::Out, of: TypeName::Acc, .. });
+    Err(if op.is_arg() && !last.args.iter().any(|arg| arg.role() == Some(Role::Index)) {
+        format!("{op} needs an argument such as `index:u32[groups]`")
+    } else if !op.is_arg() && !last.args.iter().any(Argument::has_values) {
+        "`args` needs a place for the results, such as `out[groups]`".into()
+    } else if inputs != most_operands && !computed {
+        format!("`args` has {inputs} `in`; dot needs two, and other operators one")
+    } else if repeats && (maps || op.is_arg()) {
+        format!("{op} cannot run again on its own results; use [then] or finish = \"host\"")
+    } else if (repeats || in_place) && result != element {
+        let key = if result == acc { "acc" } else { "result" };
+        format!(
+            "results that become input must have its type, but `{key}` is {result} for {element}"
+        )
+    } else if result != acc && last.args.iter().any(in_acc) {
+        "the last kernel's `out` has the type `result`; only the first may have `out:acc`".into()
+    } else {
+        return Ok(());
+    })
+}
+
+pub fn read_reductions(
+    table: &Table,
+    kernels: Option<&Kernels>,
+    lines: LineKeys,
+    options: &[String],
+) -> Checked<Vec<Reduction>> {
+    let mut types: Vec<Element> = Vec::new();
+    for item in filled(table.need("types", "[\"f32\"]")?)? {
+        types.extend(item.parse(|text| match text {
+            "scalars" => Ok(Scalar::VARIANTS.iter().map(|&scalar| scalar.into()).collect()),
+            _ => text.split(',').map(str::parse).collect::<Result<Vec<Element>, _>>(),
+        })?);
+    }
+    let mut ops: Vec<(Operator, Item)> = Vec::new();
+    for item in filled(table.need("ops", "[\"sum\"]")?)? {
+        let named: Vec<Operator> = item.parse(|text| text.split(',').map(str::parse).collect())?;
+        ops.extend(named.into_iter().map(|op| (op, item)));
+    }
+    let [acc_of, result_of] = [read_type(table, "acc")?, read_type(table, "result")?];
+    let starts =
+        table.optional("start", Item::truth)?.unwrap_or(kernels.is_some_and(Kernels::starts));
+    let relaxed =
+        |flag: &str| options.iter().any(|word| word == flag || word == "-cl-fast-relaxed-math");
+    let nan = table.optional("nan", |item| item.choice(NanPolicy::VARIANTS))?;
+    let ties = table.optional("ties", |item| item.choice(Ties::VARIANTS))?.unwrap_or_default();
+    let infinities =
+        table.optional("infinities", Item::truth)?.unwrap_or(!relaxed("-cl-finite-math-only"));
+    let signed_zeros = !relaxed("-cl-no-signed-zeros") && !relaxed("-cl-unsafe-math-optimizations");
+    let reduction = |op, element| {
+        let acc = acc_of(op, element).unwrap_or(element);
+        let result = result_of(op, element).unwrap_or(acc);
+        Reduction {
+            op,
+            element,
+            acc,
+            result,
+            gives: lines.gives,
+            starts,
+            nan,
+            ties,
+            infinities,
+            signed_zeros,
+        }
+    };
+    let most_operands = ops.iter().map(|(op, _)| op.operands()).max().unwrap_or(1);
+    let check = |reduction: &Reduction| fits(reduction, kernels, lines, most_operands);
+    // Odd pairs such as a float xor are passed over, but an operator that fits no type is a mistake.
+    for &(op, item) in &ops {
+        if types.iter().all(|&element| check(&reduction(op, element)).is_err()) {
+            check(&reduction(op, types[0])).map_err(|message| item.error(message))?;
+        }
+    }
+    let pairs = iproduct!(ops.iter().map(|op| op.0).unique(), types.iter().copied().unique());
+    Ok(pairs.map(|(op, element)| reduction(op, element)).filter(|r| check(r).is_ok()).collect())
+}
+
+/// Reads `acc` or `result`: one type, `"T"` for the input's, or a table by operator or else by type.
+fn read_type(
+    table: &Table,
+    key: &str,
+) -> Checked<impl Fn(Operator, Element) -> Option<Element> + use<>> {
+    let parse = |item: Item| {
+        item.parse(
+            |text| if text.trim() == "T" { Ok(None) } else { text.parse::<Element>().map(Some) },
+        )
+    };
+    let (mut by_op, mut by_type, mut always) = (Vec::new(), Vec::new(), None);
+    match table.get(key).map(|item| (item, item.table())) {
+        Some((item, None)) => always = Some(parse(item)?),
+        Some((_, Some(table))) => {
+            for (key, item) in table.entries() {
+                let acc = parse(item)?;
+                match (key.parse::<Operator>(), key.parse::<Element>()) {
+                    (Ok(op), _) => by_op.push((op, acc)),
+                    (_, Ok(element)) => by_type.push((element, acc)),
+                    _ => {
+                        return Err(
+                            item.error(format!("`{key}` is neither an operator nor a type"))
+                        );
+                    }
+                }
+            }
+        }
+        None => {}
+    }
+    Ok(move |op, element| {
+        let for_op = by_op.iter().find(|entry| entry.0 == op).map(|entry| entry.1);
+        let for_type = by_type.iter().find(|entry| entry.0 == element).map(|entry| entry.1);
+        for_op.or(for_type).or(always).map(|given| given.unwrap_or(element))
+    })
+}

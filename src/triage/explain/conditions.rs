@@ -1,0 +1,118 @@
+//! Lists the conditions that a rule may be made of.
+
+use itertools::{Itertools, iproduct};
+
+use crate::model::shape::{Dim, Form, Shape};
+use crate::spec::Values;
+
+/// Conditions that hold no number from the samples.
+const RELATIONS: &str = "size <= wg, size < wg, size >= wg, size > wg, size <= wg^2, groups <= wg, \
+    groups < wg, size <= groups * wg, size % (groups * wg) == 0, groups % wg == 0, \
+    groups % wg != 1, size % wg != wg - 1, pow2(size), pow2(groups), not pow2(wg), not pow2(size), \
+    pow2(size % wg) or size % wg == 0, pow2(wg) and size % wg == 0, pow2(cdiv(wg, 32))";
+
+const MODULI: [u64; 13] = [2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 3];
+
+/// Past this, a product of dimensions is only tried here and there, so its bound is rounded down to
+/// the power of two at which an index runs out of bits.
+const ROUNDED: u64 = 1 << 20;
+
+/// Conditions that keep a quantity off the values that it has in the failing cases.
+fn bounds(name: &str, values: impl Iterator<Item = i64>) -> Vec<String> {
+    let Some((low, high)) = values.minmax().into_option() else { return Vec::new() };
+    let other = (low == high).then(|| format!("{name} != {low}"));
+    [format!("{name} <= {}", low - 1), format!("{name} > {high}")]
+        .into_iter()
+        .chain(other)
+        .collect()
+}
+
+fn remainders(name: &str, value: u64) -> impl Iterator<Item = String> {
+    MODULI.into_iter().flat_map(move |modulus| {
+        [format!("{name} % {modulus} == 0"), format!("{name} % {modulus} != {}", value % modulus)]
+    })
+}
+
+type Product = fn(&Shape) -> u64;
+
+/// Bounds on how far the lines reach, where every failing case has several and is large.
+fn of_products(shapes: &[Shape]) -> Vec<String> {
+    let axis = if shapes[0].form == Form::Axis { " * inner" } else { "" };
+    let padded = |dim| shapes.iter().any(|shape| shape.dims().contains(&dim));
+    let products: [(bool, String, Product); 3] = [
+        (shapes[0].form != Form::Segments, format!("rows * size{axis}"), Shape::elements),
+        (padded(Dim::Pitch), "rows * pitch".into(), Shape::extent),
+        (padded(Dim::Pitch2), "rows * pitch2".into(), |shape| shape.of_operand(1).extent()),
+    ];
+    let bound = |(applies, name, product): (bool, String, Product)| {
+        let low = shapes.iter().map(product).min().filter(|&low| applies && low > ROUNDED)?;
+        Some(format!("{name} <= {}", 1u64 << (low - 1).ilog2()))
+    };
+    products
+        .into_iter()
+        .filter(|_| shapes.iter().any(|it| it.lines() > 1))
+        .filter_map(bound)
+        .collect()
+}
+
+/// What may matter about the counts of lines and about padding.
+fn of_lines(shapes: &[Shape]) -> Vec<String> {
+    let dims = shapes.iter().flat_map(|shape| shape.dims().skip(2)).sorted().dedup().collect_vec();
+    let mut all = Vec::new();
+    for &dim in &dims {
+        let dense: &[&str] = match (dim, shapes[0].form) {
+            (Dim::Step, Form::Axis) => &["step == inner"],
+            (Dim::Step, _) => &["step == 1"],
+            (Dim::Pitch, Form::Axis) => &["pitch == size * inner", "pitch == size * step"],
+            (Dim::Pitch, _) => &["pitch == size", "pitch == size * step"],
+            (Dim::Pitch2, _) => &["pitch2 == pitch"],
+            (Dim::Inner, _) => &["rows == inner", "size == inner"],
+            _ => &["rows == size"],
+        };
+        all.extend(dense.iter().map(|&text| text.into()));
+        all.extend(bounds(&dim.to_string(), shapes.iter().map(|shape| shape.get(dim) as i64)));
+    }
+    let counts = dims.iter().filter(|dim| matches!(dim, Dim::Rows | Dim::Inner));
+    let tests = ["<= wg", "<= groups", "<= groups * wg", "% wg == 0", "% wg != 0", "<= size"];
+    all.extend(iproduct!(counts, tests).map(|(dim, test)| format!("{dim} {test}")));
+    for dim in dims {
+        all.extend(remainders(&dim.to_string(), shapes[0].get(dim)));
+    }
+    all
+}
+
+/// Conditions that none of `failing` may meet, the more familiar first.
+pub fn conditions(failing: &[Values]) -> Vec<String> {
+    let Some(first) = failing.first() else { return Vec::new() };
+    let (shapes, Shape { size, wg, .. }) =
+        (failing.iter().map(|it| it.shape).collect_vec(), first.shape);
+    let mut all = of_products(&shapes);
+    all.extend(["pow2(wg)", "size % wg == 0", "size % wg != 0", "offset == 0"].map(String::from));
+    all.extend(bounds("wg", shapes.iter().map(|shape| shape.wg as i64)));
+    all.extend(bounds("size", shapes.iter().map(|shape| shape.size as i64)));
+    all.extend(of_lines(&shapes));
+    all.extend(bounds("groups", failing.iter().map(|it| it.groups as i64)));
+    for (number, (name, _)) in first.params.iter().enumerate() {
+        all.extend(bounds(name, failing.iter().map(|it| it.params[number].1)));
+    }
+    for (name, value) in
+        [("size", size), ("wg", wg), ("groups", first.groups), ("offset", first.offset)]
+    {
+        all.extend(remainders(name, value));
+    }
+    for times in [2, 4, 8, 16] {
+        all.extend(["== 0", "!= 0", "<= wg"].map(|test| format!("size % ({times} * wg) {test}")));
+        all.push(format!("size <= {times} * wg"));
+    }
+    all.extend(RELATIONS.split(", ").map(String::from));
+    all.push(format!("size % wg != {}", size % wg.max(1)));
+    for (kind, has) in
+        [("pow2(wg)", u64::is_power_of_two as fn(u64) -> bool), ("wg % 32 == 0", |wg| wg % 32 == 0)]
+    {
+        let wgs = shapes.iter().map(|shape| shape.wg).filter(|&wg| has(wg));
+        if let Some((low, high)) = wgs.minmax().into_option() {
+            all.extend([format!("{kind} and wg > {high}"), format!("{kind} and wg < {low}")]);
+        }
+    }
+    all
+}
