@@ -12,15 +12,15 @@ struct Launch { unsigned size, wg, groups; };
 
 int main(int, char **argv) {
     const std::string name = argv[1];
-    const auto kernel = name == "stream" ? stream : name == "rows" ? rows : tree;
+    const auto kernel = name == "stream" ? stream : name == "rows" ? rows : name == "softmax" ? softmax : tree;
     std::vector<Launch> launches;
     size_t longest = 1, widest = 1;
     for (unsigned size, wg, count; scanf("%u %u %u", &size, &wg, &count) == 3;) {
-        launches.push_back({size, wg, kernel == stream ? 4096 : kernel == rows ? count : (size + wg - 1) / wg});
+        launches.push_back({size, wg, kernel == stream ? 4096 : kernel == tree ? (size + wg - 1) / wg : count});
         longest = std::max(longest, size_t(size) * count), widest = std::max(widest, size_t(launches.back().groups));
     }
     float *in, *out;
-    if (cudaMalloc(&in, longest * 4) || cudaMalloc(&out, widest * 4)) return 1;
+    if (cudaMalloc(&in, longest * 4) || cudaMalloc(&out, (kernel == softmax ? longest : widest) * 4)) return 1;
     cudaMemset(in, 1, longest * 4);
     kernel<<<1, 1, 4>>>(in, out, 1);
     cudaDeviceSynchronize();

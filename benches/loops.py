@@ -74,18 +74,20 @@ def loop_rate(reduce: Reducer, shapes: Sequence[Shape]) -> float:
     return rate(lambda shape: check(reduce, rng.random(shape[0], np.float32), shape[1]), shapes)
 
 
-def torch_rate(shapes: Sequence[Shape]) -> float:
+def torch_rate(shapes: Sequence[Shape], name: str) -> float:
     """The rate of a loop that makes and checks rows with PyTorch, all on the GPU."""
     import cupy
     import torch
 
-    kernel = cupy.RawKernel((HERE / "tree.cu").read_text(), "rows")
+    kernel = cupy.RawKernel((HERE / "tree.cu").read_text(), name)
 
     def run(shape: Shape) -> None:
         size, wg, rows = shape
-        data, out = torch.randn(rows, size, device="cuda"), torch.empty(rows, device="cuda")
+        data = torch.randn(rows, size, device="cuda")
+        right = data.sum(1) if name == "rows" else data.softmax(1)
+        out = torch.empty_like(right)
         kernel((rows,), (wg,), (data.data_ptr(), out.data_ptr(), np.uint32(size)), shared_mem=4 * wg)
-        assert torch.allclose(out, data.sum(1), rtol=1e-3, atol=0.1)
+        assert torch.allclose(out, right, rtol=1e-3, atol=0.1)
 
     return rate(run, shapes)
 

@@ -89,8 +89,14 @@ def cuda_rows(bench: Bench) -> None:
     floor, small = bench.cuda_floor("rows"), ("--axes", "most=1048576")
     for side, cases in [("1..2^10", 1_000_000), ("1..2^20", 200_000)]:
         rate, shapes = bench.race(floor, "rows-cuda.toml", side, "1..1024", cases, "--rows", side, *small)
-        compare("torch loop", loops.torch_rate(shapes), rate)
+        compare("torch loop", loops.torch_rate(shapes, "rows"), rate)
     bench.race(floor, "rows-cuda.toml", "2^16", "256", 1000, "--rows", "2^16", "--axes", "most=4294967296")
+
+
+def cuda_softmax(bench: Bench) -> None:
+    for side, cases in [("1..2^10", 1_000_000), ("1..2^20", 200_000)]:
+        rate, shapes = bench.race(bench.cuda_floor("softmax"), "softmax-cuda.toml", side, "1..1024", cases, "--rows", side)
+        compare("torch loop", loops.torch_rate(shapes, "softmax"), rate)
 
 
 def cuda_sweep(bench: Bench) -> None:
@@ -136,7 +142,7 @@ def opencl_adapter(bench: Bench) -> None:
     print(f"  NumPy       {own:7.0f} us a case   the protocol is at most {own / whole:.0%} of a pyopencl case")
 
 
-CUDA = {"search": cuda_search, "stream": cuda_stream, "rows": cuda_rows, "sweep": cuda_sweep}
+CUDA = {"search": cuda_search, "stream": cuda_stream, "rows": cuda_rows, "softmax": cuda_softmax, "sweep": cuda_sweep}
 OPENCL = {"search": opencl_search, "verdict": opencl_verdict, "adapter": opencl_adapter}
 
 

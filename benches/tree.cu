@@ -1,4 +1,4 @@
-// The sums that the speed benchmark times. An odd width keeps its middle lane for the next step.
+// The kernels that the speed benchmark times. An odd width keeps its middle lane for the next step.
 __device__ void finish(float own, float *out) {
     extern __shared__ float sums[];
     sums[threadIdx.x] = own;
@@ -37,4 +37,29 @@ extern "C" __global__ void rows(const float *in, float *out, unsigned size) {
     }
     for (unsigned i = 4 * fours + threadIdx.x; i < size; i += blockDim.x) own += row[i];
     finish(own, out);
+}
+
+// Gives every thread of the block the sum, or the largest, of their values.
+template <bool adds> __device__ float shared_by_all(float own) {
+    extern __shared__ float sums[];
+    __syncthreads();
+    sums[threadIdx.x] = own;
+    for (unsigned live = blockDim.x; live > 1; live -= live / 2) {
+        __syncthreads();
+        if (threadIdx.x >= live / 2) continue;
+        const float other = sums[threadIdx.x + live - live / 2];
+        sums[threadIdx.x] = adds ? sums[threadIdx.x] + other : fmaxf(sums[threadIdx.x], other);
+    }
+    __syncthreads();
+    return sums[0];
+}
+
+extern "C" __global__ void softmax(const float *in, float *out, unsigned size) {
+    const size_t first = size_t(blockIdx.x) * size;
+    float top = -1e30f, sum = 0.0f;
+    for (unsigned i = threadIdx.x; i < size; i += blockDim.x) top = fmaxf(top, in[first + i]);
+    top = shared_by_all<false>(top);
+    for (unsigned i = threadIdx.x; i < size; i += blockDim.x) sum += expf(in[first + i] - top);
+    sum = shared_by_all<true>(sum);
+    for (unsigned i = threadIdx.x; i < size; i += blockDim.x) out[first + i] = expf(in[first + i] - top) / sum;
 }

@@ -31,7 +31,8 @@
 
 namespace foldfuzz {
 using u64 = unsigned long long;
-enum class Op { sum, product, min, max, bit_and, bit_or, bit_xor, argmin, argmax, count, dot, sumsq };
+enum class Op { sum, product, min, max, bit_and, bit_or, bit_xor, argmin, argmax, count, dot, sumsq,
+                mean, absmax, norm, var, sample_var, logsumexp, softmax, log_softmax, rms_norm, layer_norm, reference };
 template <class...> struct Types {};
 
 // `x` and, for dot, `y` hold `extent` elements: `size`, unless there are lines. Their allocations have `lead` elements of poison
@@ -45,6 +46,10 @@ template <class T> struct Call {
     size_t rows = 1, inner = 1, pitch = size, step = 1, extent = size;
     const std::int64_t *offsets = nullptr;
     T start{};
+    // For a fused operator, as far as the target `takes` them. There is a label for each line.
+    const T *weight = nullptr, *bias = nullptr;
+    const std::int64_t *label = nullptr;
+    double eps = 0;
     size_t allocated() const { return lead + extent + guard; }
 };
 
@@ -210,7 +215,9 @@ template <class T> struct OnDevice {
 
 namespace foldfuzz {
 namespace protocol {
-constexpr const char *OPS[] = {"sum", "product", "min", "max", "and", "or", "xor", "argmin", "argmax", "count", "dot", "sumsq"};
+constexpr const char *OPS[] = {"sum", "product", "min", "max", "and", "or", "xor", "argmin", "argmax", "count", "dot", "sumsq",
+                               "mean", "absmax", "norm", "var", "sample_var", "logsumexp", "softmax", "log_softmax", "rms_norm", "layer_norm",
+                               "reference"};
 
 struct Request {
     std::string type, acc, op;
@@ -221,6 +228,8 @@ struct Request {
     std::string shape, gives;
     size_t rows, inner, pitch, step, out, count, offsets;
     u64 start;
+    size_t weight, bias, label;
+    double eps;
 };
 using Handlers = std::map<std::string, std::function<u64(const Request &, char *)>>;
 
@@ -239,7 +248,7 @@ template <class T, Op op> constexpr bool is_built() {
 #if defined(FOLDFUZZ_TYPE) && defined(FOLDFUZZ_OP)
     if (FOLDFUZZ_TEXT(FOLDFUZZ_TYPE) != type_name<T>() || FOLDFUZZ_TEXT(FOLDFUZZ_OP) != OPS[int(op)]) return false;
 #endif
-    return std::is_integral_v<T> || (op != Op::bit_and && op != Op::bit_or && op != Op::bit_xor);
+    return std::is_integral_v<T> ? op < Op::mean : op != Op::bit_and && op != Op::bit_or && op != Op::bit_xor;
 }
 
 template <class R> u64 reply(const Request &r, char *memory, const std::vector<R> &returned) {
@@ -265,6 +274,8 @@ template <class Library, class T, Op op> void add(Handlers &handlers) {
                 call.offsets = r.offsets ? (const std::int64_t *)(memory + r.offsets) : nullptr;
                 call.extent = r.offsets ? r.size : r.rows * r.pitch;
                 memcpy(&call.start, &r.start, sizeof(T));
+                call.weight = r.weight ? (const T *)(memory + r.weight) : nullptr, call.bias = r.bias ? (const T *)(memory + r.bias) : nullptr;
+                call.label = r.label ? (const std::int64_t *)(memory + r.label) : nullptr, call.eps = r.eps;
             }
             return reply(r, memory, Library::template reduce<op>(call));
         };
@@ -316,6 +327,7 @@ inline int converse(const std::string &handshake, const Handlers &handlers) {
             for (u64 number; words >> number;) r.formula.push_back(number);
             continue;
         }
+        if (word == "fused") words >> r.weight >> r.bias >> r.label >> r.eps >> word;
         if (word == "lines")
             words >> r.shape >> r.gives >> r.rows >> r.inner >> r.pitch >> r.step >> r.start >> r.out >> r.count >> r.offsets >> word;
         words >> r.type >> r.acc >> r.op >> r.size >> r.wg >> r.lead >> r.guard >> r.bytes >> r.x >> r.y;

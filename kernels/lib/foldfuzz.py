@@ -31,6 +31,8 @@ DTYPES = {
 }  # fmt: skip
 FLOATS = {"f16": "<e", "f32": "<f", "f64": "<d"}
 GROUP_SIZES = {"wg", "block", "block_size", "group_size", "local_size", "work_group_size"}
+FURTHER = ("offsets", "start", "weight", "bias", "eps", "label")
+WEIGHTED = {"rms_norm", "layer_norm", "reference"}
 
 Function = Callable[..., Any]
 
@@ -153,18 +155,19 @@ def guess_array(function: Function) -> str:
     return "torch" if modules & {"torch", "triton"} else "cupy" if "cupy" in modules else "numpy"
 
 
-def meanings(function: Function, params: Sequence[str], dot: bool) -> dict[str, str]:
-    """What each parameter after the first is given: `y`, `wg`, `op`, `offsets`, `start`, or one of the target's params."""
+def meanings(function: Function, params: Sequence[str], ops: Sequence[str]) -> dict[str, str]:
+    """What each parameter after the first is given: `y`, `wg`, `op`, one of FURTHER, or one of the target's params."""
     parameters = list(inspect.signature(function).parameters.values())
     if not parameters:
         raise TypeError("the function must take the input as its first parameter")
     found: dict[str, str] = {}
+    dot, fused = "dot" in ops, not WEIGHTED.isdisjoint(ops)
     for parameter in parameters[1:]:
         name = parameter.name
         needed = parameter.default is parameter.empty
         if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
             continue
-        if name in params or name in ("op", "y") or (needed and name in ("offsets", "start")):
+        if name in params or name in ("op", "y") or (needed and name in FURTHER[:2]) or (fused and name in FURTHER[2:]):
             found[name] = name
         elif name.lower() in GROUP_SIZES:
             found[name] = "wg"
@@ -242,7 +245,9 @@ def converse(requests: Iterable[str], function: Function, arrays: Arrays, argume
     dtypes = {name: numpy.dtype(dtype) for name, dtype in DTYPES.items()}
     memory: Any = b""
     for line in requests:
-        words, lines = line.split(), None
+        words, lines, fused = line.split(), None, []
+        if words[0] == "fused":
+            fused, words = words[1:5], words[5:]
         if words[0] == "lines":
             lines, words = Lines._make([*words[1:3], *map(int, words[3:11])]), words[11:]
         _, type_name, acc, op, *words = words
@@ -251,11 +256,16 @@ def converse(requests: Iterable[str], function: Function, arrays: Arrays, argume
             memory = mmap.mmap(MEMORY, length)
         dtype, end = dtypes[type_name], lead + (lines.extent(size) if lines else size)
         try:
-            values: dict[str, Any] = {"wg": wg, "op": op, "y": None, "offsets": None, "start": None}
+            values: dict[str, Any] = {"wg": wg, "op": op, "y": None, **dict.fromkeys(FURTHER)}
             if lines:
                 values["start"] = number_of(lines.start, type_name)
             if lines and lines.offsets:
                 values["offsets"] = arrays.send(numpy.frombuffer(memory, "int64", lines.rows + 1, lines.offsets), "i64")
+            if lines and fused:
+                values["eps"] = float(fused[3])
+                tables = {"weight": (type_name, size), "bias": (type_name, size), "label": ("i64", lines.rows * lines.inner)}
+                for (name, (of, count)), at in zip(tables.items(), map(int, fused[:3]), strict=True):
+                    values[name] = arrays.send(numpy.frombuffer(memory, dtypes[of], count, at), of) if at else None
             for word in words[7:]:
                 name, _, value = word.partition("=")
                 values[name] = int(value)
@@ -306,7 +316,7 @@ def serve(
     array = array or guess_array(function)
     kinds = {"numpy": Arrays, "cupy": CuPyArrays, "pyopencl": PyOpenClArrays}
     arrays = TorchArrays(device) if array == "torch" else kinds[array]()
-    arguments = meanings(function, params, "dot" in ops)
+    arguments = meanings(function, params, ops)
     words = {
         "types": ",".join(types),
         "ops": ",".join(ops),

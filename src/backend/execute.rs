@@ -14,7 +14,7 @@ use super::{Judge, Phase, Progress, Results, Stop, Task, limits};
 use crate::model::case::Memory;
 use crate::model::device::{Device, DeviceKind};
 use crate::model::outcome::{Outcome, Verdict};
-use crate::model::plan::{Arg, Buffer, Contents, Plan, struct_bytes};
+use crate::model::plan::{Arg, Buffer, Cells, Contents, Plan, struct_bytes};
 
 /// A batch on a CPU stays in its caches; one on a GPU hides the cost of waiting for it.
 const CPU_BATCH_BYTES: u64 = 8 << 20;
@@ -307,8 +307,7 @@ impl<R: Runtime> Batcher<R> {
             Some(filler) => {
                 let checked = filler.checked(runtime, image)?;
                 let judged = judged(&checked);
-                let gather =
-                    Gather::new(judged.results.iter().flat_map(|wanted| wanted.ranges.clone()));
+                let gather = Gather::new(judged.results.iter().flat_map(Wanted::all));
                 let read = runtime.read(&arena.block, &gather.ranges)?;
                 (checked, judged.outcomes(failures, |range| gather.find(read, range)))
             }
@@ -398,17 +397,22 @@ impl<R: Runtime> Batcher<R> {
         if let Some(failure) = early.or(late.map(|(_, failure)| failure)) {
             return Ok(failure);
         }
-        let [values, positions] = [plan.values, plan.positions].map(|cells| match cells {
+        let mut read = |cells: Option<Cells>| match cells {
             Some(cells) if cells.count > 0 => {
                 let range = layout::range_of(plan, cells, 0);
                 runtime.read(&spaces[cells.buffer].block, &[range]).map(<[u8]>::to_vec)
             }
             _ => Ok(Vec::new()),
-        });
-        Ok(judge(
-            ready.number,
-            Results { values: &values?, positions: &positions?, ..Results::default() },
-        ))
+        };
+        let (values, positions) = (&read(plan.values)?, &read(plan.positions)?);
+        let further = plan
+            .further
+            .iter()
+            .map(|output| read(Some(output.1)))
+            .collect::<Result<Vec<_>, _>>()?;
+        let further =
+            std::array::from_fn(|number| further.get(number).map_or(&[][..], Vec::as_slice));
+        Ok(judge(ready.number, Results { values, positions, further, ..Results::default() }))
     }
 }
 
@@ -452,12 +456,8 @@ impl Judged<'_> {
                 (self.judge)(self.numbers[place], self.results[place].results(&find))
             })
         };
-        let bytes: u64 = self
-            .results
-            .iter()
-            .flat_map(|wanted| &wanted.ranges)
-            .map(|range| range.end - range.start)
-            .sum();
+        let bytes: u64 =
+            self.results.iter().flat_map(Wanted::all).map(|range| range.end - range.start).sum();
         if failures.len() >= PARALLEL_JOBS || (failures.len() > 1 && bytes >= PARALLEL_BYTES) {
             failures.into_par_iter().enumerate().map(outcome).collect()
         } else {

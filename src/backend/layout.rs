@@ -6,6 +6,7 @@ use smallvec::SmallVec;
 
 use super::Task;
 use super::fill::Flagged;
+use crate::model::fused::MAX_FURTHER;
 use crate::model::plan::{Buffer, Cells, Contents, GUARD_BYTES, Plan, Results};
 
 /// Reading a gap this long costs about as much as starting another copy.
@@ -16,15 +17,21 @@ const WINDOW: u64 = 2048;
 
 /// The bytes of a job's values and positions that are read back, and the rest of its [`Results`].
 pub struct Wanted {
-    pub ranges: [Range<u64>; 2],
+    ranges: [Range<u64>; 2],
+    further: [Range<u64>; MAX_FURTHER],
     flagged: Option<u64>,
     first: u64,
 }
 
 impl Wanted {
     pub fn results<'a>(&self, find: impl Fn(Range<u64>) -> &'a [u8]) -> Results<'a> {
-        let [values, positions] = self.ranges.clone().map(find);
-        Results { values, positions, flagged: self.flagged, first: self.first }
+        let [values, positions] = self.ranges.clone().map(&find);
+        let further = self.further.clone().map(&find);
+        Results { values, positions, further, flagged: self.flagged, first: self.first }
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = Range<u64>> {
+        self.ranges.iter().chain(&self.further).cloned()
     }
 }
 
@@ -67,8 +74,11 @@ impl Layout {
         let plan = job.plan;
         let range = |cells: Cells| range_of(plan, cells, self.starts[place][cells.buffer]);
         let mut ranges = [plan.values, plan.positions].map(|cells| cells.map_or(0..0, range));
+        let further = std::array::from_fn(|number| {
+            plan.further.get(number).map_or(0..0, |output| range(output.1))
+        });
         if job.predicted.is_none() {
-            return Wanted { ranges, flagged: None, first: 0 };
+            return Wanted { ranges, further, flagged: None, first: 0 };
         }
         let (mut counts, mut first) = ([0; 2], None);
         let widths = [plan.values, plan.positions]
@@ -84,7 +94,7 @@ impl Layout {
             *range =
                 range.start + first * width..range.end.min(range.start + (first + len) * width);
         }
-        Wanted { ranges, flagged: Some(counts[0].max(counts[1])), first }
+        Wanted { ranges, further, flagged: Some(counts[0].max(counts[1])), first }
     }
 
     /// For each plan, what the first of its bytes among `damage` says that the kernel did.

@@ -60,6 +60,7 @@ fn target(form: &str, gives: usize, types: &str, spoiled: i64) -> Target {
         origin: "walk".into(),
         toml,
         source: SOURCE.into(),
+        reference: String::new(),
     })
     .unwrap()
 }

@@ -61,6 +61,8 @@ fn plan(name: &str, element: Element, size: u64, lead: u64, values: [u64; 2]) ->
     Plan {
         work: 0,
         scans: false,
+        further: Vec::new(),
+        given: Vec::new(),
         buffers: smallvec![
             buffer("in", lead, Contents::Input { operand: 0 }, true),
             buffer("out", 0, Contents::Poisoned, false),

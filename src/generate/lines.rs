@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::patterns::{self, Pool, Style};
 use super::shapes::Boundaries;
-use super::{Random, log_uniform, pick, plain, values};
+use super::{Random, log_uniform, loud, pick, plain, values};
 use crate::model::element::Bits;
 use crate::model::input::{Input, Sequence};
 use crate::model::operator::{Operator, Reduction};
@@ -135,6 +135,9 @@ pub fn input(
     let cuts = if cut { cuts(shape, count, rng) } else { Vec::new() };
     let lengths =
         (0..count).map(|turn| cuts.get(turn).copied().unwrap_or(shape.line_length())).collect_vec();
+    if reduction.op.is_fused() {
+        return Input { cuts, ..loud::patterns(reduction, shape, &lengths, groups, pool, rng) };
+    }
     let fresh = shape.elements() <= MAX_FRESH || rng.random_ratio(1, 8);
     let drawn = fresh.then(|| drawer.patterns(&lengths, rng)).flatten();
     // Each line was checked without `start`, and at a length that the last segment need not have.

@@ -3,6 +3,7 @@
 pub mod extents;
 mod lines;
 mod list;
+mod loud;
 mod mutator;
 mod patterns;
 pub mod plain;
@@ -157,7 +158,8 @@ pub fn draw_input(
     rng: &mut Random,
 ) -> Input {
     let single = shape.form == Form::Whole && reduction.gives == Gives::Total;
-    if single && !reduction.starts && reduction.result == reduction.acc {
+    if single && !reduction.op.is_fused() && !reduction.starts && reduction.result == reduction.acc
+    {
         patterns::input(
             reduction,
             shapes::Boundaries { size: shape.size, wg: shape.wg.max(1), groups },

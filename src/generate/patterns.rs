@@ -105,7 +105,6 @@ fn partner(first: &Sequence, scalar: Scalar, style: u32) -> Sequence {
 impl Draw<'_> {
     fn stream(&mut self, pattern: u32) -> Sequence {
         let mut stream = match self.reduction.op {
-            Operator::Sum | Operator::Dot | Operator::Sumsq => self.sum(pattern),
             Operator::Count => self.count(pattern),
             Operator::Product => self.product(pattern),
             Operator::Min | Operator::Max | Operator::Argmin | Operator::Argmax => {
@@ -123,6 +122,7 @@ impl Draw<'_> {
                     }
                 }
             }
+            _ => self.sum(pattern),
         };
         let keeps_one = self.shape.size > 2 || self.reduction.nan == Some(NanPolicy::Propagate);
         if self.scalar.is_float()

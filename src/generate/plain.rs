@@ -3,6 +3,7 @@
 use itertools::Itertools;
 use smallvec::smallvec;
 
+use super::loud;
 use crate::model::element::{Bits, Scalar};
 use crate::model::input::{Base, Comb, Input, Noise, Sequence};
 use crate::model::operator::{Operator, Reduction};
@@ -29,6 +30,7 @@ pub fn room(reduction: &Reduction) -> u64 {
 pub fn background(reduction: &Reduction) -> Bits {
     let scalar = reduction.element.scalar;
     match reduction.op.direction() {
+        _ if reduction.op.is_fused() => loud::background(reduction),
         Some(-1) if !scalar.has_negatives() => scalar.of_integer(2),
         Some(_) => 0,
         None => reduction.neutral(),
@@ -39,6 +41,7 @@ pub fn background(reduction: &Reduction) -> Bits {
 pub fn marker(reduction: &Reduction) -> Bits {
     let scalar = reduction.element.scalar;
     match reduction.op {
+        op if op.is_fused() => loud::tag(reduction, 0),
         Operator::Min | Operator::Argmin if scalar.has_negatives() => scalar.of_integer(-1),
         Operator::Min | Operator::Argmin => u64::from(scalar != Scalar::Bool),
         Operator::Product => scalar.of_integer(2),
@@ -86,6 +89,9 @@ pub fn turns(reduction: &Reduction, shape: &Shape, wanted: u64) -> usize {
 
 /// Lines of `len` elements whose results each hang on one of `places`, and differ from one another.
 pub fn tagged(reduction: &Reduction, places: &[u64], len: u64) -> Input {
+    if reduction.op.is_fused() {
+        return loud::tagged(reduction, places, len);
+    }
     let scalar = reduction.element.scalar;
     let above_tags = reduction.op.direction() == Some(-1) && !scalar.has_negatives();
     let background = if above_tags { scalar.of_integer(20) } else { background(reduction) };
@@ -168,7 +174,9 @@ pub fn edges(size: u64, wg: u64) -> impl Iterator<Item = u64> {
 pub fn all(reduction: &Reduction, shape: &Shape) -> Vec<Input> {
     let (len, wg, turns) = (shape.line_length(), shape.wg.max(1), turns(reduction, shape, 3));
     let mut inputs = of_line(reduction, len, wg);
-    if turns > 1 && len > 0 {
+    if reduction.op.is_fused() && len > 0 {
+        inputs = loud::plain(reduction, shape);
+    } else if turns > 1 && len > 0 {
         let tagged = |at| tagged(reduction, &vec![at; turns], len);
         let tags = tagged(len - 1);
         let over = |mut input: Input| {
@@ -202,7 +210,9 @@ pub fn all(reduction: &Reduction, shape: &Shape) -> Vec<Input> {
     let slow = reduction.gives.lead().is_some() && shape.elements() > 1 << 16;
     inputs.retain(|input| {
         (input.is_piecewise() || !slow)
-            && (shape.size == 0 || oracle::expect(reduction, input, shape).is_ok())
+            && (shape.size == 0
+                || reduction.op == Operator::Reference
+                || oracle::expect(reduction, input, shape).is_ok())
     });
     inputs
 }

@@ -9,18 +9,10 @@ use crate::model::api::Api;
 use crate::model::case::{AUTO, Case};
 use crate::model::device::{Device, DeviceKind};
 use crate::model::operator::{Gives, Reduction};
+use crate::system::tool::Tool;
 
 pub const HEADER: &str = include_str!("../../kernels/lib/foldfuzz.hpp");
 pub const MODULE: &str = include_str!("../../kernels/lib/foldfuzz.py");
-
-/// A program of the user's: the variable that names it, and the names to look for otherwise.
-#[derive(Clone, Copy)]
-pub struct Tool {
-    pub variable: &'static str,
-    pub names: &'static [&'static str],
-}
-
-pub const PYTHON: Tool = Tool { variable: "PYTHON", names: &["python3", "python"] };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Display, VariantArray)]
 #[strum(serialize_all = "lowercase")]
@@ -70,7 +62,8 @@ pub struct Function {
     pub file: String,
     pub name: String,
     pub array: Option<Array>,
-    /// Each parameter after the first, and what it is given: `y`, `wg`, `op`, `offsets`, `start` or one of `params`.
+    /// Each parameter after the first, and what it is given: `y`, `wg`, `op`, `offsets`, `start`,
+    /// `weight`, `bias`, `eps`, `label` or one of `params`.
     pub arguments: Vec<(String, String)>,
     /// The target's operators and the names of its `params`, from which those are worked out.
     pub ops: Vec<String>,

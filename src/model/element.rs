@@ -214,6 +214,13 @@ impl Scalar {
         }
     }
 
+    /// A float's bits, changed so that they are in the floats' order as unsigned integers.
+    #[inline]
+    pub fn ordered(width: u32, bits: Bits) -> Bits {
+        let sign = 1 << (width - 1);
+        bits ^ if bits & sign == 0 { sign } else { sign | (sign - 1) }
+    }
+
     /// The value with this [`rank`](Self::rank).
     pub fn of_rank(self, rank: i128) -> Bits {
         match self {

@@ -203,6 +203,8 @@ pub struct Input {
     /// The lengths that segments take in turn until the elements run out; the last segment takes
     /// what is left. With none, the lengths are even.
     pub cuts: Vec<u64>,
+    /// The bits of an f32, for an `eps` argument.
+    pub eps: Option<u32>,
 }
 
 impl From<Sequence> for Input {
@@ -214,7 +216,7 @@ impl From<Sequence> for Input {
 impl Input {
     /// An input whose lines are all the same.
     pub fn of_line(streams: SmallVec<[Sequence; 1]>) -> Self {
-        Self { streams, patterns: 1, phase: 0, start: None, cuts: Vec::new() }
+        Self { streams, patterns: 1, phase: 0, start: None, cuts: Vec::new(), eps: None }
     }
 
     /// An input whose lines take turns at these patterns, of which there is at least one.
@@ -289,6 +291,9 @@ impl Input {
         if let Some(start) = self.start {
             let _ = write!(text, " from {}", scalar.show(start));
         }
+        if let Some(eps) = self.eps {
+            let _ = write!(text, " eps {:e}", f32::from_bits(eps));
+        }
         if self.phase != 0 {
             let _ = write!(text, " @{}", self.phase);
         }
@@ -298,6 +303,15 @@ impl Input {
     pub fn parse(text: &str, scalar: Scalar) -> Result<Self, String> {
         let (text, phase) = text.split_once('@').unwrap_or((text, "0"));
         let phase: u64 = phase.trim().parse().map_err(|_| format!("`@{phase}` is not a phase"))?;
+        let eps = |word: &str| {
+            let eps = word.trim().parse::<f32>().ok().filter(|eps| (0.0..=f32::MAX).contains(eps));
+            eps.map(f32::to_bits)
+                .ok_or_else(|| format!("`{}` is not an eps, such as 1e-5", word.trim()))
+        };
+        let (text, eps) = match text.split_once(" eps ") {
+            Some((text, word)) => (text, Some(eps(word)?)),
+            None => (text, None),
+        };
         let (text, start) = match text.split_once(" from ") {
             Some((text, start)) => (text, Some(scalar.parse(start)?)),
             None => (text, None),
@@ -316,6 +330,6 @@ impl Input {
                 "an input has at most {MAX_PATTERNS} lines and as many lengths, which then repeat"
             ));
         }
-        Ok(Self { phase: phase % PERIOD, start, cuts, ..Self::of_patterns(&patterns) })
+        Ok(Self { phase: phase % PERIOD, start, cuts, eps, ..Self::of_patterns(&patterns) })
     }
 }

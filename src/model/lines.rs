@@ -1,5 +1,7 @@
 //! The lines of a case, as a few sets of equal ones, and the cells of memory that they take.
 
+use std::sync::Arc;
+
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
@@ -232,16 +234,37 @@ impl Staircase {
 }
 
 /// Results that are known in closed form, so that they can be checked where they lie.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Predicted {
     /// The plan's buffer, and the cells in it.
     pub buffer: usize,
     pub cells: Lattice,
-    /// Bit patterns; but where floats have a slope, signed integers that round to them either way.
-    pub values: Staircase,
-    /// A cell is right if these of its bits are at most `span` above its value.
-    pub mask: Bits,
-    pub span: u32,
+    pub form: ClosedForm,
+}
+
+/// The floats whose [`ordered`](super::element::Scalar::ordered) bits are at most `span` above `low`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Interval {
+    pub low: Bits,
+    pub span: u64,
+}
+
+/// What the cells of each run may hold.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ClosedForm {
+    Steps {
+        /// Bit patterns; but where floats have a slope, signed integers that round to them either way.
+        values: Staircase,
+        /// A cell is right if these of its bits are at most `span` above its value.
+        mask: Bits,
+        span: u32,
+    },
+    Within(Interval),
+    /// Cell i lies within interval `(phase + i) % intervals.len()`.
+    Table {
+        intervals: Arc<[Interval]>,
+        phase: u64,
+    },
 }
 
 /// The results that were wrong, where a case has more than one.
@@ -250,6 +273,8 @@ pub struct WrongResults {
     pub count: u64,
     /// How many results there are.
     pub of: u64,
+    /// The number of the further output that they belong to, if they do.
+    pub further: Option<usize>,
     /// The first few, in the order in which they lie.
     pub first: Vec<WrongResult>,
 }

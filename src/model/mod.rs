@@ -6,6 +6,7 @@ pub mod case;
 pub mod device;
 pub mod element;
 pub mod finding;
+pub mod fused;
 pub mod input;
 pub mod lines;
 pub mod operator;

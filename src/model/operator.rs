@@ -6,10 +6,11 @@ use serde::{Deserialize, Serialize};
 use strum::{Display, VariantArray};
 
 use crate::model::element::{Bits, Element, Scalar};
+use crate::model::fused::Fused;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 #[derive(Display, VariantArray, Serialize, Deserialize)]
-#[strum(serialize_all = "lowercase")]
+#[strum(serialize_all = "snake_case")]
 pub enum Operator {
     Sum,
     Product,
@@ -26,6 +27,19 @@ pub enum Operator {
     Sumsq,
     /// See [`compose`].
     Compose,
+    // From here on they are fused: see [`Operator::is_fused`].
+    Mean,
+    Absmax,
+    Norm,
+    Var,
+    SampleVar,
+    Logsumexp,
+    Softmax,
+    LogSoftmax,
+    RmsNorm,
+    LayerNorm,
+    /// Whatever the target's `reference` computes.
+    Reference,
 }
 
 impl Operator {
@@ -48,6 +62,51 @@ impl Operator {
         }
     }
 
+    /// Whether it does more than fold a line, so that its results are judged within a tolerance.
+    pub fn is_fused(self) -> bool {
+        self >= Self::Mean
+    }
+
+    /// Whether it gives a result for each element.
+    pub fn is_elementwise(self) -> bool {
+        matches!(self, Self::Softmax | Self::LogSoftmax | Self::RmsNorm | Self::LayerNorm)
+    }
+
+    /// Whether it adds up exponentials.
+    pub fn exponentiates(self) -> bool {
+        matches!(self, Self::Logsumexp | Self::Softmax | Self::LogSoftmax)
+    }
+
+    /// Whether it subtracts the mean.
+    pub fn centres(self) -> bool {
+        matches!(self, Self::Var | Self::SampleVar | Self::LayerNorm)
+    }
+
+    /// Whether it may take a weight, a bias and an `eps`.
+    pub fn is_weighted(self) -> bool {
+        matches!(self, Self::RmsNorm | Self::LayerNorm | Self::Reference)
+    }
+
+    /// The names of the further outputs that can be checked.
+    pub fn further_outputs(self) -> &'static [&'static str] {
+        match self {
+            Self::Var | Self::SampleVar => &["mean"],
+            Self::RmsNorm => &["rstd"],
+            Self::LayerNorm => &["mean", "var", "rstd"],
+            _ if self.exponentiates() => &["max", "logsumexp"],
+            _ => &[],
+        }
+    }
+
+    /// The operator that combines its partial results.
+    pub fn joined_by(self) -> Self {
+        match self {
+            Self::Absmax => Self::Max,
+            _ if self.is_fused() => Self::Sum,
+            _ => self,
+        }
+    }
+
     pub fn operands(self) -> usize {
         if self == Self::Dot { 2 } else { 1 }
     }
@@ -58,7 +117,9 @@ impl Operator {
         match self {
             Self::Product => acc.of_integer(1),
             Self::Min | Self::Argmin => acc.highest() + beyond,
-            Self::Max | Self::Argmax => acc.lowest() + beyond,
+            Self::Max | Self::Argmax | Self::Logsumexp | Self::Softmax | Self::LogSoftmax => {
+                acc.lowest() + beyond
+            }
             Self::And => acc.mask(),
             Self::Compose => 1 << (acc.width() / 2),
             _ => 0,
@@ -71,6 +132,9 @@ impl Operator {
         let reason = match self {
             _ if acc.lanes != 1 && acc.lanes != element.lanes => {
                 "`acc` must be a scalar or have as many components as the type"
+            }
+            _ if self.is_fused() && (element.lanes > 1 || !from.is_float() || !to.is_float()) => {
+                "it needs f16, bf16, f32 or f64"
             }
             Self::Argmin | Self::Argmax | Self::Compose if element.lanes > 1 => {
                 "it needs a scalar type"
@@ -127,12 +191,21 @@ impl FromStr for Operator {
             "countnonzero" => "count",
             "dotproduct" | "innerproduct" => "dot",
             "sumsquares" | "sumofsquares" => "sumsq",
+            "average" | "avg" => "mean",
+            "maxabs" => "absmax",
+            "nrm2" | "l2norm" => "norm",
+            "variance" => "var",
+            "lse" => "logsumexp",
             other => other,
         };
-        Self::VARIANTS.iter().copied().find(|op| op.to_string() == name).ok_or_else(|| {
-            let names: Vec<_> = Self::VARIANTS.iter().map(Self::to_string).collect();
-            format!("`{text}` is not an operator; use one of {}", names.join(" "))
-        })
+        Self::VARIANTS
+            .iter()
+            .copied()
+            .find(|op| op.to_string().replace('_', "") == name)
+            .ok_or_else(|| {
+                let names: Vec<_> = Self::VARIANTS.iter().map(Self::to_string).collect();
+                format!("`{text}` is not an operator; use one of {}", names.join(" "))
+            })
     }
 }
 
@@ -165,13 +238,15 @@ pub enum Gives {
     All,
     Scan,
     ExclusiveScan,
+    /// A result of its own for each element, as a softmax has.
+    Each,
 }
 
 impl Gives {
     /// For a scan, how many elements the result at position 0 includes.
     pub fn lead(self) -> Option<u64> {
         match self {
-            Self::Total | Self::All => None,
+            Self::Total | Self::All | Self::Each => None,
             Self::Scan => Some(1),
             Self::ExclusiveScan => Some(0),
         }
@@ -194,6 +269,7 @@ pub struct Reduction {
     pub infinities: bool,
     /// False when the build options let the compiler ignore the sign of zero.
     pub signed_zeros: bool,
+    pub fused: Fused,
 }
 
 impl Reduction {

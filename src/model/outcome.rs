@@ -116,6 +116,10 @@ bitflags::bitflags! {
         const WIDE = 4;
         const INFINITE = 8;
         const NAN = 16;
+        /// A fused operator's line lies far from zero.
+        const SHIFTED = 32;
+        /// Its squares are near `eps`.
+        const TINY = 64;
     }
 }
 

@@ -10,6 +10,9 @@ use crate::model::api::Api;
 use crate::model::case::Case;
 use crate::model::device::{Device, DeviceKind};
 use crate::model::element::{Bits, Element, Scalar};
+use crate::model::fused::MAX_FURTHER;
+use crate::model::input::Input;
+use crate::model::operator::Operator;
 use crate::model::shape::{Form, Shape};
 
 /// Bytes of poison before every buffer, and the least that follow one.
@@ -63,6 +66,8 @@ pub enum Contents {
     },
     /// This value in every component.
     Filled(Bits),
+    /// These lines, which are no part of the case, as the `layout` places them.
+    Formula(Box<Input>),
     Listed(Vec<Bits>),
     /// Where each segment of the `layout` starts, and where the last one ends.
     Offsets,
@@ -73,7 +78,7 @@ pub enum Contents {
 /// elements of poison. A launch must leave all that poison as it is.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Buffer {
-    /// The word for it in the target file: `in`, `inout`, `out`, `index`, `tmp`, `offsets` or `array`.
+    /// The word for it in the target file, such as `in`, `out` or `weight`; or `array`.
     pub role: &'static str,
     pub element: Element,
     pub lead: u64,
@@ -202,6 +207,8 @@ impl Cells {
 pub struct Results<'a> {
     pub values: &'a [u8],
     pub positions: &'a [u8],
+    /// All the bytes of each further output.
+    pub further: [&'a [u8]; MAX_FURTHER],
     /// How many results differ from their closed form, if they were checked where they lie. The
     /// bytes then hold only some results, with the first of those among them, or none at all.
     pub flagged: Option<u64>,
@@ -229,6 +236,10 @@ pub struct Plan {
     pub values: Option<Cells>,
     /// For `argmin` and `argmax`, the candidate positions.
     pub positions: Option<Cells>,
+    /// Further outputs, by name.
+    pub further: Vec<(String, Cells)>,
+    /// What a `reference` is given beside the line, by name.
+    pub given: Vec<(String, Arg)>,
     /// Steps that each work-item takes whatever the size, for the guess at the plan's time.
     pub work: u64,
     /// Whether the results are those of a scan.
@@ -254,6 +265,11 @@ impl Plan {
             }
             Body::Call { call, wg } => smallvec::smallvec![(call.key, *wg.max(&1))],
         }
+    }
+
+    /// The first buffer that has this role.
+    pub fn find(&self, role: &str) -> Option<usize> {
+        self.buffers.iter().position(|buffer| buffer.role == role)
     }
 
     pub fn bytes(&self) -> u64 {
@@ -289,7 +305,11 @@ impl Plan {
             DeviceKind::Gpu => [5e3, 0.8, 0.004, 0.004, 60.0],
             DeviceKind::Cpu => [2e4, 30.0, 8.0, 2.0, 0.0],
         };
-        if case.shape.form != Form::Whole || case.shape.is_padded() || self.scans {
+        if case.shape.form != Form::Whole
+            || case.shape.is_padded()
+            || self.scans
+            || case.variant.op.is_fused()
+        {
             return self.line_seconds(device, case, [launch, group, item, element, step]);
         }
         // A computed input touches no memory.
@@ -328,13 +348,23 @@ impl Plan {
         let (shape, launches) = (&case.shape, self.launches());
         // However many groups there are, one of them may have to walk the longest line.
         let longest = shape.size as f64 / shape.wg.max(1) as f64;
+        // A fused operator makes several passes, and a CPU takes long over an exponential.
+        let passes = match case.variant.op {
+            op if !op.is_fused() => 1.0,
+            op if device.kind == DeviceKind::Cpu
+                && (op.exponentiates() || op == Operator::Reference) =>
+            {
+                50.0
+            }
+            _ if device.kind == DeviceKind::Cpu => 8.0,
+            _ => 3.0,
+        };
         let serial = launches
             .first()
             .map_or(0.0, |first| longest.max(shape.elements() as f64 / items(first)));
         let results = self.results().map(|cells| cells.count).sum::<u64>().max(shape.lines());
         let work = launches.iter().map(each).sum::<f64>()
-            + serial * step
-            + shape.elements() as f64 * element;
+            + (serial * step + shape.elements() as f64 * element) * passes;
         let around = (self.bytes() as f64 * byte + results as f64 * result) * element;
         (work * if case.variant.optimise { 1.0 } else { 6.0 } + around) * 1e-9
             + self.judging_seconds(case)
@@ -357,6 +387,11 @@ impl Plan {
             count if tied => 20.0 * count,
             _ => 0.0,
         };
-        self.results().map(nanoseconds).sum::<f64>() * 1e-9
+        let further: u64 = self.further.iter().map(|output| output.1.count).sum();
+        let referred = match case.variant.op {
+            Operator::Reference => lines.min(5) as f64 * (2e5 + 150.0 * case.shape.size as f64),
+            _ => 0.0,
+        };
+        (self.results().map(nanoseconds).sum::<f64>() + 80.0 * further as f64 + referred) * 1e-9
     }
 }

@@ -3,6 +3,7 @@
 use smallvec::SmallVec;
 
 use super::expected::{Expected, Total, Unsound};
+use super::fused::{self, Known};
 use super::reference::Component;
 use super::tally::Tally;
 use crate::model::input::Input;
@@ -19,6 +20,8 @@ pub struct Expectation {
     pub lines: Lines,
     /// One for each set of lines. An empty line has none if its result is not defined.
     pub totals: SmallVec<[Option<Total>; 1]>,
+    /// For a fused operator, what else is known of each set.
+    pub known: Vec<Known>,
     pub traits: Traits,
 }
 
@@ -27,6 +30,9 @@ pub struct Expectation {
 /// Whether a result must be exact is decided from the data alone, so an input that was shrunk or
 /// typed in is judged as soundly as a generated one.
 pub fn expect(reduction: &Reduction, input: &Input, shape: &Shape) -> Result<Expectation, Unsound> {
+    if reduction.op.is_fused() {
+        return fused::expect(reduction, input, shape);
+    }
     let lines = Lines::new(shape, input);
     let (mut totals, mut traits, mut undefined) = (SmallVec::new(), Traits::default(), None);
     for set in &lines.sets {
@@ -50,7 +56,7 @@ pub fn expect(reduction: &Reduction, input: &Input, shape: &Shape) -> Result<Exp
     }
     match undefined.filter(|_| totals.iter().all(Option::is_none)) {
         Some(reason) => Err(reason),
-        None => Ok(Expectation { lines, totals, traits }),
+        None => Ok(Expectation { lines, totals, known: Vec::new(), traits }),
     }
 }
 

@@ -48,9 +48,9 @@ pub struct Total {
 /// Why no sound check exists for an input.
 pub type Unsound = &'static str;
 
-const OVERFLOWS: Unsound = "some order of evaluation overflows the accumulator";
-const OUT_OF_RANGE: Unsound = "the result is outside the range of `result`";
-const TOO_LOOSE: Unsound = "rounding errors may be as large as the result";
+pub(super) const OVERFLOWS: Unsound = "some order of evaluation overflows the accumulator";
+pub(super) const OUT_OF_RANGE: Unsound = "the result is outside the range of `result`";
+pub(super) const TOO_LOOSE: Unsound = "rounding errors may be as large as the result";
 
 fn exactly(value: f64) -> Expected {
     // A sum that starts from +0 loses the sign of a zero.

@@ -9,6 +9,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::expectation::{Expectation, Prefixes};
 use super::expected::{Expected, Position, Total};
+use super::fused::Output;
 use super::partials::Partials;
 use super::tally::key;
 use crate::model::case::Case;
@@ -21,7 +22,7 @@ use crate::model::plan::{Cells, Plan, Results};
 use crate::model::shape::Form;
 
 impl Expected {
-    pub(super) fn admits(&self, folded: Bits) -> bool {
+    pub fn admits(&self, folded: Bits) -> bool {
         let actual = f64::from_bits(folded);
         match self {
             Self::Integer(bits) => *bits == folded,
@@ -117,6 +118,9 @@ struct Judge<'a> {
     results: Results<'a>,
     /// The cells of the values, or else of the positions.
     cells: Cells,
+    /// The number of the further output that those are, if they are one.
+    further: Option<usize>,
+    gives: Gives,
     /// How many results those are: lines for a total, and cells otherwise.
     count: u64,
 }
@@ -126,10 +130,13 @@ impl<'a> Judge<'a> {
     fn locate(&self, number: u64) -> Option<(u64, Option<u64>)> {
         let layout = self.plan.buffers[self.cells.buffer].layout.filter(|_| self.cells.each);
         let (line, at) = match layout {
-            _ if self.reduction.gives == Gives::Total => return Some((number, None)),
+            _ if self.gives == Gives::Total => return Some((number, None)),
             Some(layout) => self.expectation.lines.locate(number, &layout)?,
             None => {
                 let width = self.count.checked_div(self.case.shape.lines())?;
+                if width == 1 && self.gives == Gives::Each {
+                    return Some((number, None));
+                }
                 (number / width, number % width)
             }
         };
@@ -149,7 +156,7 @@ impl<'a> Judge<'a> {
 
     fn check(&self, number: u64, line: u64, len: u64, total: &Total) -> Check<'a> {
         let Self { reduction, plan, results, .. } = *self;
-        let scalar = reduction.result.scalar;
+        let values = plan.values.map(|_| self.cells);
         let positions = self.partials(plan.positions, results.positions, number);
         let of_position = total.position.zip(positions).map(|(wanted, cells)| {
             let (chosen, right) = choose(reduction, &self.case.input, (line, len), wanted, &cells);
@@ -157,9 +164,10 @@ impl<'a> Judge<'a> {
             let actual = Answer { scalar: cells.buffer.element.scalar, lanes: smallvec![chosen] };
             Check { right, expected, actual, cells, bound: None }
         });
-        let of_values = self.partials(plan.values, results.values, number).map(|cells| {
-            let fold = |lane| match reduction.gives {
-                Gives::Total => cells.fold(reduction.op, lane, total.skip_nan),
+        let of_values = self.partials(values, results.values, number).map(|cells| {
+            let scalar = cells.buffer.element.scalar;
+            let fold = |lane| match self.gives {
+                Gives::Total => cells.fold(reduction.op.joined_by(), lane, total.skip_nan),
                 _ => cells.only(lane),
             };
             let folded: SmallVec<_> = (0..total.lanes.len()).map(fold).collect();
@@ -183,7 +191,10 @@ impl<'a> Judge<'a> {
 
     /// Checks those of these results that are defined.
     fn checks(&self, numbers: Range<u64>) -> impl Iterator<Item = (u64, Option<u64>, Check<'a>)> {
-        let Self { expectation: Expectation { lines, totals, .. }, reduction, case, .. } = *self;
+        let Self { expectation: Expectation { lines, totals, known, .. }, reduction, case, .. } =
+            *self;
+        let output = (self.gives == Gives::Each)
+            .then(|| Output::new(reduction, &case.input, self.plan, self.further));
         let mut prefixes: Vec<Prefixes> = Vec::new();
         if reduction.gives.lead().is_some() {
             prefixes.extend(
@@ -193,6 +204,10 @@ impl<'a> Judge<'a> {
         numbers.filter_map(move |number| {
             let (line, at) = self.locate(number)?;
             let set = lines.set_of(line);
+            if let Some(output) = &output {
+                let total = output.at(&known[set], line, at.unwrap_or(0))?.into();
+                return Some((line, at, self.check(number, line, lines.sets[set].len, &total)));
+            }
             let check = match reduction.gives.lead().zip(at).map(|(lead, at)| lead + at) {
                 Some(len) => self.check(number, line, len, &prefixes[set].total(len).ok()?),
                 None => self.check(number, line, lines.sets[set].len, totals[set].as_ref()?),
@@ -203,7 +218,7 @@ impl<'a> Judge<'a> {
 
     /// The results among the bytes that were read.
     fn numbers(&self) -> Range<u64> {
-        let Results { values, positions, first, flagged } = self.results;
+        let Results { values, positions, first, flagged, .. } = self.results;
         let bytes = if self.plan.values.is_some() { values } else { positions };
         let read = bytes.len() as u64 / self.plan.buffers[self.cells.buffer].element.bytes();
         if flagged.is_some() { first..first + read } else { 0..self.count }
@@ -226,17 +241,25 @@ impl<'a> Judge<'a> {
         let first = wrong.iter().map(listed).collect();
         let (line, at, check) = wrong.into_iter().next().expect("a wrong result");
         let of = if self.cells.each { self.case.shape.elements() } else { self.count };
-        let single = self.case.shape.form == Form::Whole && at.is_none();
+        let single = self.case.shape.form == Form::Whole && at.is_none() && self.further.is_none();
         let place = (!single).then(|| {
             let unit = if self.cells.each { "position" } else { "cell" };
             let at = at.map(|at| format!(", {unit} {at}")).unwrap_or_default();
-            format!("line {line}{at} is wrong ({} of {of} results)", count.min(of))
+            let output =
+                self.further.map(|number| format!("in `{}`, ", self.plan.further[number].0));
+            let output = output.unwrap_or_default();
+            format!("{output}line {line}{at} is wrong ({} of {of} results)", count.min(of))
         });
         let unwritten = check.cells.unwritten();
         let reason = unwritten.is_some().then_some(Reason::Unwritten);
         let bound = check.bound.map(|bound| format!("rounding allows a difference of {bound:.1e}"));
         let detail = place.into_iter().chain(unwritten.or(bound)).join("; ");
-        let wrong = (!single).then_some(WrongResults { count: count.min(of), of, first });
+        let wrong = (!single).then_some(WrongResults {
+            count: count.min(of),
+            of,
+            further: self.further,
+            first,
+        });
         let trouble = Trouble { detail, reason, wrong, ..Trouble::default() };
         Outcome {
             expected: Some(check.expected),
@@ -330,7 +353,36 @@ impl Expectation {
     ) -> Outcome {
         let cells = plan.results().next().expect("a plan has values or positions");
         let count = if reduction.gives == Gives::Total { case.shape.lines() } else { cells.count };
-        let judge = Judge { expectation: self, reduction, case, plan, results, cells, count };
-        Outcome { traits: self.traits, ..judge.outcome() }
+        let gives = reduction.gives;
+        let judge = Judge {
+            expectation: self,
+            reduction,
+            case,
+            plan,
+            results,
+            cells,
+            further: None,
+            gives,
+            count,
+        };
+        let further = plan.further.iter().zip(results.further).enumerate().map(
+            |(number, (&(_, cells), values))| {
+                let results = Results { values, ..Results::default() };
+                Judge {
+                    results,
+                    cells,
+                    further: Some(number),
+                    gives: Gives::Each,
+                    count: cells.count,
+                    ..judge
+                }
+                .outcome()
+            },
+        );
+        let outcome = match judge.outcome() {
+            outcome if outcome.verdict.is_finding() => outcome,
+            outcome => further.into_iter().find(|it| it.verdict.is_finding()).unwrap_or(outcome),
+        };
+        Outcome { traits: self.traits, ..outcome }
     }
 }

@@ -3,6 +3,7 @@
 mod dyadic;
 mod expectation;
 mod expected;
+mod fused;
 mod judge;
 mod partials;
 mod predict;
@@ -13,3 +14,4 @@ mod tests;
 
 pub use self::expectation::{Expectation, Prefixes, expect};
 pub use self::expected::{Expected, Position, Total};
+pub use self::fused::{Function, Mistake, Output, Pass};

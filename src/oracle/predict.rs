@@ -2,58 +2,60 @@
 //!
 //! A prediction only lets results pass. Those that it does not are read back, and the judge decides.
 
+use std::sync::Arc;
+
 use itertools::Itertools;
 
 use super::expectation::{Expectation, Prefixes};
 use super::expected::{Expected, Total};
-use crate::model::element::{Bits, Scalar};
-use crate::model::input::{Base, Input};
-use crate::model::lines::{Lattice, LineSet, Predicted, Staircase};
+use super::fused::{Known, Output};
+use crate::model::element::Scalar;
+use crate::model::input::{Base, Input, PERIOD};
+use crate::model::lines::{ClosedForm, Interval, Lattice, LineSet, Predicted, Staircase};
 use crate::model::operator::{Gives, Reduction};
 use crate::model::plan::{Cells, Plan};
 
 /// Up to this many results are read back sooner than they are described.
 const FEW_RESULTS: u64 = 16;
 const MAX_PREDICTIONS: usize = 1024;
+/// The longest line whose results are all listed, if they do not repeat.
+const MAX_TABLE: u64 = 1 << 22;
 
-/// The bits that a cell may have: those under `mask` are from `low` to `low + span`.
-struct Window {
-    low: Bits,
-    mask: Bits,
-    span: u64,
+/// The floats that a result may be; any, where none is expected. Its ends are rounded to the
+/// nearest, so it holds all that the judge admits.
+fn interval(expected: Option<&Expected>, scalar: Scalar) -> Interval {
+    let ends = match expected {
+        Some(&Expected::Near { value, bound }) => [value - bound, value + bound],
+        Some(Expected::Float(values)) => [values[0]; 2],
+        _ => return Interval { low: 0, span: scalar.mask() },
+    };
+    let [low, high] = ends.map(|end| Scalar::ordered(scalar.width(), scalar.of_float(end)));
+    Interval { low, span: high - low }
 }
 
-fn window(expected: &Expected, scalar: Scalar) -> Option<Window> {
-    let exactly = |low, mask| Some(Window { low, mask, span: 0 });
+/// The closed form of cells that all have one right result.
+fn uniform(expected: &Expected, scalar: Scalar) -> Option<ClosedForm> {
+    let within =
+        |low, mask, span| Some(ClosedForm::Steps { values: Staircase::level(low), mask, span });
     let (mask, unsigned) = (scalar.mask(), scalar.mask() >> 1);
     match *expected {
         // Any byte but zero is a true bool.
-        Expected::Integer(1) if scalar == Scalar::Bool => {
-            Some(Window { low: 1, mask: 0xff, span: 0xfe })
-        }
-        Expected::Integer(bits) => exactly(bits, u64::MAX >> (64 - scalar.width())),
+        Expected::Integer(1) if scalar == Scalar::Bool => within(1, 0xff, 0xfe),
+        Expected::Integer(bits) => within(bits, u64::MAX >> (64 - scalar.width()), 0),
         Expected::Float(ref values) if values[0].is_nan() => {
             let quiet = scalar.of_float(f64::NAN) & unsigned;
-            exactly(quiet, quiet)
+            within(quiet, quiet, 0)
         }
         Expected::Float(ref values) => {
             let (low, high) =
                 values.iter().map(|&value| scalar.of_float(value)).minmax().into_option()?;
             match high - low {
-                span @ (0 | 1) => Some(Window { low, mask, span }),
-                _ if high & unsigned == 0 => exactly(0, unsigned),
+                span @ (0 | 1) => within(low, mask, span as u32),
+                _ if high & unsigned == 0 => within(0, unsigned, 0),
                 _ => None,
             }
         }
-        Expected::Near { value, bound } if bound < value.abs() => {
-            let [(low, _), (_, high)] = [-bound, bound].map(|by| {
-                let [below, above] = scalar.enclosing(value.abs() + by);
-                (above, below)
-            });
-            let sign = if value < 0.0 { scalar.sign_bit() } else { 0 };
-            Some(Window { low: low | sign, mask, span: high.checked_sub(low)? })
-        }
-        Expected::Near { .. } => None,
+        Expected::Near { .. } => Some(ClosedForm::Within(interval(Some(expected), scalar))),
     }
 }
 
@@ -102,14 +104,8 @@ struct Predictor<'a> {
 }
 
 impl Predictor<'_> {
-    fn push(
-        &mut self,
-        buffer: usize,
-        cells: Lattice,
-        values: Staircase,
-        Window { mask, span, .. }: Window,
-    ) -> Option<()> {
-        self.all.push(Predicted { buffer, cells, values, mask, span: span.try_into().ok()? });
+    fn push(&mut self, buffer: usize, cells: Lattice, form: ClosedForm) -> Option<()> {
+        self.all.push(Predicted { buffer, cells, form });
         (self.all.len() <= MAX_PREDICTIONS).then_some(())
     }
 
@@ -126,8 +122,51 @@ impl Predictor<'_> {
             if Some(cells) == self.plan.positions && total.position?.index > scalar.highest() {
                 return None;
             }
-            let window = window(expected?, scalar)?;
-            self.push(cells.buffer, place(cells), Staircase::level(window.low), window)?;
+            self.push(cells.buffer, place(cells), uniform(expected?, scalar)?)?;
+        }
+        Some(())
+    }
+
+    /// Predicts a result for each of the `cells` of a set's lines. Between their plants, those
+    /// repeat as the base and the weights do.
+    fn each(&mut self, input: &Input, set: &LineSet, known: &Known, cells: Lattice) -> Option<()> {
+        let (reduction, buffer, len) = (self.reduction, self.plan.values?.buffer, cells.len);
+        let (output, sequence) =
+            (Output::new(reduction, input, self.plan, None), input.sequence(set.first, 0));
+        let weighted = reduction.fused.weight.or(reduction.fused.bias).is_some();
+        let (period, plants) = match (known, &sequence.base) {
+            (Known::Nothing, _) => return Some(()),
+            (Known::Statistics(it), _) if it.total.value.is_nan() => {
+                return self.push(
+                    buffer,
+                    cells,
+                    uniform(&output.at(known, set.first, 0)?, output.scalar)?,
+                );
+            }
+            (Known::Listed(_), _) => (len, &[][..]),
+            (_, Base::Flat(_)) if !weighted => (1, sequence.plants(len)),
+            (_, Base::Flat(_) | Base::Noise(_)) => (len.min(PERIOD), sequence.plants(len)),
+            _ => ((len <= MAX_TABLE).then_some(len)?, sequence.plants(len)),
+        };
+        let scalar = reduction.element.scalar;
+        let of = |at, bits| {
+            interval(output.of(known, at, || scalar.float(bits)).as_ref(), output.scalar)
+        };
+        let intervals: Arc<[_]> =
+            (0..period).map(|at| of(at, sequence.base_at(scalar, input.phase, at))).collect();
+        let mut from = 0;
+        for &(at, bits) in plants.iter().chain(&[(len, 0)]) {
+            if from < at {
+                let form = match *intervals {
+                    [only] => ClosedForm::Within(only),
+                    _ => ClosedForm::Table { intervals: intervals.clone(), phase: from % period },
+                };
+                self.push(buffer, cells.part(from, at - from, 1), form)?;
+            }
+            if at < len {
+                self.push(buffer, cells.part(at, 1, 1), ClosedForm::Within(of(at, bits)))?;
+            }
+            from = at + 1;
         }
         Some(())
     }
@@ -191,8 +230,7 @@ impl Predictor<'_> {
             self.push(
                 cells.buffer,
                 place(cells),
-                values,
-                Window { low: 0, mask: result.mask(), span: 0 },
+                ClosedForm::Steps { values, mask: result.mask(), span: 0 },
             )?;
         }
         Some(())
@@ -215,13 +253,16 @@ impl Expectation {
             return None;
         }
         let mut predictor = Predictor { reduction, plan, all: Vec::new() };
-        for (set, total) in self.lines.sets.iter().zip(&self.totals) {
+        for (number, (set, total)) in self.lines.sets.iter().zip(&self.totals).enumerate() {
             let line = |cells: Cells| match plan.buffers[cells.buffer].layout.filter(|_| cells.each)
             {
                 Some(layout) => self.lines.cells(set, &layout),
                 None => set.side_by_side(cells.count / lines),
             };
             match (reduction.gives.lead(), total) {
+                _ if reduction.gives == Gives::Each => {
+                    predictor.each(input, set, &self.known[number], line(plan.values?))?
+                }
                 (Some(lead), _) => predictor.scan(input, set, lead, line)?,
                 (None, Some(total)) => predictor.level(total, line)?,
                 (None, None) => {}

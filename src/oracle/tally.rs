@@ -90,7 +90,7 @@ pub fn join_words(op: Operator, acc: Scalar, a: Bits, b: Bits) -> Bits {
                     a
                 }
             }
-            Operator::Sum | Operator::Count | Operator::Dot | Operator::Sumsq => a.wrapping_add(b),
+            _ => a.wrapping_add(b),
         }
 }
 

@@ -17,7 +17,7 @@ use crate::model::input::Input;
 use crate::model::operator::{Gives, NanPolicy, Operator, Reduction, Ties};
 use crate::model::shape::Shape;
 
-fn reduction(op: Operator, element: Element, acc: Element) -> Reduction {
+pub(super) fn reduction(op: Operator, element: Element, acc: Element) -> Reduction {
     Reduction {
         op,
         element,
@@ -29,6 +29,7 @@ fn reduction(op: Operator, element: Element, acc: Element) -> Reduction {
         ties: Ties::First,
         infinities: true,
         signed_zeros: true,
+        fused: Default::default(),
     }
 }
 
@@ -57,7 +58,7 @@ fn reductions() -> Vec<Reduction> {
             nan,
             ..reduction(op, element.parse().unwrap(), acc.parse().unwrap())
         })
-        .filter(|r| r.op.check(r.element, r.acc).is_ok())
+        .filter(|r| !r.op.is_fused() && r.op.check(r.element, r.acc).is_ok())
         .collect()
 }
 

@@ -93,6 +93,9 @@ pub fn blocks(buffer: &Buffer, case: &Case) -> Vec<Block> {
                 }
             }
         }
+        Contents::Formula(own) => {
+            return of_lines(buffer, own, 0, &buffer.layout.expect("a formula has a layout"));
+        }
         &Contents::Input { operand } => {
             return of_lines(
                 buffer,

@@ -70,7 +70,13 @@ fn call(subject: &Subject, case: &Case, plan: &Plan) -> String {
         let dims = [Dim::Rows, Dim::Inner, Dim::Pitch, Dim::Step];
         lines.extend(dims.map(|dim| format!("call.{dim} = {};", shape.get(dim))));
         lines.push(format!("call.extent = {};", shape.extent()));
-        lines.extend(plan.buffers.get(operands + 1).map(|_| "call.offsets = offsets;".into()));
+        lines.extend(
+            plan.buffers[operands + 1..].iter().map(|it| format!("call.{0} = {0};", it.role)),
+        );
+        lines.extend(
+            op.is_weighted()
+                .then(|| format!("call.eps = {:e};", reduction.fused.eps.passed(&case.input))),
+        );
         lines.push(format!("call.start = {};", literal::constant(scalar, start)));
     } else {
         lines.push("call.extent = call.size;".into());

@@ -60,6 +60,7 @@ fn failure(finding: &Finding) -> Result<Failure> {
         error: finding.outcome.error().into(),
         actual: finding.outcome.actual.clone(),
         wrong: finding.outcome.wrong().map_or(Vec::new(), |wrong| wrong.first.clone()),
+        further: finding.outcome.wrong().and_then(|wrong| wrong.further),
         sanitizer: sanitizer.context("the finding names an unknown sanitizer")?,
         hits: finding.hits,
         tries: finding.tries,

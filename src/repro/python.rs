@@ -88,8 +88,8 @@ fn fill(name: &str, scalar: Scalar, Block { lines, assignments }: &Block) -> Str
 /// The statements that make a case's inputs, and their copies that the library gets.
 fn inputs(subject: &Subject, case: &Case, plan: &Plan, array: Option<Array>) -> Vec<String> {
     let (mut lines, operands) = (Vec::new(), case.variant.op.operands());
-    let offsets = plan.buffers.get(operands + 1).map(|_| (operands + 1, "offsets"));
-    for (operand, name) in OPERANDS.into_iter().take(operands).enumerate().chain(offsets) {
+    let further = plan.buffers.iter().map(|buffer| buffer.role).enumerate().skip(operands + 1);
+    for (operand, name) in OPERANDS.into_iter().take(operands).enumerate().chain(further) {
         let (buffer, scalar) = (&plan.buffers[operand], plan.buffers[operand].element.scalar);
         let (length, poison) =
             (buffer.lead + buffer.count + subject.guard(buffer), value(scalar, buffer.poison));
@@ -117,7 +117,7 @@ fn inputs(subject: &Subject, case: &Case, plan: &Plan, array: Option<Array>) -> 
     lines
 }
 
-fn call_function(function: &Function, case: &Case, call: &Call) -> String {
+fn call_function(function: &Function, case: &Case, plan: &Plan, call: &Call) -> String {
     let Shape { form, size, rows, inner, .. } = case.shape;
     let (pitch, step) = (case.shape.pitch(), case.shape.step());
     let view = match form {
@@ -136,7 +136,13 @@ fn call_function(function: &Function, case: &Case, call: &Call) -> String {
     let start = case.input.start.unwrap_or(call.reduction.neutral());
     let argument = |(name, given): &(String, String)| match given.as_str() {
         "wg" => format!(", {name}={}", case.shape.wg),
-        "offsets" if form == Form::Segments => format!(", {name}=sent_offsets[:{}]", rows + 1),
+        role @ ("offsets" | "weight" | "bias" | "label") if plan.find(role).is_some() => {
+            let count = plan.find(role).map_or(0, |buffer| plan.buffers[buffer].count);
+            format!(", {name}=sent_{role}[:{count}]")
+        }
+        "eps" if call.reduction.op.is_fused() => {
+            format!(", {name}={}", float(call.reduction.fused.eps.passed(&case.input)))
+        }
         "start" if call.reduction.starts => {
             format!(", {name}={}", value(case.variant.element.scalar, start))
         }
@@ -256,7 +262,7 @@ pub fn print(subject: &Subject, adapter: &Adapter) -> Result<Files> {
         subject.cases().map(|(_, plan)| shared_at(plan, plan.buffers.len())).fold(0, u64::max);
     let cases = subject.cases().map(|(case, plan)| {
         let call = match function.zip(plan.call()) {
-            Some((function, call)) => call_function(function, case, call),
+            Some((function, call)) => call_function(function, case, plan, call),
             None => call_command(subject, case, plan, shared_bytes),
         };
         inputs(subject, case, plan, array).into_iter().chain([call]).join("\n")

@@ -18,12 +18,14 @@ use crate::oracle::{Expected, Position, Total};
 pub fn print(subject: &Subject) -> Vec<Value> {
     let (plan, rights) = (&subject.plan, right::results(subject));
     let Some(first) = rights.first().map(|right| &right.total) else { return Vec::new() };
-    let single = subject.target.is_single() && !subject.case.shape.is_padded();
+    let single = subject.target.is_single()
+        && !subject.case.shape.is_padded()
+        && !subject.case.variant.op.is_fused();
     let positions = plan.positions.zip(first.position).map(|(cells, right)| match single {
         true => (cells, check_position(subject, cells, right)),
         false => (cells, tables::check_positions(subject, cells, &rights)),
     });
-    let values = plan.values.map(|cells| match single {
+    let values = right::values(subject).map(|cells| match single {
         true => (
             cells,
             (0..first.lanes.len()).map(|lane| check_value(subject, cells, first, lane)).join("\n"),
@@ -60,7 +62,8 @@ pub fn fold(
     at: &dyn Fn(Option<&str>) -> String,
     skip_nan: bool,
 ) -> String {
-    let (acc, op) = (subject.plan.buffers[cells.buffer].element.scalar, subject.case.variant.op);
+    let (acc, op) =
+        (subject.plan.buffers[cells.buffer].element.scalar, subject.case.variant.op.joined_by());
     let (name, host) = (buffers::name(&subject.plan, cells.buffer), printed(acc).0);
     let cell = |counter| literal::number(acc, &format!("{name}[{}]", at(counter)));
     let totals = subject.target.reduction(&subject.case.variant).gives == Gives::Total;

@@ -7,7 +7,7 @@ use crate::model::element::Scalar;
 use crate::model::lines::Lattice;
 use crate::model::operator::Gives;
 use crate::model::plan::Cells;
-use crate::oracle::{self, Expected, Prefixes, Total};
+use crate::oracle::{self, Expected, Function, Output, Prefixes, Total};
 
 /// Up to this many results are all checked. Of more, only the wrong ones that the finding lists, and
 /// the first and the last.
@@ -30,14 +30,21 @@ pub struct Right {
 pub fn results(subject: &Subject) -> Vec<Right> {
     let Subject { target, case, failure, plan, .. } = subject;
     let (reduction, shape) = (target.reduction(&case.variant), case.shape);
-    let expectation = oracle::expect(&reduction, &case.input, &shape);
+    let expectation = match target.reference() {
+        Some(reference) => Function::start(&reference)
+            .and_then(|mut it| it.expect(&reduction, case, plan))
+            .ok()
+            .and_then(Result::ok),
+        None => oracle::expect(&reduction, &case.input, &shape).ok(),
+    };
+    let gives = if failure.further.is_some() { Gives::Each } else { reduction.gives };
     let Some((expectation, cells)) =
-        expectation.ok().zip(plan.results().next()).filter(|_| failure.sanitizer.is_none())
+        expectation.zip(values(subject).or(plan.positions)).filter(|_| failure.sanitizer.is_none())
     else {
         return Vec::new();
     };
     let (lines, layout) = (&expectation.lines, shape.of_operand(0));
-    let count = |line| match reduction.gives {
+    let count = |line| match gives {
         Gives::Total => 1,
         _ if cells.each => lines.line(line, &layout).len,
         _ => cells.count / shape.lines(),
@@ -60,6 +67,10 @@ pub fn results(subject: &Subject) -> Vec<Right> {
     let right = |(line, at): (u64, u64)| {
         let elements = lines.line(line, &layout);
         let (total, len) = match reduction.gives.lead() {
+            _ if gives == Gives::Each => {
+                let output = Output::new(&reduction, &case.input, plan, failure.further);
+                (output.at(&expectation.known[lines.set_of(line)], line, at)?.into(), elements.len)
+            }
             Some(lead) => {
                 (Prefixes::new(&reduction, &case.input, line).total(lead + at).ok()?, lead + at)
             }
@@ -70,10 +81,19 @@ pub fn results(subject: &Subject) -> Vec<Right> {
     chosen.into_iter().filter_map(right).collect()
 }
 
+/// The values that are checked: a further output's if that was wrong.
+pub fn values(Subject { failure, plan, .. }: &Subject) -> Option<Cells> {
+    failure.further.map(|number| plan.further[number].1).or(plan.values)
+}
+
 /// How many of `cells` the host folds into one result.
 pub fn width(subject: &Subject, cells: Cells) -> u64 {
     let totals = subject.target.reduction(&subject.case.variant).gives == Gives::Total;
-    if totals { cells.count / subject.case.shape.lines().max(1) } else { 1 }
+    if totals && subject.failure.further.is_none() {
+        cells.count / subject.case.shape.lines().max(1)
+    } else {
+        1
+    }
 }
 
 impl Right {

@@ -7,11 +7,12 @@ use minijinja::{Value, context};
 use super::source::Programs;
 use super::subject::Subject;
 use super::template::render;
-use crate::model::adapter::{Adapter, Compiler, PYTHON, Program, Tool};
+use crate::model::adapter::{Adapter, Compiler, Program};
 use crate::model::api::Api;
 use crate::model::device::Device;
 use crate::model::sanitizer::Sanitizer;
 use crate::store::hide_home;
+use crate::system::tool::{PYTHON, Tool};
 
 const CC: Tool = Tool { variable: "CC", names: &["cc"] };
 

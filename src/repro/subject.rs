@@ -25,6 +25,8 @@ pub struct Failure {
     pub actual: Option<Answer>,
     /// The first wrong results, where there are several.
     pub wrong: Vec<WrongResult>,
+    /// The further output that they belong to, if they do.
+    pub further: Option<usize>,
     pub sanitizer: Option<Sanitizer>,
     /// It failed in `hits` of `tries` runs.
     pub hits: u32,
@@ -94,7 +96,7 @@ impl<'a> Subject<'a> {
         let Some(Answer { scalar, lanes }) = actual else { return true };
         let largest = lanes.iter().map(|&bits| scalar.float(bits).abs()).max_by(f64::total_cmp);
         let dwarfs = |it: &Buffer| Some(it.element.scalar.float(it.poison).abs() / 1e3) > largest;
-        let carries_values = !op.is_arg() && op != Operator::Count;
+        let carries_values = !op.is_arg() && op != Operator::Count && !op.is_fused();
         !(*verdict == Verdict::Mismatch && carries_values && self.plan.buffers.iter().all(dwarfs))
     }
 

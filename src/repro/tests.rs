@@ -27,6 +27,7 @@ fn failure(verdict: Verdict) -> Failure {
         error,
         actual: None,
         wrong: Vec::new(),
+        further: None,
         sanitizer: None,
         hits: 1,
         tries: 1,

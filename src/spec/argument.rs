@@ -35,6 +35,10 @@ impl TypeName {
         }
     }
 
+    fn may_be_float(self) -> bool {
+        !matches!(self, Self::Fixed(element) if element.lanes > 1 || !element.scalar.is_float())
+    }
+
     fn is_integer(self) -> bool {
         matches!(self, Self::Fixed(Element { scalar, lanes: 1, .. }) if !scalar.is_float())
     }
@@ -48,6 +52,8 @@ pub enum Number {
     Identity,
     /// The input's `start`.
     Start,
+    /// The target's `eps`, or else the input's.
+    Eps,
 }
 
 impl Number {
@@ -56,6 +62,7 @@ impl Number {
             (Ok(expr), _) => Ok(Self::Expr(expr)),
             (_, "identity") => Ok(Self::Identity),
             (_, "start") => Ok(Self::Start),
+            (_, "eps") => Ok(Self::Eps),
             (Err(error), text) => text.parse().map(Self::Fraction).map_err(|_| error),
         }
     }
@@ -85,6 +92,8 @@ pub enum Role {
     Out,
     Index,
     Tmp,
+    /// An output that has a name, such as each row's mean.
+    Further,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -106,11 +115,15 @@ pub enum Argument {
     Struct(Vec<(TypeName, Number)>),
     Array(TypeName, Vec<Number>),
     Offsets(TypeName),
+    Weight(TypeName),
+    Bias(TypeName),
+    /// A position for each line.
+    Label(TypeName),
     Null,
 }
 
 /// Each word, an example of it, and whether an entry of `params` can take its name.
-const FORMS: [(&str, &str, bool); 8] = [
+const FORMS: [(&str, &str, bool); 11] = [
     ("in", "in", false),
     ("inout", "inout[groups]", false),
     ("out", "out[groups]", false),
@@ -119,6 +132,9 @@ const FORMS: [(&str, &str, bool); 8] = [
     ("local", "local[wg]", false),
     ("offsets", "offsets:i32", true),
     ("null", "null", true),
+    ("weight", "weight", true),
+    ("bias", "bias", true),
+    ("label", "label:i32", true),
 ];
 
 /// The most bytes of arguments that CUDA passes is 4096, and a field takes up to eight.
@@ -169,7 +185,28 @@ fn parse_struct(text: &str, params: &[String]) -> Result<Argument, String> {
 }
 
 impl Argument {
-    pub fn parse(text: &str, params: &[String]) -> Result<Self, String> {
+    /// Reads an entry of `args`, which may start with a name, as in `mean=out:f32[rows]`.
+    pub fn parse_named(text: &str, params: &[String]) -> Result<(Option<String>, Self), String> {
+        let is_name = |name: &str| {
+            name.starts_with(|c: char| !c.is_ascii_digit())
+                && name.chars().all(|c| c == '_' || c.is_ascii_alphanumeric())
+        };
+        let named = text
+            .split_once('=')
+            .filter(|(name, rest)| is_name(name.trim()) && !rest.starts_with('='));
+        match (Self::parse(text, params), named) {
+            (Err(_), Some((name, rest))) => {
+                Ok((Some(name.trim().into()), Self::parse_as(rest, params, true)?))
+            }
+            (argument, _) => Ok((None, argument?)),
+        }
+    }
+
+    fn parse(text: &str, params: &[String]) -> Result<Self, String> {
+        Self::parse_as(text, params, false)
+    }
+
+    fn parse_as(text: &str, params: &[String], named: bool) -> Result<Self, String> {
         let text = text.trim();
         if text.starts_with('{') {
             return parse_struct(text, params);
@@ -204,6 +241,9 @@ impl Argument {
         match (form.map(|form| form.0), of, count, initial.is_none()) {
             (Some("in"), None, None, _) => Ok(Self::In),
             (Some("inout"), None, Some(count), true) => Ok(Self::InOut(count)),
+            (Some("out"), of, Some(count), _) if named => {
+                global(Role::Further, of.unwrap_or(TypeName::Result), count)
+            }
             (Some("out"), None | Some(TypeName::Result | TypeName::Acc), Some(count), _) => {
                 global(Role::Out, of.unwrap_or(TypeName::Result), count)
             }
@@ -221,12 +261,22 @@ impl Argument {
             }
             (Some("offsets"), Some(of), None, _) if of.is_integer() => Ok(Self::Offsets(of)),
             (Some("null"), None, None, _) => Ok(Self::Null),
+            (Some("weight"), of, None, _) if of.is_none_or(TypeName::may_be_float) => {
+                Ok(Self::Weight(of.unwrap_or(TypeName::Input)))
+            }
+            (Some("bias"), of, None, _) if of.is_none_or(TypeName::may_be_float) => {
+                Ok(Self::Bias(of.unwrap_or(TypeName::Input)))
+            }
+            (Some("label"), Some(of), None, _) if of.is_integer() => Ok(Self::Label(of)),
             (Some(word), ..) => {
                 Err(format!("`{word}` is written like `{}`", form.map_or("", |form| form.1)))
             }
             (None, of, count, _) => match (Number::parse(word, params), of, count) {
                 (Ok(number @ (Number::Identity | Number::Start)), of, None) => {
                     Ok(Self::Scalar(of.unwrap_or(TypeName::Acc), number))
+                }
+                (Ok(Number::Eps), of, None) if !of.is_some_and(TypeName::may_be_float) => {
+                    Err("`eps` is written like `eps:f32`".into())
                 }
                 (number, Some(of), None) => Ok(Self::Scalar(of, number?)),
                 (Ok(_), None, None) => Err(format!("a scalar needs its type, as in `{word}:u32`")),
@@ -258,6 +308,29 @@ impl Argument {
         let wanted = self.has_values() || self.role() == Some(Role::Index);
         match self {
             Self::InOut(count) | Self::Global { count, .. } if wanted => Some(count),
+            _ => None,
+        }
+    }
+
+    /// The name by which a `reference` is given it, unless the target file gives it another.
+    pub fn usual_name(&self) -> Option<&'static str> {
+        match self {
+            Self::In | Self::InOut(_) => Some("y"),
+            Self::Weight(_) => Some("weight"),
+            Self::Bias(_) => Some("bias"),
+            Self::Label(_) => Some("label"),
+            _ => None,
+        }
+    }
+
+    /// The type in which the kernel is told `eps` here, if it is.
+    pub fn eps(&self) -> Option<TypeName> {
+        match self {
+            Self::Scalar(of, Number::Eps) => Some(*of),
+            Self::Struct(fields) => {
+                fields.iter().find(|field| field.1 == Number::Eps).map(|field| field.0)
+            }
+            Self::Array(of, numbers) => numbers.contains(&Number::Eps).then_some(*of),
             _ => None,
         }
     }

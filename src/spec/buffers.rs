@@ -6,9 +6,16 @@ use super::lower::{Lowering, NO_VALUE, NoPlan, count};
 use super::poison;
 use crate::model::case::{AUTO, Case, Poison};
 use crate::model::element::{Bits, Element, Scalar};
+use crate::model::fused;
+use crate::model::input::{Input, Sequence};
 use crate::model::operator::Operator;
 use crate::model::plan::{Buffer, Cells, Contents, GUARD_BYTES};
-use crate::model::shape::Shape;
+use crate::model::shape::{Form, Shape};
+
+/// An unmasked load lands up to a few groups' worth past the end.
+fn input_guard(shape: &Shape, element: Element) -> u64 {
+    (4 * shape.wg).min(1 << 15) + GUARD_BYTES.div_ceil(element.bytes())
+}
 
 impl Lowering<'_> {
     fn push(&mut self, buffer: Buffer) -> usize {
@@ -25,8 +32,7 @@ impl Lowering<'_> {
             element,
             lead: offset,
             count: layout.extent().max(results.unwrap_or(0)),
-            // An unmasked load lands up to a few groups' worth past the end.
-            guard: (4 * shape.wg).min(1 << 15) + GUARD_BYTES.div_ceil(element.bytes()),
+            guard: input_guard(&shape, element),
             contents: Contents::Input { operand },
             layout: Some(layout),
             poison: match poison {
@@ -79,7 +85,7 @@ impl Lowering<'_> {
             Some(number) => Contents::Filled(self.bits(number, scalar, values)?),
         };
         let (role, poison) = match role {
-            Role::Out => ("out", poison::value(op, scalar, self.case.poison)),
+            Role::Out | Role::Further => ("out", poison::value(op, scalar, self.case.poison)),
             Role::Index => ("index", poison::POSITION & scalar.mask()),
             Role::Tmp if element == self.reduction.acc => {
                 ("tmp", poison::value(op, scalar, self.case.poison))
@@ -133,6 +139,39 @@ impl Lowering<'_> {
         Ok(self.add_table("offsets", element, rows + 1, Contents::Offsets))
     }
 
+    /// Adds a weight or a bias, which is guarded as an input is.
+    pub(super) fn add_factors(&mut self, role: &'static str, element: Element) -> usize {
+        let Case { shape, ref input, poison, .. } = *self.case;
+        let scalar = element.scalar;
+        let sequence =
+            if role == "weight" { fused::weights(scalar) } else { fused::biases(scalar) };
+        self.push(Buffer {
+            role,
+            element,
+            lead: 0,
+            count: shape.size,
+            guard: input_guard(&shape, element),
+            contents: Contents::Formula(Input { phase: input.phase, ..sequence.into() }.into()),
+            layout: Some(Shape::new(shape.size, 1)),
+            poison: poison::value(Operator::Sum, scalar, poison),
+            read_only: true,
+        })
+    }
+
+    pub(super) fn add_labels(&mut self, element: Element) -> Result<usize, NoPlan> {
+        let Case { shape, input, .. } = self.case;
+        if shape.size.checked_sub(1).is_none_or(|last| last > element.scalar.highest()) {
+            return Err(NoPlan::Excluded("a line has no position that a label can hold"));
+        }
+        let label = |line| [Sequence::flat(fused::label(input, line, shape.size))];
+        let labels = Input::of_patterns(&(0..input.patterns as u64).map(label).collect::<Vec<_>>());
+        let buffer =
+            self.add_table("label", element, shape.lines(), Contents::Formula(labels.into()));
+        self.plan.buffers[buffer].layout =
+            Some(Shape { form: Form::Rows, rows: shape.lines(), ..Shape::new(1, 1) });
+        Ok(buffer)
+    }
+
     pub(super) fn add_array(
         &mut self,
         element: Element,
@@ -149,6 +188,7 @@ impl Lowering<'_> {
         Ok(match (number, self.case.input.start) {
             (Number::Expr(expr), _) => scalar.of_integer(expr.eval(values).ok_or(NO_VALUE)?.into()),
             (Number::Fraction(value), _) => scalar.of_float(*value),
+            (Number::Eps, _) => scalar.of_float(reduction.fused.eps.passed(&self.case.input)),
             (Number::Start, Some(start)) => reduction.element.scalar.convert(start, scalar),
             (Number::Start | Number::Identity, _) => {
                 reduction.op.identity(scalar, reduction.infinities)

@@ -7,6 +7,7 @@ use strum::{Display, VariantArray};
 
 use super::argument::{Argument, Role};
 use super::expr::{Expr, VARIABLES, Var, number};
+use super::fused;
 use super::library::{self, Library};
 use super::lines::LineKeys;
 use super::reductions::read_reductions;
@@ -41,6 +42,8 @@ pub enum Axis {
 pub struct Stage {
     pub kernel: Template,
     pub args: Vec<Argument>,
+    /// The name that each argument was given, if any.
+    pub names: Vec<Option<String>>,
     pub groups: Expr,
     pub wg: Expr,
     pub shared: Option<Expr>,
@@ -147,7 +150,7 @@ impl Scope<'_> {
 
 /// The entries of `source`.
 pub fn sources<'a>(table: &Table<'a>) -> Checked<Vec<Item<'a>>> {
-    table.allow_only(&KEYS)?;
+    table.allow_only(&[&KEYS[..], &fused::KEYS].concat())?;
     filled(table.need("source", "\"reduce.cl\"")?)
 }
 
@@ -201,7 +204,7 @@ impl Spec {
         check_format(table)?;
         let params = table.optional("params", read_params)?.unwrap_or_default();
         let names: Vec<String> = params.iter().map(|param| param.0.clone()).collect();
-        let lines = LineKeys::read(table)?;
+        let mut lines = LineKeys::read(table)?;
         let scope = Scope { params: &names, lines };
         let keyed = ["shape", "gives", "result"].iter().any(|key| table.get(key).is_some());
         let braces = if keyed { Braces::AlsoCode } else { Braces::CodeWithoutLines };
@@ -229,10 +232,11 @@ impl Spec {
             finish,
         };
         let require = table.optional("require", expr)?;
+        let partial = lines.arrange(table, &mut kernels, &params, require.as_ref())?;
         Ok(Self {
             api,
-            partial: lines.arrange(table, &mut kernels, &params, require.as_ref())?,
-            reductions: read_reductions(table, Some(&kernels), lines, &words)?,
+            partial,
+            reductions: read_reductions(table, Some(&kernels), lines, partial, &words)?,
             require,
             lines,
             align: table.optional("align", |item| item.parse(parse_align))?,
@@ -299,9 +303,9 @@ fn read_stage(table: &Table, scope: Scope, api: Api) -> Checked<Stage> {
     if !list.is_list() {
         return Err(list.error(r#"`args` is a list, such as ["in", "out[groups]", "size:u32"]"#));
     }
-    let mut args: Vec<Argument> = Vec::new();
+    let (mut args, mut names): (Vec<Argument>, _) = (Vec::new(), Vec::new());
     for item in list.list() {
-        let arg = item.parse(|text| Argument::parse(text, scope.params))?;
+        let (name, arg) = item.parse(|text| Argument::parse_named(text, scope.params))?;
         scope.lines.check_argument(&arg).map_err(|message| item.error(message))?;
         let index = |arg: &Argument| arg.role() == Some(Role::Index);
         let problem = match arg {
@@ -309,15 +313,24 @@ fn read_stage(table: &Table, scope: Scope, api: Api) -> Checked<Stage> {
                 "CUDA has no local arguments; size dynamic shared memory with the key `shared`"
             }
             _ if arg.has_values() && args.iter().any(Argument::has_values) => {
-                "a kernel has one `out` or `inout`; describe other buffers as `tmp`"
+                "a kernel has one `out` or `inout`; describe other buffers as `tmp`, or name a fused operator's, as in `mean=out[rows]`"
             }
             _ if index(&arg) && args.iter().any(index) => "a kernel has one `index`",
             _ => {
                 args.push(arg);
+                names.push(name);
                 continue;
             }
         };
         return Err(item.error(problem));
+    }
+    // Where every output of a `reference` has a name, the first is the one that a line `gives`.
+    if scope.lines.referred
+        && !args.iter().any(Argument::has_values)
+        && let Some(Argument::Global { role, .. }) =
+            args.iter_mut().find(|arg| arg.role() == Some(Role::Further))
+    {
+        *role = Role::Out;
     }
     let foreign = if api.conventions().local_arguments { "shared" } else { "items" };
     if let Some(item) = table.get(foreign) {
@@ -338,6 +351,7 @@ fn read_stage(table: &Table, scope: Scope, api: Api) -> Checked<Stage> {
         shared: table.optional("shared", expr)?,
         items: table.optional("items", expr)?,
         args,
+        names,
         groups,
         block,
         grid,
@@ -359,7 +373,11 @@ fn read_finish(table: &Table, first: &Stage, scope: Scope, api: Api) -> Checked<
     }
     then.allow_only(&["kernel", "args", "groups", "wg", "shared", "block", "grid"])?;
     let stage = read_stage(&then, scope, api)?;
-    let written = first.args.iter().filter(|arg| arg.has_values() || arg.role().is_some()).count();
+    let written = first
+        .args
+        .iter()
+        .filter(|arg| arg.has_values() || arg.role().is_some_and(|role| role != Role::Further))
+        .count();
     if stage.args.iter().filter(|arg| arg.is_input()).count() > written {
         let message =
             format!("each `in` here is a buffer that the first kernel wrote, and it has {written}");

@@ -10,6 +10,7 @@ use strum::VariantArray;
 
 use super::argument::{Count, Number, Role};
 use super::expr::{Expr, number};
+use super::fused::{self, read_ops, split_function};
 use super::keys::{self, Code, Scope, Spec};
 use super::lines::LineKeys;
 use super::lower::{KernelKey, Lowering, NoPlan};
@@ -22,8 +23,9 @@ use crate::model::adapter::{Adapter, Array, Call, Compiler, Function, Program};
 use crate::model::api::Api;
 use crate::model::case::AUTO;
 use crate::model::element::Scalar;
+use crate::model::fused::Fused;
 use crate::model::operator::{Gives, Operator};
-use crate::model::plan::{Body, digest};
+use crate::model::plan::{Arg, Body, digest};
 use crate::model::shape::Form;
 
 /// The keys that stand in place of `source`.
@@ -36,8 +38,8 @@ const OFFERED: [&str; 15] = [
     "max_wg", "formulas", "array", "arguments",
 ];
 #[rustfmt::skip]
-const OTHER_KEYS: [&str; 11] = [
-    "compiler", "options", "params", "require", "install", "format", "shape", "gives", "result", "strides", "start",
+const OTHER_KEYS: [&str; 12] = [
+    "compiler", "options", "params", "require", "install", "format", "shape", "gives", "result", "strides", "start", "takes",
 ];
 
 /// Each set of options is built when the target is loaded.
@@ -58,37 +60,25 @@ pub struct Library {
     formulas: bool,
     /// Whether its input may have a padded pitch and step.
     pub strides: bool,
+    /// Whether it takes a position for each line.
+    label: bool,
 }
 
 pub fn describes_one(table: &Table) -> bool {
     table.get("source").is_none() && PROGRAMS.iter().any(|key| table.get(key).is_some())
 }
 
-fn split_function(text: &str) -> Result<(String, String), String> {
-    let is_name =
-        |name: &str| !name.is_empty() && name.chars().all(|c| c == '_' || c.is_alphanumeric());
-    let parts = text.rsplit_once(':').filter(|(_, name)| is_name(name.trim()));
-    let (file, name) = parts.ok_or("write python = \"file.py:function\"")?;
-    Ok((file.trim().replace('\\', "/"), name.trim().into()))
-}
-
 /// The text of the adapter or the Python file that a target names.
 pub fn source(table: &Table, location: Location, folder: &Path) -> Checked<String> {
-    let find = |name: &str| {
-        let path = folder.join(name);
-        let missing =
-            || format!("there is no file {}; it is relative to the target file", path.display());
-        location.find(&path).ok_or_else(missing)
-    };
     if let Some(item) = table.get("python") {
-        return item.parse(|text| {
-            location.read(&find(&split_function(text)?.0)?).map_err(|error| format!("{error:#}"))
-        });
+        return item.parse(|text| location.read_beside(folder, &split_function("python", text)?.0));
     }
     let Some(item) = table.get("adapter") else { return Ok(String::new()) };
     let folders = keys::part_includes(keys::option_words(table)?).0;
     let mut joiner = Joiner::new(location, folders.iter().map(|name| folder.join(name)).collect());
-    item.parse(|name| joiner.add(&find(name)?).map_err(|error| format!("{error:#}")))?;
+    item.parse(|name| {
+        joiner.add(&location.find_beside(folder, name)?).map_err(|error| format!("{error:#}"))
+    })?;
     Ok(joiner.text)
 }
 
@@ -115,7 +105,7 @@ fn read_program(table: &Table, ops: &[Operator], params: &[String]) -> Checked<P
             Program::Compiled(named.unwrap_or(usual))
         }
         _ => {
-            let (file, name) = item.parse(split_function)?;
+            let (file, name) = item.parse(|text| split_function("python", text))?;
             let arguments = table.optional("arguments", Item::text)?.unwrap_or_default();
             let arguments = arguments.split(',').filter_map(|pair| pair.split_once(':'));
             Program::Python(Function {
@@ -171,12 +161,11 @@ fn read_options(table: &Table, params: &[(String, Vec<i64>)]) -> Checked<Vec<Str
 
 /// Until the handshake has supplied `types` and `ops`, the result has no reductions.
 pub fn read(table: &Table) -> Checked<Spec> {
-    table.allow_only(&[&PROGRAMS[..], &OFFERED, &OTHER_KEYS].concat())?;
+    table.allow_only(&[&PROGRAMS[..], &OFFERED, &OTHER_KEYS, &fused::KEYS].concat())?;
     keys::check_format(table)?;
     let params = table.optional("params", keys::read_params)?.unwrap_or_default();
     let names: Vec<String> = params.iter().map(|param| param.0.clone()).collect();
-    let ops = |item: Item| item.parse(|text| text.split(',').map(str::parse).collect());
-    let ops = table.each::<Vec<Operator>>("ops", ops)?.concat();
+    let ops = read_ops(table)?.into_iter().map(|op| op.0).collect_vec();
     let program = read_program(table, &ops, &names)?;
     let cuda = (program == Program::Compiled(Compiler::Nvcc)).then_some(Api::Cuda);
     let truth = |key, usual| Ok(table.optional(key, Item::truth)?.unwrap_or(usual));
@@ -192,6 +181,7 @@ pub fn read(table: &Table) -> Checked<Spec> {
         empty: truth("empty", true)?,
         formulas: truth("formulas", false)?,
         strides: truth("strides", false)?,
+        label: fused::read_taken(table)?.contains(&"label"),
     };
 
     let lines = LineKeys::read(table)?;
@@ -199,9 +189,9 @@ pub fn read(table: &Table) -> Checked<Spec> {
         return Err(table.need("strides", "")?.error("segments have no `step` and no `pitch`"));
     }
     let scope = Scope { params: &names, lines };
-    let reductions = match (table.get("types"), table.get("ops")) {
+    let reductions = match (table.get("types"), table.get("ops").or(table.get("reference"))) {
         (Some(types), Some(_)) => {
-            let reductions = read_reductions(table, None, lines, &[])?;
+            let reductions = read_reductions(table, None, lines, false, &[])?;
             if reductions.iter().any(|it| it.element.lanes > 1 || it.acc.lanes > 1) {
                 return Err(types.error("a library target takes scalar types only"));
             }
@@ -280,7 +270,11 @@ impl Target {
                 "no" => "false",
                 value => value,
             };
-            let applies = python || !["array", "arguments"].contains(&key.as_str());
+            let applies = match key.as_str() {
+                "array" | "arguments" => python,
+                "ops" => self.text.reference.is_empty(),
+                _ => true,
+            };
             if applies && unset(key).unwrap_or(false) {
                 lines += &format!("{key} = {}\n", toml::Value::from(value));
             }
@@ -292,7 +286,8 @@ impl Target {
         let (before, after) = toml.split_at(at.unwrap_or(toml.len()));
         let text = TargetText { toml: format!("{before}{lines}{after}"), ..self.text.clone() };
         table::with_table(&text.toml, |table| {
-            table.need("types", "[\"f32\"]").and(table.need("ops", "[\"sum\"]")).map(drop)
+            table.need("types", "[\"f32\"]")?;
+            table.get("reference").map_or_else(|| table.need("ops", "[\"sum\"]"), Ok).map(drop)
         })
         .map_err(|error| error.render(&text.origin, toml))?;
         Self::new(text)
@@ -300,7 +295,8 @@ impl Target {
 }
 
 impl Lowering<'_> {
-    /// Makes the plan one call of the library. Its buffers are the operands, the results, and any offsets.
+    /// Makes the plan one call of the library. Its buffers are the operands, the results, and
+    /// any further inputs.
     pub(super) fn call(&mut self, library: &Library) -> Result<(), NoPlan> {
         let (target, case) = (self.target, self.case);
         let values = target.values(case, self.device);
@@ -336,6 +332,17 @@ impl Lowering<'_> {
         if case.shape.form == Form::Segments {
             self.add_offsets(Scalar::I64.into())?;
         }
+        let Fused { weight, bias, .. } = self.reduction.fused;
+        for (role, scalar) in [("weight", weight), ("bias", bias)] {
+            if let Some(scalar) = scalar {
+                let buffer = self.add_factors(role, scalar.into());
+                self.give(role, &Arg::Buffer { buffer, skip: 0 });
+            }
+        }
+        if library.label && self.reduction.op == Operator::Reference {
+            let buffer = self.add_labels(Scalar::I64.into())?;
+            self.give("label", &Arg::Buffer { buffer, skip: 0 });
+        }
         self.plan.body = Body::Call { call, wg: case.shape.wg };
         Ok(())
     }
@@ -361,7 +368,8 @@ impl Lowering<'_> {
         let program = digest(adapter.options.iter().map(String::as_str).chain(texts));
         let name = digest([format!("{element} {op} {:?}", key.numbers).as_str()]);
         let (reduction, params) = (*self.reduction, variant.params.clone());
-        let has_lines = !target.is_single() || library.strides || reduction.starts;
+        let has_lines =
+            !target.is_single() || library.strides || reduction.starts || reduction.op.is_fused();
         let call =
             Arc::new(Call { adapter, reduction, has_lines, params, program, key: program ^ name });
         target.calls.write().expect("no panic while locked").insert(key, call.clone());

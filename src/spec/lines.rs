@@ -2,8 +2,9 @@
 
 use strum::VariantArray;
 
-use super::argument::{Argument, Count, Number};
+use super::argument::{Argument, Count, Number, Role};
 use super::expr::{Expr, Values, Var};
+use super::fused::read_ops;
 use super::keys::{Finish, Kernels, Stage};
 use super::table::{Checked, Table};
 use crate::model::operator::Gives;
@@ -14,6 +15,8 @@ use crate::model::shape::{Dim, Form, Shape};
 pub struct LineKeys {
     pub form: Form,
     pub gives: Gives,
+    /// Whether a `reference` says what is right.
+    pub referred: bool,
 }
 
 /// Sizes, group sizes, rows and inner lengths at which the counts of results are tried. No size or
@@ -22,11 +25,14 @@ const SAMPLES: [[u64; 4]; 3] = [[1009, 64, 7, 5], [4096, 32, 96, 160], [32, 32, 
 
 impl LineKeys {
     pub fn read(table: &Table) -> Checked<Self> {
+        let ops = read_ops(table)?;
+        let elementwise = !ops.is_empty() && ops.iter().all(|op| op.0.is_elementwise());
         Ok(Self {
+            referred: table.get("reference").is_some(),
             form: table.optional("shape", |item| item.choice(Form::VARIANTS))?.unwrap_or_default(),
             gives: table
                 .optional("gives", |item| item.choice(Gives::VARIANTS))?
-                .unwrap_or_default(),
+                .unwrap_or(if elementwise { Gives::Each } else { Gives::Total }),
         })
     }
 
@@ -64,7 +70,7 @@ impl LineKeys {
     /// Checks how the kernels lay out their results, and marks those that each element has. Says
     /// whether a line may have several partial results, which the host then combines.
     pub fn arrange(
-        self,
+        &mut self,
         table: &Table,
         kernels: &mut Kernels,
         params: &[(String, Vec<i64>)],
@@ -126,7 +132,7 @@ impl LineKeys {
     }
 
     fn arrange_stage(
-        self,
+        &mut self,
         table: &Table,
         stage: &mut Stage,
         samples: &[Values],
@@ -134,21 +140,44 @@ impl LineKeys {
     ) -> Checked<bool> {
         let mut partial = samples.is_empty();
         for (argument, item) in stage.args.iter_mut().zip(table.need("args", "")?.list()) {
-            let Some(count) = argument.results() else { continue };
+            let further = argument.role() == Some(Role::Further);
+            let count = match argument {
+                Argument::Global { count, .. } if further => count,
+                _ => match argument.results() {
+                    Some(count) => count,
+                    None => continue,
+                },
+            };
+            // A reference gives whatever its outputs have room for.
+            let single = |values: &Values| {
+                count.expr().is_some_and(|expr| {
+                    expr.count(values).is_none_or(|cells| cells == values.shape.lines())
+                })
+            };
+            let single = count.expr().is_some() && samples.iter().all(single);
+            if further && !single && !self.referred {
+                return Err(item.error(
+                    "a further output has one result for each line, as in `mean=out[rows]`",
+                ));
+            } else if self.referred && last && !further && !single && self.gives == Gives::Total {
+                self.gives = Gives::Each;
+            }
+            let gives = if further { Gives::Each } else { self.gives };
             let Count::Cells(expr) = count else {
-                if last && self.gives == Gives::Total {
+                if last && gives == Gives::Total {
                     return Err(item.error("a result for each element needs gives = \"all\", \"scan\" or \"exclusive-scan\""));
                 }
                 continue;
             };
             let cells =
                 || samples.iter().filter_map(|values| Some((expr.count(values)?, values.shape)));
-            let each = match self.gives {
+            let each = match gives {
                 Gives::Total => false,
                 Gives::Scan | Gives::ExclusiveScan if last => true,
+                Gives::Each if last && !further && !self.referred => true,
                 _ => cells().count() > 0 && cells().all(|(cells, shape)| cells == shape.elements()),
             };
-            partial |= cells().any(|(cells, shape)| cells != shape.lines());
+            partial |= !further && cells().any(|(cells, shape)| cells != shape.lines());
             let unfit = |&(cells, shape): &(u64, Shape)| match each {
                 true => cells < shape.elements(),
                 false => !cells.is_multiple_of(shape.lines()),
@@ -160,7 +189,7 @@ impl LineKeys {
                     Form::Whole | Form::Segments => ("size", "rows"),
                 };
                 return Err(item.error(match each {
-                    true => format!("a scan has a result for each element, as in `out[{need}]`, but with {shape} this is {cells}"),
+                    true => format!("there is a result for each element, as in `out[{need}]`, but with {shape} this is {cells}"),
                     false => format!("each line has the same number of results, as in `out[{lines}]`, but with {shape} this is {cells}"),
                 }));
             }

@@ -11,9 +11,10 @@ use super::keys::{Code, Finish, Kernels, Stage};
 use crate::model::case::{AUTO, Case, LARGEST, Memory, Standard, Variant};
 use crate::model::device::{Device, Feature};
 use crate::model::element::{Element, Scalar};
+use crate::model::fused::MAX_REFERENCE_LENGTH;
 use crate::model::operator::{Gives, Operator, Reduction};
 use crate::model::outcome::{Outcome, Reason, Verdict};
-use crate::model::plan::{Arg, Body, Buffer, Cells, Geometry, Kernel, Launch, Plan};
+use crate::model::plan::{Arg, Body, Buffer, Cells, Contents, Geometry, Kernel, Launch, Plan};
 use crate::model::shape::{Form, Shape};
 
 /// A pass that leaves nearly all its elements would need a launch for each of them.
@@ -87,6 +88,8 @@ impl Target {
             body,
             values: None,
             positions: None,
+            further: Vec::new(),
+            given: Vec::new(),
             work: 0,
             scans: reduction.gives.lead().is_some(),
         };
@@ -134,6 +137,8 @@ impl Target {
             NoPlan::Unsupported("an OpenCL buffer cannot start at an offset; use memory=svm")
         } else if shape.form != self.form() || shape.dims().any(|dim| !self.dims.contains(&dim)) {
             NoPlan::Excluded("the case has a shape or padding that the target has not")
+        } else if variant.op == Operator::Reference && shape.size > MAX_REFERENCE_LENGTH {
+            NoPlan::Excluded("a `reference` is given lines of at most 2^22 elements")
         } else if shape.inner == 0
             || shape.form == Form::Segments && shape.rows == 0 && shape.size > 0
         {
@@ -195,7 +200,15 @@ impl<'a> Lowering<'a> {
         let alike = |(a, b): (Cells, Cells)| {
             self.reduction.gives == Gives::Total || (a.count, a.each) == (b.count, b.each)
         };
-        if !self.plan.results().all(even)
+        // Only a mean and the largest magnitude have partial results.
+        let op = self.reduction.op;
+        let whole = !op.is_fused()
+            || self.reduction.gives != Gives::Total
+            || matches!(op, Operator::Mean | Operator::Absmax);
+        let whole = whole || self.plan.results().all(|cells| cells.count == lines);
+        let further = self.plan.further.iter().map(|output| output.1);
+        if !whole
+            || !self.plan.results().chain(further).all(even)
             || !self.plan.values.zip(self.plan.positions).is_none_or(alike)
         {
             return Err(NoPlan::Excluded("the lines do not all have the same number of results"));
@@ -237,8 +250,9 @@ impl<'a> Lowering<'a> {
         inputs
             .extend(earlier.by_ref().take(stage.args.iter().filter(|arg| arg.is_input()).count()));
         let mut inputs = inputs.into_iter();
-        for argument in &stage.args {
-            args.push(match argument {
+        for (argument, name) in stage.args.iter().zip(&stage.names) {
+            let known = self.plan.buffers.len();
+            let arg = match argument {
                 Argument::In | Argument::InOut(_) => {
                     let results = match argument {
                         Argument::InOut(results) => Some(self.cells(results, &values)?),
@@ -289,6 +303,9 @@ impl<'a> Lowering<'a> {
                         Role::Out => self.plan.values = Some(cells),
                         Role::Index => self.plan.positions = Some(cells),
                         Role::Tmp => scratch.push(cells),
+                        Role::Further => {
+                            self.plan.further.push((name.clone().unwrap_or_default(), cells))
+                        }
                     }
                     pointer(cells.buffer)
                 }
@@ -318,8 +335,20 @@ impl<'a> Lowering<'a> {
                     pointer(self.add_array(of.of(self.reduction), numbers, &scalars)?)
                 }
                 Argument::Offsets(of) => pointer(self.add_offsets(of.of(self.reduction))?),
+                Argument::Weight(of) => pointer(self.add_factors("weight", of.of(self.reduction))),
+                Argument::Bias(of) => pointer(self.add_factors("bias", of.of(self.reduction))),
+                Argument::Label(of) => pointer(self.add_labels(of.of(self.reduction))?),
                 Argument::Null => Arg::Null,
-            });
+            };
+            // The first input is the line itself, and a second kernel's are the first one's results.
+            let further = match self.plan.buffers.get(known).map(|buffer| &buffer.contents) {
+                Some(&Contents::Input { operand }) => operand > 0,
+                _ => !argument.is_input() && argument.role().is_none(),
+            };
+            if further && let Some(name) = name.as_deref().or(argument.usual_name()) {
+                self.give(name, &arg);
+            }
+            args.push(arg);
         }
         self.written.extend(self.plan.values.into_iter().chain(self.plan.positions).chain(scratch));
         let shared = stage.shared.as_ref().map_or(Ok(0), |shared| count(shared, &values))?;
@@ -331,6 +360,13 @@ impl<'a> Lowering<'a> {
             args,
         });
         Ok(())
+    }
+
+    /// Has a `reference` given this argument by name.
+    pub(super) fn give(&mut self, name: &str, arg: &Arg) {
+        if self.reduction.op == Operator::Reference {
+            self.plan.given.push((name.into(), arg.clone()));
+        }
     }
 
     fn geometry(&self, stage: &Stage, values: &Values) -> Result<Geometry, NoPlan> {

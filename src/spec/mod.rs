@@ -4,6 +4,7 @@ mod argument;
 mod buffers;
 pub mod draft;
 mod expr;
+mod fused;
 mod keys;
 mod library;
 mod lines;
@@ -35,6 +36,7 @@ use crate::model::api::Api;
 use crate::model::case::{LARGEST, Standard, Variant};
 use crate::model::device::Device;
 use crate::model::element::Element;
+use crate::model::fused::Reference;
 use crate::model::operator::{Operator, Reduction};
 use crate::model::plan::{GUARD_BYTES, Kernel};
 use crate::model::shape::{Dim, Form, Shape};
@@ -51,6 +53,8 @@ pub struct TargetText {
     pub toml: String,
     /// The kernel's source, with local includes in place.
     pub source: String,
+    /// The file of the target's `reference`, if it has one.
+    pub reference: String,
 }
 
 /// A reduction under test.
@@ -158,8 +162,17 @@ fn gather(location: Location, file: &Path, name: String, origin: String) -> Resu
         }
         Ok(joiner.text)
     });
-    let source = source.map_err(|error| error.render(&file.to_string_lossy(), &toml))?;
-    Ok(TargetText { name, origin, toml, source })
+    let reference = table::with_table(&toml, |table| {
+        table.optional("reference", |item| {
+            item.parse(|text| {
+                location.read_beside(folder, &fused::split_function("reference", text)?.0)
+            })
+        })
+    });
+    let texts = source.and_then(|source| Ok((source, reference?.unwrap_or_default())));
+    let (source, reference) =
+        texts.map_err(|error| error.render(&file.to_string_lossy(), &toml))?;
+    Ok(TargetText { name, origin, toml, source, reference })
 }
 
 impl Target {
@@ -226,12 +239,31 @@ impl Target {
     pub fn reduction(&self, variant: &Variant) -> Reduction {
         let declared =
             *self.find_reduction(variant.element, variant.op).expect("a variant of this target");
-        let rounds = declared.op.adds() || declared.op == Operator::Product;
+        let rounds =
+            declared.op.adds() || declared.op == Operator::Mean || declared.op == Operator::Product;
         // Each partial result that the host is left to combine has been rounded on its own.
         match self.spec.partial && rounds && !declared.result.scalar.holds(declared.acc.scalar) {
             true => Reduction { acc: declared.result, ..declared },
             false => declared,
         }
+    }
+
+    /// The Python function that says what is right, if the target has one.
+    pub fn reference(&self) -> Option<Reference> {
+        let text = table::with_table(&self.text.toml, |table| {
+            table.optional("reference", table::Item::text)
+        });
+        let (file, name) = fused::split_function("reference", &text.ok()??).ok()?;
+        let last = self.kernels().map(|kernels| kernels.then().unwrap_or(&kernels.first));
+        let output = last.and_then(|stage| {
+            stage.names[stage.args.iter().position(Argument::has_values)?].clone()
+        });
+        Some(Reference {
+            file: Path::new(&self.text.origin).with_file_name(file),
+            source: self.text.reference.clone(),
+            name,
+            output: output.unwrap_or("out".into()),
+        })
     }
 
     pub fn form(&self) -> Form {

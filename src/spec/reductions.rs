@@ -4,10 +4,12 @@ use itertools::{Itertools, iproduct};
 use strum::VariantArray;
 
 use super::argument::{Argument, Role, TypeName};
+use super::fused::{FusedKeys, read_ops};
 use super::keys::{Finish, Kernels, filled};
 use super::lines::LineKeys;
 use super::table::{Checked, Item, Table};
 use crate::model::element::{Element, Scalar};
+use crate::model::fused::Fused;
 use crate::model::operator::{Gives, NanPolicy, Operator, Reduction, Ties};
 
 /// Says why the arguments or the finish cannot serve a reduction, if they cannot.
@@ -31,7 +33,8 @@ fn fits(
     let inputs = first.args.iter().filter(|arg| arg.is_input()).count();
     let in_place = first.args.iter().any(|arg| arg.is_input() && arg.has_values());
     let repeats = matches!(finish, Finish::Repeat);
-    let maps = matches!(op, Operator::Count | Operator::Dot | Operator::Sumsq);
+    let maps = matches!(op, Operator::Count | Operator::Dot | Operator::Sumsq)
+        || op.is_fused() && op != Operator::Absmax;
     let computed = inputs == 0
         && op == Operator::Sum
         && element == Scalar::U64.into()
@@ -43,8 +46,10 @@ fn fits(
         format!("{op} needs an argument such as `index:u32[groups]`")
     } else if !op.is_arg() && !last.args.iter().any(Argument::has_values) {
         "`args` needs a place for the results, such as `out[groups]`".into()
-    } else if inputs != most_operands && !computed {
-        format!("`args` has {inputs} `in`; dot needs two, and other operators one")
+    } else if inputs != most_operands + usize::from(reduction.fused.partners) && !computed {
+        format!(
+            "`args` has {inputs} `in`; dot needs two, a `reference` up to four, and other operators one"
+        )
     } else if repeats && (maps || op.is_arg()) {
         format!("{op} cannot run again on its own results; use [then] or finish = \"host\"")
     } else if (repeats || in_place) && result != element {
@@ -63,6 +68,7 @@ pub fn read_reductions(
     table: &Table,
     kernels: Option<&Kernels>,
     lines: LineKeys,
+    partial: bool,
     options: &[String],
 ) -> Checked<Vec<Reduction>> {
     let mut types: Vec<Element> = Vec::new();
@@ -72,11 +78,11 @@ pub fn read_reductions(
             _ => text.split(',').map(str::parse).collect::<Result<Vec<Element>, _>>(),
         })?);
     }
-    let mut ops: Vec<(Operator, Item)> = Vec::new();
-    for item in filled(table.need("ops", "[\"sum\"]")?)? {
-        let named: Vec<Operator> = item.parse(|text| text.split(',').map(str::parse).collect())?;
-        ops.extend(named.into_iter().map(|op| (op, item)));
+    if table.get("reference").is_none() {
+        filled(table.need("ops", "[\"sum\"]")?)?;
     }
+    let ops = read_ops(table)?;
+    let fused = FusedKeys::read(table, kernels, &ops.iter().map(|op| op.0).collect_vec())?;
     let [acc_of, result_of] = [read_type(table, "acc")?, read_type(table, "result")?];
     let starts =
         table.optional("start", Item::truth)?.unwrap_or(kernels.is_some_and(Kernels::starts));
@@ -87,24 +93,35 @@ pub fn read_reductions(
     let infinities =
         table.optional("infinities", Item::truth)?.unwrap_or(!relaxed("-cl-finite-math-only"));
     let signed_zeros = !relaxed("-cl-no-signed-zeros") && !relaxed("-cl-unsafe-math-optimizations");
-    let reduction = |op, element| {
+    let reduction = |op: Operator, element| {
         let acc = acc_of(op, element).unwrap_or(element);
         let result = result_of(op, element).unwrap_or(acc);
-        Reduction {
+        // A library's call for each operator has results of its own.
+        let gives = if kernels.is_none() && op.is_elementwise() && lines.gives == Gives::Total {
+            Gives::Each
+        } else {
+            lines.gives
+        };
+        let bare = Reduction {
             op,
             element,
             acc,
             result,
-            gives: lines.gives,
+            gives,
             starts,
             nan,
             ties,
             infinities,
             signed_zeros,
-        }
+            fused: Fused::default(),
+        };
+        Reduction { fused: fused.of(&bare), ..bare }
     };
     let most_operands = ops.iter().map(|(op, _)| op.operands()).max().unwrap_or(1);
-    let check = |reduction: &Reduction| fits(reduction, kernels, lines, most_operands);
+    let check = |reduction: &Reduction| {
+        fits(reduction, kernels, lines, most_operands)?;
+        fused.check(reduction, lines, partial)
+    };
     // Odd pairs such as a float xor are passed over, but an operator that fits no type is a mistake.
     for &(op, item) in &ops {
         if types.iter().all(|&element| check(&reduction(op, element)).is_err()) {

@@ -48,6 +48,18 @@ impl Location {
         EMBEDDED.get_file(&clean).map(|_| clean)
     }
 
+    /// The file that a target file in `folder` names.
+    pub fn find_beside(self, folder: &Path, name: &str) -> Result<PathBuf, String> {
+        let path = folder.join(name);
+        self.find(&path).ok_or_else(|| {
+            format!("there is no file {}; it is relative to the target file", path.display())
+        })
+    }
+
+    pub fn read_beside(self, folder: &Path, name: &str) -> Result<String, String> {
+        self.read(&self.find_beside(folder, name)?).map_err(|error| format!("{error:#}"))
+    }
+
     pub fn read(self, path: &Path) -> Result<String> {
         match self {
             Self::Disk => read_text(path, MAX_TEXT_BYTES),

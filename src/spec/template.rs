@@ -140,7 +140,7 @@ fn combine(reduction: &Reduction, api: Api) -> String {
     match reduction.op {
         Operator::Product => format!("({widen}(a)*(b))"),
         Operator::Min | Operator::Argmin => "((b)<(a)?(b):(a))".into(),
-        Operator::Max | Operator::Argmax => "((b)>(a)?(b):(a))".into(),
+        Operator::Max | Operator::Argmax | Operator::Absmax => "((b)>(a)?(b):(a))".into(),
         Operator::And => "((a)&(b))".into(),
         Operator::Or => "((a)|(b))".into(),
         Operator::Xor => "((a)^(b))".into(),
@@ -151,6 +151,6 @@ fn combine(reduction: &Reduction, api: Api) -> String {
                 "(((((a)>>{half})*((b)>>{half})&{low})<<{half})|((((a)&{low})*((b)>>{half})+((b)&{low}))&{low}))"
             )
         }
-        Operator::Sum | Operator::Count | Operator::Dot | Operator::Sumsq => "((a)+(b))".into(),
+        _ => "((a)+(b))".into(),
     }
 }

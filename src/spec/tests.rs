@@ -28,7 +28,13 @@ groups = 'rows'
 
 fn target(toml: &str) -> Result<Target> {
     let (name, origin) = ("tree".into(), "tree.toml".into());
-    Target::new(TargetText { name, origin, toml: toml.into(), source: "SOURCE\n".into() })
+    Target::new(TargetText {
+        name,
+        origin,
+        toml: toml.into(),
+        source: "SOURCE\n".into(),
+        reference: String::new(),
+    })
 }
 
 fn plan(toml: &str, size: u64, wg: u64) -> Result<Plan, Verdict> {

@@ -49,6 +49,7 @@ pub fn sample(mode: Command, target: &str, sizes: &[u64], wgs: &[u64]) -> Record
     let mut record = Record::new(mode, u64::MAX);
     record.devices.push(Device { id: "pocl:0".into(), ..Device::nominal(Api::OpenCl) });
     record.targets.push(TargetText {
+        reference: String::new(),
         name: target.into(),
         origin: format!("/kernels/{target}.toml"),
         toml: r#"source = "halving.cl"

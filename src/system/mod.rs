@@ -4,3 +4,4 @@ pub mod cuda_toolkit;
 pub mod files;
 pub mod printed;
 pub mod process;
+pub mod tool;

@@ -1,5 +1,8 @@
 //! One thread's hold on a device: lowers cases, runs them and judges them.
 
+use std::collections::hash_map::Entry;
+
+use foldhash::HashMap;
 use rayon::prelude::*;
 
 use super::protocol::{Reply, StreamSetup};
@@ -8,9 +11,10 @@ use crate::model::case::Case;
 use crate::model::device::{Device, Feature};
 use crate::model::element::Scalar;
 use crate::model::lines::Predicted;
+use crate::model::operator::Operator;
 use crate::model::outcome::{Outcome, Verdict};
 use crate::model::plan::{Plan, Results};
-use crate::oracle::{self, Expectation};
+use crate::oracle::{self, Expectation, Function};
 use crate::spec::Target;
 
 /// Fewer cases than this are lowered sooner than other threads wake.
@@ -20,11 +24,41 @@ pub struct Stream {
     backend: Backend,
     device: Device,
     memory_cap: u64,
+    /// The `reference` of each target that has needed one, by the target's name.
+    functions: HashMap<String, Function>,
 }
 
 impl Stream {
     pub fn open(StreamSetup { device, bare, memory_cap }: StreamSetup) -> Result<Self, String> {
-        Ok(Self { backend: Backend::open(&device, bare)?, device, memory_cap })
+        Ok(Self {
+            backend: Backend::open(&device, bare)?,
+            device,
+            memory_cap,
+            functions: HashMap::default(),
+        })
+    }
+
+    /// Lowers a case whose right results a Python function knows. Its time is not the device's.
+    fn lower_referred(
+        &mut self,
+        target: &Target,
+        case: &Case,
+        progress: &dyn Fn(Phase),
+    ) -> Result<Result<Lowered, Outcome>, Stop> {
+        let plan = match plan(target, &self.device, self.memory_cap, case) {
+            Ok(plan) => plan,
+            Err(outcome) => return Ok(Err(outcome)),
+        };
+        progress(Phase::Building { job: None });
+        let function = match self.functions.entry(target.name().into()) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(place) => {
+                let reference = target.reference().expect("the operator is the reference");
+                place.insert(Function::start(&reference).map_err(Stop::Misdescribed)?)
+            }
+        };
+        let expectation = function.expect(&target.reduction(&case.variant), case, &plan);
+        Ok(Lowered::new(target, case, plan, expectation.map_err(Stop::Misdescribed)?))
     }
 
     pub fn prepare(&mut self, target: &Target, case: &Case) -> Result<Reply, Stop> {
@@ -41,9 +75,26 @@ impl Stream {
         cases: &[Case],
         progress: &(dyn Fn(Phase) + Sync),
     ) -> Result<Reply, Stop> {
-        let (device, memory_cap) = (&self.device, self.memory_cap);
-        let lower = |case| lower(target, device, memory_cap, case);
-        let lowered: Vec<_> = cases.par_iter().with_min_len(PARALLEL_CASES).map(lower).collect();
+        let lowered: Vec<_> =
+            if cases.first().is_some_and(|case| case.variant.op == Operator::Reference) {
+                cases
+                    .iter()
+                    .map(|case| self.lower_referred(target, case, progress))
+                    .collect::<Result<_, _>>()?
+            } else {
+                let (device, memory_cap) = (&self.device, self.memory_cap);
+                let lower = |case: &Case| {
+                    let plan = plan(target, device, memory_cap, case)?;
+                    Lowered::new(
+                        target,
+                        case,
+                        plan,
+                        oracle::expect(&target.reduction(&case.variant), &case.input, &case.shape),
+                    )
+                };
+                cases.par_iter().with_min_len(PARALLEL_CASES).map(lower).collect()
+            };
+        let device = &self.device;
 
         // A job for each launch of a case, and for each job the case that it belongs to.
         let (mut jobs, mut owners) =
@@ -89,12 +140,26 @@ struct Lowered {
     predicted: Option<Vec<Predicted>>,
 }
 
-fn lower(
-    target: &Target,
-    device: &Device,
-    memory_cap: u64,
-    case: &Case,
-) -> Result<Lowered, Outcome> {
+impl Lowered {
+    fn new(
+        target: &Target,
+        case: &Case,
+        plan: Plan,
+        expectation: Result<Expectation, &str>,
+    ) -> Result<Self, Outcome> {
+        let expectation =
+            expectation.map_err(|reason| Outcome::because(Verdict::Inconclusive, reason))?;
+        let predicted = expectation.predict(
+            &target.reduction(&case.variant),
+            &case.input,
+            &plan,
+            case.shape.lines(),
+        );
+        Ok(Self { plan, expectation, predicted })
+    }
+}
+
+fn plan(target: &Target, device: &Device, memory_cap: u64, case: &Case) -> Result<Plan, Outcome> {
     let plan = target.lower(case, device)?;
     // What passes the device's own limits is the back end's to refuse.
     if plan.bytes() > memory_cap && plan.fits(device) {
@@ -104,11 +169,7 @@ fn lower(
             format!("its buffers take {needs}; raise --max-memory"),
         ));
     }
-    let reduction = target.reduction(&case.variant);
-    let expectation = oracle::expect(&reduction, &case.input, &case.shape)
-        .map_err(|reason| Outcome::because(Verdict::Inconclusive, reason))?;
-    let predicted = expectation.predict(&reduction, &case.input, &plan, case.shape.lines());
-    Ok(Lowered { plan, expectation, predicted })
+    Ok(plan)
 }
 
 /// The outcome of a case's repeats.

@@ -2,6 +2,7 @@
 
 mod ahead;
 mod findings;
+mod fused;
 mod input;
 mod lines;
 mod scratch;

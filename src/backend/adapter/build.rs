@@ -9,9 +9,9 @@ use std::{env, iter};
 
 use itertools::Itertools;
 
-use crate::backend::cuda::find_nvcc;
-use crate::model::adapter::{Adapter, Compiler, Function, HEADER, MODULE, PYTHON, Program, Tool};
+use crate::model::adapter::{Adapter, Compiler, Function, HEADER, MODULE, Program};
 use crate::model::plan::digest;
+use crate::system::tool::PYTHON;
 use crate::system::{files, process};
 
 /// The most lines of a compiler's log that are shown.
@@ -26,18 +26,6 @@ const SETTINGS: [&str; 6] = [
     "NVCC_PREPEND_FLAGS",
     "NVCC_CCBIN",
 ];
-
-fn find(tool: Tool) -> Result<PathBuf, String> {
-    let Tool { variable, names } = tool;
-    let found = match env::var_os(variable).filter(|name| !name.is_empty()) {
-        Some(name) => which::which(&name)
-            .map_err(|_| format!("{variable} is {}, which is not a program", name.display()))?,
-        None => (names.iter().find_map(|name| which::which(name).ok()))
-            .or_else(|| find_nvcc().filter(|_| names == ["nvcc"]))
-            .ok_or_else(|| format!("{} is not on the PATH, and {variable} is not set", names[0]))?,
-    };
-    std::path::absolute(&found).map_err(|error| format!("{}: {error}", found.display()))
-}
 
 /// The folder of the cache that holds `files`, named after them and after `key`.
 fn cache_files(files: &[(&str, &str)], key: &str) -> Result<PathBuf, String> {
@@ -66,7 +54,7 @@ struct CachedAdapter<'a> {
 
 impl<'a> CachedAdapter<'a> {
     fn new(adapter: &'a Adapter, compiler: Compiler) -> Result<Self, String> {
-        let path = find(compiler.tool())?;
+        let path = compiler.tool().find()?;
         let stamp = fs::metadata(&path).map(|file| (file.len(), file.mtime())).ok();
         // -arch=native suits one machine, and a cache may be in a home that several share.
         let host = (compiler == Compiler::Nvcc).then(|| fs::read("/proc/sys/kernel/hostname").ok());
@@ -158,7 +146,7 @@ fn python(adapter: &Adapter, function: &Function, module: &Path) -> Result<Comma
     // Triton reads a kernel's source from its file, so the text must have one.
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let copy = cache_files(&[(&name, &adapter.source)], "")?.join(&*name);
-    let mut command = Command::new(find(PYTHON)?);
+    let mut command = Command::new(PYTHON.find()?);
     command.arg(module.join("foldfuzz.py")).arg(copy).arg(&path).arg(&function.name);
     command.arg(function.array.map(|array| array.to_string()).unwrap_or_default());
     command.arg(adapter.api.map_or("", |api| api.conventions().word));

@@ -77,10 +77,16 @@ pub fn request(plan: &Plan, input: &Input, guard: u64, length: u64, starts: &[u6
     let (Shape { form, rows, inner, .. }, gives) = (shape, reduction.gives);
     let (pitch, step, start) =
         (shape.pitch(), shape.step(), input.start.unwrap_or(reduction.neutral()));
-    let (out, count, offsets) =
-        (starts[operands], results.count, starts.get(operands + 1).unwrap_or(&0));
+    let [offsets, weight, bias, label] = ["offsets", "weight", "bias", "label"]
+        .map(|role| plan.find(role).map_or(0, |buffer| starts[buffer]));
+    let (out, count, eps) = (starts[operands], results.count, reduction.fused.eps.passed(input));
+    let fused = if op.is_fused() {
+        format!("fused {weight} {bias} {label} {eps:e} ")
+    } else {
+        String::new()
+    };
     format!(
-        "lines {form} {gives} {rows} {inner} {pitch} {step} {start} {out} {count} {offsets} {reduce}"
+        "{fused}lines {form} {gives} {rows} {inner} {pitch} {step} {start} {out} {count} {offsets} {reduce}"
     )
 }
 

@@ -79,6 +79,7 @@ impl Image {
         let repeating = |bits| Source::repeating(buffer.element.scalar, bits);
         let source = match buffer.contents {
             Contents::Input { operand } => self.add_lines(placed, input, operand, &layout()),
+            Contents::Formula(ref own) => self.add_lines(placed, own, 0, &layout()),
             Contents::Poisoned | Contents::Filled(_) => {
                 let bits =
                     if let Contents::Filled(bits) = buffer.contents { bits } else { buffer.poison };

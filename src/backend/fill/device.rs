@@ -20,6 +20,7 @@ const CHECK: u64 = 2;
 const RESTORE: u64 = 4;
 const TILED: u64 = 8;
 const RUNS_FIRST: u64 = 16;
+const ORDERED: u64 = 32;
 
 /// The words of a `Fill` and of a `Patch` of kernels.h. Each ends in `bad`.
 const FILL_WORDS: usize = 6;
@@ -278,6 +279,12 @@ fn patch_row(patch: &Patch, from: u64, piece: u64) -> [u64; PATCH_WORDS] {
         Values::Rounded(values, precision) => (values, u64::from(precision) << 16),
         Values::Tile { start, period, phase } => {
             (Staircase { base: start, slope: 0, period, phase }, TILED)
+        }
+        Values::Within(interval) => {
+            (Staircase { slope: interval.span, ..Staircase::level(interval.low) }, ORDERED)
+        }
+        Values::Intervals { start, period, phase } => {
+            (Staircase { base: start, slope: 0, period, phase }, TILED | ORDERED)
         }
     };
     let all = u64::MAX >> (64 - 8 * patch.width);

@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 
 use super::{Checked, Duty, Fill, Image, Patch, Source, Values};
-use crate::model::element::Bits;
+use crate::model::element::{Bits, Scalar};
 
 /// Longer fills are shared among threads, in pieces that stay in a core's cache.
 const PIECE: usize = 1 << 20;
@@ -39,13 +39,15 @@ pub fn check(image: &Image, arena: &mut [u8]) -> Checked {
             Duty::Verify { mask, span, .. } => (mask, span.into(), None),
         };
         let (mut first, mut count) = (u64::MAX, 0);
-        visit(patch, tiles, arena, |at, held, value, inexact| {
-            let mask = if value == 0 && matches!(patch.values, Values::Rounded(..)) {
-                mask >> 1
-            } else {
-                mask
+        visit(patch, tiles, arena, |at, held, value, slack| {
+            let (seen, mask) = match patch.values {
+                Values::Rounded(..) if value == 0 => (*held, mask >> 1),
+                Values::Within(_) | Values::Intervals { .. } => {
+                    (Scalar::ordered(8 * patch.width as u32, *held), mask)
+                }
+                _ => (*held, mask),
             };
-            if (*held & mask).wrapping_sub(value & mask) > span + u64::from(inexact) {
+            if (seen & mask).wrapping_sub(value & mask) > span + slack {
                 (first, count) = (first.min(at), count + 1);
             }
             *held = under.unwrap_or(*held);
@@ -78,23 +80,23 @@ pub(super) fn store(cell: &mut [u8], bits: Bits) {
     }
 }
 
-/// The float of `width` bytes that is next to an integer towards zero, and whether the two differ.
-fn truncate(integer: i64, precision: u32, width: u32) -> (Bits, bool) {
+/// The float of `width` bytes that is next to an integer towards zero, and 1 if the two differ.
+fn truncate(integer: i64, precision: u32, width: u32) -> (Bits, u64) {
     let size = integer.unsigned_abs();
-    let Some(top) = size.checked_ilog2() else { return (0, false) };
+    let Some(top) = size.checked_ilog2() else { return (0, 0) };
     let (shifted, bias) = (size << (63 - top), (1 << (8 * width - precision - 1)) - 1);
     // The hidden bit adds one to the exponent.
     let bits = (u64::from(top + bias - 1) << (precision - 1)) + (shifted >> (64 - precision));
-    (bits | u64::from(integer < 0) << (8 * width - 1), shifted << precision != 0)
+    (bits | u64::from(integer < 0) << (8 * width - 1), (shifted << precision != 0).into())
 }
 
-/// Gives `each` every cell of a patch: its place, what it holds, its value, and whether that value
-/// was rounded.
+/// Gives `each` every cell of a patch: its place, what it holds, its value, and how far above
+/// that it may be.
 fn visit(
     patch: &Patch,
     tiles: &[u8],
     arena: &mut [u8],
-    each: impl FnMut(u64, &mut Bits, Bits, bool),
+    each: impl FnMut(u64, &mut Bits, Bits, u64),
 ) {
     match patch.width {
         1 => visit_as::<1>(patch, tiles, arena, each),
@@ -108,7 +110,7 @@ fn visit_as<const N: usize>(
     patch: &Patch,
     tiles: &[u8],
     arena: &mut [u8],
-    mut each: impl FnMut(u64, &mut Bits, Bits, bool),
+    mut each: impl FnMut(u64, &mut Bits, Bits, u64),
 ) {
     let load = |cell: &[u8]| {
         let mut bytes = [0; 8];
@@ -116,28 +118,37 @@ fn visit_as<const N: usize>(
         u64::from_le_bytes(bytes)
     };
     let cells = &patch.cells;
-    let mut cell = |at: u64, (value, inexact)| {
+    let mut cell = |at: u64, (value, slack)| {
         let cell = &mut arena[at as usize..][..N];
         let mut held = load(cell);
-        each(at, &mut held, value, inexact);
+        each(at, &mut held, value, slack);
         cell.copy_from_slice(&held.to_le_bytes()[..N]);
     };
     for start in (0..cells.runs).map(|run| cells.start(run)) {
         let places = (0..cells.len).map(|index| (start + index * cells.stride, index));
         match patch.values {
             Values::Bits(values) if values.slope == 0 => {
-                places.for_each(|(at, _)| cell(at, (values.base, false)))
+                places.for_each(|(at, _)| cell(at, (values.base, 0)))
             }
-            Values::Bits(values) => {
-                places.for_each(|(at, index)| cell(at, (values.at(index), false)))
-            }
+            Values::Bits(values) => places.for_each(|(at, index)| cell(at, (values.at(index), 0))),
             Values::Rounded(values, precision) => places.for_each(|(at, index)| {
                 cell(at, truncate(values.at(index) as i64, precision, N as u32))
             }),
+            Values::Within(interval) => {
+                places.for_each(|(at, _)| cell(at, (interval.low, interval.span)))
+            }
+            Values::Intervals { start, period, phase } => {
+                let cells = tiles[start as usize..].as_chunks::<N>().0;
+                let tile = cells.as_chunks::<2>().0[..period as usize].iter();
+                let intervals = tile.clone().skip(phase as usize).chain(tile.cycle());
+                places
+                    .zip(intervals)
+                    .for_each(|((at, _), [low, span])| cell(at, (load(low), load(span))));
+            }
             Values::Tile { start, period, phase } => {
                 let tile = tiles[start as usize..].as_chunks::<N>().0[..period as usize].iter();
                 let values = tile.clone().skip(phase as usize).chain(tile.cycle());
-                places.zip(values).for_each(|((at, _), value)| cell(at, (load(value), false)));
+                places.zip(values).for_each(|((at, _), value)| cell(at, (load(value), 0)));
             }
         }
     }

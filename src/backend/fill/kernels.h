@@ -33,6 +33,7 @@ typedef unsigned int u32;
 #define RESTORE 4u
 #define TILED 8u
 #define RUNS_FIRST 16u
+#define ORDERED 32u
 
 // The work-items that share a row of patches.
 #define TEAM 32u
@@ -45,6 +46,7 @@ typedef struct {
 
 // `count` cells of a lattice (see model/lines.rs), from number `from` on. `duties` has their width from
 // bit 8 up, and from bit 16 the precision of the floats that their values are rounded to, if they are.
+// ORDERED floats lie in an interval: from `base` to `slope` above it, or as pairs in a tile say.
 // `bad` is the first wrong cell, and `wrong` counts them.
 typedef struct {
     u64 at, runs, first, every, wrap, outer, across, len, stride;
@@ -147,7 +149,12 @@ KERNEL patches(GLOBAL u8 *arena, GLOBAL const u8 *tiles, GLOBAL Fill *table, u32
         GLOBAL u8 *cell = arena + patch.at + outer * patch.outer + (line - outer * patch.wrap) * patch.across + index * patch.stride;
 
         u64 value = patch.base, mask = patch.mask, span = patch.span;
-        if (patch.duties & TILED) value = load(tiles + patch.base + (patch.phase + index) % patch.period * width, width);
+        const u32 ordered = patch.duties & ORDERED;
+        if (patch.duties & TILED) {
+            GLOBAL const u8 *entry = tiles + patch.base + (patch.phase + index) % patch.period * (ordered ? 2 * width : width);
+            value = load(entry, width);
+            if (ordered) span = load(entry + width, width);
+        } else if (ordered) span = patch.slope;
         else if (patch.slope) value += patch.slope * (patch.period == 1 ? index : (patch.phase + index) / patch.period);
         if (precision && value) {
             const u64 sign = value >> 63, size = sign ? -value : value;
@@ -159,7 +166,11 @@ KERNEL patches(GLOBAL u8 *arena, GLOBAL const u8 *tiles, GLOBAL Fill *table, u32
             mask >>= 1;
         }
 
-        if (duty == CHECK && (load(cell, width) & mask) - (value & mask) > span && !wrong++) bad = number;
+        if (duty == CHECK) {
+            u64 held = load(cell, width);
+            if (ordered) held ^= held > mask >> 1 ? mask : mask ^ mask >> 1;
+            if ((held & mask) - (value & mask) > span && !wrong++) bad = number;
+        }
         if (duty == WRITE) store(cell, width, value);
         else if (patch.duties & RESTORE) store(cell, width, patch.under);
 

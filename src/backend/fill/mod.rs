@@ -6,9 +6,11 @@ pub mod host;
 mod sample;
 mod tiles;
 
+use std::sync::Arc;
+
 use self::tiles::Tiles;
 use crate::model::element::{Bits, Scalar};
-use crate::model::lines::{Lattice, Predicted, Staircase};
+use crate::model::lines::{ClosedForm, Interval, Lattice, Predicted, Staircase};
 use crate::model::plan::Plan;
 
 /// A resident input is compared in full this often, which costs about as much as one reduction.
@@ -64,6 +66,14 @@ pub enum Values {
     Rounded(Staircase, u32),
     /// Cell i has entry `(phase + i) % period` of the tile that starts at this byte.
     Tile {
+        start: u64,
+        period: u64,
+        phase: u64,
+    },
+    /// Floats that are only verified.
+    Within(Interval),
+    /// As `Tile`, but each entry is the `low` and the `span` of an interval.
+    Intervals {
         start: u64,
         period: u64,
         phase: u64,
@@ -174,14 +184,30 @@ impl Image {
     /// Has the check hold a job's results to their closed form. `starts` has where each of the
     /// plan's buffers has its lead.
     pub fn predict(&mut self, job: usize, plan: &Plan, starts: &[u64], predicted: &[Predicted]) {
-        for &Predicted { buffer: number, cells, values, mask, span } in predicted {
+        let mut last_table = None;
+        for &Predicted { buffer: number, cells, ref form } in predicted {
             let buffer = &plan.buffers[number];
-            let width = buffer.element.bytes();
-            let values = match buffer.element.scalar.format() {
-                Some(format) if values.slope != 0 => {
-                    Values::Rounded(values, format.precision as u32)
+            let (scalar, width) = (buffer.element.scalar, buffer.element.bytes());
+            let (values, mask, span) = match *form {
+                ClosedForm::Steps { values, mask, span } => match scalar.format() {
+                    Some(format) if values.slope != 0 => {
+                        (Values::Rounded(values, format.precision as u32), mask, span)
+                    }
+                    _ => (Values::Bits(values), mask, span),
+                },
+                ClosedForm::Within(interval) => (Values::Within(interval), scalar.mask(), 0),
+                ClosedForm::Table { ref intervals, phase } => {
+                    // The stretches of a line share theirs.
+                    let known = last_table.filter(|&(table, _)| Arc::ptr_eq(table, intervals));
+                    let start = known
+                        .map_or_else(|| self.tiles.intervals(intervals, width), |known| known.1);
+                    last_table = Some((intervals, start));
+                    (
+                        Values::Intervals { start, period: intervals.len() as u64, phase },
+                        scalar.mask(),
+                        0,
+                    )
                 }
-                _ => Values::Bits(values),
             };
             let cells = cells.in_bytes(starts[number] + buffer.lead * width, width);
             self.patch(

@@ -6,7 +6,7 @@ use super::host::store;
 use super::{Duty, Image, Layer, Patch, Values};
 use crate::model::element::{Element, Scalar};
 use crate::model::input::{Base, Comb, Input, Noise, Sequence};
-use crate::model::lines::{Lattice, Staircase};
+use crate::model::lines::{Interval, Lattice, Staircase};
 use crate::model::plan::{Buffer, Contents};
 use crate::model::shape::{Form, Shape};
 
@@ -62,6 +62,18 @@ pub fn image() -> (Image, u64) {
         );
         start += 8 * RESULT_CELLS;
     }
+    // The same cells again: all within one interval, and then by turns within it and anywhere.
+    for (job, scalar) in FLOATS.into_iter().enumerate() {
+        let patch = image.layers[Layer::Results as usize][job];
+        let [low, high] =
+            [-100.0, 1000.0].map(|end| Scalar::ordered(scalar.width(), scalar.of_float(end)));
+        let (near, any) =
+            (Interval { low, span: high - low }, Interval { low: 0, span: scalar.mask() });
+        let start = image.tiles.intervals(&[near, any], patch.width);
+        for values in [Values::Within(near), Values::Intervals { start, period: 2, phase: 1 }] {
+            image.patch(Layer::Results, Patch { values, ..patch });
+        }
+    }
     (image, start)
 }
 
@@ -103,6 +115,8 @@ mod tests {
         assert_eq!(checked.damage.len(), 5);
         let counts =
             checked.flagged.iter().map(|flagged| (flagged.job, flagged.count)).collect_vec();
-        assert_eq!(counts, [(0, 2), (1, 2), (2, 2), (3, 2)]);
+        assert_eq!(counts[..4], [(0, 2), (1, 2), (2, 2), (3, 2)]);
+        // 34 steps of three cells lie from -100 to 1000, and the table holds every other cell to that.
+        assert_eq!(counts[8..10], [(2, 900 - 102), (2, 450 - 51)]);
     }
 }

@@ -7,6 +7,7 @@ use super::host::store;
 use super::{Source, Values};
 use crate::model::element::{Element, Scalar};
 use crate::model::input::{Base, Input, PERIOD, Sequence};
+use crate::model::lines::Interval;
 use crate::model::plan::PAD_BYTE;
 
 /// About two thousand tiles of noise.
@@ -81,6 +82,18 @@ impl Tiles {
         self.append(&spec, phase, len);
         self.bytes.resize(self.bytes.len().next_multiple_of(16), 0);
         Values::Tile { start, period: len, phase: 0 }
+    }
+
+    /// Where these intervals start, as pairs of cells of `width` bytes.
+    pub fn intervals(&mut self, intervals: &[Interval], width: u64) -> u64 {
+        let (start, width) = (self.bytes.len(), width as usize);
+        self.bytes.resize((start + 2 * width * intervals.len()).next_multiple_of(16), 0);
+        let ends = intervals.iter().flat_map(|interval| [interval.low, interval.span]);
+        self.bytes[start..]
+            .chunks_exact_mut(width)
+            .zip(ends)
+            .for_each(|(cell, bits)| store(cell, bits));
+        start as u64
     }
 
     /// The start and the period, in bytes, of the tile for a base that repeats after `elements`.

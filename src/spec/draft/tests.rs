@@ -31,8 +31,13 @@ fn assert_drafts(file: &str, source: &str, expected: &[&str]) {
     }
     let requires = |line: &str| line.starts_with("require");
     assert_eq!(toml.lines().any(requires), expected.iter().any(|line| requires(line)), "{toml}");
-    let text =
-        TargetText { name: "k".into(), origin: "k.toml".into(), toml, source: source.into() };
+    let text = TargetText {
+        name: "k".into(),
+        origin: "k.toml".into(),
+        toml,
+        source: source.into(),
+        reference: String::new(),
+    };
     Target::new(text).unwrap();
 }
 

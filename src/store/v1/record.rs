@@ -79,7 +79,9 @@ structs! {
         address: StoredAddress,
     }
     StoredAddress = Address { icd: Option<String>, platform: usize, ordinal: usize }
-    StoredTarget = TargetText { name: String, origin: String, toml: String, source: String }
+    StoredTarget = TargetText { name: String, origin: String, toml: String, source: String,
+        #[serde(default, skip_serializing_if = "String::is_empty")] reference: String,
+    }
 
     FindingKeys = Finding {
         id: String,
@@ -123,7 +125,11 @@ structs! {
         #[serde(skip)] reason: (),
         #[serde(default, skip_serializing_if = "Option::is_none")] wrong: Option<StoredWrongResults>,
     }
-    StoredWrongResults = WrongResults { count: u64, of: u64, first: Vec<StoredWrongResult> }
+    StoredWrongResults = WrongResults {
+        count: u64,
+        of: u64,
+        #[serde(default, skip_serializing_if = "Option::is_none")] further: Option<usize>,
+        first: Vec<StoredWrongResult> }
     StoredWrongResult = WrongResult { line: u64, at: Option<u64>, expected: u64, actual: u64, unwritten: bool }
     StoredLimit = Limit { name: String, value: u64, kernel_wg: bool }
     StoredLimitMet = LimitMet {

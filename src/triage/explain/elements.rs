@@ -100,7 +100,7 @@ impl Explainer<'_> {
     }
 
     /// Says whether the result depends on memory that the kernel should not have used.
-    fn surroundings(&mut self, outcome: &Outcome) -> Option<String> {
+    pub(super) fn surroundings(&mut self, outcome: &Outcome) -> Option<String> {
         let reduction = self.mutator.target.reduction(&self.case.variant);
         let around = |case: &Case, value| Case { poison: Poison::Around(value), ..case.clone() };
         let finite = self.once(Case { poison: Poison::Finite, ..self.case.clone() })?.outcome;
@@ -178,6 +178,9 @@ impl Explainer<'_> {
         let mut sentences = Vec::new();
         if self.mutator.target.computes_input() {
             return sentences;
+        }
+        if case.variant.op.is_fused() {
+            return self.explain_fused(outcome);
         }
         sentences.extend(
             self.unwritten(outcome)

@@ -27,17 +27,17 @@ fn wrong(tried: &Experiment) -> &[WrongResult] {
 }
 
 /// `line 3` or `lines 0 to 7`.
-fn named(noun: &str, numbers: impl Iterator<Item = u64>) -> String {
+pub(super) fn named(noun: &str, numbers: impl Iterator<Item = u64>) -> String {
     let numbers = numbers.sorted().dedup().collect_vec();
     format!("{noun}{} {}", if numbers.len() == 1 { "" } else { "s" }, list(&numbers))
 }
 
 impl Explainer<'_> {
-    fn reduction(&self) -> Reduction {
+    pub(super) fn reduction(&self) -> Reduction {
         self.mutator.target.reduction(&self.case.variant)
     }
 
-    fn noun(&self) -> &'static str {
+    pub(super) fn noun(&self) -> &'static str {
         match self.case.shape.form {
             Form::Rows => "row",
             Form::Segments => "segment",
@@ -45,13 +45,13 @@ impl Explainer<'_> {
         }
     }
 
-    fn length_of(&self, line: u64) -> u64 {
+    pub(super) fn length_of(&self, line: u64) -> u64 {
         let lines = Lines::new(&self.case.shape, &self.case.input);
         lines.sets[lines.set_of(line)].len
     }
 
     /// The case with these values, and its own segments.
-    fn with_values(&self, values: Input) -> Case {
+    pub(super) fn with_values(&self, values: Input) -> Case {
         self.case.with_input(Input { cuts: self.case.input.cuts.clone(), ..values })
     }
 

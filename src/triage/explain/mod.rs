@@ -2,6 +2,7 @@
 
 mod conditions;
 mod elements;
+mod fused;
 mod lines;
 pub mod rule;
 mod survey;

@@ -16,12 +16,21 @@ pub struct Sample {
     pub offset: u64,
     pub params: Vec<(String, i64)>,
     pub failed: bool,
+    /// Whether it was judged within a tolerance, under which a small error sinks as lines grow.
+    pub inexact: bool,
 }
 
 impl Sample {
     pub fn new(target: &Target, device: &Device, case: &Case, failed: bool) -> Self {
         let Values { shape, groups, offset, params, .. } = target.values(case, device);
-        Self { shape, groups, offset, params: params.into(), failed }
+        Self {
+            shape,
+            groups,
+            offset,
+            params: params.into(),
+            failed,
+            inexact: case.variant.op.is_fused(),
+        }
     }
 
     fn values(&self) -> Values<'_> {
@@ -79,7 +88,13 @@ fn parse(text: &str, like: &Sample) -> Option<Rule> {
 
 fn rules(failing: &[&Sample]) -> impl Iterator<Item = Rule> {
     let values = failing.iter().map(|sample| sample.values()).collect_vec();
-    conditions(&values).into_iter().filter_map(|text| parse(&text, failing.first()?))
+    let fades = failing.iter().any(|sample| sample.inexact && sample.shape.size > 32);
+    let misleads =
+        move |text: &String| fades && (text.starts_with("size > ") || text.starts_with("size >= "));
+    conditions(&values)
+        .into_iter()
+        .filter(move |text| !misleads(text))
+        .filter_map(|text| parse(&text, failing.first()?))
 }
 
 /// The rule that no failing sample meets and that the most passing ones do, and how many those are.

@@ -96,6 +96,7 @@ impl Shrinker<'_> {
             let best = self.best.clone();
             self.adopt(starts.map(|start| best.with_input(Input { start, ..best.input.clone() })));
         }
+        self.alter(|case| case.input.eps = None);
         for number in 0..self.best.input.streams.len() {
             self.base(number, background);
             self.plants(number);

@@ -1,0 +1,1 @@
+// A target whose sources start with this file is CUDA.

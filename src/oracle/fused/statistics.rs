@@ -1,0 +1,277 @@
+//! What a fused operator works out from a whole line, and the results that follow from it.
+
+use super::census::Census;
+use super::estimate::{Arithmetic, Estimate, ulp};
+use crate::model::fused::Eps;
+use crate::model::operator::{NanPolicy, Operator, Reduction};
+use crate::model::outcome::Traits;
+use crate::oracle::expected::{OVERFLOWS, TOO_LOOSE, Unsound};
+
+/// A sum or a variance that is less certain than this says too little about a result.
+const MAX_RELATIVE_ERROR: f64 = 0.25;
+/// Logits are far from zero past this, and a mean past this many times the deviation.
+const FAR_LOGIT: f64 = 8.0;
+const FAR_MEAN: f64 = 4.0;
+
+/// The elements as each pass of a kernel counts them. Only a mistake makes the two differ.
+#[derive(Clone, Debug)]
+pub struct Passes {
+    pub mean: Census,
+    /// Those whose squares or exponentials are added, where that is not `mean`.
+    pub spread: Option<Census>,
+    pub len: f64,
+    /// What sums are divided by.
+    pub divisor: f64,
+    /// What the squares' sum is divided by, less one for a sample variance.
+    pub spread_divisor: f64,
+    pub eps: Option<f64>,
+    /// What is added to the root, where `eps` is added under it.
+    pub after_root: f64,
+}
+
+impl Passes {
+    pub fn new(census: Census, len: u64, eps: Option<f64>) -> Self {
+        let len = len as f64;
+        Self {
+            mean: census,
+            spread: None,
+            len,
+            divisor: len,
+            spread_divisor: len,
+            eps,
+            after_root: 0.0,
+        }
+    }
+
+    fn spread(&self) -> &Census {
+        self.spread.as_ref().unwrap_or(&self.mean)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Statistics {
+    /// What is subtracted from each element: the mean, the maximum or nothing.
+    centre: Estimate,
+    /// What each is then multiplied by: 1 over the deviation, or over the sum of exponentials.
+    scale: Estimate,
+    /// The line's one result; or the variance or the `logsumexp` that its results come from.
+    pub total: Estimate,
+    pub traits: Traits,
+    arithmetic: Arithmetic,
+}
+
+impl Statistics {
+    /// None for a line that has no result, such as an empty one.
+    pub fn new(reduction: &Reduction, passes: &Passes) -> Result<Option<Self>, Unsound> {
+        let (op, values) = (reduction.op, passes.spread().values());
+        let arithmetic = Arithmetic::new(reduction.acc.scalar, passes.len);
+        let zero = Estimate::default();
+        let blank =
+            Self { centre: zero, scale: zero, total: zero, traits: Traits::default(), arithmetic };
+        let subnormal = Arithmetic::new(reduction.element.scalar, 0.0).smallest;
+        let (nan, infinite) =
+            (values.clone().any(f64::is_nan), values.clone().any(f64::is_infinite));
+        let masked = op.exponentiates() && values.clone().all(|x| x != f64::INFINITY);
+        let least = match op {
+            Operator::Absmax | Operator::Norm => 0.0,
+            Operator::SampleVar => 2.0,
+            _ => 1.0,
+        };
+        if passes.len < least {
+            return Ok(None);
+        } else if infinite && !(reduction.infinities && (masked || op == Operator::Absmax)) {
+            return Err("the input holds an infinity, for which the result is not defined");
+        } else if nan && reduction.nan == Some(NanPolicy::Propagate) {
+            let [centre, scale, total] = [Estimate::NAN; 3];
+            return Ok(Some(Self { centre, scale, total, traits: Traits::NAN, arithmetic }));
+        } else if nan
+            && (reduction.nan.is_none()
+                || op != Operator::Absmax
+                || values.clone().all(f64::is_nan))
+        {
+            return Err("the input holds NaN, for which the target promises nothing");
+        } else if values.clone().any(|x| x != 0.0 && x.abs() < subnormal) {
+            return Err("a device may flush a subnormal element to zero");
+        }
+        let largest = values.map(f64::abs).fold(0.0, f64::max);
+        let mut statistics = match op {
+            Operator::Absmax => Self { total: Estimate::exact(largest), ..blank },
+            Operator::Norm => blank.norm(reduction, passes, largest)?,
+            _ if op.exponentiates() => blank.exponentials(reduction, passes)?,
+            _ => blank.moments(reduction, passes)?,
+        };
+        statistics.traits =
+            statistics.traits.with(Traits::INFINITE, infinite).with(Traits::NAN, nan);
+        Ok(Some(statistics))
+    }
+
+    fn norm(self, reduction: &Reduction, passes: &Passes, largest: f64) -> Result<Self, Unsound> {
+        if largest == 0.0 {
+            return Ok(self);
+        }
+        let Arithmetic { smallest, steps, .. } = self.arithmetic;
+        let (rescales, square) = (reduction.fused.rescales, largest * largest);
+        let flushed = if rescales { 0.0 } else { smallest / square };
+        let sum = self.arithmetic.sum(&passes.spread().map(|x| (x / largest).powi(2)), flushed);
+        let wide = 2.0 * square * sum.value > self.arithmetic.largest || square < smallest;
+        if wide && !rescales {
+            return Err(
+                "the squares leave the accumulator's range, and the target sets no `rescales`",
+            );
+        } else if sum.relative_error() > MAX_RELATIVE_ERROR {
+            return Err(TOO_LOOSE);
+        }
+        let total =
+            Estimate::exact(largest * sum.value.sqrt()).blurred(0.6 * sum.relative_error() + steps);
+        Ok(Self { total, traits: Traits::default().with(Traits::WIDE, wide), ..self })
+    }
+
+    /// The relative error of exp(x - top). Some kernels scale both by log2(e) before they subtract.
+    fn exp_error(&self, x: f64, top: f64) -> f64 {
+        let exponent = (2.0 * self.arithmetic.ulp * ((top - x).abs() + top.abs())).min(64.0);
+        self.arithmetic.steps
+            + if exponent < 1.0 { exponent * (1.0 + exponent) } else { exponent.exp() }
+    }
+
+    fn exponentials(self, reduction: &Reduction, passes: &Passes) -> Result<Self, Unsound> {
+        let (census, Arithmetic { ulp, steps, smallest, largest, .. }) =
+            (passes.spread(), self.arithmetic);
+        let top = census.values().fold(f64::NEG_INFINITY, f64::max);
+        let far = top.abs() > FAR_LOGIT;
+        if top == f64::NEG_INFINITY {
+            return Err("every element is masked");
+        } else if far && !reduction.fused.shifted {
+            return Err("the line lies far from zero, which the target rules out");
+        } else if census.values().any(|x| x.is_finite() && 4.0 * x.abs() > largest) {
+            return Err(OVERFLOWS);
+        }
+        let mut sum = self.arithmetic.sum(&census.map(|x| (x - top).exp()), smallest);
+        sum.error += census.sum(|x| (x - top).exp() * self.exp_error(x, top));
+        if 2.0 * sum.value > largest.min(1.0 / smallest) {
+            return Err(OVERFLOWS);
+        } else if sum.relative_error() > MAX_RELATIVE_ERROR {
+            return Err(TOO_LOOSE);
+        }
+        let (blur, log) = (sum.error / (sum.value - sum.error), sum.value.ln());
+        Ok(Self {
+            centre: Estimate::exact(top),
+            scale: Estimate::exact(1.0 / sum.value).blurred(blur + steps),
+            total: Estimate {
+                value: top + log,
+                error: blur + steps * (1.0 + log.abs()) + 2.0 * ulp * top.abs(),
+            },
+            traits: Traits::default().with(Traits::SHIFTED, far),
+            ..self
+        })
+    }
+
+    fn moments(self, reduction: &Reduction, passes: &Passes) -> Result<Self, Unsound> {
+        let (op, census, arithmetic) = (reduction.op, passes.spread(), self.arithmetic);
+        let Arithmetic { ulp, steps, smallest, largest, .. } = arithmetic;
+        let power = if op == Operator::Mean { 1 } else { 2 };
+        if 4.0 * census.sum(|x| x.abs().powi(power)) > largest || passes.len * smallest > 1.0 {
+            return Err(OVERFLOWS);
+        }
+        let mean = arithmetic.mean(&passes.mean, passes.divisor);
+        if op == Operator::Mean {
+            return Ok(Self { total: mean.blurred(steps), ..self });
+        }
+        let divisor = passes.spread_divisor - f64::from(op == Operator::SampleVar);
+        let squares = |about: f64| arithmetic.mean(&census.map(|x| (x - about).powi(2)), divisor);
+        let centre = if op.centres() { mean } else { Estimate::default() };
+        let mut variance = squares(centre.value).blurred(steps);
+        let far = centre.value.abs() > FAR_MEAN * variance.value.sqrt();
+        if op.centres() {
+            // A running mean's error meets every deviation, and a final one's only adds its square.
+            let (off, deviation) = (mean.error, census.sum(|x| (x - mean.value).abs()) / divisor);
+            let met = variance.value.sqrt().min((2.0 + passes.len.log2()) * deviation);
+            variance.error += 4.0 * off * met + 4.0 * off * off;
+            // Here the mean square less the squared mean is a sensible spelling too.
+            if !far || variance.value == 0.0 || !reduction.fused.shifted {
+                variance.error +=
+                    squares(0.0).blurred(4.0 * ulp).error + 4.0 * off * mean.value.abs();
+            }
+        }
+        let traits = Traits::default().with(Traits::SHIFTED, far);
+        if !op.is_weighted() {
+            let loose =
+                variance.value > 0.0 && variance.relative_error() > 2.0 * MAX_RELATIVE_ERROR;
+            return if loose {
+                Err(TOO_LOOSE)
+            } else {
+                Ok(Self { centre, total: variance, traits, ..self })
+            };
+        }
+        let eps = match passes.eps {
+            // A kernel in f64 may spell it as an f32.
+            Some(eps) => Estimate {
+                value: eps,
+                error: if eps < smallest { eps } else { eps * ulp.max(f32::EPSILON.into()) },
+            },
+            None => Estimate { value: Eps::LARGEST / 2.0, error: Eps::LARGEST / 2.0 },
+        };
+        let under =
+            Estimate { value: variance.value + eps.value, error: variance.error + eps.error };
+        let root = under.value.sqrt() + passes.after_root;
+        if under.relative_error() > MAX_RELATIVE_ERROR || root * root < smallest {
+            return Err(TOO_LOOSE);
+        }
+        Ok(Self {
+            centre,
+            scale: Estimate::exact(1.0 / root).blurred(0.65 * under.relative_error() + steps),
+            total: variance,
+            traits: traits.with(Traits::TINY, variance.value < 100.0 * eps.value),
+            ..self
+        })
+    }
+
+    /// A further output of the line.
+    pub fn named(&self, name: &str) -> Option<Estimate> {
+        match name {
+            // A maximum may pass NaN over.
+            "max" if self.centre.value.is_nan() => None,
+            "mean" | "max" => Some(self.centre),
+            "rstd" => Some(self.scale),
+            _ => Some(self.total),
+        }
+    }
+
+    /// The result for an element `x`, before its weight and its bias.
+    pub fn normalised(&self, reduction: &Reduction, x: f64) -> Option<Estimate> {
+        let Self { centre, scale, total, arithmetic, .. } = *self;
+        let (away, rounding) =
+            (x - centre.value, 2.0 * arithmetic.ulp * (x.abs() + centre.value.abs()));
+        let estimate = match reduction.op {
+            _ if total.value.is_nan() => Estimate::NAN,
+            Operator::LogSoftmax => {
+                Estimate { value: x - total.value, error: total.error + rounding }
+            }
+            // exp(x - logsumexp) has the logarithm's error as well.
+            Operator::Softmax => Estimate::exact(away.exp() * scale.value).blurred(
+                self.exp_error(x, centre.value) + scale.relative_error().max(total.error.exp_m1()),
+            ),
+            _ => Estimate {
+                value: away * scale.value,
+                error: (centre.error + rounding) * scale.value,
+            }
+            .blurred(scale.relative_error()),
+        };
+        // Many kernels keep this in the input's type.
+        estimate.stored(reduction.element.scalar)
+    }
+
+    /// That result with them.
+    pub fn weighted(
+        reduction: &Reduction,
+        normalised: Estimate,
+        [weight, bias]: [f64; 2],
+    ) -> Estimate {
+        let product = normalised.value * weight;
+        let rounding = if bias == 0.0 {
+            0.0
+        } else {
+            ulp(reduction.element.scalar) * (product.abs() + bias.abs())
+        };
+        Estimate { value: product + bias, error: normalised.error * weight.abs() + rounding }
+    }
+}

@@ -1,0 +1,152 @@
+//! Holds the closed forms to element-by-element arithmetic, sound and faulty.
+
+use itertools::iproduct;
+use rayon::prelude::*;
+use strum::VariantArray;
+
+use super::*;
+use crate::generate::{Pool, draw_input, plain, seeded};
+use crate::model::fused::{Eps, Fused};
+
+fn reduction(op: Operator, scalar: Scalar) -> Reduction {
+    let weighted = op.is_weighted().then_some(scalar);
+    let fused = Fused {
+        weight: weighted,
+        bias: weighted,
+        eps: Eps::Varied(Scalar::F32),
+        shifted: true,
+        ..Fused::default()
+    };
+    let gives = if op.is_elementwise() { Gives::Each } else { Gives::Total };
+    let bare = crate::oracle::tests::reduction(op, scalar.into(), Scalar::F32.into());
+    Reduction { result: scalar.into(), gives, fused, ..bare }
+}
+
+fn reductions() -> impl Iterator<Item = Reduction> {
+    let ops = Operator::VARIANTS.iter().filter(|op| op.is_fused() && **op != Operator::Reference);
+    iproduct!(ops, [Scalar::F32, Scalar::Bf16, Scalar::F16])
+        .map(|(&op, scalar)| reduction(op, scalar))
+}
+
+/// A line's results, with sums that `add` makes. Its element at `lost` is left out of them.
+fn compute(
+    reduction: &Reduction,
+    input: &Input,
+    len: u64,
+    lost: Option<u64>,
+    add: fn(Vec<f64>) -> f64,
+) -> Vec<f64> {
+    let (scalar, n) = (reduction.element.scalar, len as f64);
+    let line: Vec<f64> = (0..len).map(|at| scalar.float(input.at(scalar, 0, at))).collect();
+    let kept = || (0..).zip(&line).filter(|(at, _)| Some(*at) != lost).map(|(_, &x)| x);
+    let sum = |term: &dyn Fn(f64) -> f64| add(kept().map(term).collect());
+    let top = line.iter().copied().fold(f64::MIN, f64::max);
+    let mean = if reduction.op.centres() { sum(&|x| x) / n } else { 0.0 };
+    let (squares, lse) = (sum(&|x| (x - mean).powi(2)), top + sum(&|x| (x - top).exp()).ln());
+    let (eps, factors) = (reduction.fused.eps.passed(input), Factors::new(reduction, input));
+    let each = |result: &dyn Fn(f64) -> f64| {
+        (0..).zip(&line).map(|(at, &x)| result(x) * factors.at(at)[0] + factors.at(at)[1]).collect()
+    };
+    match reduction.op {
+        Operator::Mean => vec![sum(&|x| x) / n],
+        Operator::Absmax => vec![kept().map(f64::abs).fold(0.0, f64::max)],
+        Operator::Norm => vec![squares.sqrt()],
+        Operator::Var => vec![squares / n],
+        Operator::SampleVar => vec![squares / (n - 1.0)],
+        Operator::Logsumexp => vec![lse],
+        Operator::Softmax => each(&|x| (x - lse).exp()),
+        Operator::LogSoftmax => each(&|x| x - lse),
+        _ => each(&|x| (x - mean) / (squares / n + eps).sqrt()),
+    }
+}
+
+fn in_f64(terms: Vec<f64>) -> f64 {
+    terms.into_par_iter().sum()
+}
+
+fn serially_in_f32(terms: Vec<f64>) -> f64 {
+    terms.into_iter().fold(0.0, |sum: f32, term| sum + term as f32).into()
+}
+
+/// Whether the results pass, if the input is judged.
+fn passes_judge(reduction: &Reduction, input: &Input, len: u64, results: &[f64]) -> Option<bool> {
+    let Expectation { totals, known, .. } = expect(reduction, input, &Shape::new(len, 1)).ok()?;
+    let scalar = reduction.result.scalar;
+    let output =
+        Output { reduction, input, further: None, scalar, factors: Factors::new(reduction, input) };
+    Some((0..).zip(results).all(|(at, &result)| {
+        let expected = totals[0]
+            .as_ref()
+            .map(|total| total.lanes[0].clone())
+            .or_else(|| output.at(&known[0], 0, at));
+        expected
+            .is_none_or(|expected| expected.admits(scalar.float(scalar.of_float(result)).to_bits()))
+    }))
+}
+
+#[test]
+fn sound_arithmetic_passes_on_drawn_inputs_of_which_most_are_judged() {
+    for reduction in reductions() {
+        let mut judged = 0;
+        for (seed, len) in iproduct!(0..20, [2, 3, 33, 700, 3001]) {
+            let input = draw_input(
+                &reduction,
+                &Shape::new(len, 32),
+                1,
+                Pool { seed, slots: 4 },
+                &mut seeded([seed, len]),
+            );
+            for add in [in_f64, serially_in_f32] {
+                let verdict = passes_judge(
+                    &reduction,
+                    &input,
+                    len,
+                    &compute(&reduction, &input, len, None, add),
+                );
+                assert_ne!(verdict, Some(false), "{reduction:?} {len} {input:?}");
+                judged += usize::from(verdict.is_some());
+            }
+        }
+        assert!(judged >= 170, "{judged} of 200 for {reduction:?}");
+    }
+}
+
+#[test]
+fn one_lost_element_of_a_hundred_thousand_shows_in_every_operator() {
+    let (len, at) = (100_000, 77_777);
+    for reduction in reductions() {
+        let input = plain::one_hot(&reduction, at);
+        let verdict = |lost| {
+            passes_judge(
+                &reduction,
+                &input,
+                len,
+                &compute(&reduction, &input, len, lost, serially_in_f32),
+            )
+        };
+        assert_eq!([None, Some(at)].map(verdict), [Some(true), Some(false)], "{reduction:?}");
+    }
+}
+
+#[test]
+fn the_reported_faults_are_wrong_and_their_right_values_pass() {
+    let rescaling = |op| {
+        let plain = reduction(op, Scalar::F32);
+        Reduction { fused: Fused { rescales: true, ..plain.fused }, ..plain }
+    };
+    for (op, text, right, given) in [
+        (Operator::Var, "list 4096 4097", &[0.25][..], &[-0.25][..]),
+        (Operator::Softmax, "list -inf 0", &[0.0, 1.0], &[f64::NAN; 2]),
+        (Operator::Norm, "list 2e19 0", &[2e19], &[f64::INFINITY]),
+    ] {
+        let input = Input::parse(text, Scalar::F32).unwrap();
+        let verdicts =
+            [right, given].map(|results| passes_judge(&rescaling(op), &input, 2, results));
+        assert_eq!(verdicts, [Some(true), Some(false)], "{op}");
+    }
+    let huge = Input::parse("all 2e19", Scalar::F32).unwrap();
+    assert_eq!(
+        passes_judge(&reduction(Operator::Norm, Scalar::F32), &huge, 1, &[f64::INFINITY]),
+        None
+    );
+}

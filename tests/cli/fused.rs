@@ -1,0 +1,108 @@
+//! Fused operators and references, from the target file to the explanation.
+
+use crate::scratch::Scratch;
+
+const KERNEL: &str =
+    "kernel void scaled(global const float *in, global float *out, uint size, float by) {
+    float sum = 0;
+    for (uint i = 0; i < size; i++) sum += in[get_group_id(0) * size + i];
+    if (get_local_id(0) == 0) out[get_group_id(0)] = by * sum;
+}";
+
+const TARGET: &str = r#"source = "scaled.cl"
+kernel = "scaled"
+shape = "rows"
+types = ["f32"]
+reference = "right.py:scaled"
+args = ["in", "out[rows]", "size:u32", "by=3:f32"]
+groups = "rows"
+"#;
+
+const SWEEP: &str = "sweep scaled.toml --size 1,5,300 --rows 1,4 --wg 2";
+
+fn with_reference(body: &str) -> Scratch {
+    let scratch = Scratch::with_fault("");
+    scratch.write("scaled.cl", KERNEL);
+    scratch.write("scaled.toml", TARGET);
+    scratch.write("right.py", &format!("import os\ndef scaled(x, by):\n    {body}\n"));
+    scratch
+}
+
+#[test]
+fn a_reference_gets_named_scalars_and_convicts_only_what_differs() {
+    let ran = with_reference("print('noise'); return by * x.sum()").run(SWEEP, 0);
+    assert!(ran.cases().iter().all(|row| row["verdict"] == "pass" && row["op"] == "reference"));
+    let ran = with_reference("return {'out': by * x[:4].sum()}").run(SWEEP, 1);
+    let finding = &ran.findings()[0];
+    assert_eq!((finding["size"].as_u64(), finding["reproduced"].as_str()), (Some(5), Some("yes")));
+}
+
+#[test]
+fn a_reference_that_fails_is_an_error_in_the_target_and_no_finding() {
+    for (body, message) in [
+        ("return x[1]", "IndexError"),
+        ("return x[1]", "right.py\", line 3"),
+        ("return [1, 2]", "returned 2 values for `out`, where a line has 1"),
+        ("pass", "returned NoneType"),
+        ("return {'loss': 1}", "returned no `out`"),
+        ("os.abort()", "died of SIGABRT"),
+        ("return (", "SyntaxError"),
+        ("while True: os.read(os.pipe()[0], 1)", "did not return within 10 s"),
+    ] {
+        let ran = with_reference(body).run(SWEEP, 2);
+        assert!(ran.text.contains(message) && !ran.out.join("findings").exists(), "{}", ran.text);
+    }
+}
+
+#[test]
+fn a_key_or_an_argument_that_does_not_fit_the_operator_is_refused() {
+    let scratch = with_reference("pass");
+    let reference = "reference = \"right.py:scaled\"";
+    for (keys, args, message) in [
+        ("ops = ['sum']\neps = 1e-6", "by=3:f32", "no operator of this target has a use for `eps`"),
+        ("ops = ['rms_norm']\neps = -1", "by=3:f32", "a result for each element"),
+        ("ops = ['var']", "weight", "are for rms_norm, layer_norm or a `reference`"),
+        ("ops = ['var']", "meen=out[rows]", "did you mean `mean`?"),
+        ("ops = ['var']\ntolerance = 2", "3:f32", "`tolerance` is a number from 0 to 1"),
+        ("ops = ['var', 'softmax']", "3:f32", "needs a target of its own"),
+        ("ops = ['var']\nreference = 'right.py:scaled'", "3:f32", "choose between"),
+        ("reference = 'wrong.py:scaled'", "3:f32", "there is no file"),
+    ] {
+        scratch.write("scaled.toml", &TARGET.replace(reference, keys).replace("by=3:f32", args));
+        let ran = scratch.run(SWEEP, 2);
+        assert!(ran.text.contains(message), "{keys}: {}", ran.text);
+    }
+}
+
+#[test]
+fn a_finding_says_what_the_wrong_result_equals() {
+    let scratch = Scratch::with_fault("");
+    for (fault, flags, sentence) in [
+        ("padded-divisor", "--size 33 --wg 64", "as if divided by 2, not 1"),
+        ("padded-softmax", "--size 5 --wg 8", "as if 1 zero were added"),
+        ("eps-after-root", "--size 8 --wg 2", "added to the square root"),
+        ("unshifted-softmax", "--size 8 --wg 2", "the maximum is not subtracted"),
+    ] {
+        let line = format!(
+            "run faulty/opencl/{fault} {flags} --rows 1..3 --seed 1 --cases 200 --fail-fast --axes specialise=off"
+        );
+        let explanation = scratch.run(&line, 1).findings()[0]["explanation"].to_string();
+        assert!(explanation.contains(sentence), "{fault}: {explanation}");
+    }
+}
+
+#[test]
+fn a_python_function_gets_its_weight_and_eps_and_a_reproducer() {
+    let scratch = Scratch::with_fault("");
+    let function = "import numpy as np\ndef norm(x, weight, eps):\n    x = x.astype('f8')\n    \
+                    return x / np.sqrt((x * x).mean(1, keepdims=True) + eps) * WEIGHT\n";
+    let target = "python = 'norm.py:norm'\nshape = 'rows'\ntypes = ['f32']\nops = ['rms_norm']\n";
+    scratch.write("norm.toml", target);
+    let line = "run norm.toml --size 1..50 --rows 1..5 --seed 1 --cases 300";
+    scratch.write("norm.py", &function.replace("WEIGHT", "weight"));
+    assert!(scratch.run(line, 0).summary()["verdicts"]["pass"].as_u64() > Some(270));
+    scratch.write("norm.py", &function.replace("WEIGHT", "1"));
+    let finding = &scratch.run(line, 1).findings()[0];
+    assert!(finding["explanation"].to_string().contains("the weight were not applied"));
+    assert_eq!(finding["reproduced"], "yes");
+}
