@@ -1,4 +1,4 @@
-//! Links the OpenCL loader by its run-time name, so that no -dev package is needed to build.
+//! Gives the linker an empty OpenCL library; src/backend/opencl/loader.rs finds the real one later.
 
 use std::path::PathBuf;
 use std::{env, fs, io};
@@ -9,7 +9,7 @@ fn main() -> io::Result<()> {
     println!("cargo:rerun-if-changed=corpora");
     if env::var("CARGO_CFG_TARGET_OS").as_deref() == Ok("linux") {
         let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
-        fs::write(out.join("libOpenCL.so"), "INPUT(-l:libOpenCL.so.1)\n")?;
+        fs::write(out.join("libOpenCL.so"), "/* Nothing. */\n")?;
         println!("cargo:rustc-link-search=native={}", out.display());
     }
     Ok(())

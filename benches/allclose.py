@@ -1,13 +1,13 @@
 #!/usr/bin/env python3
 """Counts the seeded faults of fused operators that `allclose` finds on normal noise in three round shapes."""
 
-import tomllib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyopencl as cl
+import tomllib
 
 FAULTS = Path(__file__).resolve().parent.parent / "kernels/faulty"
 SHAPES = [(4, 256), (32, 1024), (8, 4096)]

@@ -92,6 +92,20 @@ def torch_rate(shapes: Sequence[Shape], name: str) -> float:
     return rate(run, shapes)
 
 
+def bare_torch_rate(shapes: Sequence[Shape]) -> float:
+    """The rate of `torch.sum` on inputs that are there already, with nothing checked."""
+    import torch
+
+    data = torch.ones(max(size * rows for size, _, rows in shapes), device="cuda")
+    inputs = [data[: size * rows].view(rows, size) for size, _, rows in shapes]
+    torch.sum(inputs[0], 1).cpu()
+    start = time.perf_counter()
+    for x in inputs:
+        torch.sum(x, 1)
+    torch.cuda.synchronize()
+    return len(inputs) / (time.perf_counter() - start)
+
+
 def hypothesis_rate(reduce: Reducer, shape: Shape) -> float:
     """Cases a second when Hypothesis draws the input for one shape."""
     from hypothesis import HealthCheck, given, settings, strategies

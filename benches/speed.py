@@ -95,8 +95,19 @@ def cuda_rows(bench: Bench) -> None:
 
 def cuda_softmax(bench: Bench) -> None:
     for side, cases in [("1..2^10", 1_000_000), ("1..2^20", 200_000)]:
-        rate, shapes = bench.race(bench.cuda_floor("softmax"), "softmax-cuda.toml", side, "1..1024", cases, "--rows", side)
+        rate, shapes = bench.race(
+            bench.cuda_floor("softmax"), "softmax-cuda.toml", side, "1..1024", cases, "--rows", side
+        )
         compare("torch loop", loops.torch_rate(shapes, "softmax"), rate)
+
+
+def cuda_torch(bench: Bench) -> None:
+    summary, out = bench.search(HERE / "torch-sum.toml", 600_000, "--size", "1..2^16", "--rows", "1..2^16")
+    with open(out / "cases.csv", newline="") as file:
+        shapes = [(int(row["size"]), 0, int(row["rows"])) for row in csv.DictReader(file) if row["verdict"] == "pass"]
+    rate, bare = len(shapes) / summary["seconds"], loops.bare_torch_rate(shapes)
+    print(f"torch.sum over rows: {len(shapes):,} cases in {summary['seconds']:.1f} s, with PyTorch's start")
+    print(f"  foldfuzz    {rate:10,.0f}/s\n  bare calls  {bare:10,.0f}/s   foldfuzz is {rate / bare:.0%} of it")
 
 
 def cuda_sweep(bench: Bench) -> None:
@@ -142,7 +153,14 @@ def opencl_adapter(bench: Bench) -> None:
     print(f"  NumPy       {own:7.0f} us a case   the protocol is at most {own / whole:.0%} of a pyopencl case")
 
 
-CUDA = {"search": cuda_search, "stream": cuda_stream, "rows": cuda_rows, "softmax": cuda_softmax, "sweep": cuda_sweep}
+CUDA = {
+    "search": cuda_search,
+    "stream": cuda_stream,
+    "rows": cuda_rows,
+    "softmax": cuda_softmax,
+    "torch": cuda_torch,
+    "sweep": cuda_sweep,
+}
 OPENCL = {"search": opencl_search, "verdict": opencl_verdict, "adapter": opencl_adapter}
 
 

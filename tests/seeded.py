@@ -11,11 +11,12 @@ import subprocess
 import sys
 import tempfile
 import time
-import tomllib
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import tomllib
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -44,8 +45,9 @@ def search(options: argparse.Namespace, name: str, expected: Table, out: Path) -
     """Searches once. The search for a single rare fault ends when it is met."""
     cases = expected.get("cases", CASES)
     flags = ["--seed", str(options.seed), "--cases", str(cases)]
+    flags += ["--no-shrink", "--fail-fast"] * expected.get("only_detected", False)
     flags += ["--sanitize"] * expected.get("sanitize", False)
-    flags += ["--fail-fast"] * (cases > CASES and "findings" not in expected)
+    flags += ["--fail-fast"] * (cases > CASES and "findings" not in expected and "--fail-fast" not in flags)
     findings: list[Table] = run(options, f"faulty/{name}", out, *flags)["findings"]
     return findings
 
@@ -98,8 +100,11 @@ def check(options: argparse.Namespace, name: str, expected: Table) -> Result:
         try:
             findings = search(options, name, expected, out)
             result.line = "; ".join(map(describe, findings))
-            check_findings(findings, expected)
-            if len(findings) == 1:
+            if expected.get("only_detected"):
+                assert findings, "no finding"
+            else:
+                check_findings(findings, expected)
+            if len(findings) == 1 and not expected.get("only_detected"):
                 rule = findings[0]["passes_when"] if expected.get("shape") else None
                 result.has_rule = rule is not None
                 assert rule or not expected.get("shape") or expected.get("no_rule"), "no rule"
@@ -122,6 +127,9 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--jobs", type=int, default=2)
     parser.add_argument("--quick", action="store_true", help="leave out reproducers and rules")
+    parser.add_argument(
+        "--sample", type=int, default=1, metavar="N", help="study every Nth fault; only detect the others"
+    )
     options = parser.parse_args()
 
     faults = tomllib.loads((ROOT / "kernels/faulty/expected.toml").read_text())
@@ -131,6 +139,8 @@ def main() -> int:
     else:
         print("skipped, as they need gigabytes:", *(name for name in names if faults[name].get("vast")))
         names = [name for name in names if not faults[name].get("vast")]
+    for number, name in enumerate(names):
+        faults[name]["only_detected"] = number % options.sample > 0 and not {"ids", "findings"} & faults[name].keys()
     # A race needs idle cores, so those run one at a time, after the others.
     races = [name for name in names if "hit_rate" in faults[name]]
     with ThreadPoolExecutor(options.jobs) as pool:
@@ -139,7 +149,11 @@ def main() -> int:
     results |= {name: check(options, name, faults[name]) for name in races}
 
     failed = sum(result.problem is not None for result in results.values())
-    shaped = [results[name] for name in names if faults[name].get("shape") and "findings" not in faults[name]]
+    shaped = [
+        results[name]
+        for name in names
+        if faults[name].get("shape") and not faults[name].get("findings") and not faults[name]["only_detected"]
+    ]
     print(f"{sum(result.has_rule for result in shaped)} of {len(shaped)} faults that depend on shape have a rule")
     print(f"seeded: {len(names) - failed} passed, {failed} failed")
     return int(failed > 0)

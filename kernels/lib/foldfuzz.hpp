@@ -14,6 +14,7 @@
 // == calls
 #ifndef FOLDFUZZ_HPP
 #define FOLDFUZZ_HPP
+#include <cmath>
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
@@ -22,6 +23,7 @@
 #include <map>
 #include <stdexcept>
 #include <string>
+#include <type_traits>
 #include <vector>
 #ifdef __CUDACC__
 #define FOLDFUZZ_ANYWHERE __host__ __device__
@@ -34,6 +36,27 @@ using u64 = unsigned long long;
 enum class Op { sum, product, min, max, bit_and, bit_or, bit_xor, argmin, argmax, count, dot, sumsq,
                 mean, absmax, norm, var, sample_var, logsumexp, softmax, log_softmax, rms_norm, layer_norm, reference };
 template <class...> struct Types {};
+
+// 16-bit floats as their bits, which convert to and from float. Cast a pointer to get a library's own type.
+template <int fraction> struct Short {
+    static constexpr int bias = (1 << (14 - fraction)) - 1, infinite = (2 * bias + 1) << fraction;
+    std::uint16_t bits;
+    Short() = default;
+    FOLDFUZZ_ANYWHERE Short(float value) {
+        const int exponent = ilogbf(fminf(fmaxf(fabsf(value), ldexpf(1, 1 - bias)), ldexpf(1, bias)));
+        const float rounded = ((exponent + bias - 1) << fraction) + rintf(ldexpf(fabsf(value), fraction - exponent));
+        bits = value != value ? 0x7fff : int(fminf(rounded, infinite)) | (copysignf(1, value) < 0) << 15;
+    }
+    FOLDFUZZ_ANYWHERE operator float() const {
+        const int size = bits & 0x7fff, exponent = size >> fraction, rest = size % (1 << fraction);
+        const float value = size > infinite ? NAN : size == infinite ? INFINITY
+                          : ldexpf(rest + (exponent ? 1 << fraction : 0), (exponent ? exponent : 1) - bias - fraction);
+        return bits >> 15 ? -value : value;
+    }
+};
+using f16 = Short<10>;
+using bf16 = Short<7>;
+template <class T> constexpr bool is_short = std::is_same<T, f16>::value || std::is_same<T, bf16>::value;
 
 // `x` and, for dot, `y` hold `extent` elements: `size`, unless there are lines. Their allocations have `lead` elements of poison
 // before them and `guard` after. `wg` is 0 for a library that takes no group size.
@@ -63,7 +86,7 @@ struct Error : std::runtime_error {
 };
 
 template <Op op, class T> T identity() {
-    using L = std::numeric_limits<T>;
+    using L = std::numeric_limits<std::conditional_t<is_short<T>, float, T>>;
     if (op == Op::min || op == Op::argmin) return L::has_infinity ? L::infinity() : L::max();
     if (op == Op::max || op == Op::argmax) return L::has_infinity ? T(-L::infinity()) : L::lowest();
     return op == Op::bit_and ? T(-1) : T(op == Op::product);
@@ -83,6 +106,7 @@ template <Op op> struct Combine {
 template <class T> u64 bits_of(T value) { u64 bits = 0; memcpy(&bits, &value, sizeof value); return bits; }
 // A result's bits as the accumulator's type. A narrow integer is the low bits.
 template <class R> u64 bits_as(const std::string &type, R value) {
+    if (type == "f16" || type == "bf16") return type == "f16" ? f16(float(value)).bits : bf16(float(value)).bits;
     return type == "f32" ? bits_of(float(value)) : type == "f64" ? bits_of(double(value)) : u64(value);
 }
 // What `reduce` returned, as `count` values of the result's type.
@@ -211,7 +235,6 @@ template <class T> struct OnDevice {
 #include <sstream>
 #include <string_view>
 #include <sys/mman.h>
-#include <type_traits>
 
 namespace foldfuzz {
 namespace protocol {
@@ -234,7 +257,8 @@ struct Request {
 using Handlers = std::map<std::string, std::function<u64(const Request &, char *)>>;
 
 template <class T> constexpr const char *type_name() {
-    static_assert(std::is_arithmetic_v<T> && sizeof(T) <= 8, "an adapter's types are integers, bool, float and double");
+    static_assert(is_short<T> || (std::is_arithmetic_v<T> && sizeof(T) <= 8), "an adapter's types are integers, bool, f16, bf16, float and double");
+    if (is_short<T>) return std::is_same_v<T, f16> ? "f16" : "bf16";
     constexpr const char *integers[2][4] = {{"u8", "u16", "u32", "u64"}, {"i8", "i16", "i32", "i64"}};
     if (std::is_same_v<T, bool>) return "bool";
     if (std::is_floating_point_v<T>) return sizeof(T) == 4 ? "f32" : "f64";
@@ -253,7 +277,7 @@ template <class T, Op op> constexpr bool is_built() {
 
 template <class R> u64 reply(const Request &r, char *memory, const std::vector<R> &returned) {
     if (!r.out) throw Unsupported("the adapter returns a vector, so its target file needs `shape` or `gives`");
-    const size_t width = r.acc == "bool" ? 1 : std::stoi(r.acc.substr(1)) / 8;
+    const size_t width = r.acc == "bool" ? 1 : std::stoi(r.acc.substr(r.acc.find_first_of("1368"))) / 8;
     char *cell = memory + r.out;
     for (R value : results_as<R>(returned, r.count)) {
         const u64 bits = bits_as(r.acc, value);
@@ -292,8 +316,7 @@ template <class Library, Op... ops, class... T> std::string add_types(Types<T...
 
 inline std::string answer(const Handlers &handlers, const Request &request, char *memory) {
     auto handler = handlers.find(request.type + request.op);
-    if (handler == handlers.end() || request.acc.find("f16") != std::string::npos)
-        return "unsupported the adapter has no such type and operator";
+    if (handler == handlers.end()) return "unsupported the adapter has no such type and operator";
     try {
         return "ok " + std::to_string(handler->second(request, memory));
     } catch (const Refused &error) {

@@ -1,4 +1,4 @@
-// Lets one kernel be both OpenCL C and CUDA. The build defines T, ACC and TYPE_<type>.
+// Lets one kernel be both OpenCL C and CUDA. The build defines T and ACC, and for OpenCL TYPE_<type>.
 #ifdef __OPENCL_VERSION__
 #ifdef cl_khr_fp64
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable

@@ -5,6 +5,7 @@ use std::ops::Range;
 use rayon::prelude::*;
 use smallvec::SmallVec;
 
+use super::adapter::Adapters;
 use super::builds::{Builds, Entries};
 use super::fill::device::{Filler, Space};
 use super::fill::{Checked, Image, host};
@@ -51,6 +52,8 @@ pub struct Batcher<R: Runtime> {
     mode: Mode,
     batch_bytes: u64,
     builds: Builds<R::Function>,
+    /// Before the arena, which they may have open.
+    adapters: Adapters,
     arena: Option<(Space<R::Block>, Memory)>,
     image: Image,
     filler: Option<Filler<R>>,
@@ -70,6 +73,7 @@ impl<R: Runtime> Batcher<R> {
             mode,
             batch_bytes: ideal.min(device.max_allocation).min(device.global_memory / 8),
             builds: Builds::new(),
+            adapters: Adapters::new(device, mode == Mode::Bare),
             arena: None,
             image: Image::default(),
             filler,
@@ -78,6 +82,9 @@ impl<R: Runtime> Batcher<R> {
     }
 
     pub fn prepare(&mut self, plan: &Plan) -> Result<Option<Outcome>, Stop> {
+        if plan.call().is_some() {
+            return Ok(self.adapters.prepare(plan));
+        }
         if let Err(refusal) = limits::check_device(&self.device, plan, self.allocation(plan)) {
             return Ok(Some(refusal));
         }
@@ -95,6 +102,12 @@ impl<R: Runtime> Batcher<R> {
         progress: Progress,
         judge: Judge,
     ) -> Result<Vec<Outcome>, Stop> {
+        if jobs
+            .first()
+            .is_some_and(|job| job.plan.call().is_some() && !self.adapters.batches(job.plan))
+        {
+            return Ok(self.adapters.run(jobs, progress, judge));
+        }
         let screen = |job: &Task| {
             limits::check_memory(&self.device, job.plan, job.memory)?;
             limits::check_device(&self.device, job.plan, self.allocation(job.plan))
@@ -129,6 +142,7 @@ impl<R: Runtime> Batcher<R> {
                 batch.len() == most
                     || bytes + needs > self.batch_bytes
                     || first.job.memory != job.memory
+                    || program(first.job.plan) != program(job.plan)
             }) {
                 self.settle(&batch, &mut outcomes, progress, judge)?;
                 batch.clear();
@@ -140,8 +154,19 @@ impl<R: Runtime> Batcher<R> {
         if !batch.is_empty() {
             self.settle(&batch, &mut outcomes, progress, judge)?;
         }
-        self.arena.take_if(|(arena, _)| arena.bytes > GPU_BATCH_BYTES && largest < arena.bytes / 4);
+        if self
+            .arena
+            .as_ref()
+            .is_some_and(|(arena, _)| arena.bytes > GPU_BATCH_BYTES && largest < arena.bytes / 4)
+        {
+            self.free_arena();
+        }
         Ok(outcomes.into_iter().map(|outcome| outcome.expect("every job was settled")).collect())
+    }
+
+    fn free_arena(&mut self) {
+        self.adapters.release();
+        self.arena = None;
     }
 
     /// The largest allocation that a plan needs.
@@ -257,7 +282,7 @@ impl<R: Runtime> Batcher<R> {
             return Ok(Attempt { outcomes: vec![failure; batch.len()], doubtful: !lone });
         }
         let keep = lone && self.keeps_input(layout.bytes);
-        let Self { runtime, image, filler, .. } = self;
+        let Self { runtime, image, filler, adapters, .. } = self;
         let (arena, _) = self.arena.as_ref().expect("the arena was reserved");
 
         image.begin();
@@ -273,15 +298,27 @@ impl<R: Runtime> Batcher<R> {
         }
 
         let mut failures = Vec::with_capacity(batch.len());
-        runtime.in_turn(|runtime| {
-            for (ready, starts) in batch.iter().zip(&layout.starts) {
-                let window = |buffer: usize, skip| {
-                    let bytes = ready.job.plan.buffers[buffer].guarded_bytes();
-                    Bound::Window { block: &arena.block, at: starts[buffer], bytes, skip }
-                };
-                failures.push(launch(runtime, ready, window).err());
-            }
-        })?;
+        if plans[0].call().is_some() {
+            let (jobs, job): (Vec<_>, _) =
+                (batch.iter().map(|ready| ready.job).collect(), lone.then_some(batch[0].number));
+            failures = adapters.call_all(
+                &jobs,
+                &layout,
+                (&runtime.share(&arena.block)?, arena.bytes),
+                job,
+                progress,
+            )?;
+        } else {
+            runtime.in_turn(|runtime| {
+                for (ready, starts) in batch.iter().zip(&layout.starts) {
+                    let window = |buffer: usize, skip| {
+                        let bytes = ready.job.plan.buffers[buffer].guarded_bytes();
+                        Bound::Window { block: &arena.block, at: starts[buffer], bytes, skip }
+                    };
+                    failures.push(launch(runtime, ready, window).err());
+                }
+            })?;
+        }
         if let Some(filler) = filler {
             filler.check(runtime, arena)?;
         }
@@ -346,7 +383,7 @@ impl<R: Runtime> Batcher<R> {
             self.filler = Some(Filler::new(&mut self.runtime, self.device.api)?);
             self.image.clear();
         }
-        self.arena = None;
+        self.free_arena();
         self.image.forget();
         let roomy = if bytes <= self.batch_bytes {
             (4 * bytes).max(CPU_BATCH_BYTES).min(self.batch_bytes)
@@ -414,6 +451,11 @@ impl<R: Runtime> Batcher<R> {
             std::array::from_fn(|number| further.get(number).map_or(&[][..], Vec::as_slice));
         Ok(judge(ready.number, Results { values, positions, further, ..Results::default() }))
     }
+}
+
+/// The adapter that runs a plan, if one does.
+fn program(plan: &Plan) -> Option<u128> {
+    plan.call().map(|call| call.program)
 }
 
 /// Queues a job's launches, up to the first that fails.

@@ -69,6 +69,12 @@ impl Layout {
         Self { starts, bytes }
     }
 
+    /// Where the first element of each of a plan's buffers is.
+    pub fn firsts(&self, place: usize, plan: &Plan) -> SmallVec<[u64; 4]> {
+        let first = |(buffer, lead): (&Buffer, &u64)| lead + buffer.lead * buffer.element.bytes();
+        plan.buffers.iter().zip(&self.starts[place]).map(first).collect()
+    }
+
     /// The results of a job that must be read back, given what a check of the batch has `flagged`.
     pub fn results(&self, place: usize, job: &Task, flagged: &[Flagged]) -> Wanted {
         let plan = job.plan;

@@ -5,6 +5,7 @@ mod builds;
 mod cuda;
 mod execute;
 mod fill;
+mod host;
 mod layout;
 mod limits;
 #[cfg(test)]
@@ -16,9 +17,10 @@ mod signature;
 #[cfg(test)]
 mod tests;
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
-use self::adapter::Adapters;
 use self::execute::{Batcher, Mode};
 pub use self::probing::{BlockContent, Damage, ProbeDevice, open_probe_device};
 use crate::model::api::Api;
@@ -57,6 +59,8 @@ pub enum Phase {
     Running {
         job: Option<usize>,
     },
+    /// A library says that it has spent this long on compiling.
+    Compiled(Duration),
     /// A launch past the kernel's own limit. `outcome` stands even if the worker dies of it.
     OverLimit {
         job: usize,
@@ -83,12 +87,12 @@ type Progress<'a> = &'a (dyn Fn(Phase) + Sync);
 type Judge<'a> = &'a (dyn Fn(usize, Results) -> Outcome + Sync);
 
 /// An open device.
-pub struct Backend(Kernels, Adapters);
+pub struct Backend(Batchers);
 
-enum Kernels {
+enum Batchers {
     OpenCl(Box<Batcher<opencl::OpenCl>>),
     Cuda(Box<Batcher<cuda::Cuda>>),
-    Host,
+    Host(Box<Batcher<host::Host>>),
 }
 
 impl Backend {
@@ -106,23 +110,22 @@ impl Backend {
     fn open_as(device: &Device, mode: Mode) -> Result<Self, Outcome> {
         let open = match device.api {
             Api::OpenCl => {
-                Kernels::OpenCl(Batcher::new(opencl::OpenCl::open(device)?, device, mode)?.into())
+                Batchers::OpenCl(Batcher::new(opencl::OpenCl::open(device)?, device, mode)?.into())
             }
             Api::Cuda => {
-                Kernels::Cuda(Batcher::new(cuda::Cuda::open(device)?, device, mode)?.into())
+                Batchers::Cuda(Batcher::new(cuda::Cuda::open(device)?, device, mode)?.into())
             }
-            Api::Host => Kernels::Host,
+            Api::Host => Batchers::Host(Batcher::new(host::Host::default(), device, mode)?.into()),
         };
-        Ok(Self(open, Adapters::new(device, mode == Mode::Bare)))
+        Ok(Self(open))
     }
 
     /// Builds the plan's kernels and checks their signatures. An outcome says why it cannot run.
     pub fn prepare(&mut self, plan: &Plan) -> Result<Option<Outcome>, Stop> {
-        let kernels = plan.call().is_none();
         match &mut self.0 {
-            Kernels::OpenCl(batcher) if kernels => batcher.prepare(plan),
-            Kernels::Cuda(batcher) if kernels => batcher.prepare(plan),
-            _ => Ok(self.1.prepare(plan)),
+            Batchers::OpenCl(batcher) => batcher.prepare(plan),
+            Batchers::Cuda(batcher) => batcher.prepare(plan),
+            Batchers::Host(batcher) => batcher.prepare(plan),
         }
     }
 
@@ -133,11 +136,10 @@ impl Backend {
         progress: Progress,
         judge: Judge,
     ) -> Result<Vec<Outcome>, Stop> {
-        let kernels = jobs.first().is_some_and(|job| job.plan.call().is_none());
         match &mut self.0 {
-            Kernels::OpenCl(batcher) if kernels => batcher.run(jobs, progress, judge),
-            Kernels::Cuda(batcher) if kernels => batcher.run(jobs, progress, judge),
-            _ => Ok(self.1.run(jobs, progress, judge)),
+            Batchers::OpenCl(batcher) => batcher.run(jobs, progress, judge),
+            Batchers::Cuda(batcher) => batcher.run(jobs, progress, judge),
+            Batchers::Host(batcher) => batcher.run(jobs, progress, judge),
         }
     }
 }

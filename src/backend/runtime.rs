@@ -6,7 +6,7 @@ use super::Progress;
 use super::signature::Parameter;
 use crate::model::case::Memory;
 use crate::model::element::{Bits, Element};
-use crate::model::outcome::Outcome;
+use crate::model::outcome::{Outcome, Verdict};
 use crate::model::plan::{Geometry, Kernel};
 
 /// A kernel that is ready to launch, and what the runtime says about it.
@@ -85,6 +85,11 @@ pub trait Runtime {
     ) -> Vec<Result<Built<Self::Function>, Unbuilt>>;
 
     fn allocate(&mut self, bytes: u64, memory: Memory) -> Result<Self::Block, Outcome>;
+
+    /// The name under which an adapter can open a block, once all that was queued is done.
+    fn share(&mut self, _: &Self::Block) -> Result<String, Outcome> {
+        Err(Outcome::because(Verdict::Unsupported, "an adapter cannot open this device's memory"))
+    }
 
     fn write(&mut self, block: &Self::Block, at: u64, bytes: &[u8]) -> Result<(), Outcome>;
 

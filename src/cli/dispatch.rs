@@ -32,13 +32,13 @@ fn dispatch(action: Action) -> Result<ExitStatus> {
     match action {
         Action::Run { targets, cases, flags } => {
             return execute(invocation("run", &targets), &Flags { cases, ..flags }, |flags| {
-                plan(Work::Search, choose_targets(&targets, flags)?, flags)
+                plan(Work::Search, choose_targets(&Work::Search, &targets, flags)?, flags)
             });
         }
         Action::Sweep { targets, flags } => {
             return execute(invocation("sweep", &targets), &flags, |flags| {
                 ensure!(!targets.is_empty(), "there is no sweep to resume; name a target");
-                plan(Work::Sweep, choose_targets(&targets, flags)?, flags)
+                plan(Work::Sweep, choose_targets(&Work::Sweep, &targets, flags)?, flags)
             });
         }
         Action::Probe { probe, flags, trials } => {

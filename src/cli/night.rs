@@ -46,7 +46,8 @@ fn begin(invocation: Invocation, file: &CampaignFile, flags: Flags) -> Result<St
         flags.unattended.baseline = nights.baseline()?;
     }
     let last = start::load_baseline(&flags)?;
-    let mut job = plan(Work::Search, choose_targets(&file.targets(), &flags)?, &flags)?;
+    let mut job =
+        plan(Work::Search, choose_targets(&Work::Search, &file.targets(), &flags)?, &flags)?;
     file.add_probes(&mut job.schedule.probes);
     corpus::schedule(&nights.corpus, &mut job)?;
     if let Some(last) = &last {

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Error, Result, bail, ensure};
 use itertools::{Itertools, chain};
+use rayon::prelude::*;
 
 use super::args::{Flags, TrialFlags};
 use super::console::warn;
@@ -31,7 +32,8 @@ const MAX_PROBE_SIZES: u64 = 1024;
 pub fn load_targets(names: &[String]) -> Result<Vec<Arc<Target>>> {
     let building = |name| warn(format!("building the adapter of {name}, for the cache"));
     let load = |name| load::load(name, || building(name));
-    let mut targets: Vec<Target> = names.iter().map(String::as_str).map(load).try_collect()?;
+    let loaded: Vec<_> = names.par_iter().map(String::as_str).map(load).collect();
+    let mut targets: Vec<Target> = loaded.into_iter().try_collect()?;
     let texts = targets.iter().map(|target| &target.text).unique_by(|text| &text.origin);
     let shared = texts.map(|text| text.name.clone()).duplicates().collect_vec();
     let mut origins = HashMap::new();
@@ -70,15 +72,19 @@ fn lacks(target: &Target, space: &Space) -> Option<Dim> {
 }
 
 /// The targets of `run` or `sweep`, checked against the flags. With no names, the built-in kernels
-/// that suit the flags.
-pub fn choose_targets(names: &[String], flags: &Flags) -> Result<Vec<Arc<Target>>> {
+/// that suit the flags. A search also covers those that a target lists in `also`, where they suit.
+pub fn choose_targets(work: &Work, names: &[String], flags: &Flags) -> Result<Vec<Arc<Target>>> {
     let space = flags.space();
-    let targets = load_targets(&if names.is_empty() { spec::built_ins() } else { names.to_vec() })?;
+    let mut all = if names.is_empty() { spec::built_ins() } else { names.to_vec() };
+    for name in names.iter().filter(|_| *work == Work::Search) {
+        all.extend_from_slice(spec::load(name)?.companions());
+    }
+    let targets = load_targets(&all)?;
+    let implied = all.len() > names.len();
     let (fit, unfit): (Vec<_>, Vec<_>) =
         targets.into_iter().unique_by(|target| target.text.origin.clone()).partition(|target| {
             !space.reductions(target).is_empty()
-                && (!names.is_empty()
-                    || space.check(target).is_ok() && lacks(target, &space).is_none())
+                && (!implied || space.check(target).is_ok() && lacks(target, &space).is_none())
         });
     if fit.is_empty() {
         space.check(&unfit[0]).map_err(Error::msg)?;

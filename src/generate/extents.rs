@@ -192,3 +192,18 @@ pub fn padded(shape: Shape, dims: &[Dim], rng: &mut Random) -> Shape {
     };
     dims.iter().filter(|&&dim| dim >= Dim::Step).fold(shape.dense(), pad)
 }
+
+/// A shape that a library is likely to have compiled for along with this one: its size is under the
+/// same power of two, and its dimensions keep their remainders by 16 or else have some.
+pub fn akin(shape: Shape, rng: &mut Random) -> Shape {
+    let mut near = |value: u64| {
+        let top = value.next_power_of_two();
+        let other = rng.random_range(top / 2 + 1..=top.max(1)).min(top);
+        match value {
+            ..=1 => value,
+            _ if value.is_multiple_of(16) => other.next_multiple_of(16),
+            _ => other - u64::from(other.is_multiple_of(16)),
+        }
+    };
+    Shape { size: near(shape.size), rows: near(shape.rows), ..shape }
+}

@@ -178,5 +178,6 @@ pub fn set_input(target: &Target, device: &Device, case: &mut Case, pool: Pool, 
         true => plain::computed(),
         false => draw_input(&target.reduction(&case.variant), &case.shape, groups, pool, rng),
     };
+    case.fit_to_view();
     case.poison = pick(rng, &[Poison::Finite, Poison::Nan]);
 }

@@ -72,7 +72,10 @@ impl Mutator<'_> {
             None => Vec::new(),
             Some(_) if self.target.computes_input() => vec![shaped],
             Some(_) => {
-                inputs().into_iter().unique().map(|input| shaped.with_input(input)).collect()
+                let mut cases =
+                    inputs().into_iter().map(|input| shaped.with_input(input)).collect_vec();
+                cases.iter_mut().for_each(Case::fit_to_view);
+                cases.into_iter().unique().collect()
             }
         }
     }

@@ -5,14 +5,16 @@
 use std::sync::Arc;
 
 use foldhash::HashSet;
+use itertools::Itertools;
 use rand::RngExt;
+use rayon::prelude::*;
 
 use super::extents::{self, Extents, Scale};
 use super::patterns::Pool;
 use super::seen::Seen;
 use super::variants::Coverage;
 use super::{Random, Round, Space, pick, seeded, set_input, shapes};
-use crate::model::case::{AUTO, Case, Variant};
+use crate::model::case::{AUTO, Case, Variant, View};
 use crate::model::device::{Device, DeviceKind};
 use crate::model::plan::Plan;
 use crate::model::shape::{Form, Shape};
@@ -49,6 +51,9 @@ const MANY_GROUPS: u64 = 1 << 17;
 const PATIENCE: u32 = 24;
 /// The most of the time so far that one case may take, which makes the search go from cheap to costly.
 const LARGEST_SHARE: f64 = 0.12;
+/// A library's compilations that take more seconds than this get at most this share of the time.
+const SLOW_JIT: f64 = 2.0;
+const SLOW_JIT_SHARE: f64 = 0.25;
 
 struct Source {
     target: Arc<Target>,
@@ -61,6 +66,33 @@ struct Source {
 }
 
 impl Source {
+    /// Few vast cases can be afforded, so the operators take turns at them, each in its narrowest
+    /// type, and a library is called in its plainest way.
+    fn next_vast(&self, space: &Space, drawn: Variant) -> Variant {
+        let reductions = space.reductions(&self.target);
+        let ops = reductions.iter().map(|it| it.op).unique().collect_vec();
+        let op = ops[self.vast_slices % ops.len()];
+        let own = reductions.iter().filter(|it| it.op == op).map(|it| it.element);
+        let element =
+            own.min_by_key(|it| (it.bytes(), *it != drawn.element)).unwrap_or(drawn.element);
+        let mut variant = Variant { element, op, ..drawn };
+        if self.target.is_library() {
+            variant.view = View::Contiguous;
+            variant
+                .params
+                .iter_mut()
+                .zip(self.target.params())
+                .for_each(|(param, (_, values))| param.1 = values[0]);
+        }
+        variant
+    }
+
+    /// How many of a tier's rounds it gets for each that another target gets.
+    fn weight(&self, tier: Tier) -> usize {
+        let ops = self.target.reductions().iter().map(|it| it.op).unique().count();
+        usize::from(self.serves(tier)) * if tier == Tier::Vast { ops.div_ceil(4) } else { 1 }
+    }
+
     fn serves(&self, tier: Tier) -> bool {
         self.empty_rounds < PATIENCE
             && (tier != Tier::Vast
@@ -90,6 +122,8 @@ pub struct Search {
     seen: Seen,
     /// Kernels, with their group size where that is compiled in, that are thought to be built.
     built: HashSet<(u128, u64)>,
+    /// The estimated seconds that slow compilers have had.
+    slow_jits: f64,
 }
 
 /// Cases of one variant that share at most one new build.
@@ -98,8 +132,10 @@ struct Slice {
     tier: Tier,
     cases: Vec<Case>,
     seconds: f64,
-    /// Whether it has had its build.
-    paid: bool,
+    /// The estimated seconds of its build, once it has had that.
+    build: Option<f64>,
+    /// Those of a library's compiler, if that is what builds it.
+    jit: f64,
     /// Whether a case was passed over because it cannot be afforded yet.
     waits: bool,
     /// The last shape that was drawn and could not be used.
@@ -137,6 +173,7 @@ impl Search {
             coverage: Coverage::default(),
             seen: Seen::new(),
             built: HashSet::default(),
+            slow_jits: 0.0,
         }
     }
 
@@ -203,7 +240,7 @@ impl Search {
             let scale = match slice.tier {
                 Tier::Giant => Scale::Giant,
                 // Few can be afforded, and most of what fails past 2^31 fails past 2^32 too.
-                Tier::Vast => Scale::Past(1 << [32, 31, 32][source.vast_slices % 3]),
+                Tier::Vast => Scale::Past(1 << [32, 31, 32, 32, 32][source.vast_slices % 5]),
                 Tier::Medium => Scale::Between(1 << 13, 1 << 20),
                 _ if self.is_slow() => Scale::Between(0, 4 * lanes + 64),
                 // With the user's sizes there is no other tier.
@@ -264,6 +301,11 @@ impl Search {
             let varied = shapes::varied_wg(source.slices, self.device.max_wg)
                 .filter(|&wg| attempt < 4 && slice.cases.is_empty() && self.space.allows_wg(wg));
             let shape = match anchor {
+                Some(anchor) if slice.jit > 0.0 && (1..=4).contains(&unbuilt) => {
+                    Some(extents::akin(anchor.shape, rng))
+                        .filter(|shape| self.space.allows(shape))
+                        .unwrap_or(anchor.shape)
+                }
                 Some(anchor) if unbuilt > 4 => anchor.shape,
                 _ => self.draw_shape(
                     source,
@@ -278,7 +320,7 @@ impl Search {
                 self.space.fix(&mut case);
             }
             case.offset = match anchor {
-                Some(anchor) if unbuilt > 4 => anchor.offset,
+                Some(anchor) if unbuilt > 4 || slice.jit > 0.0 => anchor.offset,
                 _ => super::offset(&source.target, &case.variant, rng),
             };
             self.space.fix(&mut case);
@@ -296,13 +338,21 @@ impl Search {
             let Some(plan) = plan.filter(fits).filter(|_| shape.size > 0 || !reduction.op.is_arg())
             else {
                 slice.rejected = Some(case);
+                unbuilt += usize::from(slice.jit > 0.0 && unbuilt > 0);
                 continue;
             };
             let builds =
                 self.builds(&plan, &case).filter(|build| !self.built.contains(build)).count();
             let seconds = plan.seconds(&self.device, &case, self.space.sanitize);
-            if builds > 0 && slice.paid {
+            if builds > 0 && slice.build.is_some() {
                 unbuilt += 1;
+            } else if builds > 0
+                && plan.jit_seconds().is_some_and(|jit| {
+                    jit > SLOW_JIT && self.slow_jits + jit > spent * SLOW_JIT_SHARE
+                })
+            {
+                slice.waits = true;
+                break;
             } else if seconds <= affordable {
                 chosen = Some((case, plan, builds, seconds));
                 break;
@@ -314,12 +364,10 @@ impl Search {
             }
         }
         let Some((mut case, plan, builds, seconds)) = chosen else { return false };
-        for _ in 0..INPUT_DRAWS {
-            set_input(&source.target, &self.device, &mut case, pool, rng);
-            if self.seen.insert(&case) {
-                break;
-            }
+        if source.target.is_single() {
+            self.draw_unseen(index, &mut case, pool, rng);
         }
+
         // A race may need several launches to show, unless one launch has very many groups.
         if seconds < affordable.min(self.round_seconds()) / 16.0
             && !slice.tier.is_large()
@@ -332,17 +380,44 @@ impl Search {
         let keys: Vec<_> =
             if builds > 0 { self.builds(&plan, &case).collect() } else { Vec::new() };
         self.built.extend(keys);
-        slice.paid |= builds > 0;
+        if builds > 0 {
+            slice.jit = plan.jit_seconds().unwrap_or(0.0);
+            slice.build = Some(plan.jit_seconds().unwrap_or(self.build_seconds()));
+            self.slow_jits += if slice.jit > SLOW_JIT { slice.jit } else { 0.0 };
+        }
         slice.seconds += seconds * f64::from(case.repeats);
         slice.cases.push(case);
         true
+    }
+
+    fn draw_unseen(&mut self, index: usize, case: &mut Case, pool: Pool, rng: &mut Random) {
+        for _ in 0..INPUT_DRAWS {
+            set_input(&self.sources[index].target, &self.device, case, pool, rng);
+            if self.seen.insert(case) {
+                break;
+            }
+        }
+    }
+
+    /// Gives cases with lines their inputs, which take several times as long to draw as to launch.
+    fn draw_lines(&mut self, index: usize, cases: &mut [Case], pool: Pool, rng: &mut Random) {
+        let (target, device, seed) = (&self.sources[index].target, &self.device, rng.random());
+        cases.par_iter_mut().with_min_len(32).enumerate().for_each(|(number, case)| {
+            set_input(target, device, case, pool, &mut seeded([seed, number as u64]));
+        });
+        for case in cases {
+            if !self.seen.insert(case) {
+                self.draw_unseen(index, case, pool, rng);
+            }
+            self.space.fix(case);
+        }
     }
 
     fn slice(
         &mut self,
         index: usize,
         tier: Tier,
-        (seconds, most): (f64, usize),
+        (seconds, share, most): (f64, usize, usize),
         rng: &mut Random,
     ) -> Option<Slice> {
         let source = &mut self.sources[index];
@@ -352,6 +427,9 @@ impl Search {
             }
             _ => self.coverage.choose(&source.target, &self.device, &self.space, rng)?,
         };
+        if tier == Tier::Vast && rng.random_ratio(7, 8) {
+            variant = source.next_vast(&self.space, variant);
+        }
         if !source.recent.contains(&variant) {
             source.recent.truncate(7);
             source.recent.insert(0, variant.clone());
@@ -365,7 +443,8 @@ impl Search {
             tier,
             cases: Vec::new(),
             seconds: 0.0,
-            paid: false,
+            build: None,
+            jit: 0.0,
             waits: false,
             rejected: None,
             too_large: None,
@@ -374,13 +453,21 @@ impl Search {
             Pool { seed: pick(rng, &[0, 1, 2, 3]) + self.seed + self.number / 16 * 4, slots: 6 };
         // A build is worth a handful of cases, however costly they are.
         let wants = |slice: &Slice| {
-            slice.seconds < seconds || slice.paid && slice.cases.len() < 4 && !tier.is_large()
+            slice.seconds < seconds
+                || slice.build.is_some()
+                    && (slice.cases.len() < 4 || slice.seconds < slice.jit / 4.0)
+                    && !tier.is_large()
         };
-        while slice.cases.len() < most && wants(&slice) && self.extend(index, &mut slice, pool, rng)
-        {
+        // What a library has compiled is worth the rest of the round.
+        let room = |slice: &Slice| {
+            slice.cases.len() < if slice.jit > 0.0 { most } else { share.min(most) }
+        };
+        while room(&slice) && wants(&slice) && self.extend(index, &mut slice, pool, rng) {}
+        if !self.sources[index].target.is_single() {
+            self.draw_lines(index, &mut slice.cases, pool, rng);
         }
         let source = &mut self.sources[index];
-        source.slices += usize::from(slice.paid || slice.cases.is_empty());
+        source.slices += usize::from(slice.build.is_some() || slice.cases.is_empty());
         source.vast_slices +=
             usize::from(tier == Tier::Vast && !(slice.waits && slice.cases.is_empty()));
         Some(slice)
@@ -389,8 +476,9 @@ impl Search {
     fn round(&mut self) -> Option<Round> {
         let account = self.tier();
         let tier = TIERS[account].0;
-        let live: Vec<usize> =
-            (0..self.sources.len()).filter(|&index| self.sources[index].serves(tier)).collect();
+        let live: Vec<usize> = (0..self.sources.len())
+            .flat_map(|index| vec![index; self.sources[index].weight(tier)])
+            .collect();
         let index = *live.get(self.accounts[account].1 % live.len().max(1))?;
         let mut rng = seeded([self.seed, self.number]);
         // A short run is spread over many rounds, so that it too covers many variants.
@@ -403,14 +491,23 @@ impl Search {
         } else {
             self.device.api.conventions().parallel_builds
         };
-        let budget = (self.round_seconds() / slices as f64, most.div_ceil(slices));
+        // A batch for a library has the GPU change hands twice.
+        let longer =
+            if self.device.kind == DeviceKind::Gpu && self.sources[index].target.is_library() {
+                3.0
+            } else {
+                1.0
+            };
+        let budget = (longer * self.round_seconds() / slices as f64, most.div_ceil(slices));
         let (mut cases, mut rejected, mut too_large, mut seconds) = (Vec::new(), None, None, 0.0);
+        let mut waits = false;
         for _ in 0..slices {
-            let Some(mut slice) = self.slice(index, tier, (budget.0, budget.1.min(most)), &mut rng)
+            let Some(mut slice) = self.slice(index, tier, (budget.0, budget.1, most), &mut rng)
             else {
                 break;
             };
-            seconds += slice.seconds + if slice.paid { self.build_seconds() } else { 0.0 };
+            seconds += slice.seconds + slice.build.unwrap_or(0.0);
+            waits |= slice.waits;
             most -= slice.cases.len();
             cases.append(&mut slice.cases);
             rejected = slice.rejected.or(rejected);
@@ -427,7 +524,7 @@ impl Search {
         let empty_rounds = &mut self.sources[index].empty_rounds;
         if !cases.is_empty() {
             *empty_rounds = 0;
-        } else if tier == Tier::Small {
+        } else if tier == Tier::Small && !waits {
             *empty_rounds += 1;
             // One case that cannot run is passed on, so that the records say why none did.
             cases.extend(rejected.filter(|_| *empty_rounds == PATIENCE));

@@ -2,9 +2,10 @@
 
 use foldhash::HashSet;
 use itertools::Itertools;
+use rand::RngExt;
 
 use super::{Random, Space, pick};
-use crate::model::case::{Memory, Variant};
+use crate::model::case::{Memory, Variant, View};
 use crate::model::device::Device;
 use crate::spec::{Axis, Target};
 
@@ -16,9 +17,10 @@ const CANDIDATES: usize = 12;
 pub struct Coverage(HashSet<(String, String)>);
 
 fn pairs(target: &Target, variant: &Variant) -> Vec<(String, String)> {
-    let Variant { element, op, params, optimise, standard, memory, .. } = variant;
+    let Variant { element, op, params, optimise, standard, memory, view, .. } = variant;
     let mut axes = vec![target.name().to_owned(), element.to_string(), op.to_string()];
     axes.extend([format!("optimise={optimise}"), format!("{standard:?}"), memory.to_string()]);
+    axes.extend((*view != View::Contiguous).then(|| view.to_string()));
     axes.extend(params.iter().map(|(name, value)| format!("{} {name}={value}", target.name())));
     let own = (axes[0].clone(), format!("{element} {op}"));
     axes.iter()
@@ -47,6 +49,7 @@ impl Coverage {
         let pointers = target.varies(Axis::Memory) || target.needs_pointers_for_offsets();
         let mut memories: Vec<Memory> = device.usual_memories().filter(|_| pointers).collect();
         memories.push(Memory::Buffer);
+        let views = target.views().collect_vec();
         let candidate = |_| {
             let reduction = pick(rng, &reductions);
             let mut variant = Variant::new(reduction.element, reduction.op);
@@ -59,6 +62,9 @@ impl Coverage {
                 !target.varies(Axis::Optimise) || pick(rng, &[true, true, true, false]);
             variant.standard = if target.varies(Axis::Std) { pick(rng, &standards) } else { None };
             variant.memory = pick(rng, &memories);
+            if !views.is_empty() && rng.random_ratio(1, 3) {
+                variant.view = pick(rng, &views);
+            }
             variant
         };
         let novelty = |variant: &Variant| {

@@ -6,13 +6,31 @@ use std::sync::Arc;
 use strum::{Display, VariantArray};
 
 use crate::model::api::Api;
-use crate::model::case::{AUTO, Case};
+use crate::model::case::{AUTO, Case, View};
 use crate::model::device::{Device, DeviceKind};
 use crate::model::operator::{Gives, Reduction};
+use crate::model::shape::Form;
 use crate::system::tool::Tool;
 
 pub const HEADER: &str = include_str!("../../kernels/lib/foldfuzz.hpp");
-pub const MODULE: &str = include_str!("../../kernels/lib/foldfuzz.py");
+
+macro_rules! package {
+    ($($name:literal),*) => {
+        [$((concat!("foldfuzz/", $name), include_str!(concat!("../../python/foldfuzz/", $name)))),*]
+    };
+}
+
+/// The files of the Python package, which adapters import.
+pub const PACKAGE: [(&str, &str); 8] = package!(
+    "__init__.py",
+    "_adapter.py",
+    "_arrays.py",
+    "_cases.py",
+    "_check.py",
+    "_compilers.py",
+    "_memory.py",
+    "_results.py"
+);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Display, VariantArray)]
 #[strum(serialize_all = "lowercase")]
@@ -53,6 +71,7 @@ pub enum Array {
     Numpy,
     Cupy,
     Torch,
+    Jax,
     Pyopencl,
 }
 
@@ -90,6 +109,8 @@ pub struct Adapter {
     pub api: Option<Api>,
     /// Whether it can make a long input from a formula.
     pub formulas: bool,
+    /// Whether it speaks protocol 2.
+    pub batched: bool,
 }
 
 /// One reduction of a library.
@@ -99,6 +120,7 @@ pub struct Call {
     pub reduction: Reduction,
     /// Whether its request describes lines, and its results are left in the shared memory.
     pub has_lines: bool,
+    pub view: View,
     pub params: Vec<(String, i64)>,
     /// A digest of the adapter. Calls that share it run in one process.
     pub program: u128,
@@ -114,6 +136,7 @@ impl Call {
         let [call, element] = match device.kind {
             DeviceKind::Simulator => [5e7, 4e4],
             DeviceKind::Gpu if sanitized => [2e7, 20.0],
+            DeviceKind::Gpu if self.adapter.batched => [2.5e4, 0.003 * bytes],
             DeviceKind::Gpu if self.adapter.formulas && !self.has_lines => [5e5, 0.02],
             DeviceKind::Gpu => [2e5, 0.6 * bytes],
             // A function may well loop over its input in Python.
@@ -125,6 +148,15 @@ impl Call {
         // Results and offsets travel too.
         let results = if self.reduction.gives == Gives::Total { 0 } else { case.shape.elements() };
         let moved = case.shape.extent() + 2 * results + 4 * case.shape.lines().saturating_sub(1);
-        (call + element * moved as f64) * 1e-9
+        // On a GPU it may give a long line to one group, or along an axis to one thread.
+        let step = match (self.reduction.gives, case.shape.form) {
+            _ if !self.adapter.batched || device.kind != DeviceKind::Gpu => 0.0,
+            (Gives::Scan | Gives::ExclusiveScan, Form::Axis) => 400.0,
+            (Gives::Scan | Gives::ExclusiveScan, _) => 100.0,
+            (Gives::Each, Form::Axis) => 20.0,
+            (Gives::Total, Form::Whole) => 0.0,
+            _ => 0.5,
+        };
+        (call + element * moved as f64 + step * case.shape.size as f64) * 1e-9
     }
 }

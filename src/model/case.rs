@@ -26,6 +26,19 @@ pub enum Memory {
     Usm,
 }
 
+/// How a Python function sees lines, beyond their padding.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Display, EnumString, Serialize, Deserialize)]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
+pub enum View {
+    #[default]
+    Contiguous,
+    /// The first dimension is the one whose elements are adjacent.
+    Transposed,
+    /// Every row is the same memory.
+    Broadcast,
+}
+
 /// A version of OpenCL C.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 #[derive(Display, EnumString, VariantArray, Serialize, Deserialize)]
@@ -63,13 +76,23 @@ pub struct Variant {
     /// Whether PoCL compiles the kernel again for each group size, as it does by default.
     pub specialise: bool,
     pub memory: Memory,
+    pub view: View,
 }
 
 impl Variant {
     /// A variant with every other axis as users have it by default.
     pub fn new(element: Element, op: Operator) -> Self {
         let (params, memory) = (Vec::new(), Memory::Buffer);
-        Self { element, op, params, optimise: true, standard: None, specialise: true, memory }
+        Self {
+            element,
+            op,
+            params,
+            optimise: true,
+            standard: None,
+            specialise: true,
+            memory,
+            view: View::Contiguous,
+        }
     }
 }
 
@@ -107,6 +130,13 @@ impl Case {
         Self { input: input.into(), variant: self.variant.clone(), ..*self }
     }
 
+    /// Keeps only as much of the input as the view can show.
+    pub fn fit_to_view(&mut self) {
+        if self.variant.view == View::Broadcast {
+            self.input = self.input.first_patterns(1);
+        }
+    }
+
     pub fn input_text(&self) -> String {
         self.input.show(self.variant.element.scalar, self.shape.size)
     }
@@ -127,6 +157,7 @@ impl Case {
             variant.standard.map(|standard| format!("std={standard}")),
             (!variant.specialise).then(|| "specialise=off".into()),
             (variant.memory != Memory::Buffer).then(|| format!("memory={}", variant.memory)),
+            (variant.view != View::Contiguous).then(|| format!("view={}", variant.view)),
         ];
         let params = variant.params.iter().map(|(name, value)| format!("{name}={value}"));
         params.chain(axes.into_iter().flatten()).join(" ")
@@ -147,7 +178,7 @@ impl Case {
             self.set_axis(axis).ok_or_else(|| {
                 format!(
                     "`{axis}` is not an axis; write offset=N, poison=nan, repeats=N, optimise=off, \
-                     std=CL2.0, specialise=off, memory=svm, pitch-gap=N, step-gap=N, or PARAM=N"
+                     std=CL2.0, specialise=off, memory=svm, view=transposed, pitch-gap=N, step-gap=N, or PARAM=N"
                 )
             })?;
         }
@@ -173,6 +204,9 @@ impl Case {
             ("optimise", value @ ("on" | "off")) => variant.optimise = value == "on",
             ("specialise", value @ ("on" | "off")) => variant.specialise = value == "on",
             ("std", value) => variant.standard = Some(value.parse().ok()?),
+            ("view", value) if value.parse::<i64>().is_err() => {
+                variant.view = value.parse().ok()?
+            }
             ("memory", value) => variant.memory = value.parse().ok()?,
             (name, value) => {
                 let value = value.parse().ok()?;

@@ -86,6 +86,8 @@ pub enum Reason {
     SlowBuild,
     /// foldfuzz's own code panicked in the worker.
     Panic,
+    /// What a library returned does not fit its target file.
+    Invalid,
 }
 
 /// What there is to say about a case that did not simply pass.

@@ -1,6 +1,7 @@
 //! The buffers and launches that a case is lowered to; workers run them and reproducers print them.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use sha2::{Digest, Sha256};
 use smallvec::SmallVec;
@@ -218,13 +219,14 @@ pub struct Results<'a> {
 
 /// What works on a plan's buffers.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[expect(clippy::large_enum_variant, reason = "a box would cost every case an allocation")]
 pub enum Body {
     Launches(SmallVec<[Launch; 1]>),
     /// A library gets every buffer, and the group size unless that is [`AUTO`](super::case::AUTO).
     Call {
         call: Arc<Call>,
         wg: u64,
+        /// Calls that differ in this are compiled apart, which takes this long.
+        specialisation: (u64, Duration),
     },
 }
 
@@ -263,8 +265,16 @@ impl Plan {
             Body::Launches(launches) => {
                 launches.iter().map(|launch| (launch.kernel.key, launch.geometry.wg())).collect()
             }
-            Body::Call { call, wg } => smallvec::smallvec![(call.key, *wg.max(&1))],
+            Body::Call { call, wg, specialisation } => {
+                smallvec::smallvec![(call.key ^ u128::from(specialisation.0), *wg.max(&1))]
+            }
         }
+    }
+
+    /// A guess at the time of each of those builds, if the library compiles as it runs.
+    pub fn jit_seconds(&self) -> Option<f64> {
+        let Body::Call { specialisation: (_, time), .. } = self.body else { return None };
+        (!time.is_zero()).then_some(time.as_secs_f64())
     }
 
     /// The first buffer that has this role.

@@ -35,7 +35,8 @@ pub fn is_written(dir: &Path) -> bool {
 fn write_files(dir: &Path, files: Files) -> Result<()> {
     for (name, text) in files {
         let (path, mode) = (dir.join(&name), if name == "run.sh" { 0o755 } else { 0o644 });
-        fs::write(&path, text)
+        fs::create_dir_all(path.parent().unwrap_or(dir))
+            .and_then(|()| fs::write(&path, text))
             .and_then(|()| fs::set_permissions(&path, fs::Permissions::from_mode(mode)))
             .with_context(|| format!("cannot write {}", path.display()))?;
     }

@@ -29,6 +29,7 @@ pub fn print(subject: &Subject, adapter: &Adapter, compiler: Compiler) -> Result
     let values = context! {
         call_file => &call_file,
         front => PAGE_BYTES,
+        short_floats => buffers::short_floats(subject),
         cases => cases.collect_vec(),
         guards => buffers::guards(subject, subject.case.variant.op.operands(), PAGE_BYTES),
         results => results::print(subject),
@@ -53,7 +54,12 @@ pub fn print(subject: &Subject, adapter: &Adapter, compiler: Compiler) -> Result
 fn call(subject: &Subject, case: &Case, plan: &Plan) -> String {
     let Call { reduction, params, has_lines, .. } = plan.call().expect("it is a library's plan");
     let (op, scalar, operands) = (reduction.op, reduction.element.scalar, reduction.op.operands());
-    let host = if scalar == Scalar::Bool { "bool".into() } else { literal::host_type(scalar) };
+    let library_type = |scalar: Scalar| match scalar {
+        Scalar::Bool => "bool".into(),
+        Scalar::F16 | Scalar::Bf16 => format!("foldfuzz::{scalar}"),
+        _ => literal::host_type(scalar),
+    };
+    let (host, rounded) = (library_type(scalar), plan.buffers[operands].element.scalar);
     let mut lines = vec![format!("Call<{host}> call{{}};")];
     for (number, field) in ["x", "y"][..operands].iter().enumerate() {
         let name = buffers::name(plan, number);
@@ -71,13 +77,18 @@ fn call(subject: &Subject, case: &Case, plan: &Plan) -> String {
         lines.extend(dims.map(|dim| format!("call.{dim} = {};", shape.get(dim))));
         lines.push(format!("call.extent = {};", shape.extent()));
         lines.extend(
-            plan.buffers[operands + 1..].iter().map(|it| format!("call.{0} = {0};", it.role)),
+            plan.buffers[operands + 1..]
+                .iter()
+                .map(|it| format!("call.{0} = decltype(call.{0})({0});", it.role)),
         );
         lines.extend(
             op.is_weighted()
                 .then(|| format!("call.eps = {:e};", reduction.fused.eps.passed(&case.input))),
         );
-        lines.push(format!("call.start = {};", literal::constant(scalar, start)));
+        lines.push(format!(
+            "call.start = {};",
+            literal::number(scalar, &literal::constant(scalar, start))
+        ));
     } else {
         lines.push("call.extent = call.size;".into());
     }
@@ -89,6 +100,9 @@ fn call(subject: &Subject, case: &Case, plan: &Plan) -> String {
     let bit = if matches!(op, Operator::And | Operator::Or | Operator::Xor) { "bit_" } else { "" };
     let returned = format!("Library::template reduce<Op::{bit}{op}>(call)");
     lines.push(match (has_lines, plan.buffers[operands].count) {
+        (_, count) if literal::is_short_float(rounded) => {
+format!("auto results = results_as<{}>({returned}, {count});\nauto {name} = (uint16_t *)results.data();", library_type(rounded))
+}
         (false, _) => format!("{result} {name}[] = {{({result}){returned}}};"),
         (true, count) => format!("auto {name} = results_as<{result}>({returned}, {count});"),
     });

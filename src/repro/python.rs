@@ -10,9 +10,9 @@ use super::subject::Subject;
 use super::template::{Files, render};
 use super::{literal, right, script, source};
 use crate::backend::adapter;
-use crate::model::adapter::{Adapter, Array, Call, Function, MODULE, Program};
+use crate::model::adapter::{Adapter, Array, Call, Function, PACKAGE, Program};
 use crate::model::api::Api;
-use crate::model::case::Case;
+use crate::model::case::{Case, View};
 use crate::model::element::{Bits, Scalar};
 use crate::model::lines::Lattice;
 use crate::model::outcome::Verdict;
@@ -105,6 +105,10 @@ fn inputs(subject: &Subject, case: &Case, plan: &Plan, array: Option<Array>) -> 
             ),
             None => format!("share({name}, {at})"),
             Some(Array::Numpy) => format!("{name}.copy()"),
+            Some(Array::Jax) => format!(
+                "jax.numpy.asarray({name}{})",
+                if bf16 { ", jax.numpy.bfloat16" } else { "" }
+            ),
             Some(Array::Cupy) => format!("cupy.asarray({name})"),
             Some(Array::Pyopencl) => format!("pyopencl.array.to_device(queue, {name})"),
             Some(Array::Torch) => {
@@ -131,8 +135,29 @@ fn call_function(function: &Function, case: &Case, plan: &Plan, call: &Call) -> 
             size * step
         ),
     };
-    let window =
-        |name| format!("sent_{name}[{}:{}]{view}", case.offset, case.offset + case.shape.extent());
+    let module = function
+        .array
+        .filter(|&array| array != Array::Numpy)
+        .map_or("np".into(), |array| array.to_string());
+    let (end, dims) = (
+        case.offset + case.shape.extent(),
+        if form == Form::Axis {
+            format!("{rows}, {size}, {inner}")
+        } else {
+            format!("{rows}, {size}")
+        },
+    );
+    let window = |name| {
+        let lines = format!("sent_{name}[{}:{end}]{view}", case.offset);
+        match call.view {
+            View::Contiguous => lines,
+            View::Transposed => format!(
+                "transposed({lines}, sent_{name}[{end}:], {})",
+                if case.shape.pitch_gap > 0 { 3 } else { 0 }
+            ),
+            View::Broadcast => format!("{module}.broadcast_to({lines}[:1], ({dims}))"),
+        }
+    };
     let start = case.input.start.unwrap_or(call.reduction.neutral());
     let argument = |(name, given): &(String, String)| match given.as_str() {
         "wg" => format!(", {name}={}", case.shape.wg),
@@ -219,6 +244,24 @@ fn check_tables(subject: &Subject) -> Option<String> {
     ))
 }
 
+/// The line of a test that holds the first wrong result to what is right.
+fn assertion(subject: &Subject) -> Option<String> {
+    let (rights, cells) = (right::results(subject), subject.plan.results().next()?);
+    let wrong = subject.failure.wrong.first().map(|it| (it.line, it.at.unwrap_or(0)));
+    let right = rights.iter().find(|it| Some((it.line, it.at)) == wrong).or(rights.first())?;
+    let scalar = subject.plan.buffers[cells.buffer].element.scalar;
+    let actual = format!("actual.reshape(-1)[{}].item()", right.cell(subject, cells));
+    Some(match (right.total.position, &right.total.lanes[0]) {
+        (Some(position), _) => format!("{actual} == {}", position.index),
+        (_, Expected::Integer(bits)) => format!("{actual} == {}", value(scalar, *bits)),
+        (_, expected) => match right::range(expected) {
+            [low, _] if low.is_nan() => format!("np.isnan({actual})"),
+            [low, high] if low == high => format!("{actual} == {}", float(high)),
+            [low, high] => format!("{} <= {actual} <= {}", float(low), float(high)),
+        },
+    })
+}
+
 /// A condition that holds when `actual` is wrong, and the right result in words.
 fn check(subject: &Subject) -> Option<(String, String)> {
     let (case, expectation) = (subject.case, right::results(subject).pop()?.total);
@@ -272,12 +315,15 @@ pub fn print(subject: &Subject, adapter: &Adapter) -> Result<Files> {
         if subject.failure.verdict == Verdict::Overrun { case.variant.op.operands() } else { 0 };
     let has_lines = subject.plan.call().is_some_and(|call| call.has_lines);
     let (wrong, expected) = check(subject).filter(|_| !has_lines).unzip();
-    let (file, source, command) = match &adapter.program {
-        Program::Command(words) => {
-            ("foldfuzz.py", MODULE.into(), words.iter().map(|it| string(it)).join(", "))
-        }
-        _ => ("library_call.py", source::unmarked(&adapter.source), String::new()),
+    let (mut files, command): (Files, _) = match &adapter.program {
+        Program::Command(words) => (
+            PACKAGE.map(|(name, text)| (name.into(), text.into())).into(),
+            words.iter().map(|it| string(it)).join(", "),
+        ),
+        _ => (vec![("library_call.py".into(), source::unmarked(&adapter.source))], String::new()),
     };
+    let configuration =
+        subject.target.configuration(&case.variant).map(|configuration| configuration.0);
     let values = context! {
             cases => cases.collect_vec(),
             array => array.map(|array| array.to_string()),
@@ -292,11 +338,22 @@ pub fn print(subject: &Subject, adapter: &Adapter) -> Result<Files> {
             },
             command,
             wrong, expected, has_lines,
-    tables => has_lines.then(|| check_tables(subject)), ..subject.values()
+    tables => has_lines.then(|| check_tables(subject)),
+        assertion => assertion(subject),
+        configuration,
+        name => function.map(|function| &function.name),
+        transposes => subject.cases().any(|(case, _)| case.variant.view == View::Transposed),
+        wide => case.variant.element.bytes() == 8,
+        ..subject.values()
         };
-    Ok(vec![
-        (file.into(), source),
-        ("repro.py".into(), render(include_str!("templates/python.jinja"), &values)?),
-        script::for_library(subject, adapter, "repro.py")?,
-    ])
+    let template = include_str!("templates/python.jinja");
+    files.push(("repro.py".into(), render(template, &values)?));
+    if function.is_some() {
+        files.push((
+            "test_case.py".into(),
+            render(include_str!("templates/pytest.jinja"), &values)?,
+        ));
+    }
+    files.push(script::for_library(subject, adapter, "repro.py")?);
+    Ok(files)
 }

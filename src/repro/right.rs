@@ -17,9 +17,9 @@ const MAX_CHECKED_IF_INTERMITTENT: u64 = 4096;
 
 /// One result, and what is right for it.
 pub struct Right {
-    line: u64,
+    pub line: u64,
     /// Its position or cell in the line.
-    at: u64,
+    pub at: u64,
     pub total: Total,
     /// The elements that it is the result of, in the first input.
     pub elements: Lattice,

@@ -142,6 +142,14 @@ impl<'a> DeviceLoop<'a> {
             let (verdict, why) = (first.verdict, first.detail());
             record.note(format!("{id}: no case was judged; the first was {verdict}: {why}"));
         }
+        let (compiling, all) = (
+            self.runner.compiling.get().as_secs_f64(),
+            self.start.elapsed().saturating_sub(self.paused).as_secs_f64(),
+        );
+        if compiling >= 0.5 {
+            record
+                .note(format!("{id}: libraries spent {compiling:.0} s of {all:.0} s on compiling"));
+        }
         record.checkpoint.cursors.entry(id.clone()).or_default().done = done;
         Ok(())
     }
@@ -197,7 +205,10 @@ impl<'a> DeviceLoop<'a> {
         halt = halt.or_else(|| self.check_builds(target, &mut outcomes).err());
         let name = self.shared.job.targets[target].name();
         if let Some(Halt::Misdescribed(message)) = &halt {
-            bail!("the target file of {name} does not fit its kernel: {message}");
+            bail!(
+                "the target file of {name} does not fit its {}: {message}",
+                if self.shared.job.targets[target].is_library() { "function" } else { "kernel" }
+            );
         }
 
         let stopped = halt.is_some() && shared.job.is_stopped();

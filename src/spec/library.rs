@@ -2,11 +2,12 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 use itertools::Itertools;
 use smallvec::SmallVec;
-use strum::VariantArray;
+use strum::{Display, VariantArray};
 
 use super::argument::{Count, Number, Role};
 use super::expr::{Expr, number};
@@ -21,25 +22,27 @@ use super::table::{self, Checked, Item, Table};
 use super::{Target, TargetText, suggest};
 use crate::model::adapter::{Adapter, Array, Call, Compiler, Function, Program};
 use crate::model::api::Api;
-use crate::model::case::AUTO;
+use crate::model::case::{AUTO, Variant, View};
 use crate::model::element::Scalar;
 use crate::model::fused::Fused;
+use crate::model::input::GOLDEN_GAMMA;
 use crate::model::operator::{Gives, Operator};
 use crate::model::plan::{Arg, Body, digest};
-use crate::model::shape::Form;
+use crate::model::shape::{Dim, Form};
 
 /// The keys that stand in place of `source`.
 const PROGRAMS: [&str; 3] = ["command", "python", "adapter"];
 
 /// The keys that a handshake may supply, where the file does not.
 #[rustfmt::skip]
-const OFFERED: [&str; 15] = [
+const OFFERED: [&str; 19] = [
     "types", "ops", "acc", "nan", "ties", "infinities", "empty", "align", "wg", "device", "max_size",
-    "max_wg", "formulas", "array", "arguments",
+    "max_wg", "formulas", "array", "arguments", "protocol", "configs", "compiles", "compile_ms",
 ];
 #[rustfmt::skip]
-const OTHER_KEYS: [&str; 12] = [
+const OTHER_KEYS: [&str; 14] = [
     "compiler", "options", "params", "require", "install", "format", "shape", "gives", "result", "strides", "start", "takes",
+    "views", "also",
 ];
 
 /// Each set of options is built when the target is loaded.
@@ -58,10 +61,32 @@ pub struct Library {
     /// Whether a result is defined for no elements.
     empty: bool,
     formulas: bool,
-    /// Whether its input may have a padded pitch and step.
-    pub strides: bool,
+    /// The layouts that its input may have.
+    pub views: Vec<Layout>,
+    batched: bool,
+    /// What the values of the parameter `config` stand for.
+    configs: Vec<String>,
+    /// Calls for which these differ are compiled apart, each in this many milliseconds.
+    compiles: Vec<Expr>,
+    compile_ms: Option<Expr>,
+    /// Built-in targets that a search of this one covers too.
+    also: Vec<String>,
     /// Whether it takes a position for each line.
     label: bool,
+}
+
+/// A word of the key `views`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, VariantArray)]
+#[strum(serialize_all = "lowercase")]
+pub enum Layout {
+    Contiguous,
+    /// A padded pitch.
+    Sliced,
+    /// A padded step.
+    Strided,
+    Transposed,
+    Offset,
+    Broadcast,
 }
 
 pub fn describes_one(table: &Table) -> bool {
@@ -88,8 +113,7 @@ fn read_program(table: &Table, ops: &[Operator], params: &[String]) -> Checked<P
     if let Some((other, item)) = given.next() {
         return Err(item.error(format!("choose between `{key}` and `{other}`")));
     }
-    for (needs, keys) in [("adapter", ["compiler", "options"]), ("python", ["array", "arguments"])]
-    {
+    for (needs, keys) in [("adapter", ["compiler", "options"]), ("python", ["array", "views"])] {
         if let Some(item) = keys.iter().find_map(|key| table.get(key)).filter(|_| key != needs) {
             return Err(item.error(format!("this key has a meaning only beside `{needs}`")));
         }
@@ -163,32 +187,61 @@ fn read_options(table: &Table, params: &[(String, Vec<i64>)]) -> Checked<Vec<Str
 pub fn read(table: &Table) -> Checked<Spec> {
     table.allow_only(&[&PROGRAMS[..], &OFFERED, &OTHER_KEYS, &fused::KEYS].concat())?;
     keys::check_format(table)?;
-    let params = table.optional("params", keys::read_params)?.unwrap_or_default();
+    let mut params = table.optional("params", keys::read_params)?.unwrap_or_default();
+    let words = |item: Item| {
+        Ok(item.text()?.split(';').filter(|word| !word.is_empty()).map(str::to_owned).collect_vec())
+    };
+    let configs = table.each("configs", words)?.concat();
+    if !configs.is_empty() && params.iter().all(|param| param.0 != "config") {
+        params.push(("config".into(), (0..configs.len() as i64).collect()));
+    }
+    let lines = LineKeys::read(table)?;
+    let mut views = table.each("views", |item| item.choice(Layout::VARIANTS))?;
+    if table.optional("strides", Item::truth)? == Some(true) {
+        if lines.form == Form::Segments {
+            return Err(table.need("strides", "")?.error("segments have no `step` and no `pitch`"));
+        }
+        views.extend([Layout::Sliced, Layout::Strided]);
+    }
+    views.retain(|view| match lines.form {
+        Form::Whole => matches!(view, Layout::Strided | Layout::Offset),
+        Form::Segments => *view == Layout::Offset,
+        Form::Rows | Form::Axis => true,
+    });
+    let offset = views.contains(&Layout::Offset).then_some(1);
     let names: Vec<String> = params.iter().map(|param| param.0.clone()).collect();
     let ops = read_ops(table)?.into_iter().map(|op| op.0).collect_vec();
     let program = read_program(table, &ops, &names)?;
     let cuda = (program == Program::Compiled(Compiler::Nvcc)).then_some(Api::Cuda);
     let truth = |key, usual| Ok(table.optional(key, Item::truth)?.unwrap_or(usual));
     let limit = |key| Ok(table.optional(key, |item| item.parse(number))?.unwrap_or(u64::MAX));
+    let scope = Scope { params: &names, lines };
+    let compiles = |item: Item| {
+        item.parse(|text| {
+            text.split(';').map(|text| Expr::parse(text, &names)).collect::<Result<Vec<_>, _>>()
+        })
+    };
+    let api = table.optional("device", read_device)?.or(cuda);
     let library = Library {
         program,
+        views,
+        configs,
+        batched: table.optional("protocol", |item| item.choice(&[1, 2]))? == Some(2)
+            && api != Some(Api::OpenCl),
+        compiles: table.each("compiles", compiles)?.concat(),
+        compile_ms: table.optional("compile_ms", |item| scope.expr(item))?,
+        also: table.each("also", Item::text)?,
         options: read_options(table, &params)?,
-        api: table.optional("device", read_device)?.or(cuda),
+        api,
         install: table.optional("install", Item::text)?,
         takes_wg: truth("wg", false)?,
         max_size: limit("max_size")?,
         max_wg: limit("max_wg")?,
         empty: truth("empty", true)?,
         formulas: truth("formulas", false)?,
-        strides: truth("strides", false)?,
         label: fused::read_taken(table)?.contains(&"label"),
     };
 
-    let lines = LineKeys::read(table)?;
-    if library.strides && lines.form == Form::Segments {
-        return Err(table.need("strides", "")?.error("segments have no `step` and no `pitch`"));
-    }
-    let scope = Scope { params: &names, lines };
     let reductions = match (table.get("types"), table.get("ops").or(table.get("reference"))) {
         (Some(types), Some(_)) => {
             let reductions = read_reductions(table, None, lines, false, &[])?;
@@ -204,7 +257,7 @@ pub fn read(table: &Table) -> Checked<Spec> {
         require: table.optional("require", |item| scope.expr(item))?,
         lines,
         partial: false,
-        align: table.optional("align", |item| item.parse(keys::parse_align))?,
+        align: table.optional("align", |item| item.parse(keys::parse_align))?.or(offset),
         code: Code::Library(library.into()),
         reductions,
         params,
@@ -225,6 +278,28 @@ impl Target {
         self.library().is_some_and(|library| !library.takes_wg)
     }
 
+    /// The views beside the usual one in which a function may get its lines.
+    pub fn views(&self) -> impl Iterator<Item = View> {
+        self.library().into_iter().flat_map(|library| &library.views).filter_map(|layout| {
+            match layout {
+                Layout::Transposed => Some(View::Transposed),
+                Layout::Broadcast => Some(View::Broadcast),
+                _ => None,
+            }
+        })
+    }
+
+    /// The built-in targets that a search of this one covers too.
+    pub fn companions(&self) -> &[String] {
+        self.library().map_or(&[], |library| &library.also)
+    }
+
+    /// The autotune configuration that a variant runs: its number and its values.
+    pub fn configuration(&self, variant: &Variant) -> Option<(usize, &str)> {
+        let number = variant.params.iter().find(|param| param.0 == "config")?.1 as usize;
+        Some((number, self.library()?.configs.get(number)?))
+    }
+
     /// A library's adapter, once for each way in which it is built. A kernel has none.
     pub fn adapters(&self) -> Vec<Adapter> {
         let Some(library) = self.library() else { return Vec::new() };
@@ -241,6 +316,7 @@ impl Target {
             folder: origin.parent().filter(|_| origin.is_absolute()).map(Path::to_owned),
             api: library.api,
             formulas: library.formulas,
+            batched: library.batched,
         }
     }
 
@@ -273,6 +349,11 @@ impl Target {
             let applies = match key.as_str() {
                 "array" | "arguments" => python,
                 "ops" => self.text.reference.is_empty(),
+                // The adapter's word holds for the device that it has named.
+                "protocol" => handshake.iter().all(|(key, said)| {
+                    let api = self.library().and_then(|library| library.api);
+                    key != "device" || api.is_none_or(|api| api.conventions().word == said)
+                }),
                 _ => true,
             };
             if applies && unset(key).unwrap_or(false) {
@@ -306,6 +387,8 @@ impl Lowering<'_> {
             return Err(NoPlan::Unsupported("the library takes no group size; use --wg auto"));
         } else if case.shape.bulk() > library.max_size.max(1) || case.shape.wg > library.max_wg {
             return Err(NoPlan::Unsupported("past the adapter's `max_size` or `max_wg`"));
+        } else if case.variant.view == View::Broadcast && case.input.patterns > 1 {
+            return Err(NoPlan::Excluded("the lines of a broadcast input are all the same"));
         } else if case.shape.elements() == 0 && !library.empty {
             return Err(NoPlan::Excluded("the library defines no result for an empty input"));
         } else if target.spec.require.as_ref().is_some_and(|require| !require.holds(&values)) {
@@ -343,7 +426,21 @@ impl Lowering<'_> {
             let buffer = self.add_labels(Scalar::I64.into())?;
             self.give("label", &Arg::Buffer { buffer, skip: 0 });
         }
-        self.plan.body = Body::Call { call, wg: case.shape.wg };
+        let mix = |state: u64, expr: &Expr| {
+            (state ^ expr.eval(&values).unwrap_or(0) as u64)
+                .wrapping_mul(GOLDEN_GAMMA)
+                .rotate_left(23)
+        };
+        let time = Duration::from_millis(
+            library
+                .compile_ms
+                .as_ref()
+                .and_then(|expr| expr.count(&values))
+                .unwrap_or(0)
+                .min(1 << 20),
+        );
+        let class = if time.is_zero() { 0 } else { library.compiles.iter().fold(1, mix) };
+        self.plan.body = Body::Call { call, wg: case.shape.wg, specialisation: (class, time) };
         Ok(())
     }
 
@@ -355,7 +452,12 @@ impl Lowering<'_> {
             op: variant.op,
             optimise: true,
             standard: None,
-            numbers: variant.params.iter().map(|param| param.1).collect::<SmallVec<_>>(),
+            numbers: variant
+                .params
+                .iter()
+                .map(|param| param.1)
+                .chain([variant.view as i64])
+                .collect::<SmallVec<_>>(),
         };
         if let Some(call) = target.calls.read().expect("no panic while locked").get(&key) {
             return call.clone();
@@ -368,10 +470,20 @@ impl Lowering<'_> {
         let program = digest(adapter.options.iter().map(String::as_str).chain(texts));
         let name = digest([format!("{element} {op} {:?}", key.numbers).as_str()]);
         let (reduction, params) = (*self.reduction, variant.params.clone());
-        let has_lines =
-            !target.is_single() || library.strides || reduction.starts || reduction.op.is_fused();
-        let call =
-            Arc::new(Call { adapter, reduction, has_lines, params, program, key: program ^ name });
+        let has_lines = !target.is_single()
+            || target.dims().contains(&Dim::Step)
+            || library.batched
+            || reduction.starts
+            || reduction.op.is_fused();
+        let call = Arc::new(Call {
+            adapter,
+            reduction,
+            has_lines,
+            view: variant.view,
+            params,
+            program,
+            key: program ^ name,
+        });
         target.calls.write().expect("no panic while locked").insert(key, call.clone());
         call
     }

@@ -8,7 +8,7 @@ use super::Target;
 use super::argument::{Argument, Role};
 use super::expr::{Expr, Values};
 use super::keys::{Code, Finish, Kernels, Stage};
-use crate::model::case::{AUTO, Case, LARGEST, Memory, Standard, Variant};
+use crate::model::case::{AUTO, Case, LARGEST, Memory, Standard, Variant, View};
 use crate::model::device::{Device, Feature};
 use crate::model::element::{Element, Scalar};
 use crate::model::fused::MAX_REFERENCE_LENGTH;
@@ -126,6 +126,9 @@ impl Target {
             .is_some_and(|standard| !self.standards(device).contains(&standard))
         {
             NoPlan::Unsupported("the device or the target lacks this version of OpenCL C")
+        } else if variant.view != View::Contiguous && self.views().all(|view| view != variant.view)
+        {
+            NoPlan::Excluded("the target's `views` do not have this one")
         } else if case.shape.wg == AUTO && !self.allows_auto() {
             NoPlan::Unsupported("the runtime cannot choose the group size of this target")
         } else if case.offset != 0 && !aligned() {

@@ -187,9 +187,9 @@ impl Target {
         let told = |var| match &spec.code {
             Code::Kernels(kernels) => kernels.passes(var) || kernels.builds_with(var),
             Code::Library(library) => {
-                library.strides
-                    && (var == Var::Dim(Dim::Step)
-                        || var == Var::Dim(Dim::Pitch) && spec.lines.form != Form::Whole)
+                [(Dim::Step, library::Layout::Strided), (Dim::Pitch, library::Layout::Sliced)]
+                    .iter()
+                    .any(|(dim, view)| var == Var::Dim(*dim) && library.views.contains(view))
             }
         };
         let takes_offset =

@@ -46,6 +46,7 @@ impl<'a> Item<'a> {
             DeValue::Integer(number) => i64::from_str_radix(number.as_str(), number.radix())
                 .map(|number| number.to_string())
                 .map_err(|_| self.error("this number is too large")),
+            DeValue::Float(number) => Ok(number.as_str().into()),
             DeValue::Boolean(truth) => Ok(u8::from(*truth).to_string()),
             other => {
                 Err(self.error(format!("expected text in quotes, found {}", other.type_str())))

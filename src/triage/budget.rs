@@ -100,6 +100,7 @@ impl<'a, E: Executor> Budgeted<'a, E> {
         let Ok(plan) = target.plan(case, device) else { return 0.0 };
         let conventions = device.api.conventions();
         let alone = conventions.build_seconds * conventions.parallel_builds as f64;
+        let alone = plan.jit_seconds().map_or(alone, |jit| jit.min(1.0));
         let compiled = plan.call().filter(|it| matches!(it.adapter.program, Program::Compiled(_)));
         let adapter = compiled.is_some_and(|call| self.built.insert((call.program, u64::MAX)));
         let specialised = device.specialises && case.variant.specialise;

@@ -149,6 +149,11 @@ impl<'a, E: Executor> Study<'a, E> {
             if finding.verdict() == Verdict::Mismatch && !is_nondeterministic(finding) {
                 finding.explanation = explainer.explain_mismatch(&fault.outcome);
             }
+            if let Some((number, values)) = mutator.target.configuration(&case.variant) {
+                finding
+                    .explanation
+                    .push(format!("It ran autotune configuration {number}, {values}."));
+            }
             let survey = explainer.survey();
             (finding.neighbourhood, finding.nearest_pass) = explainer.neighbours(&survey.0);
             (survey, thread.map(|thread| thread.join().expect("no panic in a comparison")))

@@ -1,5 +1,6 @@
 //! Runs cases in workers under a watchdog, and finds the owner of each death.
 
+use std::cell::Cell;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -55,6 +56,14 @@ fn never_again(place: &str, death: &Outcome) -> String {
     format!("{place}: a batch ended in {}, and never did again", death.label())
 }
 
+/// A worker outlives its adapter, but does not see what that printed.
+fn add_last_words(outcome: &mut Outcome, process: &mut Process) {
+    if let Outcome { verdict: Verdict::Crash, trouble: Some(trouble), .. } = outcome {
+        let said = format!("{}\n{}", trouble.detail, process.last_words());
+        trouble.detail = said.trim_end().into();
+    }
+}
+
 pub struct Runner {
     pub device: Device,
     pub watchdog: Watchdog,
@@ -64,6 +73,8 @@ pub struct Runner {
     pub cutoff: Option<Instant>,
     /// What happened that is no case's verdict.
     pub notes: Vec<String>,
+    /// The time that libraries have spent on compiling.
+    pub compiling: Cell<Duration>,
     targets: Vec<Arc<Target>>,
     memory_cap: u64,
     stop: Arc<AtomicBool>,
@@ -90,6 +101,7 @@ impl Runner {
             tools: Vec::new(),
             cutoff: None,
             notes: Vec::new(),
+            compiling: Cell::default(),
             targets,
             memory_cap,
             stop,
@@ -364,14 +376,13 @@ impl Runner {
                     since = Instant::now();
                 }
                 Heard::Reply(Reply::Outcomes(mut outcomes)) if outcomes.len() == batch.len() => {
-                    // A worker outlives its adapter, but does not see what that printed.
-                    if let [Outcome { verdict: Verdict::Crash, trouble: Some(trouble), .. }] =
-                        &mut outcomes[..]
-                    {
-                        let said = format!("{}\n{}", trouble.detail, worker.process.last_words());
-                        trouble.detail = said.trim_end().into();
+                    if let [outcome] = &mut outcomes[..] {
+                        add_last_words(outcome, &mut worker.process);
                     }
                     return Ok(Ok(outcomes));
+                }
+                Heard::Reply(Reply::Phase(Phase::Compiled(time))) => {
+                    self.compiling.update(|all| all + time)
                 }
                 Heard::Reply(Reply::Phase(next)) => {
                     (phase, since, allowed) = (next, Instant::now(), None)
@@ -379,9 +390,11 @@ impl Runner {
                 Heard::Reply(Reply::Misdescribed(message)) => {
                     return Err(Halt::Misdescribed(message));
                 }
-                Heard::Reply(Reply::Broken(outcome)) | Heard::Death(outcome) => {
+                Heard::Reply(Reply::Broken(mut outcome)) => {
+                    add_last_words(&mut outcome, &mut worker.process);
                     break (outcome, None);
                 }
+                Heard::Death(outcome) => break (outcome, None),
                 Heard::Reply(_) => {
                     break (Outcome::failed(Verdict::Crash, "garbled reply", ""), None);
                 }
@@ -425,7 +438,7 @@ impl Runner {
             Phase::Running { job: Some(place) } | Phase::OverLimit { job: place, .. } => {
                 limit(target, batch.get(place..=place).unwrap_or(batch))
             }
-            Phase::Running { job: None } => limit(target, batch),
+            Phase::Running { job: None } | Phase::Compiled(_) => limit(target, batch),
         };
         // Another stream's round may have taken the device first.
         let beside = worker.ahead.beside(ticket).filter(|_| self.streams > 1);

@@ -12,7 +12,7 @@ use crate::model::device::{Device, Feature};
 use crate::model::element::Scalar;
 use crate::model::lines::Predicted;
 use crate::model::operator::Operator;
-use crate::model::outcome::{Outcome, Verdict};
+use crate::model::outcome::{Outcome, Reason, Verdict};
 use crate::model::plan::{Plan, Results};
 use crate::oracle::{self, Expectation, Function};
 use crate::spec::Target;
@@ -120,10 +120,22 @@ impl Stream {
             progress(match phase {
                 Phase::Building { job } => Phase::Building { job: job.map(owner) },
                 Phase::Running { job } => Phase::Running { job: job.map(owner) },
+                Phase::Compiled(time) => Phase::Compiled(time),
                 Phase::OverLimit { job, outcome } => Phase::OverLimit { job: owner(job), outcome },
             });
         };
-        let mut ran = self.backend.run(&jobs, &report, &judge)?.into_iter();
+        let ran = self.backend.run(&jobs, &report, &judge);
+        let failures = match &ran {
+            Ok(outcomes) => &outcomes[..],
+            Err(Stop::Broken(outcome)) => std::slice::from_ref(outcome),
+            Err(Stop::Misdescribed(_)) => &[],
+        };
+        if let Some(invalid) =
+            failures.iter().find(|outcome| outcome.reason() == Some(Reason::Invalid))
+        {
+            return Err(Stop::Misdescribed(invalid.detail().into()));
+        }
+        let mut ran = ran?.into_iter();
 
         let outcome = |(case, lowered): (&Case, &Result<_, Outcome>)| match lowered {
             Ok(_) => excuse(target, device, case, worst(ran.by_ref().take(case.repeats as usize))),

@@ -49,6 +49,6 @@ pub(super) fn expiry(phase: &Phase, limit: Duration) -> (Outcome, Option<usize>)
         Phase::Running { job } => {
             (Outcome::because(Verdict::Hang, format!("no result after {waited}")), job)
         }
-        Phase::OverLimit { .. } => (Outcome::of(Verdict::Hang), None),
+        Phase::OverLimit { .. } | Phase::Compiled(_) => (Outcome::of(Verdict::Hang), None),
     }
 }

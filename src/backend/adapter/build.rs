@@ -9,7 +9,7 @@ use std::{env, iter};
 
 use itertools::Itertools;
 
-use crate::model::adapter::{Adapter, Compiler, Function, HEADER, MODULE, Program};
+use crate::model::adapter::{Adapter, Compiler, Function, HEADER, PACKAGE, Program};
 use crate::model::plan::digest;
 use crate::system::tool::PYTHON;
 use crate::system::{files, process};
@@ -141,13 +141,17 @@ pub fn preprocess(adapter: &Adapter, compiler: Compiler) -> Result<(), String> {
     if build.is_fresh() { Ok(()) } else { build.run(&["-E".into()]) }
 }
 
-fn python(adapter: &Adapter, function: &Function, module: &Path) -> Result<Command, String> {
+fn python(adapter: &Adapter, function: &Function) -> Result<Command, String> {
     let path = adapter.folder.clone().unwrap_or_default().join(&function.file);
     // Triton reads a kernel's source from its file, so the text must have one.
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let copy = cache_files(&[(&name, &adapter.source)], "")?.join(&*name);
     let mut command = Command::new(PYTHON.find()?);
-    command.arg(module.join("foldfuzz.py")).arg(copy).arg(&path).arg(&function.name);
+    command
+        .args(["-c", "import sys, foldfuzz._adapter as it; it.main(*sys.argv[1:])"])
+        .arg(copy)
+        .arg(&path)
+        .arg(&function.name);
     command.arg(function.array.map(|array| array.to_string()).unwrap_or_default());
     command.arg(adapter.api.map_or("", |api| api.conventions().word));
     command.args([function.ops.join(" "), function.params.join(" ")]);
@@ -156,12 +160,12 @@ fn python(adapter: &Adapter, function: &Function, module: &Path) -> Result<Comma
 
 /// The command that starts an adapter, which is built first if it must be.
 pub fn command(adapter: &Adapter) -> Result<Command, String> {
-    let module = cache_files(&[("foldfuzz.py", MODULE)], "")?;
+    let module = cache_files(&PACKAGE, "")?;
     let mut command = match &adapter.program {
         Program::Compiled(compiler) => {
             Command::new(CachedAdapter::new(adapter, *compiler)?.program()?)
         }
-        Program::Python(function) => python(adapter, function, &module)?,
+        Program::Python(function) => python(adapter, function)?,
         Program::Command(words) => {
             let beside = adapter.folder.as_ref().map(|folder| folder.join(&words[0]));
             let mut command =
@@ -171,7 +175,10 @@ pub fn command(adapter: &Adapter) -> Result<Command, String> {
         }
     };
     let inherited = env::var_os("PYTHONPATH").filter(|paths| !paths.is_empty());
-    let paths = inherited.iter().flat_map(env::split_paths).chain(iter::once(module));
+    // An installed package of that name may be another release's.
+    let paths = iter::once(module).chain(inherited.iter().flat_map(env::split_paths));
+    // JAX would take most of a GPU at once.
+    command.env("XLA_PYTHON_CLIENT_PREALLOCATE", "false");
     command.envs(env::join_paths(paths).map(|paths| ("PYTHONPATH", paths)));
     if let Some(folder) = adapter.folder.as_ref().filter(|folder| folder.is_dir()) {
         command.current_dir(folder);

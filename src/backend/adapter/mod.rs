@@ -1,5 +1,6 @@
 //! Runs the plans of library targets in adapters: long-lived children that call the library.
 
+mod batch;
 mod build;
 mod memory;
 mod process;
@@ -14,7 +15,7 @@ use foldhash::HashMap;
 use itertools::Itertools;
 
 pub use self::build::{build, is_built};
-use self::memory::SharedMemory;
+pub use self::memory::SharedMemory;
 use self::process::AdapterProcess;
 use self::protocol::Handshake;
 pub use self::protocol::request;
@@ -27,7 +28,7 @@ use crate::model::case::Memory;
 use crate::model::device::{Address, Device, DeviceKind, Feature};
 use crate::model::input::{Base, Input, PERIOD, Sequence};
 use crate::model::outcome::{Outcome, Verdict};
-use crate::model::plan::{Body, Buffer, Plan};
+use crate::model::plan::{Body, Plan};
 use crate::model::shape::Shape;
 
 /// OpenCL runtimes on a CPU use host memory in place only if it starts at a page.
@@ -76,8 +77,10 @@ pub fn host_device() -> Device {
 /// Starts an adapter only to hear what it can do. An adapter opens no device before its first case.
 pub fn handshake(adapter: &Adapter) -> Result<Handshake, String> {
     let broken = |error| format!("cannot prepare to start the adapter: {error}");
-    let (memory, mut log) =
-        (SharedMemory::new().map_err(broken)?, tempfile::tempfile().map_err(broken)?);
+    let (memory, mut log) = (
+        SharedMemory::new().map_err(|failure| failure.detail().to_owned())?,
+        tempfile::tempfile().map_err(broken)?,
+    );
     let mut command = build::command(adapter)?;
     command.stdout(log.try_clone().map_err(broken)?).stderr(log.try_clone().map_err(broken)?);
     let started = AdapterProcess::start(command, memory.descriptor(), Some(HANDSHAKE_TIME));
@@ -108,14 +111,21 @@ pub struct Adapters {
     memory: Option<SharedMemory>,
 }
 
-fn out_of_memory(error: std::io::Error) -> Outcome {
-    Outcome::because(Verdict::Unsupported, format!("cannot share the input: {error}"))
+/// Libraries compile a kernel when it is first called, and some again for larger inputs.
+fn class(plan: &Plan) -> (u128, u64, u32) {
+    let (key, wg) = plan.builds()[0];
+    (key, wg, (plan.buffers[0].count + 1).ilog2())
 }
 
 impl Adapters {
     pub fn new(device: &Device, bare: bool) -> Self {
         let (running, image) = Default::default();
         Self { device: device.clone(), bare, running, image, memory: None }
+    }
+
+    /// Whether a plan's adapter works on the arena, which a sanitizer could not watch.
+    pub fn batches(&self, plan: &Plan) -> bool {
+        plan.call().is_some_and(|call| call.adapter.batched) && !self.bare
     }
 
     /// Starts the plan's adapter. An outcome says why it cannot run.
@@ -175,7 +185,7 @@ impl Adapters {
         self.point(&mut command);
         let memory = match &mut self.memory {
             Some(memory) => memory,
-            none => none.insert(SharedMemory::new().map_err(out_of_memory)?),
+            none => none.insert(SharedMemory::new()?),
         };
         let started = AdapterProcess::start(command, memory.descriptor(), None);
         self.running.insert(program, started.map_err(unusable)?.0);
@@ -189,7 +199,9 @@ impl Adapters {
         progress: Progress,
         judge: Judge,
     ) -> Result<Outcome, Outcome> {
-        let Body::Call { ref call, wg } = job.plan.body else { unreachable!("a library's plan") };
+        let Body::Call { ref call, wg, .. } = job.plan.body else {
+            unreachable!("a library's plan")
+        };
         if job.memory != Memory::Buffer {
             return Err(Outcome::because(Verdict::Unsupported, "a library allocates for itself"));
         }
@@ -203,11 +215,10 @@ impl Adapters {
         let (plan, input) = short.as_ref().map_or((job.plan, job.input), |it| (&it.0, &it.1));
         let layout = Layout::new(&[plan], ALIGNMENT);
         let memory = self.memory.as_mut().expect("an adapter has started");
-        memory.reserve(layout.bytes).map_err(out_of_memory)?;
+        memory.reserve(layout.bytes)?;
         let operands = call.reduction.op.operands();
         let (length, leads) = (memory.contents().len() as u64, &layout.starts[0]);
-        let first = |(buffer, lead): (&Buffer, &u64)| lead + buffer.lead * buffer.element.bytes();
-        let starts = plan.buffers.iter().zip(leads).map(first).collect_vec();
+        let starts = layout.firsts(0, plan);
         self.image.begin();
         for (buffer, &lead) in
             plan.buffers.iter().zip(leads).take(if call.has_lines { usize::MAX } else { operands })
@@ -222,10 +233,8 @@ impl Adapters {
         if short.is_some() {
             request.insert_str(0, &protocol::formula(job.input.stream(0), size));
         }
-        // Libraries compile a kernel when it is first called, and some again for larger inputs.
-        let class = (call.key, wg, (size + 1).ilog2());
         let process = self.running.get_mut(&call.program).expect("it has started");
-        let compiles = self.device.api != Api::Host && process.compiled.insert(class);
+        let compiles = self.device.api != Api::Host && process.compiled.insert(class(job.plan));
         if compiles {
             building();
         }

@@ -23,6 +23,8 @@ pub struct AdapterProcess {
     channel: BufReader<UnixStream>,
     /// The reductions, group sizes and magnitudes that its library has had the chance to compile.
     pub compiled: HashSet<(u128, u64, u32)>,
+    /// Whether it has the arena open.
+    pub holds_arena: bool,
 }
 
 impl AdapterProcess {
@@ -40,8 +42,12 @@ impl AdapterProcess {
         pass(&mut command, "FOLDFUZZ_MEMORY", memory.try_clone_to_owned().map_err(broken)?);
         command.env("PYTHONDONTWRITEBYTECODE", "1").stdin(Stdio::null());
         let child = Child::spawn(command).map_err(broken)?;
-        let mut process =
-            Self { child, channel: BufReader::new(ours), compiled: HashSet::default() };
+        let mut process = Self {
+            child,
+            channel: BufReader::new(ours),
+            compiled: HashSet::default(),
+            holds_arena: false,
+        };
         let line =
             process.read().map_err(|end| format!("{} before its handshake", end.detail()))?;
         Ok((process, protocol::handshake(&line)?))
@@ -55,19 +61,23 @@ impl AdapterProcess {
     /// Whether the adapter says anything, or dies, within `time`.
     pub fn answers_within(&self, time: Duration) -> bool {
         let mut watched = [PollFd::new(self.channel.get_ref(), PollFlags::IN)];
-        poll(&mut watched, Timespec::try_from(time).ok().as_ref()) == Ok(1)
+        !self.channel.buffer().is_empty()
+            || poll(&mut watched, Timespec::try_from(time).ok().as_ref()) == Ok(1)
     }
 
-    /// The next line. After an error the process is of no more use.
+    /// The one line of a reply. After an error the process is of no more use.
     pub fn read(&mut self) -> Result<String, Outcome> {
+        let line = self.next_line()?;
+        // A second line would be taken for the next case's reply.
+        if self.channel.buffer().is_empty() { Ok(line) } else { Err(protocol::garbled(&line)) }
+    }
+
+    pub fn next_line(&mut self) -> Result<String, Outcome> {
         let mut line = Vec::new();
         let read = self.channel.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line);
         let text = String::from_utf8_lossy(&line);
         match read {
-            Ok(_) if line.ends_with(b"\n") && self.channel.buffer().is_empty() => {
-                Ok(text.trim_end().into())
-            }
-            // A second line would be taken for the next case's reply.
+            Ok(_) if line.ends_with(b"\n") => Ok(text.trim_end().into()),
             Ok(1..) => Err(protocol::garbled(&text)),
             Err(error) if error.kind() == ErrorKind::WouldBlock => {
                 Err(Outcome::because(Verdict::Hang, "the adapter fell silent"))

@@ -6,13 +6,13 @@ use itertools::Itertools;
 use regex::Regex;
 
 use crate::backend::opencl::code_name;
+use crate::model::case::View;
 use crate::model::element::Bits;
 use crate::model::input::{Base, Comb, Input, Sequence};
-use crate::model::outcome::{Outcome, Verdict};
+use crate::model::operator::Reduction;
+use crate::model::outcome::{Outcome, Reason, Verdict};
 use crate::model::plan::{Body, Buffer, Plan};
 use crate::model::shape::Shape;
-
-const VERSION: &str = "1";
 
 /// The keys and values that follow the version.
 pub type Handshake = Vec<(String, String)>;
@@ -39,9 +39,12 @@ pub fn handshake(line: &str) -> Result<Handshake, String> {
     let mut words = line.split_whitespace();
     let pair = |word: &str| word.split_once('=').map(|(key, value)| (key.into(), value.into()));
     match (words.next(), words.next(), words.map(pair).collect()) {
-        (Some("adapter"), Some(VERSION), Some(pairs)) => Ok(pairs),
-        (Some("adapter"), Some(other), _) if other != VERSION => Err(format!(
-            "the adapter speaks version {} of the protocol, and this foldfuzz version {VERSION}",
+        (Some("adapter"), Some("1"), Some(pairs)) => Ok(pairs),
+        (Some("adapter"), Some("2"), Some(pairs)) => {
+            Ok([pairs, vec![("protocol".into(), "2".into())]].concat())
+        }
+        (Some("adapter"), Some(other), _) if !["1", "2"].contains(&other) => Err(format!(
+            "the adapter speaks version {} of the protocol, and this foldfuzz versions 1 and 2",
             excerpt(other)
         )),
         _ => Err(format!("`{}` is not a handshake, such as `adapter 1 ops=sum`", excerpt(line))),
@@ -61,13 +64,18 @@ pub fn formula(stream: &Sequence, size: u64) -> String {
 /// `length` is that of the shared memory, and the first element of each of the plan's buffers is at
 /// one of `starts` in it.
 pub fn request(plan: &Plan, input: &Input, guard: u64, length: u64, starts: &[u64]) -> String {
-    let Body::Call { call, wg } = &plan.body else { unreachable!("a library's plan") };
+    let Body::Call { call, wg, .. } = &plan.body else { unreachable!("a library's plan") };
     let (Buffer { element, lead, layout, .. }, reduction) = (&plan.buffers[0], &call.reduction);
     let (op, shape, operands) =
         (reduction.op, layout.expect("an input has a layout"), reduction.op.operands());
     let (results, size) = (&plan.buffers[operands], shape.size);
     let (result, x, y) = (results.element, starts[0], if operands == 2 { starts[1] } else { 0 });
     let params = call.params.iter().map(|(name, value)| format!(" {name}={value}")).join("");
+    let params = if call.view == View::Contiguous {
+        params
+    } else {
+        format!("{params} @view={}", call.view as u8)
+    };
     let reduce = format!(
         "reduce {element} {result} {op} {size} {wg} {lead} {guard} {length} {x} {y}{params}\n"
     );
@@ -90,6 +98,41 @@ pub fn request(plan: &Plan, input: &Input, guard: u64, length: u64, starts: &[u6
     )
 }
 
+/// One case of a batch, whose buffers' first elements are at `starts`.
+pub fn batched(plan: &Plan, input: &Input, starts: &[u64]) -> String {
+    let Body::Call { call, wg, .. } = &plan.body else { unreachable!("a library's plan") };
+    let (reduction, shape) =
+        (&call.reduction, plan.buffers[0].layout.expect("an input has a layout"));
+    let (Shape { form, size, rows, inner, .. }, operands) = (shape, reduction.op.operands());
+    let (Buffer { element: result, count, .. }, Reduction { element, op, .. }) =
+        (&plan.buffers[operands], reduction);
+    let place = |role| plan.find(role).map_or(0, |buffer| starts[buffer]);
+    let y = if operands == 2 { starts[1] } else { 0 };
+    let numbers = [
+        size,
+        *wg,
+        rows,
+        inner,
+        shape.pitch(),
+        shape.step(),
+        *count,
+        starts[0],
+        y,
+        starts[operands],
+    ];
+    let numbers =
+        numbers.into_iter().chain(["offsets", "weight", "bias", "label"].map(place)).format(",");
+    let params = call
+        .params
+        .iter()
+        .format_with(",", |(name, value), f| f(&format_args!("\"{name}\":{value}")));
+    let (start, eps, view) =
+        (input.start.unwrap_or(reduction.neutral()), reduction.fused.eps.passed(input), call.view);
+    format!(
+        r#"["{element}","{result}","{op}","{form}","{view}",{numbers},{start},{eps:e},{{{params}}}]"#
+    )
+}
+
 pub fn garbled(line: &str) -> Outcome {
     let detail = format!("the adapter said `{}`, which is not one reply", excerpt(line));
     Outcome::failed(Verdict::Crash, "garbled reply", detail)
@@ -103,6 +146,7 @@ pub fn reply(line: &str) -> Result<Bits, Outcome> {
             .map_or_else(|| rest.parse(), |hex| Bits::from_str_radix(hex, 16))
             .map_err(|_| garbled(line)),
         "unsupported" => Err(Outcome::because(Verdict::Unsupported, rest)),
+        "invalid" => Err(Outcome::because(Verdict::Unsupported, rest).with_reason(Reason::Invalid)),
         "refused" => Err(Outcome::because(Verdict::Refused, rest)),
         "error" if !rest.is_empty() => {
             let (name, text) = rest.split_once(' ').unwrap_or((rest, ""));
@@ -154,7 +198,7 @@ mod tests {
     #[test]
     fn a_handshake_of_another_version_is_refused_by_name() {
         assert_eq!(handshake("adapter 1 wg=yes"), Ok(vec![("wg".into(), "yes".into())]));
-        assert!(handshake("adapter 2 new words").unwrap_err().contains("version 2"));
+        assert!(handshake("adapter 3 new words").unwrap_err().contains("version 3"));
         assert!(handshake("adapter 1 wg").unwrap_err().contains("not a handshake"));
     }
 }

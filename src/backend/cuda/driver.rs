@@ -84,6 +84,7 @@ forward! {
     cuMemGetInfo_v2(free: *mut usize, total: *mut usize);
     cuMemAlloc_v2(address: *mut u64, bytes: usize);
     cuMemFree_v2(address: u64);
+    cuIpcGetMemHandle(handle: *mut [u8; 64], address: u64);
     cuMemAllocHost_v2(address: *mut CudaHandle, bytes: usize);
     cuMemFreeHost(address: CudaHandle);
     cuMemcpyHtoDAsync_v2(to: u64, from: *const c_void, bytes: usize, stream: CudaHandle);

@@ -305,6 +305,15 @@ impl Runtime for Cuda {
         }
     }
 
+    fn share(&mut self, block: &CudaBlock) -> Result<String, Outcome> {
+        let mut handle = [0; 64];
+        // SAFETY: a handle has 64 bytes, and the block is a whole allocation.
+        check_code("cuIpcGetMemHandle", unsafe {
+            driver::cuIpcGetMemHandle(&mut handle, block.address(0, 0))
+        })?;
+        self.wait().map(|()| format!("cuda:{}", handle.map(|byte| format!("{byte:02x}")).concat()))
+    }
+
     fn write(&mut self, block: &CudaBlock, at: u64, bytes: &[u8]) -> Result<(), Outcome> {
         let (to, from) = (block.address(at, bytes.len()), bytes.as_ptr().cast());
         // SAFETY: both ranges are in bounds, and the copy is waited for.

@@ -32,7 +32,9 @@ pub fn list() -> (Vec<Device>, Vec<String>) {
     let (mut found, mut notes) = (Vec::<Device>::new(), Vec::new());
     let platforms = platforms();
     if platforms.is_empty() {
-        notes.push("no OpenCL platform is installed".into());
+        let lacking =
+            if super::loader::is_installed() { "platform" } else { "loader (libOpenCL.so.1)" };
+        notes.push(format!("no OpenCL {lacking} is installed"));
     }
     for (place, &platform) in platforms.iter().enumerate() {
         // SAFETY: as in `info`.

@@ -2,6 +2,7 @@
 
 mod api;
 mod devices;
+mod loader;
 mod memory;
 mod probing;
 mod program;

@@ -145,7 +145,10 @@ impl Statistics {
         } else if census.values().any(|x| x.is_finite() && 4.0 * x.abs() > largest) {
             return Err(OVERFLOWS);
         }
-        let mut sum = self.arithmetic.sum(&census.map(|x| (x - top).exp()), smallest);
+        let terms = census.map(|x| (x - top).exp());
+        // A running sum is not changed by a term below its last place.
+        let audible = terms.sum(|term| (term / ulp).min(1.0));
+        let mut sum = Arithmetic::new(reduction.acc.scalar, audible).sum(&terms, smallest);
         sum.error += census.sum(|x| (x - top).exp() * self.exp_error(x, top));
         if 2.0 * sum.value > largest.min(1.0 / smallest) {
             return Err(OVERFLOWS);
@@ -244,7 +247,12 @@ impl Statistics {
         let estimate = match reduction.op {
             _ if total.value.is_nan() => Estimate::NAN,
             Operator::LogSoftmax => {
-                Estimate { value: x - total.value, error: total.error + rounding }
+                {
+                    // PyTorch keeps the sum and its logarithm in the input's type on a CPU.
+                    let kept =
+                        ulp(reduction.element.scalar) * (1.0 + (total.value - centre.value).abs());
+                    Estimate { value: x - total.value, error: total.error + rounding + kept }
+                }
             }
             // exp(x - logsumexp) has the logarithm's error as well.
             Operator::Softmax => Estimate::exact(away.exp() * scale.value).blurred(

@@ -89,8 +89,9 @@ fn parse(text: &str, like: &Sample) -> Option<Rule> {
 fn rules(failing: &[&Sample]) -> impl Iterator<Item = Rule> {
     let values = failing.iter().map(|sample| sample.values()).collect_vec();
     let fades = failing.iter().any(|sample| sample.inexact && sample.shape.size > 32);
-    let misleads =
-        move |text: &String| fades && (text.starts_with("size > ") || text.starts_with("size >= "));
+    let misleads = move |text: &String| {
+        fades && ["size >", "pitch >", "pitch2 >"].iter().any(|start| text.starts_with(start))
+    };
     conditions(&values)
         .into_iter()
         .filter(move |text| !misleads(text))

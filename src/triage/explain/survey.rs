@@ -193,7 +193,9 @@ impl Explainer<'_> {
         let sample = |cell: &Vec<Case>| {
             let results = results.by_ref().take(cell.len()).collect_vec();
             let failed = results.iter().any(|tried| tried.shows);
-            (failed || results.iter().any(Experiment::passes))
+            // Among lines, that a case with no elements passes is not worth a clause of the rule.
+            let tells = || cell[0].shape.form == Form::Whole || cell[0].shape.elements() > 0;
+            (failed || results.iter().any(Experiment::passes) && tells())
                 .then(|| self.sample(&cell[0], failed))
         };
         Some(cells.iter().filter_map(sample).collect())

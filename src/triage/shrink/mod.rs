@@ -14,7 +14,7 @@ use foldhash::HashSet;
 use itertools::Itertools;
 
 use crate::generate::{Mutator, Space};
-use crate::model::case::{Case, Memory, Poison};
+use crate::model::case::{Case, Memory, Poison, View};
 use crate::model::input::{Input, Sequence};
 
 /// Runs cases and gives the number of the first that shows the fault. Once its budget is spent, it
@@ -125,6 +125,7 @@ impl<'a> Shrinker<'a> {
         self.adopt(earlier.map(|offset| Case { offset, ..best.clone() }));
         self.alter(|case| case.poison = Poison::Finite);
         self.alter(|case| case.variant.memory = Memory::Buffer);
+        self.alter(|case| case.variant.view = View::Contiguous);
         self.alter(|case| case.variant.standard = None);
         self.alter(|case| case.variant.optimise = true);
         for (number, (_, values)) in mutator.target.params().iter().enumerate() {

@@ -1,0 +1,246 @@
+"""Makes a foldfuzz adapter of a Python function."""
+
+from __future__ import annotations
+
+import gc
+import importlib.util
+import json
+import mmap
+import os
+import sys
+import traceback
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import numpy
+
+from ._arrays import Arrays, arrays_of, guess_array, parameters_of
+from ._cases import DTYPES, WIDTHS, Case, parse
+from ._compilers import Configurations, Monitor, specialisations
+from ._memory import Memory
+from ._results import WrongResultError, bits_of, cells_of, number_of
+
+CHANNEL = int(os.environ.get("FOLDFUZZ_CHANNEL", "-1"))
+MEMORY = int(os.environ.get("FOLDFUZZ_MEMORY", "-1"))
+
+GROUP_SIZES = {"wg", "block", "block_size", "group_size", "local_size", "work_group_size"}
+FURTHER = ("offsets", "start", "weight", "bias", "eps", "label")
+WEIGHTED = {"rms_norm", "layer_norm", "reference"}
+# Triton's word for a configuration past the device's limits, and the libraries' for a full device.
+REFUSALS = {"OutOfResources", "OutOfMemoryError"}
+
+Function = Callable[..., Any]
+
+
+def meanings(function: Function, params: Sequence[str], ops: Sequence[str]) -> dict[str, str]:
+    """What each parameter after the first is given: `y`, `wg`, `op`, one of FURTHER, or one of the target's params."""
+    parameters = parameters_of(function)
+    if not parameters:
+        raise TypeError("the function must take the input as its first parameter")
+    found: dict[str, str] = {}
+    dot, fused = "dot" in ops, not WEIGHTED.isdisjoint(ops)
+    for parameter in parameters[1:]:
+        name = parameter.name
+        needed = parameter.default is parameter.empty
+        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+            continue
+        if name in params or name in ("op", "y") or (needed and name in FURTHER) or (fused and name in FURTHER[2:]):
+            found[name] = name
+        elif name.lower() in GROUP_SIZES:
+            found[name] = "wg"
+        elif needed and dot and "y" not in found.values():
+            found[name] = "y"
+        elif needed and "wg" not in found.values():
+            found[name] = "wg"
+        elif needed:
+            raise TypeError(f"foldfuzz has no value for the parameter `{name}`; add it to `params`")
+    return found
+
+
+def say(text: str) -> None:
+    sys.stdout.flush()
+    line = text[:15000].replace("\n", "\t").encode(errors="replace") + b"\n"
+    while line:
+        line = line[os.write(CHANNEL, line) :]
+
+
+def describe(error: BaseException) -> str:
+    """The error, the last line that led to it in the first file that this package called, and the traceback."""
+    frames = traceback.extract_tb(error.__traceback__)
+    theirs = [it for it in frames if not it.filename.startswith((os.path.dirname(__file__), "<frozen"))]
+    if not theirs:
+        return str(error)
+    last = [frame for frame in theirs if frame.filename == theirs[0].filename][-1]
+    place = f"{os.path.basename(last.filename)}:{last.lineno}"
+    return f"{error} ({place})\nTraceback:\n{''.join(traceback.format_list(theirs[:4] + theirs[4:][-4:]))}".rstrip()
+
+
+def reply_to(error: Exception, case: Case) -> str:
+    name = type(error).__name__
+    # NumPy, CuPy, PyTorch and pyopencl all document an error for the extreme of nothing.
+    empty = 0 in (case.size, case.extent()) and case.op not in ("sum", "product", "count", "dot", "sumsq")
+    if isinstance(error, WrongResultError):
+        return f"invalid {error} (size {case.size}, rows {case.rows}, inner {case.inner})"
+    if isinstance(error, NotImplementedError) or empty:
+        return f"unsupported {error}"
+    return f"refused {error}" if name in REFUSALS else f"error {name} {describe(error)}"
+
+
+class Adapter:
+    def __init__(self, function: Function, arrays: Arrays, arguments: dict[str, str]) -> None:
+        self.function, self.arrays, self.arguments = function, arrays, arguments
+        self.configurations, self.monitor = Configurations(), Monitor(say)
+        self.shared: Any = b""
+        self.memory: Memory | None = None
+
+    def call(self, case: Case, find: Callable[[str, int, int], tuple[Any, int]]) -> Any:
+        """`find` gives a flat array and an element in it, for the type, the length and the place of an input."""
+        arrays, name = self.arrays, case.type
+        flat, first = find(name, -1, case.x)
+        x = arrays.given(arrays.view(flat, first, case), name)
+        if case.params:
+            self.configurations.number = case.params.get("config", 0)
+        if not self.arguments:
+            return self.function(x)
+        values = {"wg": case.wg, "op": case.op, "eps": case.eps, "start": number_of(case.start, name), **case.params}
+        if case.y:
+            values["y"] = arrays.given(arrays.view(*find(name, -1, case.y), case), name)
+        for table, of, length, at in case.tables():
+            flat, first = find(of, length, at)
+            values[table] = arrays.given(flat[first : first + length], name)
+        return self.function(x, **{key: values.get(meaning) for key, meaning in self.arguments.items()})
+
+    def answer(self, line: str) -> str:
+        """Runs one case of protocol 1, whose inputs are copied from the host."""
+        case, lead, guard, length = parse(line)
+        if length != len(self.shared):
+            self.shared = mmap.mmap(MEMORY, length)
+        operands, end = [], lead + case.extent()
+
+        def find(of: str, count: int, at: int) -> tuple[Any, int]:
+            first, count = (lead, end + guard) if count < 0 else (0, count)
+            host = numpy.frombuffer(self.shared, DTYPES[of], count, at - first * WIDTHS[of])
+            sent = self.arrays.send(host, of)
+            if at in (case.x, case.y) and guard:
+                operands.append((host, sent))
+            return sent, first
+
+        try:
+            result = self.call(case, find)
+            if case.out:
+                out = numpy.frombuffer(self.shared, DTYPES[case.result], case.results, case.out)
+                out[:] = cells_of(result, case.result, case.results)
+            reply = f"ok {0 if case.out else bits_of(result, case.result)}"
+            for host, sent in operands:
+                self.arrays.fetch(host, sent, end)
+        except Exception as error:  # noqa: BLE001 - whatever a library raises is the outcome of the case
+            return reply_to(error, case)
+        return reply
+
+    def release(self) -> str:
+        if self.memory is not None:
+            self.memory.close()
+        self.memory = None
+        return "ok 0"
+
+    def run_batch(self, name: str, length: int, cases: list[list[Any]]) -> str:
+        """Runs cases of protocol 2 where they lie. Only those that fail get a reply of their own."""
+        if self.memory is None or self.memory.name != name:
+            self.release()
+            try:
+                self.memory = Memory(self.arrays, name, length)
+            except OSError as error:
+                return f"invalid the adapter cannot open foldfuzz's memory: {error}; set protocol = 1"
+        flats, arrays, monitor = self.memory, self.arrays, self.monitor
+
+        def find(of: str, _: int, at: int) -> tuple[Any, int]:
+            return flats[of], at // WIDTHS[of]
+
+        monitor.busy.set()
+        try:
+            for number, case in enumerate(map(Case._make, cases)):
+                monitor.calls += 1
+                try:
+                    arrays.store(self.call(case, find), flats, case.out // WIDTHS[case.result], case)
+                except Exception as error:  # noqa: BLE001 - as above
+                    # An error of the device may be that of any earlier case, and ends them all.
+                    arrays.finish()
+                    with monitor.lock:
+                        say(f"case {number} {reply_to(error, case)}")
+            arrays.finish()
+        except Exception as error:  # noqa: BLE001 - as above
+            monitor.stop()
+            return f"error {type(error).__name__} {error}"
+        return f"ok {round(1000 * monitor.stop())}"
+
+    def converse(self) -> None:
+        with open(CHANNEL, encoding="ascii", closefd=False) as requests:
+            for line in requests:
+                word, _, rest = line.strip().partition(" ")
+                if word == "batch":
+                    name, length, cases = rest.split(" ", 2)
+                    say(self.run_batch(name, int(length), json.loads(cases)))
+                else:
+                    say(self.release() if word == "release" else self.answer(line))
+
+
+def serve(
+    function: Function,
+    *,
+    types: Sequence[str] = (),
+    ops: Sequence[str] = (),
+    params: Sequence[str] = (),
+    array: str = "",
+    device: str = "",
+    **policies: str | int | bool,
+) -> NoReturn:
+    """Answers foldfuzz's cases with `function`, which raises NotImplementedError to decline one.
+
+    `array` is numpy, cupy, torch, jax or pyopencl. `policies` are further words of the handshake, such
+    as `ties="first"` or `max_size=2**31 - 1`.
+    """
+    if CHANNEL < 0:
+        sys.exit("This is an adapter; name it in a foldfuzz target file.")
+    for descriptor in (CHANNEL, MEMORY):
+        os.set_inheritable(descriptor, False)
+    array = array or guess_array(function)
+    arrays, arguments = arrays_of(array, device), meanings(function, params, ops)
+    adapter, wg = Adapter(function, arrays, arguments), "wg" in arguments.values()
+    words = {
+        "types": ",".join(types),
+        "ops": ",".join(ops),
+        "wg": "yes" if wg else "no",
+        "device": device or arrays.device,
+        "array": array,
+        "arguments": ",".join(f"{name}:{meaning}" for name, meaning in arguments.items()),
+        "configs": adapter.configurations.describe(),
+        **specialisations(array, wg),
+        **policies,
+    }
+    version = 2 if arrays.batches and words["device"] == arrays.device else 1
+    say(f"adapter {version} " + " ".join(f"{key}={value}" for key, value in words.items() if value != ""))
+    # The collector would walk all of a library's objects again and again.
+    gc.freeze()
+    adapter.converse()
+    sys.exit(0)
+
+
+def main(copy: str, path: str, name: str, array: str, device: str, ops: str, params: str) -> None:
+    """Serves the function `name` in `copy`, which is the file at `path` as foldfuzz read it."""
+    try:
+        # The first entry is the working folder, which a built-in has no business with.
+        sys.path[:1] = [os.path.dirname(path)] * os.path.isabs(path)
+        spec = importlib.util.spec_from_file_location("foldfuzz_target", copy)
+        assert spec and spec.loader
+        module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+        module.__file__ = path if os.path.isabs(path) else copy
+        spec.loader.exec_module(module)
+        function = getattr(module, name, None)
+        if not callable(function):
+            say(f"missing {os.path.basename(path)} has no function `{name}`")
+            return
+        serve(function, ops=ops.split(), params=params.split(), array=array, device=device)
+    except ModuleNotFoundError as error:
+        say(f"missing {sys.executable} has no module `{error.name}`")
+    except Exception as error:  # noqa: BLE001 - the file is the user's
+        say(f"missing {type(error).__name__}: {describe(error)}")

@@ -1,0 +1,87 @@
+"""A case as the adapter protocol states it."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+# NumPy has no bfloat16, so those travel as their bits.
+DTYPES = {
+    "i8": "int8", "u8": "uint8", "i16": "int16", "u16": "uint16", "i32": "int32", "u32": "uint32",
+    "i64": "int64", "u64": "uint64", "f16": "float16", "bf16": "uint16", "f32": "float32",
+    "f64": "float64", "bool": "bool",
+}  # fmt: skip
+WIDTHS = {name: 1 if name == "bool" else int(name.lstrip("bfiu")) // 8 for name in DTYPES}
+VIEWS = ("contiguous", "transposed", "broadcast")
+
+
+class Case(NamedTuple):
+    """`x` and the fields after it, up to `label`, are bytes into the memory, or 0 for what is not there."""
+
+    type: str
+    result: str
+    op: str
+    shape: str
+    view: str
+    size: int
+    wg: int
+    rows: int
+    inner: int
+    pitch: int
+    step: int
+    results: int
+    x: int
+    y: int
+    out: int
+    offsets: int
+    weight: int
+    bias: int
+    label: int
+    start: int
+    eps: float
+    params: dict[str, int]
+
+    def extent(self) -> int:
+        return self.size if self.shape == "segments" else self.rows * self.pitch
+
+    def layout(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """The input's dimensions, and their strides in elements."""
+        if self.shape == "rows":
+            return (self.rows, self.size), (self.pitch, self.step)
+        if self.shape == "axis":
+            return (self.rows, self.size, self.inner), (self.pitch, self.step, 1)
+        return (self.size,), (self.step,)
+
+    def tables(self) -> list[tuple[str, str, int, int]]:
+        """The name, the type, the length and the place of each further input."""
+        tables = [
+            ("offsets", "i64", self.rows + 1, self.offsets),
+            ("weight", self.type, self.size, self.weight),
+            ("bias", self.type, self.size, self.bias),
+            ("label", "i64", self.rows * self.inner, self.label),
+        ]
+        return [table for table in tables if table[3]]
+
+
+class Request(NamedTuple):
+    """A line of protocol 1: a case, the elements of poison around its input, and the memory's length."""
+
+    case: Case
+    lead: int
+    guard: int
+    length: int
+
+
+def parse(line: str) -> Request:
+    words = line.split()
+    fused = words[1:5] if words[0] == "fused" else ["0"] * 4
+    words = words[5:] if words[0] == "fused" else words
+    lines, words = (words[1:11], words[11:]) if words[0] == "lines" else ([], words)
+    size, wg, lead, guard, length, x, y = map(int, words[4:11])
+    rows, inner, pitch, step, start, out, results, offsets = (
+        map(int, lines[2:]) if lines else (1, 1, size, 1, 0, 0, 1, 0)
+    )
+    params = {name: int(value) for name, value in (word.split("=") for word in words[11:])}
+    shape, view = lines[0] if lines else "whole", VIEWS[params.pop("@view", 0)]
+    places = (x, y, out, offsets, *map(int, fused[:3]))
+    numbers = (size, wg, rows, inner, pitch, step, results, *places, start, float(fused[3]))
+    return Request(Case._make((*words[1:4], shape, view, *numbers, params)), lead, guard, length)

@@ -1,0 +1,81 @@
+//! Protocol 2: has an adapter run a whole batch on the arena, where it is filled and checked.
+
+use std::time::Duration;
+
+use itertools::Itertools;
+
+use super::{Adapters, call_of, protocol};
+use crate::backend::layout::Layout;
+use crate::backend::{Phase, Progress, Task};
+use crate::model::outcome::Outcome;
+
+/// What a library's own compiler is allowed between two signs of life.
+const COMPILER_SILENCE: Duration = Duration::from_secs(25);
+
+impl Adapters {
+    /// The failure of each job, if it has one. An error ends the adapter. The arena has `bytes`, and
+    /// `job` is the number of the only one.
+    pub fn call_all(
+        &mut self,
+        jobs: &[Task],
+        layout: &Layout,
+        (arena, bytes): (&str, u64),
+        job: Option<usize>,
+        progress: Progress,
+    ) -> Result<Vec<Option<Outcome>>, Outcome> {
+        if let Err(failure) = self.start(jobs[0].plan, || progress(Phase::Building { job })) {
+            return Ok(vec![Some(failure); jobs.len()]);
+        }
+        let process = self.running.get_mut(&call_of(jobs[0].plan).program).expect("it has started");
+        let case = |(place, job): (usize, &Task)| {
+            protocol::batched(job.plan, job.input, &layout.firsts(place, job.plan))
+        };
+        process.send(&format!(
+            "batch {arena} {} [{}]\n",
+            bytes / 8 * 8,
+            jobs.iter().enumerate().map(case).join(",")
+        ));
+        // A compiler that the adapter does not know of is given its time at the first of each kind.
+        let fresh =
+            jobs.iter().filter(|job| process.compiled.insert(super::class(job.plan))).count() > 0;
+        let first_calls = !std::mem::replace(&mut process.holds_arena, true) || fresh;
+        let patience = self.device.api.conventions().jit_timeout;
+        let (mut failures, mut compiling) = (vec![None; jobs.len()], false);
+        loop {
+            let wait = if compiling {
+                patience.max(COMPILER_SILENCE)
+            } else {
+                patience * first_calls.into()
+            };
+            if !wait.is_zero() {
+                progress(Phase::Building { job });
+            }
+            if wait.is_zero() || !process.answers_within(wait) {
+                progress(Phase::Running { job });
+            }
+            let line = process.next_line()?;
+            let own = line.strip_prefix("case ").and_then(|rest| rest.split_once(' '));
+            match own.and_then(|(place, reply)| {
+                Some((failures.get_mut(place.parse::<usize>().ok()?)?, reply))
+            }) {
+                Some((failure, reply)) => *failure = protocol::reply(reply).err(),
+                None if line == "compiling" || line == "running" => compiling = line == "compiling",
+                None => {
+                    progress(Phase::Compiled(Duration::from_millis(protocol::reply(&line)?)));
+                    progress(Phase::Running { job });
+                    return Ok(failures);
+                }
+            }
+        }
+    }
+
+    /// Has the adapters close the arena, which must not be freed before they do.
+    pub fn release(&mut self) {
+        self.running.retain(|_, process| {
+            !std::mem::take(&mut process.holds_arena) || {
+                process.send("release\n");
+                process.read().is_ok()
+            }
+        });
+    }
+}
