@@ -77,7 +77,7 @@ def check_reproducer(finding: Table, out: Path) -> None:
 def check_rule(options: argparse.Namespace, name: str, rule: str, scratch: Path) -> None:
     """Pastes the rule into `require`, which must leave cases and no finding."""
     original = ROOT / "kernels/faulty" / f"{name}.toml"
-    target = shutil.copytree(original.parent, scratch / "required") / original.name
+    target = shutil.copytree(ROOT / "kernels", scratch / "required") / "faulty" / f"{name}.toml"
     lines = [line for line in original.read_text().splitlines() if not line.startswith("require")]
     own = tomllib.loads(original.read_text()).get("require", "1")
     target.write_text("\n".join([f'require = "({own}) and ({rule})"', *lines]))
