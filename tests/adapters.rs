@@ -124,7 +124,7 @@ fn a_crash_a_garbled_reply_and_a_hang_are_findings() {
 #[test]
 fn an_adapter_that_cannot_start_is_bad_input_with_its_cause() {
     let projects = [
-        (Project::script("adapter 2", "true"), "version 2"),
+        (Project::script("adapter 3", "true"), "version 3"),
         (Project::script("adapter 1 ops=sum", "true"), "`types` is missing"),
         (Project::script("adapter 1 tise=first", "true"), "did you mean `ties`"),
         (Project::function(SUMS, "import absent_module"), "no module `absent_module`"),

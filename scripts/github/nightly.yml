@@ -28,6 +28,7 @@ jobs:
           cargo install --locked --git "${FOLDFUZZ_GIT:?set the repository variable FOLDFUZZ_GIT}" foldfuzz
 
       - name: Restore the earlier nights
+        id: earlier
         uses: actions/cache/restore@v4
         with:
           path: |
@@ -35,6 +36,10 @@ jobs:
             corpus
           key: foldfuzz-${{ github.run_id }}-${{ github.run_attempt }}
           restore-keys: foldfuzz-
+
+      - name: Say if there is no baseline
+        if: steps.earlier.outputs.cache-matched-key == ''
+        run: echo "::warning::No earlier night is in the cache, so every open finding counts as new."
 
       # The cache may hold older copies of cases that have since been committed.
       - name: Prefer the committed corpus

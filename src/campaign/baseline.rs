@@ -57,8 +57,27 @@ pub fn inherit(record: &mut Record, baseline: &Record) {
     let recalled = |(id, _): &(String, String)| {
         record.tracking.nights.iter().any(|night| night.findings.contains_key(id))
     };
+    let ids = baseline
+        .tracking
+        .first_seen
+        .keys()
+        .chain(baseline.findings.iter().map(|finding| &finding.id));
+    let kept = ids
+        .filter(|id| record.tracking.nights.iter().any(|night| night.findings.contains_key(*id)));
+    record.tracking.first_seen =
+        kept.map(|id| (id.clone(), baseline.tracking.first_seen(id))).collect();
     record.tracking.titles =
         baseline.tracking.titles.clone().into_iter().chain(titles).filter(recalled).collect();
+}
+
+/// After [`inherit`], for a baseline that never came to its end: what was new then is new still.
+pub fn keep_untold(record: &mut Record, baseline: &Record) {
+    let untold = baseline.findings.iter().filter(|finding| finding.status == Status::New);
+    record.tracking.untold = untold.map(|finding| finding.id.clone()).collect();
+    record.tracking.nights.pop();
+    for place in 0..record.findings.len() {
+        record.findings[place].status = record.status_of(&record.findings[place].id);
+    }
 }
 
 /// The seed of a search's shards. They cannot communicate, but they have the same baseline; a date

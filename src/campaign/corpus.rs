@@ -30,7 +30,14 @@ pub fn case_files(folder: &Path) -> Result<Vec<PathBuf>> {
 /// Schedules the corpus's tests. A case that fits no target is noted, since targets come and go.
 pub fn schedule(folder: &Path, job: &mut Job) -> Result<()> {
     for path in if folder.exists() { case_files(folder)? } else { Vec::new() } {
-        match CaseFile::read(&path)? {
+        let file = match CaseFile::read(&path) {
+            Ok(file) => file,
+            Err(error) => {
+                job.notes.push(format!("a case of the corpus was not run: {error:#}"));
+                continue;
+            }
+        };
+        match file {
             CaseFile { test: Test::Probe(trial), .. } => job.schedule.probes.trials.push(trial),
             CaseFile { test: Test::Reduction(case), target, before, has_input } => {
                 match assign(Replay { target: 0, case, before, has_input }, target, &job.targets) {
@@ -58,7 +65,8 @@ pub(super) fn extend(folder: &Path, record: &Record) -> Result<()> {
         // A GPU may be shared, and is not made to hang again each night.
         let on_gpu = record.device(&finding.device).is_some_and(|it| it.kind == DeviceKind::Gpu);
         finding.status != Status::Fixed
-            && !record.tracking.rechecks.contains_key(&finding.id)
+            && (!record.tracking.rechecks.contains_key(&finding.id)
+                || record.tracking.untold.contains(&finding.id))
             && !(on_gpu && finding.test.trial().is_some() && finding.verdict() == Verdict::Hang)
     });
     for finding in fresh {

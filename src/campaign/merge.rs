@@ -2,9 +2,10 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
+use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use itertools::Itertools;
 
 use super::compare::same_fault;
@@ -177,6 +178,7 @@ impl Merger {
             self.homes[at] = (finding.id.clone(), dir.into());
             std::mem::swap(known, &mut finding);
         }
+        record.matrices.rename(&finding.id, &known.id);
         known.failures = known.failures.saturating_add(finding.failures).saturating_sub(shared);
         finding.scopes.retain(|scope| !known.scopes.contains(scope));
         known.scopes.extend(finding.scopes);
@@ -185,7 +187,8 @@ impl Merger {
     fn settle(&mut self) {
         let Record { findings, tracking, devices, targets, checkpoint, .. } = &mut self.record;
         for finding in findings.iter_mut().filter(|finding| finding.status == Status::New) {
-            if tracking.rechecks.contains_key(&finding.id) {
+            if tracking.rechecks.contains_key(&finding.id) && !tracking.untold.contains(&finding.id)
+            {
                 finding.status = Status::Known;
             }
         }
@@ -195,7 +198,25 @@ impl Merger {
         checkpoint.finished = true;
     }
 
-    pub fn write(self, mut folder: Folder) -> Result<Record> {
+    /// Writes the joined folder beside `out`, and then moves it there whole. `keep` comes before that.
+    pub fn write(
+        mut self,
+        out: &Path,
+        campaign: Option<String>,
+        keep: impl FnOnce(&Path, &Record) -> Result<()>,
+    ) -> Result<Record> {
+        let draft = Folder::draft_of(out)?;
+        self.record.tracking.campaign = campaign;
+        let written = self.write_in(&draft).and_then(|record| {
+            keep(&draft, &record)?;
+            fs::rename(&draft, out).with_context(|| format!("cannot create {}", out.display()))?;
+            Ok(record)
+        });
+        written.inspect_err(|_| _ = fs::remove_dir_all(&draft))
+    }
+
+    fn write_in(self, dir: &Path) -> Result<Record> {
+        let mut folder = Folder::create(Some(dir), true)?;
         for (dir, bytes) in &self.tables {
             folder.append(dir, *bytes)?;
         }
@@ -203,7 +224,8 @@ impl Merger {
             store::copy_finding(id, home, folder.path())?;
         }
         let mut recorder = Recorder::new(self.record, folder);
-        recorder.finish()?;
+        recorder.write_reports()?;
+        recorder.save()?;
         Ok(recorder.record)
     }
 }

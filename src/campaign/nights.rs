@@ -9,13 +9,17 @@ use itertools::Itertools;
 use regex::Regex;
 
 use super::{corpus, resume};
-use crate::store::{Record, copy_finding, create_dated, is_in_use, is_night, load};
-use crate::system::files::entries;
+use crate::store::{
+    Record, campaign_of, copy_finding, create_dated, date, is_finished, is_in_use, is_night, load,
+};
+use crate::system::files::{canonical, entries};
 
 static DATED: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"^\d{4}-\d\d-\d\d-\d{6}(-\d+)?$").expect("a valid expression"));
 
 pub struct Nights {
+    /// The campaign's file.
+    pub campaign: String,
     pub results: PathBuf,
     pub corpus: PathBuf,
     /// How many nights to keep, if not all.
@@ -23,28 +27,43 @@ pub struct Nights {
 }
 
 impl Nights {
-    /// The nights that have a record, the latest first. Nothing else in the folder is ever touched.
-    fn all(&self) -> Vec<PathBuf> {
-        let dated = |path: &PathBuf| {
-            DATED.is_match(&path.file_name().unwrap_or_default().to_string_lossy())
-        };
-        entries(&self.results).filter(|path| dated(path) && is_night(path)).sorted().rev().collect()
+    /// The dated folders of campaigns, the latest first. One from the future is taken for the oldest.
+    /// Nothing else in the folder is ever touched.
+    fn dated(&self) -> Vec<PathBuf> {
+        let (name, now) = (
+            |path: &PathBuf| path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
+            date(),
+        );
+        let nights =
+            entries(&self.results).filter(|path| DATED.is_match(&name(path)) && is_night(path));
+        nights.sorted_by_key(|path| (name(path)[..now.len()] <= *now, path.clone())).rev().collect()
+    }
+
+    /// Whether a night is this campaign's. If its file is gone, that was most likely moved, and
+    /// `certain` then demands the same name.
+    fn owns(&self, night: &Path, record: &Record, certain: bool) -> bool {
+        let own = Path::new(&self.campaign);
+        campaign_of(night, record).map(PathBuf::from).is_none_or(|file| {
+            file == own || !file.exists() && (!certain || file.file_name() == own.file_name())
+        })
+    }
+
+    /// The latest night that can be read and is not under way, and a note for each later one that cannot.
+    pub fn latest(&self) -> (Option<(PathBuf, Record)>, Vec<String>) {
+        let mut notes = Vec::new();
+        let latest = self.dated().into_iter().filter(|night| !is_in_use(night)).find_map(|night| {
+            let record = load(&night)
+                .map_err(|error| notes.push(format!("a night was passed over: {error:#}")))
+                .ok()?;
+            self.owns(&night, &record, false).then_some((night, record))
+        });
+        (latest, notes)
     }
 
     /// The latest night, if it is unfinished and neither foldfuzz nor a target has changed since.
     pub fn resumable(&self) -> Option<PathBuf> {
-        let resumable = |record: Record| !record.checkpoint.finished && resume::is_current(&record);
-        self.all().into_iter().next().filter(|night| load(night).is_ok_and(resumable))
-    }
-
-    /// The latest night that came to its end. Only such a one has told its user of its findings.
-    pub fn baseline(&self) -> Result<Option<PathBuf>> {
-        for night in self.all() {
-            if load(&night)?.checkpoint.finished {
-                return Ok(Some(night));
-            }
-        }
-        Ok(None)
+        let (night, record) = self.latest().0?;
+        (!is_finished(&night, &record) && resume::is_current(&record)).then_some(night)
     }
 
     /// An empty folder for tonight.
@@ -52,11 +71,11 @@ impl Nights {
         create_dated(&self.results)
     }
 
-    /// Keeps a finished night's findings for good, and prunes old nights.
+    /// Keeps a night's findings for good, and prunes the nights before it.
     pub fn conclude(&self, night: &Path, record: &Record) -> Result<()> {
         corpus::extend(&self.corpus, record)?;
         self.archive(night, record)?;
-        self.keep.map_or(Ok(()), |keep| self.prune(keep))
+        self.keep.map_or(Ok(()), |keep| self.prune(night, keep))
     }
 
     /// Copies a night's findings to `findings/`, where no pruning reaches. Files that are there
@@ -68,18 +87,18 @@ impl Nights {
             .try_for_each(|finding| copy_finding(&finding.id, night, &self.results))
     }
 
-    /// Removes all but the latest `keep` nights, and never the next night's baseline.
-    fn prune(&self, keep: usize) -> Result<()> {
-        let baseline = self.baseline()?;
-        for night in self.all().into_iter().skip(keep) {
-            if Some(&night) != baseline.as_ref()
-                && !is_in_use(&night)
-                && let Ok(record) = load(&night)
-            {
-                self.archive(&night, &record)?;
-                fs::remove_dir_all(&night)
-                    .with_context(|| format!("cannot remove {}", night.display()))?;
-            }
+    /// Removes all but `keep` nights, of which tonight's is one. Tonight's record holds all that the
+    /// next night needs of the others.
+    fn prune(&self, tonight: &Path, keep: usize) -> Result<()> {
+        let others =
+            self.dated().into_iter().filter(|night| canonical(night) != canonical(tonight));
+        let own = others.filter_map(|night| {
+            Some((load(&night).ok().filter(|it| self.owns(&night, it, true))?, night))
+        });
+        for (record, night) in own.skip(keep - 1).filter(|(_, night)| !is_in_use(night)) {
+            self.archive(&night, &record)?;
+            fs::remove_dir_all(&night)
+                .with_context(|| format!("cannot remove {}", night.display()))?;
         }
         Ok(())
     }

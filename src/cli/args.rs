@@ -303,6 +303,12 @@ pub struct Unattended {
     /// An earlier output folder, whose findings are known and are tried again first
     #[arg(long, value_name = "DIR")]
     pub baseline: Option<PathBuf>,
+    /// End the whole command by then, with its reports written, such as 5m
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    pub deadline: Option<Duration>,
+    /// Exit 1 for every open finding that is not accepted, known or new
+    #[arg(long)]
+    pub strict: bool,
 }
 
 fn parse_cases(text: &str) -> Result<u64, String> {

@@ -58,6 +58,9 @@ pub struct CampaignFile {
     #[serde(deserialize_with = "bytes")]
     max_memory: Option<u64>,
     sanitize: bool,
+    strict: bool,
+    #[serde(deserialize_with = "time")]
+    pub deadline: Option<Duration>,
     #[serde(deserialize_with = "names")]
     probes: Vec<Probe>,
     #[serde(deserialize_with = "time")]
@@ -71,6 +74,8 @@ pub struct CampaignFile {
     /// The folder that its paths start from.
     #[serde(skip)]
     home: PathBuf,
+    #[serde(skip)]
+    pub file: String,
 }
 
 /// Reads a value as the flag of the same name does, so that an error points at its line.
@@ -117,7 +122,7 @@ impl CampaignFile {
         let file = Self::parse(&text)
             .with_context(|| format!("cannot use the campaign file {}", path.display()))?;
         let home = std::path::absolute(path)?.parent().map(canonical).unwrap_or_default();
-        Ok(Self { home, ..file })
+        Ok(Self { home, file: canonical(path).to_string_lossy().into(), ..file })
     }
 
     fn parse(text: &str) -> Result<Self> {
@@ -147,7 +152,12 @@ impl CampaignFile {
     pub fn nights(&self) -> Nights {
         let results = self.path(self.results.as_deref().unwrap_or("nights"));
         let corpus = self.path(self.corpus.as_deref().unwrap_or("corpus"));
-        Nights { results, corpus, keep: self.keep_nights.map(Into::into) }
+        Nights {
+            campaign: self.file.clone(),
+            results,
+            corpus,
+            keep: self.keep_nights.map(Into::into),
+        }
     }
 
     /// The targets as a command line would name them.
@@ -187,6 +197,7 @@ impl CampaignFile {
         let runtimes: Vec<NamedRuntime> = self.runtimes.iter().map(runtime).try_collect()?;
         fill(&mut flags.selection.runtimes, &runtimes);
         fill(&mut flags.selection.devices, &self.devices);
+        flags.unattended.strict |= self.strict;
         fill(&mut flags.types, &self.types);
         fill(&mut flags.ops, &self.ops);
         Ok(Flags {

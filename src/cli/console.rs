@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::path::Path;
-use std::sync::Mutex;
+use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use indicatif::{HumanCount, ProgressBar, ProgressStyle};
@@ -14,9 +14,22 @@ use crate::store::{Record, one_line};
 
 const STEPS: u64 = 1000;
 
+static OUTPUT_ERROR: OnceLock<String> = OnceLock::new();
+
 /// Prints a line. A reader that has gone, as `head` does, is no reason to lose the exit status.
 pub fn say(text: impl Display) {
-    let _ = writeln!(io::stdout(), "{text}");
+    if let Err(error) = writeln!(io::stdout(), "{text}")
+        && error.kind() != io::ErrorKind::BrokenPipe
+    {
+        let _ = OUTPUT_ERROR.set(error.to_string());
+    }
+}
+
+/// Fails if something that was printed has been lost.
+pub fn check_output() -> anyhow::Result<()> {
+    OUTPUT_ERROR
+        .get()
+        .map_or(Ok(()), |error| anyhow::bail!("cannot write to standard output: {error}"))
 }
 
 pub fn warn(text: impl Display) {

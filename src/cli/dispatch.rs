@@ -1,17 +1,20 @@
 //! Runs the command that the arguments name.
 
 use std::process::ExitCode;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, LazyLock};
 
 use anyhow::{Result, ensure};
 use clap::{CommandFactory, Parser};
 
 use super::args::{Action, Cli, Flags};
-use super::console::{say, show_record, warn};
+use super::console::{check_output, say, show_record, warn};
 use super::exit::ExitStatus;
 use super::plan::{choose_targets, plan, plan_probe};
 use super::start::{execute, invocation};
-use super::{init, night, replay, targets};
+use super::{deadline, init, night, replay, targets};
 use crate::store::{self, Invocation, Work};
+use crate::system::process::{adopt_orphans, end_descendants};
 use crate::{campaign, report, run, worker};
 
 /// Runs the `foldfuzz` command with this process's arguments.
@@ -19,11 +22,21 @@ use crate::{campaign, report, run, worker};
 /// Workers are copies of the calling program, so its `main` must do nothing before this call.
 pub fn main() -> ExitCode {
     let action = Cli::parse().action;
-    let result = std::panic::catch_unwind(|| dispatch(action));
+    LazyLock::force(&deadline::STARTED);
+    // Past `ulimit -f` a write is then an error, as it is on a full disk.
+    let _ =
+        signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Arc::new(AtomicBool::new(false)));
+    if !matches!(action, Action::Worker) {
+        adopt_orphans();
+    }
+    let result = std::panic::catch_unwind(|| {
+        dispatch(action).and_then(|status| check_output().map(|()| status))
+    });
     let status = result.unwrap_or(Ok(ExitStatus::InternalError)).unwrap_or_else(|error| {
         warn(format!("error: {error:#}"));
         ExitStatus::of_error(&error)
     });
+    end_descendants();
     worker::pocl_cache::release();
     ExitCode::from(status as u8)
 }

@@ -42,8 +42,10 @@ impl ExitStatus {
         let idle = record.checkpoint.shard.is_some_and(|shard| shard.index > 0)
             && record.verdicts.is_empty()
             && record.tracking.set_aside.is_empty();
-        if record.has_new_finding() {
+        if record.fails() {
             Ok(Self::Found)
+        } else if !record.tracking.broken.is_empty() {
+            Ok(Self::BadInput)
         } else if record.cases() > 0 || answered || idle {
             Ok(Self::Clean)
         } else {

@@ -56,7 +56,8 @@ pub fn init(
     let scratch = tempfile::tempdir()?;
     let (folder, device) =
         (Folder::create(Some(scratch.path()), false)?, job.devices[0].id.clone());
-    let (record, error) = Started { record: job.record(), job, folder }.finish(&drop);
+    let (record, error) =
+        Started { record: job.record(), job, folder }.finish(&drop, |_, _| Ok(()));
     error.map_or(Ok(()), Err).context(
         "the kernel or its draft needs an edit; the draft's comments say what was guessed",
     )?;

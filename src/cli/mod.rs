@@ -3,6 +3,7 @@
 mod args;
 mod campaign_file;
 mod console;
+mod deadline;
 mod devices;
 mod dispatch;
 mod exit;

@@ -147,7 +147,16 @@ pub fn plan(work: Work, targets: Vec<Arc<Target>>, flags: &Flags) -> Result<Job>
     let mut schedule = Schedule { shard: flags.unattended.shard, ..Schedule::default() };
     schedule.probes.choice = Choice { sizes: Vec::new(), kinds, skips, risk_hangs, max_memory };
     schedule.probes.time = time.filter(|_| !searching);
-    Ok(Job { work, targets, devices, settings, schedule, notes, stop: Arc::default() })
+    Ok(Job {
+        work,
+        targets,
+        devices,
+        settings,
+        schedule,
+        notes,
+        stop: Arc::default(),
+        expired: Arc::default(),
+    })
 }
 
 pub fn plan_probe(probe: Probe, flags: &Flags) -> Result<Job> {

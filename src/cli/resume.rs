@@ -105,8 +105,17 @@ pub fn reopen(invocation: &Invocation, flags: &Flags) -> Result<Option<(Started,
         );
         resume::rewind(dir, &mut record);
     }
+    record.tracking.strict |= flags.unattended.strict;
     let StoredJob { invocation, work, settings, schedule, .. } = stored;
-    let job =
-        Job { work, targets, devices, settings, schedule, notes: vec![], stop: Arc::default() };
+    let job = Job {
+        work,
+        targets,
+        devices,
+        settings,
+        schedule,
+        notes: vec![],
+        stop: Arc::default(),
+        expired: Arc::default(),
+    };
     Ok(Some((Started { job, folder, record }, invocation)))
 }

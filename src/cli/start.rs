@@ -9,7 +9,7 @@ use itertools::Itertools;
 use super::args::{Flags, Log};
 use super::console::{ProgressDisplay, show_record, warn};
 use super::exit::{ExitStatus, on_interrupt};
-use super::resume;
+use super::{deadline, resume};
 use crate::campaign::baseline;
 use crate::run::{Job, Started};
 use crate::store::{self, Folder, Invocation, Record, StoredJob, Work};
@@ -26,6 +26,7 @@ pub fn execute(
     flags: &Flags,
     plan: impl FnOnce(&Flags) -> Result<Job>,
 ) -> Result<ExitStatus> {
+    deadline::set(flags.unattended.deadline);
     let has_folder = flags.out.is_some() || !flags.unattended.resume;
     ensure!(has_folder, "--resume needs --out, with the folder to continue");
     let started = match resume::reopen(&invocation, flags)? {
@@ -53,6 +54,13 @@ pub fn begin(
         job.settings.seed = baseline::shard_seed(baseline);
     }
     let mut record = job.record();
+    let own =
+        job.targets.iter().filter(|target| !target.is_built_in()).map(|target| &target.text.origin);
+    record.tracking.commit =
+        own.chain(&invocation.named).find_map(|file| commit_at(Path::new(file)));
+    record.tracking.campaign =
+        invocation.named.first().filter(|_| invocation.command == "campaign").cloned();
+    record.tracking.strict = flags.unattended.strict;
     baseline.into_iter().for_each(|baseline| baseline::inherit(&mut record, baseline));
     if let Some(out) = flags.out.as_deref().filter(|_| flags.unattended.resume) {
         store::clear_false_start(out)?;
@@ -74,13 +82,14 @@ pub fn begin(
     Ok(Started { job, folder, record })
 }
 
-/// Runs what is left of a job, and prints its report. `then` follows once the job has finished.
+/// Runs what is left of a job, and prints its report. `keep` must succeed before it counts as finished.
 pub fn finish(
     started: Started,
-    then: impl FnOnce(&Path, &Record) -> Result<()>,
+    keep: impl FnOnce(&Path, &Record) -> Result<()>,
 ) -> Result<ExitStatus> {
     let (job, path) = (&started.job, started.folder.path().to_owned());
     let interrupted = on_interrupt(&job.stop)?;
+    deadline::guard(job);
     let devices = job.devices.iter().map(|device| &device.id).join(", ");
     warn(match job.targets.len() {
         _ if started.record.checkpoint.finished => {
@@ -90,11 +99,10 @@ pub fn finish(
         _ => format!("seed {} on {devices}", job.settings.seed),
     });
     let progress = ProgressDisplay::new();
-    let (record, mut error) = started.finish(&|event| progress.show(event));
+    let (record, error) = started.finish(&|event| progress.show(event), keep);
     drop(progress);
-    if record.checkpoint.finished {
-        error = error.or_else(|| then(&path, &record).err());
-    } else if error.as_ref().is_none_or(is_transient) {
+    record.tracking.broken.values().for_each(|error| warn(format!("error: {error}")));
+    if !record.checkpoint.finished && error.as_ref().is_none_or(is_transient) {
         warn(format!("to go on, run the command again with --out {} --resume", path.display()));
     }
     if error.is_none() || !record.findings.is_empty() {
@@ -105,6 +113,17 @@ pub fn finish(
         None if interrupted.load(Ordering::Relaxed) => Ok(ExitStatus::Interrupted),
         None => ExitStatus::of_record(&record),
     }
+}
+
+/// The commit that is checked out where a file is, if git knows of one.
+fn commit_at(file: &Path) -> Option<String> {
+    let mut git = std::process::Command::new("git");
+    let output = git
+        .args(["rev-parse", "--short=12", "HEAD"])
+        .current_dir(file.parent().filter(|_| file.is_absolute())?)
+        .output()
+        .ok()?;
+    output.status.success().then(|| String::from_utf8_lossy(&output.stdout).trim().into())
 }
 
 /// Whether an error is the machine's, such as a full disk. A mistake in a target is stored with the job.

@@ -19,6 +19,15 @@ impl List {
     fn parse(text: &str, item: impl Fn(&str) -> Result<u64, String>) -> Result<Self, String> {
         let mut ranges = Vec::new();
         for part in text.split(',').map(str::trim).filter(|part| !part.is_empty()) {
+            if !ranges.is_empty()
+                && part.len() == 3
+                && part.starts_with('0')
+                && part.parse::<u64>().is_ok()
+            {
+                return Err(format!(
+                    "`,{part}` looks like part of a number; write numbers without separators, as in 125000"
+                ));
+            }
             let (low, high) = part.split_once("..").unwrap_or((part, part));
             let hint = |error| match part.contains('-') && !part.contains("..") {
                 true => format!("{error}; a range is written as 1..100"),

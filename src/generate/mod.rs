@@ -1,5 +1,7 @@
 //! Makes cases: their shapes, their inputs, and the order in which they are tried.
 
+mod auto;
+mod epoch;
 pub mod extents;
 mod lines;
 mod list;
@@ -17,6 +19,7 @@ mod variants;
 use rand::{Rng, RngExt, SeedableRng};
 use rand_xoshiro::{SplitMix64, Xoshiro256PlusPlus};
 
+pub use self::epoch::Epoch;
 pub use self::list::List;
 pub use self::mutator::Mutator;
 pub use self::patterns::Pool;

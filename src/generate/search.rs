@@ -9,11 +9,12 @@ use itertools::Itertools;
 use rand::RngExt;
 use rayon::prelude::*;
 
+use super::auto::AutoClasses;
 use super::extents::{self, Extents, Scale};
 use super::patterns::Pool;
 use super::seen::Seen;
 use super::variants::Coverage;
-use super::{Random, Round, Space, pick, seeded, set_input, shapes};
+use super::{Epoch, Mutator, Random, Round, Space, pick, seeded, set_input, shapes};
 use crate::model::case::{AUTO, Case, Variant, View};
 use crate::model::device::{Device, DeviceKind};
 use crate::model::plan::Plan;
@@ -54,6 +55,8 @@ const LARGEST_SHARE: f64 = 0.12;
 /// A library's compilations that take more seconds than this get at most this share of the time.
 const SLOW_JIT: f64 = 2.0;
 const SLOW_JIT_SHARE: f64 = 0.25;
+/// About what an epoch takes on a GPU.
+const EPOCH_SECONDS: f64 = 15.0;
 
 struct Source {
     target: Arc<Target>,
@@ -124,6 +127,11 @@ pub struct Search {
     built: HashSet<(u128, u64)>,
     /// The estimated seconds that slow compilers have had.
     slow_jits: f64,
+    auto: AutoClasses,
+    /// Whether rounds start small, so that a short run too covers many variants.
+    spreads: bool,
+    /// The estimated seconds that earlier epochs are taken to have had.
+    earlier: f64,
 }
 
 /// Cases of one variant that share at most one new build.
@@ -174,7 +182,50 @@ impl Search {
             seen: Seen::new(),
             built: HashSet::default(),
             slow_jits: 0.0,
+            auto: AutoClasses::default(),
+            spreads: cases.is_some(),
+            earlier: 0.0,
         }
+    }
+
+    /// The rounds of these epochs of a search, until its count is reached or no target has a case.
+    pub fn through(
+        mut epochs: impl Iterator<Item = Epoch>,
+        new: impl Fn() -> Self,
+    ) -> impl Iterator<Item = (Epoch, Round)> {
+        let mut current: Option<(Epoch, Self)> = None;
+        std::iter::from_fn(move || {
+            loop {
+                if let Some((epoch, search)) = &mut current {
+                    match search.next() {
+                        Some(round) => return Some((*epoch, round)),
+                        None if search.left != Some(0) => return None,
+                        None => {}
+                    }
+                }
+                let next = epochs.next().map(|epoch| (epoch, new().in_epoch(epoch)));
+                current = Some(next.filter(|(_, search)| search.left != Some(0))?);
+            }
+        })
+    }
+
+    /// Keeps to one epoch's cases. A later one takes up each rotation at a place of its own.
+    fn in_epoch(mut self, epoch: Epoch) -> Self {
+        self.left = Some(epoch.cases(self.left));
+        if epoch != Epoch::FIRST {
+            let mut rng = seeded([self.seed, epoch.0, 0]);
+            let mut place = || rng.random_range(0..1 << 16);
+            self.accounts.iter_mut().for_each(|account| *account = (0.0, place()));
+            self.sources.iter_mut().for_each(|it| (it.slices, it.vast_slices) = (place(), place()));
+            (self.number, self.earlier) =
+                (epoch.first_round(), EPOCH_SECONDS * (epoch.0 as f64).min(8.0));
+        }
+        self
+    }
+
+    /// The estimated seconds so far, by which a case is affordable or not.
+    fn spent(&self) -> f64 {
+        self.earlier + self.accounts.iter().map(|account| account.0).sum::<f64>()
     }
 
     fn is_slow(&self) -> bool {
@@ -283,7 +334,7 @@ impl Search {
 
     /// Adds one case to a slice, unless none can be found.
     fn extend(&mut self, index: usize, slice: &mut Slice, pool: Pool, rng: &mut Random) -> bool {
-        let spent: f64 = self.accounts.iter().map(|account| account.0).sum();
+        let spent = self.spent();
         let affordable = match slice.tier {
             Tier::Giant => (spent * LARGEST_SHARE).max(0.1),
             Tier::Vast => spent,
@@ -481,9 +532,10 @@ impl Search {
             .collect();
         let index = *live.get(self.accounts[account].1 % live.len().max(1))?;
         let mut rng = seeded([self.seed, self.number]);
-        // A short run is spread over many rounds, so that it too covers many variants.
         let spread = self.number.saturating_add(1).saturating_pow(2) / live.len() as u64;
-        let bounded = self.left.map_or(u64::MAX, |left| left.min(8 + 4 * spread));
+        let bounded =
+            if self.spreads { spread.saturating_mul(4).saturating_add(8) } else { u64::MAX };
+        let bounded = bounded.min(self.left.unwrap_or(u64::MAX));
         let mut most = bounded.min(MAX_CASES as u64) as usize;
         // NVRTC builds side by side, so a CUDA round may ask for several builds.
         let slices = if tier.is_large() || self.is_slow() {
@@ -512,6 +564,16 @@ impl Search {
             cases.append(&mut slice.cases);
             rejected = slice.rejected.or(rejected);
             too_large = slice.too_large.or(too_large);
+        }
+        let (target, device, spent) = (&self.sources[index].target, &self.device, self.spent());
+        let mutator = Mutator { target, device, memory_cap: self.space.memory_cap(device) };
+        if most > 0
+            && let Some((mut case, cost)) = self.auto.missing(&cases, mutator, &self.space, spent)
+        {
+            set_input(target, device, &mut case, Pool { seed: self.seed, slots: 6 }, &mut rng);
+            self.space.fix(&mut case);
+            cases.push(case);
+            (seconds, most) = (seconds + cost, most - 1);
         }
         self.accounts[account].0 += if cases.is_empty() { self.round_seconds() } else { seconds };
         self.accounts[account].1 += 1;

@@ -3,6 +3,7 @@
 pub mod adapter;
 pub mod api;
 pub mod case;
+pub mod classes;
 pub mod device;
 pub mod element;
 pub mod finding;

@@ -84,6 +84,8 @@ pub enum Reason {
     Unwritten,
     /// The build outlasted its timeout.
     SlowBuild,
+    /// The kernel would have ended, but not within the watchdog's time.
+    SlowKernel,
     /// foldfuzz's own code panicked in the worker.
     Panic,
     /// What a library returned does not fit its target file.

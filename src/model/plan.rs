@@ -329,7 +329,12 @@ impl Plan {
             if computed && device.kind == DeviceKind::Cpu { [1.0, 0.4] } else { [item, element] };
         let item = item + self.work as f64 * element;
         let items = |launch: &Launch| launch.geometry.items.iter().product::<u64>() as f64;
-        let each = |one: &Launch| launch + items(one) * (item + group / one.geometry.wg() as f64);
+        // A runtime that chooses the group size takes one that divides the work-items.
+        let wg = |Launch { geometry, .. }: &Launch| match geometry.block {
+            Some(_) => geometry.wg(),
+            None => 1 << geometry.items[0].trailing_zeros().min(5),
+        };
+        let each = |one: &Launch| launch + items(one) * (item + group / wg(one) as f64);
         let serial = self
             .launches()
             .first()

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::account::{count, line};
+use super::account::{self, count, line};
 use super::issue::{code, escape};
 use crate::model::finding::{Finding, Status};
 use crate::store::{Record, TargetCoverage};
@@ -72,6 +72,14 @@ pub fn markdown(record: &Record, coverage: &[TargetCoverage]) -> String {
         Some(format!("# foldfuzz: {}", tally(record))),
         Some(format!("{cases} in {seconds:.0} s on {devices}, with seed {seed}.{ending}")),
         section("Attention", record.tracking.alerts().iter().map(|alert| prose(alert))),
+        section(
+            "Targets that could not run",
+            record
+                .tracking
+                .broken
+                .values()
+                .map(|error| account::lines(error, 8).iter().map(|it| code(it)).join("  \n  ")),
+        ),
         section("New", having(record, Status::New).map(entry)),
         section("Fixed", having(record, Status::Fixed).map(entry)),
         section("Known", having(record, Status::Known).map(entry)),

@@ -6,11 +6,11 @@ use anyhow::{Result, bail};
 
 use super::{digest, issue, junit, page, plot, tables};
 use crate::model::finding::Finding;
-use crate::store::{CaseFile, Record, finding_folder, write_file, write_summary};
+use crate::store::{CaseFile, Record, finding_folder, write_file};
 
+/// All but `summary.json`, which is saved with the record.
 pub fn write_all(dir: &Path, record: &Record) -> Result<()> {
     record.flaw().map_or(Ok(()), |flaw| bail!(flaw))?;
-    write_summary(dir, record)?;
     record.findings.iter().try_for_each(|finding| write_finding(dir, record, finding))?;
     tables::write(dir, record)?;
     let coverage = record.coverage();

@@ -26,6 +26,13 @@ pub fn xml(record: &Record) -> anyhow::Result<String> {
     let mut report = Report::new("foldfuzz");
     report.set_time(Duration::try_from_secs_f64(record.seconds).unwrap_or_default());
     report.add_test_suites(suites.into_values());
+    for (target, error) in &record.tracking.broken {
+        let mut status = TestCaseStatus::non_success(NonSuccessKind::Error);
+        status.set_message(line(error)).set_description(account::lines(error, 40).join("\n"));
+        let mut suite = TestSuite::new("targets");
+        suite.add_test_case(TestCase::new(line(target), status));
+        report.add_test_suite(suite);
+    }
     for alert in record.tracking.alerts() {
         let mut suite = TestSuite::new("attention");
         suite.add_test_case(TestCase::new(line(&alert), TestCaseStatus::skipped()));
@@ -34,11 +41,11 @@ pub fn xml(record: &Record) -> anyhow::Result<String> {
     Ok(report.to_string()?)
 }
 
-/// Only a new finding fails, as only a new one sets the exit status.
+/// A finding fails if it sets the exit status.
 fn of_finding(record: &Record, finding: &Finding) -> TestCase {
     let mut status = match finding.status {
-        Status::New => TestCaseStatus::non_success(NonSuccessKind::Failure),
-        Status::Known => TestCaseStatus::skipped(),
+        _ if record.tracking.fails(finding) => TestCaseStatus::non_success(NonSuccessKind::Failure),
+        Status::New | Status::Known => TestCaseStatus::skipped(),
         Status::Fixed => TestCaseStatus::success(),
     };
     let facts = account::facts(finding).into_iter().map(|f| format!("{}: {}", f.name, f.text));

@@ -116,7 +116,8 @@ class HeatMap {
     const example = matrix.examples[row * this.size[1] + column];
     const [down, across] = matrix.corner.split(" \\ ");
     const [shape, flags] = example ?? [`${down} ${matrix.rows[row]}, ${across} ${matrix.columns[column]}`, ""];
-    const where = ` · ${shape} · ${matrix.target} on ${matrix.device}, ${matrix.type} ${matrix.op}`;
+    const [, counts] = matrix.counts.findLast(([from]) => from <= row * this.size[1] + column);
+    const where = ` · ${shape}${counts && ` · ${counts}`} · ${matrix.target} on ${matrix.device}, ${matrix.type} ${matrix.op}`;
     byId("verdict").className = "";
     byId("verdict").replaceChildren(swatch(label), " ", element("b", "", label?.text ?? "not tried"), where);
     // A cell that was not tried has a case to replay only if its row and column say everything.

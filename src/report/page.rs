@@ -43,6 +43,8 @@ struct HeatMap {
     cells: String,
     /// By cell, the shape and any further flags.
     examples: BTreeMap<usize, (String, String)>,
+    /// From each of these cells on, what cells say of their counts and findings.
+    counts: Vec<(usize, String)>,
 }
 
 pub fn html(record: &Record) -> Result<String> {
@@ -139,7 +141,19 @@ fn heat_map(record: &Record, matrix: &Matrix, worst: Option<Verdict>) -> HeatMap
         (at, (line(&example.shape), flags))
     });
     let cells = grid.codes.iter().map(|&code| u32::from(code) + u32::from(FIRST_CODE));
+    let told = |at| match grid.counts.get(&at) {
+        None => String::new(),
+        Some((all, ids)) if all.failures > 0 => format!(
+            "{} of {} failed: {}",
+            number(all.failures),
+            count(all.cases, "case"),
+            line(&ids.join(", "))
+        ),
+        Some((all, _)) => count(all.cases, "case"),
+    };
+    let changes = (0..grid.codes.len()).dedup_by(|a, b| grid.counts.get(a) == grid.counts.get(b));
     HeatMap {
+        counts: changes.map(|at| (at, told(at))).collect(),
         target: line(&matrix.target),
         device: line(&matrix.device),
         element: matrix.element.to_string(),

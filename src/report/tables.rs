@@ -1,4 +1,4 @@
-//! The CSV reports: `matrices/`, `coverage.csv` and `series.csv`.
+//! The CSV reports: `matrices/`, `cells.csv`, `coverage.csv` and `series.csv`.
 
 use std::collections::HashSet;
 use std::path::Path;
@@ -8,7 +8,7 @@ use itertools::{Itertools, chain};
 
 use super::probes;
 use crate::model::trial::Tried;
-use crate::store::{Label, Matrices, Matrix, Record, TargetCoverage, csv_cell, write_file};
+use crate::store::{Grid, Label, Matrices, Matrix, Record, TargetCoverage, csv_cell, write_file};
 
 /// Two names of this length leave room within the 255 bytes of a file name.
 const LONGEST_NAME: usize = 80;
@@ -33,17 +33,23 @@ fn grid<C: AsRef<str>>(
     csv(chain([chain([corner], columns).collect()], rows))
 }
 
-/// Writes `matrices/`, and `series.csv` if a probe measured any.
+/// Writes `matrices/`, `cells.csv`, and `series.csv` if a probe measured any.
 pub fn write(dir: &Path, record: &Record) -> Result<()> {
     let (matrices, mut taken) = (&record.matrices, HashSet::new());
     let write = |name: String, table| write_file(&dir.join(format!("matrices/{name}.csv")), table);
     let labels = (0..=u8::MAX).map(|code| text(matrices.label(code))).collect_vec();
     std::fs::create_dir_all(dir.join("matrices"))?;
+    let mut cells = csv::Writer::from_writer(Vec::new());
+    cells
+        .write_record("target device type op size wg verdict cases failures findings".split(' '))?;
     for group in matrices.by_target_and_device() {
         let stem = distinct_stem(&[&group[0].target, &group[0].device], &mut taken);
         write(format!("{stem}_overview"), overview(matrices, group)?)?;
         for matrix in group {
             let shown = matrices.grid(matrix);
+            if matrix.is_main() {
+                write_cells(&mut cells, matrix, &shown, &labels)?;
+            }
             let codes = shown.codes.chunks(shown.columns.len().max(1));
             let cells = codes.map(|row| row.iter().map(|&code| &*labels[usize::from(code)]));
             let [rows, columns] = [&shown.rows, &shown.columns].map(|it| it.iter().map(|it| &**it));
@@ -58,6 +64,7 @@ pub fn write(dir: &Path, record: &Record) -> Result<()> {
             }
         }
     }
+    write_file(&dir.join("cells.csv"), cells.into_inner()?)?;
     for probes::TrialTable { names, columns, rows } in probes::tables(record) {
         let label = |cell: Option<&Tried>| cell.map(|it| it.outcome.label()).unwrap_or_default();
         let rows =
@@ -68,6 +75,36 @@ pub fn write(dir: &Path, record: &Record) -> Result<()> {
         true => write_file(&dir.join("series.csv"), series(&record.trials)?),
         false => Ok(()),
     }
+}
+
+/// A row for each cell in which a case was judged.
+fn write_cells(
+    table: &mut csv::Writer<Vec<u8>>,
+    matrix: &Matrix,
+    grid: &Grid,
+    labels: &[String],
+) -> Result<()> {
+    let (element, op, width) =
+        (matrix.element.to_string(), matrix.op.to_string(), grid.columns.len());
+    for (&at, (count, ids)) in grid.counts.range(..grid.codes.len()) {
+        let place = [
+            &matrix.target,
+            &matrix.device,
+            &element,
+            &op,
+            &grid.rows[at / width],
+            &grid.columns[at % width],
+        ];
+        let held = [
+            &labels[usize::from(grid.codes[at])],
+            &count.cases.to_string(),
+            &count.failures.to_string(),
+            &ids.join(" "),
+        ];
+        chain(place, held).try_for_each(|cell| table.write_field(&*csv_cell(cell)))?;
+        table.write_record(None::<&[u8]>)?;
+    }
+    Ok(())
 }
 
 fn text(label: Option<&Label>) -> String {

@@ -80,6 +80,12 @@ fn totals(record: &Record, plain: &Style) -> String {
     let verdicts = if verdicts.is_empty() { verdicts } else { format!(" ({verdicts})") };
     let having = |status| record.findings.iter().filter(|it| it.status == status).count();
     let findings = match (record.findings.len(), having(Status::New), having(Status::Fixed)) {
+        (0, ..)
+            if record.verdicts.keys().any(|verdict| verdict.is_finding())
+                || !record.checkpoint.finished =>
+        {
+            "no findings so far".into()
+        }
         (0, ..) => "no findings".into(),
         (all, new, _) if all == new => count(all as u64, "finding"),
         (all, new, 0) => format!("{}, {new} new", count(all as u64, "finding")),

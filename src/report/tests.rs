@@ -18,6 +18,7 @@ pub const HOSTILE: &str = "=</script><script>window.ran=1</script> */ $(id) `x` 
 pub fn written(record: &Record) -> TempDir {
     let dir = tempdir().unwrap();
     write_all(dir.path(), record).unwrap();
+    crate::store::write_summary(dir.path(), record).unwrap();
     dir
 }
 
@@ -166,5 +167,5 @@ fn a_matrix_of_any_shape_fits_the_terminal_and_shows_a_failure() {
 fn an_empty_record_gives_every_report() {
     let record = Record::new(Command::Run, 1);
     assert!(read(&written(&record), "report.html").contains("No case could be judged"));
-    assert_eq!(console(&record, false), "0 cases in 0.0 s, seed 1: no findings\n");
+    assert_eq!(console(&record, false), "0 cases in 0.0 s, seed 1: no findings so far\n");
 }

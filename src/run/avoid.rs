@@ -90,9 +90,20 @@ pub struct Avoid {
     clusters: Vec<Cluster>,
     survivors: VecDeque<Features>,
     cost: f64,
+    /// Whether it is forgotten after this round, so that every round pays for its lessons again.
+    brief: bool,
 }
 
 impl Avoid {
+    pub fn for_one_round() -> Self {
+        Self { brief: true, ..Self::default() }
+    }
+
+    /// Whether the rest of the round should be given up.
+    pub fn has_had_enough(&self) -> bool {
+        self.brief && self.cost > 1.3 * TOLERATED
+    }
+
     fn is_safe(&self, wanted: &[(usize, u64)]) -> bool {
         self.survivors.iter().any(|survivor| has(survivor, wanted))
     }

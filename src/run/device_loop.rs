@@ -11,6 +11,7 @@ use itertools::Itertools;
 use super::avoid::Avoid;
 use super::failures::{Failures, Triage};
 use super::health::Health;
+use super::holes::Holes;
 use super::rounds::NumberedRound;
 use super::shared::Shared;
 use crate::generate::{Round, Search};
@@ -39,6 +40,9 @@ struct TargetState {
     /// Whether it is known to hang, so that the next hang need not be waited for as long.
     hangs: bool,
     avoid: Avoid,
+    holes: Holes,
+    /// The bulk from which cases are left out, since the kernel is too slow for them.
+    too_slow: Option<u64>,
 }
 
 pub struct DeviceLoop<'a> {
@@ -133,7 +137,8 @@ impl<'a> DeviceLoop<'a> {
             }
         }
         // A target that never builds is judged at the job's end, which a resumed run must reach too.
-        let done = !job.is_stopped() && self.unbuildable() == 0;
+        let done = (!job.is_stopped() || job.has_expired() && job.work == Work::Search)
+            && self.unbuildable() == 0;
         let record = &mut self.shared.recorder().record;
         if done && self.cut && job.work != Work::Search {
             record.note(format!("{id}: --time ran out before every case was tried"));
@@ -141,6 +146,22 @@ impl<'a> DeviceLoop<'a> {
         if let Some(first) = self.first.as_ref().filter(|_| done && self.judged == 0) {
             let (verdict, why) = (first.verdict, first.detail());
             record.note(format!("{id}: no case was judged; the first was {verdict}: {why}"));
+        }
+        // A shard or a resumed run has seen only a part.
+        if job.work == Work::Search && job.schedule.shard.is_none() && self.resumed.round == 0 {
+            for (&number, state) in
+                self.states.iter_mut().filter(|it| it.1.has_built).sorted_by_key(|it| *it.0)
+            {
+                let target = &job.targets[number];
+                state.holes.try_plans(target, self.device);
+                if let Some(holes) = state
+                    .holes
+                    .describe()
+                    .filter(|_| !target.is_built_in() || job.targets.len() < 8)
+                {
+                    record.note(format!("{} on {id} was never judged for {holes}", target.name()));
+                }
+            }
         }
         let (compiling, all) = (
             self.runner.compiling.get().as_secs_f64(),
@@ -189,6 +210,15 @@ impl<'a> DeviceLoop<'a> {
         if self.states.entry(target).or_default().unbuildable.is_some() {
             return Ok(None);
         }
+        // A count of cases must give the same ones in shards and after a resume, which know only
+        // their own rounds.
+        if shared.job.settings.cases.is_some() {
+            self.states.entry(target).or_default().avoid = Avoid::for_one_round();
+        }
+        // A slow kernel then has some cases judged before one looks like a hang.
+        if self.drawn && number == 0 {
+            cases.sort_by_key(|case| case.shape.bulk());
+        }
         let mut outcomes = vec![None; cases.len()];
         let mut halt = self.run(target, &cases, &mut outcomes).err();
         if halt.is_none() && self.drawn {
@@ -205,6 +235,10 @@ impl<'a> DeviceLoop<'a> {
         halt = halt.or_else(|| self.check_builds(target, &mut outcomes).err());
         let name = self.shared.job.targets[target].name();
         if let Some(Halt::Misdescribed(message)) = &halt {
+            if shared.recorder().record.tracking.campaign.is_some() {
+                self.states.entry(target).or_default().unbuildable = Some(message.clone());
+                return Ok(None);
+            }
             bail!(
                 "the target file of {name} does not fit its {}: {message}",
                 if self.shared.job.targets[target].is_library() { "function" } else { "kernel" }
@@ -221,9 +255,11 @@ impl<'a> DeviceLoop<'a> {
         self.first = self.first.take().or_else(|| outcomes.first().cloned());
         self.health.observe(target, &outcomes);
         // It is held until the round is entered, so that its counts are those of recorded rounds.
-        let mut held = None;
+        let (mut held, mut owners) = (None, Vec::new());
         if outcomes.iter().any(|outcome| outcome.verdict.is_finding()) {
             let began = Instant::now();
+            let timed_out =
+                outcomes.iter().positions(|outcome| outcome.verdict == Verdict::Hang).collect_vec();
             let (device, progress) = (self.device, (self.judged, seconds));
             let triage = held.insert(self.triages[target].lock().expect("no panic while locked"));
             if triage.account(Failures {
@@ -232,6 +268,7 @@ impl<'a> DeviceLoop<'a> {
                 target,
                 cases: &cases,
                 outcomes: &mut outcomes,
+                owners: &mut owners,
                 progress,
                 make_way: &mut || self.runner.renew(),
             })? {
@@ -239,12 +276,22 @@ impl<'a> DeviceLoop<'a> {
             }
             self.states.entry(target).or_default().hangs |=
                 outcomes.iter().any(|outcome| outcome.verdict == Verdict::Hang);
+            let slow = timed_out
+                .into_iter()
+                .filter(|&place| outcomes[place].reason() == Some(Reason::SlowKernel));
+            if let Some(bulk) =
+                slow.map(|place| cases[place].shape.bulk() / 4 + 1).min().filter(|_| self.drawn)
+            {
+                self.states.entry(target).or_default().too_slow = Some(bulk);
+                shared.note(format!("{name} is slow on {}, so the search keeps to fewer than {bulk} elements; --timeout allows more", device.id));
+            }
             self.paused += began.elapsed();
             if shared.job.is_cut_short(&shared.recorder().record) {
                 return Ok(Some(Halt::Stopped));
             }
         }
         self.judged += outcomes.iter().filter(|outcome| outcome.verdict.is_judged()).count() as u64;
+        self.states.entry(target).or_default().holes.observe(&cases, &outcomes);
         let mut recorder = self.shared.recorder();
         recorder.record.seconds = recorder.record.seconds.max(seconds);
         self.runner.notes.drain(..).for_each(|note| recorder.record.note(note));
@@ -253,6 +300,9 @@ impl<'a> DeviceLoop<'a> {
             recorder.record.note(format!("{name} on {}: {slow}", self.device.id));
         }
         recorder.enter([name, &self.device.id], &cases, &outcomes)?;
+        for (place, id) in &owners {
+            recorder.record.matrices.blame([name, &self.device.id], &cases[*place], id);
+        }
         let checkpoint = &mut recorder.record.checkpoint;
         let cursor = Cursor { round: number + 1, judged: self.judged, seconds, done: false };
         checkpoint.cursors.insert(self.device.id.clone(), cursor);
@@ -278,7 +328,9 @@ impl<'a> DeviceLoop<'a> {
                     dead.shape.dense() == case.shape.dense() && dead.variant == case.variant
                 };
                 let repeats_a_death = sweeping && deadly.is_some_and(same_cell);
-                if repeats_a_death || searching && state.avoid.skips(case) {
+                if searching && state.too_slow.is_some_and(|bulk| case.shape.bulk() >= bulk) {
+                    *outcome = skipped("the kernel is too slow for this size");
+                } else if repeats_a_death || searching && state.avoid.skips(case) {
                     *outcome = skipped("like cases cost a worker each");
                 }
             }
@@ -299,9 +351,15 @@ impl<'a> DeviceLoop<'a> {
                 state.avoid.died(&cases[place], if timed_out { 2.0 } else { 0.4 });
                 deadly = Some(&cases[place]);
                 // A search hears of a first hang at once; later ones are then given less time.
-                let first_hang = verdict == Some(Verdict::Hang) && !state.hangs;
+                let first_hang = verdict == Some(Verdict::Hang)
+                    && !state.hangs
+                    && self.shared.job.settings.cases.is_none();
                 let first_death = !std::mem::replace(&mut state.has_died, true);
-                if searching && (first_hang || first_death && self.shared.job.settings.fail_fast) {
+                if searching
+                    && (first_hang
+                        || state.avoid.has_had_enough()
+                        || first_death && self.shared.job.settings.fail_fast)
+                {
                     let left = outcomes.iter_mut().filter(|outcome| outcome.is_none());
                     left.for_each(|outcome| *outcome = skipped("its round had crashed or hung"));
                 }

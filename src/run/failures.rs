@@ -1,5 +1,7 @@
 //! Gives every failure of a round to a finding: a known one, a widened one, or a new one.
 
+use std::env;
+
 use anyhow::Result;
 
 use super::job::InternalError;
@@ -9,8 +11,10 @@ use crate::model::device::Device;
 
 use crate::model::outcome::{Outcome, Reason, Traits, Verdict};
 
+use crate::system::files::lacks_room;
 use crate::triage::cause::Cause;
 use crate::triage::confirm::{Confirmation, confirm};
+use crate::worker::pocl_cache;
 
 /// Once a run has this many findings the next ones are explained briefly, or a broken runtime would
 /// stretch a short run to an hour.
@@ -36,10 +40,31 @@ pub struct Failures<'a> {
     pub target: usize,
     pub cases: &'a [Case],
     pub outcomes: &'a mut [Outcome],
+    /// Gets the place of each failure that has a finding, with that finding's id.
+    pub owners: &'a mut Vec<(usize, String)>,
     /// The search's judged cases before the round, and its seconds at the round's end.
     pub progress: (u64, f64),
     /// Ends the search's workers, which may be running later rounds.
     pub make_way: &'a mut dyn FnMut(),
+}
+
+/// What is wrong with this machine, if that may be why a runtime's compiler died or gave up.
+fn host_trouble(seen: &Outcome) -> Option<String> {
+    if matches!(seen.verdict, Verdict::Mismatch | Verdict::Overrun)
+        && seen.reason() != Some(Reason::Unwritten)
+    {
+        return None;
+    } else if seen.error() == "SIGXFSZ" {
+        return Some("a file passed this process's limit on size".into());
+    }
+    let folders = [
+        Some(env::temp_dir()),
+        pocl_cache::folder(),
+        env::var_os("POCL_CACHE_DIR").map(Into::into),
+    ];
+    folders.into_iter().flatten().find_map(|folder| {
+        lacks_room(&folder).map(|error| format!("{} cannot be written: {error}", folder.display()))
+    })
 }
 
 impl Triage {
@@ -53,6 +78,7 @@ impl Triage {
             }
             if let Some(owner) = self.owner(&mut round, place)? {
                 self.causes[owner].finding.failures += 1;
+                round.owners.push((place, self.causes[owner].finding.id.clone()));
                 if self.causes[owner].finding.failures == 1 {
                     round.shared.publish(&mut self.causes[owner].finding, None)?;
                     round.shared.stop_if_failed_fast();
@@ -134,6 +160,11 @@ impl Triage {
                 withdrawn("not tried again, as many others had passed when they were");
             return Ok(None);
         }
+        if let Some(trouble) = host_trouble(&seen) {
+            shared.note(format!("cases of {name} were given up, as {trouble}"));
+            round.outcomes[place] = withdrawn(&trouble);
+            return Ok(None);
+        }
         (round.make_way)();
         let failure = format!("{name} on {}: {} for {case}", device.id, seen.label());
         (shared.events)(Event::Studying(failure.clone()));
@@ -183,6 +214,9 @@ impl Triage {
                 Ok(None)
             }
             Err(error) => {
+                if shared.job.is_stopped() {
+                    shared.note(format!("{failure}, but the run ended before that was confirmed"));
+                }
                 round.outcomes[place] = withdrawn(&format!("it could not be tried again: {error}"));
                 Ok(None)
             }

@@ -27,6 +27,8 @@ pub struct Job {
     pub notes: Vec<String>,
     /// Set to end the job early, with its reports written.
     pub stop: Arc<AtomicBool>,
+    /// Set with it when `--deadline` is why.
+    pub expired: Arc<AtomicBool>,
 }
 
 impl Job {
@@ -81,8 +83,12 @@ impl Job {
         self.settings.fail_fast && record.has_new_finding()
     }
 
-    /// Whether the job was told to stop by a signal or an error, and not by `--fail-fast`.
+    /// Whether the job was told to stop by a signal or an error, and not by a flag.
     pub(super) fn is_cut_short(&self, record: &Record) -> bool {
-        self.is_stopped() && !self.has_failed_fast(record)
+        self.is_stopped() && !self.has_failed_fast(record) && !self.has_expired()
+    }
+
+    pub(super) fn has_expired(&self) -> bool {
+        self.expired.load(Ordering::Relaxed)
     }
 }

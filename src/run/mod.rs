@@ -5,6 +5,7 @@ mod device_loop;
 mod executor;
 mod failures;
 mod health;
+mod holes;
 mod job;
 pub mod load;
 mod probe_loop;

@@ -5,11 +5,11 @@ use std::path::Path;
 use anyhow::Result;
 
 use crate::model::case::Case;
-use crate::model::finding::Finding;
+use crate::model::finding::{Finding, Status};
 use crate::model::outcome::Outcome;
 use crate::model::trial::Tried;
 use crate::spec::Target;
-use crate::store::{Folder, Record, finding_folder};
+use crate::store::{Folder, Record, finding_folder, write_summary};
 use crate::{report, repro};
 
 pub struct Recorder {
@@ -61,8 +61,9 @@ impl Recorder {
         self.folder.save(&mut self.record)
     }
 
-    pub fn finish(&mut self) -> Result<()> {
-        self.save()?;
+    /// Writes the reports, with the new findings first.
+    pub fn write_reports(&mut self) -> Result<()> {
+        self.record.findings.sort_by_key(|finding| finding.status != Status::New);
         report::write_all(self.folder.path(), &self.record)
     }
 }
@@ -70,6 +71,7 @@ impl Recorder {
 /// Writes an output folder's reports and missing reproducers again, from its record alone.
 pub fn rebuild(dir: &Path, record: &Record) -> Result<()> {
     report::write_all(dir, record)?;
+    write_summary(dir, record)?;
     for finding in &record.findings {
         let (folder, text) = (finding_folder(dir, &finding.id), record.target(&finding.target));
         // A reproducer that is there may have been edited, to try a fix.

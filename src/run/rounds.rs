@@ -5,12 +5,12 @@ use std::sync::Arc;
 use itertools::Itertools;
 
 use super::job::Job;
-use crate::generate::{Round, Search, sweep};
+use crate::generate::{Epoch, Round, Search, sweep};
 use crate::model::case::Case;
 use crate::model::device::Device;
 use crate::model::shape::Dim;
 use crate::spec::Target;
-use crate::store::{Replay, Settings, Work};
+use crate::store::{Replay, Settings, Shard, Work};
 
 /// Gives a stored case, and those before it, the form and parameters of today's target, if they still fit.
 pub fn fit(target: &Target, case: &mut Case, before: &mut [Case]) -> Result<(), String> {
@@ -41,22 +41,30 @@ pub(super) struct NumberedRound {
 }
 
 impl Job {
-    /// This shard's rounds on a device, from number `first` on. The others are made and dropped,
-    /// since each round depends on those before it.
+    /// This shard's rounds on a device, from number `first` on. Within an epoch the others are made
+    /// and dropped, since each round depends on those before it.
     pub(super) fn numbered_rounds<'a>(
         &'a self,
         device: &'a Device,
         first: u64,
     ) -> impl Iterator<Item = NumberedRound> + Send + 'a {
-        let corpus = self.replays(&self.schedule.corpus, device).map(|round| (round, false));
-        let own = self.rounds(device).map(|round| (round, matches!(self.work, Work::Search)));
-        corpus
-            .chain(own)
-            .zip(0..)
-            .map(|((round, drawn), number)| NumberedRound { number, round: round.into(), drawn })
-            .take_while(|_| !self.is_stopped())
-            .filter(move |round| round.number >= first)
-            .filter(|round| self.schedule.shard.is_none_or(|shard| shard.owns(round.number)))
+        let (shard, searches) = (self.schedule.shard, self.work == Work::Search);
+        let epochs = (Epoch::of_round(first).0..).map(Epoch);
+        let epochs = epochs.filter(move |&epoch| shard.is_none_or(|shard| shard.works_in(epoch)));
+        let corpus =
+            self.replays(&self.schedule.corpus, device).map(|round| (Epoch::FIRST, round, false));
+        let own = self.rounds(device, epochs).map(move |(epoch, round)| (epoch, round, searches));
+        let numbered = |next: &mut u64, (epoch, round, drawn): (Epoch, Round, bool)| {
+            let number = epoch.first_round().max(*next);
+            *next = number + 1;
+            Some(NumberedRound { number, round: round.into(), drawn })
+        };
+        let owns = move |shard: Shard, number| {
+            if searches { shard.owns_in_search(number) } else { shard.owns(number) }
+        };
+        (corpus.chain(own).scan(0, numbered)).take_while(|_| !self.is_stopped()).filter(
+            move |round| round.number >= first && shard.is_none_or(|it| owns(it, round.number)),
+        )
     }
 
     /// The number of shapes on all devices, if it is known.
@@ -69,20 +77,30 @@ impl Job {
         self.devices.iter().flat_map(|device| self.targets_on(device)).map(of_target).sum()
     }
 
-    fn rounds<'a>(&'a self, device: &'a Device) -> Box<dyn Iterator<Item = Round> + Send + 'a> {
+    fn rounds<'a>(
+        &'a self,
+        device: &'a Device,
+        epochs: impl Iterator<Item = Epoch> + Send + 'a,
+    ) -> Box<dyn Iterator<Item = (Epoch, Round)> + Send + 'a> {
         let order = self.schedule.target_order.get(&device.id).cloned();
         let numbers = order.unwrap_or_else(|| self.targets_on(device));
         let targets = numbers.iter().map(|&number| self.targets[number].clone()).collect_vec();
         let renumber = move |round: Round| Round { target: numbers[round.target], ..round };
+        let in_first = |round| (Epoch::FIRST, round);
         let &Settings { ref space, seed, cases, .. } = &self.settings;
         match &self.work {
             Work::Search => {
-                Box::new(Search::new(&targets, device, space, seed, cases).map(renumber))
+                let search = move || Search::new(&targets, device, space, seed, cases);
+                Box::new(
+                    Search::through(epochs, search).map(move |(epoch, it)| (epoch, renumber(it))),
+                )
             }
-            Work::Sweep => {
-                Box::new(sweep::rounds(targets, device.clone(), space.clone(), seed).map(renumber))
-            }
-            Work::Replay(replays) => Box::new(self.replays(replays, device)),
+            Work::Sweep => Box::new(
+                sweep::rounds(targets, device.clone(), space.clone(), seed)
+                    .map(renumber)
+                    .map(in_first),
+            ),
+            Work::Replay(replays) => Box::new(self.replays(replays, device).map(in_first)),
             Work::Probe => Box::new(std::iter::empty()),
         }
     }

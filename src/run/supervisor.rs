@@ -1,6 +1,7 @@
 //! Takes a job through its phases, and meanwhile saves its record and reports its progress.
 
 use std::collections::HashMap;
+use std::path::Path;
 use std::sync::Mutex;
 use std::sync::atomic::Ordering;
 use std::thread::{self, ScopedJoinHandle};
@@ -14,7 +15,7 @@ use super::job::{InternalError, Job};
 use super::recorder::Recorder;
 use super::shared::{Event, Shared};
 use super::{probe_loop, recheck};
-use crate::store::{Folder, Record, one_line};
+use crate::store::{Folder, Record, Work, one_line};
 use crate::worker;
 
 const TICK: Duration = Duration::from_millis(20);
@@ -29,15 +30,39 @@ pub struct Started {
 
 impl Started {
     /// Runs what the record does not yet account for, and writes the reports, even after an error.
-    pub fn finish(self, events: &(dyn Fn(Event) + Sync)) -> (Record, Option<anyhow::Error>) {
+    /// A run that has come to its end is saved as finished only after `keep`, so that a kill before
+    /// then leaves all of that to be done again.
+    pub fn finish(
+        self,
+        events: &(dyn Fn(Event) + Sync),
+        keep: impl FnOnce(&Path, &Record) -> Result<()>,
+    ) -> (Record, Option<anyhow::Error>) {
         let Self { job, folder, record } = self;
         let finished = record.checkpoint.finished;
         let shared = Shared { job: &job, recorder: Recorder::new(record, folder).into(), events };
         let worked = if finished { Ok(()) } else { run(&shared) };
         let mut recorder = shared.recorder.into_inner().unwrap_or_else(|it| it.into_inner());
-        recorder.record.checkpoint.finished |=
-            worked.is_ok() && !job.is_cut_short(&recorder.record);
-        let written = recorder.finish();
+        let record = &mut recorder.record;
+        if job.has_expired() {
+            record.note("--deadline ended the run, so findings may not be shrunk or explained");
+        }
+        for id in record.tracking.accepted.clone().into_keys() {
+            if record.findings.iter().all(|finding| finding.id != id) {
+                record.note(format!("the accepted id {id} matches no finding"));
+            }
+        }
+        // Only a search has no end but its budget.
+        let ended = finished
+            || worked.is_ok()
+                && !job.is_cut_short(record)
+                && (job.work == Work::Search || !job.has_expired());
+        let written = recorder.save().and_then(|()| {
+            recorder.record.checkpoint.finished = ended;
+            recorder.write_reports()?;
+            if ended { keep(recorder.folder.path(), &recorder.record) } else { Ok(()) }
+        });
+        let written = written.and_then(|()| recorder.save());
+        recorder.record.checkpoint.finished &= written.is_ok();
         (recorder.record, worked.and(written).err())
     }
 }
@@ -97,7 +122,8 @@ fn supervise<T: Send>(
     })
 }
 
-/// A user's target that builds on no device is bad input. One that builds on some is only noted.
+/// A user's target that builds on no device is bad input. A night goes on without it. One
+/// that builds on some is only noted.
 fn check_built(job: &Job, unbuilt: &[HashMap<usize, String>], record: &mut Record) -> Result<()> {
     let mut result = Ok(());
     for (number, target) in job.targets.iter().enumerate() {
@@ -109,6 +135,12 @@ fn check_built(job: &Job, unbuilt: &[HashMap<usize, String>], record: &mut Recor
         for (device, log) in logs.into_iter().filter_map(|(device, log)| Some((device, log?))) {
             let problem = format!("{} does not build on {}", target.name(), device.id);
             match nowhere {
+                true if record.tracking.campaign.is_some() => {
+                    _ = record
+                        .tracking
+                        .broken
+                        .insert(target.name().into(), format!("{problem}:\n{}", log.trim_end()))
+                }
                 true => result = result.and(Err(anyhow!("{problem}:\n{}", log.trim_end()))),
                 false => record.note(format!("{problem}: {}", one_line(log, 200))),
             }

@@ -313,15 +313,22 @@ impl<'a> Lowering<'a> {
                     pointer(cells.buffer)
                 }
                 Argument::Local { of, count: cells } => {
-                    let wg = if self.case.shape.wg == AUTO {
-                        self.device.max_wg
-                    } else {
-                        values.shape.wg
+                    let bytes = |wg| {
+                        let cells = count(
+                            cells,
+                            &Values { shape: Shape { wg, ..values.shape }, ..values },
+                        )?;
+                        // OpenCL refuses a local argument of no bytes.
+                        Ok(cells.max(1) * of.of(self.reduction).bytes())
                     };
-                    let cells =
-                        count(cells, &Values { shape: Shape { wg, ..values.shape }, ..values })?;
-                    // OpenCL refuses a local argument of no bytes.
-                    Arg::Local { bytes: cells.max(1) * of.of(self.reduction).bytes() }
+                    let bytes = match self.case.shape.wg {
+                        AUTO => match bytes(self.device.max_wg)? {
+                            most if most <= self.device.local_memory / 2 => most,
+                            _ => bytes(self.largest_auto_wg(kernels, geometry.items[0]))?,
+                        },
+                        _ => bytes(values.shape.wg)?,
+                    };
+                    Arg::Local { bytes }
                 }
                 Argument::Scalar(of, number) => {
                     let element = of.of(self.reduction);
@@ -363,6 +370,15 @@ impl<'a> Lowering<'a> {
             args,
         });
         Ok(())
+    }
+
+    /// The largest group that a runtime may choose. Before OpenCL C 2.0 it must divide the work-items.
+    fn largest_auto_wg(&self, kernels: &Kernels, items: u64) -> u64 {
+        let own = self.case.variant.standard.is_some_and(|standard| standard > Standard::Cl12);
+        let fixed = kernels.options.iter().any(|option| option.starts_with("-cl-std"));
+        let uniform = !(own || fixed || kernels.needs_opencl_2());
+        let mut sizes = (1..=items.min(self.device.max_wg)).rev();
+        sizes.find(|&wg| !uniform || items.is_multiple_of(wg)).unwrap_or(1)
     }
 
     /// Has a `reference` given this argument by name.

@@ -127,13 +127,14 @@ impl Joiner {
         writeln!(self.text, "#line 1 \"{name}\"")?;
         // Libraries keep kernels inside a C++ raw string, to include them in host code.
         let wrapped = text.lines().any(|line| line.trim() == "R\"(");
-        let mut in_comment = false;
+        let (mut in_comment, mut depth, mut skippable) = (false, 0usize, 0);
         for (number, line) in (1..).zip(text.lines()) {
             let include = INCLUDE.captures(line).filter(|_| !in_comment);
             match include.and_then(|parts| Some((self.locate(path, &parts[1], &parts[2])?, parts)))
             {
                 Some((file, parts)) => {
                     self.add(&file)?;
+                    skippable = depth;
                     writeln!(self.text, "#line {number} \"{name}\"\n{}", &parts[3])?;
                 }
                 None if is_once(line) || wrapped && ["R\"(", ")\""].contains(&line.trim()) => {
@@ -141,6 +142,23 @@ impl Joiner {
                 }
                 None => writeln!(self.text, "{line}")?,
             }
+            // The marks in a branch that is not taken do not count, though its lines do.
+            let directive = line
+                .trim_start()
+                .strip_prefix('#')
+                .filter(|_| !in_comment)
+                .map_or("", str::trim_start);
+            let ends_branch = directive.starts_with("el") || directive.starts_with("endif");
+            if ends_branch
+                && (1..=skippable).contains(&depth)
+                && !line.ends_with('\\')
+                && !in_comment_after(line, false)
+            {
+                writeln!(self.text, "#line {} \"{name}\"", number + 1)?;
+            }
+            depth = (depth + usize::from(directive.starts_with("if")))
+                .saturating_sub(directive.starts_with("endif").into());
+            skippable = skippable.min(depth);
             in_comment = in_comment_after(line, in_comment);
         }
         if once {

@@ -4,9 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::str::FromStr;
 
+use crate::generate::Epoch;
 use crate::model::outcome::Verdict;
 
 const MAX_SHARDS: u64 = 100_000;
+/// The most shards that share the first epoch, all of which each of them must generate.
+const FIRST_SHARDS: u64 = 64;
 
 /// One of `count` equal shares of a job's rounds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,6 +21,21 @@ pub struct Shard {
 impl Shard {
     pub fn owns(self, round: u64) -> bool {
         round % self.count == self.index
+    }
+
+    /// Whether it has any round of a search's epoch.
+    pub fn works_in(self, epoch: Epoch) -> bool {
+        if epoch == Epoch::FIRST {
+            self.index < FIRST_SHARDS
+        } else {
+            self.owns(epoch.0 + FIRST_SHARDS - 1)
+        }
+    }
+
+    /// Whether a round of such an epoch is its own. Only the first epoch is shared.
+    pub fn owns_in_search(self, round: u64) -> bool {
+        let first = Self { count: self.count.min(FIRST_SHARDS), ..self };
+        Epoch::of_round(round) != Epoch::FIRST || first.owns(round)
     }
 }
 

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use itertools::Itertools;
 
-use super::classes;
 use super::matrices::Matrix;
 use super::record::Record;
+use crate::model::classes;
 use crate::model::shape::Dim;
 use crate::spec::Target;
 

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, bail, ensure};
+use walkdir::{DirEntry, WalkDir};
 
 use super::checkpoint::Logged;
 use super::job::StoredJob;
@@ -52,6 +53,16 @@ impl Folder {
         Ok(folder)
     }
 
+    /// Where to write a folder that is to be moved to the new or empty `path`. A killed process's is cleared.
+    pub fn draft_of(path: &Path) -> Result<PathBuf> {
+        let path = take_empty(path)?.canonicalize()?;
+        let draft = files::draft_beside(&path);
+        let stale = entries(path.parent().unwrap_or(&path))
+            .filter(|it| is_draft(it) && it.is_dir() && !is_in_use(it));
+        stale.for_each(|stale| _ = fs::remove_dir_all(stale));
+        Ok(draft)
+    }
+
     fn around(path: PathBuf, file: File, log_all: bool, logged: Logged) -> Self {
         let cases =
             csv::WriterBuilder::new().has_headers(false).buffer_capacity(1 << 16).from_writer(file);
@@ -79,6 +90,13 @@ impl Folder {
         let path = dir.join("cases.csv");
         let mut copy = || {
             let mut rows = BufReader::with_capacity(1 << 16, File::open(&path)?.take(bytes));
+            // A crash of the machine can leave a file of the right length that holds zeros.
+            let mut all = BufReader::with_capacity(1 << 16, File::open(&path)?.take(bytes));
+            if !all.fill_buf()?.starts_with(b"target,")
+                || all.bytes().any(|byte| matches!(byte, Ok(0)))
+            {
+                return Err(io::Error::other("it is damaged; run that shard again"));
+            }
             if skip_header(&mut rows)? == v1::FIRST_COLUMNS {
                 return Ok(v1::widen(rows, &mut self.cases)?);
             }
@@ -153,8 +171,10 @@ pub fn finding_folder(dir: &Path, id: &str) -> PathBuf {
 
 /// Copies the files of a finding that the output folder `to` lacks.
 pub fn copy_finding(id: &str, from: &Path, to: &Path) -> Result<()> {
-    for file in entries(&finding_folder(from, id)).filter(|file| file.is_file()) {
-        let copy = finding_folder(to, id).join(file.file_name().unwrap_or_default());
+    let folder = finding_folder(from, id);
+    let files = WalkDir::new(&folder).into_iter().flatten().map(DirEntry::into_path);
+    for file in files.filter(|file| file.is_file() && !is_draft(file)) {
+        let copy = finding_folder(to, id).join(file.strip_prefix(&folder)?);
         if !copy.exists() {
             write_file(&copy, fs::read(&file)?)?;
             fs::set_permissions(&copy, file.metadata()?.permissions())?;
@@ -217,11 +237,18 @@ pub fn clear_false_start(dir: &Path) -> Result<()> {
     Ok(())
 }
 
+/// The time as a folder's name.
+pub fn date() -> String {
+    humantime::format_rfc3339_seconds(SystemTime::now())
+        .to_string()
+        .replace('T', "-")
+        .replace([':', 'Z'], "")
+}
+
 pub fn create_dated(parent: &Path) -> Result<PathBuf> {
     let cannot = || format!("cannot create a folder in {}; name one with --out", parent.display());
     fs::create_dir_all(parent).with_context(cannot)?;
-    let now = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
-    let date = now.replace('T', "-").replace([':', 'Z'], "");
+    let date = date();
     let (mut path, mut number) = (parent.join(&date), 1);
     loop {
         match fs::create_dir(&path) {
@@ -257,6 +284,19 @@ pub fn load_job(dir: &Path) -> Result<StoredJob> {
 fn read<T>(path: &Path, parse: fn(&[u8]) -> Result<T>) -> Result<T> {
     let read = || parse(&fs::read(path)?);
     read().with_context(|| format!("cannot read {}", path.display()))
+}
+
+/// Whether a run has written all of its end. `summary.json` is the last that says so.
+pub fn is_finished(dir: &Path, record: &Record) -> bool {
+    let summary = fs::read(dir.join("summary.json"))
+        .ok()
+        .and_then(|json| serde_json::from_slice::<serde_json::Value>(&json).ok());
+    record.checkpoint.finished && summary.is_none_or(|summary| summary["finished"] != false)
+}
+
+/// The file of the campaign that a night belongs to, if that is known.
+pub fn campaign_of(dir: &Path, record: &Record) -> Option<String> {
+    record.tracking.campaign.clone().or_else(|| load_job(dir).ok()?.invocation.named.pop())
 }
 
 /// Whether a dated folder is a campaign's, since other commands name their folders in the same way.

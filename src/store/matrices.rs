@@ -5,10 +5,11 @@ use std::fmt;
 
 use itertools::{Itertools, izip};
 
-use super::classes;
+use super::counts::{Count, Counts};
 use super::job::Command;
 use super::text::one_line;
 use crate::model::case::{Case, show_wg};
+use crate::model::classes;
 use crate::model::element::Element;
 use crate::model::operator::Operator;
 use crate::model::outcome::{Outcome, Verdict};
@@ -93,6 +94,7 @@ pub struct Matrix {
     pub(super) shapes: BTreeMap<Cell, String>,
     /// The cell that stands for each class, if `grouped`.
     pub(super) chosen: BTreeMap<Cell, (Cell, u8)>,
+    pub(super) counts: Counts,
 }
 
 /// A matrix laid out for showing.
@@ -106,6 +108,8 @@ pub struct Grid<'a> {
     pub codes: Vec<u8>,
     /// By position in `codes`, the cases that row and column alone do not describe.
     pub examples: BTreeMap<usize, Example<'a>>,
+    /// By position in `codes`, the counts of each cell that has any, and its findings' ids.
+    pub counts: BTreeMap<usize, (Count, Vec<String>)>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -168,6 +172,15 @@ impl Matrices {
         } else {
             matrix.cells.iter().for_each(|(&place, &code)| set(place, place, code));
         }
+        let mut shown = Counts::default();
+        shown.absorb(&matrix.counts, |cell| {
+            if grouped == matrix.grouped { cell } else { matrix.class(cell) }
+        });
+        let count = |(&cell, &count): (&Cell, &Count)| {
+            let ids = shown.findings(count).into_iter().map_into().collect();
+            (position(&rows, &columns, cell) as usize, (count, ids))
+        };
+        let counts = shown.cells.iter().map(count).collect();
         let name = |dim, value| match dim {
             _ if grouped => classes::name(dim, value),
             Dim::Wg => show_wg(value),
@@ -175,7 +188,7 @@ impl Matrices {
         };
         let rows = rows.into_iter().map(|value| name(down, value)).collect();
         let columns = columns.into_iter().map(|value| name(across, value)).collect();
-        Grid { grouped, rows, columns, codes, examples }
+        Grid { grouped, rows, columns, codes, examples, counts }
     }
 
     /// The number of a matrix, which is made if need be, and is ready for more cells.
@@ -183,7 +196,7 @@ impl Matrices {
         let order = |matrix: &Matrix| (matrix.key(), matrix.sides).cmp(&(key, sides));
         let at = self.all.binary_search_by(order).unwrap_or_else(|at| {
             let (target, device, element, op) = (key.0.into(), key.1.into(), key.2, key.3);
-            let (cases, cells, inputs, shapes, chosen) = Default::default();
+            let (cases, cells, inputs, shapes, chosen, counts) = Default::default();
             let new = Matrix {
                 target,
                 device,
@@ -196,6 +209,7 @@ impl Matrices {
                 inputs,
                 shapes,
                 chosen,
+                counts,
             };
             self.all.insert(at, new);
             at
@@ -223,6 +237,7 @@ impl Matrices {
             for (case, outcome, &code) in izip!(cases, outcomes, &codes) {
                 matrix.cases += u64::from(outcome.verdict.is_judged());
                 let place = (case.shape.get(sides[0]), case.shape.get(sides[1]));
+                matrix.counts.add(matrix.counted(place), outcome.verdict);
                 if !matrix.offer(&self.legend, place, code) {
                     continue;
                 }
@@ -238,6 +253,23 @@ impl Matrices {
         }
     }
 
+    /// Enters the finding that explains a case which was added. `names` are the target's and the device's.
+    pub fn blame(&mut self, [target, device]: [&str; 2], case: &Case, id: &str) {
+        for &sides in sides(case.shape.form) {
+            let at =
+                self.open((target, device, case.variant.element, case.variant.op), sides, false);
+            let matrix = &mut self.all[at];
+            let place = (case.shape.get(sides[0]), case.shape.get(sides[1]));
+            matrix.counts.blame(matrix.counted(place), id);
+        }
+    }
+
+    /// Has a finding's cells name the one that it was joined to.
+    pub fn rename(&mut self, from: &str, to: &str) {
+        let ids = self.all.iter_mut().flat_map(|matrix| &mut matrix.counts.ids);
+        ids.filter(|id| *id == from).for_each(|id| *id = to.into());
+    }
+
     /// Takes in the cells of another run's matrices.
     pub(super) fn absorb(&mut self, other: &Self) {
         let code = |label: &Label| {
@@ -248,6 +280,7 @@ impl Matrices {
             let at = self.open(theirs.key(), theirs.sides, theirs.grouped);
             let own = &mut self.all[at];
             own.cases += theirs.cases;
+            own.counts.absorb(&theirs.counts, |cell| cell);
             for (&place, &code) in &theirs.cells {
                 if own.offer(&self.legend, place, codes[usize::from(code) - 1]) {
                     own.shapes
@@ -297,6 +330,11 @@ impl Matrix {
 
     pub(super) fn class(&self, place: Cell) -> Cell {
         (classes::of(self.sides[0], place.0), classes::of(self.sides[1], place.1))
+    }
+
+    /// The cell under which a case is counted.
+    fn counted(&self, place: Cell) -> Cell {
+        if self.grouped { self.class(place) } else { place }
     }
 
     /// Whether its cases have dimensions that it does not show.

@@ -1,7 +1,7 @@
 //! The output folder's stored records, from which every report is built.
 
 mod checkpoint;
-mod classes;
+mod counts;
 mod coverage;
 mod folder;
 mod job;
@@ -17,8 +17,8 @@ mod v1;
 pub use checkpoint::{Cursor, Shard};
 pub use coverage::{AxisCoverage, TargetCoverage};
 pub use folder::{
-    Folder, RECORD, clear_false_start, copy_finding, create_dated, finding_folder, is_in_use,
-    is_night, load, load_job, write_file, write_summary,
+    Folder, RECORD, campaign_of, clear_false_start, copy_finding, create_dated, date,
+    finding_folder, is_finished, is_in_use, is_night, load, load_job, write_file, write_summary,
 };
 pub use job::{Command, Invocation, Probes, Replay, Schedule, Settings, StoredJob, Work};
 pub use matrices::{Grid, Label, Matrices, Matrix};

@@ -108,13 +108,18 @@ impl Record {
 
     /// The status of a finding that shows in this run.
     pub fn status_of(&self, id: &str) -> Status {
-        let known =
-            self.tracking.rechecks.contains_key(id) || self.tracking.accepted.contains_key(id);
+        let known = self.tracking.rechecks.contains_key(id) && !self.tracking.untold.contains(id)
+            || self.tracking.accepted.contains_key(id);
         if known { Status::Known } else { Status::New }
     }
 
     pub fn has_new_finding(&self) -> bool {
         self.findings.iter().any(|finding| finding.status == Status::New)
+    }
+
+    /// Whether the run's findings make it fail.
+    pub fn fails(&self) -> bool {
+        self.findings.iter().any(|finding| self.tracking.fails(finding))
     }
 
     /// What is wrong with a record that may come from elsewhere. Its ids become names of folders.

@@ -231,6 +231,12 @@ fn parse(text: &str) -> anyhow::Result<Vec<TableRow>> {
              `size,64,128,256` above a matrix"
         );
     };
+    // A quote that is never closed takes in all that follows it, even a last line that is added here.
+    if let Some((line, _)) =
+        records(&format!("{text}end\n"), delimiter).last().filter(|last| &last.1[0] != "end")
+    {
+        bail!("line {line}: a quote is not closed");
+    }
     let mut rows = Vec::new();
     for (line, record) in records(&text, delimiter).skip_while(|row| row.0 <= header_line) {
         // Tables that were joined end to end repeat their header.

@@ -1,6 +1,6 @@
 //! What a run knows of the runs before it, and what it could not look at.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 
@@ -37,8 +37,27 @@ pub struct Night {
     pub findings: BTreeMap<String, Status>,
 }
 
+/// When a finding was first seen: the start of that run, and the commit that it ran on, if known.
+#[derive(Clone, Debug, PartialEq)]
+pub struct FirstSeen {
+    pub night: String,
+    pub commit: Option<String>,
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Tracking {
+    /// The file of the campaign that this is a night of.
+    pub campaign: Option<String>,
+    /// The commit of the repository that holds the campaign or the first target.
+    pub commit: Option<String>,
+    /// Whether every open finding that is not accepted fails the run.
+    pub strict: bool,
+    /// The findings that an unfinished night had. Nobody has been told of them, so they are still new.
+    pub untold: BTreeSet<String>,
+    /// For the findings of earlier runs, by id.
+    pub first_seen: BTreeMap<String, FirstSeen>,
+    /// The targets that could not be run, each with the error.
+    pub broken: BTreeMap<String, String>,
     /// When the run began, in UTC.
     pub started: String,
     /// For each of the baseline's findings, by id.
@@ -68,12 +87,38 @@ impl Tracking {
             own.extend(theirs.iter().filter(|item| !own.contains(item)).cloned().collect_vec());
         }
         self.accepted.extend(other.accepted.clone());
+        self.untold.extend(other.untold.clone());
+        self.broken.extend(other.broken.clone());
+        self.strict |= other.strict;
         self.set_aside.extend(other.set_aside.clone());
         unite(&mut self.missing_devices, &other.missing_devices);
         unite(&mut self.absent_targets, &other.absent_targets);
         unite(&mut self.driver_changes, &other.driver_changes);
         unite(&mut self.missing_shards, &other.missing_shards);
         unite(&mut self.unfinished_shards, &other.unfinished_shards);
+    }
+
+    pub fn first_seen(&self, id: &str) -> FirstSeen {
+        // The first release kept only the nights.
+        let night = self.nights.iter().find(|night| night.findings.contains_key(id));
+        self.first_seen.get(id).cloned().unwrap_or_else(|| match night {
+            Some(night) => FirstSeen { night: night.started.clone(), commit: None },
+            None => FirstSeen { night: self.started.clone(), commit: self.commit.clone() },
+        })
+    }
+
+    /// Whether a finding had been fixed, and has come back.
+    pub fn has_regressed(&self, finding: &Finding) -> bool {
+        let fixed = |night: &Night| night.findings.get(&finding.id) == Some(&Status::Fixed);
+        finding.status == Status::New && self.nights.iter().any(fixed)
+    }
+
+    /// Whether a finding sets the exit status, and fails its JUnit test.
+    pub fn fails(&self, finding: &Finding) -> bool {
+        let open = finding.status != Status::Fixed
+            && self.rechecks.get(&finding.id) != Some(&Recheck::RuledOut);
+        finding.status == Status::New
+            || self.strict && open && !self.accepted.contains_key(&finding.id)
     }
 
     /// Why a finding has its status, and what has changed on its device, a phrase each.
@@ -94,7 +139,11 @@ impl Tracking {
         let accepted = accepted.get(&finding.id).map(|reason| format!("accepted: {reason}"));
         let changes = driver_changes.iter().filter(|change| change.device == *device);
         let changes = changes.map(|c| format!("the driver changed from {} to {}", c.from, c.to));
-        recheck.into_iter().chain(accepted).chain(changes).collect()
+        let FirstSeen { night, commit } = self.first_seen(&finding.id);
+        let commit = commit.map(|commit| format!(", at commit {commit}")).unwrap_or_default();
+        let since = (night != self.started).then(|| format!("first seen on {night}{commit}"));
+        let regressed = self.has_regressed(finding).then(|| "regressed: it had been fixed".into());
+        regressed.into_iter().chain(recheck).chain(since).chain(accepted).chain(changes).collect()
     }
 
     /// What a reader must know before trusting a quiet report, a line each.

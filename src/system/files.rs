@@ -54,6 +54,21 @@ pub fn is_draft(path: &Path) -> bool {
     path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(DRAFT_PREFIX))
 }
 
+/// A name for a folder that is to become `path`.
+pub fn draft_beside(path: &Path) -> PathBuf {
+    path.with_file_name(format!("{DRAFT_PREFIX}{}", path.file_name().unwrap_or_default().display()))
+}
+
+/// Why a folder cannot take a file of the size that a compiler writes, if it cannot.
+pub fn lacks_room(folder: &Path) -> Option<io::Error> {
+    let error = tempfile::tempfile_in(folder)
+        .and_then(|mut file| file.write_all(&vec![1; 4 << 20]))
+        .err()?;
+    let kinds =
+        [io::ErrorKind::StorageFull, io::ErrorKind::QuotaExceeded, io::ErrorKind::FileTooLarge];
+    kinds.contains(&error.kind()).then_some(error)
+}
+
 fn draft(path: &Path, contents: &[u8]) -> io::Result<tempfile::NamedTempFile> {
     let folder = path.parent().unwrap_or(path);
     fs::create_dir_all(folder)?;

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use rustix::io::{FdFlags, fcntl_setfd};
-use rustix::process::{self, Pid, Signal, WaitId, WaitIdOptions};
+use rustix::process::{self, Pid, Signal, WaitId, WaitIdOptions, WaitOptions};
 use signal_hook::low_level::signal_name;
 
 pub enum Exit {
@@ -64,6 +64,9 @@ impl Drop for Child {
     fn drop(&mut self) {
         self.kill();
         let _ = self.inner.wait();
+        // The rest of its group may have been adopted.
+        let group = Pid::from_child(&self.inner);
+        while self.leads_group && process::waitpgid(group, WaitOptions::empty()).is_ok() {}
     }
 }
 
@@ -82,4 +85,34 @@ pub fn capture(mut command: Command) -> Result<(), String> {
     let output = output.map_err(|error| format!("cannot run {program}: {error}"))?;
     let printed = || String::from_utf8_lossy(&[output.stderr, output.stdout].concat()).into();
     if output.status.success() { Ok(()) } else { Err(printed()) }
+}
+
+fn children() -> Vec<Pid> {
+    let tasks = super::files::entries("/proc/self/task".as_ref());
+    let lists: String =
+        tasks.flat_map(|task| std::fs::read_to_string(task.join("children"))).collect();
+    lists.split_whitespace().filter_map(|id| Pid::from_raw(id.parse().ok()?)).collect()
+}
+
+static ADOPTS: AtomicBool = AtomicBool::new(false);
+
+/// Makes this process the parent of its descendants whose own parent ends. It does not if `exec` has
+/// left it children that it did not start.
+pub fn adopt_orphans() {
+    let adopts =
+        children().is_empty() && process::set_child_subreaper(Some(process::getpid())).is_ok();
+    ADOPTS.store(adopts, Ordering::Relaxed);
+}
+
+/// After that, ends every process that this one has started, even if it has left its group.
+pub fn end_descendants() {
+    let ended = |&id: &Pid| {
+        process::kill_process(id, Signal::KILL).is_ok()
+            && process::waitid(WaitId::Pid(id), WaitIdOptions::EXITED).is_ok()
+    };
+    // Each that ends may leave children of its own.
+    let mut more = ADOPTS.load(Ordering::Relaxed);
+    while more {
+        more = children().into_iter().filter(ended).count() > 0;
+    }
 }

@@ -6,7 +6,7 @@ use super::budget::Budgeted;
 use super::executor::{Executor, Timeout};
 use super::shrink::shrink_sequence;
 use crate::model::case::Case;
-use crate::model::outcome::{Outcome, Verdict};
+use crate::model::outcome::{Outcome, Reason, Verdict};
 
 /// The modelled seconds for cutting down the cases that a failure needs before it.
 const SEQUENCE_SECONDS: f64 = 15.0;
@@ -45,7 +45,10 @@ pub fn confirm<E: Executor>(
 ) -> Result<Confirmation> {
     if seen.verdict == Verdict::Hang && worker.executor.is_slow(case)? {
         let slow = "the kernel is too slow for the watchdog at this size; raise --timeout";
-        return Ok(Confirmation::Cleared(Outcome::because(Verdict::Inconclusive, slow), 0));
+        return Ok(Confirmation::Cleared(
+            Outcome::because(Verdict::Inconclusive, slow).with_reason(Reason::SlowKernel),
+            0,
+        ));
     }
     let case = Case { repeats: 1, ..case.clone() };
     let confirmed = |before, outcome, hits, tries| {

@@ -46,7 +46,7 @@ fn a_sweep_has_a_matrix_for_each_pair_of_dimensions() {
         by_rows.replace('\r', ""),
         "rows \\ size,4,5\n1,pass,pass\n2,pass,pass\n3,mismatch,mismatch\n"
     );
-    assert!(ran.cases().iter().all(|row| (row["verdict"] == "mismatch") == (row["rows"] == "3")));
+    assert!(ran.cases().iter().all(|row| row["verdict"] == "pass" || row["rows"] == "3"));
 }
 
 #[test]

@@ -16,10 +16,11 @@ use crate::model::shape::Dim;
 use crate::model::trial::{Quantity, Series, Tried};
 use crate::spec::TargetText;
 use crate::store::checkpoint::{Checkpoint, Cursor, Logged};
+use crate::store::counts::{Count, Counts};
 use crate::store::job::Command;
 use crate::store::matrices::{self, Cell, Label, Matrices, Matrix};
 use crate::store::record::{LimitMet, Record};
-use crate::store::tracking::{DriverChange, Night, Recheck, Tracking};
+use crate::store::tracking::{DriverChange, FirstSeen, Night, Recheck, Tracking};
 
 words! {
     Command { Run = "run", Sweep = "sweep", Replay = "replay", Probe = "probe" }
@@ -164,6 +165,12 @@ structs! {
     #[derive(Default)]
     #[serde(default)]
     StoredTracking = Tracking {
+        campaign: Option<String>,
+        commit: Option<String>,
+        strict: bool,
+        untold: BTreeSet<String>,
+        first_seen: Map<StoredFirstSeen>,
+        broken: Map<String>,
         started: String,
         rechecks: Map<StoredRecheck>,
         accepted: Map<String>,
@@ -176,6 +183,7 @@ structs! {
         nights: Vec<StoredNight>,
         titles: Map<String>,
     }
+    StoredFirstSeen = FirstSeen { night: String, commit: Option<String> }
     StoredDriverChange = DriverChange { device: String, from: String, to: String }
     StoredNight = Night { started: String, seed: u64, cases: u64, findings: Map<String> }
 
@@ -189,11 +197,14 @@ structs! {
         #[serde(default = "size_by_wg")] sides: [String; 2],
         cases: u64,
         grouped: bool,
-        cells: Runs,
+        cells: Runs<u8>,
         inputs: Vec<(Cell, (String, String))>,
         #[serde(default, skip_serializing_if = "Vec::is_empty")] shapes: Vec<(Cell, String)>,
         #[serde(skip)] chosen: (),
+        #[serde(default)] counts: StoredCounts,
     }
+    #[derive(Default)]
+    StoredCounts = Counts { cells: Runs<[u64; 3]>, ids: Vec<String> }
 }
 
 enums! {
@@ -264,22 +275,34 @@ impl<T: Clone> Form<BTreeMap<Cell, T>> for Vec<(Cell, T)> {
 }
 
 /// A matrix's cells, small whether the grid is full or nearly empty.
-#[derive(Serialize, Deserialize)]
-pub struct Runs {
+#[derive(Default, Serialize, Deserialize)]
+pub struct Runs<F> {
     sizes: Vec<u64>,
     wgs: Vec<u64>,
-    /// Row by row, a count of cells and their code.
-    runs: Vec<(u64, u8)>,
+    /// Row by row, a count of cells and what they hold; zeros for those that are empty.
+    runs: Vec<(u64, F)>,
 }
 
-impl Form<BTreeMap<Cell, u8>> for Runs {
-    fn of(cells: &BTreeMap<Cell, u8>) -> Self {
+impl Form<Count> for [u64; 3] {
+    fn of(count: &Count) -> Self {
+        [count.cases, count.failures, count.findings]
+    }
+
+    fn live(self) -> Result<Count, String> {
+        let [cases, failures, findings] = self;
+        Ok(Count { cases, failures, findings })
+    }
+}
+
+impl<L: Copy, F: Form<L> + Default + PartialEq> Form<BTreeMap<Cell, L>> for Runs<F> {
+    fn of(cells: &BTreeMap<Cell, L>) -> Self {
         let (sizes, wgs) = matrices::axes(cells.keys());
         let (mut runs, mut next) = (Vec::new(), 0);
-        for (&cell, &code) in cells {
+        for (&cell, code) in cells {
+            let code = F::of(code);
             let at = matrices::position(&sizes, &wgs, cell);
             if at > next {
-                runs.push((at - next, 0));
+                runs.push((at - next, F::default()));
             }
             match runs.last_mut() {
                 Some((count, last)) if *last == code => *count += 1,
@@ -290,7 +313,7 @@ impl Form<BTreeMap<Cell, u8>> for Runs {
         Self { sizes, wgs, runs }
     }
 
-    fn live(self) -> Result<BTreeMap<Cell, u8>, String> {
+    fn live(self) -> Result<BTreeMap<Cell, L>, String> {
         let Self { sizes, wgs, runs } = self;
         let width = wgs.len() as u64;
         let (mut cells, mut start) = (BTreeMap::new(), 0u64);
@@ -299,7 +322,8 @@ impl Form<BTreeMap<Cell, u8>> for Runs {
             if end > sizes.len() as u64 * width {
                 return Err("a matrix has more cells than its rows and columns hold".into());
             }
-            if code != 0 {
+            if code != F::default() {
+                let code = code.live()?;
                 let cell = |at: u64| (sizes[(at / width) as usize], wgs[(at % width) as usize]);
                 cells.extend((start..end).map(|at| (cell(at), code)));
             }

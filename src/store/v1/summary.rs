@@ -28,6 +28,8 @@ pub fn summary_json(record: &Record) -> String {
         "missing_shards": record.tracking.missing_shards,
         "unfinished_shards": record.tracking.unfinished_shards,
         "missing_devices": record.tracking.missing_devices.iter().map(|d| &d.id).collect_vec(),
+        "broken_targets": record.tracking.broken,
+        "commit": record.tracking.commit,
         "set_aside": record.tracking.set_aside,
         "driver_changes": Vec::<StoredDriverChange>::of(&record.tracking.driver_changes),
         "cases": record.cases(),
@@ -50,11 +52,15 @@ fn entry(record: &Record, finding: &Finding) -> Value {
         Reproduced::No => "no",
         Reproduced::CouldNotTell(_) => "could-not-tell",
     };
+    let first_seen = record.tracking.first_seen(&finding.id);
     let [types, ops, devices] = reach(finding);
     let [rows, inner, pitch, step] = case.lines();
     json!({
         "id": finding.id,
         "status": String::of(&finding.status),
+        "regressed": record.tracking.has_regressed(finding),
+        "first_seen": first_seen.night,
+        "first_commit": first_seen.commit,
         "remarks": record.tracking.remarks(finding),
         "accepted": record.tracking.accepted.get(&finding.id),
         "verdict": String::of(&outcome.verdict),

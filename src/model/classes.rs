@@ -55,3 +55,8 @@ pub fn of(dim: Dim, value: u64) -> u64 {
 pub fn name(dim: Dim, class: u64) -> String {
     if dim == Dim::Wg { WGS[class as usize] } else { SIZES[class as usize].1 }.into()
 }
+
+/// The least size in a class.
+pub fn least_size(class: u64) -> u64 {
+    class.checked_sub(1).map_or(0, |below| SIZES[below as usize].0 + 1)
+}
