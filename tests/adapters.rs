@@ -174,3 +174,23 @@ fn the_list_of_targets_says_what_each_library_lacks() {
     assert_eq!(state("lib/boost-compute").trim(), "usable");
     assert!(state("lib/cupy").contains("no module `cupy`") || state("lib/cupy").trim() == "usable");
 }
+
+#[test]
+fn a_report_names_the_library_its_version_and_the_call() {
+    let project = Project::function(SUMS, "import numpy\ndef fold(x):\n    return x[1:].sum()\n");
+    let summary = project.run("run t.toml --cases 50 --fail-fast --no-shrink", 1);
+    let id = summary["findings"][0]["id"].as_str().unwrap();
+    let report =
+        fs::read_to_string(project.0.path().join(format!("out/findings/{id}/README.md"))).unwrap();
+    for part in ["**library:** numpy-", "`fold in mine.py`", "return x[1:].sum()"] {
+        assert!(report.contains(part), "{report}");
+    }
+}
+
+#[test]
+fn an_adapter_that_cannot_allocate_its_input_accuses_nobody() {
+    let source = "import foldfuzz._arrays as arrays\ndef full(*_):\n    raise MemoryError()\n\
+                  arrays.Arrays.view = full\ndef fold(x):\n    return x.sum()\n";
+    let summary = Project::function(SUMS, source).run("run t.toml --cases 20", 3);
+    assert_eq!(summary["verdicts"], serde_json::json!({"refused": 20}));
+}

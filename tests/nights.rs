@@ -60,7 +60,8 @@ fn a_night_killed_at_any_write_still_reports_its_finding_once_and_keeps_it() {
             let mut first = std::process::Command::new(env!("CARGO_BIN_EXE_foldfuzz"));
             first.args(NIGHT.split(' ')).current_dir(site.path(""));
             let status = first
-                .env("LD_PRELOAD", tools.path("killer.so"))
+                .env("LD_LIBRARY_PATH", tools.path(""))
+                .env("LD_PRELOAD", "killer.so")
                 .env("WRITES", write.to_string())
                 .output()
                 .unwrap()

@@ -6,6 +6,7 @@ It is a script, not a Rust test, so that it also runs on a GPU machine that has 
 
 import argparse
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -24,6 +25,8 @@ ROOT = Path(__file__).resolve().parent.parent
 CASES = 500
 
 Table = dict[str, Any]
+
+EXPLANATIONS = tomllib.loads((ROOT / "kernels/faulty/explanations.toml").read_text())
 
 
 @dataclass
@@ -62,6 +65,16 @@ def check_findings(findings: list[Table], expected: Table) -> None:
     assert any(minimum.items() <= finding.items() for finding in alike), f"the minimum is {minimum}"
     rate = expected.get("hit_rate", 1)
     assert all(it["hits"] >= rate * it["tries"] for it in findings), f"the hit rate is at least {rate}"
+
+
+def check_explanations(findings: list[Table], expected: Table) -> None:
+    """No runtime is blamed, and each sentence is of a kind that fits the fault's."""
+    own = {expected["kind"], expected.get("second_kind"), "*"}
+    for finding in findings:
+        assert finding["blame"] != "runtime", "it blames the runtime"
+        for sentence in finding["explanation"]:
+            fitting = [kinds for pattern, kinds in EXPLANATIONS.items() if re.search(pattern, sentence)]
+            assert any(own.intersection(kinds) for kinds in fitting), f"this does not fit its kind: {sentence}"
 
 
 def check_reproducer(finding: Table, out: Path) -> None:
@@ -104,6 +117,7 @@ def check(options: argparse.Namespace, name: str, expected: Table) -> Result:
                 assert findings, "no finding"
             else:
                 check_findings(findings, expected)
+                check_explanations(findings, expected)
             if len(findings) == 1 and not expected.get("only_detected"):
                 rule = findings[0]["passes_when"] if expected.get("shape") else None
                 result.has_rule = rule is not None

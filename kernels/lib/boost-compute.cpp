@@ -4,6 +4,7 @@
 #include <boost/compute/algorithm/max_element.hpp>
 #include <boost/compute/algorithm/min_element.hpp>
 #include <boost/compute/algorithm/reduce.hpp>
+#include <boost/version.hpp>
 #include <foldfuzz.hpp>
 namespace compute = boost::compute;
 using foldfuzz::Op;
@@ -32,5 +33,6 @@ struct BoostCompute {
 
 int main() {
     using Types = foldfuzz::Types<cl_float, cl_double, cl_int, cl_uchar>;
-    return foldfuzz::serve<BoostCompute, Types, Op::sum, Op::min, Op::max, Op::argmin, Op::argmax, Op::count, Op::dot>();
+    const std::string words = foldfuzz::version("Boost", BOOST_VERSION / 100000, BOOST_VERSION / 100 % 1000, BOOST_VERSION % 100);
+    return foldfuzz::serve<BoostCompute, Types, Op::sum, Op::min, Op::max, Op::argmin, Op::argmax, Op::count, Op::dot>(words.c_str());
 }

@@ -1,5 +1,7 @@
 #define CL_TARGET_OPENCL_VERSION 120
 #include <clblast.h>
+#include <dlfcn.h>
+#include <filesystem>
 #include <foldfuzz.hpp>
 using foldfuzz::Op;
 
@@ -27,6 +29,11 @@ struct ClBlast {
 };
 
 int main() {
+    // Before 1.6 the header has no version, and the library's file has.
+    Dl_info library;
+    dladdr(reinterpret_cast<void *>(&clblast::ClearCache), &library);
+    const auto file = std::filesystem::weakly_canonical(library.dli_fname);
     // CLBlast passes sizes to its kernels as int.
-    return foldfuzz::serve<ClBlast, foldfuzz::Types<float, double>, Op::sum, Op::argmin, Op::argmax, Op::dot>("max_size=2000000000");
+    const std::string words = "max_size=2000000000 version=" + file.filename().string();
+    return foldfuzz::serve<ClBlast, foldfuzz::Types<float, double>, Op::sum, Op::argmin, Op::argmax, Op::dot>(words.c_str());
 }

@@ -1,5 +1,6 @@
 #include <cub/block/block_reduce.cuh>
 #include <numeric>
+#include <cub/version.cuh>
 #include <foldfuzz.hpp>
 using foldfuzz::Op;
 
@@ -38,5 +39,6 @@ struct CubBlock {
 };
 
 int main() {
-    return foldfuzz::serve<CubBlock, foldfuzz::Types<float, std::int64_t>, Op::sum, Op::max>("wg=yes formulas=yes max_size=100000000");
+    const std::string words = "wg=yes formulas=yes max_size=100000000" + foldfuzz::version("CUB", CUB_MAJOR_VERSION, CUB_MINOR_VERSION, CUB_SUBMINOR_VERSION);
+    return foldfuzz::serve<CubBlock, foldfuzz::Types<float, std::int64_t>, Op::sum, Op::max>(words.c_str());
 }

@@ -1,4 +1,5 @@
 #include <cub/device/device_scan.cuh>
+#include <cub/version.cuh>
 #include <foldfuzz.hpp>
 using foldfuzz::Op;
 
@@ -25,5 +26,6 @@ struct Cub {
 };
 
 int main() {
-    return foldfuzz::serve<Cub, foldfuzz::Types<float, std::int64_t, std::uint8_t>, Op::sum, Op::max, Op::bit_xor>();
+    const std::string words = foldfuzz::version("CUB", CUB_MAJOR_VERSION, CUB_MINOR_VERSION, CUB_SUBMINOR_VERSION);
+    return foldfuzz::serve<Cub, foldfuzz::Types<float, std::int64_t, std::uint8_t>, Op::sum, Op::max, Op::bit_xor>(words.c_str());
 }

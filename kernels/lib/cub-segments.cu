@@ -1,4 +1,5 @@
 #include <cub/device/device_segmented_reduce.cuh>
+#include <cub/version.cuh>
 #include <foldfuzz.hpp>
 using foldfuzz::Op;
 
@@ -34,5 +35,6 @@ struct Cub {
 
 int main() {
     using Types = foldfuzz::Types<float, std::int64_t, std::uint8_t>;
-    return foldfuzz::serve<Cub, Types, Op::sum, Op::min, Op::max, Op::argmin, Op::argmax>();
+    const std::string words = foldfuzz::version("CUB", CUB_MAJOR_VERSION, CUB_MINOR_VERSION, CUB_SUBMINOR_VERSION);
+    return foldfuzz::serve<Cub, Types, Op::sum, Op::min, Op::max, Op::argmin, Op::argmax>(words.c_str());
 }

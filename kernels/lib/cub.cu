@@ -40,5 +40,6 @@ struct Cub {
 
 int main() {
     using Types = foldfuzz::Types<float, std::int64_t, std::uint8_t>;
-    return foldfuzz::serve<Cub, Types, Op::sum, Op::min, Op::max, Op::argmin, Op::argmax>("formulas=yes");
+    const std::string words = "formulas=yes" + foldfuzz::version("CUB", CUB_MAJOR_VERSION, CUB_MINOR_VERSION, CUB_SUBMINOR_VERSION);
+    return foldfuzz::serve<Cub, Types, Op::sum, Op::min, Op::max, Op::argmin, Op::argmax>(words.c_str());
 }

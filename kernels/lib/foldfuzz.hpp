@@ -121,6 +121,10 @@ inline bool is_wanted(const std::string &platform, const std::string &device) {
     const char *wanted = getenv("FOLDFUZZ_DEVICE");
     return !wanted || (platform + ": " + device).find(wanted) != std::string::npos;
 }
+// The word of a handshake that names the library in reports.
+inline std::string version(const std::string &library, int major, int minor, int patch) {
+    return " version=" + library + "-" + std::to_string(major) + "." + std::to_string(minor) + "." + std::to_string(patch);
+}
 // `handshake` adds words such as "wg=yes ties=first" to the types and operators.
 template <class Library, class Types, Op... ops> int serve(const char *handshake = "");
 
@@ -152,13 +156,19 @@ inline OpenCl &opencl() {
 // An operand's whole allocation as a buffer; the input starts `call.lead` elements into it.
 struct Buffer {
     cl_mem memory;
-    template <class T> Buffer(const Call<T> &call, T *operand) {
-        cl_int status; size_t bytes = call.allocated() * sizeof(T);
+    size_t bytes;
+    template <class T> Buffer(const Call<T> &call, T *operand) : bytes(call.allocated() * sizeof(T)) {
+        cl_int status;
         memory = clCreateBuffer(opencl().context, CL_MEM_USE_HOST_PTR, bytes + !bytes, operand - call.lead, &status);
-        check(status);
+        if (status) throw Refused("the adapter cannot allocate its input: error " + std::to_string(status));
     }
     Buffer(const Buffer &) = delete;
-    ~Buffer() { clFinish(opencl().queue), clReleaseMemObject(memory); }
+    ~Buffer() {
+        // A device with memory of its own works on a copy, and only mapping brings back the guards.
+        void *mapped = clEnqueueMapBuffer(opencl().queue, memory, CL_TRUE, CL_MAP_READ, 0, bytes + !bytes, 0, nullptr, nullptr, nullptr);
+        if (mapped) clEnqueueUnmapMemObject(opencl().queue, memory, mapped, 0, nullptr, nullptr);
+        clFinish(opencl().queue), clReleaseMemObject(memory);
+    }
 };
 #endif
 
@@ -172,7 +182,10 @@ template <class T> struct Cells {
     T *at = nullptr;
     size_t count;
     explicit Cells(size_t count, const T *from = nullptr) : count(count) {
-        if (count) check(cudaMalloc(&at, count * sizeof(T)));
+        const cudaError_t status = count ? cudaMalloc(&at, count * sizeof(T)) : cudaSuccess;
+        // That is no call of the library's. Taking the error keeps it from the next case.
+        if (status == cudaErrorMemoryAllocation) cudaGetLastError(), throw Refused("the adapter cannot allocate its buffers");
+        check(status);
         if (count && from) check(cudaMemcpy(at, from, count * sizeof(T), cudaMemcpyHostToDevice));
     }
     Cells(const Cells &) = delete;
@@ -203,7 +216,7 @@ template <class T> struct Element {
 template <class T> __global__ void spell_out(Element<T> element, T *to, u64 size) {
     for (u64 i = blockIdx.x * u64(blockDim.x) + threadIdx.x; i < size; i += gridDim.x * u64(blockDim.x)) to[i] = element(i);
 }
-// An operand on the device. Its guard is copied back afterwards, so that a write past the end is seen.
+// An operand on the device. Its guards are copied back afterwards, so that a write past either end is seen.
 template <class T> struct OnDevice {
     const Call<T> &call; T *host; size_t sent;
     Cells<T> cells; Cells<u64> formula; Cells<T> whole;
@@ -221,6 +234,7 @@ template <class T> struct OnDevice {
         spell_out<<<4096, 256>>>(element, at, call.size), check(cudaGetLastError());
     }
     ~OnDevice() {
+        if (call.lead) cudaMemcpy(host - call.lead, at - call.lead, call.lead * sizeof(T), cudaMemcpyDeviceToHost);
         if (call.guard) cudaMemcpy(host + sent, at + (whole.count ? call.size : sent), call.guard * sizeof(T), cudaMemcpyDeviceToHost);
     }
 };

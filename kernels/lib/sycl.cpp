@@ -36,9 +36,10 @@ struct Sycl {
         const sycl::nd_range<1> range(groups * call.wg, call.wg);
         std::vector<T> results(by_group ? groups : 1, identity);
         try {
-            sycl::buffer<T> in(static_cast<const T *>(call.x), std::max<size_t>(1, call.allocated())), out(results.data(), results.size());
+            sycl::buffer<T> in(call.x, std::max<size_t>(1, call.allocated())), out(results.data(), results.size());
             device.submit([&](sycl::handler &handler) {
-                sycl::accessor x(in, handler, sycl::read_only);
+                // Only a buffer that may have been written is copied back, and with it the guard.
+                sycl::accessor x(in, handler, sycl::read_write);
                 if (by_group) {
                     sycl::accessor partials(out, handler, sycl::write_only);
                     handler.parallel_for(range, [=](sycl::nd_item<1> item) {
@@ -62,4 +63,11 @@ struct Sycl {
     }
 };
 
-int main() { return foldfuzz::serve<Sycl, foldfuzz::Types<float, double, int>, Op::sum, Op::min, Op::max>("wg=yes"); }
+#ifndef __SYCL_COMPILER_VERSION
+#define __SYCL_COMPILER_VERSION 0
+#endif
+
+int main() {
+    const std::string words = "wg=yes version=SYCL-compiler-" + std::to_string(__SYCL_COMPILER_VERSION);
+    return foldfuzz::serve<Sycl, foldfuzz::Types<float, double, int>, Op::sum, Op::min, Op::max>(words.c_str());
+}

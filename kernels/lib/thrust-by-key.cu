@@ -1,6 +1,7 @@
 #include <thrust/device_ptr.h>
 #include <thrust/functional.h>
 #include <thrust/reduce.h>
+#include <thrust/version.h>
 #include <foldfuzz.hpp>
 using foldfuzz::Op;
 
@@ -25,4 +26,7 @@ struct Thrust {
     }
 };
 
-int main() { return foldfuzz::serve<Thrust, foldfuzz::Types<float, int, std::uint8_t>, Op::sum, Op::max>(); }
+int main() {
+    const std::string words = foldfuzz::version("Thrust", THRUST_MAJOR_VERSION, THRUST_MINOR_VERSION, THRUST_SUBMINOR_VERSION);
+    return foldfuzz::serve<Thrust, foldfuzz::Types<float, int, std::uint8_t>, Op::sum, Op::max>(words.c_str());
+}

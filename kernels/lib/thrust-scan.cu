@@ -1,5 +1,6 @@
 #include <thrust/device_ptr.h>
 #include <thrust/scan.h>
+#include <thrust/version.h>
 #include <foldfuzz.hpp>
 using foldfuzz::Op;
 
@@ -18,4 +19,7 @@ struct Thrust {
     }
 };
 
-int main() { return foldfuzz::serve<Thrust, foldfuzz::Types<float, int, std::uint8_t>, Op::sum, Op::max>(); }
+int main() {
+    const std::string words = foldfuzz::version("Thrust", THRUST_MAJOR_VERSION, THRUST_MINOR_VERSION, THRUST_SUBMINOR_VERSION);
+    return foldfuzz::serve<Thrust, foldfuzz::Types<float, int, std::uint8_t>, Op::sum, Op::max>(words.c_str());
+}

@@ -3,6 +3,7 @@
 #include <thrust/extrema.h>
 #include <thrust/reduce.h>
 #include <thrust/remove.h>
+#include <thrust/version.h>
 #include <foldfuzz.hpp>
 using foldfuzz::Op;
 
@@ -21,5 +22,6 @@ struct Thrust {
 
 int main() {
     using Types = foldfuzz::Types<float, int, std::uint8_t>;
-    return foldfuzz::serve<Thrust, Types, Op::sum, Op::max, Op::argmin, Op::argmax, Op::count>("formulas=yes");
+    const std::string words = "formulas=yes" + foldfuzz::version("Thrust", THRUST_MAJOR_VERSION, THRUST_MINOR_VERSION, THRUST_SUBMINOR_VERSION);
+    return foldfuzz::serve<Thrust, Types, Op::sum, Op::max, Op::argmin, Op::argmax, Op::count>(words.c_str());
 }

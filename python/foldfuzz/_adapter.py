@@ -7,6 +7,7 @@ import importlib.util
 import json
 import mmap
 import os
+import re
 import sys
 import traceback
 from collections.abc import Callable, Sequence
@@ -27,9 +28,24 @@ GROUP_SIZES = {"wg", "block", "block_size", "group_size", "local_size", "work_gr
 FURTHER = ("offsets", "start", "weight", "bias", "eps", "label")
 WEIGHTED = {"rms_norm", "layer_norm", "reference"}
 # Triton's word for a configuration past the device's limits, and the libraries' for a full device.
-REFUSALS = {"OutOfResources", "OutOfMemoryError"}
+REFUSALS = {"OutOfResources", "OutOfMemoryError", "AllocationError"}
+EXHAUSTED = re.compile("memoryerror|out.of.(host.)?(memory|resources)|allocat|exhausted", re.IGNORECASE)
+LIBRARIES = ("torch", "triton", "cupy", "jax", "pyopencl")
 
 Function = Callable[..., Any]
+
+
+class AllocationError(Exception):
+    """The adapter had no memory for an input, which is no fault of the function."""
+
+
+def versions(function: Function) -> str:
+    """The versions of the function's own package and of the array libraries that are in use."""
+    own = (getattr(function, "__module__", None) or "").split(".")[0]
+    names = [name for name in LIBRARIES if name in sys.modules] or ["numpy"]
+    modules = {name: sys.modules.get(name) for name in [own, *names]}
+    found = {name: getattr(it, "__version__", getattr(it, "VERSION_TEXT", "")) for name, it in modules.items()}
+    return ",".join(f"{name}-{''.join(str(version).split())}" for name, version in found.items() if version)
 
 
 def meanings(function: Function, params: Sequence[str], ops: Sequence[str]) -> dict[str, str]:
@@ -95,20 +111,29 @@ class Adapter:
 
     def call(self, case: Case, find: Callable[[str, int, int], tuple[Any, int]]) -> Any:
         """`find` gives a flat array and an element in it, for the type, the length and the place of an input."""
+        if case.params:
+            self.configurations.number = case.params.get("config", 0)
+        try:
+            x, further = self.inputs(case, find)
+        except Exception as error:
+            if EXHAUSTED.search(f"{type(error).__name__} {error}"):
+                raise AllocationError(f"the adapter cannot allocate the input: {error}") from error
+            raise
+        return self.function(x, **further)
+
+    def inputs(self, case: Case, find: Callable[[str, int, int], tuple[Any, int]]) -> tuple[Any, dict[str, Any]]:
         arrays, name = self.arrays, case.type
         flat, first = find(name, -1, case.x)
         x = arrays.given(arrays.view(flat, first, case), name)
-        if case.params:
-            self.configurations.number = case.params.get("config", 0)
         if not self.arguments:
-            return self.function(x)
+            return x, {}
         values = {"wg": case.wg, "op": case.op, "eps": case.eps, "start": number_of(case.start, name), **case.params}
         if case.y:
             values["y"] = arrays.given(arrays.view(*find(name, -1, case.y), case), name)
         for table, of, length, at in case.tables():
             flat, first = find(of, length, at)
             values[table] = arrays.given(flat[first : first + length], name)
-        return self.function(x, **{key: values.get(meaning) for key, meaning in self.arguments.items()})
+        return x, {key: values.get(meaning) for key, meaning in self.arguments.items()}
 
     def answer(self, line: str) -> str:
         """Runs one case of protocol 1, whose inputs are copied from the host."""
@@ -132,7 +157,8 @@ class Adapter:
                 out[:] = cells_of(result, case.result, case.results)
             reply = f"ok {0 if case.out else bits_of(result, case.result)}"
             for host, sent in operands:
-                self.arrays.fetch(host, sent, end)
+                for part in [slice(lead)] * (lead > 0) + [slice(end, None)]:
+                    self.arrays.fetch(host, sent, part)
         except Exception as error:  # noqa: BLE001 - whatever a library raises is the outcome of the case
             return reply_to(error, case)
         return reply
@@ -213,6 +239,7 @@ def serve(
         "device": device or arrays.device,
         "array": array,
         "arguments": ",".join(f"{name}:{meaning}" for name, meaning in arguments.items()),
+        "version": versions(function),
         "configs": adapter.configurations.describe(),
         **specialisations(array, wg),
         **policies,

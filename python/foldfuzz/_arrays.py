@@ -33,8 +33,8 @@ class Arrays:
             raise NotImplementedError("only PyTorch and JAX have bf16")
         return host
 
-    def fetch(self, host: Any, sent: Any, start: int) -> None:
-        """Brings back the guard, from `start` on, so that a write past the end is seen."""
+    def fetch(self, host: Any, sent: Any, guard: slice) -> None:
+        """Brings back a guard, so that a write outside the input is seen."""
 
     def typed(self, memory: Any, type_name: str) -> Any:
         """All of a memory, which is the host's or has `__cuda_array_interface__`, as a flat array."""
@@ -94,8 +94,8 @@ class CuPyArrays(Arrays):
     def send(self, host: Any, type_name: str) -> Any:
         return self.module.asarray(super().send(host, type_name))
 
-    def fetch(self, host: Any, sent: Any, start: int) -> None:
-        host[start:] = sent[start:].get()
+    def fetch(self, host: Any, sent: Any, guard: slice) -> None:
+        host[guard] = sent[guard].get()
 
     def typed(self, memory: Any, type_name: str) -> Any:
         return super().send(self.module.asarray(memory), type_name).view(DTYPES[type_name])
@@ -127,9 +127,9 @@ class TorchArrays(Arrays):
         tensor = self.module.from_numpy(host.view("int16") if type_name == "bf16" else host).view(self.dtype(type_name))
         return tensor.cuda() if self.device == "cuda" else tensor
 
-    def fetch(self, host: Any, sent: Any, start: int) -> None:
+    def fetch(self, host: Any, sent: Any, guard: slice) -> None:
         if sent.is_cuda:
-            host[start:].view("uint8")[:] = sent[start:].view(self.module.uint8).cpu().numpy()
+            host[guard].view("uint8")[:] = sent[guard].view(self.module.uint8).cpu().numpy()
 
     def typed(self, memory: Any, type_name: str) -> Any:
         if self.device != "cuda":
@@ -212,8 +212,8 @@ class PyOpenClArrays(Arrays):
         self.queue = self.queue or self.open()
         return self.array.to_device(self.queue, super().send(host, type_name))
 
-    def fetch(self, host: Any, sent: Any, start: int) -> None:
-        host[start:] = sent[start:].get()
+    def fetch(self, host: Any, sent: Any, guard: slice) -> None:
+        host[guard] = sent[guard].get()
 
 
 def arrays_of(name: str, device: str) -> Arrays:

@@ -15,7 +15,7 @@ use super::{Judge, Phase, Progress, Results, Stop, Task, limits};
 use crate::model::case::Memory;
 use crate::model::device::{Device, DeviceKind};
 use crate::model::outcome::{Outcome, Verdict};
-use crate::model::plan::{Arg, Buffer, Cells, Contents, Plan, struct_bytes};
+use crate::model::plan::{Arg, Buffer, Cells, Contents, PAD_BYTE, Plan, struct_bytes};
 
 /// A batch on a CPU stays in its caches; one on a GPU hides the cost of waiting for it.
 const CPU_BATCH_BYTES: u64 = 8 << 20;
@@ -421,7 +421,16 @@ impl<R: Runtime> Batcher<R> {
                 image.begin();
                 image.add_contents(buffer, input, 0, false);
                 host::write(image, &mut contents);
-                runtime.write(&space.block, buffer.lead * buffer.element.bytes(), &contents)?;
+                let lead = buffer.lead * buffer.element.bytes();
+                match device.api.conventions().tracks_unwritten {
+                    true => runtime.write(&space.block, lead, &contents)?,
+                    // Oclgrind 21.10 takes what is written at an offset for uninitialised.
+                    false => runtime.write(
+                        &space.block,
+                        0,
+                        &[vec![PAD_BYTE; lead as usize], contents].concat(),
+                    )?,
+                }
             }
             spaces.push(space);
         }

@@ -67,7 +67,7 @@ pub(super) fn extend(folder: &Path, record: &Record) -> Result<()> {
         finding.status != Status::Fixed
             && (!record.tracking.rechecks.contains_key(&finding.id)
                 || record.tracking.untold.contains(&finding.id))
-            && !(on_gpu && finding.test.trial().is_some() && finding.verdict() == Verdict::Hang)
+            && !(on_gpu && finding.verdict() == Verdict::Hang)
     });
     for finding in fresh {
         // The folder must exist for a path to be relative to it.

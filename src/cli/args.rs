@@ -239,6 +239,9 @@ pub struct Flags {
     /// Neither shrink nor explain findings
     #[arg(long)]
     pub no_shrink: bool,
+    /// On a GPU, repeat and shrink hangs, and let a probe make the fills that may hang it
+    #[arg(long)]
+    pub risk_hangs: bool,
     /// Run small cases under Oclgrind or compute-sanitizer
     #[arg(long)]
     pub sanitize: bool,
@@ -270,9 +273,6 @@ pub struct TrialFlags {
     /// Leave trials out: a part of a call's name, an expression in size, offset, pattern, zero and parts, or 'CALL: EXPRESSION'; repeatable
     #[arg(long, value_name = "TEXT")]
     pub skip: Vec<Skip>,
-    /// On a GPU, also make the fills that may hang it, and repeat and shrink hangs
-    #[arg(long)]
-    pub risk_hangs: bool,
 }
 
 /// Rewords the flags that a probe shares with the other commands, and refuses those about cases.

@@ -141,9 +141,9 @@ pub fn plan(work: Work, targets: Vec<Arc<Target>>, flags: &Flags) -> Result<Job>
     let (searching, cases) = (work == Work::Search, flags.cases);
     let seed = flags.seed.unwrap_or(if searching { rand::random::<u32>().into() } else { 0 });
     let time = flags.time.or((searching && cases.is_none()).then_some(DEFAULT_TIME));
-    let &Flags { timeout, fail_fast, no_shrink, max_memory, .. } = flags;
+    let &Flags { timeout, fail_fast, no_shrink, max_memory, risk_hangs, .. } = flags;
     let settings = Settings { space, seed, cases, time, timeout, fail_fast, shrink: !no_shrink };
-    let TrialFlags { memory: kinds, skip: skips, risk_hangs } = flags.trials.clone();
+    let TrialFlags { memory: kinds, skip: skips } = flags.trials.clone();
     let mut schedule = Schedule { shard: flags.unattended.shard, ..Schedule::default() };
     schedule.probes.choice = Choice { sizes: Vec::new(), kinds, skips, risk_hangs, max_memory };
     schedule.probes.time = time.filter(|_| !searching);

@@ -55,7 +55,7 @@ fn contradictions(stored: &StoredJob, flags: &Flags) -> Vec<String> {
         (differ(&flags.selection.runtimes, &stored.runtimes), "--runtime".into()),
         (differ(&flags.trials.memory, &choice.kinds), "--memory".into()),
         (differ(&flags.trials.skip, &choice.skips), "--skip".into()),
-        (flags.trials.risk_hangs && !choice.risk_hangs, "--risk-hangs".into()),
+        (flags.risk_hangs && !choice.risk_hangs, "--risk-hangs".into()),
     ];
     all.into_iter().filter_map(|(differs, flag)| differs.then_some(flag)).collect()
 }

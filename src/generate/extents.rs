@@ -14,6 +14,8 @@ pub enum Scale {
     Giant,
     /// With offsets past this many elements.
     Past(u64),
+    /// With more than this many elements, and no padding.
+    Dense(u64),
 }
 
 /// What the shapes of one target are drawn from.
@@ -98,7 +100,7 @@ impl Extents<'_> {
 
     fn mark(&self, scale: Scale, rng: &mut Random) -> u64 {
         match scale {
-            Scale::Past(mark) => mark,
+            Scale::Past(mark) | Scale::Dense(mark) => mark,
             _ => (1 << rng.random_range(31..=32)) / pick(rng, &[1, self.element_bytes]),
         }
     }
@@ -120,6 +122,7 @@ impl Extents<'_> {
                 self.many(1, rng)
             }
             (Scale::Between(floor, ceiling), _) => self.between((floor, ceiling), size, fixed, rng),
+            (Scale::Dense(mark), _) if fixed.is_none() => self.past(mark, rng),
             (_, 0..30) if has(Dim::Pitch) || has(Dim::Pitch2) => {
                 far = Some(self.mark(scale, rng));
                 let (size, lines) = self.between((1, 1 << 13), None, fixed, rng);

@@ -180,6 +180,7 @@ impl Draw<'_> {
             scalar.of_integer(if negative { -i128::from(value) } else { value.into() })
         };
         let precision = acc.format().map_or(0, |format| format.precision);
+        let tiny = pattern == 68 && self.shared.random();
         match pattern {
             12..26 | 40..46 | 78..86 if self.narrows() && self.largest(8) > 1 => self.cancelling(),
             0..12 if dense > 0 => Sequence::flat(scalar.of_integer(1)),
@@ -241,6 +242,15 @@ impl Draw<'_> {
                 self.plants(Sequence::flat(base), 1, |rng| {
                     scalar.of_float(pick(rng, &[f64::INFINITY, f64::NEG_INFINITY]))
                 })
+            }
+            68 if self.noisy && scalar.is_float() && self.reduction.op == Operator::Sum && tiny => {
+                // Beside a normal number they may be flushed, but must not spoil it.
+                let normal = if self.reduction.subnormals { 0 } else { scalar.of_integer(1) };
+                let (at, stream) = (
+                    self.spot(),
+                    self.plants(Sequence::flat(0), 3, |rng| values::subnormal(rng, scalar)),
+                );
+                stream.with((normal != 0).then_some((at, normal)))
             }
             68 => Sequence::flat(if scalar.is_float() {
                 pick(self.rng, &[0, scalar.sign_bit()])
@@ -379,6 +389,14 @@ impl Draw<'_> {
             55..80 => (None, [centre, mirror]),
             80..86 => (Some(worst), [worst; 2]),
             86..89 => return Sequence::flat(worst),
+            93 if scalar.is_float() => {
+                let stream =
+                    self.plants(Sequence::flat(0), 3, |rng| values::subnormal(rng, scalar));
+                let winner =
+                    values::beyond(scalar, 0, direction).filter(|_| !self.reduction.subnormals);
+                let at = self.spot();
+                return stream.with(winner.map(|winner| (at, winner)));
+            }
             89..94 if scalar.is_float() => {
                 let zeros = [0, scalar.sign_bit()];
                 let stream = Sequence::flat(pick(

@@ -258,7 +258,7 @@ impl Search {
         &self,
         source: &Source,
         slice: &Slice,
-        wg: Option<u64>,
+        (wg, plain): (Option<u64>, bool),
         rng: &mut Random,
     ) -> Shape {
         let Source { target, constants, .. } = source;
@@ -290,6 +290,7 @@ impl Search {
                 Extents { space: &self.space, line, dims, constants, grid_cap, element_bytes };
             let scale = match slice.tier {
                 Tier::Giant => Scale::Giant,
+                Tier::Vast if plain => Scale::Dense(1 << 32),
                 // Few can be afforded, and most of what fails past 2^31 fails past 2^32 too.
                 Tier::Vast => Scale::Past(1 << [32, 31, 32, 32, 32][source.vast_slices % 5]),
                 Tier::Medium => Scale::Between(1 << 13, 1 << 20),
@@ -337,6 +338,10 @@ impl Search {
         let spent = self.spent();
         let affordable = match slice.tier {
             Tier::Giant => (spent * LARGEST_SHARE).max(0.1),
+            // A library has many operators to get through, and a few long lines can take it seconds.
+            Tier::Vast if self.sources[index].target.is_library() => {
+                (spent * LARGEST_SHARE / 8.0).max(0.25)
+            }
             Tier::Vast => spent,
             _ if self.space.sizes.is_some() => (spent * LARGEST_SHARE).max(0.1),
             _ => self.round_seconds() / if self.is_slow() { 1.0 } else { 4.0 },
@@ -351,6 +356,11 @@ impl Search {
                 (unbuilt > 0).then(|| &slice.cases[rng.random_range(0..slice.cases.len())]);
             let varied = shapes::varied_wg(source.slices, self.device.max_wg)
                 .filter(|&wg| attempt < 4 && slice.cases.is_empty() && self.space.allows_wg(wg));
+            // A library's fastest paths need a dense and aligned input, so its vast slices start with those.
+            let plain = slice.tier == Tier::Vast
+                && source.target.is_library()
+                && slice.cases.len() < 2
+                && attempt < TRIES / 4;
             let shape = match anchor {
                 Some(anchor) if slice.jit > 0.0 && (1..=4).contains(&unbuilt) => {
                     Some(extents::akin(anchor.shape, rng))
@@ -361,7 +371,7 @@ impl Search {
                 _ => self.draw_shape(
                     source,
                     slice,
-                    anchor.map(|anchor| anchor.shape.wg).or(varied),
+                    (anchor.map(|anchor| anchor.shape.wg).or(varied), plain),
                     rng,
                 ),
             };
@@ -372,6 +382,7 @@ impl Search {
             }
             case.offset = match anchor {
                 Some(anchor) if unbuilt > 4 || slice.jit > 0.0 => anchor.offset,
+                _ if plain => 0,
                 _ => super::offset(&source.target, &case.variant, rng),
             };
             self.space.fix(&mut case);
@@ -478,7 +489,8 @@ impl Search {
             }
             _ => self.coverage.choose(&source.target, &self.device, &self.space, rng)?,
         };
-        if tier == Tier::Vast && rng.random_ratio(7, 8) {
+        let takes_turn = tier == Tier::Vast && rng.random_ratio(7, 8);
+        if takes_turn {
             variant = source.next_vast(&self.space, variant);
         }
         if !source.recent.contains(&variant) {
@@ -519,8 +531,10 @@ impl Search {
         }
         let source = &mut self.sources[index];
         source.slices += usize::from(slice.build.is_some() || slice.cases.is_empty());
-        source.vast_slices +=
-            usize::from(tier == Tier::Vast && !(slice.waits && slice.cases.is_empty()));
+        source.vast_slices += usize::from(
+            (takes_turn || tier == Tier::Vast && !source.target.is_library())
+                && !(slice.waits && slice.cases.is_empty()),
+        );
         Some(slice)
     }
 

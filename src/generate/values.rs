@@ -35,6 +35,12 @@ pub fn any(rng: &mut Random, scalar: Scalar) -> Bits {
     if rng.random() { size | scalar.sign_bit() } else { size }
 }
 
+/// A subnormal float of either sign, small enough that a few add up to no normal one.
+pub fn subnormal(rng: &mut Random, scalar: Scalar) -> Bits {
+    let largest = scalar.format().map_or(0, |format| format.fraction_mask() / 4);
+    log_uniform(rng, 1, largest) | if rng.random_ratio(1, 4) { scalar.sign_bit() } else { 0 }
+}
+
 /// The nearest value beyond `bits` in a direction that is finite and not subnormal, if there is one.
 pub fn beyond(scalar: Scalar, bits: Bits, direction: i128) -> Option<Bits> {
     let rank = scalar.rank(bits) + direction;

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, VariantArray};
 
 use crate::model::element::{Bits, Element};
-use crate::model::input::{Input, Sequence};
+use crate::model::input::{Base, Input, LISTED, Sequence};
 use crate::model::operator::{Operator, Reduction};
 use crate::model::shape::Shape;
 pub use crate::model::shape::{AUTO, LARGEST, show_wg};
@@ -134,6 +134,25 @@ impl Case {
     pub fn fit_to_view(&mut self) {
         if self.variant.view == View::Broadcast {
             self.input = self.input.first_patterns(1);
+        }
+    }
+
+    /// Gives a short input as its values, in place of a formula.
+    pub fn spell_out(&mut self) {
+        let (size, scalar, phase) =
+            (self.shape.size, self.variant.element.scalar, self.input.phase);
+        if size <= LISTED {
+            for stream in
+                self.input.streams.iter_mut().filter(|it| !matches!(it.base, Base::Flat(_)))
+            {
+                *stream = match size {
+                    ..=1 => Sequence::flat(stream.at(scalar, phase, 0)),
+                    _ => Sequence::flat(0)
+                        .with((0..size).map(|at| (at, stream.at(scalar, phase, at)))),
+                };
+            }
+            // Weights and biases are noise too, and follow the phase.
+            self.input.phase *= u64::from(self.variant.op.is_fused());
         }
     }
 

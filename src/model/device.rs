@@ -5,6 +5,8 @@ use strum::{Display, VariantArray};
 
 use crate::model::api::Api;
 use crate::model::case::{Memory, Standard};
+use crate::model::element::Scalar;
+use crate::model::operator::Reduction;
 
 /// Something that a kernel may need and a device may lack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Display, VariantArray, Serialize, Deserialize)]
@@ -17,6 +19,16 @@ pub enum Feature {
     RequiredSubgroupSize,
     Collectives,
     NonUniform,
+}
+
+/// What most devices have, and one of the embedded profile may not.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Omission {
+    Int64,
+    /// Infinities and NaN.
+    Infinities,
+    /// Those of f32, which the full profile may flush too.
+    Subnormals,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Display, Serialize, Deserialize)]
@@ -56,6 +68,7 @@ pub struct Device {
     pub global_memory: u64,
     pub max_allocation: u64,
     pub features: Vec<Feature>,
+    pub omits: Vec<Omission>,
     pub standards: Vec<Standard>,
     pub memories: Vec<Memory>,
     /// Whether the runtime compiles a kernel again when it is launched with a new group size.
@@ -66,6 +79,24 @@ pub struct Device {
 impl Device {
     pub fn has(&self, feature: Feature) -> bool {
         self.features.contains(&feature)
+    }
+
+    /// Why the device cannot be held to a reduction's results, if it cannot.
+    pub fn falls_short_of(&self, reduction: &Reduction) -> Option<&'static str> {
+        let uses = |wanted: &[Scalar]| {
+            [reduction.element, reduction.acc, reduction.result]
+                .iter()
+                .any(|of| wanted.contains(&of.scalar))
+        };
+        self.omits.iter().find_map(|omission| match omission {
+            Omission::Int64 => {
+                uses(&[Scalar::I64, Scalar::U64]).then_some("the device has no 64-bit integers")
+            }
+            Omission::Infinities => uses(&[Scalar::F16, Scalar::Bf16, Scalar::F32])
+                .then_some("the device's floats have no infinity or NaN"),
+            Omission::Subnormals => (reduction.subnormals && uses(&[Scalar::Bf16, Scalar::F32]))
+                .then_some("the device flushes subnormals"),
+        })
     }
 
     /// The kinds of memory that are tried unasked. A GPU's SVM may migrate as managed memory does,
@@ -99,6 +130,7 @@ impl Device {
             global_memory: 8 << 30,
             max_allocation: 8 << 30,
             features: Feature::VARIANTS.to_vec(),
+            omits: Vec::new(),
             standards: Standard::VARIANTS.to_vec(),
             memories: vec![Memory::Buffer],
             specialises: false,

@@ -73,6 +73,16 @@ pub struct Comparison {
     pub verdict: Verdict,
 }
 
+/// Whose fault a finding is, as far as comparisons show.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Blame {
+    #[default]
+    Undecided,
+    /// The kernel or the library.
+    Code,
+    Runtime,
+}
+
 /// What happened when foldfuzz tried a finding's reproducer.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Reproduced {
@@ -114,6 +124,7 @@ pub struct Finding {
     pub explanation: Vec<String>,
     pub nearest_pass: Option<Case>,
     pub comparisons: Vec<Comparison>,
+    pub blame: Blame,
     pub neighbourhood: Neighbourhood,
     pub reproduced: Reproduced,
     /// What a probe measured in `test`.
@@ -141,6 +152,7 @@ impl Finding {
             explanation: Vec::new(),
             nearest_pass: None,
             comparisons: Vec::new(),
+            blame: Blame::Undecided,
             neighbourhood: Neighbourhood::default(),
             reproduced: Reproduced::NotTried,
             series: Vec::new(),

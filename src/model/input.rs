@@ -14,6 +14,9 @@ use crate::model::element::{Bits, Scalar};
 /// It is a prime, so that reading at a wrong power-of-two stride reads other values.
 pub const PERIOD: u64 = 1021;
 
+/// A line of up to this many elements is short enough to list.
+pub const LISTED: u64 = 32;
+
 /// What SplitMix64 adds to its state for each output; it makes the generator addressable.
 pub const GOLDEN_GAMMA: u64 = 0x9e37_79b9_7f4a_7c15;
 
@@ -102,6 +105,27 @@ impl Sequence {
         &self.plants[..self.plants.partition_point(|plant| plant.0 < size)]
     }
 
+    /// The same sequence with other values. Noise and ramps are first written out, up to `size`.
+    pub fn map(
+        &self,
+        scalar: Scalar,
+        (size, phase): (u64, u64),
+        change: impl Fn(Bits) -> Bits,
+    ) -> Self {
+        let plants = self.plants.iter().map(|&(at, value)| (at, change(value)));
+        match self.base {
+            Base::Flat(value) => Self::flat(change(value)).with(plants),
+            Base::Comb(comb) => Self::from(Base::Comb(Comb {
+                rest: change(comb.rest),
+                tooth: change(comb.tooth),
+                ..comb
+            }))
+            .with(plants),
+            _ => Self::flat(change(self.at(scalar, phase, 0)))
+                .with((1..size).map(|at| (at, change(self.at(scalar, phase, at))))),
+        }
+    }
+
     pub fn base_at(&self, scalar: Scalar, phase: u64, index: u64) -> Bits {
         match &self.base {
             Base::Flat(value) => *value,
@@ -128,6 +152,17 @@ impl Sequence {
 
     fn show(&self, scalar: Scalar, size: u64, text: &mut String) {
         let show = |bits: &Bits| scalar.show(*bits);
+        if self.base == Base::Flat(0)
+            && (2..=LISTED).contains(&size)
+            && self.plants(size).len() as u64 == size
+        {
+            let _ = write!(
+                text,
+                "list {}",
+                self.plants(size).iter().map(|plant| show(&plant.1)).format(" ")
+            );
+            return;
+        }
         let _ = match &self.base {
             Base::Flat(value) => write!(text, "all {}", show(value)),
             Base::Noise(Noise { seed, mask, palette }) => {

@@ -267,6 +267,8 @@ pub struct Reduction {
     pub nan: Option<NanPolicy>,
     pub ties: Ties,
     pub infinities: bool,
+    /// Whether subnormals must be kept. Otherwise they may be flushed to zero.
+    pub subnormals: bool,
     /// False when the build options let the compiler ignore the sign of zero.
     pub signed_zeros: bool,
     pub fused: Fused,

@@ -124,6 +124,7 @@ bitflags::bitflags! {
         const SHIFTED = 32;
         /// Its squares are near `eps`.
         const TINY = 64;
+        const SUBNORMAL = 128;
     }
 }
 
@@ -215,13 +216,17 @@ impl Outcome {
         matches!(self.verdict, Verdict::Crash | Verdict::Hang)
     }
 
+    /// The error of a launch whose event ended in -1, which names no cause.
+    pub const FAILED_EVENT: &str = "failed event";
+
     /// The error's name, where two names mean two causes. One stray write may raise any signal, and
     /// one missing barrier races on many lines.
     pub fn telling_error(&self) -> &str {
-        if matches!(self.verdict, Verdict::ApiError | Verdict::ResourceError) {
-            self.error()
-        } else {
-            ""
+        match self.error() {
+            _ if !matches!(self.verdict, Verdict::ApiError | Verdict::ResourceError) => "",
+            // Stored findings and their ids have the name of the error code -1.
+            Self::FAILED_EVENT => "CL_DEVICE_NOT_FOUND",
+            error => error,
         }
     }
 

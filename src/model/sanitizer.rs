@@ -1,6 +1,7 @@
 //! Starts Oclgrind and compute-sanitizer, and reads what they print.
 
 use std::ffi::OsString;
+use std::process::Command;
 use std::sync::LazyLock;
 
 use itertools::Itertools;
@@ -9,8 +10,10 @@ use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString};
 
 use crate::model::api::Api;
+use crate::model::operator::Operator;
 use crate::model::outcome::{Outcome, Verdict};
-use crate::system::cuda_toolkit;
+use crate::model::plan::{Buffer, Plan};
+use crate::system::{cuda_toolkit, process};
 
 /// The most lines of one report that are kept.
 const DETAIL_LINES: usize = 14;
@@ -20,6 +23,8 @@ const PREFIX: &str = "=========";
 
 const UNUSED_MEMORY: &str = "initcheck saw device memory that was allocated and never used. That \
     is harmless: scratch is often larger than one case needs, and no result depends on it.";
+
+const UNINITIALISED: &str = "uninitialised read";
 
 /// How a fault's headline starts, with its verdict and its short name. Reproducers give these
 /// patterns to `grep -E`, so they keep to POSIX.
@@ -41,7 +46,13 @@ const KINDS: &[(&str, Verdict, &str)] = &[
     ("^Invalid (__[a-z]+__ )?write", Verdict::BadAccess, "invalid write"),
     ("^Invalid (__[a-z]+__ )?atomic", Verdict::BadAccess, "invalid atomic"),
     ("^Index .* exceeds static array size", Verdict::BadAccess, "index out of bounds"),
-    ("^Uninitialized __[a-z]+__ memory", Verdict::BadAccess, "uninitialised read"),
+    ("^Uninitialized __[a-z]+__ memory", Verdict::BadAccess, UNINITIALISED),
+    (
+        // One that is only copied to local memory may never be used, and is reported if it is.
+        "^(Uninitialized (value written to global|address|index|mask)|Controlflow depends on uninit)",
+        Verdict::BadAccess,
+        UNINITIALISED,
+    ),
     ("^(Out-of-range|Illegal address)", Verdict::BadAccess, "invalid access"),
 ];
 
@@ -70,6 +81,9 @@ fn pattern(text: &str) -> Regex {
 #[strum(serialize_all = "lowercase", ascii_case_insensitive)]
 pub enum Sanitizer {
     Oclgrind,
+    /// Oclgrind's check of uninitialised values. It runs apart, since it gives up on some kernels.
+    #[strum(to_string = "oclgrind-uninitialized")]
+    OclgrindValues,
     Memcheck,
     Racecheck,
     Initcheck,
@@ -88,7 +102,7 @@ impl Sanitizer {
     pub fn all(api: Api) -> &'static [Self] {
         match api {
             Api::Host => &[],
-            Api::OpenCl => &[Self::Oclgrind],
+            Api::OpenCl => &[Self::Oclgrind, Self::OclgrindValues],
             Api::Cuda => &[Self::Memcheck, Self::Racecheck, Self::Initcheck, Self::Synccheck],
         }
     }
@@ -98,8 +112,24 @@ impl Sanitizer {
         KINDS.iter().map(|kind| kind.0)
     }
 
+    pub fn is_oclgrind(self) -> bool {
+        matches!(self, Self::Oclgrind | Self::OclgrindValues)
+    }
+
+    /// Whether its reports on a plan can be believed. Oclgrind 21.10 takes the unused component of a
+    /// stored `float3` for uninitialised. It also reports every operand of `min` and `max`, though what
+    /// the idle work-items of a scan compute reaches no result.
+    pub fn suits(self, plan: &Plan, op: Operator) -> bool {
+        let padded = |buffer: &Buffer| {
+            buffer.element.padded || buffer.role == "tmp" && buffer.element.lanes > 1
+        };
+        let selects = plan.scans && op.direction().is_some();
+        self != Self::OclgrindValues
+            || plan.call().is_none() && !selects && !plan.buffers.iter().any(padded)
+    }
+
     pub fn program(self) -> &'static str {
-        if self == Self::Oclgrind { "oclgrind" } else { "compute-sanitizer" }
+        if self.is_oclgrind() { "oclgrind" } else { "compute-sanitizer" }
     }
 
     /// The program's flags, separated by spaces.
@@ -108,14 +138,10 @@ impl Sanitizer {
         // A library runs in a child of the worker, which older versions follow only when told to.
         let cuda =
             "--print-limit 0 --report-api-errors no --show-backtrace no --target-processes all";
+        let oclgrind = "--max-errors 2000000000 --max-wgsize 4096 --local-mem-size 1048576";
         match self {
-            // Oclgrind 21.10's --uninitialized accuses correct kernels: it reports the unused
-            // fourth component of every float3 that is stored.
-            Self::Oclgrind => {
-                "--data-races --max-errors 2000000000 --max-wgsize 4096 --local-mem-size 1048576"
-                    .into()
-            }
-            Self::Initcheck => format!("--tool {self} --track-unused-memory {cuda}"),
+            Self::Oclgrind => format!("--data-races {oclgrind}"),
+            Self::OclgrindValues => format!("--uninitialized {oclgrind}"),
             _ => format!("--tool {self} {cuda}"),
         }
     }
@@ -123,13 +149,21 @@ impl Sanitizer {
     /// The program and flags to put before a command, or what to install.
     pub fn command(self) -> Result<Vec<OsString>, String> {
         let program = cuda_toolkit::find(self.program()).ok_or(match self {
-            Self::Oclgrind => "oclgrind is not on the PATH; install it (`apt install oclgrind`)",
+            _ if self.is_oclgrind() => {
+                "oclgrind is not on the PATH; install it (`apt install oclgrind`)"
+            }
             _ => {
                 "compute-sanitizer is not on the PATH, under CUDA_HOME or in /usr/local/cuda/bin; \
                  install the CUDA toolkit, or conda-forge's cuda-sanitizer-api"
             }
         })?;
-        Ok([program.into()].into_iter().chain(self.flags().split(' ').map(Into::into)).collect())
+        let mut flags = self.flags();
+        if self == Self::Initcheck {
+            let mut help = Command::new(&program);
+            help.arg("--help");
+            flags += unused_memory_flag(&process::printed_by(help));
+        }
+        Ok([program.into()].into_iter().chain(flags.split(' ').map(Into::into)).collect())
     }
 
     /// Reads the tool's output, which may be mixed with the program's own.
@@ -152,7 +186,7 @@ impl Sanitizer {
     /// Groups lines into reports: a headline, and the indented lines under it.
     fn split(self, output: &str) -> Vec<Vec<&str>> {
         let lines = output.lines().filter_map(|line| match self {
-            Self::Oclgrind => Some(line),
+            _ if self.is_oclgrind() => Some(line),
             _ => line.split_once(PREFIX).map(|(_, rest)| rest.strip_prefix(' ').unwrap_or(rest)),
         });
         // compute-sanitizer 13.0 sets the headline for unused memory in by one space.
@@ -172,7 +206,7 @@ impl Sanitizer {
     fn note(self, report: &[&str]) -> Option<String> {
         let headline = report[0];
         let failures: &[&str] = match self {
-            Self::Oclgrind => &["OCLGRIND FATAL", "Oclgrind:", "Undefined external"],
+            _ if self.is_oclgrind() => &["OCLGRIND FATAL", "Oclgrind:", "Undefined external"],
             _ => &["Error", "Warning", "Fatal", "Internal", "Target application", "Unable"],
         };
         if headline.starts_with("Unused memory") {
@@ -182,6 +216,15 @@ impl Sanitizer {
         } else {
             None
         }
+    }
+}
+
+/// Up to compute-sanitizer 12.2 the flag takes a value, as its help shows.
+fn unused_memory_flag(help: &str) -> &'static str {
+    if help.contains("--track-unused-memory arg") {
+        " --track-unused-memory yes"
+    } else {
+        " --track-unused-memory"
     }
 }
 
@@ -289,6 +332,13 @@ mod tests {
         let reports = Sanitizer::Memcheck.read(output);
         assert!(reports.notes.is_empty());
         assert!(reports.faults.iter().all(|fault| !fault.detail().contains("/home")));
+    }
+
+    #[test]
+    fn the_flag_for_unused_memory_has_the_form_that_the_tool_takes() {
+        let old = "  --track-unused-memory arg (=no)       Check for unused memory allocations.";
+        assert!(unused_memory_flag(old).ends_with(" yes"));
+        assert!(unused_memory_flag("  --track-unused-memory   Check for").ends_with("memory"));
     }
 
     #[test]

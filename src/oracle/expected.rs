@@ -51,6 +51,8 @@ pub type Unsound = &'static str;
 pub(super) const OVERFLOWS: Unsound = "some order of evaluation overflows the accumulator";
 pub(super) const OUT_OF_RANGE: Unsound = "the result is outside the range of `result`";
 pub(super) const TOO_LOOSE: Unsound = "rounding errors may be as large as the result";
+const STALLS: Unsound =
+    "a sum of this many terms may stall in the accumulator, where they round away";
 
 fn exactly(value: f64) -> Expected {
     // A sum that starts from +0 loses the sign of a zero.
@@ -199,11 +201,9 @@ impl Tally {
         let (scalar, acc) = (reduction.element.scalar, reduction.acc.scalar);
         let winner = scalar.of_rank(key * reduction.op.direction().unwrap_or(1));
         let value = scalar.float(winner);
-        if scalar
-            .format()
-            .is_some_and(|format| value != 0.0 && value.abs() < format.smallest_normal())
-        {
-            return Err("a device may flush the subnormal winner to zero");
+        let tiny = scalar.format().is_some_and(|format| value.abs() < format.smallest_normal());
+        if tiny && self.has(seen::SUBNORMAL) && !reduction.subnormals {
+            return Err("a device may flush subnormals to zero, so that they tie");
         }
         Ok(match acc.is_float() {
             false => Expected::Integer(scalar.convert(winner, acc)),
@@ -228,7 +228,8 @@ impl Tally {
         let own = reduction.element.scalar.format().unwrap_or(format);
         let quantum = positive.quantum().min(negative.quantum());
         let smallest = format.smallest_normal().max(own.smallest_normal());
-        let may_flush = quantum < 1 - format.max_exponent.min(own.max_exponent);
+        let may_flush =
+            quantum < 1 - format.max_exponent.min(own.max_exponent) && !reduction.subnormals;
         // Then every partial sum is a multiple of the quantum that the accumulator holds.
         let fits =
             |sum: &Dyadic| sum.units(quantum).is_some_and(|units| units <= 1 << format.precision);
@@ -239,7 +240,11 @@ impl Tally {
         }
         let [up, down] = [positive, negative].map(|sum| sum.minus(&Dyadic::ZERO));
         if up.max(down) + error * (up + down).min(f64::MAX) > acc.float(acc.highest()) {
-            return Err(OVERFLOWS);
+            return Err(if error > 0.5 && up.max(down) <= acc.float(acc.highest()) {
+                STALLS
+            } else {
+                OVERFLOWS
+            });
         }
         let flushed = if may_flush { 2.0 * self.terms as f64 * smallest } else { 0.0 };
         match (self.has(seen::PLUS_INFINITY), self.has(seen::MINUS_INFINITY)) {
@@ -247,7 +252,7 @@ impl Tally {
             (true, false) => Ok(exactly(f64::INFINITY)),
             (false, true) => Ok(exactly(f64::NEG_INFINITY)),
             _ if exact => Ok(exactly(positive.minus(negative))),
-            _ if error > 0.5 => Err(TOO_LOOSE),
+            _ if error > 0.5 => Err(STALLS),
             _ => Ok(Expected::Near {
                 value: positive.minus(negative),
                 bound: error * up + error * down + flushed,
@@ -301,5 +306,6 @@ impl Tally {
             .with(Traits::WIDE, wide || self.has(seen::WIDE))
             .with(Traits::INFINITE, self.has(seen::INFINITY))
             .with(Traits::NAN, self.nans.is_some())
+            .with(Traits::SUBNORMAL, self.has(seen::SUBNORMAL))
     }
 }

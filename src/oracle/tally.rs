@@ -18,6 +18,7 @@ pub mod seen {
     pub const ROUNDED: u16 = 1 << 7;
     /// A product of two elements that is not finite, or not normal, in their own type.
     pub const WILD: u16 = 1 << 8;
+    pub const SUBNORMAL: u16 = 1 << 9;
     pub const ZERO: u16 = MINUS_ZERO | PLUS_ZERO;
     pub const INFINITY: u16 = MINUS_INFINITY | PLUS_INFINITY;
 }
@@ -133,7 +134,9 @@ impl Tally {
             _ if squares => x * y,
             _ => x,
         };
-        tally.seen = classify(term);
+        let subnormal =
+            scalar.format().is_some_and(|format| x != 0.0 && x.abs() < format.smallest_normal());
+        tally.seen = classify(term) | if subnormal { seen::SUBNORMAL } else { 0 };
         tally.terms = u64::from(term.abs() != if op == Operator::Product { 1.0 } else { 0.0 });
         let wraps = !acc.has_negatives();
         tally.body = match op {

@@ -28,6 +28,7 @@ pub(super) fn reduction(op: Operator, element: Element, acc: Element) -> Reducti
         nan: None,
         ties: Ties::First,
         infinities: true,
+        subnormals: false,
         signed_zeros: true,
         fused: Default::default(),
     }

@@ -10,6 +10,9 @@ use crate::store::{Matrix, Record, hide_home, one_line, reach};
 
 const LONGEST_LINE: usize = 1000;
 
+/// The name of the fact that lists the comparisons.
+pub const COMPARED: &str = "compared";
+
 /// A named line about a finding.
 #[derive(Serialize)]
 pub struct Fact {
@@ -69,7 +72,7 @@ pub fn facts(finding: &Finding) -> Vec<Fact> {
         Some(Fact::prose("hit rate", rate)),
         finding.passes_when.as_ref().map(|rule| Fact::code("passes when", rule)),
         finding.nearest_pass.as_ref().map(|case| Fact::prose("nearest pass", nearest(case))),
-        (!compared.is_empty()).then(|| Fact::prose("compared", compared)),
+        (!compared.is_empty()).then(|| Fact::prose(COMPARED, compared)),
         Some(Fact::prose(
             "seen in",
             format!("{}: {types}; {ops}; on {devices}", count(finding.failures, "case")),

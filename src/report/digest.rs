@@ -25,11 +25,7 @@ pub fn changes(record: &Record) -> String {
     let entry = |finding: &Finding| {
         let Finding { status, id, .. } = finding;
         let head = format!("{:5} {id}  {}", status.to_string(), finding.title());
-        [head]
-            .into_iter()
-            .chain(record.tracking.remarks(finding))
-            .map(|text| line(&text))
-            .join("\n      ")
+        [head].into_iter().chain(record.remarks(finding)).map(|text| line(&text)).join("\n      ")
     };
     let findings = STATUSES.into_iter().flat_map(|status| having(record, status)).map(entry);
     let alerts = record.tracking.alerts().into_iter().map(|alert| line(&alert));
@@ -53,11 +49,12 @@ pub fn markdown(record: &Record, coverage: &[TargetCoverage]) -> String {
     let ending = if record.checkpoint.finished { "" } else { " The run did not finish." };
     let entry = |finding: &Finding| {
         let rule = finding.passes_when.iter().map(|rule| format!("passes when {}", code(rule)));
-        let remarks = record.tracking.remarks(finding).into_iter().map(|remark| prose(&remark));
+        let remarks = record.remarks(finding).into_iter().map(|remark| prose(&remark));
         let (id, title, device) = (&finding.id, finding.title(), &finding.device);
         let head = format!("{} {} on {}", code(&line(id)), prose(&title), prose(device));
         [head].into_iter().chain(rule).chain(remarks).join("; ")
     };
+    let leads = |finding: &&Finding| record.leader(finding).is_none();
     let unreached = coverage.iter().filter(|covered| covered.cases == 0);
     let unreached = unreached.map(|c| prose(&format!("{} on {}", c.target, c.device)));
     let all_axes = || coverage.iter().flat_map(|covered| &covered.axes);
@@ -80,9 +77,9 @@ pub fn markdown(record: &Record, coverage: &[TargetCoverage]) -> String {
                 .values()
                 .map(|error| account::lines(error, 8).iter().map(|it| code(it)).join("  \n  ")),
         ),
-        section("New", having(record, Status::New).map(entry)),
+        section("New", having(record, Status::New).filter(leads).map(entry)),
         section("Fixed", having(record, Status::Fixed).map(entry)),
-        section("Known", having(record, Status::Known).map(entry)),
+        section("Known", having(record, Status::Known).filter(leads).map(entry)),
         section("No case judged", unreached),
         section(
             "Not tried on any target",

@@ -3,17 +3,20 @@
 use itertools::Itertools;
 
 use super::account::{self, Fact, line};
-use super::command;
+use super::{command, excerpt};
+use crate::model::adapter::Program;
 use crate::model::case::show_wg;
-use crate::model::finding::{Finding, Neighbourhood};
+use crate::model::finding::{Comparison, Finding, Neighbourhood};
+use crate::model::plan::Plan;
 use crate::spec::Target;
-use crate::store::Record;
+use crate::store::{Record, hide_home};
 
 const MAX_LOG_LINES: usize = 60;
 
 pub fn markdown(record: &Record, finding: &Finding) -> String {
     let mut blocks = vec![format!("# {}", escape(&finding.title()))];
     blocks.extend(finding.explanation.iter().map(|sentence| escape(sentence)));
+    let lowered = lower(record, finding);
 
     let replay = line(&command::replay(record, finding, "case.toml"));
     blocks.extend([
@@ -21,7 +24,8 @@ pub fn markdown(record: &Record, finding: &Finding) -> String {
         "In this folder, which has its own copy of the code, and without foldfuzz:".into(),
         fenced("sh", &line(&command::reproduce(record, finding))),
         format!(
-            "It exits 1 when the fault shows, 0 when it does not, and 2 when it cannot tell. {}",
+            "It exits 1 when the fault shows, 0 when it does not, and 2 when it cannot tell, as when the \
+             device is missing. `--device TEXT` tries another device. {}",
             escape(&account::confirmation(finding))
         ),
         "With foldfuzz:".into(),
@@ -30,7 +34,15 @@ pub fn markdown(record: &Record, finding: &Finding) -> String {
     ]);
     let mut facts = vec![Fact::prose("verdict", finding.outcome.label())];
     facts.push(Fact::prose("case", &finding.test));
-    facts.extend(account::facts(finding));
+    if let Some(((target, plan), case)) = lowered.as_ref().zip(finding.test.case()) {
+        facts.extend(
+            target.function_called(case.variant.op).map(|name| Fact::code("function", name)),
+        );
+        facts.extend(
+            plan.launches().iter().take(3).map(|it| Fact::prose("launch", excerpt::launch(it))),
+        );
+    }
+    facts.extend(account::facts(finding).into_iter().filter(|fact| fact.name != account::COMPARED));
     blocks.push(list(&facts));
     let log = account::lines(finding.outcome.detail(), MAX_LOG_LINES);
     if !log.is_empty() {
@@ -43,12 +55,47 @@ pub fn markdown(record: &Record, finding: &Finding) -> String {
     if !finding.neighbourhood.rows.is_empty() {
         blocks.extend(["## Around the failure".into(), table(&finding.neighbourhood)]);
     }
-    blocks.extend(["## Environment".into(), list(&setting(record, finding))]);
+    if !finding.comparisons.is_empty() {
+        blocks.extend(["## What else was tried".into(), comparisons(record, finding)]);
+    }
+    if let Some((target, plan)) = lowered.as_ref().filter(|it| !it.0.text.source.is_empty()) {
+        let (text, whole) = excerpt::source(target, plan);
+        let title = if target.is_library() { "## The call" } else { "## The kernel" };
+        let python =
+            plan.call().is_some_and(|call| matches!(call.adapter.program, Program::Python(_)));
+        blocks.extend([
+            title.into(),
+            fenced(if python { "python" } else { "cpp" }, &hide_home(&text)),
+        ]);
+        blocks.extend((!whole).then(|| "The rest of the source is in this folder.".into()));
+    }
+    blocks.extend(["## Environment".into(), list(&setting(record, finding, lowered.as_ref()))]);
     blocks.join("\n\n") + "\n"
 }
 
-fn setting(record: &Record, finding: &Finding) -> Vec<Fact> {
-    let mut facts = Vec::new();
+/// The failing case's target and plan, if the stored target still lowers it.
+fn lower(record: &Record, finding: &Finding) -> Option<(Target, Plan)> {
+    let target = Target::new(record.target(&finding.target)?.clone()).ok()?;
+    let plan = target.lower(finding.test.case()?, record.device(&finding.device)?).ok()?;
+    Some((target, plan))
+}
+
+fn comparisons(record: &Record, finding: &Finding) -> String {
+    let row = |Comparison { setting, verdict }: &Comparison| {
+        let device =
+            record.devices.iter().find(|device| setting.split(' ').any(|word| word == device.id));
+        let driver = device.map(|it| format!(" ({}, driver {})", it.platform, it.driver));
+        format!("| {} | {verdict} |", escape(&(setting.clone() + &driver.unwrap_or_default())))
+    };
+    format!(
+        "| the same case | verdict |\n| --- | --- |\n{}",
+        finding.comparisons.iter().map(row).join("\n")
+    )
+}
+
+fn setting(record: &Record, finding: &Finding, lowered: Option<&(Target, Plan)>) -> Vec<Fact> {
+    let version = lowered.and_then(|it| it.0.library_version());
+    let mut facts = Vec::from_iter(version.map(|it| Fact::prose("library", it.replace(',', ", "))));
     if let Some(device) = record.device(&finding.device) {
         facts.extend([
             Fact::prose("device", format!("{} ({}, {})", device.name, device.id, device.kind)),
@@ -57,7 +104,7 @@ fn setting(record: &Record, finding: &Finding) -> Vec<Fact> {
             Fact::prose("compute units", device.compute_units),
         ]);
     }
-    facts.extend(build_options(record, finding));
+    facts.extend(lowered.and_then(|it| build_options(&it.1)));
     let variables = record.environment.iter();
     facts.extend(variables.map(|(name, value)| Fact::code("variable", format!("{name}={value}"))));
     let Record { version, command, seed, .. } = record;
@@ -66,15 +113,14 @@ fn setting(record: &Record, finding: &Finding) -> Vec<Fact> {
     facts
 }
 
-/// The options of the failing case's kernels, if the stored target still lowers it.
-fn build_options(record: &Record, finding: &Finding) -> Option<Fact> {
-    let target = Target::new(record.target(&finding.target)?.clone()).ok()?;
-    let plan = target.lower(finding.test.case()?, record.device(&finding.device)?).ok()?;
-    let options = plan.launches().iter().map(|launch| launch.kernel.options.join(" "));
-    Some(match options.unique().join("; ").as_str() {
-        "" => Fact::prose("build options", "none"),
-        options => Fact::code("build options", options),
-    })
+fn build_options(plan: &Plan) -> Option<Fact> {
+    let options = plan.launches().iter().map(|launch| &launch.kernel.options);
+    let options =
+        options.chain(plan.call().map(|call| &call.adapter.options)).map(|it| it.join(" "));
+    match options.unique().join("; ").as_str() {
+        "" => plan.call().is_none().then(|| Fact::prose("build options", "none")),
+        options => Some(Fact::code("build options", options)),
+    }
 }
 
 fn list(facts: &[Fact]) -> String {

@@ -49,7 +49,7 @@ fn of_finding(record: &Record, finding: &Finding) -> TestCase {
         Status::Fixed => TestCaseStatus::success(),
     };
     let facts = account::facts(finding).into_iter().map(|f| format!("{}: {}", f.name, f.text));
-    let remarks = record.tracking.remarks(finding);
+    let remarks = record.remarks(finding);
     let explanation = remarks.iter().chain(&finding.explanation).map(|sentence| line(sentence));
     status.set_type(finding.verdict().to_string());
     status.set_message(line(&format!("{} finding: {}", finding.status, finding.title())));

@@ -5,6 +5,7 @@ mod account;
 mod browser_tests;
 mod command;
 mod digest;
+mod excerpt;
 mod files;
 mod history;
 mod issue;

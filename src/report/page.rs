@@ -66,7 +66,7 @@ pub fn html(record: &Record) -> Result<String> {
         "judged": record.cases() > 0,
         "cases": count(record.cases(), "case"),
         "verdicts": verdicts.map(|(&v, &n)| json!([badge(v), number(n)])).collect_vec(),
-        "findings": record.findings.iter().map(|f| finding(record, f)).collect_vec(),
+        "findings": record.leaders().map(|f| finding(record, f)).collect_vec(),
         "notes": record.notes.iter().map(|text| account::lines(text, 60).join("\n")).collect_vec(),
         "alerts": record.tracking.alerts().iter().map(|text| line(text)).collect_vec(),
         "history": history::nights(record),
@@ -99,7 +99,7 @@ fn finding(record: &Record, finding: &Finding) -> Value {
     json!({
         "title": line(&finding.title()),
         "status": finding.status.to_string(),
-        "remarks": record.tracking.remarks(finding).iter().map(|text| line(text)).collect_vec(),
+        "remarks": record.remarks(finding).iter().map(|text| line(text)).collect_vec(),
         "verdict": badge(finding.verdict()),
         "explanation": finding.explanation.iter().map(|sentence| line(sentence)).collect_vec(),
         "facts": account::facts(finding),

@@ -20,7 +20,7 @@ const MAX_LOG_LINES: usize = 14;
 /// Findings, notes, the most telling matrices, and a line of totals.
 pub fn console(record: &Record, colour: bool) -> String {
     let plain = Style::new().force_styling(colour);
-    let mut blocks = record.findings.iter().map(|f| finding(record, f, &plain)).collect_vec();
+    let mut blocks = record.leaders().map(|f| finding(record, f, &plain)).collect_vec();
     let warning = plain.clone().red().apply_to("attention:");
     blocks
         .extend(record.tracking.alerts().iter().map(|alert| format!("{warning} {}", line(alert))));
@@ -58,7 +58,7 @@ fn finding(record: &Record, finding: &Finding, plain: &Style) -> String {
     };
     let title = plain.clone().bold().apply_to(line(&finding.title()));
     let mut lines = vec![format!("{} {title}", status.bold().apply_to(finding.status))];
-    lines.extend(record.tracking.remarks(finding).iter().map(|remark| line(remark)));
+    lines.extend(record.remarks(finding).iter().map(|remark| line(remark)));
     if finding.status == Status::Fixed {
         return lines.join("\n  ");
     }

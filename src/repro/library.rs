@@ -7,7 +7,7 @@ use regex::Regex;
 
 use super::subject::Subject;
 use super::template::{Files, render_c};
-use super::{buffers, literal, results, script, source};
+use super::{buffers, literal, results, script};
 use crate::model::adapter::{Adapter, Call, Compiler, HEADER};
 use crate::model::case::Case;
 use crate::model::element::Scalar;
@@ -41,7 +41,7 @@ pub fn print(subject: &Subject, adapter: &Adapter, compiler: Compiler) -> Result
     // An adapter that had its own copy of the header finds that copy's guard defined.
     let include =
         Regex::new(r#"(?m)^[ \t]*#\s*include\s*[<"]foldfuzz\.hpp[>"].*$|^(#ifndef FOLDFUZZ_HPP)"#)?;
-    let source = source::unmarked(&adapter.source);
+    let source = crate::spec::unmarked(&adapter.source);
     Ok(vec![
         ("foldfuzz.hpp".into(), header),
         (call_file, include.replace(&source, "#include \"foldfuzz.hpp\"\n$1").into()),

@@ -12,6 +12,7 @@ use crate::model::api::Api;
 use crate::model::case::Memory;
 use crate::model::element::Scalar;
 use crate::model::plan::{Arg, GUARD_BYTES, Launch, Plan};
+use crate::spec;
 
 /// OpenCL kernels get sub-buffers, whose start NVIDIA's driver 580 wants at a multiple of 512.
 const SUB_BUFFER_GUARD_BYTES: u64 = 4 * GUARD_BYTES;
@@ -32,8 +33,11 @@ pub fn print(subject: &Subject) -> Result<Files> {
         let launches = plan.launches().iter().map(|one| launch(&programs, plan, one));
         context! { buffers => buffers.collect_vec(), launches => launches.collect_vec() }
     });
+    let (text, mut files) = spec::part(&programs.text(&subject.target.text.source));
     let kernels = programs.kernels.iter().map(|kernel| {
-        let (name, options) = (&kernel.name, programs.options(kernel).join(" "));
+        let folder = (!files.is_empty()).then(|| "-I . -I include".to_owned());
+        let (name, options) =
+            (&kernel.name, programs.options(kernel).into_iter().chain(folder).join(" "));
         let (name, options) = (literal::string(name), literal::string(&options));
         context! { variable => programs.variable(kernel), name, options }
     });
@@ -52,11 +56,12 @@ pub fn print(subject: &Subject) -> Result<Files> {
         ..subject.values()
     };
     let [program, kernel] = source::file_names(subject.device.api);
-    Ok(vec![
-        (kernel, programs.text(&subject.target.text.source)),
+    files.extend([
+        (kernel, text),
         (program, render_c(include_str!("templates/program.jinja"), &values)?),
         script::for_kernel(subject, &programs)?,
-    ])
+    ]);
+    Ok(files)
 }
 
 fn launch(programs: &Programs, plan: &Plan, launch: &Launch) -> Value {

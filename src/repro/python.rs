@@ -8,7 +8,7 @@ use super::cells::{self, Assignment, Block, Values};
 use super::right::Right;
 use super::subject::Subject;
 use super::template::{Files, render};
-use super::{literal, right, script, source};
+use super::{literal, right, script};
 use crate::backend::adapter;
 use crate::model::adapter::{Adapter, Array, Call, Function, PACKAGE, Program};
 use crate::model::api::Api;
@@ -320,7 +320,10 @@ pub fn print(subject: &Subject, adapter: &Adapter) -> Result<Files> {
             PACKAGE.map(|(name, text)| (name.into(), text.into())).into(),
             words.iter().map(|it| string(it)).join(", "),
         ),
-        _ => (vec![("library_call.py".into(), source::unmarked(&adapter.source))], String::new()),
+        _ => (
+            vec![("library_call.py".into(), crate::spec::unmarked(&adapter.source))],
+            String::new(),
+        ),
     };
     let configuration =
         subject.target.configuration(&case.variant).map(|configuration| configuration.0);

@@ -77,6 +77,7 @@ pub fn for_library(
     let name = format!("{}: {}", device.platform, if whole { &device.name } else { "" });
     let library = context! {
         device => (device.api == Api::OpenCl).then(|| quote(&name)),
+        gpu => (device.api == Api::Cuda).then(|| quote(&device.name)),
         flags => compiler.map(|compiler| compiler.flags().join(" ")),
         options => quote_all(adapter.options.clone()),
         sycl => compiler == Some(Compiler::Sycl),

@@ -101,11 +101,6 @@ pub fn file_names(api: Api) -> [String; 2] {
         .map(Into::into)
 }
 
-/// A library's source without the `#line` marks that its joining left.
-pub fn unmarked(source: &str) -> String {
-    source.lines().filter(|line| !line.starts_with("#line ")).join("\n") + "\n"
-}
-
 /// Joins a text for each program, under conditions where they differ.
 fn choose(texts: &[String]) -> String {
     if texts.iter().all_equal() {

@@ -119,7 +119,10 @@ impl<'a> DeviceLoop<'a> {
             coming.extend(rounds.try_iter().take(self.runner.prefetch_depth() - 1 - coming.len()));
             let left = job.settings.time.map(|time| time.saturating_sub(self.elapsed()));
             self.cut |= left == Some(Duration::ZERO);
-            if left == Some(Duration::ZERO) || self.unbuildable() == targets || job.is_stopped() {
+            let has_hung =
+                |state: &&TargetState| state.hangs && next.drawn && job.spares(self.device);
+            let given_up = self.unbuildable() + self.states.values().filter(has_hung).count();
+            if left == Some(Duration::ZERO) || given_up >= targets || job.is_stopped() {
                 break;
             }
             // The first cases are waited for, however slow the build.
@@ -148,7 +151,11 @@ impl<'a> DeviceLoop<'a> {
             record.note(format!("{id}: no case was judged; the first was {verdict}: {why}"));
         }
         // A shard or a resumed run has seen only a part.
-        if job.work == Work::Search && job.schedule.shard.is_none() && self.resumed.round == 0 {
+        if job.work == Work::Search
+            && job.schedule.shard.is_none()
+            && self.resumed.round == 0
+            && self.judged > 0
+        {
             for (&number, state) in
                 self.states.iter_mut().filter(|it| it.1.has_built).sorted_by_key(|it| *it.0)
             {
@@ -167,6 +174,12 @@ impl<'a> DeviceLoop<'a> {
             self.runner.compiling.get().as_secs_f64(),
             self.start.elapsed().saturating_sub(self.paused).as_secs_f64(),
         );
+        if job.settings.time.is_some_and(|time| self.paused > time.max(GRACE * 4)) {
+            let seconds = self.paused.as_secs();
+            record.note(format!(
+                "{id}: studying findings took {seconds} s on top of --time; --deadline bounds both"
+            ));
+        }
         if compiling >= 0.5 {
             record
                 .note(format!("{id}: libraries spent {compiling:.0} s of {all:.0} s on compiling"));
@@ -182,7 +195,7 @@ impl<'a> DeviceLoop<'a> {
     /// Sends rounds ahead, up to the first whose target has yet to build or cannot go ahead.
     fn prefetch<'b>(&mut self, mut rounds: impl Iterator<Item = &'b NumberedRound>) {
         rounds.all(|NumberedRound { round, .. }| {
-            self.states.get(&round.target).is_some_and(|state| state.has_built)
+            self.states.get(&round.target).is_some_and(|state| state.has_built && !state.hangs)
                 && self.runner.prefetch(round)
         });
     }
@@ -319,6 +332,7 @@ impl<'a> DeviceLoop<'a> {
         outcomes: &mut [Option<Outcome>],
     ) -> Result<(), Halt> {
         let (searching, sweeping) = (self.drawn, self.shared.job.work == Work::Sweep);
+        let spares = self.shared.job.spares(self.device);
         let state = self.states.entry(target).or_default();
         let skipped = |why| Some(Outcome::because(Verdict::Excluded, format!("skipped, as {why}")));
         let mut deadly: Option<&Case> = None;
@@ -328,7 +342,10 @@ impl<'a> DeviceLoop<'a> {
                     dead.shape.dense() == case.shape.dense() && dead.variant == case.variant
                 };
                 let repeats_a_death = sweeping && deadly.is_some_and(same_cell);
-                if searching && state.too_slow.is_some_and(|bulk| case.shape.bulk() >= bulk) {
+                if searching && spares && state.hangs {
+                    *outcome = skipped("the target has hung this GPU; --risk-hangs goes on");
+                } else if searching && state.too_slow.is_some_and(|bulk| case.shape.bulk() >= bulk)
+                {
                     *outcome = skipped("the kernel is too slow for this size");
                 } else if repeats_a_death || searching && state.avoid.skips(case) {
                     *outcome = skipped("like cases cost a worker each");
@@ -338,7 +355,11 @@ impl<'a> DeviceLoop<'a> {
             // After a death the rest of a search's round goes in small steps, each of which teaches.
             let step = waiting.get(48).copied().filter(|_| searching && deadly.is_some());
             let step = step.unwrap_or(cases.len());
-            self.runner.watchdog.base = if state.hangs { Watchdog::SHORT } else { Watchdog::BASE };
+            self.runner.watchdog.base = match (spares, state.hangs) {
+                (_, true) => Watchdog::SHORT,
+                (true, false) => Watchdog::UNCONFIRMED,
+                (false, false) => Watchdog::BASE,
+            };
             let dead = self.runner.advance(target, &cases[..step], &mut outcomes[..step])?;
             let judged = |place: &&usize| {
                 Some(**place) != dead
@@ -353,15 +374,24 @@ impl<'a> DeviceLoop<'a> {
                 // A search hears of a first hang at once; later ones are then given less time.
                 let first_hang = verdict == Some(Verdict::Hang)
                     && !state.hangs
-                    && self.shared.job.settings.cases.is_none();
+                    && (spares || self.shared.job.settings.cases.is_none());
                 let first_death = !std::mem::replace(&mut state.has_died, true);
                 if searching
                     && (first_hang
                         || state.avoid.has_had_enough()
                         || first_death && self.shared.job.settings.fail_fast)
                 {
-                    let left = outcomes.iter_mut().filter(|outcome| outcome.is_none());
-                    left.for_each(|outcome| *outcome = skipped("its round had crashed or hung"));
+                    // A kernel that was only slow can still do far smaller cases.
+                    let spared = |case: &Case| {
+                        timed_out && !spares && case.shape.bulk() < cases[place].shape.bulk() / 64
+                    };
+                    let left = cases
+                        .iter()
+                        .zip(&mut *outcomes)
+                        .filter(|it| it.1.is_none() && !spared(it.0));
+                    left.for_each(|(_, outcome)| {
+                        *outcome = skipped("its round had crashed or hung")
+                    });
                 }
             }
         }

@@ -120,13 +120,19 @@ impl Executor for WorkerExecutor<'_> {
         self.on(self.device(), self.sanitizer())
     }
 
-    fn others(&self, simulator: bool) -> Vec<Self> {
+    fn others(&self) -> Vec<Self> {
         let own = self.device();
         let others = self.job.devices.iter().filter(|it| it.id != own.id && it.api == own.api);
-        let simulator = simulator && own.api == Api::OpenCl && own.kind != DeviceKind::Simulator;
-        let oclgrind = simulator.then(worker::oclgrind).and_then(Result::ok);
-        (others.map(|device| Self { runner: self.job.runner(device), ..*self }))
-            .chain(oclgrind.map(|device| self.on(&device, Some(Sanitizer::Oclgrind))))
-            .collect()
+        others.map(|device| Self { runner: self.job.runner(device), ..*self }).collect()
+    }
+
+    fn sanitizers(&self) -> Vec<Self> {
+        let own = self.device();
+        let simulates = own.api == Api::OpenCl && own.kind != DeviceKind::Simulator;
+        let Some(Ok(oclgrind)) = simulates.then(worker::oclgrind) else { return Vec::new() };
+        // A target may size its launch by these, and must get the same one.
+        let local_memory = own.local_memory.min(oclgrind.local_memory);
+        let oclgrind = Device { compute_units: own.compute_units, local_memory, ..oclgrind };
+        Sanitizer::all(own.api).iter().map(|&tool| self.on(&oclgrind, Some(tool))).collect()
     }
 }

@@ -13,7 +13,7 @@ use crate::model::outcome::{Outcome, Reason, Traits, Verdict};
 
 use crate::system::files::lacks_room;
 use crate::triage::cause::Cause;
-use crate::triage::confirm::{Confirmation, confirm};
+use crate::triage::confirm::{Confirmation, accept_hang, confirm};
 use crate::worker::pocl_cache;
 
 /// Once a run has this many findings the next ones are explained briefly, or a broken runtime would
@@ -23,6 +23,9 @@ const MANY_FINDINGS: usize = 8;
 const MAX_STUDIES: u32 = 16;
 /// Shrinking may slip from one fault to another, so a failure can need several studies.
 const STUDIES_PER_FAILURE: usize = 4;
+
+const SPARED: &str = "It hung once on a GPU, and was not run again to confirm or shrink it. A GPU that \
+    is busy with other work can look the same. --risk-hangs runs it again.";
 
 /// What is known of one target's faults, on all devices.
 #[derive(Default)]
@@ -180,7 +183,12 @@ impl Triage {
         if shared.recorder().record.findings.len() >= MANY_FINDINGS {
             study.explain_briefly();
         }
-        match confirm(&mut study.worker, case, &seen, &history) {
+        let spared = seen.verdict == Verdict::Hang && shared.job.spares(device);
+        let confirmation = match spared {
+            true => accept_hang(&mut study.worker, case, &seen),
+            false => confirm(&mut study.worker, case, &seen, &history),
+        };
+        match confirmation {
             Ok(Confirmation::Confirmed(first)) if first.outcome.reason() == Some(Reason::Panic) => {
                 let detail = first.outcome.detail();
                 Err(InternalError(format!("a worker panicked on {name}, {case}: {detail}")).into())
@@ -188,9 +196,12 @@ impl Triage {
             Ok(Confirmation::Confirmed(first)) => {
                 let judged = round.outcomes[..=place].iter().filter(|it| it.verdict.is_judged());
                 let found_after = (round.progress.0 + judged.count() as u64, round.progress.1);
-                let space = shared.job.settings.shrink.then_some(&shared.job.settings.space);
+                let space =
+                    (shared.job.settings.shrink && !spared).then_some(&shared.job.settings.space);
                 self.studies += 1;
-                Ok(Some(study.cause(*first, found_after, space)))
+                let mut cause = study.cause(*first, found_after, space);
+                cause.finding.explanation.extend(spared.then(|| SPARED.into()));
+                Ok(Some(cause))
             }
             // It was slow, or it fails in another way when it has a worker to itself.
             Ok(Confirmation::Cleared(alone, _))

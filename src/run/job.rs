@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use itertools::Itertools;
 
-use crate::model::device::Device;
+use crate::model::device::{Device, DeviceKind};
 use crate::model::sanitizer::Sanitizer;
 use crate::spec::Target;
 use crate::store::{Command, Record, Schedule, Settings, Work};
@@ -72,6 +72,11 @@ impl Job {
 
     pub(super) fn target_named(&self, name: &str) -> Option<usize> {
         self.targets.iter().position(|target| target.name() == name)
+    }
+
+    /// Whether a hang on this device is not to be run again. Others may be waiting for a GPU.
+    pub(super) fn spares(&self, device: &Device) -> bool {
+        device.kind == DeviceKind::Gpu && !self.schedule.probes.choice.risk_hangs
     }
 
     pub(super) fn is_stopped(&self) -> bool {

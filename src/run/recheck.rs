@@ -100,6 +100,9 @@ fn rerun(job: &Job, finding: &Finding, device: &Device) -> Result<Outcome, Strin
     if finding.sanitizer.is_some() && !job.settings.space.sanitize {
         return Err("it needs --sanitize".into());
     }
+    if finding.verdict() == Verdict::Hang && job.spares(device) {
+        return Err("a hang on a GPU needs --risk-hangs".into());
+    }
     let target = job.target_named(&finding.target).expect("its cases fit a target");
     let mut runner = job.runner(device);
     runner.watchdog.base = 2 * Watchdog::BASE;

@@ -9,6 +9,7 @@ use anyhow::{Context, Result};
 use super::job::Job;
 use super::recorder::Recorder;
 use crate::model::finding::{Finding, Reproduced};
+use crate::model::outcome::Verdict;
 use crate::repro;
 use crate::store::finding_folder;
 
@@ -48,7 +49,9 @@ impl Shared<'_> {
         let device = job.device(&finding.device).expect("a device of the job");
         finding.reproduced = match (self.write_reproducer(finding), untried) {
             (Err(error), _) => Reproduced::CouldNotTell(format!("{error:#}")),
-            _ if job.is_stopped() => Reproduced::NotTried,
+            _ if job.is_stopped() || finding.verdict() == Verdict::Hang && job.spares(device) => {
+                Reproduced::NotTried
+            }
             (_, Some(untried)) => untried,
             (Ok(folder), None) => repro::confirm(&folder, device, finding.verdict(), &job.stop),
         };

@@ -21,10 +21,11 @@ use crate::model::operator::Reduction;
 const MAX_COMBINATIONS: usize = 4096;
 
 #[rustfmt::skip]
-const KEYS: [&str; 29] = [
+const KEYS: [&str; 30] = [
     "source", "kernel", "types", "ops", "args", "groups", "require", "acc", "options", "prelude",
     "append", "params", "shared", "finish", "then", "nan", "infinities", "ties", "align", "needs",
     "items", "block", "grid", "axes", "format", "work", "shape", "gives", "result",
+    "subnormals",
 ];
 
 /// An axis that `run` varies for a target that asks for it.

@@ -35,14 +35,15 @@ const PROGRAMS: [&str; 3] = ["command", "python", "adapter"];
 
 /// The keys that a handshake may supply, where the file does not.
 #[rustfmt::skip]
-const OFFERED: [&str; 19] = [
+const OFFERED: [&str; 20] = [
     "types", "ops", "acc", "nan", "ties", "infinities", "empty", "align", "wg", "device", "max_size",
     "max_wg", "formulas", "array", "arguments", "protocol", "configs", "compiles", "compile_ms",
+    "version",
 ];
 #[rustfmt::skip]
-const OTHER_KEYS: [&str; 14] = [
+const OTHER_KEYS: [&str; 16] = [
     "compiler", "options", "params", "require", "install", "format", "shape", "gives", "result", "strides", "start", "takes",
-    "views", "also",
+    "views", "also", "calls", "subnormals",
 ];
 
 /// Each set of options is built when the target is loaded.
@@ -73,6 +74,10 @@ pub struct Library {
     also: Vec<String>,
     /// Whether it takes a position for each line.
     label: bool,
+    /// The libraries' names and versions, such as `torch-2.11.0,triton-3.6.0`.
+    version: Option<String>,
+    /// The library's function for each operator that names one.
+    calls: Vec<(Operator, String)>,
 }
 
 /// A word of the key `views`.
@@ -142,6 +147,18 @@ fn read_program(table: &Table, ops: &[Operator], params: &[String]) -> Checked<P
             })
         }
     })
+}
+
+fn read_calls(item: Item) -> Checked<Vec<(Operator, String)>> {
+    let table =
+        item.table().ok_or_else(|| item.error("write calls = { sum = \"library::sum\" }"))?;
+    let call = |(op, item): (&str, Item)| {
+        Ok((
+            op.parse().map_err(|_| item.error(format!("`{op}` is not an operator")))?,
+            item.text()?,
+        ))
+    };
+    table.entries().map(call).collect()
 }
 
 fn read_device(item: Item) -> Checked<Api> {
@@ -226,6 +243,8 @@ pub fn read(table: &Table) -> Checked<Spec> {
         program,
         views,
         configs,
+        version: table.optional("version", Item::text)?,
+        calls: table.optional("calls", read_calls)?.unwrap_or_default(),
         batched: table.optional("protocol", |item| item.choice(&[1, 2]))? == Some(2)
             && api != Some(Api::OpenCl),
         compiles: table.each("compiles", compiles)?.concat(),
@@ -287,6 +306,23 @@ impl Target {
                 _ => None,
             }
         })
+    }
+
+    /// The names and versions of the libraries under test, if the adapter gave them.
+    pub fn library_version(&self) -> Option<&str> {
+        self.library()?.version.as_deref()
+    }
+
+    /// The library's function for an operator, or else the Python function that the target names.
+    pub fn function_called(&self, op: Operator) -> Option<String> {
+        let library = self.library()?;
+        match (library.calls.iter().find(|call| call.0 == op), &library.program) {
+            (Some((_, function)), _) => Some(function.clone()),
+            (None, Program::Python(Function { file, name, .. })) => {
+                Some(format!("{name} in {file}"))
+            }
+            _ => None,
+        }
     }
 
     /// The built-in targets that a search of this one covers too.

@@ -119,6 +119,8 @@ impl Target {
             NoPlan::Unsupported("the device runs another language")
         } else if let Some(feature) = needs.find(|&feature| !device.has(feature)) {
             NoPlan::Lacks(feature)
+        } else if let Some(why) = device.falls_short_of(reduction) {
+            NoPlan::Unsupported(why)
         } else if variant.memory != Memory::Buffer && !device.memories.contains(&variant.memory) {
             NoPlan::Unsupported("the device lacks this kind of memory")
         } else if variant

@@ -5,6 +5,7 @@ mod buffers;
 pub mod draft;
 mod expr;
 mod fused;
+mod included;
 mod keys;
 mod library;
 mod lines;
@@ -27,6 +28,7 @@ use serde::{Deserialize, Serialize};
 
 use self::argument::Argument;
 pub use self::expr::{Expr, Values, Var, number};
+pub use self::included::{part, unmarked};
 pub use self::keys::Axis;
 use self::keys::{Code, Finish, Kernels, Spec};
 pub use self::source::embedded_in;

@@ -92,6 +92,7 @@ pub fn read_reductions(
     let ties = table.optional("ties", |item| item.choice(Ties::VARIANTS))?.unwrap_or_default();
     let infinities =
         table.optional("infinities", Item::truth)?.unwrap_or(!relaxed("-cl-finite-math-only"));
+    let subnormals = table.optional("subnormals", Item::truth)?.unwrap_or(false);
     let signed_zeros = !relaxed("-cl-no-signed-zeros") && !relaxed("-cl-unsafe-math-optimizations");
     let reduction = |op: Operator, element| {
         let acc = acc_of(op, element).unwrap_or(element);
@@ -112,6 +113,7 @@ pub fn read_reductions(
             nan,
             ties,
             infinities,
+            subnormals,
             signed_zeros,
             fused: Fused::default(),
         };

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, bail};
 use include_dir::{Dir, include_dir};
 use regex::Regex;
 
+use super::included::{CLOSES, OPENS};
 use crate::model::plan::digest;
 use crate::system::files::{MAX_TEXT_BYTES, read_text};
 
@@ -98,6 +99,12 @@ fn in_comment_after(mut line: &str, mut open: bool) -> bool {
     }
 }
 
+/// A file's name, as it can stand in a directive.
+fn safe_name(path: &Path) -> String {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    name.replace(|c: char| !c.is_alphanumeric() && !".-+ ".contains(c), "_")
+}
+
 impl Joiner {
     /// `folders` are searched for includes after the including file's own.
     pub fn new(location: Location, folders: Vec<PathBuf>) -> Self {
@@ -113,8 +120,7 @@ impl Joiner {
         }
         self.open.push(path.into());
         let text = self.location.read(path)?;
-        let name = path.file_name().unwrap_or_default().to_string_lossy();
-        let name = name.replace(|c: char| !c.is_alphanumeric() && !".-+ ".contains(c), "_");
+        let name = safe_name(path);
         let is_once = |line: &str| line.split_whitespace().eq(["#pragma", "once"]);
         let once = text.lines().any(is_once);
         if once {
@@ -133,7 +139,7 @@ impl Joiner {
             match include.and_then(|parts| Some((self.locate(path, &parts[1], &parts[2])?, parts)))
             {
                 Some((file, parts)) => {
-                    self.add(&file)?;
+                    self.include(&file)?;
                     skippable = depth;
                     writeln!(self.text, "#line {number} \"{name}\"\n{}", &parts[3])?;
                 }
@@ -173,6 +179,16 @@ impl Joiner {
             );
         }
         Ok(())
+    }
+
+    /// Adds an included file, between marks that let a reproducer keep a user's files apart.
+    fn include(&mut self, path: &Path) -> Result<()> {
+        if self.location == Location::Embedded || self.open.iter().any(|open| open == path) {
+            return self.add(path);
+        }
+        writeln!(self.text, "{OPENS}{}", safe_name(path))?;
+        self.add(path)?;
+        Ok(writeln!(self.text, "{CLOSES}")?)
     }
 
     /// The user's file that an include names. Any other is left to the compiler.

@@ -4,6 +4,7 @@ mod checkpoint;
 mod counts;
 mod coverage;
 mod folder;
+mod groups;
 mod job;
 mod matrices;
 mod record;

@@ -87,6 +87,12 @@ pub fn capture(mut command: Command) -> Result<(), String> {
     if output.status.success() { Ok(()) } else { Err(printed()) }
 }
 
+/// The standard output of a program; nothing if it cannot run.
+pub fn printed_by(mut command: Command) -> String {
+    let output = command.stdin(Stdio::null()).output();
+    output.map(|output| String::from_utf8_lossy(&output.stdout).into()).unwrap_or_default()
+}
+
 fn children() -> Vec<Pid> {
     let tasks = super::files::entries("/proc/self/task".as_ref());
     let lists: String =

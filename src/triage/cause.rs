@@ -49,6 +49,8 @@ pub struct Cause {
     pub finding: Finding,
     /// Whether ordinary values show it.
     pub plain: bool,
+    /// The first thing that experiments said of it, which no comparison did.
+    pub(super) account: Option<String>,
     rule: Option<Rule>,
     samples: Vec<Sample>,
     regions: Vec<Region>,
@@ -81,8 +83,15 @@ impl Cause {
             digest([&*finding.target, verdict.into(), finding.outcome.telling_error(), &shape]);
         finding.id = format!("{verdict}-{:08x}", id as u32);
         finding.passes_when = rule.as_ref().map(|rule| rule.text.clone());
-        let mut cause =
-            Self { finding, plain, rule, samples, regions: Vec::new(), unaffected: Vec::new() };
+        let mut cause = Self {
+            finding,
+            plain,
+            account: None,
+            rule,
+            samples,
+            regions: Vec::new(),
+            unaffected: Vec::new(),
+        };
         cause.extend(device, &case, needs);
         cause
     }
@@ -106,7 +115,9 @@ impl Cause {
         };
         let samples = cells.filter_map(sample).collect();
         let plain = finding.scopes.first().is_none_or(|scope| scope.needs.is_plain());
-        Some(Self { finding, plain, rule, samples, regions, unaffected: Vec::new() })
+        let account =
+            finding.explanation.first().filter(|_| finding.explanation.len() > 1).cloned();
+        Some(Self { finding, plain, account, rule, samples, regions, unaffected: Vec::new() })
     }
 
     /// The smallest case that fails.
@@ -183,7 +194,7 @@ impl Cause {
             }
             // Experiments have said the same of both, though only one shows on ordinary values.
             _ if self.plain != other.plain
-                && a.explanation.first().is_some_and(|it| b.explanation.contains(it)) =>
+                && self.account.as_ref().is_some_and(|it| b.explanation.contains(it)) =>
             {
                 true
             }

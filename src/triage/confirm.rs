@@ -36,6 +36,32 @@ pub enum Confirmation {
     Cleared(Outcome, u32),
 }
 
+/// A case of more elements than this may outlast the watchdog only for being slow.
+const MAY_BE_SLOW: u64 = 1 << 16;
+
+fn too_slow() -> Confirmation {
+    let slow = "the kernel is too slow for the watchdog at this size; raise --timeout";
+    Confirmation::Cleared(
+        Outcome::because(Verdict::Inconclusive, slow).with_reason(Reason::SlowKernel),
+        0,
+    )
+}
+
+/// Takes a hang as it was seen, without running its case again.
+pub fn accept_hang<E: Executor>(
+    worker: &mut Budgeted<E>,
+    case: &Case,
+    seen: &Outcome,
+) -> Result<Confirmation> {
+    if case.shape.bulk() > MAY_BE_SLOW && worker.executor.is_slow(case)? {
+        return Ok(too_slow());
+    }
+    let case = Case { repeats: 1, ..case.clone() };
+    Ok(Confirmation::Confirmed(
+        Confirmed { case, before: Vec::new(), outcome: seen.clone(), hits: 1, tries: 1 }.into(),
+    ))
+}
+
 /// `case` failed as `seen`, after `history`.
 pub fn confirm<E: Executor>(
     worker: &mut Budgeted<E>,
@@ -44,11 +70,7 @@ pub fn confirm<E: Executor>(
     history: &[Case],
 ) -> Result<Confirmation> {
     if seen.verdict == Verdict::Hang && worker.executor.is_slow(case)? {
-        let slow = "the kernel is too slow for the watchdog at this size; raise --timeout";
-        return Ok(Confirmation::Cleared(
-            Outcome::because(Verdict::Inconclusive, slow).with_reason(Reason::SlowKernel),
-            0,
-        ));
+        return Ok(too_slow());
     }
     let case = Case { repeats: 1, ..case.clone() };
     let confirmed = |before, outcome, hits, tries| {

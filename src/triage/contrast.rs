@@ -5,9 +5,10 @@ use super::confirm::Confirmed;
 use super::executor::Executor;
 use super::study::Study;
 use crate::generate::Mutator;
-use crate::model::case::{Case, Memory};
+use crate::model::api::Api;
+use crate::model::case::{AUTO, Case, Memory};
 use crate::model::device::DeviceKind;
-use crate::model::finding::{Comparison, Finding};
+use crate::model::finding::{Blame, Comparison, Finding};
 use crate::model::outcome::{Outcome, Verdict};
 
 /// What the comparisons showed.
@@ -15,6 +16,7 @@ use crate::model::outcome::{Outcome, Verdict};
 pub struct Contrast {
     comparisons: Vec<Comparison>,
     sentences: Vec<String>,
+    blame: Blame,
     /// Whether a case that PoCL had not specialised fails as its users run it too.
     fails_specialised: bool,
 }
@@ -27,39 +29,139 @@ impl Contrast {
         }
         finding.comparisons.extend(self.comparisons);
         finding.explanation.extend(self.sentences);
+        finding.blame = self.blame;
     }
 }
+
+/// What the sanitizer's checks made of a case.
+#[derive(Clone, Debug, PartialEq)]
+enum Checked {
+    /// Every check ran, and the case passed.
+    Clean,
+    Reported(String),
+    /// It reported nothing, and the case fails there too.
+    FailsToo,
+    /// Why not every check ran.
+    Incomplete(&'static str),
+}
+
+/// The most elements or work-items of a case that a simulator is given.
+const SIMULATED: u64 = 1 << 16;
 
 impl<E: Executor> Study<'_, E> {
     pub(super) fn contrast(&mut self, fault: &Confirmed, case: &Case) -> Contrast {
         let mut contrast = Contrast::default();
         self.vary_settings(fault, case, &mut contrast);
         self.worker.restart();
+        if fault.outcome.reporter().is_some() {
+            contrast.blame = Blame::Code;
+            return contrast;
+        }
         // Whether each runtime from another vendor fails too; two versions of one may share a fault.
         let mut elsewhere = Vec::new();
-        for executor in self.other_executors(fault, case) {
+        // A GPU may be shared, and is not made to hang, or to migrate memory, on purpose.
+        let harmless = !fault.outcome.is_fatal() && case.variant.memory != Memory::Svm;
+        let others = self.worker.executor.others().into_iter();
+        for executor in others.filter(|other| other.device().kind != DeviceKind::Gpu || harmless) {
             let device = executor.device().clone();
-            let mutator = Mutator { device: &device, ..self.worker.mutator };
-            let mut other = Budgeted::new(executor, mutator, false);
-            other.allow(self.explain_seconds);
-            let Some(outcome) = outcome_on(&mut other, &fault.before, case) else { continue };
-            let alike = outcome.fails_like(&fault.outcome) || outcome.reporter().is_some();
+            let [Some(outcome)] = self.outcomes_on(executor, fault, [case.clone()]) else {
+                continue;
+            };
+            let alike = outcome.fails_like(&fault.outcome);
             // A runtime that fails in another way speaks for neither side.
-            let tells = alike || outcome.verdict == Verdict::Pass;
-            if tells && device.platform != self.worker.mutator.device.platform {
+            if (alike || outcome.verdict == Verdict::Pass)
+                && device.platform != self.worker.mutator.device.platform
+            {
                 elsewhere.push(alike);
             }
-            if outcome.reporter().is_some() {
-                let error = outcome.error();
-                contrast
-                    .sentences
-                    .push(format!("Oclgrind reports a fault in the kernel: {error}."));
-            }
-            let setting = format!("on {}", device.id);
-            contrast.comparisons.push(Comparison { setting, verdict: outcome.verdict });
+            contrast.comparisons.push(Comparison {
+                setting: format!("on {}", device.id),
+                verdict: outcome.verdict,
+            });
         }
-        contrast.sentences.extend(blame(&elsewhere).map(String::from));
+        let Mutator { device, .. } = self.worker.mutator;
+        if device.api == Api::OpenCl && device.kind != DeviceKind::Simulator {
+            let checked = self.sanitize(fault, case, &mut contrast);
+            let (blame, sentence) = blame(&checked, &elsewhere, fault.hits < fault.tries);
+            contrast.blame = blame;
+            contrast.sentences.push(sentence);
+        }
         contrast
+    }
+
+    /// Runs each of the sanitizer's checks, also unoptimised, since an optimiser may hide a fault.
+    fn sanitize(&mut self, fault: &Confirmed, case: &Case, contrast: &mut Contrast) -> Checked {
+        if case.shape.bulk().max(case.shape.wg) > SIMULATED {
+            return Checked::Incomplete("the case is too large for Oclgrind");
+        }
+        let mut checked = Checked::Incomplete("Oclgrind is not installed");
+        // Oclgrind has only buffers, and one version of OpenCL C.
+        let mut case = case.clone();
+        (case.variant.memory, case.variant.standard) = (Memory::Buffer, None);
+        let mut switched = case.clone();
+        let is_library = self.worker.mutator.target.is_library();
+        switched.variant.optimise ^= true;
+        for (number, executor) in self.worker.executor.sanitizers().into_iter().enumerate() {
+            let setting = match number {
+                0 => format!("on {}", executor.device().id),
+                _ => "under Oclgrind's check of uninitialised values".into(),
+            };
+            let outcomes = self.outcomes_on(executor, fault, [case.clone(), switched.clone()]);
+            let reported = outcomes.iter().flatten().find(|outcome| outcome.reporter().is_some());
+            let shown = reported.or(outcomes[0].as_ref());
+            contrast
+                .comparisons
+                .extend(shown.map(|it| Comparison { setting, verdict: it.verdict }));
+            let passes = |outcome: &Option<Outcome>| {
+                outcome.as_ref().is_some_and(|it| it.verdict == Verdict::Pass)
+            };
+            checked = match shown {
+                Some(report) if reported.is_some() => {
+                    return Checked::Reported(report.error().into());
+                }
+                Some(outcome) if outcome.fails_like(&fault.outcome) => Checked::FailsToo,
+                _ if checked == Checked::FailsToo => checked,
+                _ if outcomes.iter().all(passes) && !is_library => Checked::Clean,
+                _ if is_library => {
+                    return Checked::Incomplete("a library may run other code on Oclgrind");
+                }
+                _ if number == 0 => {
+                    return Checked::Incomplete("Oclgrind could not run this case to its end");
+                }
+                _ => Checked::Incomplete("Oclgrind could not check it for uninitialised values"),
+            };
+        }
+        match checked {
+            Checked::Clean if case.shape.wg == AUTO => {
+                Checked::Incomplete("each runtime chooses its own group size")
+            }
+            Checked::Clean if fault.outcome.verdict == Verdict::Overrun => Checked::Incomplete(
+                "Oclgrind allows a write to any cell of a buffer, even one that should stay as it was",
+            ),
+            _ => checked,
+        }
+    }
+
+    /// Each case's outcome on another device, if that says anything about the fault. None follows one that does not pass.
+    fn outcomes_on<const N: usize>(
+        &self,
+        executor: E,
+        fault: &Confirmed,
+        cases: [Case; N],
+    ) -> [Option<Outcome>; N] {
+        let device = executor.device().clone();
+        let mut other = Budgeted::new(
+            executor,
+            Mutator { device: &device, ..self.worker.mutator },
+            fault.outcome.verdict == Verdict::Hang,
+        );
+        other.allow(self.explain_seconds);
+        let mut goes_on = true;
+        cases.map(|case| {
+            let outcome = goes_on.then(|| outcome_on(&mut other, &fault.before, &case)).flatten();
+            goes_on = outcome.as_ref().is_some_and(|outcome| outcome.verdict == Verdict::Pass);
+            outcome
+        })
     }
 
     fn vary_settings(&mut self, fault: &Confirmed, case: &Case, contrast: &mut Contrast) {
@@ -86,17 +188,6 @@ impl<E: Executor> Study<'_, E> {
             contrast.comparisons.push(Comparison { setting, verdict: tried.outcome.verdict });
         }
     }
-
-    /// The run's other devices, and a simulator if the case is small enough for it.
-    fn other_executors(&self, fault: &Confirmed, case: &Case) -> Vec<E> {
-        // A GPU may be shared, and is not made to hang, or to migrate memory, on purpose.
-        let harmless = !fault.outcome.is_fatal() && case.variant.memory != Memory::Svm;
-        let small = case.shape.bulk().max(case.shape.wg) <= 1 << 12;
-        let mut others =
-            self.worker.executor.others(small && fault.outcome.verdict != Verdict::Hang);
-        others.retain(|other| other.device().kind != DeviceKind::Gpu || harmless);
-        others
-    }
 }
 
 /// The case's outcome on another device, if that says anything about the fault.
@@ -116,13 +207,45 @@ fn outcome_on(
         .then_some(outcome)
 }
 
-/// What the comparisons say about whose fault it is.
-fn blame(fails_elsewhere: &[bool]) -> Option<&'static str> {
-    match fails_elsewhere.iter().max()? {
-        true => Some("It fails on another runtime too, which points at the code under test."),
-        false => Some(
-            "No other runtime that was tried fails like this. That points at this runtime, unless \
-             the code relies on something that the specification leaves open.",
+/// Whose fault it is, and why. A runtime is blamed only for a case that the sanitizer has cleared.
+fn blame(checked: &Checked, fails_elsewhere: &[bool], intermittent: bool) -> (Blame, String) {
+    let undecided = |why: &str| {
+        let passes = if fails_elsewhere.is_empty() { "" } else { "Another runtime passes, but " };
+        let subject = if passes.is_empty() { "Whose" } else { "whose" };
+        (Blame::Undecided, format!("{passes}{subject} fault this is remains undecided: {why}."))
+    };
+    match checked {
+        Checked::Reported(error) => {
+            (Blame::Code, format!("Oclgrind reports a fault in the kernel: {error}."))
+        }
+        _ if *checked == Checked::FailsToo || fails_elsewhere.contains(&true) => (
+            Blame::Code,
+            "It fails on another runtime too, which points at the code under test.".into(),
         ),
+        Checked::Incomplete(why) => undecided(why),
+        _ if intermittent => {
+            undecided("it shows only in some runs, and Oclgrind tries one order of the work-items")
+        }
+        _ => {
+            let sentence = "Oclgrind passes this case, and finds no race, stray access or uninitialised value in it. \
+                That points at this runtime, unless the code relies on something that the specification leaves open.";
+            (Blame::Runtime, sentence.into())
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_runtime_is_blamed_only_when_every_check_is_clean() {
+        let of =
+            |checked, elsewhere: &[bool], intermittent| blame(&checked, elsewhere, intermittent).0;
+        assert_eq!(of(Checked::Clean, &[], false), Blame::Runtime);
+        assert_eq!(of(Checked::Clean, &[false, true], false), Blame::Code);
+        assert_eq!(of(Checked::Clean, &[false], true), Blame::Undecided);
+        assert_eq!(of(Checked::Incomplete("too large"), &[false, false], false), Blame::Undecided);
+        assert_eq!(of(Checked::Reported("a race".into()), &[false], false), Blame::Code);
     }
 }

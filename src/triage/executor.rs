@@ -49,7 +49,9 @@ pub trait Executor: Send + Sized {
     /// Another executor on this device, with a worker of its own.
     fn duplicate(&self) -> Self;
 
-    /// An executor for each of the run's other devices that has this one's API. With `simulator`,
-    /// also one for a simulator that checks every access, if that is installed.
-    fn others(&self, simulator: bool) -> Vec<Self>;
+    /// An executor for each of the run's other devices that has this one's API.
+    fn others(&self) -> Vec<Self>;
+
+    /// An executor for each check of a simulator that watches every access; none if there is no such.
+    fn sanitizers(&self) -> Vec<Self>;
 }

@@ -26,13 +26,15 @@ pub struct Study<'a, E> {
     pub(super) explain_seconds: f64,
     /// Whether the clock ended shrinking.
     pub(super) overdue: bool,
+    /// The first sentence that experiments gave.
+    account: Option<String>,
 }
 
 impl<'a, E: Executor> Study<'a, E> {
     pub fn new(executor: E, mutator: Mutator<'a>, known: &'a [Cause]) -> Self {
         let hangs = known.iter().any(|cause| cause.finding.verdict() == Verdict::Hang);
         let worker = Budgeted::new(executor, mutator, hangs);
-        Self { worker, known, explain_seconds: EXPLAIN_SECONDS, overdue: false }
+        Self { worker, known, explain_seconds: EXPLAIN_SECONDS, overdue: false, account: None }
     }
 
     /// Explains with a quarter of the budget. The smallest case and the id stay the same.
@@ -112,7 +114,16 @@ impl<'a, E: Executor> Study<'a, E> {
         let survey =
             space.map(|_| self.explain(&fault, &first.case, &mut finding, plain, few_runs));
         finding.explanation.extend(self.overdue.then(|| OVERDUE.into()));
-        Cause::new(finding, mutator.device, plain, survey)
+        if !mutator.target.computes_input() {
+            finding
+                .nearest_pass
+                .iter_mut()
+                .chain(finding.test.case_mut())
+                .for_each(Case::spell_out);
+        }
+        let mut cause = Cause::new(finding, mutator.device, plain, survey);
+        cause.account = self.account.take();
+        cause
     }
 
     /// Fills in what experiments and comparisons show, and gives the survey's samples and rule.
@@ -158,6 +169,7 @@ impl<'a, E: Executor> Study<'a, E> {
             (finding.neighbourhood, finding.nearest_pass) = explainer.neighbours(&survey.0);
             (survey, thread.map(|thread| thread.join().expect("no panic in a comparison")))
         });
+        self.account = finding.explanation.first().cloned();
         contrast.unwrap_or_else(|| self.contrast(fault, &case)).add_to(finding);
         survey
     }

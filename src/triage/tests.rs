@@ -104,7 +104,11 @@ impl Executor for Fake {
         Self { earlier: Vec::new(), ..self.clone() }
     }
 
-    fn others(&self, _: bool) -> Vec<Self> {
+    fn others(&self) -> Vec<Self> {
+        Vec::new()
+    }
+
+    fn sanitizers(&self) -> Vec<Self> {
         Vec::new()
     }
 }

@@ -228,13 +228,35 @@ impl Runner {
 
     /// One case under each tool, until one of them objects. Also says whether a worker died.
     fn alone(&mut self, target: usize, case: &Case) -> Result<(Outcome, bool), Halt> {
-        let tools = self.tools.iter().copied().map(Some).pad_using(1, |_| None).collect_vec();
+        let plan =
+            self.tools.first().and_then(|_| self.targets[target].plan(case, &self.device).ok());
+        let suits =
+            |tool: &Sanitizer| plan.as_ref().is_none_or(|plan| tool.suits(plan, case.variant.op));
+        if !self.tools.is_empty() && !self.tools.iter().any(suits) {
+            return Ok((
+                Outcome::because(Verdict::Unsupported, "the sanitizer cannot check this type"),
+                false,
+            ));
+        }
+        let tools =
+            self.tools.iter().copied().filter(suits).map(Some).pad_using(1, |_| None).collect_vec();
         let mut worst = (Outcome::of(Verdict::Excluded), false);
         for tool in tools {
             let result = match self.exchange(tool, target, &[case], true)? {
                 Ok(mut outcomes) => (outcomes.remove(0), false),
                 Err(death) => (death.outcome, true),
             };
+            // Oclgrind 21.10's check of values dies on some kernels, which says nothing about them.
+            if tool == Some(Sanitizer::OclgrindValues)
+                && result.0.reporter().is_none()
+                && result.0.verdict != Verdict::Pass
+            {
+                let failed = Outcome::because(
+                    Verdict::Inconclusive,
+                    "Oclgrind could not follow the kernel's values",
+                );
+                return Ok(if worst.0.verdict.is_judged() { worst } else { (failed, result.1) });
+            }
             // A report says more than the wrong result that follows from it.
             if !result.0.verdict.is_judged() || result.0.reporter().is_some() {
                 return Ok(result);
@@ -267,7 +289,7 @@ impl Runner {
         let mut result = self.watch(&mut worker, None, first, target, batch)?;
         if let Some(tool) = tool {
             // compute-sanitizer prints from a process of its own, a moment after the launch.
-            let quiet = Duration::from_millis(if tool == Sanitizer::Oclgrind { 0 } else { 8 });
+            let quiet = Duration::from_millis(if tool.is_oclgrind() { 0 } else { 8 });
             let reports = tool.read(&worker.process.printed.take(quiet));
             self.notes.extend(reports.notes);
             if let Some(mut fault) = reports.faults.into_iter().next() {

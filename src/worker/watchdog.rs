@@ -16,6 +16,8 @@ pub struct Watchdog {
 
 impl Watchdog {
     pub const BASE: Duration = Duration::from_secs(3);
+    /// For a hang that will not be run again, so that a busy device is not taken for one.
+    pub const UNCONFIRMED: Duration = Duration::from_secs(15);
     const SLACK: f64 = 100.0;
     /// Enough for a small case, once it is known that the kernel does hang.
     pub const SHORT: Duration = Duration::from_millis(400);

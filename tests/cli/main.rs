@@ -1,6 +1,8 @@
 //! Tests of the whole command, on real PoCL.
 
 mod ahead;
+mod blame;
+mod explanations;
 mod findings;
 mod fused;
 mod input;

@@ -60,6 +60,7 @@ pub fn host_device() -> Device {
         global_memory: memory,
         max_allocation: memory,
         features: vec![Feature::Fp16, Feature::Fp64],
+        omits: Vec::new(),
         standards: Vec::new(),
         api: Api::Host,
         driver: String::new(),

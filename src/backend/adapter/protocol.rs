@@ -165,6 +165,9 @@ fn failure(name: &str, text: String) -> Outcome {
         }
         _ => excerpt(name),
     };
+    if ["cudaErrorLaunchTimeout", "CUDA_ERROR_LAUNCH_TIMEOUT"].contains(&name.as_str()) {
+        return Outcome::failed(Verdict::Hang, name, text);
+    }
     let exhausted = EXHAUSTED.is_match(&name) || EXHAUSTED.is_match(&text);
     Outcome::failed(if exhausted { Verdict::ResourceError } else { Verdict::ApiError }, name, text)
 }

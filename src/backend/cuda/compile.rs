@@ -109,6 +109,10 @@ fn explain(kernel: &Kernel, nvrtc: Option<String>, nvcc: Option<String>) -> Unbu
         return Unbuilt::Missing(names);
     }
     Unbuilt::Rejected(match (nvrtc, nvcc) {
+        (Some(log), _) if log.contains("invalid value for --gpu-architecture") => format!(
+            "{log}\nThis NVRTC does not compile for the GPU. Volta and older need NVRTC 12 \
+             (`pip install nvidia-cuda-nvrtc-cu12`) with CUDA_HOME set to its `nvidia/cuda_nvrtc` folder"
+        ),
         (Some(log), None) if needs_host(&log) => format!(
             "{log}\nNVRTC takes device code only, and nvcc, which takes whole files, was not found \
              on PATH, in CUDA_HOME or in /usr/local/cuda"

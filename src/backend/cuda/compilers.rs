@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use crate::model::plan::Kernel;
 
 pub const NO_COMPILER: &str = "neither NVRTC nor nvcc was found; install the CUDA toolkit, or run \
-    `pip install nvidia-cuda-nvrtc nvidia-cuda-runtime nvidia-cuda-cccl`";
+    `pip install nvidia-cuda-nvrtc nvidia-cuda-runtime nvidia-cuda-cccl`. For Volta or an older GPU, \
+    which CUDA 13 has dropped, add `-cu12` to each name";
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Compiled {

@@ -19,6 +19,7 @@ pub type CudaHandle = *mut c_void;
 const OUT_OF_MEMORY: c_int = 2;
 const NOT_FOUND: c_int = 500;
 const LAUNCH_OUT_OF_RESOURCES: c_int = 701;
+const LAUNCH_TIMEOUT: c_int = 702;
 const UNKNOWN: c_int = 999;
 
 // SAFETY: loading the driver runs only its own initialisers.
@@ -125,12 +126,17 @@ fn failure(call: &str) -> Outcome {
             _ => format!("CUDA_ERROR_{code}"),
         }
     };
-    let verdict = match code {
-        OUT_OF_MEMORY | LAUNCH_OUT_OF_RESOURCES => Verdict::ResourceError,
-        _ => Verdict::ApiError,
-    };
     let detail = format!("{call} gave {name} ({code})");
-    Outcome::failed(verdict, name, detail)
+    Outcome::failed(verdict(code), name, detail)
+}
+
+fn verdict(code: c_int) -> Verdict {
+    match code {
+        OUT_OF_MEMORY | LAUNCH_OUT_OF_RESOURCES => Verdict::ResourceError,
+        // The watchdog of a GPU that drives a display has fired before foldfuzz's own.
+        LAUNCH_TIMEOUT => Verdict::Hang,
+        _ => Verdict::ApiError,
+    }
 }
 
 /// The result of a call through `cust`, with the driver's own name for an error.
@@ -162,5 +168,18 @@ pub fn parameter_sizes(function: CudaHandle) -> Option<Vec<u64>> {
             INVALID_VALUE => return Some(sizes),
             _ => return None,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_launch_that_times_out_is_a_hang() {
+        assert_eq!(
+            [700, 701, 702].map(verdict),
+            [Verdict::ApiError, Verdict::ResourceError, Verdict::Hang]
+        );
     }
 }

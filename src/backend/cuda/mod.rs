@@ -116,6 +116,7 @@ fn describe(ordinal: u32) -> Result<Device, Outcome> {
         global_memory: memory,
         max_allocation: memory,
         features: vec![Feature::Fp16, Feature::Fp64, Feature::Atomics64],
+        omits: Vec::new(),
         standards: Vec::new(),
         memories: vec![Memory::Buffer],
         specialises: false,

@@ -32,6 +32,19 @@ pub fn failure(call: &str, code: cl_int) -> Outcome {
     Outcome::failed(verdict, name, detail)
 }
 
+/// The outcome of a launch whose event has a negative status.
+pub fn failed_event(status: cl_int) -> Outcome {
+    match status {
+        // PoCL 7.1 ends an event so whatever went wrong.
+        -1 => Outcome::failed(
+            Verdict::ApiError,
+            Outcome::FAILED_EVENT,
+            "the launch's event ended with status -1",
+        ),
+        _ => failure("the launch's event", status),
+    }
+}
+
 pub fn check(call: &str, code: cl_int) -> Result<(), Outcome> {
     if code == 0 { Ok(()) } else { Err(failure(call, code)) }
 }
@@ -110,8 +123,12 @@ impl Info {
 
     /// Three `size_t`s; zeros for no answer.
     pub fn sizes(&self) -> [u64; 3] {
-        let mut sizes = self.0.chunks_exact(size_of::<usize>()).map(little_endian);
+        let mut sizes = self.all_sizes();
         [(); 3].map(|()| sizes.next().unwrap_or(0))
+    }
+
+    pub fn all_sizes(&self) -> impl Iterator<Item = u64> {
+        self.0.chunks_exact(size_of::<usize>()).map(little_endian)
     }
 }
 
@@ -145,5 +162,12 @@ mod tests {
             CL_INVALID_WORK_GROUP_SIZE CL_INVALID_SPEC_ID CL_MAX_SIZE_RESTRICTION_EXCEEDED \
             CL_ERROR_9999";
         assert_eq!(names, expected);
+    }
+
+    #[test]
+    fn an_event_that_ends_in_minus_one_names_no_missing_device_and_keeps_its_id() {
+        assert_eq!(failed_event(-1).label(), "api-error failed event");
+        assert!(failed_event(-1).fails_like(&failure("the launch's event", -1)));
+        assert_eq!(failed_event(-5).label(), "resource-error CL_OUT_OF_RESOURCES");
     }
 }

@@ -6,7 +6,7 @@ use opencl_sys as sys;
 use super::api::{Info, Raw, enumerate};
 use crate::model::api::Api;
 use crate::model::case::{Memory, Standard};
-use crate::model::device::{Address, Device, DeviceKind, Feature};
+use crate::model::device::{Address, Device, DeviceKind, Feature, Omission};
 
 /// The size of a `cl_name_version`: a version, then a name of 64 bytes.
 const NAME_VERSION_BYTES: usize = 68;
@@ -132,8 +132,17 @@ fn describe(raw: Raw, platform: &str, id: String, address: Address) -> Result<De
         (Memory::Buffer, true),
         (Memory::Svm, version >= 2 && number(sys::CL_DEVICE_SVM_CAPABILITIES) & 1 != 0),
         // Intel 2022.0.2 and 2022.1.0 add `_preview` to the name.
-        (Memory::Usm, extensions.contains("cl_intel_unified_shared_memory")),
+        (
+            Memory::Usm,
+            extensions.contains("cl_intel_unified_shared_memory") && has_usm(kind, number),
+        ),
     ];
+    let embedded = text(ffi::CL_DEVICE_PROFILE) == "EMBEDDED_PROFILE";
+    let omits = omissions(
+        embedded,
+        extension("cles_khr_int64") || c_features.contains("__opencl_c_int64"),
+        number(ffi::CL_DEVICE_SINGLE_FP_CONFIG),
+    );
     Ok(Device {
         specialises: id.starts_with("pocl") && kind == DeviceKind::Cpu,
         id,
@@ -151,10 +160,34 @@ fn describe(raw: Raw, platform: &str, id: String, address: Address) -> Result<De
         global_memory: number(ffi::CL_DEVICE_GLOBAL_MEM_SIZE),
         max_allocation: number(ffi::CL_DEVICE_MAX_MEM_ALLOC_SIZE),
         features: features.into_iter().filter_map(|(it, has)| has.then_some(it)).collect(),
+        omits,
         standards,
         memories: memories.into_iter().filter_map(|(it, has)| has.then_some(it)).collect(),
         address,
     })
+}
+
+/// Whether kernels may access, atomically too, the kinds of USM that are allocated on such a device.
+fn has_usm(kind: DeviceKind, number: impl Fn(cl_uint) -> u64) -> bool {
+    let own = sys::CL_DEVICE_DEVICE_MEM_CAPABILITIES_INTEL;
+    let shared = sys::CL_DEVICE_SINGLE_DEVICE_SHARED_MEM_CAPABILITIES_INTEL;
+    let queries: &[cl_uint] = if kind == DeviceKind::Gpu { &[own] } else { &[own, shared] };
+    queries.iter().all(|&query| number(query) & 3 == 3)
+}
+
+fn omissions(embedded: bool, int64: bool, floats: u64) -> Vec<Omission> {
+    let lacks = [
+        (Omission::Int64, embedded && !int64),
+        (Omission::Infinities, embedded && floats & ffi::CL_FP_INF_NAN == 0),
+        (Omission::Subnormals, floats & ffi::CL_FP_DENORM == 0),
+    ];
+    lacks.into_iter().filter_map(|(it, lacks)| lacks.then_some(it)).collect()
+}
+
+/// The sub-group sizes that a kernel may require.
+pub fn sub_group_sizes(device: Raw) -> Vec<u64> {
+    const CL_DEVICE_SUB_GROUP_SIZES_INTEL: cl_uint = 0x4108;
+    info(device, CL_DEVICE_SUB_GROUP_SIZES_INTEL).all_sizes().collect()
 }
 
 fn standards(device: Raw, version: u32) -> Vec<Standard> {
@@ -169,4 +202,35 @@ fn standards(device: Raw, version: u32) -> Vec<Standard> {
     let newer = [(2, Standard::Cl20), (3, Standard::Cl30)];
     let newer = newer.into_iter().filter_map(|(major, it)| majors.contains(&major).then_some(it));
     [Standard::Cl12].into_iter().chain(newer).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn usm_needs_its_capabilities_and_not_only_its_extension() {
+        let device_only =
+            |query| if query == sys::CL_DEVICE_DEVICE_MEM_CAPABILITIES_INTEL { 3 } else { 0 };
+        assert!(has_usm(DeviceKind::Gpu, device_only) && !has_usm(DeviceKind::Cpu, device_only));
+        assert!(!has_usm(DeviceKind::Gpu, |_| 1));
+    }
+
+    #[test]
+    fn an_embedded_device_is_not_held_to_what_it_may_omit() {
+        let target = crate::spec::load("opencl/tree").unwrap();
+        let left_out = |omits| {
+            let device = Device { omits, ..Device::nominal(Api::OpenCl) };
+            let all = target
+                .reductions()
+                .iter()
+                .filter(|it| it.op == crate::model::operator::Operator::Sum);
+            all.filter(|it| device.falls_short_of(it).is_some())
+                .map(|it| it.element.to_string())
+                .collect::<Vec<_>>()
+        };
+        assert!(left_out(omissions(false, false, 0)).is_empty());
+        assert_eq!(left_out(omissions(true, false, ffi::CL_FP_INF_NAN)), ["i64", "u64"]);
+        assert_eq!(left_out(omissions(true, true, 0)), ["f16", "bf16", "f32"]);
+    }
 }

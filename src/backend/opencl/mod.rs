@@ -187,6 +187,7 @@ impl Runtime for OpenCl {
         let cl = self.cl;
         let build = |(number, kernel): (usize, &&Kernel)| {
             starting(number);
+            program::check_sub_group_size(cl, kernel)?;
             let program =
                 self.programs.try_get_or_insert(kernel.program, || program::build(cl, kernel))?;
             program::kernel(cl, program, &kernel.name)
@@ -280,7 +281,7 @@ impl Runtime for OpenCl {
             self.cl.finish()
         })?;
         let failed = |launch: &Queued| match api::status(&launch.event) {
-            status @ ..0 => Some((launch.job, failure("the launch's event", status))),
+            status @ ..0 => Some((launch.job, api::failed_event(status))),
             _ => None,
         };
         let failures = queued.iter().filter_map(failed).collect();

@@ -12,6 +12,7 @@ use super::memory::ClObjects;
 use crate::backend::runtime::{Built, Unbuilt};
 use crate::backend::signature::{Parameter, Passing, built_in_type};
 use crate::model::api::Api;
+use crate::model::outcome::{Outcome, Verdict};
 use crate::model::plan::{ARG_INFO, Kernel};
 
 pub struct ClFunction {
@@ -46,6 +47,28 @@ pub fn build(cl: ClObjects, kernel: &Kernel) -> Result<Handle, Unbuilt> {
             log = format!("clBuildProgram gave {}\n{log}", code_name(code)).trim_end().into();
         }
         Err(Unbuilt::Rejected(log))
+    }
+}
+
+/// Declines a kernel that requires a sub-group size which the device does not list. Runtimes do not
+/// tell that size, so a copy is built in which it is required of the group instead.
+pub fn check_sub_group_size(cl: ClObjects, wanted: &Kernel) -> Result<(), Unbuilt> {
+    const SWAP: &str = "#define reqd_work_group_size(...) work_group_size_hint(1, 1, 1)\n\
+        #define intel_reqd_sub_group_size(size) __reqd_work_group_size__(size, 1, 1)\n";
+    if !wanted.source.contains("intel_reqd_sub_group_size") {
+        return Ok(());
+    }
+    let source = format!("{SWAP}{}", wanted.source).into();
+    let copy = Kernel::new(wanted.api, source, wanted.options.clone(), wanted.name.clone());
+    let built = build(cl, &copy).and_then(|program| kernel(cl, &program, &copy.name));
+    match (built.ok().and_then(|built| built.required_block), devices::sub_group_sizes(cl.device)) {
+        (Some([size, ..]), sizes) if !sizes.contains(&size) => {
+            let detail = format!(
+                "the kernel requires sub-groups of {size}, and CL_DEVICE_SUB_GROUP_SIZES_INTEL is {sizes:?}"
+            );
+            Err(Outcome::because(Verdict::Unsupported, detail).into())
+        }
+        _ => Ok(()),
     }
 }
 

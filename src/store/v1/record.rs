@@ -8,8 +8,10 @@ use super::case::{StoredCase, StoredTest, StoredTrial};
 use super::form::{Form, Map, enums, structs, words};
 use crate::model::api::Api;
 use crate::model::case::{Memory, Standard};
-use crate::model::device::{Address, Device, DeviceKind, Feature};
-use crate::model::finding::{Comparison, Finding, Neighbourhood, Reproduced, Scope, Status, Test};
+use crate::model::device::{Address, Device, DeviceKind, Feature, Omission};
+use crate::model::finding::{
+    Blame, Comparison, Finding, Neighbourhood, Reproduced, Scope, Status, Test,
+};
 use crate::model::lines::{WrongResult, WrongResults};
 use crate::model::outcome::{Answer, Limit, Outcome, Traits, Trouble};
 use crate::model::shape::Dim;
@@ -25,6 +27,8 @@ use crate::store::tracking::{DriverChange, FirstSeen, Night, Recheck, Tracking};
 words! {
     Command { Run = "run", Sweep = "sweep", Replay = "replay", Probe = "probe" }
     Status { New = "new", Known = "known", Fixed = "fixed" }
+    Blame { Undecided = "undecided", Code = "code", Runtime = "runtime" }
+    Omission { Int64 = "int64", Infinities = "infinities", Subnormals = "subnormals" }
     Api { OpenCl = "opencl", Cuda = "cuda", Host = "host" }
     DeviceKind { Cpu = "cpu", Gpu = "gpu", Simulator = "simulator" }
     Standard { Cl12 = "CL1.2", Cl20 = "CL2.0", Cl30 = "CL3.0" }
@@ -74,6 +78,7 @@ structs! {
         global_memory: u64,
         max_allocation: u64,
         features: Vec<String>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")] omits: Vec<String>,
         standards: Vec<String>,
         memories: Vec<String>,
         specialises: bool,
@@ -102,6 +107,7 @@ structs! {
         explanation: Vec<String>,
         nearest_pass: Option<StoredCase>,
         comparisons: Vec<StoredComparison>,
+        #[serde(default = "undecided")] blame: String,
         neighbourhood: StoredNeighbourhood,
         reproduced: StoredReproduced,
         #[serde(skip)] series: (),
@@ -237,6 +243,10 @@ impl Form<Finding> for StoredFinding {
         let Some(Tried { trial, series, .. }) = self.probed.live()? else { return Ok(finding) };
         Ok(Finding { test: Test::Probe(trial), series, ..finding })
     }
+}
+
+fn undecided() -> String {
+    Form::of(&Blame::Undecided)
 }
 
 fn size_by_wg() -> [String; 2] {

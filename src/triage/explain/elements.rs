@@ -5,10 +5,10 @@ use itertools::Itertools;
 use super::{Experiment, Explainer};
 use crate::generate::plain;
 use crate::model::case::{Case, Poison, show_wg};
-use crate::model::input::{Base, Sequence};
+use crate::model::input::Sequence;
 use crate::model::lines::Lines;
 use crate::model::operator::{Gives, Reduction};
-use crate::model::outcome::{Answer, Outcome, Reason, Traits};
+use crate::model::outcome::{Answer, Outcome, Reason};
 use crate::model::shape::{Form, Shape};
 
 /// The most elements that are each tried alone.
@@ -105,6 +105,11 @@ impl Explainer<'_> {
         let around = |case: &Case, value| Case { poison: Poison::Around(value), ..case.clone() };
         let finite = self.once(Case { poison: Poison::Finite, ..self.case.clone() })?.outcome;
         let quiet = self.once(around(&self.case, reduction.neutral()))?.outcome;
+        // A result that changes by itself would seem to follow the poison.
+        let steady = |tried: Experiment| tried.outcome.actual == finite.actual;
+        if !self.once(Case { poison: Poison::Finite, ..self.case.clone() }).is_some_and(steady) {
+            return None;
+        }
         if quiet.actual != finite.actual
             || quiet.actual != outcome.actual && quiet.expected == quiet.actual
         {
@@ -220,34 +225,10 @@ impl Explainer<'_> {
                     .or_else(|| self.contents(outcome)),
             );
         }
-        let sign = match case.variant.op.direction() {
-            Some(_) => "a winner for which zero is no identity, such as a negative maximum",
-            None => "negative values or zeros",
-        };
-        let needs = [
-            (Traits::NAN, "a NaN in the input"),
-            (Traits::INFINITE, "an infinity in the input (`infinities = false` rules those out)"),
-            (Traits::TIE, "several elements that tie for the win"),
-            (Traits::WIDE, "large or fractional values, or a large total"),
-            (Traits::SIGN, sign),
-        ];
-        if let Some((_, need)) =
-            needs.iter().find(|it| !self.plain && outcome.traits.contains(it.0))
-        {
-            sentences.push(format!("Plain inputs pass on this shape; the fault needs {need}."));
+        if !self.plain {
+            sentences.extend(self.needed_values(outcome));
         }
-        if let (Base::Flat(_), Some(expected), Some(actual)) =
-            (&case.input.stream(0).base, &outcome.expected, &outcome.actual)
-            && case.variant.op.adds()
-            && case.shape.lines() == 1
-            && !expected.scalar.is_float()
-            && let wrong @ 1.. = expected.lanes[0] ^ actual.lanes[0]
-            && let Some(bits) = [32, 16, 8].into_iter().find(|&bits| wrong.trailing_zeros() >= bits)
-        {
-            sentences.push(format!(
-                "The answer is right in its low {bits} bits, as if a total were kept in that few."
-            ));
-        }
+        sentences.extend(self.low_bits(outcome));
         sentences
     }
 }

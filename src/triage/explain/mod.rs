@@ -6,6 +6,7 @@ mod fused;
 mod lines;
 pub mod rule;
 mod survey;
+mod values;
 
 use itertools::{Itertools, chain, iproduct};
 

@@ -66,15 +66,18 @@ impl Rule {
         self.expr.leaves().iter().filter_map(number).collect()
     }
 
-    /// The rule that demands both, which is one of them if the samples show that to be enough.
+    /// The rule that demands both, which is one of them if the samples show that to be enough. There
+    /// is none of more than two conditions, which nobody could read.
     pub fn and(self, other: Self, samples: &[Sample], params: &[String]) -> Option<Self> {
         let implies = |a: &Self, b: &Self| samples.iter().all(|it| !a.admits(it) || b.admits(it));
-        let bracket =
-            |text: &str| if text.contains(" or ") { format!("({text})") } else { text.into() };
+        let is_single = |rule: &Self| !rule.text.contains(" or ") && !rule.text.contains(" and ");
         match (implies(&self, &other), implies(&other, &self)) {
             (true, _) => Some(self),
             (_, true) => Some(other),
-            _ => Self::parse(&[bracket(&self.text), bracket(&other.text)].join(" and "), params),
+            _ if is_single(&self) && is_single(&other) => {
+                Self::parse(&format!("{} and {}", self.text, other.text), params)
+            }
+            _ => None,
         }
     }
 }
@@ -120,7 +123,17 @@ pub fn fit(samples: &[&Sample]) -> Option<(Rule, usize)> {
     let worthwhile = |two: &(usize, Vec<usize>)| {
         two.0 as f64 >= one.0 as f64 + WORTHWHILE * passing.len() as f64
     };
-    let (cleared, chosen) = best(2).filter(worthwhile).unwrap_or(one);
+    let conditions = |two: &(usize, Vec<usize>)| {
+        two.1
+            .iter()
+            .map(|&number| {
+                sound[number].text.split(' ').filter(|word| ["and", "or"].contains(word)).count()
+                    + 1
+            })
+            .sum::<usize>()
+    };
+    let (cleared, chosen) =
+        best(2).filter(|two| worthwhile(two) && conditions(two) <= 3).unwrap_or(one);
     let text = chosen.iter().map(|&number| &sound[number].text).join(" or ");
     Some((parse(&text, failing[0])?, cleared))
 }
@@ -185,6 +198,18 @@ mod tests {
         let partial_warp = |_, wg| wg > 32 && wg % 32 != 0;
         assert_eq!(rule((33, 33), partial_warp).unwrap(), "wg <= 32 or wg % 32 == 0");
         assert_eq!(rule((1, 1), |_, _| true), None);
+    }
+
+    #[test]
+    fn two_rules_are_joined_only_while_they_stay_readable() {
+        let Mutator { target, device, .. } = mutator();
+        let samples = [(4, 3), (3, 4), (3, 64)]
+            .map(|(size, wg)| Sample::new(target, device, &case(size, wg, "all 1"), true));
+        let both = |a, b| {
+            Rule::parse(a, &[])?.and(Rule::parse(b, &[])?, &samples, &[]).map(|rule| rule.text)
+        };
+        assert_eq!(both("pow2(wg)", "size % 4 == 0").unwrap(), "pow2(wg) and size % 4 == 0");
+        assert_eq!(both("wg > 32 or wg == 4", "size % 4 == 0"), None);
     }
 
     #[test]

@@ -58,10 +58,46 @@ impl<'a> Shrinker<'a> {
 
     /// The simplest case that was found to fail. Its type and operator stay within `space`.
     pub fn shrink(mut self, space: &Space) -> Case {
-        if self.mutator.device.specialises {
-            // Without PoCL's build for each group size, all that follows is a hundred times as quick.
-            self.alter(|case| case.variant.specialise = false);
+        self.default_settings();
+        let start = self.best.clone();
+        if !self.mutator.device.specialises {
+            return self.run_passes(space);
         }
+        // Without PoCL's build for each group size, the passes are a hundred times as quick.
+        self.alter(|case| case.variant.specialise = false);
+        let smallest = self.run_passes(space);
+        let as_users_run_it = |case: &Case| {
+            let mut case = case.clone();
+            case.variant.specialise = true;
+            space.fix(&mut case);
+            case
+        };
+        let usual = as_users_run_it(&smallest);
+        if usual == smallest || self.adopt([usual.clone()]) {
+            return smallest;
+        }
+        // Only other shapes can fail by default, and one of those is simpler than any that does not.
+        let (wgs, inputs) = ([1, 2, 3, 4, 8, 64], self.inputs());
+        let small = wgs
+            .into_iter()
+            .flat_map(|wg| [wg - 1, wg, 2 * wg + 1].map(|size| usual.shape.resized(size, wg)));
+        let small = small.flat_map(|shape| inputs(&usual, shape));
+        if self.adopt(std::iter::once(as_users_run_it(&start)).chain(small)) {
+            self.run_passes(space)
+        } else {
+            smallest
+        }
+    }
+
+    /// Returns the settings that decide what is built to their defaults, which come before a small shape.
+    fn default_settings(&mut self) {
+        self.alter(|case| case.variant.memory = Memory::Buffer);
+        self.alter(|case| case.variant.view = View::Contiguous);
+        self.alter(|case| case.variant.standard = None);
+        self.alter(|case| case.variant.optimise = true);
+    }
+
+    fn run_passes(&mut self, space: &Space) -> Case {
         for _ in 0..MAX_TURNS {
             let before = self.best.clone();
             self.lines();
@@ -72,7 +108,7 @@ impl<'a> Shrinker<'a> {
                 break;
             }
         }
-        self.best
+        self.best.clone()
     }
 
     /// The plainest input that fails on this shape, which needs no further build.
@@ -124,10 +160,7 @@ impl<'a> Shrinker<'a> {
         let earlier = offsets.into_iter().dedup().take_while(|&offset| offset < best.offset);
         self.adopt(earlier.map(|offset| Case { offset, ..best.clone() }));
         self.alter(|case| case.poison = Poison::Finite);
-        self.alter(|case| case.variant.memory = Memory::Buffer);
-        self.alter(|case| case.variant.view = View::Contiguous);
-        self.alter(|case| case.variant.standard = None);
-        self.alter(|case| case.variant.optimise = true);
+        self.default_settings();
         for (number, (_, values)) in mutator.target.params().iter().enumerate() {
             let current = self.best.variant.params[number].1;
             let mut earlier = values.iter().take_while(|&&value| value != current).take(4);

@@ -42,3 +42,18 @@ fn a_sequence_keeps_only_the_cases_that_it_needs() {
     let mut fails_after = |before: &[Case]| needed.iter().all(|case| before.contains(case));
     assert_eq!(shrink_sequence((0..100).map(case).collect(), &mut fails_after), needed);
 }
+
+#[test]
+fn a_case_that_fails_by_default_is_simpler_than_a_smaller_one_that_does_not() {
+    let device = crate::model::device::Device { specialises: true, ..mutator().device.clone() };
+    let fails = |case: &Case| match (case.variant.specialise, case.variant.optimise) {
+        (true, true) => case.shape.size >= 40,
+        _ => true,
+    };
+    let mut start = case(900, 64, "all 1");
+    (start.variant.specialise, start.variant.optimise) = (false, false);
+    let test = &mut |cases: &[Case]| cases.iter().position(fails);
+    let smallest = Shrinker::new(Mutator { device: &device, ..mutator() }, &start, false, test)
+        .shrink(&Space::default());
+    assert_eq!((smallest.shape.size, smallest.axes_text()), (40, String::new()));
+}
