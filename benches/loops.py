@@ -1,6 +1,8 @@
 """What a user would write in place of foldfuzz: a loop that makes, copies, runs and checks each case."""
 
 import itertools
+import multiprocessing
+import os
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -123,3 +125,31 @@ def hypothesis_rate(reduce: Reducer, shape: Shape) -> float:
     start = time.perf_counter()
     test()
     return count / (time.perf_counter() - start)
+
+
+def build_all(texts: Sequence[str], platform: str | None, cache: str) -> float:
+    """The seconds that it takes to build these texts with a cold cache, through OpenCL or else NVRTC."""
+    os.environ.update(XDG_CACHE_HOME=cache, CUPY_CACHE_DIR=cache, CUDA_CACHE_DISABLE="1", PYOPENCL_NO_CACHE="1")
+    if platform is None:
+        import cupy
+
+        start = time.perf_counter()
+        for text in texts:
+            cupy.RawKernel(text, "k").compile()
+        return time.perf_counter() - start
+    import pyopencl
+
+    context = pyopencl.Context(next(it for it in pyopencl.get_platforms() if it.name == platform).get_devices()[:1])
+    start = time.perf_counter()
+    for text in texts:
+        modern = "sub_group_" in text or "work_group_" in text
+        pyopencl.Program(context, text).build("-cl-std=CL3.0" * modern)
+    return time.perf_counter() - start
+
+
+def build_rate(texts: Sequence[str], platform: str | None, scratch: Path) -> float:
+    """Builds a second, with a process on each core."""
+    cores = len(os.sched_getaffinity(0))
+    with multiprocessing.get_context("spawn").Pool(cores) as pool:
+        shares = [(texts[core::cores], platform, str(scratch / "bare")) for core in range(cores)]
+        return len(texts) / max(pool.starmap(build_all, shares))

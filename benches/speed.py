@@ -26,7 +26,7 @@ class Bench:
     scale: float
     scratch: Path
 
-    def run(self, *words: object, status: int = 0) -> tuple[Any, Path, float]:
+    def run(self, *words: object, status: int | None = 0) -> tuple[Any, Path, float]:
         """Runs foldfuzz with no build in any cache. Gives its summary, its folder and its wall time."""
         folder = Path(tempfile.mkdtemp(dir=self.scratch))
         command = [self.foldfuzz, *map(str, words), "--device", self.device, "--seed", "1", "--out", f"{folder}/out"]
@@ -34,7 +34,7 @@ class Bench:
         start = time.perf_counter()
         done = subprocess.run(command, capture_output=True, text=True, env=os.environ | cold, check=False)
         seconds = time.perf_counter() - start
-        if done.returncode != status:
+        if done.returncode not in ((0, 1) if status is None else (status,)):
             sys.exit(f"{' '.join(command)}\n{done.stdout}{done.stderr}")
         return json.loads((folder / "out/summary.json").read_text()), folder / "out", seconds
 
@@ -102,12 +102,27 @@ def cuda_softmax(bench: Bench) -> None:
 
 
 def cuda_torch(bench: Bench) -> None:
+    """PyTorch's start is left out of both rates. foldfuzz's is the time of a run of next to no cases."""
+    start = bench.search(HERE / "torch-sum.toml", 4, "--size", "8", "--rows", "2")[0]["seconds"]
     summary, out = bench.search(HERE / "torch-sum.toml", 600_000, "--size", "1..2^16", "--rows", "1..2^16")
     with open(out / "cases.csv", newline="") as file:
         shapes = [(int(row["size"]), 0, int(row["rows"])) for row in csv.DictReader(file) if row["verdict"] == "pass"]
-    rate, bare = len(shapes) / summary["seconds"], loops.bare_torch_rate(shapes)
-    print(f"torch.sum over rows: {len(shapes):,} cases in {summary['seconds']:.1f} s, with PyTorch's start")
+    rate, bare = len(shapes) / (summary["seconds"] - start), loops.bare_torch_rate(shapes)
+    print(f"torch.sum over rows: {len(shapes):,} cases in {summary['seconds']:.1f} s, less {start:.1f} s to start")
     print(f"  foldfuzz    {rate:10,.0f}/s\n  bare calls  {bare:10,.0f}/s   foldfuzz is {rate / bare:.0%} of it")
+
+
+def generated(bench: Bench) -> None:
+    """Kernels tried a minute, beside building the same texts on as many cores with nothing checked."""
+    cuda = "cuda" in bench.device
+    command = ["run", "gen/cuda" if cuda else "gen/opencl", "--cases", int(2400 * bench.scale), "--log", "all"]
+    summary, out, _ = bench.run(*command, "--no-shrink", status=None)
+    with open(out / "cases.csv", newline="") as file:
+        texts = list({row["kernel_text"]: None for row in csv.DictReader(file) if row["verdict"] == "pass"})
+    rate = 60 * len(texts) / summary["seconds"]
+    bare = 60 * loops.build_rate(texts, None if cuda else bench.platform(), bench.scratch)
+    print(f"generated kernels: {len(texts):,} in {summary['seconds']:.1f} s")
+    print(f"  foldfuzz    {rate:10,.0f}/min\n  bare builds {bare:10,.0f}/min   foldfuzz is {rate / bare:.0%} of it")
 
 
 def cuda_sweep(bench: Bench) -> None:
@@ -160,8 +175,9 @@ CUDA = {
     "softmax": cuda_softmax,
     "torch": cuda_torch,
     "sweep": cuda_sweep,
+    "generated": generated,
 }
-OPENCL = {"search": opencl_search, "verdict": opencl_verdict, "adapter": opencl_adapter}
+OPENCL = {"search": opencl_search, "verdict": opencl_verdict, "adapter": opencl_adapter, "generated": generated}
 
 
 def main(words: Sequence[str]) -> None:

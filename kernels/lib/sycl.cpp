@@ -26,7 +26,27 @@ static sycl::queue &queue() {
 }
 
 struct Sycl {
+    // SYCL does not tell the limit of the kernel that it makes, so a group that cannot run alone is taken to be past it.
     template <Op op, class T> static T reduce(const foldfuzz::Call<T> &call) {
+        auto lacks_resources = [&](size_t wg) {
+            auto alone = call;
+            alone.size = 0, alone.wg = wg;
+            try {
+                return launch<op>(alone), false;
+            } catch (const sycl::exception &error) {
+                return strstr(error.what(), "OUT_OF_RESOURCES") != nullptr;
+            }
+        };
+        try {
+            return launch<op>(call);
+        } catch (const sycl::exception &error) {
+            if (strstr(error.what(), "OUT_OF_RESOURCES") && lacks_resources(call.wg) && !lacks_resources(1))
+                throw foldfuzz::Refused(std::string("the kernel takes no group of this size: ") + error.what());
+            throw;
+        }
+    }
+
+    template <Op op, class T> static T launch(const foldfuzz::Call<T> &call) {
         using Fold = std::conditional_t<op == Op::sum, sycl::plus<T>, std::conditional_t<op == Op::min, sycl::minimum<T>, sycl::maximum<T>>>;
         // First, so that a runtime which SYCL cannot use is unsupported before a buffer fails on it.
         sycl::queue &device = queue();

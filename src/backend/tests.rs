@@ -333,7 +333,9 @@ fn nvrtc_compiles_every_embedded_cuda_kernel() {
     use rayon::prelude::*;
 
     let device = Device::nominal(Api::Cuda);
-    let names = [crate::spec::built_ins(), crate::spec::examples()].concat();
+    let names =
+        [crate::spec::built_ins(), crate::spec::examples(), crate::spec::embedded_in("gen")]
+            .concat();
     let targets = names.iter().map(|name| std::sync::Arc::new(crate::spec::load(name).unwrap()));
     let mut kernels = std::collections::HashMap::new();
     for target in targets.filter(|target| target.api() == Api::Cuda) {

@@ -119,6 +119,9 @@ pub fn plan(work: Work, targets: Vec<Arc<Target>>, flags: &Flags) -> Result<Job>
             space.sizes.is_some() && space.wgs.is_some(),
             "there is no sweep to resume, and a new one needs --size and --wg"
         );
+        if let Some(target) = targets.iter().find(|target| target.generates()) {
+            bail!("{} has no one kernel to sweep; give `run` the sizes", target.name());
+        }
         let cells = sweep::cells(&targets, &space);
         ensure!(
             cells <= sweep::MAX_CELLS,

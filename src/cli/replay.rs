@@ -11,6 +11,7 @@ use crate::campaign::corpus::{case_files, is_toml};
 use crate::generate::{Space, sweep};
 use crate::model::case::{Case, Variant};
 use crate::model::finding::Test;
+use crate::model::generated::Generated;
 use crate::model::input::Input;
 use crate::model::operator::Reduction;
 use crate::model::outcome::Verdict;
@@ -91,7 +92,8 @@ fn of_row(row: &TableRow, target: &Target) -> Result<Vec<Replay>, String> {
     }
     let shape = target.shape(row.size, row.wg).with_all(given)?;
     let replay = |reduction: &Reduction| {
-        let variant = Variant::new(reduction.element, reduction.op);
+        let kernel = row.kernel.as_deref().map(|text| Generated::of_text(text).into());
+        let variant = Variant { kernel, ..Variant::new(reduction.element, reduction.op) };
         let mut case = Case::blank(variant, reduction, shape);
         case.set_axes(row.axes.as_deref().unwrap_or(""))?;
         if let Some(text) = &row.input {

@@ -20,7 +20,12 @@ pub fn types_and_ops(target: &Target) -> [String; 2] {
 }
 
 pub fn list(all: bool) -> Result<()> {
-    let names = [spec::built_ins(), if all { spec::examples() } else { Vec::new() }].concat();
+    let names = [
+        spec::built_ins(),
+        spec::embedded_in("gen"),
+        if all { spec::examples() } else { Vec::new() },
+    ]
+    .concat();
     let width = names.iter().map(String::len).max().unwrap_or(0);
     let show = |target: &Target, detail: String| {
         let (name, description) = (target.name(), target.description());

@@ -3,6 +3,7 @@
 mod auto;
 mod epoch;
 pub mod extents;
+pub mod kernel;
 mod lines;
 mod list;
 mod loud;

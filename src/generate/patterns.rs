@@ -125,9 +125,12 @@ impl Draw<'_> {
             _ => self.sum(pattern),
         };
         let keeps_one = self.shape.size > 2 || self.reduction.nan == Some(NanPolicy::Propagate);
+        // A NaN could take the place of the one normal number among subnormals.
+        let tiny = pattern == 93 && self.reduction.op.direction().is_some();
         if self.scalar.is_float()
             && self.reduction.nan.is_some()
             && keeps_one
+            && !tiny
             && self.rng.random_ratio(1, 4)
         {
             for _ in 0..self.rng.random_range(1..=2) {

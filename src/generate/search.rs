@@ -14,7 +14,7 @@ use super::extents::{self, Extents, Scale};
 use super::patterns::Pool;
 use super::seen::Seen;
 use super::variants::Coverage;
-use super::{Epoch, Mutator, Random, Round, Space, pick, seeded, set_input, shapes};
+use super::{Epoch, Mutator, Random, Round, Space, kernel, pick, seeded, set_input, shapes};
 use crate::model::case::{AUTO, Case, Variant, View};
 use crate::model::device::{Device, DeviceKind};
 use crate::model::plan::Plan;
@@ -98,6 +98,7 @@ impl Source {
 
     fn serves(&self, tier: Tier) -> bool {
         self.empty_rounds < PATIENCE
+            && (tier == Tier::Small || !self.target.generates())
             && (tier != Tier::Vast
                 || self.target.computes_input()
                 || self.target.form() != Form::Whole)
@@ -223,6 +224,14 @@ impl Search {
         self
     }
 
+    fn mutator(&self, index: usize) -> Mutator<'_> {
+        Mutator {
+            target: &self.sources[index].target,
+            device: &self.device,
+            memory_cap: self.space.memory_cap(&self.device),
+        }
+    }
+
     /// The estimated seconds so far, by which a case is affordable or not.
     fn spent(&self) -> f64 {
         self.earlier + self.accounts.iter().map(|account| account.0).sum::<f64>()
@@ -235,8 +244,8 @@ impl Search {
     fn tier(&self) -> usize {
         let open = |&index: &usize| match TIERS[index].0 {
             Tier::Small => true,
+            tier if !self.sources.iter().any(|source| source.serves(tier)) => false,
             Tier::Specialised => self.device.specialises,
-            Tier::Vast if !self.sources.iter().any(|source| source.serves(Tier::Vast)) => false,
             Tier::Medium | Tier::Giant | Tier::Vast => {
                 self.space.sizes.is_none() && !self.is_slow()
             }
@@ -518,7 +527,7 @@ impl Search {
         let wants = |slice: &Slice| {
             slice.seconds < seconds
                 || slice.build.is_some()
-                    && (slice.cases.len() < 4 || slice.seconds < slice.jit / 4.0)
+                    && (slice.cases.len() < 4 || slice.seconds < slice.jit / 2.0)
                     && !tier.is_large()
         };
         // What a library has compiled is worth the rest of the round.
@@ -567,7 +576,11 @@ impl Search {
         let budget = (longer * self.round_seconds() / slices as f64, most.div_ceil(slices));
         let (mut cases, mut rejected, mut too_large, mut seconds) = (Vec::new(), None, None, 0.0);
         let mut waits = false;
-        for _ in 0..slices {
+        let generates = self.sources[index].target.generates();
+        if generates {
+            (cases, seconds) = kernel::round(self.mutator(index), &self.space, most, &mut rng);
+        }
+        for _ in (0..slices).filter(|_| !generates) {
             let Some(mut slice) = self.slice(index, tier, (budget.0, budget.1, most), &mut rng)
             else {
                 break;

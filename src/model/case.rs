@@ -1,12 +1,14 @@
 //! One test of a target, and the text in which it is stored.
 
 use std::fmt;
+use std::sync::Arc;
 
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, VariantArray};
 
 use crate::model::element::{Bits, Element};
+use crate::model::generated::Generated;
 use crate::model::input::{Base, Input, LISTED, Sequence};
 use crate::model::operator::{Operator, Reduction};
 use crate::model::shape::Shape;
@@ -77,6 +79,8 @@ pub struct Variant {
     pub specialise: bool,
     pub memory: Memory,
     pub view: View,
+    /// The kernel, if the target generates them.
+    pub kernel: Option<Arc<Generated>>,
 }
 
 impl Variant {
@@ -92,6 +96,7 @@ impl Variant {
             specialise: true,
             memory,
             view: View::Contiguous,
+            kernel: None,
         }
     }
 }

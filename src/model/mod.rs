@@ -8,6 +8,7 @@ pub mod device;
 pub mod element;
 pub mod finding;
 pub mod fused;
+pub mod generated;
 pub mod input;
 pub mod lines;
 pub mod operator;

@@ -223,7 +223,13 @@ impl Outcome {
     /// one missing barrier races on many lines.
     pub fn telling_error(&self) -> &str {
         match self.error() {
-            _ if !matches!(self.verdict, Verdict::ApiError | Verdict::ResourceError) => "",
+            _ if !matches!(
+                self.verdict,
+                Verdict::ApiError | Verdict::ResourceError | Verdict::BuildError
+            ) =>
+            {
+                ""
+            }
             // Stored findings and their ids have the name of the error code -1.
             Self::FAILED_EVENT => "CL_DEVICE_NOT_FOUND",
             error => error,

@@ -38,6 +38,8 @@ pub struct Kernel {
     pub program: u128,
     /// A digest of the program and the name.
     pub key: u128,
+    /// Whether it declares only the names of a generated kernel, and so can share a program with others.
+    pub is_generated: bool,
 }
 
 /// A digest of texts that is the same on every machine and in every release.
@@ -54,7 +56,7 @@ impl Kernel {
     pub fn new(api: Api, source: Arc<str>, options: Vec<String>, name: String) -> Self {
         let program = digest(options.iter().map(String::as_str).chain([&*source]));
         let key = program ^ digest([name.as_str()]);
-        Self { api, source, options, name, program, key }
+        Self { api, source, options, name, program, key, is_generated: false }
     }
 }
 

@@ -249,7 +249,7 @@ fn without_a_device_it_cannot_tell() {
     let mut device = Device::nominal(Api::OpenCl);
     device.address.icd = Some(empty.path().display().to_string());
     let reproduced = super::confirm(folder.0.path(), &device, Verdict::Mismatch, &false.into());
-    assert!(format!("{reproduced:?}").contains("Cannot find a device"), "{reproduced:?}");
+    assert!(format!("{reproduced:?}").contains("Cannot find the device"), "{reproduced:?}");
 }
 
 /// A trial of each form that the template has.
@@ -311,7 +311,7 @@ fn cuda_reproducers_build_and_cannot_tell_without_a_device() {
         trials(Api::Cuda, Kind::Buffer).into_iter().map(|it| Folder::of_trial(Api::Cuda, it));
     for folder in [kernel].into_iter().chain(probes) {
         let (status, printed) = folder.run(&[("CUDA_VISIBLE_DEVICES", "")]);
-        assert!(status == 2 && printed.contains("Cannot find a device"), "{printed}");
+        assert!(status == 2 && printed.contains("Cannot find the device"), "{printed}");
     }
 }
 

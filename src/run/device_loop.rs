@@ -9,12 +9,14 @@ use anyhow::{Result, bail};
 use itertools::Itertools;
 
 use super::avoid::Avoid;
+use super::compilers::Compilers;
 use super::failures::{Failures, Triage};
 use super::health::Health;
 use super::holes::Holes;
 use super::rounds::NumberedRound;
 use super::shared::Shared;
 use crate::generate::{Round, Search};
+use crate::model::api::Api;
 use crate::model::case::Case;
 use crate::model::device::Device;
 use crate::model::outcome::{Outcome, Reason, Verdict};
@@ -45,12 +47,26 @@ struct TargetState {
     too_slow: Option<u64>,
 }
 
+impl TargetState {
+    /// The watchdog's base, on a device where a hang is or is not `spared` a second run.
+    fn patience(&self, spared: bool) -> Duration {
+        match (spared, self.hangs) {
+            (_, true) => Watchdog::SHORT,
+            (true, false) => Watchdog::UNCONFIRMED,
+            (false, false) => Watchdog::BASE,
+        }
+    }
+}
+
 pub struct DeviceLoop<'a> {
     shared: &'a Shared<'a>,
     /// One for each target.
     triages: &'a [Mutex<Triage>],
     device: &'a Device,
     runner: Runner,
+    compilers: Compilers,
+    /// The generated kernels of which a case was judged.
+    kernels: u64,
     states: HashMap<usize, TargetState>,
     start: Instant,
     /// Time spent on triage, which has a budget of its own.
@@ -77,6 +93,8 @@ impl<'a> DeviceLoop<'a> {
             triages,
             device,
             runner,
+            compilers: Compilers::default(),
+            kernels: 0,
             states: HashMap::new(),
             start,
             paused: Duration::ZERO,
@@ -135,6 +153,7 @@ impl<'a> DeviceLoop<'a> {
             }
             if renewed.elapsed() > WORKER_LIFE {
                 self.runner.renew();
+                self.compilers.renew();
                 worker::pocl_cache::prune();
                 renewed = Instant::now();
             }
@@ -161,11 +180,9 @@ impl<'a> DeviceLoop<'a> {
             {
                 let target = &job.targets[number];
                 state.holes.try_plans(target, self.device);
-                if let Some(holes) = state
-                    .holes
-                    .describe()
-                    .filter(|_| !target.is_built_in() || job.targets.len() < 8)
-                {
+                if let Some(holes) = state.holes.describe().filter(|_| {
+                    !target.generates() && (!target.is_built_in() || job.targets.len() < 8)
+                }) {
                     record.note(format!("{} on {id} was never judged for {holes}", target.name()));
                 }
             }
@@ -179,6 +196,9 @@ impl<'a> DeviceLoop<'a> {
             record.note(format!(
                 "{id}: studying findings took {seconds} s on top of --time; --deadline bounds both"
             ));
+        }
+        if self.kernels > 0 && job.work == Work::Search {
+            record.note(format!("{id}: {} generated kernels were tried", self.kernels));
         }
         if compiling >= 0.5 {
             record
@@ -286,6 +306,7 @@ impl<'a> DeviceLoop<'a> {
                 make_way: &mut || self.runner.renew(),
             })? {
                 self.runner.renew();
+                self.compilers.renew();
             }
             self.states.entry(target).or_default().hangs |=
                 outcomes.iter().any(|outcome| outcome.verdict == Verdict::Hang);
@@ -298,17 +319,25 @@ impl<'a> DeviceLoop<'a> {
                 self.states.entry(target).or_default().too_slow = Some(bulk);
                 shared.note(format!("{name} is slow on {}, so the search keeps to fewer than {bulk} elements; --timeout allows more", device.id));
             }
-            self.paused += began.elapsed();
+            // A faulty compiler gives so many kernels to shrink that this is part of the search.
+            if !shared.job.targets[target].generates() {
+                self.paused += began.elapsed();
+            }
             if shared.job.is_cut_short(&shared.recorder().record) {
                 return Ok(Some(Halt::Stopped));
             }
         }
         self.judged += outcomes.iter().filter(|outcome| outcome.verdict.is_judged()).count() as u64;
+        let judged = cases.iter().zip(&outcomes).filter(|it| it.1.verdict.is_judged());
+        self.kernels += judged.filter_map(|it| it.0.variant.kernel.as_ref()).dedup().count() as u64;
         self.states.entry(target).or_default().holes.observe(&cases, &outcomes);
         let mut recorder = self.shared.recorder();
         recorder.record.seconds = recorder.record.seconds.max(seconds);
         self.runner.notes.drain(..).for_each(|note| recorder.record.note(note));
-        if outcomes.iter().any(|outcome| outcome.reason() == Some(Reason::SlowBuild)) {
+        if outcomes
+            .iter()
+            .any(|it| it.reason() == Some(Reason::SlowBuild) && !it.verdict.is_finding())
+        {
             let slow = "some builds took so long that their cases were given up";
             recorder.record.note(format!("{name} on {}: {slow}", self.device.id));
         }
@@ -334,6 +363,13 @@ impl<'a> DeviceLoop<'a> {
         let (searching, sweeping) = (self.drawn, self.shared.job.work == Work::Sweep);
         let spares = self.shared.job.spares(self.device);
         let state = self.states.entry(target).or_default();
+        if self.shared.job.targets[target].generates()
+            && self.device.api == Api::OpenCl
+            && !(spares && state.hangs)
+        {
+            self.runner.watchdog.base = state.patience(spares);
+            return self.compilers.run(self.shared.job, &mut self.runner, target, cases, outcomes);
+        }
         let skipped = |why| Some(Outcome::because(Verdict::Excluded, format!("skipped, as {why}")));
         let mut deadly: Option<&Case> = None;
         while outcomes.contains(&None) {
@@ -355,11 +391,7 @@ impl<'a> DeviceLoop<'a> {
             // After a death the rest of a search's round goes in small steps, each of which teaches.
             let step = waiting.get(48).copied().filter(|_| searching && deadly.is_some());
             let step = step.unwrap_or(cases.len());
-            self.runner.watchdog.base = match (spares, state.hangs) {
-                (_, true) => Watchdog::SHORT,
-                (true, false) => Watchdog::UNCONFIRMED,
-                (false, false) => Watchdog::BASE,
-            };
+            self.runner.watchdog.base = state.patience(spares);
             let dead = self.runner.advance(target, &cases[..step], &mut outcomes[..step])?;
             let judged = |place: &&usize| {
                 Some(**place) != dead

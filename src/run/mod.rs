@@ -1,6 +1,7 @@
 //! Runs a job on all its devices, within its budget.
 
 mod avoid;
+mod compilers;
 mod device_loop;
 mod executor;
 mod failures;

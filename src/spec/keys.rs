@@ -21,11 +21,11 @@ use crate::model::operator::Reduction;
 const MAX_COMBINATIONS: usize = 4096;
 
 #[rustfmt::skip]
-const KEYS: [&str; 30] = [
+const KEYS: [&str; 32] = [
     "source", "kernel", "types", "ops", "args", "groups", "require", "acc", "options", "prelude",
     "append", "params", "shared", "finish", "then", "nan", "infinities", "ties", "align", "needs",
     "items", "block", "grid", "axes", "format", "work", "shape", "gives", "result",
-    "subnormals",
+    "subnormals", "generated", "also",
 ];
 
 /// An axis that `run` varies for a target that asks for it.
@@ -72,6 +72,8 @@ pub struct Spec {
     pub lines: LineKeys,
     /// Whether the host may have several partial results to combine for a line.
     pub partial: bool,
+    /// Built-in targets that a search of this one covers too.
+    pub also: Vec<String>,
     pub code: Code,
 }
 
@@ -92,6 +94,8 @@ pub struct Kernels {
     pub append: Template,
     pub needs: Vec<Feature>,
     pub axes: Vec<Axis>,
+    /// Whether each case has a kernel of its own, in place of the source.
+    pub generated: bool,
 }
 
 impl Kernels {
@@ -229,6 +233,7 @@ impl Spec {
             append: code("append")?,
             needs: table.each("needs", |item| item.choice(Feature::VARIANTS))?,
             axes: table.each("axes", |item| item.choice(Axis::VARIANTS))?,
+            generated: table.optional("generated", Item::truth)?.unwrap_or(false),
             first,
             finish,
         };
@@ -241,6 +246,7 @@ impl Spec {
             require,
             lines,
             align: table.optional("align", |item| item.parse(parse_align))?,
+            also: table.each("also", Item::text)?,
             code: Code::Kernels(kernels.into()),
             params,
         })

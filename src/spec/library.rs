@@ -70,8 +70,6 @@ pub struct Library {
     /// Calls for which these differ are compiled apart, each in this many milliseconds.
     compiles: Vec<Expr>,
     compile_ms: Option<Expr>,
-    /// Built-in targets that a search of this one covers too.
-    also: Vec<String>,
     /// Whether it takes a position for each line.
     label: bool,
     /// The libraries' names and versions, such as `torch-2.11.0,triton-3.6.0`.
@@ -249,7 +247,6 @@ pub fn read(table: &Table) -> Checked<Spec> {
             && api != Some(Api::OpenCl),
         compiles: table.each("compiles", compiles)?.concat(),
         compile_ms: table.optional("compile_ms", |item| scope.expr(item))?,
-        also: table.each("also", Item::text)?,
         options: read_options(table, &params)?,
         api,
         install: table.optional("install", Item::text)?,
@@ -277,6 +274,7 @@ pub fn read(table: &Table) -> Checked<Spec> {
         lines,
         partial: false,
         align: table.optional("align", |item| item.parse(keys::parse_align))?.or(offset),
+        also: table.each("also", Item::text)?,
         code: Code::Library(library.into()),
         reductions,
         params,
@@ -323,11 +321,6 @@ impl Target {
             }
             _ => None,
         }
-    }
-
-    /// The built-in targets that a search of this one covers too.
-    pub fn companions(&self) -> &[String] {
-        self.library().map_or(&[], |library| &library.also)
     }
 
     /// The autotune configuration that a variant runs: its number and its values.

@@ -12,6 +12,7 @@ use crate::model::case::{AUTO, Case, LARGEST, Memory, Standard, Variant, View};
 use crate::model::device::{Device, Feature};
 use crate::model::element::{Element, Scalar};
 use crate::model::fused::MAX_REFERENCE_LENGTH;
+use crate::model::generated;
 use crate::model::operator::{Gives, Operator, Reduction};
 use crate::model::outcome::{Outcome, Reason, Verdict};
 use crate::model::plan::{Arg, Body, Buffer, Cells, Contents, Geometry, Kernel, Launch, Plan};
@@ -109,7 +110,8 @@ impl Target {
             reduction.ok_or(NoPlan::Excluded("the target has no such type and operator"))?;
         let doubles = [reduction.element, reduction.acc].iter().any(|of| of.scalar == Scalar::F64);
         let needs = self.kernels().map_or(&[][..], |kernels| &kernels.needs);
-        let mut needs = needs.iter().copied().chain(doubles.then_some(Feature::Fp64));
+        let own = variant.kernel.iter().flat_map(|kernel| kernel.needs());
+        let mut needs = needs.iter().copied().chain(own).chain(doubles.then_some(Feature::Fp64));
         let aligned = || {
             self.offset_step(variant.element).is_some_and(|step| case.offset.is_multiple_of(step))
         };
@@ -117,6 +119,10 @@ impl Target {
         let shifted = case.offset != 0 && !self.takes_offset;
         Err(if device.api != self.api() {
             NoPlan::Unsupported("the device runs another language")
+        } else if variant.kernel.is_some() != self.generates() {
+            NoPlan::Excluded(
+                "only the cases of gen/opencl and gen/cuda hold a kernel, and each of them must",
+            )
         } else if let Some(feature) = needs.find(|&feature| !device.has(feature)) {
             NoPlan::Lacks(feature)
         } else if let Some(why) = device.falls_short_of(reduction) {
@@ -236,6 +242,10 @@ impl<'a> Lowering<'a> {
         let groups = count(&stage.groups, &values);
         values.groups = groups.unwrap_or(0);
         if !second && spec.require.as_ref().is_some_and(|require| !require.holds(&values)) {
+            return Err(NoPlan::OutsideRequire);
+        }
+        let stated = self.case.variant.kernel.as_ref().and_then(|kernel| kernel.require());
+        if stated.is_some_and(|text| !Expr::parse(text, &[]).is_ok_and(|it| it.holds(&values))) {
             return Err(NoPlan::OutsideRequire);
         }
         values.groups = groups?;
@@ -434,6 +444,22 @@ impl<'a> Lowering<'a> {
         values: &Values,
     ) -> Result<Arc<Kernel>, NoPlan> {
         let (target, variant) = (self.target, &self.case.variant);
+        if let Some(generated) = &variant.kernel {
+            let newest =
+                || generated.needs().next().and(self.device.standards.iter().copied().max());
+            let standard =
+                variant.standard.or_else(newest).map(|standard| format!("-cl-std={standard}"));
+            let unoptimised =
+                (!variant.optimise).then(|| target.api().conventions().no_optimisation.into());
+            let options = standard.into_iter().chain(unoptimised).collect();
+            let kernel = Kernel::new(
+                target.api(),
+                generated.text.as_str().into(),
+                options,
+                generated::NAMES[0].into(),
+            );
+            return Ok(Arc::new(Kernel { is_generated: true, ..kernel }));
+        }
         let numbers = kernels.templates(stage).flat_map(|template| template.exprs());
         let newest =
             || kernels.needs_opencl_2().then(|| target.standards(self.device).into_iter().max())?;

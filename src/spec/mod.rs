@@ -33,6 +33,7 @@ pub use self::keys::Axis;
 use self::keys::{Code, Finish, Kernels, Spec};
 pub use self::source::embedded_in;
 use self::source::{Joiner, Location};
+pub use self::template::literal;
 
 use crate::model::api::Api;
 use crate::model::case::{LARGEST, Standard, Variant};
@@ -116,7 +117,7 @@ pub fn load(name: &str) -> Result<Target> {
         }
         _ => bail!(
             "there is no file or built-in target named `{name}`; {}",
-            suggest(name, [built_ins(), embedded_in("lib")].concat())
+            suggest(name, [built_ins(), embedded_in("lib"), embedded_in("gen")].concat())
         ),
     };
     Target::named(text, name)
@@ -186,6 +187,11 @@ impl Target {
     fn named(text: TargetText, path: &str) -> Result<Self> {
         let spec = table::with_table(&text.toml, |table| Spec::read(&table))
             .map_err(|error| error.render(path, &text.toml))?;
+        if matches!(&spec.code, Code::Kernels(it) if it.generated)
+            && !text.origin.starts_with("gen/")
+        {
+            bail!("{path}: `generated` is for the built-in targets; run gen/opencl or gen/cuda");
+        }
         let told = |var| match &spec.code {
             Code::Kernels(kernels) => kernels.passes(var) || kernels.builds_with(var),
             Code::Library(library) => {
@@ -213,6 +219,16 @@ impl Target {
 
     pub fn name(&self) -> &str {
         &self.text.name
+    }
+
+    /// The built-in targets that a search of this one covers too.
+    pub fn companions(&self) -> &[String] {
+        &self.spec.also
+    }
+
+    /// Whether each case has a kernel of its own.
+    pub fn generates(&self) -> bool {
+        self.kernels().is_some_and(|kernels| kernels.generated)
     }
 
     pub fn is_built_in(&self) -> bool {

@@ -111,7 +111,7 @@ fn placeholder(inner: &str, params: &[String], braces: Braces) -> Result<Option<
 }
 
 /// A constant that needs no header and holds no space.
-fn literal(scalar: Scalar, bits: Bits, api: Api) -> String {
+pub fn literal(scalar: Scalar, bits: Bits, api: Api) -> String {
     if scalar.is_float() {
         let value = scalar.float(bits);
         let infinity = api.conventions().infinity;

@@ -15,7 +15,11 @@ impl Record {
     /// The first finding that looks like the same fault of the runtime, if that is another target's.
     pub fn leader(&self, finding: &Finding) -> Option<&Finding> {
         let sign = |finding: &Finding| {
-            let case = finding.test.case().filter(|_| self.suspects_runtime(finding))?;
+            // Generated kernels of one shape may each meet another fault.
+            let case = finding
+                .test
+                .case()
+                .filter(|it| self.suspects_runtime(finding) && it.variant.kernel.is_none())?;
             let (variant, classes) = (
                 &case.variant,
                 [(Dim::Size, case.shape.bulk().max(3)), (Dim::Wg, case.shape.wg.max(2))],

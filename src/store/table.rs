@@ -34,6 +34,8 @@ pub struct TableRow {
     pub input: Option<String>,
     pub axes: Option<String>,
     pub verdict: Option<String>,
+    /// The text of a generated kernel.
+    pub kernel: Option<String>,
     /// The cells of [`LINE_DIMS`]. In a table for whole arrays, such columns may mean anything.
     pub lines: [Option<String>; 5],
 }
@@ -50,8 +52,8 @@ const OP: &str = "op operator operation reduction";
 struct Header {
     size: usize,
     wg: GroupSizes,
-    /// The columns of the type, operator, target, input, axes and verdict.
-    texts: [Option<usize>; 6],
+    /// The columns of the type, operator, target, input, axes, verdict and kernel.
+    texts: [Option<usize>; 7],
     lines: [Option<usize>; 5],
 }
 
@@ -80,7 +82,7 @@ impl Header {
             size,
             wg,
             lines,
-            texts: [TYPE, OP, "target", "input", "axes", "verdict"].map(column),
+            texts: [TYPE, OP, "target", "input", "axes", "verdict", "kerneltext"].map(column),
         })
     }
 
@@ -105,12 +107,23 @@ impl Header {
         let needed = |column, name| cell(Some(column)).ok_or(format!("the {name} is missing"));
         // foldfuzz puts an apostrophe before text that a spreadsheet would take for a formula.
         let text = |column| cell(column).map(|cell| cell.strip_prefix('\'').unwrap_or(cell));
-        let [element, op, target, input, axes, verdict] =
+        let [element, op, target, input, axes, verdict, kernel] =
             self.texts.map(|column| text(column).map(String::from));
         let size = count(needed(self.size, "size")?).map_err(|why| format!("size {why}"))?;
         let lines = self.lines.map(|column| cell(column).map(String::from));
-        let row =
-            TableRow { line, size, wg: AUTO, element, op, target, input, axes, verdict, lines };
+        let row = TableRow {
+            line,
+            size,
+            wg: AUTO,
+            element,
+            op,
+            target,
+            input,
+            axes,
+            verdict,
+            kernel,
+            lines,
+        };
         Ok(match &self.wg {
             GroupSizes::Column(at) => vec![TableRow { wg: group_size(needed(*at, "wg")?)?, ..row }],
             GroupSizes::Across(wgs) => {
@@ -309,6 +322,7 @@ mod tests {
             input: Some("all 0 [2]=1".into()),
             axes: Some("offset=1".into()),
             verdict: Some("mismatch".into()),
+            kernel: None,
             lines: Default::default(),
         };
         assert_eq!(parse(text).unwrap(), [row]);

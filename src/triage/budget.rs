@@ -10,12 +10,14 @@ use crate::generate::Mutator;
 use crate::model::adapter::Program;
 use crate::model::case::Case;
 use crate::model::device::DeviceKind;
-use crate::model::outcome::{Outcome, Verdict};
+use crate::model::outcome::{Outcome, Reason, Verdict};
 
 /// The modelled seconds of a request to a worker, whatever it holds.
 const REQUEST: f64 = 3e-4;
 /// The modelled seconds of compiling a library's adapter.
 const ADAPTER_BUILD: f64 = 4.0;
+/// The seconds for which an endless build of a generated kernel is waited for.
+const ENDLESS_BUILD: f64 = 12.0;
 /// The clock ends experiments that have taken this many times their budget.
 const CLOCK_FACTOR: f64 = 8.0;
 
@@ -79,6 +81,12 @@ impl<'a, E: Executor> Budgeted<'a, E> {
             let died = self.executor.run(cases, &mut outcomes, timeout, self.deadline)?;
             let Some(place) = died else { continue };
             self.restart();
+            if outcomes[place]
+                .as_ref()
+                .is_some_and(|it| it.reason() == Some(Reason::SlowBuild) && it.verdict.is_finding())
+            {
+                self.left -= ENDLESS_BUILD;
+            }
             // Its other inputs would most likely cost a worker each.
             let alike = |case: &Case| {
                 (case.shape, &case.variant) == (cases[place].shape, &cases[place].variant)

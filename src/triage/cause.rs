@@ -7,7 +7,7 @@ use super::explain::{Survey, number};
 use crate::model::case::Case;
 use crate::model::device::Device;
 use crate::model::element::Element;
-use crate::model::finding::{Finding, Scope};
+use crate::model::finding::{Blame, Finding, Scope};
 use crate::model::operator::Operator;
 use crate::model::outcome::{Outcome, Traits, Verdict};
 use crate::model::plan::digest;
@@ -78,6 +78,8 @@ impl Cause {
             ..EXACT_SIZES => format!("{size} {wg} {}{others}", needs.bits()),
             bulk => format!("2^{} {}", (bulk as f64).log2().round(), needs.bits()),
         };
+        let shape =
+            case.variant.kernel.as_ref().filter(|_| shrunk).map_or(shape, |it| it.text.clone());
         let verdict = finding.verdict();
         let id =
             digest([&*finding.target, verdict.into(), finding.outcome.telling_error(), &shape]);
@@ -115,8 +117,11 @@ impl Cause {
         };
         let samples = cells.filter_map(sample).collect();
         let plain = finding.scopes.first().is_none_or(|scope| scope.needs.is_plain());
-        let account =
-            finding.explanation.first().filter(|_| finding.explanation.len() > 1).cloned();
+        let account = finding
+            .explanation
+            .first()
+            .filter(|_| finding.explanation.len() > 1 && finding.blame != Blame::Runtime)
+            .cloned();
         Some(Self { finding, plain, account, rule, samples, regions, unaffected: Vec::new() })
     }
 
@@ -148,6 +153,17 @@ impl Cause {
     }
 
     pub fn explains(&self, target: &Target, device: &Device, case: &Case, seen: &Outcome) -> bool {
+        if let Some((kernel, shrunk)) =
+            case.variant.kernel.as_ref().zip(self.case().variant.kernel.as_ref())
+        {
+            // Shrinking tries the first type first, so any other one matters.
+            let element = self.case().variant.element;
+            let fits = [target.reductions()[0].element, case.variant.element].contains(&element);
+            return fits
+                && self.finding.device == device.id
+                && seen.fails_like(&self.finding.outcome)
+                && kernel.includes(shrunk);
+        }
         // A write out of place spoils some results without touching a guard.
         let follows = self.finding.verdict() == Verdict::Overrun
             && seen.verdict == Verdict::Mismatch
@@ -169,6 +185,7 @@ impl Cause {
     pub fn may_be(&self, target: &Target, device: &Device, case: &Case, seen: &Outcome) -> bool {
         let mut tried = self.regions.iter().map(|region| &region.site).chain(&self.unaffected);
         seen.fails_like(&self.finding.outcome)
+            && !target.generates()
             && !tried.contains(&site(device, case))
             && breaks(&self.rule, target, device, case)
     }
@@ -188,7 +205,7 @@ impl Cause {
         let [needs, others] = [a, b].map(|finding| finding.outcome.traits);
         match (self.plain, other.plain, &self.rule, &other.rule) {
             _ if a.id == b.id => true,
-            _ if !a.outcome.fails_like(&b.outcome) => false,
+            _ if !a.outcome.fails_like(&b.outcome) || self.case().variant.kernel.is_some() => false,
             _ if is_nondeterministic(a) || is_nondeterministic(b) => {
                 is_nondeterministic(a) || !tight(self)
             }

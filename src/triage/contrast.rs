@@ -28,7 +28,9 @@ impl Contrast {
             cases.for_each(|case| case.variant.specialise = true);
         }
         finding.comparisons.extend(self.comparisons);
-        finding.explanation.extend(self.sentences);
+        // What experiments saw the kernel do is then the runtime's doing, which the reader must know first.
+        let place = if self.blame == Blame::Runtime { 0 } else { finding.explanation.len() };
+        finding.explanation.splice(place..place, self.sentences);
         finding.blame = self.blame;
     }
 }

@@ -11,6 +11,8 @@ use crate::model::outcome::Verdict;
 
 /// The modelled seconds for shrinking. The id depends on where shrinking ends, so nothing varies them.
 const SHRINK_SECONDS: f64 = 12.0;
+/// Each step to a simpler generated kernel costs a build.
+const KERNEL_SECONDS: f64 = 36.0;
 
 /// How candidates are tried while a case is shrunk.
 #[derive(Clone, Copy)]
@@ -57,7 +59,8 @@ impl<E: Executor> Study<'_, E> {
     fn shrunk(&mut self, start: &Case, space: &Space, strategy: Strategy) -> Case {
         let (mutator, few_runs) = (self.worker.mutator, strategy.few_runs);
         // Each step to a smaller hang then waits for the normal timeout.
-        self.worker.allow(SHRINK_SECONDS * if strategy.fresh_worker { 2.0 } else { 1.0 });
+        let seconds = if mutator.target.generates() { KERNEL_SECONDS } else { SHRINK_SECONDS };
+        self.worker.allow(seconds * if strategy.fresh_worker { 2.0 } else { 1.0 });
         let test = &mut |cases: &[Case]| self.first_to_show(cases, strategy);
         let smallest = Shrinker::new(mutator, start, few_runs, test).shrink(space);
         self.overdue = self.worker.is_overdue();

@@ -81,7 +81,9 @@ impl<'a, E: Executor> Study<'a, E> {
     fn is_fatal(&self, fault: &Confirmed) -> bool {
         let sticky = self.worker.mutator.device.api.conventions().sticky_errors
             && fault.outcome.verdict == Verdict::ApiError;
-        fault.outcome.is_fatal() || sticky
+        fault.outcome.is_fatal()
+            || sticky
+            || fault.outcome.verdict == Verdict::BuildError && fault.case.variant.kernel.is_some()
     }
 
     /// The finding for a confirmed failure, which the search met after `found_after` cases and
@@ -165,8 +167,12 @@ impl<'a, E: Executor> Study<'a, E> {
                     .explanation
                     .push(format!("It ran autotune configuration {number}, {values}."));
             }
-            let survey = explainer.survey();
-            (finding.neighbourhood, finding.nearest_pass) = explainer.neighbours(&survey.0);
+            // A generated kernel is right for every shape, so no rule is of use, and each would cost builds.
+            let survey =
+                if mutator.target.generates() { Survey::default() } else { explainer.survey() };
+            if finding.verdict() != Verdict::BuildError || !mutator.target.generates() {
+                (finding.neighbourhood, finding.nearest_pass) = explainer.neighbours(&survey.0);
+            }
             (survey, thread.map(|thread| thread.join().expect("no panic in a comparison")))
         });
         self.account = finding.explanation.first().cloned();

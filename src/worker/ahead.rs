@@ -34,7 +34,12 @@ pub fn suits(round: &Round, target: &Target, device: &Device, memory_cap: u64) -
                     case.variant.element.bytes() * case.variant.op.operands() as u64,
                 ) <= longest
         };
-    device.kind != DeviceKind::Simulator && !target.is_library() && round.cases.iter().all(fits)
+    // Generated OpenCL kernels go to several workers.
+    let shared_out = target.generates() && device.api == Api::OpenCl;
+    device.kind != DeviceKind::Simulator
+        && !shared_out
+        && !target.is_library()
+        && round.cases.iter().all(fits)
 }
 
 struct Sent {

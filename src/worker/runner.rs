@@ -430,6 +430,11 @@ impl Runner {
             }
         };
         let death = match phase {
+            Phase::Building { job } if self.targets[target].generates() => {
+                // Kernels that were built as one program are then tried one by one.
+                let owner = job.filter(|_| batch.iter().map(|case| &case.variant).all_equal());
+                Death { outcome: watchdog::compiler_fault(outcome), owner }
+            }
             Phase::OverLimit { job, outcome: refusal } if outcome.verdict != Verdict::Refused => {
                 Death { outcome: refusal, owner: Some(job) }
             }
@@ -456,6 +461,9 @@ impl Runner {
             watchdog.limit(seconds.sum(), matches!(cases, [case] if case.repeats == 1))
         };
         let own = match *phase {
+            Phase::Building { .. } if self.targets[target].generates() => {
+                watchdog.generated_build()
+            }
             Phase::Building { .. } => watchdog.build.max(device.api.conventions().build_timeout),
             Phase::Running { job: Some(place) } | Phase::OverLimit { job: place, .. } => {
                 limit(target, batch.get(place..=place).unwrap_or(batch))

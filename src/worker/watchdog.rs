@@ -32,10 +32,31 @@ impl Watchdog {
         }
     }
 
+    /// A generated kernel builds in well under a second, so a compiler that takes this long is at fault.
+    pub(super) fn generated_build(&self) -> Duration {
+        self.base.max(Self::BASE) * 4
+    }
+
     /// The watchdog for a worker that took `startup` to open its device. Opening is more work than a
     /// small case, so on a busy machine the time that it took is a better base than a constant.
     pub(super) fn after_startup(self, startup: Duration) -> Self {
         Self { base: (2 * startup).clamp(self.base, self.base.max(2 * Self::BASE)), ..self }
+    }
+}
+
+/// The finding for a worker that was lost while it built a generated kernel.
+pub(super) fn compiler_fault(lost: Outcome) -> Outcome {
+    match lost.verdict {
+        Verdict::Inconclusive => {
+            Outcome::failed(Verdict::BuildError, "endless build", lost.detail())
+                .with_reason(Reason::SlowBuild)
+        }
+        Verdict::Crash if lost.reason().is_none() => Outcome::failed(
+            Verdict::BuildError,
+            "compiler crash",
+            format!("{}\n{}", lost.error(), lost.detail()),
+        ),
+        _ => lost,
     }
 }
 

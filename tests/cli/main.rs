@@ -5,6 +5,7 @@ mod blame;
 mod explanations;
 mod findings;
 mod fused;
+mod generated;
 mod input;
 mod lines;
 mod scratch;

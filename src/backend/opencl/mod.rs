@@ -185,6 +185,14 @@ impl Runtime for OpenCl {
         starting: &(dyn Fn(usize) + Sync),
     ) -> Vec<Result<Built<ClFunction>, Unbuilt>> {
         let cl = self.cl;
+        if let [first, _, ..] = kernels
+            && kernels.iter().all(|it| it.is_generated && it.options == first.options)
+        {
+            starting(0);
+            if let Some(built) = program::build_together(cl, kernels) {
+                return built.into_iter().map(Ok).collect();
+            }
+        }
         let build = |(number, kernel): (usize, &&Kernel)| {
             starting(number);
             program::check_sub_group_size(cl, kernel)?;

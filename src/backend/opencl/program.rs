@@ -12,6 +12,7 @@ use super::memory::ClObjects;
 use crate::backend::runtime::{Built, Unbuilt};
 use crate::backend::signature::{Parameter, Passing, built_in_type};
 use crate::model::api::Api;
+use crate::model::generated::NAMES;
 use crate::model::outcome::{Outcome, Verdict};
 use crate::model::plan::{ARG_INFO, Kernel};
 
@@ -48,6 +49,25 @@ pub fn build(cl: ClObjects, kernel: &Kernel) -> Result<Handle, Unbuilt> {
         }
         Err(Unbuilt::Rejected(log))
     }
+}
+
+/// Builds generated kernels as one program, since most of a small build's time goes to the
+/// language's own declarations. If that fails, each must be built alone to learn which is to blame.
+pub fn build_together(cl: ClObjects, kernels: &[&Kernel]) -> Option<Vec<Built<ClFunction>>> {
+    let renamed = |(number, kernel): (usize, &&Kernel)| {
+        let defined =
+            NAMES.iter().map(|name| format!("#undef {name}\n#define {name} {name}_{number}\n"));
+        format!("{}{}", defined.format(""), kernel.source)
+    };
+    let source = kernels.iter().enumerate().map(renamed).join("\n").into();
+    let program =
+        build(cl, &Kernel::new(Api::OpenCl, source, kernels[0].options.clone(), String::new()))
+            .ok()?;
+    kernels
+        .iter()
+        .enumerate()
+        .map(|(number, it)| kernel(cl, &program, &format!("{}_{number}", it.name)).ok())
+        .collect()
 }
 
 /// Declines a kernel that requires a sub-group size which the device does not list. Runtimes do not

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::form::{Form, enums, structs, words};
 use crate::model::case::{AUTO, Case, LARGEST, Variant};
 use crate::model::finding::Test;
+use crate::model::generated::Generated;
 use crate::model::input::Input;
 use crate::model::shape::{self, Dim, LINE_DIMS, Shape};
 use crate::model::trial::{Capacity, Cycle, Fill, Kind, Soak, Trial};
@@ -36,6 +37,9 @@ pub struct StoredCase {
     pub input: String,
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub axes: String,
+    /// The text of a generated kernel.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kernel: Option<String>,
 }
 
 fn zeros() -> String {
@@ -68,11 +72,13 @@ impl Form<Case> for StoredCase {
             pitch2,
             input: case.input_text(),
             axes: case.axes_text(),
+            kernel: case.variant.kernel.as_ref().map(|kernel| kernel.text.clone()),
         }
     }
 
     fn live(self) -> Result<Case, String> {
-        let variant = Variant::new(self.r#type.parse()?, self.op.parse()?);
+        let kernel = self.kernel.as_deref().map(|text| Generated::of_text(text).into());
+        let variant = Variant { kernel, ..Variant::new(self.r#type.parse()?, self.op.parse()?) };
         let wg = match self.wg {
             StoredWg::Fixed(wg @ 1..=LARGEST) => wg,
             StoredWg::Word(word) if word == "auto" => AUTO,
@@ -108,8 +114,8 @@ impl From<&Trial> for StoredCase {
     fn from(trial: &Trial) -> Self {
         let (r#type, wg) = (Trial::ELEMENT.into(), StoredWg::Word("auto".into()));
         let (op, size, axes) = (trial.op(), trial.size(), trial.axes_text());
-        let (shape, rows, inner, step, pitch, pitch2, input) = Default::default();
-        Self { r#type, op, size, wg, shape, rows, inner, step, pitch, pitch2, input, axes }
+        let (shape, rows, inner, step, pitch, pitch2, input, kernel) = Default::default();
+        Self { r#type, op, size, wg, shape, rows, inner, step, pitch, pitch2, input, axes, kernel }
     }
 }
 

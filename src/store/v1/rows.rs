@@ -12,7 +12,7 @@ use crate::model::outcome::{Answer, Outcome};
 use crate::store::text::{csv_cell, one_line};
 
 pub const COLUMNS: &str = "target,device,type,op,size,wg,verdict,expected,actual,error,detail,input,axes,\
-    rows,inner,pitch,step,pitch2";
+    rows,inner,pitch,step,pitch2,kernel_text";
 
 /// The first release wrote only this many columns, and a table that it began keeps to them.
 pub const FIRST_COLUMNS: usize = 13;
@@ -33,7 +33,7 @@ pub fn write_row(
     columns: usize,
 ) -> csv::Result<()> {
     let lines = test.lines();
-    let StoredCase { r#type, op, size, wg, input, axes, pitch2, .. } = test;
+    let StoredCase { r#type, op, size, wg, input, axes, pitch2, kernel, .. } = test;
     let answers = [&outcome.expected, &outcome.actual].map(|it| it.as_ref().map(Answer::to_string));
     let texts = [outcome.error(), outcome.detail()].map(|text| one_line(text, LONGEST_DETAIL));
     let verdict: &str = outcome.verdict.into();
@@ -43,7 +43,7 @@ pub fn write_row(
     if columns == FIRST_COLUMNS {
         table.serialize(row)
     } else {
-        table.serialize((row, lines, pitch2))
+        table.serialize((row, lines, pitch2, kernel.as_deref().map(csv_cell)))
     }
 }
 
@@ -52,8 +52,8 @@ pub fn widen(rows: impl Read, table: &mut csv::Writer<impl Write>) -> csv::Resul
     for row in csv::ReaderBuilder::new().has_headers(false).from_reader(rows).byte_records() {
         let row = row?;
         let is_trial = row.get(INPUT).is_none_or(<[u8]>::is_empty);
-        let lines: [&[u8]; 5] =
-            if is_trial { [b""; 5] } else { [b"1", b"1", &row[SIZE], b"1", b""] };
+        let lines: [&[u8]; 6] =
+            if is_trial { [b""; 6] } else { [b"1", b"1", &row[SIZE], b"1", b"", b""] };
         table.write_record(row.iter().chain(lines))?;
     }
     Ok(())

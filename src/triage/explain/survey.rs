@@ -49,6 +49,9 @@ impl Explainer<'_> {
         if shape.form == Form::Segments && self.plain && !costly {
             // Evenly cut segments say little about a shape.
             plain.extend(mutator.varied(like, shape, 4));
+        } else if self.case.shape.elements() == 0 && !costly && reduction.op.direction().is_some() {
+            // A failure with no elements says nothing of the values that show it, as for a wrong identity.
+            plain.push(first.with_input(Sequence::flat(reduction.neutral())));
         }
         cases.into_iter().chain(plain).unique().collect()
     }

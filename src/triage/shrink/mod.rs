@@ -13,8 +13,8 @@ mod tests;
 use foldhash::HashSet;
 use itertools::Itertools;
 
-use crate::generate::{Mutator, Space};
-use crate::model::case::{Case, Memory, Poison, View};
+use crate::generate::{Mutator, Space, kernel};
+use crate::model::case::{Case, Memory, Poison, Variant, View};
 use crate::model::input::{Input, Sequence};
 
 /// Runs cases and gives the number of the first that shows the fault. Once its budget is spent, it
@@ -60,7 +60,7 @@ impl<'a> Shrinker<'a> {
     pub fn shrink(mut self, space: &Space) -> Case {
         self.default_settings();
         let start = self.best.clone();
-        if !self.mutator.device.specialises {
+        if !self.mutator.device.specialises || self.mutator.target.generates() {
             return self.run_passes(space);
         }
         // Without PoCL's build for each group size, the passes are a hundred times as quick.
@@ -100,6 +100,7 @@ impl<'a> Shrinker<'a> {
     fn run_passes(&mut self, space: &Space) -> Case {
         for _ in 0..MAX_TURNS {
             let before = self.best.clone();
+            self.kernel();
             self.lines();
             self.shape();
             self.axes(space);
@@ -152,6 +153,35 @@ impl<'a> Shrinker<'a> {
         case != self.best && self.adopt([case])
     }
 
+    /// Takes simpler generated kernels for as long as one fails. Each costs a build, and is tried once.
+    fn kernel(&mut self) {
+        let mut cleared = HashSet::default();
+        loop {
+            let (best, inputs) = (self.best.clone(), self.inputs());
+            let own =
+                best.variant.kernel.as_ref().and_then(|it| it.choices.clone()).unwrap_or_default();
+            let mut simpler = kernel::simpler(self.mutator, &best.variant).into_iter();
+            let mut fails = |variant: Variant| {
+                // What a kernel could not do without, it seldom can once it is simpler still.
+                let kept =
+                    variant.kernel.as_ref().and_then(|it| it.choices.clone()).unwrap_or_default();
+                let change = own
+                    .iter()
+                    .filter(|it| kept.get(it.0) != Some(it.1))
+                    .map(|it| (it.0.clone(), kept.get(it.0).copied()));
+                let like = Case { variant, ..best.clone() };
+                cleared.insert(change.collect_vec())
+                    && self.adopt(
+                        std::iter::once(like.clone())
+                            .chain(inputs(&like, like.shape).into_iter().take(4)),
+                    )
+            };
+            if !simpler.any(&mut fails) {
+                break;
+            }
+        }
+    }
+
     /// Returns each axis to its default, and moves to the first type and operator that fail.
     fn axes(&mut self, space: &Space) {
         let (mutator, best) = (self.mutator, self.best.clone());
@@ -174,7 +204,10 @@ impl<'a> Shrinker<'a> {
             let flat = Sequence::flat(reduction.neutral()).into();
             let mut like = best.with_input(Input { cuts: best.input.cuts.clone(), ..flat });
             (like.variant.element, like.variant.op) = (reduction.element, reduction.op);
-            self.adopt(self.inputs()(&like, like.shape))
+            let Some(variant) = kernel::rewritten(mutator, like.variant.clone()) else {
+                return false;
+            };
+            self.adopt(self.inputs()(&Case { variant, ..like }, best.shape))
         });
     }
 }

@@ -1,0 +1,202 @@
+//! The ways to write one thing: ids, operators, barriers, loops, and uniform or dead code around them.
+//!
+//! The argument `never` is always 0, which no compiler can know.
+
+use super::choices::Chooser;
+use super::tree::{Block, LOOP_FORMS, LoopForm, Statement, braced, plain, when};
+use crate::model::api::Api;
+use crate::model::element::Scalar;
+use crate::model::operator::{Operator, Reduction};
+use crate::spec;
+
+/// A kernel that is being written.
+pub struct Writer<'a> {
+    pub choose: Chooser<'a>,
+    pub api: Api,
+    pub reduction: &'a Reduction,
+    /// The work-item's number in its group, and the group's size.
+    pub lane: &'static str,
+    pub width: &'static str,
+    pub group: &'static str,
+    /// The type of those and of the loops' counters.
+    pub index: &'static str,
+    /// How two values are joined: by an operator, by `min` or `max`, or by a function of the kernel's own.
+    joins: u8,
+    /// Whether a barrier stands in a function, and whether it also orders global memory.
+    barrier: u8,
+    /// Conditions on the shape that the kernel needs.
+    pub require: Vec<&'static str>,
+}
+
+impl<'a> Writer<'a> {
+    pub fn new(mut choose: Chooser<'a>, api: Api, reduction: &'a Reduction) -> Self {
+        let [lane, width, group] = ids(api);
+        let named = !choose.flag("spelling.ids");
+        let indexes = [Scalar::U32.c_name(api), "int", "size_t", Scalar::U16.c_name(api)];
+        Self {
+            lane: if named { "l" } else { lane },
+            width: if named { "n" } else { width },
+            index: indexes[usize::from(choose.one_of("spelling.index", indexes.len()))],
+            joins: choose.among(
+                "spelling.join",
+                1,
+                &[true, reduction.op.direction().is_some(), true],
+            ),
+            barrier: choose.among("spelling.barrier", 1, &[true, true, api == Api::OpenCl]),
+            require: Vec::new(),
+            choose,
+            api,
+            reduction,
+            group,
+        }
+    }
+
+    pub fn is_cuda(&self) -> bool {
+        self.api == Api::Cuda
+    }
+
+    pub fn acc(&self) -> &'static str {
+        self.reduction.acc.scalar.c_name(self.api)
+    }
+
+    pub fn identity(&self) -> String {
+        spec::literal(self.reduction.acc.scalar, self.reduction.identity(), self.api)
+    }
+
+    /// What starts the definition of a function that the kernel calls.
+    pub fn function(&self) -> &'static str {
+        if self.is_cuda() { "__device__ " } else { "" }
+    }
+
+    /// Declares the lane and the width, if they have names.
+    pub fn declare_ids(&self) -> Option<Statement> {
+        let [lane, width, _] = ids(self.api);
+        (self.lane != lane).then(|| plain(format!("{} l = {lane}, n = {width}", self.index)))
+    }
+
+    /// The functions that joins and barriers call.
+    pub fn functions(&self) -> Block {
+        let (function, acc) = (self.function(), self.acc());
+        let join = (self.joins == 2).then(|| {
+            let body = plain(format!("return {}", operator(self.reduction.op, "a", "b")));
+            braced(format!("{function}{acc} op({acc} a, {acc} b)"), vec![body])
+        });
+        let sync = (self.barrier == 1)
+            .then(|| braced(format!("{function}void sync(void)"), vec![self.bare_barrier()]));
+        join.into_iter().chain(sync).collect()
+    }
+
+    /// Both values must have the accumulator's type.
+    pub fn join(&self, op: Operator, a: &str, b: &str) -> String {
+        let scalar = self.reduction.acc.scalar;
+        match self.joins {
+            2 if op == self.reduction.op => format!("op({a}, {b})"),
+            1 if scalar.is_float() => {
+                format!("f{op}{}({a}, {b})", if self.is_cuda() { "f" } else { "" })
+            }
+            // CUDA's `min` and `max` have no form for narrow types.
+            1 if !self.is_cuda() || scalar.bytes() >= 4 => format!("{op}({a}, {b})"),
+            _ => operator(op, a, b),
+        }
+    }
+
+    /// Joins `value` to `place`.
+    pub fn absorb(&self, op: Operator, place: &str, value: &str) -> Statement {
+        match op {
+            Operator::Sum if self.joins == 0 => plain(format!("{place} += {value}")),
+            _ => plain(format!("{place} = {}", self.join(op, place, value))),
+        }
+    }
+
+    fn bare_barrier(&self) -> Statement {
+        plain(match self.barrier {
+            _ if self.is_cuda() => "__syncthreads()",
+            2 => "barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)",
+            _ => "barrier(CLK_LOCAL_MEM_FENCE)",
+        })
+    }
+
+    pub fn barrier(&self) -> Statement {
+        if self.barrier == 1 { plain("sync()") } else { self.bare_barrier() }
+    }
+
+    /// A loop in any form, perhaps with a way out that is never taken.
+    pub fn repeat(&mut self, path: &str, head: [String; 3], mut body: Block) -> Statement {
+        let form =
+            LOOP_FORMS[usize::from(self.choose.one_of(&format!("{path}.form"), LOOP_FORMS.len()))];
+        let real = form != LoopForm::Goto;
+        let exit = |word: &str| when("never", vec![plain(word)]);
+        match self.choose.among(&format!("{path}.exit"), 1, &[true, real, real, real]) {
+            1 => body.insert(0, exit("break")),
+            2 => body.push(exit("break")),
+            3 => body.insert(0, exit("continue")),
+            _ => {}
+        }
+        Statement::Loop(form, head, body)
+    }
+
+    /// A statement that changes nothing, for a place that the whole group reaches together.
+    fn idle(&mut self, path: &str) -> Option<Statement> {
+        let (lane, barrier) = (self.lane, self.barrier());
+        let spoil = plain(format!("s[{lane}] = 1"));
+        Some(match self.choose.one_of(path, 7) {
+            0 => return None,
+            1 => barrier,
+            2 => when("never", vec![plain("return")]),
+            3 => when("never", vec![barrier]),
+            4 => when("never", vec![spoil]),
+            5 => when(format!("{lane} < never"), vec![spoil]),
+            _ => Statement::Loop(
+                LoopForm::For,
+                ["int r = 0", "r < never", "r++"].map(String::from),
+                vec![spoil, barrier],
+            ),
+        })
+    }
+
+    /// The same work, for a place that the whole group reaches together, amid code that changes
+    /// nothing. What the work declares is not seen after it.
+    pub fn disguise(&mut self, path: &str, work: Block) -> Block {
+        let barrier = self.barrier();
+        let wrapped = match self.choose.one_of(&format!("{path}.around"), 8) {
+            0 => work,
+            1 => vec![when("!never", work)],
+            2 => vec![when(format!("{} > never", self.width), work)],
+            3 => vec![Statement::If("never".into(), vec![barrier], work)],
+            4 => vec![Statement::If(format!("{} & 1", self.group), work.clone(), work)],
+            5 => vec![self.repeat(
+                &format!("{path}.once"),
+                ["int r = 0", "r <= never", "r++"].map(String::from),
+                work,
+            )],
+            6 => vec![braced(
+                "switch (never)",
+                vec![braced("case 0:", work), plain("break"), braced("default:", vec![barrier])],
+            )],
+            _ => vec![Statement::Braced(
+                "do".into(),
+                [vec![when("never", vec![plain("break")])], work].concat(),
+                " while (0);",
+            )],
+        };
+        let [before, after] = ["before", "after"].map(|side| self.idle(&format!("{path}.{side}")));
+        before.into_iter().chain(wrapped).chain(after).collect()
+    }
+}
+
+/// The language's own lane, width and group.
+fn ids(api: Api) -> [&'static str; 3] {
+    match api {
+        Api::Cuda => ["threadIdx.x", "blockDim.x", "blockIdx.x"],
+        _ => ["get_local_id(0)", "get_local_size(0)", "get_group_id(0)"],
+    }
+}
+
+fn operator(op: Operator, a: &str, b: &str) -> String {
+    match op {
+        Operator::Min => format!("{b} < {a} ? {b} : {a}"),
+        Operator::Max => format!("{b} > {a} ? {b} : {a}"),
+        Operator::Xor => format!("{a} ^ {b}"),
+        _ => format!("{a} + {b}"),
+    }
+}
