@@ -3,6 +3,7 @@
 mod backend;
 mod campaign;
 mod cli;
+mod draft;
 mod generate;
 mod model;
 mod oracle;

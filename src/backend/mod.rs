@@ -10,6 +10,7 @@ mod layout;
 mod limits;
 #[cfg(test)]
 mod line_tests;
+pub mod observe;
 mod opencl;
 mod probing;
 mod runtime;
@@ -21,6 +22,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::cuda::{compile_cuda, find_nvcc, has_nvrtc};
 use self::execute::{Batcher, Mode};
 pub use self::probing::{BlockContent, Damage, ProbeDevice, open_probe_device};
 use crate::model::api::Api;

@@ -17,8 +17,8 @@ use crate::worker::{self, NamedRuntime};
 const EXAMPLES: &str = "\
 Examples:
   foldfuzz run                      fuzz the built-in kernels on every device
-  foldfuzz init reduce.cl           draft a target file for your kernel, and try it
-  foldfuzz run reduce.toml          search for a case that it gets wrong
+  foldfuzz run reduce.cl            search for a case that your kernel gets wrong
+  foldfuzz init reduce.cl           only draft its target file, reduce.toml
   foldfuzz sweep reduce.toml --size 1000,125000 --wg 1..256
 
 Exit status: 0 no new finding, 1 a new finding, 2 bad usage or input, 3 no case could run,
@@ -70,10 +70,10 @@ pub enum Action {
     },
     /// Search for failing cases
     #[command(
-        after_help = "Examples:\n  foldfuzz run reduce.toml --time 2m\n  foldfuzz run reduce.toml --sanitize\n  foldfuzz run --device pocl --type f32,f64 --seed 7 --cases 100000"
+        after_help = "Examples:\n  foldfuzz run reduce.toml --time 2m\n  foldfuzz run reduce.cl\n  foldfuzz run reduce.toml --sanitize\n  foldfuzz run --device pocl --type f32,f64 --seed 7 --cases 100000"
     )]
     Run {
-        /// Target files or built-in names [default: the built-in kernels]
+        /// Target files, built-in names, or kernel files to draft a target for [default: the built-in kernels]
         #[arg(value_name = "TARGET")]
         targets: Vec<String>,
         /// Stop after this many cases on each device
@@ -81,6 +81,8 @@ pub enum Action {
         cases: Option<u64>,
         #[command(flatten)]
         flags: Flags,
+        #[command(flatten)]
+        drafting: Drafting,
     },
     /// Try every cell of a grid of sizes, group sizes and rows
     #[command(
@@ -95,17 +97,18 @@ pub enum Action {
         #[command(flatten)]
         flags: Flags,
     },
-    /// Draft a target file from a kernel's signature, and try it
-    #[command(after_help = "Example:\n  foldfuzz init reduce.cu --kernel block_sum")]
+    /// Draft a target file, by experiments on a kernel or a Python function
+    #[command(
+        after_help = "Examples:\n  foldfuzz init reduce.cu --kernel 'block_sum<float, {wg}>'\n  foldfuzz init rows.cl -I include -D OP_MAX\n  foldfuzz init norms.py:rms_norm"
+    )]
     Init {
-        /// An OpenCL or CUDA source file
+        /// An OpenCL or CUDA source file, or FILE.py:FUNCTION
         kernel_file: PathBuf,
-        /// The kernel to describe, if the file has several
-        #[arg(long, value_name = "NAME")]
-        kernel: Option<String>,
         /// Replace the target file if it exists
         #[arg(long)]
         force: bool,
+        #[command(flatten)]
+        drafting: Drafting,
         #[command(flatten)]
         selection: Selection,
     },
@@ -186,6 +189,20 @@ pub struct Selection {
     /// Also test the OpenCL runtime at this ICD file, folder or library; repeatable
     #[arg(long = "runtime", value_name = "NAME=ICD", value_parser = parse_runtime)]
     pub runtimes: Vec<NamedRuntime>,
+}
+
+#[derive(Args, Clone, Default, PartialEq)]
+#[command(next_help_heading = "Kernel files")]
+pub struct Drafting {
+    /// The kernel to describe, or an instance of a template, if the file has several
+    #[arg(long, value_name = "NAME")]
+    pub kernel: Option<String>,
+    /// A folder to search for includes; repeatable
+    #[arg(short = 'I', value_name = "DIR")]
+    pub includes: Vec<PathBuf>,
+    /// A macro to build with; repeatable
+    #[arg(short = 'D', value_name = "NAME[=VALUE]")]
+    pub defines: Vec<String>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, ValueEnum)]

@@ -43,8 +43,9 @@ pub fn main() -> ExitCode {
 
 fn dispatch(action: Action) -> Result<ExitStatus> {
     match action {
-        Action::Run { targets, cases, flags } => {
+        Action::Run { targets, cases, flags, drafting } => {
             return execute(invocation("run", &targets), &Flags { cases, ..flags }, |flags| {
+                let targets = init::target_files(&targets, &drafting, &flags.selection)?;
                 plan(Work::Search, choose_targets(&Work::Search, &targets, flags)?, flags)
             });
         }
@@ -75,8 +76,8 @@ fn dispatch(action: Action) -> Result<ExitStatus> {
                 return Ok(ExitStatus::Found);
             }
         }
-        Action::Init { kernel_file, kernel, force, selection } => {
-            init::init(&kernel_file, kernel.as_deref(), force, selection)?;
+        Action::Init { kernel_file, force, drafting, selection } => {
+            init::init(&kernel_file, force, &drafting, &selection)?;
         }
         Action::Devices { json, selection } => selection.list(json)?,
         Action::Targets { all } => targets::list(all)?,

@@ -1,83 +1,178 @@
-//! `foldfuzz init`: writes a draft target file beside a kernel, and tries it once.
+//! `foldfuzz init`, and `run` on a kernel file: drafts a target file beside the source.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, bail, ensure};
 
-use super::args::{Flags, Selection};
-use super::console::say;
+use super::args::{Drafting, Selection};
+use super::console::{say, warn};
 use super::exit::NothingRan;
-use super::plan::{load_targets, plan};
-use crate::generate::List;
-use crate::model::outcome::Verdict;
-use crate::run::Started;
-use crate::spec::draft;
-use crate::store::{Folder, Work, write_file};
+use crate::draft::kernel::Request;
+use crate::draft::{self, Draft, Trust};
+use crate::model::api::Api;
+use crate::model::device::{Device, DeviceKind};
+use crate::store::write_file;
+use crate::system::files::{MAX_TEXT_BYTES, read_text};
 
-/// The trial is of the description, so its shape is one that nearly every kernel gets right.
-const SIZE: &str = "4096";
-const WGS: &str = "32,64,128,256,512,1024";
+/// What a target file is drafted for.
+struct Subject<'a> {
+    file: &'a Path,
+    /// The name of a Python function in it.
+    function: Option<&'a str>,
+}
 
-pub fn init(
-    kernel_file: &Path,
-    kernel: Option<&str>,
-    force: bool,
-    selection: Selection,
-) -> Result<()> {
-    let path = kernel_file.with_extension("toml");
+fn has_extension(file: &Path, extensions: &[&str]) -> bool {
+    file.extension().is_some_and(|own| extensions.iter().any(|it| own.eq_ignore_ascii_case(it)))
+}
+
+impl<'a> Subject<'a> {
+    fn new(name: &'a Path) -> Self {
+        let parts = name.to_str().and_then(|name| name.rsplit_once(':'));
+        match parts.map(|(file, function)| (Path::new(file), function)) {
+            Some((file, function)) if has_extension(file, &["py"]) => {
+                Self { file, function: Some(function) }
+            }
+            _ => Self { file: name, function: None },
+        }
+    }
+
+    fn target_file(&self) -> Result<PathBuf> {
+        let name = self.file.display();
+        ensure!(
+            !has_extension(self.file, &["toml"]),
+            "{name} is a target file; `init` takes a .cl or .cu file, or FILE.py:FUNCTION"
+        );
+        let is_name =
+            |name: &&str| !name.is_empty() && name.chars().all(|c| c == '_' || c.is_alphanumeric());
+        match self.function.filter(is_name) {
+            Some(function) => Ok(self.file.with_file_name(format!("{function}.toml"))),
+            None if has_extension(self.file, &["py"]) => {
+                bail!("name the function too, as in {name}:FUNCTION")
+            }
+            None => Ok(self.file.with_extension("toml")),
+        }
+    }
+
+    /// Whether a target file names this source, as far as its text shows.
+    fn is_described_by(&self, path: &Path) -> Result<bool> {
+        let name = self.file.file_name().unwrap_or_default().to_string_lossy();
+        let Ok(table) = read_text(path, MAX_TEXT_BYTES)?.parse::<toml::Table>() else {
+            // Loading it reports what is wrong with it.
+            return Ok(true);
+        };
+        let key = if self.function.is_some() { "python" } else { "source" };
+        Ok(table.get(key).is_some_and(|value| value.to_string().contains(&*name)))
+    }
+
+    fn draft(&self, path: &Path, drafting: &Drafting, selection: &Selection) -> Result<Draft> {
+        if let Some(function) = self.function {
+            ensure!(
+                *drafting == Drafting::default(),
+                "--kernel, -I and -D are for kernel files, not for a Python function"
+            );
+            return draft::python::draft(self.file, function, path, &|api| device(selection, api));
+        }
+        let device = match device(selection, draft::api_of(self.file)) {
+            Err(error) if error.is::<NothingRan>() => Err(error.to_string()),
+            device => Ok(device?),
+        };
+        let Drafting { kernel, includes, defines } = drafting;
+        draft::kernel::draft(
+            &Request { file: self.file, kernel: kernel.as_deref(), includes, defines },
+            path,
+            device,
+        )
+    }
+}
+
+/// The device for experiments: a CPU if there is one, where a wrong guess costs the least.
+fn device(selection: &Selection, api: Api) -> Result<Device> {
+    let devices = selection.choose(&[api], false)?.devices;
+    Ok(devices.iter().find(|it| it.kind == DeviceKind::Cpu).unwrap_or(&devices[0]).clone())
+}
+
+fn run_command(path: &Path) -> Result<String> {
+    Ok(format!("foldfuzz run {}", shlex::try_quote(&path.to_string_lossy())?))
+}
+
+/// Saves a draft. A file that appeared while the experiments ran is kept too, unless by `force`.
+fn save(path: &Path, draft: &Draft, force: bool) -> Result<String> {
+    ensure_free(path, force)?;
+    write_file(path, &draft.text)?;
+    Ok(format!("Wrote {}.\n{}", path.display(), draft.notes.join("\n")))
+}
+
+fn ensure_free(path: &Path, force: bool) -> Result<()> {
     ensure!(
-        path != kernel_file,
-        "{} is a target file; `init` takes a .cl or .cu file",
+        force || path.symlink_metadata().is_err(),
+        "{} exists already; `foldfuzz init --force` replaces it",
         path.display()
     );
-    ensure!(
-        kernel_file.extension().is_none_or(|extension| extension != "py"),
-        "`init` takes a .cl or .cu file. For a Python function, write a target file with \
-         `python = \"FILE.py:FUNCTION\"`, `types` and `ops`"
-    );
-    let text = draft::draft(kernel_file, kernel)?;
-    ensure!(force || !path.exists(), "{} exists already; --force replaces it", path.display());
-    write_file(&path, text)?;
-    say(format!("Wrote {}.", path.display()));
-
-    let name = path.to_string_lossy().into_owned();
-    let command = format!("foldfuzz run {}", shlex::try_quote(&name)?);
-    let (size, wg) = (SIZE.parse::<List>().ok(), List::of_wgs(WGS).ok());
-    let flags = Flags { size, wg, seed: Some(0), cases: Some(4), selection, ..Flags::default() };
-    let flags = Flags { no_shrink: true, fail_fast: true, ..flags };
-    let mut job = match plan(Work::Search, load_targets(&[name])?, &flags) {
-        Err(error) if error.is::<NothingRan>() => {
-            say(format!("It was not tried: {error}\nWhere there is a device, run: {command}"));
-            return Ok(());
-        }
-        other => other?,
-    };
-    job.devices.truncate(1);
-    let scratch = tempfile::tempdir()?;
-    let (folder, device) =
-        (Folder::create(Some(scratch.path()), false)?, job.devices[0].id.clone());
-    let (record, error) =
-        Started { record: job.record(), job, folder }.finish(&drop, |_, _| Ok(()));
-    error.map_or(Ok(()), Err).context(
-        "the kernel or its draft needs an edit; the draft's comments say what was guessed",
-    )?;
-    say(match record.findings.first() {
-        Some(finding) => {
-            let values = finding.outcome.expected.as_ref().zip(finding.outcome.actual.as_ref());
-            let values = values
-                .map(|(expected, actual)| format!(": expected {expected}, got {actual}"))
-                .unwrap_or_default();
-            format!(
-                "On {device}, {} gave {}{values}. Either the kernel has a fault or the draft guessed wrongly; check `ops`, `args` and `groups`.",
-                finding.test,
-                finding.outcome.label()
-            )
-        }
-        None if record.verdicts.contains_key(&Verdict::Pass) => {
-            format!("It passes on {device} at size {SIZE}.")
-        }
-        None => format!("It could not be tried on {device} at size {SIZE}."),
-    });
-    say(format!("Next: {command}"));
     Ok(())
+}
+
+pub fn init(name: &Path, force: bool, drafting: &Drafting, selection: &Selection) -> Result<()> {
+    let subject = Subject::new(name);
+    let path = subject.target_file()?;
+    ensure_free(&path, force)?;
+    let draft = subject.draft(&path, drafting, selection)?;
+    say(save(&path, &draft, force)?);
+    say(match draft.trust {
+        Trust::Confirmed => format!("Next: {}", run_command(&path)?),
+        _ => format!(
+            "Next, compare the guesses with your host code, and then: {}",
+            run_command(&path)?
+        ),
+    });
+    Ok(())
+}
+
+/// The target file of a source: the one that it has, or else a draft that can be trusted.
+fn target_file(subject: &Subject, drafting: &Drafting, selection: &Selection) -> Result<PathBuf> {
+    let path = subject.target_file()?;
+    let (name, source) = (path.display(), subject.file.display());
+    if path.exists() && subject.file.exists() {
+        ensure!(
+            *drafting == Drafting::default(),
+            "{name} exists already, so --kernel, -I and -D would have no effect; `foldfuzz init --force` drafts it again"
+        );
+        ensure!(
+            subject.is_described_by(&path)?,
+            "{name} exists already, and is not the target file of {source}"
+        );
+        warn(format!("Using {name}; `foldfuzz init --force` drafts it again."));
+        return Ok(path);
+    }
+    let draft = subject.draft(&path, drafting, selection)?;
+    match &draft.trust {
+        Trust::Untried(cause) => bail!(NothingRan(cause.clone())),
+        Trust::Confirmed => warn(save(&path, &draft, false)?),
+        Trust::Doubtful => bail!(
+            "{}\nThat is no finding, since a guess may be the cause. Compare the guesses with your host code, and then: {}",
+            save(&path, &draft, false)?,
+            run_command(&path)?
+        ),
+    }
+    Ok(path)
+}
+
+/// The targets of `run`, with a target file in place of each source.
+pub fn target_files(
+    names: &[String],
+    drafting: &Drafting,
+    selection: &Selection,
+) -> Result<Vec<String>> {
+    let is_source =
+        |name: &String| has_extension(Subject::new(name.as_ref()).file, &["cl", "cu", "cuh", "py"]);
+    ensure!(
+        *drafting == Drafting::default() || names.iter().any(is_source),
+        "--kernel, -I and -D are for a kernel file; a target file has the keys `kernel` and `options`"
+    );
+    let target = |name: &String| match is_source(name) {
+        true => Ok(target_file(&Subject::new(name.as_ref()), drafting, selection)?
+            .to_string_lossy()
+            .into()),
+        false => Ok(name.clone()),
+    };
+    names.iter().map(target).collect()
 }

@@ -2,7 +2,6 @@
 
 mod argument;
 mod buffers;
-pub mod draft;
 mod expr;
 mod fused;
 mod included;
@@ -123,6 +122,19 @@ pub fn load(name: &str) -> Result<Target> {
     Target::named(text, name)
 }
 
+/// The target that `toml` would be if it were saved at `path`.
+pub fn load_unsaved(path: &Path, toml: String) -> Result<Target> {
+    let stem = path.file_stem().unwrap_or_default().to_string_lossy().into();
+    let origin = std::path::absolute(path)?.to_string_lossy().into();
+    Target::named(complete(Location::Disk, path, toml, stem, origin)?, &path.to_string_lossy())
+}
+
+/// A source file with its includes in place, as a target with these `-I` folders has it.
+pub fn joined_source(file: &Path, folders: &[PathBuf]) -> Result<String> {
+    let mut joiner = Joiner::new(Location::Disk, folders.to_vec());
+    joiner.add(file).map(|()| joiner.text)
+}
+
 /// What a TOML file is, if it is one of foldfuzz's other kinds.
 fn other_kind(toml: &str) -> Option<&'static str> {
     let table: toml::Table = toml.parse().ok()?;
@@ -140,6 +152,17 @@ fn gather(location: Location, file: &Path, name: String, origin: String) -> Resu
     if let Some(kind) = other_kind(&toml) {
         bail!("{} is {kind}", file.display());
     }
+    complete(location, file, toml, name, origin)
+}
+
+/// Adds to the text of a target file the sources that it names.
+fn complete(
+    location: Location,
+    file: &Path,
+    toml: String,
+    name: String,
+    origin: String,
+) -> Result<TargetText> {
     let folder = file.parent().unwrap_or(Path::new(""));
     let source = table::with_table(&toml, |table| {
         if library::describes_one(&table) {

@@ -2,6 +2,7 @@
 
 mod ahead;
 mod discover;
+mod observer;
 pub mod pocl_cache;
 mod prober;
 mod process;
@@ -12,6 +13,7 @@ mod stream;
 mod watchdog;
 
 pub use self::discover::{Found, NamedRuntime, discover, oclgrind};
+pub use self::observer::Observer;
 pub use self::prober::Prober;
 pub use self::process::{Halt, SUBCOMMAND};
 pub use self::runner::Runner;

@@ -6,6 +6,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::backend::Phase;
+use crate::backend::observe::{Observation, Question};
 use crate::model::api::Api;
 use crate::model::case::Case;
 use crate::model::device::Device;
@@ -42,6 +43,8 @@ pub enum Request<C = Case> {
     },
     /// Makes a probe's trial; with none, only opens the device for the probes.
     Probe(Box<Device>, Option<Order>),
+    /// Builds or launches a kernel that has no target file yet.
+    Observe(Box<Device>, Question),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -55,6 +58,7 @@ pub enum Reply {
     Broken(Outcome),
     Misdescribed(String),
     Probe(News),
+    Observed(Observation),
     Ahead(usize, Box<Reply>),
 }
 

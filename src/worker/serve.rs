@@ -89,6 +89,7 @@ pub fn serve() -> Result<()> {
     let outbox = Outbox(Mutex::new(socket).into());
 
     let (mut own, mut meter, mut targets) = (None, None, HashMap::new());
+    let mut observed = backend::observe::ObservedDevice::default();
     // Where a device has several streams, the rounds that are sent ahead go to these in turn.
     let mut threads = Vec::new();
     for request in inbox {
@@ -106,6 +107,10 @@ pub fn serve() -> Result<()> {
             Request::Probe(device, order) => {
                 let send = |reply| outbox.send(reply);
                 Reply::Probe(super::prober::answer(&mut meter, &device, order, &send))
+            }
+            Request::Observe(device, question) => {
+                let progress = |phase| outbox.send(Reply::Phase(phase));
+                Reply::Observed(observed.answer(&device, question, &progress))
             }
             Request::Load(number, text) => {
                 targets.insert(number, Arc::new(Target::new(text)?));

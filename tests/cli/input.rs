@@ -66,7 +66,7 @@ fn flags_that_cannot_be_met_are_refused_at_once() {
         ("run tree.toml --wg 0", "at least 1"),
         ("run tree.toml --type f64", "tree has u32"),
         ("run tree.toml --axes vector=2", "no parameter `vector`"),
-        ("run tree.cl", "foldfuzz init"),
+        ("sweep tree.cl --size 1 --wg 1", "foldfuzz init"),
     ] {
         let ran = scratch.run(line, 2);
         assert!(ran.text.contains(cause) && !ran.out.exists(), "{}", ran.text);

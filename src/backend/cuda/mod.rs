@@ -52,7 +52,6 @@ const MAX_PINNED_BYTES: usize = 512 << 20;
 static LAST_LAUNCH: Mutex<Option<Event>> = Mutex::new(None);
 
 /// Compiles a kernel for an H100, which needs no GPU. The error is the compiler's log.
-#[cfg(test)]
 pub fn compile_cuda(kernel: &Kernel) -> Result<(), String> {
     match compile::compile(&[kernel], 90, &|_| {}).remove(0) {
         Ok(_) => Ok(()),

@@ -1,0 +1,115 @@
+//! The small, tame values that experiments put in a kernel's buffers.
+
+use rand::RngExt;
+
+use crate::generate::{Random, pick, seeded};
+use crate::model::element::Scalar;
+use crate::model::operator::Operator;
+
+/// So small that it matters little where a kernel adds it.
+pub const EPS: f64 = 1e-6;
+
+/// The inputs that together tell every operator from every other.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Flavour {
+    Mixed,
+    /// Mostly negative, and with zeros.
+    Sparse,
+    /// Ramps show where a line starts and ends, even to a maximum.
+    Rising,
+    Falling,
+    /// Their product stays in range.
+    Factors,
+    /// Most bits are set in all of them; for floats, more factors.
+    Masks,
+}
+
+pub const FLAVOURS: [Flavour; 6] = {
+    use Flavour::*;
+    [Mixed, Sparse, Rising, Falling, Factors, Masks]
+};
+
+/// A value that is not zero, and that every type holds exactly. Integers are positive, since the
+/// buffer may turn out to hold lengths.
+pub fn ordinary(scalar: Scalar, rng: &mut Random) -> f64 {
+    match scalar {
+        Scalar::Bool => 1.0,
+        _ if scalar.is_float() => f64::from(rng.random_range(-20..32) * 2 + 1) / 16.0,
+        _ => rng.random_range(30..100).into(),
+    }
+}
+
+impl Flavour {
+    pub fn values(self, scalar: Scalar, count: usize) -> Vec<f64> {
+        let rng = &mut seeded([self as u64]);
+        let ramp = |rung: usize| match scalar.is_float() {
+            true => rung as f64 / 16.0 - 2.0,
+            false => rung as f64 + 2.0,
+        };
+        let value = |at: usize| match (self, scalar.is_float()) {
+            _ if scalar == Scalar::Bool => f64::from(rng.random_ratio(self as u32, 5)),
+            (Self::Mixed, _) => ordinary(scalar, rng),
+            (Self::Sparse, _) if at % 5 == 3 => 0.0,
+            (Self::Sparse, true) => -ordinary(scalar, rng),
+            (Self::Sparse, false) => ordinary(scalar, rng) - 29.0,
+            (Self::Rising, _) => ramp(at % 97),
+            (Self::Falling, _) => ramp(96 - at % 97),
+            (Self::Factors | Self::Masks, true) if at < 24 => pick(rng, &[-1.0, 0.5, 1.5, 2.0]),
+            (Self::Factors | Self::Masks, true) => pick(rng, &[-1.0, 1.0]),
+            (Self::Factors, false) => pick(rng, &[1.0, 1.0, 3.0]),
+            (Self::Masks, false) => pick(rng, &[127.0, 127.0, 127.0, 126.0, 119.0]),
+        };
+        (0..count).map(value).collect()
+    }
+}
+
+/// A value that changes the result of any [`line`] that it joins.
+pub fn loud(op: Operator, scalar: Scalar) -> f64 {
+    match (op, op.direction(), scalar.is_float()) {
+        (Operator::And | Operator::Min, ..) if scalar == Scalar::Bool => 0.0,
+        (_, Some(-1), true) => -9.0,
+        (_, _, true) => 9.0,
+        (_, Some(-1), _) | (Operator::And, ..) => 1.0,
+        _ => 125.0,
+    }
+}
+
+/// The elements of a line, such that losing its end, or any long stretch, changes the result, and
+/// that near lines differ. Turn 0 has an extreme's winner last.
+pub fn line(op: Operator, scalar: Scalar, length: usize, number: u64, turn: u64) -> Vec<f64> {
+    let rng = &mut seeded([number, turn]);
+    if op.is_fused() || op.direction().is_some() {
+        let mut line: Vec<f64> = (0..length).map(|_| ordinary(scalar, rng)).collect();
+        let place = if turn == 0 { length - 1 } else { rng.random_range(0..length) };
+        let rank = (number % 20) as f64;
+        line[place] = match (op.direction(), scalar.is_float()) {
+            (Some(-1), true) => -5.0 - rank / 8.0,
+            (_, true) => 5.0 + rank / 8.0,
+            (Some(-1), false) => 2.0 + rank,
+            (_, false) => 101.0 + rank,
+        };
+        return line;
+    }
+    let half = 2f64.powi(scalar.width() as i32 / 2);
+    let (background, plants) = match op {
+        Operator::Product => (1.0, 6),
+        Operator::And => (127.0, 4),
+        Operator::Or => (0.0, 4),
+        Operator::Compose => (half, 24),
+        _ => (0.0, 16 + number as usize % 8),
+    };
+    let mut line = vec![background; length];
+    for plant in 0..plants {
+        let place = [length - 1, 0].get(plant).copied().unwrap_or(rng.random_range(0..length));
+        let bit = f64::from(1 << ((plant as u64 + number) % 7));
+        line[place] = match op {
+            Operator::Product if scalar.is_float() => pick(rng, &[-1.0, 0.5, 1.5, 2.0]),
+            Operator::Product => pick(rng, &[3.0, 5.0, 7.0]),
+            Operator::And => 127.0 - bit,
+            Operator::Or => bit,
+            Operator::Compose => 3.0 * half + ordinary(scalar, rng),
+            _ => ordinary(scalar, rng),
+        };
+    }
+    line
+}

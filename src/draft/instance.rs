@@ -1,0 +1,222 @@
+//! One build of a kernel: values for its template and for the macros that its source needs.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, LazyLock};
+
+use anyhow::{Result, anyhow};
+use itertools::{Itertools, chain};
+use regex::Regex;
+
+use super::description::Description;
+use super::parse::{Definition, Unit};
+use super::signature::{Kind, Signature};
+use super::text::{Toml, quote};
+use crate::model::api::Api;
+use crate::model::case::{Case, Variant};
+use crate::model::device::{Device, Feature};
+use crate::model::plan::Kernel;
+use crate::model::shape::Shape;
+use crate::spec::{self, Target};
+
+/// Each costs a build.
+const MAX_VARIANTS: usize = 6;
+
+const WG: &str = "{wg}";
+
+/// What a type that is left open stands for, in the order of trying.
+pub const TYPES: [&str; 2] = ["float", "int"];
+
+/// The values to try for an integer that the build must give. Its name only orders them.
+fn integers(name: &str, allows_zero: bool) -> Vec<&'static str> {
+    let has = |words: &[&str]| words.iter().any(|word| name.to_lowercase().contains(word));
+    let values = match () {
+        _ if has(&["init", "ident", "neutral", "zero"]) => ["0", "1", WG],
+        _ if has(&["vec", "unroll", "per_", "items", "wpt", "elem"]) => ["1", WG, "0"],
+        _ => [WG, "1", "0"],
+    };
+    values.into_iter().filter(|value| allows_zero || *value != "0").collect()
+}
+
+/// What the source leaves to whoever builds it.
+#[derive(Default)]
+pub struct Unknowns {
+    /// The template's arguments, if the user gave them.
+    pub arguments: Option<Vec<String>>,
+    pub type_macros: Vec<String>,
+    pub integer_macros: Vec<String>,
+}
+
+/// Values for them.
+#[derive(Clone, PartialEq)]
+pub struct Choice {
+    pub arguments: Vec<String>,
+    pub defines: Vec<String>,
+    /// Those that are constants which only the host's code knows, as `NAME=VALUE`.
+    pub guesses: Vec<String>,
+}
+
+fn captured<'a>(pattern: &'a Regex, log: &'a str) -> impl Iterator<Item = &'a str> {
+    pattern.captures_iter(log).map(|found| found.extract::<1>().1[0]).unique()
+}
+
+/// The headers that a log of Clang, NVRTC or nvcc says are missing.
+pub fn missing_headers(log: &str) -> Vec<PathBuf> {
+    static PATTERN: LazyLock<Regex> = LazyLock::new(|| {
+        let pattern =
+            r#"open source file "(.+?)"|'(.+?)' file not found|error: (\S+): No such file"#;
+        Regex::new(pattern).expect("a valid pattern")
+    });
+    captured(&PATTERN, log).map(PathBuf::from).collect()
+}
+
+/// The names that such a log says are not declared.
+pub fn undeclared(log: &str) -> Vec<String> {
+    static PATTERN: LazyLock<Regex> = LazyLock::new(|| {
+        let pattern = r#"(?:undeclared identifier|unknown type name|implicit declaration of function) '(\w+)'|identifier "(\w+)" is undefined"#;
+        Regex::new(pattern).expect("a valid pattern")
+    });
+    captured(&PATTERN, log).map(String::from).collect()
+}
+
+impl Unknowns {
+    /// Takes names that are not declared for macros. Says whether any is new.
+    pub fn learn(&mut self, unit: &Unit, names: Vec<String>) -> bool {
+        let known =
+            |name: &String| self.type_macros.contains(name) || self.integer_macros.contains(name);
+        let new = names.into_iter().filter(|name| !known(name));
+        let (types, others): (Vec<_>, Vec<_>) = new.partition(|name| unit.types.contains(name));
+        // A variable of an unknown type is reported too, so types come first.
+        if !types.is_empty() {
+            self.type_macros.extend(types);
+        } else if !others.is_empty() && !others.iter().any(|name| unit.called.contains(name)) {
+            self.integer_macros.extend(others);
+        } else {
+            return false;
+        }
+        true
+    }
+
+    /// The choices to try, the likeliest first. A GPU gets no zero, which might be a loop's step.
+    pub fn choices(&self, kernel: &Definition, allows_zero: bool) -> Vec<Choice> {
+        let open = kernel
+            .template
+            .iter()
+            .take_while(|it| it.default.is_none() && self.arguments.is_none());
+        let open = open.collect_vec();
+        let of_template = open.iter().map(|parameter| match parameter.of.as_deref() {
+            None => (&parameter.name, vec![TYPES[0]]),
+            Some("bool") => (&parameter.name, vec!["false", "true"]),
+            Some(_) => (&parameter.name, integers(&parameter.name, allows_zero)),
+        });
+        let of_macros = chain(
+            self.type_macros.iter().map(|name| (name, vec![TYPES[0]])),
+            self.integer_macros.iter().map(|name| (name, integers(name, allows_zero))),
+        );
+        let (names, lists): (Vec<_>, Vec<_>) = chain(of_template, of_macros).unzip();
+        // The first values, then each other value in turn.
+        let first = lists.iter().map(|list| list[0]).collect_vec();
+        let others = (1..3).cartesian_product(0..lists.len()).filter_map(|(rank, at)| {
+            let mut values = first.clone();
+            values[at] = lists[at].get(rank)?;
+            Some(values)
+        });
+        let with_integers =
+            first.iter().map(|&it| if it == TYPES[0] { TYPES[1] } else { it }).collect();
+        let all = chain!([first.clone()], others.take(MAX_VARIANTS - 2), [with_integers]).unique();
+        let choice = |values: Vec<&str>| {
+            let named =
+                names.iter().zip(&values).map(|(name, value)| (format!("{name}={value}"), value));
+            let is_constant = |value: &str| value.parse::<u64>().is_ok();
+            Choice {
+                arguments: self
+                    .arguments
+                    .clone()
+                    .unwrap_or(values[..open.len()].iter().map(|it| it.to_string()).collect()),
+                defines: named.clone().skip(open.len()).map(|it| it.0).collect(),
+                guesses: named.filter(|it| is_constant(it.1)).map(|it| it.0).collect(),
+            }
+        };
+        all.map(choice).collect()
+    }
+}
+
+/// The keys of a target file that decide what is compiled.
+#[derive(Clone)]
+pub struct Build {
+    pub source: String,
+    pub kernel: String,
+    pub options: Vec<String>,
+    pub needs: Vec<Feature>,
+}
+
+impl Build {
+    pub fn write(&self, toml: &mut Toml) -> Result<()> {
+        toml.key("source", quote(&self.source));
+        toml.key("kernel", quote(&self.kernel));
+        if !self.options.is_empty() {
+            let is_plain =
+                |word: &str| word.chars().all(|c| c.is_alphanumeric() || "-_=./{}+,:".contains(c));
+            let word = |word: &String| {
+                if is_plain(word) {
+                    Ok(word.clone())
+                } else {
+                    shlex::try_quote(word).map(String::from)
+                }
+            };
+            let words: Vec<String> = self.options.iter().map(word).try_collect()?;
+            toml.key("options", quote(&words.join(" ")));
+        }
+        if !self.needs.is_empty() {
+            toml.list("needs", &self.needs);
+        }
+        Ok(())
+    }
+
+    /// A target at `path` that has these keys, and whose others say nothing.
+    pub fn skeleton(&self, path: &Path) -> Result<Target> {
+        let mut toml = Toml::default();
+        self.write(&mut toml)?;
+        toml.list("types", ["f32"]);
+        toml.list("ops", ["sum"]);
+        toml.list("args", ["in", "out[1]"]);
+        toml.key("groups", "1");
+        spec::load_unsaved(path, toml.text)
+    }
+}
+
+/// The kernel that a skeleton compiles for a group size.
+pub fn kernel(skeleton: &Target, wg: u64, device: &Device) -> Result<Arc<Kernel>> {
+    let reduction = &skeleton.reductions()[0];
+    let case =
+        Case::blank(Variant::new(reduction.element, reduction.op), reduction, Shape::new(1, wg));
+    let plan = skeleton.lower(&case, device).map_err(|outcome| anyhow!("{}", outcome.detail()))?;
+    Ok(plan.launches()[0].kernel.clone())
+}
+
+pub struct Instance {
+    pub build: Build,
+    pub skeleton: Target,
+    pub signature: Signature,
+}
+
+impl Instance {
+    pub fn kernel(&self, wg: u64, device: &Device) -> Result<Arc<Kernel>> {
+        kernel(&self.skeleton, wg, device)
+    }
+
+    pub fn builds_with_wg(&self) -> bool {
+        self.skeleton.builds_with(spec::Var::WG)
+    }
+
+    /// Whether the input's pointer is declared with the type that a description gives it.
+    pub fn declares(&self, description: &Description) -> bool {
+        let kind = &self.signature.parameters[description.input()].kind;
+        matches!(kind, Kind::Global { of, .. } if *of == Some(description.element()))
+    }
+}
+
+/// The language of a kernel file, as a target file's `source` decides it.
+pub fn api_of(file: &Path) -> Api {
+    let extension = file.extension().unwrap_or_default().to_ascii_lowercase();
+    if extension == "cu" || extension == "cuh" { Api::Cuda } else { Api::OpenCl }
+}

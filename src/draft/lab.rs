@@ -1,0 +1,182 @@
+//! Runs experiments on one build of a kernel, and gives up before they can harm a device.
+
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use itertools::{Itertools, iproduct};
+
+use super::description::Description;
+use super::experiment::{Experiment, Fill, Point};
+use super::grade::{FULL_MARKS, marks};
+use super::instance::Instance;
+use crate::backend::observe::KernelFacts;
+use crate::model::device::{Device, DeviceKind};
+use crate::model::outcome::Verdict;
+use crate::model::plan::Kernel;
+use crate::worker::Observer;
+
+/// Each costs a worker, and so up to a second.
+const MAX_CRASHES: u32 = 24;
+const MAX_CPU_HANGS: u32 = 3;
+
+/// Two inputs are enough for a winner in two places, and for high and low poison.
+const TURNS: [Fill; 2] = [Fill::Lines { turn: 0 }, Fill::Lines { turn: 1 }];
+
+/// The experiments on a kernel had to end; those on another may go on.
+#[derive(Debug, thiserror::Error)]
+#[error("the experiments were given up, since {0}")]
+pub struct GaveUp(String);
+
+/// A launch on a GPU did not return. Others may be using it, so nothing more is launched.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "a launch on {0} did not return, so the experiments were stopped; write the target file by hand"
+)]
+pub struct GpuTimeout(pub String);
+
+/// The marks of a description at each of some points.
+#[derive(Clone, Debug, Default)]
+pub struct Score(Vec<u64>);
+
+impl Score {
+    pub fn total(&self) -> u64 {
+        self.0.iter().sum()
+    }
+
+    pub fn is_perfect(&self) -> bool {
+        self.0.iter().all(|&marks| marks == FULL_MARKS)
+    }
+
+    /// Those of its points at which everything was explained.
+    pub fn passed(&self, points: &[Point]) -> Vec<Point> {
+        self.0.iter().positions(|&marks| marks == FULL_MARKS).map(|at| points[at]).collect()
+    }
+}
+
+pub struct Lab<'a> {
+    observer: &'a mut Observer,
+    pub instance: &'a Instance,
+    pub facts: KernelFacts,
+    pub launches: usize,
+    pub crashes: u32,
+    hangs: u32,
+    /// Group sizes for which the kernel does not build.
+    unbuilt: Vec<u64>,
+}
+
+impl<'a> Lab<'a> {
+    pub fn new(observer: &'a mut Observer, instance: &'a Instance, facts: KernelFacts) -> Self {
+        Self { observer, instance, facts, launches: 0, crashes: 0, hangs: 0, unbuilt: Vec::new() }
+    }
+
+    pub fn device(&self) -> &Device {
+        &self.observer.device
+    }
+
+    pub fn is_gpu(&self) -> bool {
+        self.device().kind == DeviceKind::Gpu
+    }
+
+    /// Whether the device and the kernel take groups of this size.
+    pub fn allows(&self, wg: u64) -> bool {
+        let own = self.facts.required_block.map_or(wg <= self.facts.max_wg, |it| it == [wg, 1, 1]);
+        (own || self.instance.builds_with_wg())
+            && wg <= self.device().max_wg
+            && !self.unbuilt.contains(&wg)
+    }
+
+    /// Launches a description with each fill at each point, which all have one group size. `None`
+    /// means that some launch could not be made, or failed.
+    pub fn run(
+        &mut self,
+        description: &Description,
+        points: &[Point],
+        fills: &[Fill],
+    ) -> Result<Option<Vec<Experiment>>> {
+        let kernel = self.instance.kernel(points[0].shape.wg, self.device())?;
+        self.run_on(&kernel, description, points, fills)
+    }
+
+    pub fn run_on(
+        &mut self,
+        kernel: &Arc<Kernel>,
+        description: &Description,
+        points: &[Point],
+        fills: &[Fill],
+    ) -> Result<Option<Vec<Experiment>>> {
+        let prepare = |(&point, &fill)| {
+            let experiment = Experiment::new(description, point, fill)?;
+            let shares = self.instance.signature.shares;
+            Some((experiment.launch(description, self.device(), shares)?, experiment))
+        };
+        let prepared: Option<(Vec<_>, Vec<_>)> = iproduct!(points, fills).map(prepare).collect();
+        let wg = points[0].shape.wg;
+        let Some((launches, mut runs)) = prepared.filter(|_| self.allows(wg)) else {
+            return Ok(None);
+        };
+        self.launches += runs.len();
+        let failure = match self.observer.launch(kernel, launches)? {
+            Ok(changes) => {
+                runs.iter_mut().zip(&changes).for_each(|(run, changes)| run.record(changes));
+                return Ok(Some(runs));
+            }
+            Err(failure) => failure,
+        };
+        match failure.verdict {
+            Verdict::Hang if self.is_gpu() => bail!(GpuTimeout(self.device().id.clone())),
+            Verdict::Hang => self.hangs += 1,
+            Verdict::BuildError | Verdict::Inconclusive => self.unbuilt.push(wg),
+            _ => self.crashes += 1,
+        }
+        if self.crashes >= MAX_CRASHES || self.hangs >= MAX_CPU_HANGS {
+            let cause = format!("too many ended in {}: {}", failure.label(), failure.detail());
+            bail!(GaveUp(cause.trim_end_matches([':', ' ']).into()));
+        }
+        Ok(None)
+    }
+
+    /// The launches of a description at each point; none for a point whose launches failed.
+    pub fn observe(
+        &mut self,
+        description: &Description,
+        points: &[Point],
+    ) -> Result<Vec<Vec<Experiment>>> {
+        let mut all = Vec::new();
+        for alike in points.chunk_by(|a, b| a.shape.wg == b.shape.wg) {
+            let mut runs = self.run(description, alike, &TURNS)?.unwrap_or_default().into_iter();
+            all.extend(alike.iter().map(|_| runs.by_ref().take(TURNS.len()).collect_vec()));
+        }
+        Ok(all)
+    }
+
+    pub fn score(&mut self, description: &Description, points: &[Point]) -> Result<Score> {
+        let mean = |runs: Vec<Experiment>| {
+            runs.iter().map(|run| marks(description, run)).sum::<u64>() / TURNS.len() as u64
+        };
+        Ok(Score(self.observe(description, points)?.into_iter().map(mean).collect()))
+    }
+
+    /// Whether a description explains the launches at all the points.
+    pub fn confirms(&mut self, description: &Description, points: &[Point]) -> Result<bool> {
+        Ok(self.score(description, points)?.is_perfect())
+    }
+
+    /// The first of some descriptions that does.
+    pub fn first_confirmed(
+        &mut self,
+        candidates: impl IntoIterator<Item = Description>,
+        points: &[Point],
+    ) -> Result<Option<Description>> {
+        for candidate in candidates {
+            if self.confirms(&candidate, points)? {
+                return Ok(Some(candidate));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Whether another kernel builds.
+    pub fn builds(&mut self, kernel: &Kernel) -> Result<bool> {
+        Ok(self.observer.build(kernel)?.is_ok())
+    }
+}

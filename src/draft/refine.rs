@@ -1,0 +1,202 @@
+//! Finds the roles that dense inputs hide, and marks what no experiment could tell.
+
+use anyhow::Result;
+use itertools::{Itertools, chain, iproduct};
+
+use super::arrange::Fit;
+use super::description::{Description, Initial, Role, times};
+use super::experiment::Point;
+use super::lab::Lab;
+use crate::model::operator::Operator;
+use crate::model::shape::Form;
+
+struct Refiner<'a, 'b> {
+    lab: &'a mut Lab<'b>,
+    description: Description,
+    points: Vec<Point>,
+}
+
+pub fn refine(lab: &mut Lab, fit: &Fit) -> Result<Description> {
+    let mut refiner =
+        Refiner { lab, description: fit.description.clone(), points: fit.points.clone() };
+    refiner.description.padded_results =
+        fit.description.is_each() && fit.description.results == fit.description.input();
+    refiner.outputs()?;
+    refiner.start()?;
+    refiner.idle_scalars()?;
+    refiner.unread_buffers()?;
+    refiner.size_scratch()?;
+    refiner.padding()?;
+    Ok(refiner.description)
+}
+
+impl Refiner<'_, '_> {
+    /// Takes the first of the candidates that explains every point. Says whether one does.
+    fn adopt(&mut self, candidates: impl IntoIterator<Item = Description>) -> Result<bool> {
+        let found = self.lab.first_confirmed(candidates, &self.points)?;
+        Ok(found.map(|found| self.description = found).is_some())
+    }
+
+    /// Poisons the buffers that need no first value, and names the scratch that holds results.
+    fn outputs(&mut self) -> Result<()> {
+        for at in 0..self.description.args.len() {
+            if self.description.args[at].initial != Initial::Poison {
+                self.adopt([self.description.with(|it| it.args[at].initial = Initial::Poison)])?;
+            }
+        }
+        for at in self.description.all(&Role::Scratch) {
+            let (description, op) = (&self.description, self.description.op);
+            let element = description.args[at].element;
+            let extreme = op.is_arg() && op.check(description.element(), element).is_ok();
+            let further = op.further_outputs().iter().filter(|_| element.scalar.is_float());
+            let roles =
+                chain(extreme.then_some(Role::Out), further.map(|name| Role::Further(name)));
+            let roles = roles.filter(|role| description.all(role).is_empty());
+            self.adopt(roles.map(|role| description.with_role(at, role)).collect_vec())?;
+        }
+        Ok(())
+    }
+
+    /// Finds a scalar that each line's result includes once.
+    fn start(&mut self) -> Result<()> {
+        let description = self.description.clone();
+        if description.op.is_fused() || description.op.is_arg() {
+            return Ok(());
+        }
+        let slots = description.slots.iter().positions(|slot| {
+            slot.scalar == description.acc().scalar
+                && ["1", "1.0", "identity"].contains(&slot.term.as_str())
+        });
+        for slot in slots {
+            let [start, identity] =
+                ["start", "identity"].map(|term| description.with_term(slot, term));
+            // What pads an extreme may have passed with any value that does not win.
+            let pads =
+                description.op.direction().is_some() && description.slots[slot].scalar.is_float();
+            if self.adopt([start.clone()])? {
+                break;
+            } else if pads
+                && !self
+                    .lab
+                    .confirms(&start.with(|it| it.slots[slot].term = "99.0".into()), &self.points)?
+            {
+                self.adopt([identity])?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives 1 to each scalar whose value makes no difference, and calls it a guess.
+    fn idle_scalars(&mut self) -> Result<()> {
+        for slot in 0..self.description.slots.len() {
+            let (other, plain) = match self.description.slots[slot].term.as_str() {
+                "0" | "identity" | "start" | "eps" | "0.0" => continue,
+                "1.0" => ("2.0".into(), "1.0"),
+                term => (format!("4 * ({term})"), "1"),
+            };
+            if self.lab.confirms(&self.description.with_term(slot, &other), &self.points)?
+                && self.adopt([self.description.with_term(slot, plain)])?
+            {
+                let holder = self.description.args.iter_mut().find(|arg| {
+                    matches!(&arg.role, Role::Value(slots) | Role::Table(slots) if slots.contains(&slot))
+                });
+                holder.into_iter().for_each(|arg| arg.guess = Some("a 1 here had no effect"));
+            }
+        }
+        Ok(())
+    }
+
+    fn unread_buffers(&mut self) -> Result<()> {
+        for at in self.description.all(&Role::Ones) {
+            if !self.adopt([self.description.with_role(at, Role::Null)])? {
+                let count = self.description.elements().into();
+                let arg = &mut self.description.args[at];
+                (arg.count, arg.guess) = (count, Some("it is read, and ones change nothing"));
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives each scratch buffer the least of the usual sizes that holds all that was written.
+    fn size_scratch(&mut self) -> Result<()> {
+        let description = self.description.clone();
+        let runs = self.lab.observe(&description, &self.points)?.concat();
+        let units = ["1", description.lines(), "groups", "groups * wg", description.elements()];
+        for at in description.all(&Role::Scratch) {
+            let counts =
+                iproduct!(units, ["1", "2", "4"]).map(|(unit, count)| times(&[count, unit]));
+            let holds = |count: &String| {
+                runs.iter().all(|run| {
+                    run.point.value(&description, count)
+                        >= Some(run.buffers[at].written().len() as u64)
+                })
+            };
+            let (count, arg) = (counts.into_iter().find(holds), &mut self.description.args[at]);
+            arg.guess = count.is_none().then_some("more cells than this were written");
+            arg.count = count.unwrap_or(description.elements().into());
+        }
+        Ok(())
+    }
+
+    /// Has scalars that are `dense`, or a width times that, say `word` instead, if the kernel then
+    /// explains the points that `pad` makes. Those become the points.
+    fn tell(&mut self, dense: &str, word: &str, pad: impl Fn(&mut Point)) -> Result<bool> {
+        let description = &self.description;
+        let widths = chain(["1".into()], description.widths()).collect_vec();
+        let changes = iproduct!(description.counts(), &widths).filter(|&(slot, width)| {
+            description.slots[slot].term
+                == if dense == "0" { "0".into() } else { times(&[width, dense]) }
+        });
+        let is_guess = |slot: &usize| {
+            description
+                .args
+                .iter()
+                .any(|arg| arg.guess.is_some() && arg.role == Role::Value(*slot..slot + 1))
+        };
+        let changes = changes
+            .filter(|it| !is_guess(&it.0))
+            .map(|(slot, width)| (slot, times(&[width, word])));
+        // Bytes come first, since a count of elements that is taken for bytes misaligns.
+        let changes = changes.sorted_by_key(|change| change.1 == word).collect_vec();
+        // Each operand of a dot product may have a scalar of its own.
+        let most = if description.op == Operator::Dot { 2 } else { 1 };
+        let sets = (1..=most).flat_map(|count| changes.iter().combinations(count));
+        let layouts = chain(
+            [description.padded_results],
+            (description.is_each() && !description.padded_results).then_some(true),
+        );
+        let candidates = iproduct!(sets, layouts.collect_vec()).map(|(set, padded)| {
+            description.with(|it| {
+                it.padded_results = padded;
+                set.iter().for_each(|(slot, term)| it.slots[*slot].term = term.clone());
+            })
+        });
+        let mut points = self.points.clone();
+        points.iter_mut().for_each(pad);
+        let Some(found) = self.lab.first_confirmed(candidates.collect_vec(), &points)? else {
+            return Ok(false);
+        };
+        (self.description, self.points) = (found, points);
+        Ok(true)
+    }
+
+    /// Finds the scalars that are a pitch, a step or an offset.
+    fn padding(&mut self) -> Result<()> {
+        let form = self.description.form;
+        let step = if form == Form::Axis { "inner" } else { "1" };
+        if matches!(form, Form::Rows | Form::Axis) {
+            self.tell(&times(&["size", step]), "pitch", |it| it.shape.pitch_gap = 3)?;
+        }
+        if form != Form::Segments {
+            self.tell(step, "step", |it| it.shape.step_gap = 2)?;
+        }
+        // A pointer to bytes or to vectors says nothing of the alignment that the kernel needs.
+        if self.tell("0", "offset", |it| it.offset = 256)?
+            && self.lab.instance.declares(&self.description)
+        {
+            let shifted = self.points.iter().map(|it| Point { offset: 3, ..*it }).collect_vec();
+            self.description.unaligned = self.lab.confirms(&self.description, &shifted)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,78 @@
+//! Searches for the description that best explains one build of a kernel.
+
+use anyhow::Result;
+use itertools::{Itertools, iproduct};
+
+use super::arrange::{Fit, arrange};
+use super::description::Description;
+use super::lab::{GaveUp, Lab};
+use super::line::{self, Opening, SHORT};
+use super::{local, refine};
+use crate::model::shape::Shape;
+
+/// Kernels that fix their group size mostly fix it at one of these, the likeliest first.
+const WGS: [u64; 6] = [256, 64, 32, 128, 512, 1024];
+
+/// The search ends after about this many launches, and not by a clock, so that it always ends alike.
+const MAX_LAUNCHES: usize = 20_000;
+
+/// A fault may spoil some points, so a description that explains this share is not looked beyond.
+const ENOUGH_PERCENT: usize = 60;
+
+fn rank(fit: &Fit) -> (bool, usize) {
+    (fit.description.doubts.is_empty(), fit.share)
+}
+
+fn explore(lab: &mut Lab, best: &mut Option<Fit>) -> Result<()> {
+    let required = lab.facts.required_block.map(|block| block[0]);
+    let wgs = match required {
+        _ if lab.instance.builds_with_wg() => WGS[..2].to_vec(),
+        Some(wg) => vec![wg],
+        None => WGS.to_vec(),
+    };
+    let readings = line::readings(&lab.instance.signature);
+    let openings = [Opening::AllCounts, Opening::Unusual, Opening::OneCount];
+    // A kernel that does not mask its loads needs a line that fills its group.
+    let lengths = [None, Some(1), Some(2), Some(4), Some(8)];
+    let mut tried = Vec::new();
+    for (opening, wg, length, reading) in iproduct!(openings, wgs, lengths, &readings) {
+        let shape = Shape::new(length.map_or(SHORT, |length| length * wg), wg);
+        for description in opening.descriptions(reading, shape.size, lab.is_gpu()) {
+            if lab.launches > MAX_LAUNCHES {
+                return Ok(());
+            }
+            let point = Shape { form: description.form, ..shape }.into();
+            for line in line::find(lab, &description, point)? {
+                let key = (line.description.op, line.description.input(), wg, opening);
+                if tried.iter().filter(|other| **other == key).count() >= 2 {
+                    continue;
+                }
+                tried.push(key);
+                let fits = best.take().into_iter().chain(arrange(lab, &line)?);
+                *best = fits.rev().max_by_key(rank);
+                if best.as_ref().is_some_and(|fit| rank(fit) >= (true, ENOUGH_PERCENT)) {
+                    return Ok(());
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+/// The best description, and the group size that it was found with.
+pub fn search(lab: &mut Lab) -> Result<Option<(Description, u64)>> {
+    let mut best = None;
+    match explore(lab, &mut best) {
+        Err(error) if best.is_none() || !error.is::<GaveUp>() => return Err(error),
+        _ => lab.crashes = 0,
+    }
+    let Some(fit) = best else { return Ok(None) };
+    let mut description = refine::refine(lab, &fit)?;
+    local::size(lab, &mut description, &fit.points)?;
+    let guessed = description.args.iter().filter(|arg| arg.guess.is_some());
+    let names = guessed.map(|arg| format!("`{}`", arg.name)).join(", ");
+    description
+        .doubts
+        .extend((!names.is_empty()).then(|| format!("the entries for {names} are guesses")));
+    Ok(Some((description, fit.points[0].shape.wg)))
+}
