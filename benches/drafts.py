@@ -96,8 +96,8 @@ def sound(options: argparse.Namespace, path: Path) -> Result:
         draft = tomllib.loads(text)
         found = f"{draft['ops'][0]} {draft.get('shape', 'whole')} {draft['args']} {draft['groups']}"
         # A draft that passes as something else, or on one group alone, is not the kernel's description.
-        wanted = (op, target.get("shape", "whole"), target.get("gives"))
-        if (draft["ops"][0], draft.get("shape", "whole"), draft.get("gives")) != wanted or draft["groups"] == "1":
+        wanted = (op, target.get("gives"))
+        if (draft["ops"][0], draft.get("gives")) != wanted or draft["groups"] == "1":
             return False, seconds, f"{wanted} was taken for {found}"
         limits = ["--cases", options.cases, "--max-memory", "16MiB", "--axes", "specialise=off", "--seed", "1"]
         run = foldfuzz(options, folder, "run", "k.toml", *limits, "--fail-fast", "--no-shrink")

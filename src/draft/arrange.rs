@@ -7,6 +7,7 @@ use itertools::{Itertools, chain, iproduct};
 
 use super::description::{Description, Initial, times};
 use super::experiment::Point;
+use super::grade::starts_right;
 use super::lab::{Lab, Score};
 use super::line::{Line, SHORT, look};
 use super::recognise::Skew;
@@ -66,7 +67,10 @@ pub fn arrange(lab: &mut Lab, line: &Line) -> Result<Option<Fit>> {
         return Ok(Some(arranger.along_axis(&rows)?.unwrap_or(rows)));
     } else if let Some(columns) = arranger.lines(&single, Form::Axis)? {
         return Ok(Some(columns));
-    } else if joins && let Some(fit) = arranger.partials(&single, true)? {
+    } else if joins
+        && single.args[single.results].initial == Initial::Poison
+        && let Some(fit) = arranger.partials(&single, true)?
+    {
         return Ok(Some(fit));
     }
     arranger.one_result(&single, joins)
@@ -108,7 +112,7 @@ impl Arranger<'_, '_> {
         Ok(())
     }
 
-    /// Changes one scalar or the launch at a time, for as long as that explains more.
+    /// Makes the change to one scalar or to the launch that explains the most, for as long as one helps.
     fn climb(
         &mut self,
         start: Description,
@@ -116,34 +120,32 @@ impl Arranger<'_, '_> {
         terms: &[String],
         launchers: &[Launcher],
     ) -> Result<(Description, Score)> {
-        let mut best = (start.clone(), self.lab.score(&start, points)?);
         let settled = |slot: &usize| ["0", "identity"].contains(&start.slots[*slot].term.as_str());
         let mut slots = start.counts().into_iter().filter(|slot| !settled(slot)).collect_vec();
+        let failures = self.lab.failures();
+        let mut best = (start.clone(), self.lab.score(&start, points)?);
+        if self.lab.failures() > failures && best.1.total() == 0 {
+            return Ok(best);
+        }
         loop {
-            let before = best.1.total();
-            let moves = iproduct!(slots.clone(), terms).map(Ok).chain(launchers.iter().map(Err));
-            for step in moves {
+            let (from, before) = (best.0.clone(), best.1.total());
+            let changes = iproduct!(slots.clone(), terms)
+                .filter(|&(slot, term)| from.slots[slot].term != *term);
+            let changes = changes.map(|(slot, term)| (Some(slot), from.with_term(slot, term)));
+            for (slot, candidate) in changes.chain(launchers.iter().map(|it| (None, from.with(it))))
+            {
                 if best.1.is_perfect() {
                     return Ok(best);
+                } else if slot.is_some_and(|slot| !slots.contains(&slot)) {
+                    continue;
                 }
-                let candidate = match step {
-                    Ok((slot, term))
-                        if !slots.contains(&slot) || best.0.slots[slot].term == *term =>
-                    {
-                        continue;
-                    }
-                    Ok((slot, term)) => best.0.with_term(slot, term),
-                    Err(launcher) => best.0.with(launcher),
-                };
-                let crashes = self.lab.crashes;
+                let failures = self.lab.failures();
                 let score = self.lab.score(&candidate, points)?;
                 if score.total() > best.1.total() {
                     best = (candidate, score);
-                } else if let Ok((slot, _)) = step
-                    && self.lab.crashes > crashes
-                {
+                } else if self.lab.failures() > failures {
                     // Its other values would most likely cost a worker each too.
-                    slots.retain(|&other| other != slot);
+                    slots.retain(|&other| Some(other) != slot);
                 }
             }
             if best.1.total() == before {
@@ -171,9 +173,9 @@ impl Arranger<'_, '_> {
         tied.sort_by_key(|it| {
             self.wgs.iter().map(|&wg| groups(&it.0, Shape { wg, ..large }.into())).sum::<u64>()
         });
-        let (crashes, mut chosen) = (self.lab.crashes, 0);
+        let (failures, mut chosen) = (self.lab.failures(), 0);
         for (at, (candidate, _)) in tied.iter().enumerate().filter(|_| several) {
-            if self.lab.crashes == crashes && self.lab.confirms(candidate, &[large.into()])? {
+            if self.lab.failures() == failures && self.lab.confirms(candidate, &[large.into()])? {
                 chosen = at;
                 break;
             }
@@ -205,8 +207,15 @@ impl Arranger<'_, '_> {
             })
         };
         let (points, large) = (self.whole_points(), Shape::new(LONG, self.wgs[0]));
-        let (best, score, several) =
-            self.best_launch(shares.map(candidate).collect(), &points, large)?;
+        // The build may have told a kernel that loops how many groups there are.
+        let fixed = self
+            .lab
+            .instance
+            .constants
+            .iter()
+            .map(|count| description.with(in_groups(count.to_string())));
+        let candidates = chain(shares.map(candidate), fixed).collect();
+        let (best, score, several) = self.best_launch(candidates, &points, large)?;
         Ok(Fit::new(best, &score, &points).filter(|_| several))
     }
 
@@ -220,6 +229,16 @@ impl Arranger<'_, '_> {
         if searching {
             description.groups = "cdiv(size, 4 * wg)".into();
             description = self.climb(description, &points, &terms, &[])?.0;
+        }
+        let told = single.slots.iter().filter(|slot| slot.term.contains("size")).count();
+        if !searching && (told > 1 || single.args[single.results].initial != Initial::Poison) {
+            // All the work may be the first group's, or all groups may add to its cell.
+            let wg = self.wgs[0];
+            let first = single.with(in_groups("32".into()));
+            let runs = self.lab.observe(&first, &[Shape::new(32 * wg, wg).into()])?.concat();
+            if runs.iter().all(|run| starts_right(&first, run)) {
+                return Ok(None);
+            }
         }
         let Some(fit) = self.cut(&description)? else { return Ok(None) };
         let (better, score) = self.climb(fit.description.clone(), &points, &terms, &[])?;
@@ -235,7 +254,8 @@ impl Arranger<'_, '_> {
         {
             return Ok(Some(fit));
         }
-        let (terms, points) = (["wg", "size", "1"].map(String::from), self.whole_points());
+        let (terms, points) =
+            (["wg", "size", "cdiv(size, wg)", "1"].map(String::from), self.whole_points());
         let (mut description, score) = self.climb(single.clone(), &points, &terms, &[])?;
         self.tie_size(&mut description);
         let written = |lab: &mut Lab, description: &Description| {
@@ -303,9 +323,14 @@ impl Arranger<'_, '_> {
         let strides = iproduct!(strides, &widths).map(|(stride, width)| times(&[width, stride]));
         let own = self.line.description.slots.iter().map(|slot| slot.term.clone());
         let own = own.filter(|term| term.starts_with("size"));
-        chain!(strides, own, counts.iter().map(|it| it.to_string()), ["wg".into()])
-            .unique()
-            .collect()
+        chain!(
+            strides,
+            own,
+            counts.iter().map(|it| it.to_string()),
+            ["wg".into(), "cdiv(size, wg)".into()]
+        )
+        .unique()
+        .collect()
     }
 
     /// A group, a warp or a work-item for each line, and the usual grids of two sides.
@@ -375,7 +400,8 @@ impl Arranger<'_, '_> {
             let ones = start.slots.iter().positions(|slot| slot.term == "1").collect_vec();
             starts = vec![start.with_terms(&ones, "inner")];
         }
-        starts.push(start);
+        // Few scalars are soon put right one by one, and then none is changed that need not be.
+        starts.insert(if free.len() <= 2 && !columns { 0 } else { starts.len() }, start);
         self.reach(starts, &self.line_points(form, columns.then_some(1)))
     }
 

@@ -39,25 +39,35 @@ pub fn ordinary(scalar: Scalar, rng: &mut Random) -> f64 {
     }
 }
 
+/// Cells that tell the lines that a kernel may read apart, even to an operator that saturates.
+const MARKED: [usize; 6] = [0, 1, 15, 16, 60, 240];
+
 impl Flavour {
     pub fn values(self, scalar: Scalar, count: usize) -> Vec<f64> {
         let rng = &mut seeded([self as u64]);
-        let ramp = |rung: usize| match scalar.is_float() {
-            true => rung as f64 / 16.0 - 2.0,
-            false => rung as f64 + 2.0,
-        };
-        let value = |at: usize| match (self, scalar.is_float()) {
-            _ if scalar == Scalar::Bool => f64::from(rng.random_ratio(self as u32, 5)),
-            (Self::Mixed, _) => ordinary(scalar, rng),
-            (Self::Sparse, _) if at % 5 == 3 => 0.0,
-            (Self::Sparse, true) => -ordinary(scalar, rng),
-            (Self::Sparse, false) => ordinary(scalar, rng) - 29.0,
-            (Self::Rising, _) => ramp(at % 97),
-            (Self::Falling, _) => ramp(96 - at % 97),
-            (Self::Factors | Self::Masks, true) if at < 24 => pick(rng, &[-1.0, 0.5, 1.5, 2.0]),
-            (Self::Factors | Self::Masks, true) => pick(rng, &[-1.0, 1.0]),
-            (Self::Factors, false) => pick(rng, &[1.0, 1.0, 3.0]),
-            (Self::Masks, false) => pick(rng, &[127.0, 127.0, 127.0, 126.0, 119.0]),
+        // With this bit, a word is a map that `compose` does not forget.
+        let unsigned = !scalar.has_negatives() && scalar.bytes() > 1;
+        let high = if unsigned { 2f64.powi(scalar.width() as i32 / 2) } else { 0.0 };
+        let value = |at: usize| {
+            let (rung, mark) = ((at % 97) as f64, MARKED.iter().position(|&it| it == at));
+            let bit = mark.map_or(0.0, |mark| f64::from(2 << mark));
+            match (self, scalar.is_float()) {
+                _ if scalar == Scalar::Bool => f64::from(rng.random_ratio(self as u32, 5)),
+                (Self::Mixed, _) => ordinary(scalar, rng),
+                (Self::Sparse, _) if mark.is_some() || rng.random_ratio(1, 3) => 0.0,
+                (Self::Sparse, true) => -ordinary(scalar, rng),
+                (Self::Sparse, false) => ordinary(scalar, rng) - 29.0,
+                (Self::Rising, true) => rung / 16.0,
+                (Self::Rising, false) => rung,
+                (Self::Falling, true) => 1.0 - rung / 16.0,
+                (Self::Falling, false) => 127.0 - rung,
+                (Self::Factors | Self::Masks, true) if at < 24 || mark.is_some() => {
+                    pick(rng, &[-1.0, 0.5, 1.5, 2.0])
+                }
+                (Self::Factors | Self::Masks, true) => pick(rng, &[-1.0, 1.0]),
+                (Self::Factors, false) => 1.0 + bit,
+                (Self::Masks, false) => high + 127.0 - bit,
+            }
         };
         (0..count).map(value).collect()
     }

@@ -8,13 +8,14 @@ use super::predict::{Operands, Predictor};
 use crate::backend::observe::{Change, Passed, RawLaunch};
 use crate::generate::seeded;
 use crate::model::device::Device;
-use crate::model::element::{Bits, Element, Scalar};
+use crate::model::element::{Bits, Element};
 use crate::model::plan::struct_bytes;
 use crate::model::shape::{Form, Shape};
 use crate::spec::{Expr, Values};
 
 /// The cells that every buffer has beyond twice the input's, for accesses that go astray.
 const SPARE_CELLS: u64 = 6000;
+const SPARE_SEGMENTS: u64 = 4;
 
 /// The local memory that experiments give, in all, while its need is not known.
 const PLENTY: u64 = 32 << 10;
@@ -207,8 +208,10 @@ impl Experiment {
             (Role::Weight, _) => noise(2, shape.size),
             (Role::Bias, _) => noise(3, shape.size),
             (Role::Offsets, _) => {
+                // A kernel that takes too many segments finds short ones, and shows in its results.
                 let bounds = (0..shape.rows).map(|line| Point::span(shape, line).0);
-                Cells::new(element, bounds.collect(), shape.size & scalar.mask())
+                let bounds = bounds.chain(shape.size..shape.size + SPARE_SEGMENTS);
+                Cells::new(element, bounds.collect(), shape.size + SPARE_SEGMENTS)
             }
             (Role::Table(slots), _) => Cells::new(element, self.slots[slots.clone()].into(), 1),
             (Role::Ones | Role::Null | Role::Local | Role::Value(_), _) => {
@@ -278,7 +281,7 @@ impl Experiment {
             }
             _ => Vec::new(),
         };
-        let scalar: Scalar = description.element().scalar;
+        let scalar = description.element().scalar;
         Operands {
             x: read(Role::In, first, step),
             y: read(Role::Second, first, step),

@@ -67,7 +67,22 @@ fn strays(description: &Description, run: &Experiment) -> u64 {
         true => shape.extent() + offset,
         false => run.point.value(description, &description.result_count()).unwrap_or(0),
     };
-    (cells.written().len() as u64).saturating_sub(count) + u64::from(cells.written_before_start)
+    let first = if in_place { offset } else { 0 };
+    let is_padding = |at: u64| {
+        at % shape.pitch() >= shape.size * shape.step()
+            || at % shape.pitch() % shape.step() >= shape.inner
+    };
+    let padding = (0..shape.extent()).filter(|_| description.padded_results && shape.is_padded());
+    let in_padding = padding.filter(|&at| is_padding(at) && cells.is_changed(first + at)).count();
+    (cells.written().len() as u64).saturating_sub(count)
+        + in_padding as u64
+        + u64::from(cells.written_before_start)
+}
+
+/// Whether the first line's results are in their place, whatever else was written.
+pub fn starts_right(description: &Description, run: &Experiment) -> bool {
+    let line = run.operands(description, run.point.offset, 1, run.point.shape.size);
+    is_placed(description, run, description.results, 0, &line)
 }
 
 pub fn marks(description: &Description, run: &Experiment) -> u64 {

@@ -32,6 +32,7 @@ fn integers(name: &str, allows_zero: bool) -> Vec<&'static str> {
     let values = match () {
         _ if has(&["init", "ident", "neutral", "zero"]) => ["0", "1", WG],
         _ if has(&["vec", "unroll", "per_", "items", "wpt", "elem"]) => ["1", WG, "0"],
+        _ if has(&["blocks", "groups", "grid"]) => ["64", "1", WG],
         _ => [WG, "1", "0"],
     };
     values.into_iter().filter(|value| allows_zero || *value != "0").collect()
@@ -51,7 +52,7 @@ pub struct Unknowns {
 pub struct Choice {
     pub arguments: Vec<String>,
     pub defines: Vec<String>,
-    /// Those that are constants which only the host's code knows, as `NAME=VALUE`.
+    /// Those which only the host's code knows, as `NAME=VALUE`.
     pub guesses: Vec<String>,
 }
 
@@ -126,14 +127,16 @@ impl Unknowns {
         let choice = |values: Vec<&str>| {
             let named =
                 names.iter().zip(&values).map(|(name, value)| (format!("{name}={value}"), value));
-            let is_constant = |value: &str| value.parse::<u64>().is_ok();
+            // One of several macros that all hold the group size may mean something else.
+            let several = values.iter().filter(|value| **value == WG).count() > 1;
+            let is_guess = |value: &str| value.parse::<u64>().is_ok() || several && value == WG;
             Choice {
                 arguments: self
                     .arguments
                     .clone()
                     .unwrap_or(values[..open.len()].iter().map(|it| it.to_string()).collect()),
                 defines: named.clone().skip(open.len()).map(|it| it.0).collect(),
-                guesses: named.filter(|it| is_constant(it.1)).map(|it| it.0).collect(),
+                guesses: named.filter(|it| is_guess(it.1)).map(|it| it.0).collect(),
             }
         };
         all.map(choice).collect()
@@ -197,9 +200,19 @@ pub struct Instance {
     pub build: Build,
     pub skeleton: Target,
     pub signature: Signature,
+    /// The numbers above 1 that its macros are given.
+    pub constants: Vec<u64>,
 }
 
 impl Instance {
+    pub fn new(build: Build, skeleton: Target, signature: Signature) -> Self {
+        let values =
+            build.options.iter().filter_map(|word| word.strip_prefix("-D")?.split_once('='));
+        let numbers = values.filter_map(|(_, value)| value.parse().ok());
+        let constants = numbers.filter(|number| (2..=1024).contains(number)).unique().collect();
+        Self { build, skeleton, signature, constants }
+    }
+
     pub fn kernel(&self, wg: u64, device: &Device) -> Result<Arc<Kernel>> {
         kernel(&self.skeleton, wg, device)
     }

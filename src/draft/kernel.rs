@@ -140,7 +140,8 @@ pub fn draft(request: &Request, path: &Path, device: Result<Device, String>) -> 
 impl Drafter<'_> {
     /// Parses the source with these macros beside the user's, unless that was the last thing parsed.
     fn parse(&mut self, defines: &[String]) -> Result<()> {
-        let key = chain!(["-E".into()], self.options.words()?, defines.to_vec()).collect_vec();
+        let key =
+            chain!(["-E".into()], self.options.words()?, defines.iter().cloned()).collect_vec();
         if key != self.parsed.0 {
             let all =
                 chain(&self.options.defines, defines).map(|it| it.replace("{wg}", &WG.to_string()));
@@ -225,7 +226,7 @@ impl Drafter<'_> {
                 ))),
                 Ok(signature) => signature,
             };
-            let instance = Instance { build, skeleton, signature };
+            let instance = Instance::new(build, skeleton, signature);
             let Some(facts) = facts else { return self.untried(&instance) };
             match self.experiment(&instance, facts, &choice) {
                 Err(error) if error.is::<Undrafted>() || error.is::<GaveUp>() => {

@@ -58,7 +58,7 @@ pub struct Lab<'a> {
     pub instance: &'a Instance,
     pub facts: KernelFacts,
     pub launches: usize,
-    pub crashes: u32,
+    crashes: u32,
     hangs: u32,
     /// Group sizes for which the kernel does not build.
     unbuilt: Vec<u64>,
@@ -71,6 +71,16 @@ impl<'a> Lab<'a> {
 
     pub fn device(&self) -> &Device {
         &self.observer.device
+    }
+
+    /// How many workers the experiments have cost.
+    pub fn failures(&self) -> u32 {
+        self.crashes + self.hangs
+    }
+
+    /// Lets experiments go on, once there is a description to build on.
+    pub fn forgive_crashes(&mut self) {
+        self.crashes = 0;
     }
 
     pub fn is_gpu(&self) -> bool {
@@ -115,6 +125,20 @@ impl<'a> Lab<'a> {
             return Ok(None);
         };
         self.launches += runs.len();
+        let dbg = std::env::var_os("FFDEBUG").is_some().then(|| {
+            format!(
+                "{} {} {} {:?} g={} @{}",
+                description.op,
+                description.form,
+                description.gives,
+                (0..description.args.len()).map(|a| description.entry(a)).collect_vec(),
+                description.groups,
+                points[0].shape
+            )
+        }); // DEBUG
+        if let Some(d) = &dbg {
+            eprintln!("{d} {:?}", fills[0]);
+        } // DEBUG
         let failure = match self.observer.launch(kernel, launches)? {
             Ok(changes) => {
                 runs.iter_mut().zip(&changes).for_each(|(run, changes)| run.record(changes));
@@ -122,6 +146,9 @@ impl<'a> Lab<'a> {
             }
             Err(failure) => failure,
         };
+        if dbg.is_some() {
+            eprintln!("FAILED {}", failure.label());
+        } // DEBUG
         match failure.verdict {
             Verdict::Hang if self.is_gpu() => bail!(GpuTimeout(self.device().id.clone())),
             Verdict::Hang => self.hangs += 1,

@@ -115,18 +115,12 @@ impl Opening {
         let alone = |&slot: &usize| {
             reading.with_terms(&counts, "1").with_term(slot, &reading.slots[slot].term)
         };
-        let all = match self {
+        match self {
             Self::AllCounts if is_safe => vec![reading.clone()],
             Self::OneCount if counts.len() > 1 => counts.iter().map(alone).collect(),
             Self::Unusual if size <= SHORT => unusual(reading, on_gpu),
             _ => Vec::new(),
-        };
-        let floats = reading.slots.iter().positions(|slot| slot.scalar.is_float()).collect_vec();
-        let with_eps = |it: Description| {
-            let tiny = floats.iter().map(|&slot| it.with_term(slot, "eps")).collect_vec();
-            chain([it], tiny)
-        };
-        all.into_iter().flat_map(with_eps).collect()
+        }
     }
 }
 
@@ -139,8 +133,20 @@ pub fn look(lab: &mut Lab, description: &Description, point: Point) -> Result<Op
     Ok(run(lab, description, point)?.and_then(|runs| locate(description, &runs)))
 }
 
-/// The descriptions of one line that can be reached from an opening.
+/// The descriptions of one line that can be reached from an opening, the likeliest first.
 pub fn find(lab: &mut Lab, opening: &Description, point: Point) -> Result<Vec<Line>> {
+    let mut lines = find_as_it_is(lab, opening, point)?;
+    for slot in opening.slots.iter().positions(|slot| slot.scalar.is_float()) {
+        if !lines.iter().any(|line| line.description.op.is_elementwise()) {
+            lines.extend(find_as_it_is(lab, &opening.with_term(slot, "eps"), point)?);
+        }
+    }
+    // A normalisation may store each line's mean too.
+    lines.sort_by_key(|line| !line.description.op.is_elementwise());
+    Ok(lines)
+}
+
+fn find_as_it_is(lab: &mut Lab, opening: &Description, point: Point) -> Result<Vec<Line>> {
     let Some(runs) = run(lab, opening, point)? else { return Ok(Vec::new()) };
     let varies = |&at: &usize| !runs.iter().map(|run| run.buffers[at].written()).all_equal();
     let changed = |&at: &usize| runs.iter().any(|run| !run.buffers[at].written().is_empty());
@@ -206,7 +212,8 @@ fn straighten(
             None => Vec::new(),
             Some(other) if other == skew => {
                 free.push(slot);
-                Vec::new()
+                // An operator that saturates may give the same for two long steps.
+                (skew.steps != Skew::NONE.steps).then(|| "1".into()).into_iter().collect()
             }
             Some(other) if other.steps != skew.steps => {
                 let in_bytes = skew.steps.iter().all(|&step| step < point.shape.size);

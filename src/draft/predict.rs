@@ -96,14 +96,17 @@ impl Predictor {
         if op.is_fused() {
             return line.fused(op).into_iter().map(f64::to_bits).collect();
         }
+        let times = |a: f64, b: f64| {
+            Self { op: Operator::Product, ..self }.join(wide.of_float(a), wide.of_float(b))
+        };
         let term = |(at, &x): (usize, &f64)| match op {
-            Operator::Count => f64::from(x != 0.0),
-            Operator::Sumsq => x * x,
-            Operator::Dot => x * line.y[at],
-            _ => x,
+            Operator::Count => wide.of_integer((x != 0.0).into()),
+            Operator::Sumsq => times(x, x),
+            Operator::Dot => times(x, line.y[at]),
+            _ => wide.of_float(x),
         };
         let first = line.start.map_or(op.identity(wide, true), |start| wide.of_float(start));
-        let terms = line.x.iter().enumerate().map(|it| wide.of_float(term(it)));
+        let terms = line.x.iter().enumerate().map(term);
         let Some(lead) = gives.lead() else {
             return vec![terms.fold(first, |total, term| self.join(total, term))];
         };

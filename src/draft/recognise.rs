@@ -75,7 +75,7 @@ pub fn locate(description: &Description, runs: &[Experiment]) -> Option<Skew> {
         if first + (size - 1) * step >= given {
             continue;
         }
-        let mut places = iproduct!(starts.clone(), strides.to_vec()).collect_vec();
+        let mut places = iproduct!(starts.iter().copied(), strides.iter().copied()).collect_vec();
         let mut totals: Vec<Bits> = Vec::new();
         for run in &runs {
             let mut line = run.operands(description, first, step, size);

@@ -16,6 +16,9 @@ const WGS: [u64; 6] = [256, 64, 32, 128, 512, 1024];
 /// The search ends after about this many launches, and not by a clock, so that it always ends alike.
 const MAX_LAUNCHES: usize = 20_000;
 
+/// A buffer that is taken for the input may hold offsets or dimensions.
+const MAX_CRASHES_OF_READING: u32 = 5;
+
 /// A fault may spoil some points, so a description that explains this share is not looked beyond.
 const ENOUGH_PERCENT: usize = 60;
 
@@ -34,15 +37,24 @@ fn explore(lab: &mut Lab, best: &mut Option<Fit>) -> Result<()> {
     let openings = [Opening::AllCounts, Opening::Unusual, Opening::OneCount];
     // A kernel that does not mask its loads needs a line that fills its group.
     let lengths = [None, Some(1), Some(2), Some(4), Some(8)];
-    let mut tried = Vec::new();
-    for (opening, wg, length, reading) in iproduct!(openings, wgs, lengths, &readings) {
-        let shape = Shape::new(length.map_or(SHORT, |length| length * wg), wg);
-        for description in opening.descriptions(reading, shape.size, lab.is_gpu()) {
+    let attempts = iproduct!(0..readings.len(), 0..openings.len(), 0..wgs.len(), 0..lengths.len());
+    let (mut tried, mut crashes) = (Vec::new(), vec![0; readings.len()]);
+    for (reading, opening, wg, length) in
+        attempts.sorted_by_key(|(a, b, c, d)| 2 * a + b + 2 * c + d)
+    {
+        let (opening, wg) = (openings[opening], wgs[wg]);
+        let shape = Shape::new(lengths[length].map_or(SHORT, |length| length * wg), wg);
+        for description in opening.descriptions(&readings[reading], shape.size, lab.is_gpu()) {
             if lab.launches > MAX_LAUNCHES {
                 return Ok(());
+            } else if crashes[reading] >= MAX_CRASHES_OF_READING {
+                break;
             }
             let point = Shape { form: description.form, ..shape }.into();
-            for line in line::find(lab, &description, point)? {
+            let before = lab.failures();
+            let lines = line::find(lab, &description, point)?;
+            crashes[reading] += lab.failures() - before;
+            for line in lines {
                 let key = (line.description.op, line.description.input(), wg, opening);
                 if tried.iter().filter(|other| **other == key).count() >= 2 {
                     continue;
@@ -64,7 +76,7 @@ pub fn search(lab: &mut Lab) -> Result<Option<(Description, u64)>> {
     let mut best = None;
     match explore(lab, &mut best) {
         Err(error) if best.is_none() || !error.is::<GaveUp>() => return Err(error),
-        _ => lab.crashes = 0,
+        _ => lab.forgive_crashes(),
     }
     let Some(fit) = best else { return Ok(None) };
     let mut description = refine::refine(lab, &fit)?;
