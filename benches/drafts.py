@@ -25,7 +25,6 @@ C_NAMES = {
     "i8": "char", "u8": "uchar", "i16": "short", "u16": "ushort", "i32": "int", "u32": "uint", "i64": "long",
     "u64": "ulong", "f16": "half", "bf16": "ushort", "f32": "float", "f64": "double", "f32x2": "float2",
 }  # fmt: skip
-DRAFT_SECONDS = 20
 
 Table = dict[str, Any]
 Result = tuple[bool, float, str]
@@ -104,7 +103,7 @@ def sound(options: argparse.Namespace, path: Path) -> Result:
         offers = " ".join(re.findall(r"^# (\w+ = .*)", text, re.MULTILINE))
         if run.returncode != 0:
             return False, seconds, f"fails as {found}; offers: {offers or 'nothing'}"
-        return seconds <= DRAFT_SECONDS, seconds, found
+        return seconds <= options.seconds, seconds, found
 
 
 def fault(options: argparse.Namespace, path: Path) -> Result:
@@ -148,6 +147,7 @@ def main() -> int:
     parser.add_argument("--foldfuzz", default=str(KERNELS.parent / "target/release/foldfuzz"), type=os.path.abspath)
     parser.add_argument("--device", default="pocl")
     parser.add_argument("--cases", default="1000", help="the cases that a sound kernel's draft must pass")
+    parser.add_argument("--seconds", type=float, default=20, help="the longest that a draft may take")
     parser.add_argument("--time", default="30s", help="when to give up on a fault")
     parser.add_argument("--axes", default="", help="axes to hold fixed in the search for a fault")
     parser.add_argument("--jobs", type=int, default=1, help="kernels measured side by side")

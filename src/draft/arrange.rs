@@ -120,8 +120,7 @@ impl Arranger<'_, '_> {
         terms: &[String],
         launchers: &[Launcher],
     ) -> Result<(Description, Score)> {
-        let settled = |slot: &usize| ["0", "identity"].contains(&start.slots[*slot].term.as_str());
-        let mut slots = start.counts().into_iter().filter(|slot| !settled(slot)).collect_vec();
+        let mut slots = start.open_counts();
         let failures = self.lab.failures();
         let mut best = (start.clone(), self.lab.score(&start, points)?);
         if self.lab.failures() > failures && best.1.total() == 0 {
@@ -185,8 +184,12 @@ impl Arranger<'_, '_> {
     }
 
     fn whole_points(&self) -> Vec<Point> {
-        let sizes = |wg: u64| [wg, 2 * wg, 4 * wg, 8 * wg, 32 * wg, 5 * wg + SHORT, self.size(wg)];
-        let shapes = self.wgs.iter().flat_map(|&wg| sizes(wg).map(|size| Shape::new(size, wg)));
+        let sizes = |wg: u64| {
+            let full = [1, 2, 4, 8, 32].map(|groups| groups * wg);
+            chain!(full, [4, 5, 40].map(|groups| groups * wg + SHORT), [self.size(wg)])
+        };
+        let shapes =
+            self.wgs.iter().flat_map(|&wg| sizes(wg).map(move |size| Shape::new(size, wg)));
         shapes.unique().map(Point::from).collect()
     }
 

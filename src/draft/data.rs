@@ -79,6 +79,7 @@ pub fn loud(op: Operator, scalar: Scalar) -> f64 {
         (Operator::And | Operator::Min, ..) if scalar == Scalar::Bool => 0.0,
         (_, Some(-1), true) => -9.0,
         (_, _, true) => 9.0,
+        (_, Some(-1), _) if scalar.is_signed() => -125.0,
         (_, Some(-1), _) | (Operator::And, ..) => 1.0,
         _ => 125.0,
     }
@@ -98,6 +99,11 @@ pub fn line(op: Operator, scalar: Scalar, length: usize, number: u64, turn: u64)
             (Some(-1), false) => 2.0 + rank,
             (_, false) => 101.0 + rank,
         };
+        // With these signs, the extreme of the magnitudes is another element.
+        if scalar.is_signed() && length > 1 {
+            line[(place + 1) % length] = if op.direction() == Some(-1) { 0.0 } else { -124.0 };
+            line[place] = if op.direction() == Some(-1) { -line[place] } else { line[place] };
+        }
         return line;
     }
     let half = 2f64.powi(scalar.width() as i32 / 2);
@@ -118,6 +124,7 @@ pub fn line(op: Operator, scalar: Scalar, length: usize, number: u64, turn: u64)
             Operator::And => 127.0 - bit,
             Operator::Or => bit,
             Operator::Compose => 3.0 * half + ordinary(scalar, rng),
+            _ if scalar.is_signed() && plant % 4 == 1 => -ordinary(scalar, rng),
             _ => ordinary(scalar, rng),
         };
     }

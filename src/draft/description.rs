@@ -62,6 +62,11 @@ pub struct Slot {
 }
 
 impl Slot {
+    /// Whether it was given a constant for a reason, which searches then leave alone.
+    pub fn is_settled(&self) -> bool {
+        ["0", "0.0", "2", "identity", "start", "eps"].contains(&self.term.as_str())
+    }
+
     pub fn is_count(&self) -> bool {
         !self.scalar.is_float() && self.scalar != Scalar::Bool
     }
@@ -84,6 +89,8 @@ pub struct Description {
     pub overwrites: bool,
     /// Whether the input may start at any element.
     pub unaligned: bool,
+    /// Whether experiments end each line with a zero, since the kernel is wrong about its last element.
+    pub ends_in_zero: bool,
     pub groups: String,
     /// The two sides of the grid, if it has two.
     pub grid: Option<[String; 2]>,
@@ -151,6 +158,7 @@ impl Description {
             padded_results: false,
             overwrites: false,
             unaligned: false,
+            ends_in_zero: false,
             groups: "1".into(),
             grid: None,
             steps: &[],
@@ -211,6 +219,11 @@ impl Description {
         self.slots.iter().positions(Slot::is_count).collect()
     }
 
+    /// Those of them that are not settled.
+    pub fn open_counts(&self) -> Vec<usize> {
+        self.slots.iter().positions(|slot| slot.is_count() && !slot.is_settled()).collect()
+    }
+
     /// Whether any slot mentions this word.
     pub fn tells(&self, word: &str) -> bool {
         let words = self.slots.iter().flat_map(|slot| slot.term.split([' ', '(', ')', ',']));
@@ -242,6 +255,20 @@ impl Description {
             Form::Rows => "rows * size",
             Form::Axis => "rows * size * inner",
         }
+    }
+
+    /// The counts that a kernel may compare an index with, from 1 up.
+    pub fn bounds(&self) -> Vec<&'static str> {
+        let sides: &[&str] = match self.form {
+            Form::Whole => &[],
+            Form::Rows | Form::Segments => &["rows"],
+            Form::Axis => &["rows", "inner"],
+        };
+        [&["1"], sides, &[self.lines(), "size", self.elements()]]
+            .concat()
+            .into_iter()
+            .unique()
+            .collect()
     }
 
     /// The number of cells of the results, unless they are padded.

@@ -173,7 +173,11 @@ impl Experiment {
             Fill::Everywhere(flavour) => {
                 // A short line is looked for at steps of up to twice its length.
                 let count = if shape.size <= 16 { 40 * shape.size } else { 4 * shape.size };
-                return Cells::of_values(element, &flavour.values(scalar, count as usize), 3.0);
+                let mut values = flavour.values(scalar, count as usize);
+                if description.ends_in_zero {
+                    values[shape.size as usize - 1] = 0.0;
+                }
+                return Cells::of_values(element, &values, 3.0);
             }
         };
         let loud = data::loud(op, scalar);
@@ -181,7 +185,9 @@ impl Experiment {
         for line in 0..shape.lines() {
             let (first, length) = Point::span(&shape, line);
             for (at, value) in (0..).zip(data::line(op, scalar, length as usize, line, turn)) {
-                values[(offset + first + at * shape.step()) as usize] = value;
+                let is_zero = description.ends_in_zero && at + 1 == length;
+                values[(offset + first + at * shape.step()) as usize] =
+                    if is_zero { 0.0 } else { value };
             }
         }
         Cells::of_values(element, &values, loud)
@@ -213,7 +219,7 @@ impl Experiment {
                 let bounds = bounds.chain(shape.size..shape.size + SPARE_SEGMENTS);
                 Cells::new(element, bounds.collect(), shape.size + SPARE_SEGMENTS)
             }
-            (Role::Table(slots), _) => Cells::new(element, self.slots[slots.clone()].into(), 1),
+            (Role::Table(slots), _) => Cells::new(element, self.slots[slots.clone()].into(), 0),
             (Role::Ones | Role::Null | Role::Local | Role::Value(_), _) => {
                 flat(scalar.of_integer(1))
             }

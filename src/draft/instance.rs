@@ -30,9 +30,11 @@ pub const TYPES: [&str; 2] = ["float", "int"];
 fn integers(name: &str, allows_zero: bool) -> Vec<&'static str> {
     let has = |words: &[&str]| words.iter().any(|word| name.to_lowercase().contains(word));
     let values = match () {
+        // A switch is no loop's step.
+        _ if has(&["ispow", "is_", "use_", "has_", "enable"]) => return vec!["0", "1"],
         _ if has(&["init", "ident", "neutral", "zero"]) => ["0", "1", WG],
         _ if has(&["vec", "unroll", "per_", "items", "wpt", "elem"]) => ["1", WG, "0"],
-        _ if has(&["blocks", "groups", "grid"]) => ["64", "1", WG],
+        _ if has(&["blocks", "groups", "grid"]) && !has(&["size"]) => ["64", "1", WG],
         _ => [WG, "1", "0"],
     };
     values.into_iter().filter(|value| allows_zero || *value != "0").collect()
@@ -75,6 +77,15 @@ pub fn undeclared(log: &str) -> Vec<String> {
     static PATTERN: LazyLock<Regex> = LazyLock::new(|| {
         let pattern = r#"(?:undeclared identifier|unknown type name|implicit declaration of function) '(\w+)'|identifier "(\w+)" is undefined"#;
         Regex::new(pattern).expect("a valid pattern")
+    });
+    captured(&PATTERN, log).map(String::from).collect()
+}
+
+/// The functions that such a log says are declared and never defined.
+pub fn unlinked(log: &str) -> Vec<String> {
+    static PATTERN: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"Cannot find symbol (\w+)|Unresolved extern function '(\w+)'")
+            .expect("a valid pattern")
     });
     captured(&PATTERN, log).map(String::from).collect()
 }

@@ -257,6 +257,8 @@ impl Drafter<'_> {
                 .doubts
                 .push(format!("the value of {} is a guess", choice.guesses.join(" and of ")));
         }
+        // The survey has workers of its own, so this one gives its memory back.
+        *observer = Observer::new(observer.device.clone());
         let device = &observer.device;
         let heading = format!(
             "Drafted by experiments on {}. What is not marked as a guess was confirmed by running.",
@@ -277,7 +279,7 @@ impl Drafter<'_> {
                 write(&Survey::default()).unwrap_or_default()
             )
         })?;
-        if survey.passed == 0 {
+        if survey.passed == 0 && !description.ends_in_zero {
             let example = survey.example.as_deref().unwrap_or("no case could run");
             bail!(Undrafted(format!(
                 "it looks like a {}, but no small case passes as one ({example})",
@@ -364,6 +366,9 @@ fn explain(
                 kernel.name,
                 log.lines().take(LOG_LINES).join("\n")
             ));
+            lines.extend(instance::unlinked(log).first().map(|name| {
+                format!("`{name}` has no definition. Draft a file that includes this one and defines it.")
+            }));
             let headers = instance::missing_headers(log);
             lines.extend(
                 headers.first().map(|it| format!("Give the folder of {} with -I.", it.display())),
@@ -420,6 +425,11 @@ fn notes(
         (&build.kernel, description.op, description.element(), &device.id);
     let Survey { passed, failed, .. } = survey;
     let verdict = match (&survey.example, &survey.rule) {
+        (Some(example), _) if description.ends_in_zero => {
+            format!(
+                "On {id} it is right only if a line's last element is zero, and FAILS otherwise ({example})."
+            )
+        }
         (None, _) => format!("It passes on {id} at {passed} small shapes."),
         (Some(example), Some(rule)) => format!(
             "On {id} it passes when `{rule}`, and FAILS outside that ({example}). The draft offers this as a commented `require`."

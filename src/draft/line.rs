@@ -205,7 +205,7 @@ fn straighten(
         }
         anyhow::Ok(())
     };
-    for slot in description.counts() {
+    for slot in description.open_counts() {
         let doubled =
             description.with_term(slot, &format!("2 * ({})", description.slots[slot].term));
         let terms = match look(lab, &doubled, point)? {

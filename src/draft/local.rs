@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use itertools::Itertools;
+use itertools::{Itertools, chain};
 
 use super::description::{Arg, Description, Initial, Role, times};
 use super::experiment::{Fill, Point};
@@ -13,7 +13,9 @@ use crate::model::plan::Kernel;
 use crate::model::shape::Shape;
 
 /// The bytes of each local argument that are watched, within what experiments give it.
-const WATCHED: u64 = 16 << 10;
+const WATCHED: u64 = 24 << 10;
+
+const LONG: u64 = 2200;
 
 /// Counts of cells, from the least to the greatest.
 fn usual_counts() -> impl Iterator<Item = String> {
@@ -59,7 +61,7 @@ fn watcher(kernel: &Kernel, declarations: &[String], locals: &[usize], bytes: u6
 /// Sizes OpenCL's local arguments by what the kernel writes to them, since an overrun does not show.
 fn size_arguments(lab: &mut Lab, description: &mut Description, points: &[Point]) -> Result<()> {
     let locals = description.all(&Role::Local);
-    let watched = WATCHED / locals.len() as u64 / 256 * 256;
+    let watched = WATCHED.min(lab.device().local_memory / 2) / locals.len() as u64 / 256 * 256;
     let counter = Arg {
         role: Role::Scratch,
         element: Scalar::U32.into(),
@@ -96,9 +98,6 @@ fn size_arguments(lab: &mut Lab, description: &mut Description, points: &[Point]
 
 /// Sizes CUDA's dynamic shared memory. A small overrun of it does not show, so the sizes are ample.
 fn size_shared(lab: &mut Lab, description: &mut Description, points: &[Point]) -> Result<()> {
-    let shape = points[0].shape;
-    let long = [Shape { size: shape.size * 2048u64.div_ceil(shape.size), ..shape }.into()];
-    let points = if lab.confirms(description, &long)? { &long } else { points };
     let counts = ["2 * wg + 32", "size + 2 * wg + 32", "4 * size + 2 * wg + 32"];
     let candidates = counts.map(|count| description.with(|it| it.shared = Some(count.into())));
     match lab.first_confirmed(candidates, points)? {
@@ -113,11 +112,18 @@ fn size_shared(lab: &mut Lab, description: &mut Description, points: &[Point]) -
 
 /// Sizes whichever kind of local memory the kernel takes. It passes at the `points`.
 pub fn size(lab: &mut Lab, description: &mut Description, points: &[Point]) -> Result<()> {
-    if lab.instance.signature.shares {
-        size_shared(lab, description, points)
-    } else if !description.all(&Role::Local).is_empty() {
-        size_arguments(lab, description, points)
+    let shares = lab.instance.signature.shares;
+    if !shares && description.all(&Role::Local).is_empty() {
+        return Ok(());
+    }
+    // The need may grow with the line, which only shows in one that is much longer than its group.
+    let shape = points[0].shape;
+    let long = Point::from(Shape { size: shape.size * LONG.div_ceil(shape.size), ..shape });
+    let points = chain(lab.confirms(description, &[long])?.then_some(long), points.iter().copied())
+        .collect_vec();
+    if shares {
+        size_shared(lab, description, &points)
     } else {
-        Ok(())
+        size_arguments(lab, description, &points)
     }
 }

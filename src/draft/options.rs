@@ -49,11 +49,19 @@ impl CompileCommand {
     }
 }
 
-/// The folders from a file's own up to the root of its repository; without one, up to the parent.
+/// The folders from a file's own up to the root of its repository. Outside one, the root is a near
+/// folder that has an `include`, or else the parent.
 fn surroundings(file: &Path) -> Vec<&Path> {
     let folders = file.ancestors().skip(1);
     let root = folders.clone().position(|folder| folder.join(".git").exists());
-    folders.take(root.unwrap_or(1) + 1).collect()
+    let near = || {
+        folders
+            .clone()
+            .take(4)
+            .position(|it| it.join("include").is_dir() && it.components().count() > 2)
+    };
+    let count = root.or_else(near).unwrap_or(1) + 1;
+    folders.take(count).collect()
 }
 
 /// How the project compiles a file; for a header, how it compiles a file beside it.

@@ -79,7 +79,10 @@ fn case(target: &Target, reduction: &Reduction, flavour: Flavour) -> Case {
         ..target.shape(SIZE as u64, if target.only_auto() { AUTO } else { 32 })
     };
     let operands = reduction.op.operands();
-    let values = flavour.values(scalar, SIZE * operands * shape.lines() as usize);
+    let mut values = flavour.values(scalar, SIZE * operands * shape.lines() as usize);
+    if scalar.is_signed() && flavour == Flavour::Sparse {
+        values.iter_mut().for_each(|value| *value = -*value);
+    }
     let sequence =
         |line: &[f64]| Sequence::flat(0).with((0..).zip(line.iter().map(|&x| scalar.of_float(x))));
     let sequences = values.chunks(SIZE).map(sequence).collect_vec();

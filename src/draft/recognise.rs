@@ -121,7 +121,8 @@ fn layouts(op: Operator, written: u64, wg: u64) -> Vec<(Gives, &'static str)> {
         (several, Gives::All, "wg"),
         (several, Gives::All, "size"),
         (joins && written == wg, Gives::Total, "wg"),
-        (joins && written > 1 && written == wg / 32, Gives::Total, "wg / 32"),
+        (joins && written == 2, Gives::Total, "2"),
+        (joins && written > 2 && written == wg / 32, Gives::Total, "wg / 32"),
         (true, Gives::Total, "1"),
     ];
     layouts.into_iter().filter(|layout| layout.0).map(|layout| (layout.1, layout.2)).collect()

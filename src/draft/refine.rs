@@ -41,10 +41,27 @@ impl Refiner<'_, '_> {
     fn outputs(&mut self) -> Result<()> {
         for at in 0..self.description.args.len() {
             if self.description.args[at].initial != Initial::Poison {
-                self.adopt([self.description.with(|it| it.args[at].initial = Initial::Poison)])?;
+                // Zero passes for the identity of a maximum whenever an element is positive.
+                let is_result = self.description.args[at].role == Role::Out;
+                let differs =
+                    self.description.op.identity(self.description.result().scalar, true) != 0;
+                let initials =
+                    chain([Initial::Poison], (is_result && differs).then_some(Initial::Identity));
+                let description = self.description.clone();
+                self.adopt(
+                    initials.map(|initial| description.with(|it| it.args[at].initial = initial)),
+                )?;
             }
         }
         for at in self.description.all(&Role::Scratch) {
+            // A counter needs its zero at every shape. Scratch that needs it only at some is read
+            // where the kernel forgot to write it.
+            let poisoned = self.description.with(|it| it.args[at].initial = Initial::Poison);
+            let mut points = self.lab.score(&poisoned, &self.points)?.passed(&self.points);
+            points.retain(|point| point.value(&poisoned, "groups") > Some(1));
+            if self.description.args[at].initial != Initial::Poison && !points.is_empty() {
+                (self.description, self.points) = (poisoned, points);
+            }
             let (description, op) = (&self.description, self.description.op);
             let element = description.args[at].element;
             let extreme = op.is_arg() && op.check(description.element(), element).is_ok();
@@ -86,21 +103,24 @@ impl Refiner<'_, '_> {
         Ok(())
     }
 
-    /// Gives 1 to each scalar whose value makes no difference, and calls it a guess.
+    /// Gives the least value that serves to each scalar for which a larger one does as well. A bound
+    /// on the rows is so told from any large number. If 1 serves, the scalar is a guess.
     fn idle_scalars(&mut self) -> Result<()> {
         for slot in 0..self.description.slots.len() {
-            let (other, plain) = match self.description.slots[slot].term.as_str() {
-                "0" | "identity" | "start" | "eps" | "0.0" => continue,
-                "1.0" => ("2.0".into(), "1.0"),
-                term => (format!("4 * ({term})"), "1"),
+            let description = self.description.clone();
+            let (larger, least) = match &description.slots[slot] {
+                it if it.is_settled() => continue,
+                it if it.scalar.is_float() => ("2.0".into(), vec!["1.0"]),
+                it => (format!("4 * ({})", it.term), description.bounds()),
             };
-            if self.lab.confirms(&self.description.with_term(slot, &other), &self.points)?
-                && self.adopt([self.description.with_term(slot, plain)])?
+            if self.lab.confirms(&description.with_term(slot, &larger), &self.points)?
+                && self.adopt(least.iter().map(|term| description.with_term(slot, term)))?
+                && self.description.slots[slot].term == least[0]
             {
                 let holder = self.description.args.iter_mut().find(|arg| {
                     matches!(&arg.role, Role::Value(slots) | Role::Table(slots) if slots.contains(&slot))
                 });
-                holder.into_iter().for_each(|arg| arg.guess = Some("a 1 here had no effect"));
+                holder.into_iter().for_each(|arg| arg.guess = Some("no value made a difference"));
             }
         }
         Ok(())
@@ -191,12 +211,8 @@ impl Refiner<'_, '_> {
             self.tell(step, "step", |it| it.shape.step_gap = 2)?;
         }
         // A pointer to bytes or to vectors says nothing of the alignment that the kernel needs.
-        if self.tell("0", "offset", |it| it.offset = 256)?
-            && self.lab.instance.declares(&self.description)
-        {
-            let shifted = self.points.iter().map(|it| Point { offset: 3, ..*it }).collect_vec();
-            self.description.unaligned = self.lab.confirms(&self.description, &shifted)?;
-        }
+        let has_offset = self.tell("0", "offset", |it| it.offset = 256)?;
+        self.description.unaligned = has_offset && self.lab.instance.declares(&self.description);
         Ok(())
     }
 }

@@ -71,10 +71,36 @@ fn explore(lab: &mut Lab, best: &mut Option<Fit>) -> Result<()> {
     Ok(())
 }
 
+/// Looks for a reduction that is wrong at every usual shape: a sum that is off by one at its end, or
+/// a tree that lacks barriers, which a group of two does not need.
+fn explore_faults(lab: &mut Lab, best: &mut Option<Fit>) -> Result<()> {
+    let wg = lab.facts.required_block.map_or(WGS[0], |block| block[0]);
+    let readings = line::readings(&lab.instance.signature).into_iter().take(2).collect_vec();
+    let short =
+        readings.iter().map(|it| (it.with(|it| it.ends_in_zero = true), Shape::new(SHORT, wg)));
+    let pairs =
+        iproduct!(&readings, [SHORT, 4, 2]).map(|(it, size)| (it.clone(), Shape::new(size, 2)));
+    let on_cpu = !lab.is_gpu();
+    for (description, shape) in short.chain(pairs.filter(|_| on_cpu)) {
+        for line in line::find(lab, &description, shape.into())? {
+            // So little evidence does not tell a fused operator from one that foldfuzz lacks.
+            let op = line.description.op;
+            if best.is_none() && !op.is_fused() && (op.adds() || !description.ends_in_zero) {
+                *best = arrange(lab, &line)?.filter(|fit| fit.description.groups != "1");
+            }
+        }
+    }
+    Ok(())
+}
+
 /// The best description, and the group size that it was found with.
 pub fn search(lab: &mut Lab) -> Result<Option<(Description, u64)>> {
     let mut best = None;
-    match explore(lab, &mut best) {
+    let explored = explore(lab, &mut best).and_then(|()| match best {
+        None => explore_faults(lab, &mut best),
+        Some(_) => Ok(()),
+    });
+    match explored {
         Err(error) if best.is_none() || !error.is::<GaveUp>() => return Err(error),
         _ => lab.forgive_crashes(),
     }

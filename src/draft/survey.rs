@@ -25,6 +25,8 @@ const MAX_DEATHS: usize = 2;
 const DOMAINS: [(Traits, &str); 2] =
     [(Traits::INFINITE, "infinities = false"), (Traits::SHIFTED, "shifted = false")];
 
+pub const ALIGNED: &str = "align = 256";
+
 /// Conditions that hosts commonly keep to, and that a rule may have beside another.
 const COMMON: [&str; 8] = [
     "pow2(wg)",
@@ -134,7 +136,8 @@ fn only_wg(samples: &[Sample], own_wg: u64) -> Option<u64> {
     let others =
         samples.iter().map(|it| it.shape.wg).filter(|&wg| wg != own_wg).unique().collect_vec();
     let works = |&wg: &u64| telling.iter().all(|&groups| fails(wg, groups) == Some(false));
-    (others.len() > 1 && !telling.is_empty() && !others.iter().any(works)).then_some(own_wg)
+    (own_wg >= 32 && others.len() > 1 && !telling.is_empty() && !others.iter().any(works))
+        .then_some(own_wg)
 }
 
 /// Surveys a draft whose description was found in groups of `own_wg`.
@@ -169,7 +172,18 @@ pub fn survey(target: Target, device: &Device, own_wg: u64) -> Result<Survey> {
             let blank = Case::blank(variant, &reduction, shape);
             let (mut failed, mut judged, mut domains) = (false, false, Vec::new());
             for case in sweep::cell(&target, device, &space, 0, &blank, INPUTS_PER_SHAPE).0 {
+                if case.offset != 0 && survey.domains.contains(&ALIGNED) {
+                    continue;
+                }
                 let outcome = run_alone(&mut runner, &case)?;
+                if outcome.verdict.is_finding()
+                    && case.offset != 0
+                    && run_alone(&mut runner, &Case { offset: 0, ..case.clone() })?.verdict
+                        == Verdict::Pass
+                {
+                    survey.domains.push(ALIGNED);
+                    continue;
+                }
                 judged |= outcome.verdict.is_judged();
                 let domain = DOMAINS.iter().find(|it| outcome.traits.contains(it.0));
                 match domain.filter(|_| outcome.verdict == Verdict::Mismatch) {

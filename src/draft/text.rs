@@ -7,7 +7,7 @@ use itertools::{Itertools, chain};
 
 use super::description::{Description, Initial, Role};
 use super::instance::Build;
-use super::survey::Survey;
+use super::survey::{ALIGNED, Survey};
 use crate::model::operator::Gives;
 use crate::model::shape::Form;
 
@@ -138,11 +138,7 @@ pub fn conditions(toml: &mut Toml, description: &Description, survey: &Survey) {
         toml.key("require", quote(&needed.join(" and ")) + remark);
     }
     if let Some(rule) = &survey.rule {
-        let place = if needed.is_empty() {
-            "take it out of its comment"
-        } else {
-            "use it in place of the one above"
-        };
+        let place = if needed.is_empty() { "uncomment it" } else { "use it instead" };
         let rule = if rule.contains(" or ") && !needed.is_empty() {
             format!("({rule})")
         } else {
@@ -155,10 +151,11 @@ pub fn conditions(toml: &mut Toml, description: &Description, survey: &Survey) {
             &format!("require = {}", quote(&chain(needed, [rule]).join(" and "))),
         );
     }
-    for key in &survey.domains {
-        toml.offer(
-            "The kernel FAILS on the inputs that this leaves out. Use it if yours never has them.",
-            key,
+    for &key in &survey.domains {
+        let place = if key == ALIGNED { ", in place of the one above" } else { "" };
+        let reason = format!(
+            "The kernel FAILS on the inputs that this leaves out. If yours never has them, use it{place}."
         );
+        toml.offer(&reason, key);
     }
 }

@@ -1,17 +1,6 @@
 //! What users write: kernels, target files, tables and flags.
 
-use crate::scratch::{Scratch, TREE_TOML, tree_with};
-
-#[test]
-fn the_draft_of_an_ordinary_kernel_runs_with_no_edit() {
-    let scratch = Scratch::with_fault("");
-    scratch.write("sum.cl", &tree_with("").replace(" T ", " float "));
-    let ran = scratch.finish(&mut scratch.command("init sum.cl --device pocl"), "");
-    assert!(ran.status == 0 && ran.text.contains("It passes"), "{}", ran.text);
-    scratch.run("run sum.toml --seed 1 --cases 100", 0);
-    let again = scratch.finish(&mut scratch.command("init sum.cl --device pocl"), "");
-    assert!(again.status == 2 && again.text.contains("--force"), "{}", again.text);
-}
+use crate::scratch::{Scratch, TREE_TOML};
 
 #[test]
 fn a_description_that_does_not_fit_is_bad_input_and_no_finding() {

@@ -2,6 +2,7 @@
 
 mod ahead;
 mod blame;
+mod drafts;
 mod explanations;
 mod findings;
 mod fused;

@@ -1,0 +1,167 @@
+//! From a bare source file to a verdict.
+
+use std::fs;
+
+use crate::scratch::{Ran, Scratch};
+
+/// Runs `init`, whose folder is the `out` of the result.
+fn init(scratch: &Scratch, line: &str, status: i32) -> Ran {
+    let ran = scratch.finish(&mut scratch.command(&format!("init {line} --device pocl")), "");
+    assert_eq!(ran.status, status, "{line}\n{}", ran.text);
+    ran
+}
+
+/// A draft's text and its keys.
+fn read(ran: &Ran, name: &str) -> (String, toml::Table) {
+    let text = fs::read_to_string(ran.out.join(name)).unwrap();
+    let table = text.parse().unwrap();
+    (text, table)
+}
+
+fn list(table: &toml::Table, key: &str) -> Vec<String> {
+    table[key].as_array().unwrap().iter().map(|it| it.as_str().unwrap().into()).collect()
+}
+
+/// The first block of the guide that is in this language.
+fn from_guide(language: &str) -> &'static str {
+    let guide = include_str!("../../docs/first-kernel.md");
+    guide.split(&format!("```{language}\n")).nth(1).unwrap().split("```").next().unwrap()
+}
+
+#[test]
+fn the_row_kernel_of_the_guide_is_convicted_in_one_step_and_cleared_by_the_offered_condition() {
+    let scratch = Scratch::with_fault("");
+    scratch.write("rows.cl", from_guide("c"));
+    let limits = "--seed 1 --cases 300 --axes specialise=off --max-memory 1MiB --no-shrink";
+    let ran = scratch.run(&format!("run rows.cl {limits} --fail-fast"), 1);
+    let text = fs::read_to_string(ran.out.with_file_name("rows.toml")).unwrap();
+    assert!(text.ends_with(from_guide("toml")), "{text}");
+
+    scratch.write("rows.toml", &text.replace("\nrequire", "\n#").replace("# require", "require"));
+    let ran = scratch.run(&format!("run rows.cl {limits}"), 0);
+    assert!(ran.text.contains("Using rows.toml"), "{}", ran.text);
+}
+
+#[test]
+fn sound_kernels_with_meaningless_names_get_drafts_that_pass() {
+    let root = env!("CARGO_MANIFEST_DIR");
+    let mut command = std::process::Command::new("python3");
+    command.arg(format!("{root}/benches/drafts.py")).args(["sound", "--cases", "100"]);
+    command.args(["--foldfuzz", env!("CARGO_BIN_EXE_foldfuzz"), "--seconds", "inf"]);
+    command.args(["opencl/layer-norm", "opencl/axis", "opencl/segments.", "opencl/atomic."]);
+    let output = command.output().unwrap();
+    let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    assert!(output.status.success() && text.contains("4 of 4"), "{text}");
+}
+
+#[test]
+fn headers_and_macros_come_from_the_repository_and_strides_may_be_in_bytes() {
+    let scratch = Scratch::with_fault("");
+    let root = scratch.finish(&mut scratch.command("--version"), "").out;
+    for folder in [".git", "include", "src/gpu", "third/party", "build"] {
+        fs::create_dir_all(root.join(folder)).unwrap();
+    }
+    scratch
+        .write("include/make.h", "#include <term.h>\n#define MAKE(name) kernel void name##_rows");
+    scratch.write("third/party/term.h", "#define TERM(x) (SQUARED ? (x) * (x) : (x))");
+    let entry = serde_json::json!([{
+        "directory": root.join("build"), "file": "../src/gpu/k.cl", "command": "clang -D SQUARED=1 -c ../src/gpu/k.cl",
+    }]);
+    scratch.write("build/compile_commands.json", &entry.to_string());
+    scratch.write(
+        "src/gpu/k.cl",
+        r#"#include "make.h"
+        kernel void unrelated(global int *a) {}
+        MAKE(sum)(int a, global const char *b, int c, int d, global REAL *e, int f) {
+            const int row = get_global_id(0);
+            if (row >= f) return;
+            REAL total = 0;
+            for (int i = 0; i < d; i++) total += TERM(((global const REAL *)(b + a + row * c))[i]);
+            e[row] = total;
+        }"#,
+    );
+    let ran = init(&scratch, "src/gpu/k.cl", 0);
+    let (text, draft) = read(&ran, "src/gpu/k.toml");
+    let options = "-I../../include -I../../third/party -DSQUARED=1 -DREAL=float";
+    assert_eq!(draft["options"].as_str(), Some(options), "{text}");
+    assert_eq!(list(&draft, "ops"), ["sumsq"]);
+    let args = ["4 * offset:i32", "in", "4 * pitch:i32", "size:i32", "out[rows]", "rows:i32"];
+    assert_eq!(list(&draft, "args"), args);
+    assert_eq!(draft["groups"].as_str(), Some("cdiv(rows, wg)"));
+    assert!(ran.text.contains("another of its kernels: unrelated"), "{}", ran.text);
+}
+
+#[test]
+fn a_kernel_that_no_description_fits_is_not_accused() {
+    let scratch = Scratch::with_fault("");
+    scratch.write(
+        "l1.cl",
+        "kernel __attribute__((reqd_work_group_size(32, 1, 1)))
+        void sum(global const int *x, global int *y, int n) {
+            int total = 0;
+            for (int i = 0; i < n; i++) total += abs(x[i]);
+            if (get_global_id(0) == 0) *y = total;
+        }",
+    );
+    let ran = scratch.run("run l1.cl", 2);
+    assert!(
+        ran.text.contains("no description fits") && ran.text.contains("reference"),
+        "{}",
+        ran.text
+    );
+    assert!(!ran.out.exists() && !ran.out.with_file_name("l1.toml").exists());
+}
+
+#[test]
+fn a_macro_with_no_known_value_and_other_bad_input_are_named() {
+    let scratch = Scratch::with_fault("");
+    scratch.write("k.cl", "kernel void k(global float *x) { x[0] = COMBINE(x[0], x[1]); }");
+    scratch.write("empty.cl", "");
+    for (line, cause) in [
+        ("k.cl", "-D COMBINE=VALUE"),
+        ("k.cl --kernel other", "no kernel named `other`; it has k"),
+        ("k.cl -I nowhere", "no such folder"),
+        ("empty.cl", "has no __kernel function"),
+        ("absent.cl", "absent.cl"),
+        ("tree.cl", "--force"),
+        ("tree.toml", "is a target file"),
+        ("f.py", "f.py:FUNCTION"),
+    ] {
+        let ran = init(&scratch, line, 2);
+        assert!(ran.text.contains(cause), "{line}: {}", ran.text);
+    }
+}
+
+#[test]
+fn with_no_gpu_a_cuda_draft_says_that_it_is_untried() {
+    let scratch = Scratch::with_fault("");
+    scratch.write(
+        "k.cu",
+        "namespace ops { template <class T, int BLOCK> __global__ void fold(T *y, const T *x, size_t n) {
+            extern __shared__ float cells[];
+            y[blockIdx.x] = x[n % BLOCK] + cells[0];
+        } }",
+    );
+    scratch.run("run k.cu", 3);
+    let ran = init(&scratch, "k.cu --kernel 'fold<double, {wg}>'", 0);
+    let (text, draft) = read(&ran, "k.toml");
+    assert!(text.starts_with("# UNTRIED") && ran.text.contains("untried"), "{text}");
+    assert_eq!(draft["kernel"].as_str(), Some("ops::fold<double, {wg}>"));
+    assert_eq!(list(&draft, "types"), ["f64"]);
+    assert_eq!(list(&draft, "args"), ["out[groups]", "in", "size:u64"]);
+    assert!(draft.contains_key("shared"));
+}
+
+#[test]
+fn a_python_function_gets_a_target_and_the_line_for_a_test() {
+    let scratch = Scratch::with_fault("");
+    scratch.write("f.py", "def f(x):\n    return x.max(axis=-1)\n");
+    let mut command = scratch.command("init f.py:f");
+    let ran = scratch.finish(command.env("PYTHONDONTWRITEBYTECODE", "1"), "");
+    if ran.text.contains("has no module `numpy`") {
+        return eprintln!("skipped: NumPy is not installed");
+    }
+    let line = r#"foldfuzz.check(f, op="max", types=["f32"], shape="rows")"#;
+    assert!(ran.status == 0 && ran.text.contains(line), "{}", ran.text);
+    scratch.run("run f.toml --cases 20 --size 1..50", 0);
+}
