@@ -23,6 +23,8 @@ ROOT = Path(__file__).resolve().parent.parent
 
 # The budget of a fault that states no other, and the cases that a rule must pass.
 CASES = 500
+# Whether a case meets a race is chance, so its budget is the time within which every fault must be found.
+RACE_TIME = "30s"
 
 Table = dict[str, Any]
 
@@ -46,11 +48,11 @@ def run(options: argparse.Namespace, target: str | Path, out: Path, *flags: str)
 
 def search(options: argparse.Namespace, name: str, expected: Table, out: Path) -> list[Table]:
     """Searches once. The search for a single rare fault ends when it is met."""
-    cases = expected.get("cases", CASES)
-    flags = ["--seed", str(options.seed), "--cases", str(cases)]
+    cases, race = expected.get("cases", CASES), "hit_rate" in expected
+    flags = ["--seed", str(options.seed), *(["--time", RACE_TIME] if race else ["--cases", str(cases)])]
     flags += ["--no-shrink", "--fail-fast"] * expected.get("only_detected", False)
     flags += ["--sanitize"] * expected.get("sanitize", False)
-    flags += ["--fail-fast"] * (cases > CASES and "findings" not in expected and "--fail-fast" not in flags)
+    flags += ["--fail-fast"] * ((race or cases > CASES) and "findings" not in expected and "--fail-fast" not in flags)
     findings: list[Table] = run(options, f"faulty/{name}", out, *flags)["findings"]
     return findings
 
@@ -141,6 +143,7 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--jobs", type=int, default=2)
     parser.add_argument("--quick", action="store_true", help="leave out reproducers and rules")
+    parser.add_argument("--races", choices=["too", "no", "only"], default="too", help="they need idle cores")
     parser.add_argument(
         "--sample", type=int, default=1, metavar="N", help="study every Nth fault; only detect the others"
     )
@@ -156,7 +159,8 @@ def main() -> int:
     for number, name in enumerate(names):
         faults[name]["only_detected"] = number % options.sample > 0 and not {"ids", "findings"} & faults[name].keys()
     # A race needs idle cores, so those run one at a time, after the others.
-    races = [name for name in names if "hit_rate" in faults[name]]
+    races = [name for name in names if "hit_rate" in faults[name] and options.races != "no"]
+    names = [name for name in names if "hit_rate" not in faults[name] and options.races != "only"] + races
     with ThreadPoolExecutor(options.jobs) as pool:
         runs = {name: pool.submit(check, options, name, faults[name]) for name in names if name not in races}
     results = {name: done.result() for name, done in runs.items()}

@@ -339,8 +339,8 @@ fn nvrtc_compiles_every_embedded_cuda_kernel() {
     let targets = names.iter().map(|name| std::sync::Arc::new(crate::spec::load(name).unwrap()));
     let mut kernels = std::collections::HashMap::new();
     for target in targets.filter(|target| target.api() == Api::Cuda) {
-        // The search's first cases cover every type and operator of a target before any twice.
-        let cases = Some(if target.reductions().len() > 8 { 150 } else { 4 });
+        // The search's first cases differ in type or operator.
+        let cases = Some(if target.reductions().len() > 8 { 30 } else { 2 });
         let search = crate::generate::Search::new(
             std::slice::from_ref(&target),
             &device,

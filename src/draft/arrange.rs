@@ -58,6 +58,10 @@ pub fn arrange(lab: &mut Lab, line: &Line) -> Result<Option<Fit>> {
     if single.form == Form::Segments {
         return arranger.lines(&single, Form::Segments);
     }
+    // A pass that halves the array leaves as many cells however it is cut.
+    if single.gives == Gives::Total && single.cells.contains("size") {
+        return arranger.cut(&single);
+    }
     let joins = single.gives == Gives::Total
         && single.results != single.input()
         && (!single.op.is_fused() || matches!(single.op, Operator::Mean | Operator::Absmax));

@@ -125,20 +125,6 @@ impl<'a> Lab<'a> {
             return Ok(None);
         };
         self.launches += runs.len();
-        let dbg = std::env::var_os("FFDEBUG").is_some().then(|| {
-            format!(
-                "{} {} {} {:?} g={} @{}",
-                description.op,
-                description.form,
-                description.gives,
-                (0..description.args.len()).map(|a| description.entry(a)).collect_vec(),
-                description.groups,
-                points[0].shape
-            )
-        }); // DEBUG
-        if let Some(d) = &dbg {
-            eprintln!("{d} {:?}", fills[0]);
-        } // DEBUG
         let failure = match self.observer.launch(kernel, launches)? {
             Ok(changes) => {
                 runs.iter_mut().zip(&changes).for_each(|(run, changes)| run.record(changes));
@@ -146,9 +132,6 @@ impl<'a> Lab<'a> {
             }
             Err(failure) => failure,
         };
-        if dbg.is_some() {
-            eprintln!("FAILED {}", failure.label());
-        } // DEBUG
         match failure.verdict {
             Verdict::Hang if self.is_gpu() => bail!(GpuTimeout(self.device().id.clone())),
             Verdict::Hang => self.hangs += 1,

@@ -8,6 +8,7 @@ use super::description::{Description, Initial, Role};
 use super::experiment::{Experiment, Fill, predictor};
 use crate::model::element::Bits;
 use crate::model::operator::{Gives, Operator};
+use crate::model::shape::Shape;
 
 /// How a line and its results lie while scalars still have the wrong values.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -109,7 +110,11 @@ pub fn locate(description: &Description, runs: &[Experiment]) -> Option<Skew> {
 }
 
 /// The ways in which a line's results may lie, the most telling first. `written` cells changed.
-fn layouts(op: Operator, written: u64, wg: u64) -> Vec<(Gives, &'static str)> {
+fn layouts(
+    op: Operator,
+    written: u64,
+    Shape { size, wg, .. }: Shape,
+) -> Vec<(Gives, &'static str)> {
     if op.is_elementwise() {
         return vec![(Gives::Each, "1")];
     }
@@ -123,6 +128,7 @@ fn layouts(op: Operator, written: u64, wg: u64) -> Vec<(Gives, &'static str)> {
         (joins && written == wg, Gives::Total, "wg"),
         (joins && written == 2, Gives::Total, "2"),
         (joins && written > 2 && written == wg / 32, Gives::Total, "wg / 32"),
+        (joins && written > 2 && written == size / 2, Gives::Total, "cdiv(size, 2)"),
         (true, Gives::Total, "1"),
     ];
     layouts.into_iter().filter(|layout| layout.0).map(|layout| (layout.1, layout.2)).collect()
@@ -139,7 +145,7 @@ pub fn recognise(
     let ops =
         Operator::VARIANTS.iter().filter(|op| ![Operator::Dot, Operator::Reference].contains(op));
     let ops = ops.copied().sorted_by_key(|op| !op.is_arg());
-    let (element, wg) = (description.element(), runs[0].point.shape.wg);
+    let (element, shape) = (description.element(), runs[0].point.shape);
     let mut found = Vec::new();
     for (op, &at) in iproduct!(ops, written) {
         let (arg, scalar) = (&description.args[at], description.args[at].element.scalar);
@@ -157,10 +163,12 @@ pub fn recognise(
             continue;
         }
         let cells = runs.iter().map(|run| run.buffers[at].written().len() as u64).max();
-        found.extend(layouts(op, cells.unwrap_or(0), wg).into_iter().find_map(|(gives, cells)| {
-            let candidate = candidate.with(|it| (it.gives, it.cells) = (gives, cells.into()));
-            locate(&candidate, runs).map(|skew| (candidate, skew))
-        }));
+        found.extend(layouts(op, cells.unwrap_or(0), shape).into_iter().find_map(
+            |(gives, cells)| {
+                let candidate = candidate.with(|it| (it.gives, it.cells) = (gives, cells.into()));
+                locate(&candidate, runs).map(|skew| (candidate, skew))
+            },
+        ));
     }
     found
 }

@@ -127,10 +127,14 @@ impl Draw<'_> {
         let keeps_one = self.shape.size > 2 || self.reduction.nan == Some(NanPolicy::Propagate);
         // A NaN could take the place of the one normal number among subnormals.
         let tiny = pattern == 93 && self.reduction.op.direction().is_some();
+        // And it could be one more than a count has room for.
+        let full =
+            self.reduction.op == Operator::Count && self.shape.size > plain::room(self.reduction);
         if self.scalar.is_float()
             && self.reduction.nan.is_some()
             && keeps_one
             && !tiny
+            && !full
             && self.rng.random_ratio(1, 4)
         {
             for _ in 0..self.rng.random_range(1..=2) {

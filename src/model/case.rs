@@ -9,7 +9,7 @@ use strum::{Display, EnumString, VariantArray};
 
 use crate::model::element::{Bits, Element};
 use crate::model::generated::Generated;
-use crate::model::input::{Base, Input, LISTED, Sequence};
+use crate::model::input::{Base, Input, Sequence};
 use crate::model::operator::{Operator, Reduction};
 use crate::model::shape::Shape;
 pub use crate::model::shape::{AUTO, LARGEST, show_wg};
@@ -146,7 +146,7 @@ impl Case {
     pub fn spell_out(&mut self) {
         let (size, scalar, phase) =
             (self.shape.size, self.variant.element.scalar, self.input.phase);
-        if size <= LISTED {
+        if size <= 32 {
             for stream in
                 self.input.streams.iter_mut().filter(|it| !matches!(it.base, Base::Flat(_)))
             {

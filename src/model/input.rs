@@ -14,9 +14,6 @@ use crate::model::element::{Bits, Scalar};
 /// It is a prime, so that reading at a wrong power-of-two stride reads other values.
 pub const PERIOD: u64 = 1021;
 
-/// A line of up to this many elements is short enough to list.
-pub const LISTED: u64 = 32;
-
 /// What SplitMix64 adds to its state for each output; it makes the generator addressable.
 pub const GOLDEN_GAMMA: u64 = 0x9e37_79b9_7f4a_7c15;
 
@@ -152,17 +149,7 @@ impl Sequence {
 
     fn show(&self, scalar: Scalar, size: u64, text: &mut String) {
         let show = |bits: &Bits| scalar.show(*bits);
-        if self.base == Base::Flat(0)
-            && (2..=LISTED).contains(&size)
-            && self.plants(size).len() as u64 == size
-        {
-            let _ = write!(
-                text,
-                "list {}",
-                self.plants(size).iter().map(|plant| show(&plant.1)).format(" ")
-            );
-            return;
-        }
+
         let _ = match &self.base {
             Base::Flat(value) => write!(text, "all {}", show(value)),
             Base::Noise(Noise { seed, mask, palette }) => {

@@ -311,7 +311,7 @@ fn cuda_reproducers_build_and_cannot_tell_without_a_device() {
         trials(Api::Cuda, Kind::Buffer).into_iter().map(|it| Folder::of_trial(Api::Cuda, it));
     for folder in [kernel].into_iter().chain(probes) {
         let (status, printed) = folder.run(&[("CUDA_VISIBLE_DEVICES", "")]);
-        assert!(status == 2 && printed.contains("Cannot find the device"), "{printed}");
+        assert!(status == 2 && printed.contains("Cannot find a device"), "{printed}");
     }
 }
 

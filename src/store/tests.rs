@@ -216,8 +216,8 @@ fn only_a_full_log_has_passes_and_more_than_a_thousand_rows_of_a_verdict() {
     assert_eq!(logged(false, "t", &cases, &outcomes).len(), 1001);
     let rows = logged(true, "t", &cases, &outcomes);
     assert_eq!(rows.len(), 3001);
-    assert_eq!(rows[1], "t,pocl:0,i32,sum,3,3,mismatch,3,2,,,all 1,,1,1,3,1,");
-    assert_eq!(rows[2], "t,pocl:0,i32,sum,3,auto,pass,,,,,all 1,,1,1,3,1,");
+    assert_eq!(rows[1], "t,pocl:0,i32,sum,3,3,mismatch,3,2,,,all 1,,1,1,3,1,,");
+    assert_eq!(rows[2], "t,pocl:0,i32,sum,3,auto,pass,,,,,all 1,,1,1,3,1,,");
 }
 
 #[test]

@@ -100,7 +100,7 @@ fn a_reproducer_keeps_the_users_files_and_runs_on_no_other_device_unless_told_to
         .write("tree.cl", &format!("#include \"parts/one.h\"\n#include \"parts/one.h\"\n{kernel}"));
     let ran = scratch.run("sweep tree.toml --size 3 --wg 1 --input 'noise 7 0x3 4' --no-shrink", 1);
     let finding = &ran.findings()[0];
-    assert!(finding["input"].as_str().unwrap().starts_with("list "), "{finding}");
+    assert!(finding["input"].as_str().unwrap().starts_with("all 0 [0]="), "{finding}");
     assert_eq!(finding["reproduced"], "yes");
 
     let folder = ran.out.join("findings").join(finding["id"].as_str().unwrap());
