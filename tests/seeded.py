@@ -6,6 +6,7 @@ It is a script, not a Rust test, so that it also runs on a GPU machine that has 
 
 import argparse
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -40,7 +41,9 @@ class Result:
 
 def run(options: argparse.Namespace, target: str | Path, out: Path, *flags: str) -> Table:
     command = [options.foldfuzz, "run", target, "--device", options.device, "--out", out, *flags]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    # An empty compiler makes the reproducer give up at once. Only that of a shrunk case is checked.
+    environment = os.environ | ({"CC": "false"} if "--no-shrink" in flags else {})
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
     assert done.returncode in (0, 1), done.stderr
     summary: Table = json.loads((out / "summary.json").read_text())
     return summary

@@ -27,7 +27,7 @@ pub enum Role {
     Offsets,
     /// It holds the values of these slots.
     Table(Range<usize>),
-    /// Its role is not known, and it holds ones.
+    /// Its role is not known, and it holds ones, unless it starts at zero.
     Ones,
     Null,
     Out,

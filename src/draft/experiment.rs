@@ -220,6 +220,7 @@ impl Experiment {
                 Cells::new(element, bounds.collect(), shape.size + SPARE_SEGMENTS)
             }
             (Role::Table(slots), _) => Cells::new(element, self.slots[slots.clone()].into(), 0),
+            (Role::Ones, Initial::Zero) => flat(0),
             (Role::Ones | Role::Null | Role::Local | Role::Value(_), _) => {
                 flat(scalar.of_integer(1))
             }

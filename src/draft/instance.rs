@@ -47,6 +47,8 @@ pub struct Unknowns {
     pub arguments: Option<Vec<String>>,
     pub type_macros: Vec<String>,
     pub integer_macros: Vec<String>,
+    /// A macro under which the source defines its own types.
+    pub switch: Option<String>,
 }
 
 /// Values for them.
@@ -91,6 +93,25 @@ pub fn unlinked(log: &str) -> Vec<String> {
 }
 
 impl Unknowns {
+    /// Takes the first `#ifdef` that defines one of these names as a type. Says whether there is one.
+    pub fn learn_switch(&mut self, unit: &Unit, source: &str, names: &[String]) -> bool {
+        static BRANCH: LazyLock<Regex> = LazyLock::new(|| {
+            let pattern = r"(?s)#\s*if(?:def\s+|\s+defined[\s(]+)(\w+)(.*?)#\s*(?:el|endif)";
+            Regex::new(pattern).expect("a valid pattern")
+        });
+        let types = names.iter().filter(|name| unit.types.contains(*name)).collect_vec();
+        let defines_one = |body: &str| {
+            let mut pairs = body.split_whitespace().tuple_windows();
+            pairs.any(|(word, name)| word.ends_with("define") && types.iter().any(|it| *it == name))
+        };
+        if self.switch.is_some() {
+            return false;
+        }
+        let mut branches = BRANCH.captures_iter(source).map(|found| found.extract().1);
+        self.switch = branches.find(|[_, body]| defines_one(body)).map(|[name, _]| name.into());
+        self.switch.is_some()
+    }
+
     /// Takes names that are not declared for macros. Says whether any is new.
     pub fn learn(&mut self, unit: &Unit, names: Vec<String>) -> bool {
         let known =
@@ -146,7 +167,8 @@ impl Unknowns {
                     .arguments
                     .clone()
                     .unwrap_or(values[..open.len()].iter().map(|it| it.to_string()).collect()),
-                defines: named.clone().skip(open.len()).map(|it| it.0).collect(),
+                defines: chain(self.switch.clone(), named.clone().skip(open.len()).map(|it| it.0))
+                    .collect(),
                 guesses: named.filter(|it| is_guess(it.1)).map(|it| it.0).collect(),
             }
         };

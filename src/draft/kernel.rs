@@ -204,7 +204,10 @@ impl Drafter<'_> {
                         .iter()
                         .any(|name| self.options.find_header(name))
                     {
-                        unknowns.learn(&self.parsed.1, instance::undeclared(&log));
+                        let (unit, names) = (&self.parsed.1, instance::undeclared(&log));
+                        if !unknowns.learn_switch(unit, &self.options.source()?, &names) {
+                            unknowns.learn(unit, names);
+                        }
                         tried.push(choice);
                         first_log.get_or_insert(log);
                     }
@@ -228,7 +231,12 @@ impl Drafter<'_> {
             };
             let instance = Instance::new(build, skeleton, signature);
             let Some(facts) = facts else { return self.untried(&instance) };
-            match self.experiment(&instance, facts, &choice) {
+            // A kernel that builds for floats may only by chance look like something for integers.
+            let integers =
+                choice.defines.iter().filter(|it| it.ends_with(&format!("={}", TYPES[1])));
+            let guesses =
+                chain(&choice.guesses, integers.filter(|_| unfit.is_some())).collect_vec();
+            match self.experiment(&instance, facts, &guesses) {
                 Err(error) if error.is::<Undrafted>() || error.is::<GaveUp>() => {
                     unfit.get_or_insert((instance, error));
                 }
@@ -243,7 +251,7 @@ impl Drafter<'_> {
         &mut self,
         instance: &Instance,
         facts: KernelFacts,
-        choice: &Choice,
+        guesses: &[&String],
     ) -> Result<Draft> {
         let observer = self.observer.as_mut().map_err(|cause| anyhow!("{cause}"))?;
         let required = facts.required_block.filter(|_| !instance.builds_with_wg());
@@ -252,10 +260,10 @@ impl Drafter<'_> {
             "no operator of foldfuzz explains what it wrote, whichever roles its arguments had";
         let (mut description, wg) = found.ok_or(Undrafted(cause.into()))?;
         description.require.extend(required.map(|_| format!("wg == {wg}")));
-        if !choice.guesses.is_empty() {
+        if !guesses.is_empty() {
             description
                 .doubts
-                .push(format!("the value of {} is a guess", choice.guesses.join(" and of ")));
+                .push(format!("the value of {} is a guess", guesses.iter().join(" and of ")));
         }
         // The survey has workers of its own, so this one gives its memory back.
         *observer = Observer::new(observer.device.clone());

@@ -27,6 +27,7 @@ pub fn refine(lab: &mut Lab, fit: &Fit) -> Result<Description> {
     refiner.unread_buffers()?;
     refiner.size_scratch()?;
     refiner.padding()?;
+    refiner.weight_apart_from_bias()?;
     Ok(refiner.description)
 }
 
@@ -132,6 +133,25 @@ impl Refiner<'_, '_> {
                 let count = self.description.elements().into();
                 let arg = &mut self.description.args[at];
                 (arg.count, arg.guess) = (count, Some("it is read, and ones change nothing"));
+            }
+        }
+        Ok(())
+    }
+
+    /// A buffer that is a weight while the bias is zero is one, even if the two are wrong together.
+    fn weight_apart_from_bias(&mut self) -> Result<()> {
+        let description = self.description.clone();
+        for (bias, at) in iproduct!(description.all(&Role::Bias), description.all(&Role::Ones)) {
+            let weighted =
+                description.with_role(at, Role::Weight).with(|it| it.args[at].guess = None);
+            let unbiased = weighted
+                .with_role(bias, Role::Ones)
+                .with(|it| it.args[bias].initial = Initial::Zero);
+            if description.all(&Role::Weight).is_empty()
+                && self.lab.confirms(&unbiased, &self.points)?
+            {
+                self.description = weighted;
+                break;
             }
         }
         Ok(())

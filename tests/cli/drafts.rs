@@ -165,3 +165,20 @@ fn a_python_function_gets_a_target_and_the_line_for_a_test() {
     assert!(ran.status == 0 && ran.text.contains(line), "{}", ran.text);
     scratch.run("run f.toml --cases 20 --size 1..50", 0);
 }
+
+#[test]
+fn a_switch_that_defines_the_types_is_turned_on() {
+    let scratch = Scratch::with_fault("");
+    scratch.write(
+        "k.cl",
+        "#ifdef NARROW\n#define REAL float\n#define PAIR float2\n#endif
+        kernel void pairs(global PAIR *a) { a[0].x = a[0].y; }
+        kernel void sum(global const REAL *x, global REAL *y, int size) {
+            REAL total = 0;
+            for (int i = 0; i < size; i++) total += x[get_group_id(0) * size + i];
+            if (get_local_id(0) == 0) y[get_group_id(0)] = total;
+        }",
+    );
+    let (text, draft) = read(&init(&scratch, "k.cl", 0), "k.toml");
+    assert_eq!(draft["options"].as_str(), Some("-DNARROW"), "{text}");
+}
