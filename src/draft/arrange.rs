@@ -238,8 +238,10 @@ impl Arranger<'_, '_> {
             description = self.climb(description, &points, &terms, &[])?.0;
         }
         let told = single.slots.iter().filter(|slot| slot.term.contains("size")).count();
-        if !searching && (told > 1 || single.args[single.results].initial != Initial::Poison) {
-            // All the work may be the first group's, or all groups may add to its cell.
+        let accumulates = single.args[single.results].initial != Initial::Poison;
+        if !searching && (told > 1 || accumulates || single.op.is_arg()) {
+            // All the work may be the first group's, or all groups may add to its cell. The positions
+            // that groups find in further rows would pass for candidates that lose.
             let wg = self.wgs[0];
             let first = single.with(in_groups("32".into()));
             let runs = self.lab.observe(&first, &[Shape::new(32 * wg, wg).into()])?.concat();

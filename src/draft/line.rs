@@ -261,10 +261,30 @@ fn straighten(
             }
             _ => continue,
         };
-        if look(lab, &candidate, point)? == Some(Skew::NONE) {
-            description = candidate;
-            break;
+        let alike = (candidate.op == Operator::Dot).then(|| like_input(&candidate, at, &free));
+        for candidate in chain([candidate], alike) {
+            if look(lab, &candidate, point)? == Some(Skew::NONE) {
+                return Ok(Some(Line { description: candidate, point, free }));
+            }
         }
     }
     Ok(Some(Line { description, point, free }))
+}
+
+/// Gives the `free` scalars around the argument `at` the values of those that lie likewise around the
+/// input, as the offsets and steps of BLAS do.
+fn like_input(description: &Description, at: usize, free: &[usize]) -> Description {
+    let slot_of = |arg: usize| match &description.args.get(arg)?.role {
+        Role::Value(slots) if slots.len() == 1 => Some(slots.start),
+        _ => None,
+    };
+    let twins = |arg: usize| {
+        let twin = slot_of((arg + description.input()).checked_sub(at)?)?;
+        Some((slot_of(arg).filter(|slot| free.contains(slot))?, twin))
+    };
+    description.with(|it| {
+        for (slot, twin) in (0..description.args.len()).filter_map(twins) {
+            it.slots[slot].term.clone_from(&description.slots[twin].term);
+        }
+    })
 }

@@ -99,7 +99,10 @@ pub fn locate(description: &Description, runs: &[Experiment]) -> Option<Skew> {
             if places.is_empty() {
                 break;
             }
-            totals.extend(expected.last());
+            totals.extend(match op.is_arg() {
+                true => places.first().map(|&(place, _)| run.buffers[at].after(place)),
+                false => expected.last().copied(),
+            });
         }
         // A constant is no evidence.
         if let Some(&(place, stride)) = places.first().filter(|_| !totals.iter().all_equal()) {

@@ -159,7 +159,8 @@ impl Refiner<'_, '_> {
 
     /// Gives each scratch buffer the least of the usual sizes that holds all that was written.
     fn size_scratch(&mut self) -> Result<()> {
-        let description = self.description.clone();
+        // The most groups write the most.
+        let description = self.description.with(|it| it.steps = &it.steps[..it.steps.len().min(1)]);
         let runs = self.lab.observe(&description, &self.points)?.concat();
         let units = ["1", description.lines(), "groups", "groups * wg", description.elements()];
         for at in description.all(&Role::Scratch) {

@@ -71,7 +71,7 @@ pub fn run_alone(runner: &mut Runner, case: &Case) -> Result<Outcome> {
 
 fn shapes(target: &Target, device: &Device, own_wg: u64) -> Vec<Shape> {
     let usual: &[u64] = match target.builds_with(Var::WG) {
-        true => &[32, 96, 1024, 3, 16],
+        true => &[32, 96, 48, 1024, 3, 16],
         false => &[32, 64, 128, 256, 512, 1024, 48, 96, 100, 1, 2, 3, 8, 16, 24],
     };
     // A loop that steps by the number of warps never ends in a smaller group.

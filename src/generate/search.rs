@@ -636,3 +636,35 @@ impl Iterator for Search {
         None
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::api::Api;
+
+    #[test]
+    fn each_operator_of_a_library_soon_gets_a_dense_case_past_2_to_the_32() {
+        let handshake = [("protocol", "2"), ("device", "cuda"), ("wg", "no")];
+        let handshake = handshake.map(|(key, value)| (key.into(), value.into()));
+        let load =
+            |name| crate::spec::load(name).unwrap().with_handshake(&handshake).unwrap().into();
+        let targets = ["lib/torch-rows", "lib/torch", "lib/torch-axis", "lib/torch-scan"].map(load);
+        let (global_memory, max_allocation) = (79 << 30, 79 << 30);
+        let device = Device { global_memory, max_allocation, ..Device::nominal(Api::Cuda) };
+        let mut search = Search::new(&targets, &device, &Space::default(), 1, None);
+        let mut lacking: HashSet<_> = targets[0].reductions().iter().map(|it| it.op).collect();
+        while !lacking.is_empty() {
+            assert!(search.spent() < 40.0, "{lacking:?}");
+            let round = search.next().unwrap();
+            for Case { shape, offset, variant, .. } in round.cases {
+                if round.target == 0
+                    && shape.elements() > 1 << 32
+                    && !shape.is_padded()
+                    && offset == 0
+                {
+                    lacking.remove(&variant.op);
+                }
+            }
+        }
+    }
+}

@@ -171,7 +171,8 @@ impl<'a, E: Executor> Study<'a, E> {
             let survey =
                 if mutator.target.generates() { Survey::default() } else { explainer.survey() };
             if finding.verdict() != Verdict::BuildError || !mutator.target.generates() {
-                (finding.neighbourhood, finding.nearest_pass) = explainer.neighbours(&survey.0);
+                (finding.neighbourhood, finding.nearest_pass) =
+                    explainer.neighbours(finding.verdict(), &survey.0);
             }
             (survey, thread.map(|thread| thread.join().expect("no panic in a comparison")))
         });

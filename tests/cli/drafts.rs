@@ -182,3 +182,52 @@ fn a_switch_that_defines_the_types_is_turned_on() {
     let (text, draft) = read(&init(&scratch, "k.cl", 0), "k.toml");
     assert_eq!(draft["options"].as_str(), Some("-DNARROW"), "{text}");
 }
+
+#[test]
+fn the_positions_of_rows_are_not_taken_for_candidates_of_one_array() {
+    let scratch = Scratch::with_fault("");
+    scratch.write(
+        "k.cl",
+        "kernel void k(global const float *x, global uint *y, int size) {
+            x += get_group_id(0) * size;
+            int best = 0;
+            for (int i = 1; i < size; i++) best = x[i] < x[best] ? i : best;
+            if (get_local_id(0) == 0) y[get_group_id(0)] = best;
+        }",
+    );
+    let (text, draft) = read(&init(&scratch, "k.cl", 0), "k.toml");
+    assert_eq!(list(&draft, "ops"), ["argmin"]);
+    assert_eq!(draft["shape"].as_str(), Some("rows"), "{text}");
+}
+
+#[test]
+fn scratch_has_room_for_the_most_groups() {
+    let scratch = Scratch::with_fault("");
+    scratch.write(
+        "k.cl",
+        "kernel void k(global const uint *x, global uint *y, global uint *turns, uint size) {
+            uint total = 0, count = 0;
+            for (size_t i = get_global_id(0); i < size; i += get_global_size(0)) total += x[i], count += 2;
+            y[get_global_id(0)] = total;
+            if (get_local_id(0) == 0) turns[get_group_id(0)] = count;
+        }",
+    );
+    let (text, draft) = read(&init(&scratch, "k.cl", 0), "k.toml");
+    assert_eq!(list(&draft, "args")[2], "tmp:u32[groups]", "{text}");
+}
+
+#[test]
+fn each_operand_of_a_dot_product_may_have_an_offset_and_a_step() {
+    let scratch = Scratch::with_fault("");
+    scratch.write(
+        "k.cl",
+        "kernel void k(int a, global const float *b, int c, int d, global const float *e, int f, int g, global float *h) {
+            float total = 0;
+            for (int i = get_global_id(0); i < a; i += get_global_size(0)) total += b[c + i * d] * e[f + i * g];
+            h[get_global_id(0)] = total;
+        }",
+    );
+    let (text, draft) = read(&init(&scratch, "k.cl", 0), "k.toml");
+    let operand = ["in", "offset:i32", "step:i32"];
+    assert_eq!(list(&draft, "args")[1..7], [operand, operand].concat(), "{text}");
+}

@@ -56,7 +56,11 @@ pub struct Explainer<'a> {
 
 impl Explainer<'_> {
     /// The verdicts of the shapes next to the failure, and the nearest case that passes.
-    pub fn neighbours(&mut self, samples: &[Sample]) -> (Neighbourhood, Option<Case>) {
+    pub fn neighbours(
+        &mut self,
+        verdict: Verdict,
+        samples: &[Sample],
+    ) -> (Neighbourhood, Option<Case>) {
         let case = self.case.clone();
         let costly =
             self.few_runs || self.mutator.seconds(&case).is_some_and(|seconds| seconds > 0.01);
@@ -72,7 +76,10 @@ impl Explainer<'_> {
         let Some(results) = (self.run)(&cells.concat()) else { return Default::default() };
         let mut verdicts = results.iter().map(|tried| tried.outcome.verdict);
         let worst = cells.iter().map(|cell| verdicts.by_ref().take(cell.len()).max());
-        let worst = worst.map(|verdict| verdict.unwrap_or(Verdict::Excluded)).collect_vec();
+        let mut worst = worst.map(|verdict| verdict.unwrap_or(Verdict::Excluded)).collect_vec();
+        // A failure that depends on what ran before may not show here, but it was seen at its own shape.
+        let own = iproduct!(&wgs, &sizes).position(|place| place == (&wg, &size));
+        own.into_iter().for_each(|at| worst[at] = worst[at].max(verdict));
         let row = |row| worst.iter().copied().skip(row).step_by(sizes.len()).collect();
         let rows = (0..sizes.len()).map(row).collect();
 
@@ -94,8 +101,8 @@ impl Explainer<'_> {
             let apart = |&dim: &Dim| other.shape.get(dim).abs_diff(case.shape.get(dim));
             (self.mutator.target.dims().iter().map(apart).sum::<u64>(), in_size)
         };
-        let mut candidates =
-            chain!(plainer, fewer, beside, further).sorted_by_key(distance).take(3);
+        let others = chain!(plainer, fewer, beside, further).filter(|other| *other != case);
+        let mut candidates = others.sorted_by_key(distance).take(3);
         let nearest =
             candidates.find(|other| self.once(other.clone()).is_some_and(|it| it.passes()));
         (Neighbourhood { sizes, wgs, rows }, nearest)
