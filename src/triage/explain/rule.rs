@@ -95,8 +95,18 @@ fn rules(failing: &[&Sample]) -> impl Iterator<Item = Rule> {
     let misleads = move |text: &String| {
         fades && ["size >", "pitch >", "pitch2 >"].iter().any(|start| text.starts_with(start))
     };
+    // Zero is a multiple of everything, so an empty input that fails would refute all such rules.
+    let empty_fails = failing.iter().any(|sample| sample.shape.size == 0);
+    let not_empty = move |text: String| match empty_fails
+        && text.starts_with("size % ")
+        && text.ends_with("== 0")
+    {
+        true => format!("size > 0 and {text}"),
+        false => text,
+    };
     conditions(&values)
         .into_iter()
+        .map(not_empty)
         .filter(move |text| !misleads(text))
         .filter_map(|text| parse(&text, failing.first()?))
 }
@@ -197,6 +207,8 @@ mod tests {
         assert_eq!(rule((1, 241), |_, wg| wg > 240).unwrap(), "wg <= 240");
         let partial_warp = |_, wg| wg > 32 && wg % 32 != 0;
         assert_eq!(rule((33, 33), partial_warp).unwrap(), "wg <= 32 or wg % 32 == 0");
+        let padded = |size, wg| size == 0 || size % wg != 0;
+        assert_eq!(rule((0, 1), padded).unwrap(), "size > 0 and size % wg == 0");
         assert_eq!(rule((1, 1), |_, _| true), None);
     }
 

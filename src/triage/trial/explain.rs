@@ -72,10 +72,12 @@ fn of_series(smallest: &Tried, failures: &[Trial], passes: &[Trial]) -> Vec<Stri
     }
     let axes = |trials: &[Trial]| {
         let alike = trials.iter().filter(|trial| trial.op() == smallest.trial.op());
-        alike.map(Trial::axes_text).unique().join("; ")
+        alike.map(Trial::axes_text).unique().collect_vec()
     };
-    sentences.push(format!("It shows with {}.", axes(failures)));
-    let passing = axes(passes);
+    let failing = axes(failures);
+    sentences.push(format!("It shows with {}.", failing.join("; ")));
+    // A shorter trial of a failing kind may have passed.
+    let passing = axes(passes).into_iter().filter(|it| !failing.contains(it)).join("; ");
     sentences.extend((!passing.is_empty()).then(|| format!("It does not with {passing}.")));
     sentences
 }
