@@ -1,268 +1,48 @@
-//! The endless sequence of rounds that `run` works through.
-//!
-//! It depends on the seed and on estimated costs, never on a clock, so it is the same on every run.
+//! Fills a part of a round with cases of one variant, for as long as the search can afford them.
 
-use std::sync::Arc;
-
-use foldhash::HashSet;
-use itertools::Itertools;
 use rand::RngExt;
 use rayon::prelude::*;
 
-use super::auto::AutoClasses;
-use super::extents::{self, Extents, Scale};
-use super::patterns::Pool;
-use super::seen::Seen;
-use super::variants::Coverage;
-use super::{Epoch, Mutator, Random, Round, Space, kernel, pick, seeded, set_input, shapes};
-use crate::model::case::{AUTO, Case, Variant, View};
-use crate::model::device::{Device, DeviceKind};
+use super::{Search, Source, Tier};
+use crate::generate::extents::{self, Extents, Scale};
+use crate::generate::patterns::Pool;
+use crate::generate::{self, Random, pick, seeded, set_input, shapes};
+use crate::model::case::{AUTO, Case, Variant};
 use crate::model::plan::Plan;
 use crate::model::shape::{Form, Shape};
-use crate::spec::{Axis, Target};
+use crate::spec::Axis;
 
-/// Kinds of round, which share the estimated time.
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Tier {
-    Small,
-    /// Small cases for which PoCL compiles each group size anew, as it does for its users.
-    Specialised,
-    Medium,
-    Giant,
-    /// Offsets past 2^31, for kernels that have lines, or that compute their input and need no memory.
-    Vast,
-}
-
-const TIERS: [(Tier, f64); 5] = [
-    (Tier::Small, 0.35),
-    (Tier::Specialised, 0.2),
-    (Tier::Medium, 0.15),
-    (Tier::Giant, 0.3),
-    (Tier::Vast, 0.4),
-];
-
-const MAX_CASES: usize = 4096;
 /// Draws before a slice is given up; a `require` that few shapes meet needs many.
 const TRIES: usize = 400;
 /// Inputs that are drawn for a shape before one that it has had is taken.
 const INPUT_DRAWS: usize = 8;
 /// Where the user's sizes are long, a case of more groups than this costs as much as dozens of others.
 const MANY_GROUPS: u64 = 1 << 17;
-/// A target that yields nothing this often in a row has nothing to yield.
-const PATIENCE: u32 = 24;
 /// The most of the time so far that one case may take, which makes the search go from cheap to costly.
 const LARGEST_SHARE: f64 = 0.12;
 /// A library's compilations that take more seconds than this get at most this share of the time.
 const SLOW_JIT: f64 = 2.0;
 const SLOW_JIT_SHARE: f64 = 0.25;
-/// About what an epoch takes on a GPU.
-const EPOCH_SECONDS: f64 = 15.0;
-
-struct Source {
-    target: Arc<Target>,
-    constants: Vec<u64>,
-    /// Variants that have been built, for the tiers that would rather not wait for a build.
-    recent: Vec<Variant>,
-    slices: usize,
-    vast_slices: usize,
-    empty_rounds: u32,
-}
-
-impl Source {
-    /// Few vast cases can be afforded, so the operators take turns at them, each in its narrowest
-    /// type, and a library is called in its plainest way.
-    fn next_vast(&self, space: &Space, drawn: Variant) -> Variant {
-        let reductions = space.reductions(&self.target);
-        let ops = reductions.iter().map(|it| it.op).unique().collect_vec();
-        let op = ops[self.vast_slices % ops.len()];
-        let own = reductions.iter().filter(|it| it.op == op).map(|it| it.element);
-        let element =
-            own.min_by_key(|it| (it.bytes(), *it != drawn.element)).unwrap_or(drawn.element);
-        let mut variant = Variant { element, op, ..drawn };
-        if self.target.is_library() {
-            variant.view = View::Contiguous;
-            variant
-                .params
-                .iter_mut()
-                .zip(self.target.params())
-                .for_each(|(param, (_, values))| param.1 = values[0]);
-        }
-        variant
-    }
-
-    /// How many of a tier's rounds it gets for each that another target gets.
-    fn weight(&self, tier: Tier) -> usize {
-        let ops = self.target.reductions().iter().map(|it| it.op).unique().count();
-        usize::from(self.serves(tier)) * if tier == Tier::Vast { ops.div_ceil(4) } else { 1 }
-    }
-
-    fn serves(&self, tier: Tier) -> bool {
-        self.empty_rounds < PATIENCE
-            && (tier == Tier::Small || !self.target.generates())
-            && (tier != Tier::Vast
-                || self.target.computes_input()
-                || self.target.form() != Form::Whole)
-    }
-}
-
-impl Tier {
-    /// Whether one case is a round's worth.
-    fn is_large(self) -> bool {
-        matches!(self, Self::Giant | Self::Vast)
-    }
-}
-
-pub struct Search {
-    sources: Vec<Source>,
-    device: Device,
-    space: Space,
-    seed: u64,
-    /// How many cases are still to be made, if that is bounded.
-    left: Option<u64>,
-    number: u64,
-    /// For each tier, its estimated seconds and its rounds so far.
-    accounts: [(f64, usize); TIERS.len()],
-    coverage: Coverage,
-    seen: Seen,
-    /// Kernels, with their group size where that is compiled in, that are thought to be built.
-    built: HashSet<(u128, u64)>,
-    /// The estimated seconds that slow compilers have had.
-    slow_jits: f64,
-    auto: AutoClasses,
-    /// Whether rounds start small, so that a short run too covers many variants.
-    spreads: bool,
-    /// The estimated seconds that earlier epochs are taken to have had.
-    earlier: f64,
-}
 
 /// Cases of one variant that share at most one new build.
-struct Slice {
+pub(super) struct Slice {
     variant: Variant,
     tier: Tier,
-    cases: Vec<Case>,
-    seconds: f64,
+    pub cases: Vec<Case>,
+    pub seconds: f64,
     /// The estimated seconds of its build, once it has had that.
-    build: Option<f64>,
+    pub build: Option<f64>,
     /// Those of a library's compiler, if that is what builds it.
     jit: f64,
     /// Whether a case was passed over because it cannot be afforded yet.
-    waits: bool,
+    pub waits: bool,
     /// The last shape that was drawn and could not be used.
-    rejected: Option<Case>,
+    pub rejected: Option<Case>,
     /// The first shape with lines that was left out for its memory.
-    too_large: Option<Case>,
+    pub too_large: Option<Case>,
 }
 
 impl Search {
-    pub fn new(
-        targets: &[Arc<Target>],
-        device: &Device,
-        space: &Space,
-        seed: u64,
-        cases: Option<u64>,
-    ) -> Self {
-        let source = |target: &Arc<Target>| Source {
-            target: target.clone(),
-            constants: target.constants(),
-            recent: Vec::new(),
-            slices: 0,
-            vast_slices: 0,
-            empty_rounds: 0,
-        };
-        // The costly tiers start in debt, so that the first rounds are quick.
-        let accounts = [0.0, 0.1, 0.02, 0.06, 1.0].map(|debt| (debt, 0));
-        Self {
-            sources: targets.iter().map(source).collect(),
-            device: device.clone(),
-            space: space.clone(),
-            seed,
-            left: cases,
-            number: 0,
-            accounts,
-            coverage: Coverage::default(),
-            seen: Seen::new(),
-            built: HashSet::default(),
-            slow_jits: 0.0,
-            auto: AutoClasses::default(),
-            spreads: cases.is_some(),
-            earlier: 0.0,
-        }
-    }
-
-    /// The rounds of these epochs of a search, until its count is reached or no target has a case.
-    pub fn through(
-        mut epochs: impl Iterator<Item = Epoch>,
-        new: impl Fn() -> Self,
-    ) -> impl Iterator<Item = (Epoch, Round)> {
-        let mut current: Option<(Epoch, Self)> = None;
-        std::iter::from_fn(move || {
-            loop {
-                if let Some((epoch, search)) = &mut current {
-                    match search.next() {
-                        Some(round) => return Some((*epoch, round)),
-                        None if search.left != Some(0) => return None,
-                        None => {}
-                    }
-                }
-                let next = epochs.next().map(|epoch| (epoch, new().in_epoch(epoch)));
-                current = Some(next.filter(|(_, search)| search.left != Some(0))?);
-            }
-        })
-    }
-
-    /// Keeps to one epoch's cases. A later one takes up each rotation at a place of its own.
-    fn in_epoch(mut self, epoch: Epoch) -> Self {
-        self.left = Some(epoch.cases(self.left));
-        if epoch != Epoch::FIRST {
-            let mut rng = seeded([self.seed, epoch.0, 0]);
-            let mut place = || rng.random_range(0..1 << 16);
-            self.accounts.iter_mut().for_each(|account| *account = (0.0, place()));
-            self.sources.iter_mut().for_each(|it| (it.slices, it.vast_slices) = (place(), place()));
-            (self.number, self.earlier) =
-                (epoch.first_round(), EPOCH_SECONDS * (epoch.0 as f64).min(8.0));
-        }
-        self
-    }
-
-    fn mutator(&self, index: usize) -> Mutator<'_> {
-        Mutator {
-            target: &self.sources[index].target,
-            device: &self.device,
-            memory_cap: self.space.memory_cap(&self.device),
-        }
-    }
-
-    /// The estimated seconds so far, by which a case is affordable or not.
-    fn spent(&self) -> f64 {
-        self.earlier + self.accounts.iter().map(|account| account.0).sum::<f64>()
-    }
-
-    fn is_slow(&self) -> bool {
-        self.space.sanitize || self.device.kind == DeviceKind::Simulator
-    }
-
-    fn tier(&self) -> usize {
-        let open = |&index: &usize| match TIERS[index].0 {
-            Tier::Small => true,
-            tier if !self.sources.iter().any(|source| source.serves(tier)) => false,
-            Tier::Specialised => self.device.specialises,
-            Tier::Medium | Tier::Giant | Tier::Vast => {
-                self.space.sizes.is_none() && !self.is_slow()
-            }
-        };
-        let used = |&index: &usize| self.accounts[index].0 / TIERS[index].1;
-        (0..TIERS.len()).filter(open).min_by(|a, b| used(a).total_cmp(&used(b))).unwrap_or(0)
-    }
-
-    /// The estimated seconds of launches that make up a round.
-    fn round_seconds(&self) -> f64 {
-        if self.device.kind == DeviceKind::Gpu && !self.is_slow() { 0.04 } else { 0.08 }
-    }
-
-    fn build_seconds(&self) -> f64 {
-        self.device.api.conventions().build_seconds
-    }
-
     fn draw_shape(
         &self,
         source: &Source,
@@ -392,7 +172,7 @@ impl Search {
             case.offset = match anchor {
                 Some(anchor) if unbuilt > 4 || slice.jit > 0.0 => anchor.offset,
                 _ if plain => 0,
-                _ => super::offset(&source.target, &case.variant, rng),
+                _ => generate::offset(&source.target, &case.variant, rng),
             };
             self.space.fix(&mut case);
             let plan = source.target.plan(&case, &self.device).ok();
@@ -484,7 +264,7 @@ impl Search {
         }
     }
 
-    fn slice(
+    pub(super) fn slice(
         &mut self,
         index: usize,
         tier: Tier,
@@ -545,126 +325,5 @@ impl Search {
                 && !(slice.waits && slice.cases.is_empty()),
         );
         Some(slice)
-    }
-
-    fn round(&mut self) -> Option<Round> {
-        let account = self.tier();
-        let tier = TIERS[account].0;
-        let live: Vec<usize> = (0..self.sources.len())
-            .flat_map(|index| vec![index; self.sources[index].weight(tier)])
-            .collect();
-        let index = *live.get(self.accounts[account].1 % live.len().max(1))?;
-        let mut rng = seeded([self.seed, self.number]);
-        let spread = self.number.saturating_add(1).saturating_pow(2) / live.len() as u64;
-        let bounded =
-            if self.spreads { spread.saturating_mul(4).saturating_add(8) } else { u64::MAX };
-        let bounded = bounded.min(self.left.unwrap_or(u64::MAX));
-        let mut most = bounded.min(MAX_CASES as u64) as usize;
-        // NVRTC builds side by side, so a CUDA round may ask for several builds.
-        let slices = if tier.is_large() || self.is_slow() {
-            1
-        } else {
-            self.device.api.conventions().parallel_builds
-        };
-        // A batch for a library has the GPU change hands twice.
-        let longer =
-            if self.device.kind == DeviceKind::Gpu && self.sources[index].target.is_library() {
-                3.0
-            } else {
-                1.0
-            };
-        let budget = (longer * self.round_seconds() / slices as f64, most.div_ceil(slices));
-        let (mut cases, mut rejected, mut too_large, mut seconds) = (Vec::new(), None, None, 0.0);
-        let mut waits = false;
-        let generates = self.sources[index].target.generates();
-        if generates {
-            (cases, seconds) = kernel::round(self.mutator(index), &self.space, most, &mut rng);
-        }
-        for _ in (0..slices).filter(|_| !generates) {
-            let Some(mut slice) = self.slice(index, tier, (budget.0, budget.1, most), &mut rng)
-            else {
-                break;
-            };
-            seconds += slice.seconds + slice.build.unwrap_or(0.0);
-            waits |= slice.waits;
-            most -= slice.cases.len();
-            cases.append(&mut slice.cases);
-            rejected = slice.rejected.or(rejected);
-            too_large = slice.too_large.or(too_large);
-        }
-        let (target, device, spent) = (&self.sources[index].target, &self.device, self.spent());
-        let mutator = Mutator { target, device, memory_cap: self.space.memory_cap(device) };
-        if most > 0
-            && let Some((mut case, cost)) = self.auto.missing(&cases, mutator, &self.space, spent)
-        {
-            set_input(target, device, &mut case, Pool { seed: self.seed, slots: 6 }, &mut rng);
-            self.space.fix(&mut case);
-            cases.push(case);
-            (seconds, most) = (seconds + cost, most - 1);
-        }
-        self.accounts[account].0 += if cases.is_empty() { self.round_seconds() } else { seconds };
-        self.accounts[account].1 += 1;
-        // It is passed on so that the records count it; the worker allocates nothing for it.
-        cases.extend(too_large.filter(|_| most > 0 && tier.is_large()));
-        self.left = self.left.map(|left| left - cases.len() as u64);
-        if self.built.len() > 1 << 16 {
-            self.built.clear();
-        }
-        let empty_rounds = &mut self.sources[index].empty_rounds;
-        if !cases.is_empty() {
-            *empty_rounds = 0;
-        } else if tier == Tier::Small && !waits {
-            *empty_rounds += 1;
-            // One case that cannot run is passed on, so that the records say why none did.
-            cases.extend(rejected.filter(|_| *empty_rounds == PATIENCE));
-        }
-        self.number += 1;
-        Some(Round { target: index, cases })
-    }
-}
-
-impl Iterator for Search {
-    type Item = Round;
-
-    fn next(&mut self) -> Option<Round> {
-        while self.left != Some(0) {
-            let round = self.round()?;
-            if !round.cases.is_empty() {
-                return Some(round);
-            }
-        }
-        None
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::model::api::Api;
-
-    #[test]
-    fn each_operator_of_a_library_soon_gets_a_dense_case_past_2_to_the_32() {
-        let handshake = [("protocol", "2"), ("device", "cuda"), ("wg", "no")];
-        let handshake = handshake.map(|(key, value)| (key.into(), value.into()));
-        let load =
-            |name| crate::spec::load(name).unwrap().with_handshake(&handshake).unwrap().into();
-        let targets = ["lib/torch-rows", "lib/torch", "lib/torch-axis", "lib/torch-scan"].map(load);
-        let (global_memory, max_allocation) = (79 << 30, 79 << 30);
-        let device = Device { global_memory, max_allocation, ..Device::nominal(Api::Cuda) };
-        let mut search = Search::new(&targets, &device, &Space::default(), 1, None);
-        let mut lacking: HashSet<_> = targets[0].reductions().iter().map(|it| it.op).collect();
-        while !lacking.is_empty() {
-            assert!(search.spent() < 40.0, "{lacking:?}");
-            let round = search.next().unwrap();
-            for Case { shape, offset, variant, .. } in round.cases {
-                if round.target == 0
-                    && shape.elements() > 1 << 32
-                    && !shape.is_padded()
-                    && offset == 0
-                {
-                    lacking.remove(&variant.op);
-                }
-            }
-        }
     }
 }
