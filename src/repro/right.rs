@@ -6,6 +6,7 @@ use super::subject::Subject;
 use crate::model::element::Scalar;
 use crate::model::lines::Lattice;
 use crate::model::operator::Gives;
+use crate::model::outcome::Verdict;
 use crate::model::plan::Cells;
 use crate::oracle::{self, Expected, Function, Output, Prefixes, Total};
 
@@ -38,8 +39,9 @@ pub fn results(subject: &Subject) -> Vec<Right> {
         None => oracle::expect(&reduction, &case.input, &shape).ok(),
     };
     let gives = if failure.further.is_some() { Gives::Each } else { reduction.gives };
+    let is_report = failure.sanitizer.is_some() && failure.verdict != Verdict::Mismatch;
     let Some((expectation, cells)) =
-        expectation.zip(values(subject).or(plan.positions)).filter(|_| failure.sanitizer.is_none())
+        expectation.zip(values(subject).or(plan.positions)).filter(|_| !is_report)
     else {
         return Vec::new();
     };

@@ -43,6 +43,7 @@ impl Failure {
             build_is_fault => self.verdict == Verdict::BuildError,
             crash => self.verdict == Verdict::Crash,
             killed => self.error.contains("KILL"),
+            mismatch => self.verdict == Verdict::Mismatch,
             sanitized => self.sanitizer.is_some(),
             // Showing a hang takes the whole time. PoCL may compile for seconds at the first launch.
             seconds => seconds + if hang { 15 } else { 90 },

@@ -154,6 +154,19 @@ fn a_sanitizers_report_shows_until_the_kernel_is_mended() {
 }
 
 #[test]
+fn a_wrong_result_that_was_met_under_a_sanitizer_shows_too() {
+    let failure = Failure { sanitizer: "oclgrind".parse().ok(), ..failure(Verdict::Mismatch) };
+    let target = spec::load("faulty/opencl/halving").unwrap();
+    Folder::of(&target, &["f32 sum 3 3; all 1"], &failure).shows_until_mended();
+}
+
+#[test]
+fn an_abort_does_not_pass_for_a_wrong_result() {
+    let folder = Folder::new("faulty/opencl/halving", "f32 sum 3 3; all 1", Verdict::Mismatch);
+    folder.edit("repro.c", "**argv) {", "**argv) { abort();").exits(2);
+}
+
+#[test]
 fn a_hang_shows_when_the_time_is_up() {
     let folder = Folder::new("faulty/opencl/hang", "u32 sum 1 3; all 1", Verdict::Hang);
     assert_eq!(folder.run(&[("REPRO_TIMEOUT", "1")]).0, 1);

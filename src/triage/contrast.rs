@@ -87,6 +87,14 @@ impl<E: Executor> Study<'_, E> {
             let (blame, sentence) = blame(&checked, &elsewhere, fault.hits < fault.tries);
             contrast.blame = blame;
             contrast.sentences.push(sentence);
+        } else if device.kind == DeviceKind::Simulator
+            && contrast.comparisons.iter().any(|it| it.verdict == Verdict::Pass)
+        {
+            contrast.sentences.push(
+                "Oclgrind finds no race or stray access in this case, and its wrong result may be its own. \
+                 Replay the case without --sanitize."
+                    .into(),
+            );
         }
         contrast
     }

@@ -1,10 +1,15 @@
 #!/bin/sh
 # Builds and runs the reproducer beside this script.
 # Exits 1 when the fault shows, 0 when it does not, and 2 when it cannot tell.
-# REPRO_DEVICE picks a device by a part of its name. REPRO_TIMEOUT is a limit in seconds.
+# `--device TEXT` tries another device, by a part of its name. REPRO_TIMEOUT is a limit in seconds.
 cannot_tell() { echo "Cannot tell: $1." >&2; exit 2; }
 need() { command -v "$1" >/dev/null || cannot_tell "$1 is not installed"; }
 
+case "$# ${1-}" in
+    "0 ") ;;
+    "2 --device") export REPRO_DEVICE="$2" ;;
+    *) cannot_tell "the only flag is --device TEXT" ;;
+esac
 here=$(CDPATH='' cd -- "$(dirname -- "$0")" && pwd) || exit 2
 work=$(mktemp -d) || cannot_tell "there is no temporary folder"
 trap 'rm -rf "$work"' EXIT
@@ -13,18 +18,24 @@ trap 'exit 2' HUP INT TERM
 ulimit -c 0
 need timeout
 
+device=${REPRO_DEVICE-'Portable Computing Language: '}
+printf 'Looking for %s (--device TEXT picks another, and --device "" any)\n' "$device"
+export FOLDFUZZ_DEVICE="$device"
 tool=${CXX:-$(command -v c++ || command -v clang++ || echo c++)}
 need "$tool"
 bin=$(dirname "$(command -v "$tool")")
 PATH=$PATH:$bin
-"$tool" -std=c++17 -w -ffp-contract=off "$here/repro.cpp" '-O1' '-lclblast' '-lOpenCL' -o "$work/repro" ||
+"$tool" -std=c++17 -w -ffp-contract=off "$here/repro.cpp" '-O1' '-fPIC' '-lclblast' '-lOpenCL' '-ldl' -o "$work/repro" ||
     cannot_tell "repro.cpp did not build"
+set -- "$work/repro"
 
 limit=${REPRO_TIMEOUT:-90}
-timeout --foreground -k 2 "$limit" "$work/repro"
+timeout --foreground -k 2 "$limit" "$@"
 status=$?
 case $status in
-    0 | 1 | 2) exit "$status" ;;
+    0) echo "The fault did not show." ;;
+    1) echo "The fault showed."; exit 1 ;;
+    2) exit 2 ;;
     124) cannot_tell "no result within $limit s" ;;
     # SIGILL, SIGTRAP, SIGABRT, SIGBUS, SIGFPE and SIGSEGV.
     13[2-6] | 139) echo "The fault showed: the program died of SIG$(kill -l "$status")."; exit 1 ;;

@@ -1,70 +1,73 @@
-// probe/fill: crash SIGSEGV for clEnqueueSVMMemFill, 4625088064 bytes (memory=svm pattern=1 tight=1).
-// run.sh builds and runs this. It exits 1 if the fault shows, 0 if not, and 2 if it cannot tell.
-#define CL_TARGET_OPENCL_VERSION 200
-#define CL_USE_DEPRECATED_OPENCL_1_2_APIS
+// probe/fill: overrun for clEnqueueSVMMemFill, 4563272704 bytes (memory=svm pattern=1).
+// Start it with run.sh.
 #include <CL/cl.h>
-#include <malloc.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
-#include <unistd.h>
+#include <sys/param.h>
 
-typedef unsigned long long u64;
-#define CHECK(call, status) do { int e = (call); if (e) printf("line %d: error %d\n", __LINE__, e), exit(status); } while (0)
-#define TRY(call) CHECK(call, 2)
-#define MIN(a, b) ((a) < (b) ? (a) : (b))
+cl_device_id device;
+cl_context context;
+cl_command_queue queue;
 
-typedef char *memory;
-static cl_platform_id platform; static cl_device_id device; static cl_context context;
-static cl_command_queue queue; static cl_int error; static int is_gpu;
-static void open_device(const char *wanted) {
-    cl_platform_id platforms[64] = {0}; cl_device_id devices[64]; cl_uint count; char name[2048], chosen[2048] = "";
-    clGetPlatformIDs(63, platforms, NULL);
-    for (cl_platform_id *p = platforms; *p; p++)
-        for (cl_uint d = 0; d < 64 && !clGetDeviceIDs(*p, CL_DEVICE_TYPE_ALL, 64, devices, &count) && d < count; d++) {
-            clGetPlatformInfo(*p, CL_PLATFORM_NAME, 1000, name, NULL);
-            clGetDeviceInfo(devices[d], CL_DEVICE_NAME, 1000, strchr(strcat(name, ": "), 0), NULL);
-            if (!device || (strstr(name, wanted) && !strstr(chosen, wanted))) platform = *p, device = devices[d], strcpy(chosen, name); }
-    if (!device) puts("There is no OpenCL device."), exit(2);
-    printf(strstr(chosen, wanted) ? "On %s\n" : "On %s, for want of %s\n", chosen, wanted);
-    cl_device_type type; CHECK(clGetDeviceInfo(device, CL_DEVICE_TYPE, sizeof type, &type, NULL), 2);
-    is_gpu = (type & CL_DEVICE_TYPE_GPU) && !(type & CL_DEVICE_TYPE_CPU);
-    cl_device_svm_capabilities svm = 0; clGetDeviceInfo(device, CL_DEVICE_SVM_CAPABILITIES, sizeof svm, &svm, NULL);
-    if (!svm) puts("The device has no SVM."), exit(2);
-    context = clCreateContext(NULL, 1, &device, NULL, NULL, &error); CHECK(error, 2);
-}
-static void open_queue(void) { queue = clCreateCommandQueue(context, device, 0, &error); TRY(error); }
-static void finish(void) { TRY(clFinish(queue)); }
-static memory allocate(u64 bytes) { memory m = (memory)clSVMAlloc(context, CL_MEM_READ_WRITE, bytes, 0); TRY(!m); return m; }
-#define PUT(m, at, bytes, host) clEnqueueSVMMemcpy(queue, CL_TRUE, m + at, host, bytes, 0, NULL, NULL)
-#define GET(m, at, bytes, host) clEnqueueSVMMemcpy(queue, CL_TRUE, host, m + at, bytes, 0, NULL, NULL)
-#define BIND(kernel, m) clSetKernelArgSVMPointer(kernel, 0, m)
-#define RELEASE(m) (clSVMFree(context, m), 0)
-
-enum { CHUNK = 1 << 24, POISON = 0x5a };
-static int shows(void) {
-    const u64 offset = 0, size = 4625088064, length = 1, bytes = offset + size + 0;
-    static unsigned char pattern[128], host[CHUNK];
-    for (u64 at = 0; at < length; at++) pattern[at] = 0x80 + at;
-    memory m = allocate(bytes);
-    memset(host, POISON, CHUNK);
-    for (u64 at = 0; at < bytes; at += CHUNK) CHECK(PUT(m, at, MIN(CHUNK, bytes - at), host), 2);
-
-    cl_event event; cl_int state = 0;
-    TRY(clEnqueueSVMMemFill(queue, m + offset, pattern, length, size, 0, NULL, &event));
-    finish(), clGetEventInfo(event, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof state, &state, NULL); TRY(state < 0 ? state : 0);
-
-    for (u64 at = 0; at < bytes; at++) {
-        if (at % CHUNK == 0) CHECK(GET(m, at, MIN(CHUNK, bytes - at), host), 2);
-        int expected = at >= offset && at < offset + size ? pattern[at % length] : POISON;
-        if (host[at % CHUNK] != expected) return printf("byte %llu: expected %d, actual %d\n", at, expected, host[at % CHUNK]), 1;
-    }
-    return 0;
+void check(int error, const char *step) {
+	if (!error) return;
+	printf("Cannot %s: error %d.\n", step, error);
+	exit(2);
 }
 
-int main(void) {
-    setbuf(stdout, NULL), open_device(getenv("REPRO_DEVICE") ? getenv("REPRO_DEVICE") : "Intel(R) OpenCL: Intel(R) Xeon(R) Processor @ 2.60GHz"), open_queue();
-    int shown = shows();
-    return puts(shown ? "The fault showed." : "The fault did not show."), shown;
+int choose_device(const char *wanted) {
+	cl_platform_id platforms[16] = {0};
+	clGetPlatformIDs(15, platforms, NULL);
+	for (int p = 0; platforms[p]; p++) {
+		cl_device_id devices[64] = {0};
+		clGetDeviceIDs(platforms[p], CL_DEVICE_TYPE_ALL, 63, devices, NULL);
+		for (int d = 0; (device = devices[d]); d++) {
+			char name[999] = "";
+			clGetPlatformInfo(platforms[p], CL_PLATFORM_NAME, 400, name, NULL);
+			strcat(name, ": ");
+			clGetDeviceInfo(device, CL_DEVICE_NAME, 500, strchr(name, 0), NULL);
+			if (strstr(name, wanted)) return fprintf(stderr, "On %s\n", name);
+		}
+	}
+	return 0;
+}
+
+char *allocate(size_t bytes) {
+	char *buffer = clSVMAlloc(context, CL_MEM_READ_WRITE, bytes, 0);
+	check(!buffer, "allocate");
+	return buffer;
+}
+
+int main(int argc, char **argv) {
+	check(!choose_device(argc > 1 ? argv[1] : ""), "find the device");
+	cl_device_svm_capabilities svm = 0;
+	clGetDeviceInfo(device, CL_DEVICE_SVM_CAPABILITIES, sizeof svm, &svm, NULL);
+	check(!svm, "find the device's SVM");
+	context = clCreateContext(NULL, 1, &device, NULL, NULL, NULL);
+	queue = clCreateCommandQueue(context, device, 0, NULL);
+
+	enum { CHUNK = 1 << 24, POISON = 0x5a };
+	static unsigned char host[CHUNK];
+	const unsigned char pattern[] = {0x80};
+	const size_t offset = 0, size = 4563272704, bytes = offset + size + 4096;
+	char *buffer = allocate(bytes);
+	memset(host, POISON, CHUNK);
+	for (size_t at = 0; at < bytes; at += CHUNK) {
+		check(clEnqueueSVMMemcpy(queue, CL_TRUE, buffer + at, host, MIN(CHUNK, bytes - at), 0, NULL, NULL), "write");
+	}
+
+	cl_event event;
+	check(clEnqueueSVMMemFill(queue, buffer + offset, pattern, sizeof pattern, size, 0, NULL, &event), "fill");
+	check(clWaitForEvents(1, &event), "finish");
+
+	for (size_t at = 0; at < bytes; at++) {
+		if (at % CHUNK == 0) check(clEnqueueSVMMemcpy(queue, CL_TRUE, host, buffer + at, MIN(CHUNK, bytes - at), 0, NULL, NULL), "read");
+		int expected = at >= offset && at < offset + size ? pattern[at % sizeof pattern] : POISON;
+		if (host[at % CHUNK] == expected) continue;
+		printf("byte %zu: expected %d, actual %d\n", at, expected, host[at % CHUNK]);
+		return 1;
+	}
+	return 0;
 }

@@ -1,99 +1,113 @@
-// probe/soak: leak host-memory for chain, 123000 launches (memory=usm).
-// run.sh builds and runs this. It exits 1 if the fault shows, 0 if not, and 2 if it cannot tell.
-#define CL_TARGET_OPENCL_VERSION 120
-#define CL_USE_DEPRECATED_OPENCL_1_2_APIS
-#include <CL/cl.h>
+// probe/soak: leak host-memory for chain, 121000 launches (memory=usm).
+// Start it with run.sh.
+#include <CL/cl_ext.h>
 #include <malloc.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
+#include <sys/param.h>
 #include <unistd.h>
 
-typedef unsigned long long u64;
-#define CHECK(call, status) do { int e = (call); if (e) printf("line %d: error %d\n", __LINE__, e), exit(status); } while (0)
-#define TRY(call) CHECK(call, 2)
-#define MIN(a, b) ((a) < (b) ? (a) : (b))
+cl_kernel kernel;
+cl_device_id device;
+cl_context context;
+cl_command_queue queue;
 
-typedef char *memory;
-static cl_platform_id platform; static cl_device_id device; static cl_context context;
-static cl_command_queue queue; static cl_int error; static int is_gpu;
-static void open_device(const char *wanted) {
-    cl_platform_id platforms[64] = {0}; cl_device_id devices[64]; cl_uint count; char name[2048], chosen[2048] = "";
-    clGetPlatformIDs(63, platforms, NULL);
-    for (cl_platform_id *p = platforms; *p; p++)
-        for (cl_uint d = 0; d < 64 && !clGetDeviceIDs(*p, CL_DEVICE_TYPE_ALL, 64, devices, &count) && d < count; d++) {
-            clGetPlatformInfo(*p, CL_PLATFORM_NAME, 1000, name, NULL);
-            clGetDeviceInfo(devices[d], CL_DEVICE_NAME, 1000, strchr(strcat(name, ": "), 0), NULL);
-            if (!device || (strstr(name, wanted) && !strstr(chosen, wanted))) platform = *p, device = devices[d], strcpy(chosen, name); }
-    if (!device) puts("There is no OpenCL device."), exit(2);
-    printf(strstr(chosen, wanted) ? "On %s\n" : "On %s, for want of %s\n", chosen, wanted);
-    cl_device_type type; CHECK(clGetDeviceInfo(device, CL_DEVICE_TYPE, sizeof type, &type, NULL), 2);
-    is_gpu = (type & CL_DEVICE_TYPE_GPU) && !(type & CL_DEVICE_TYPE_CPU);
-    context = clCreateContext(NULL, 1, &device, NULL, NULL, &error); CHECK(error, 2);
-}
-static void open_queue(void) { queue = clCreateCommandQueue(context, device, 0, &error); TRY(error); }
-static void finish(void) { TRY(clFinish(queue)); }
-static void *extension(const char *name) {
-    void *function = clGetExtensionFunctionAddressForPlatform(platform, name);
-    if (!function) printf("The device has no %s.\n", name), exit(2);
-    return function;
-}
-#define USM(type, name, ...) ((type (*)(__VA_ARGS__))extension(#name))
-static memory allocate(u64 bytes) {
-    memory m = USM(memory, clDeviceMemAllocINTEL, void *, void *, void *, size_t, cl_uint, cl_int *)(context, device, 0, bytes, 0, &error);
-    TRY(error ? error : !m); return m;
-}
-#define COPY(to, from, n) USM(cl_int, clEnqueueMemcpyINTEL, void *, cl_bool, void *, void *, size_t, cl_uint, void *, void *)(queue, 1, to, from, n, 0, 0, 0)
-#define PUT(m, at, bytes, host) COPY(m + at, host, bytes)
-#define GET(m, at, bytes, host) COPY(host, m + at, bytes)
-#define BIND(kernel, m) USM(cl_int, clSetKernelArgMemPointerINTEL, void *, cl_uint, void *)(kernel, 0, m)
-#define RELEASE(m) USM(cl_int, clMemBlockingFreeINTEL, void *, void *)(context, m)
-static cl_kernel build(const char *source) {
-    cl_program program = clCreateProgramWithSource(context, 1, &source, NULL, &error); CHECK(error, 2);
-    CHECK(clBuildProgram(program, 1, &device, NULL, NULL, NULL), 2);
-    cl_kernel kernel; CHECK(clCreateKernelsInProgram(program, 1, &kernel, NULL), 2); return kernel;
+void check(int error, const char *step) {
+	if (!error) return;
+	printf("Cannot %s: error %d.\n", step, error);
+	exit(2);
 }
 
-static long long in_use(void) {
-#ifdef __GLIBC__
-    malloc_trim(0); // The heap that a compiler freed would hide a leak until it is used up.
-#endif
-    long long resident, shared; FILE *file = fopen("/proc/self/statm", "r");
-    CHECK(!file || fscanf(file, "%*lld %lld %lld", &resident, &shared) != 2, 2);
-    return fclose(file), (resident - shared) * sysconf(_SC_PAGESIZE);
-}
-static void launch(memory m) {
-    static cl_kernel kernel; size_t one = 1;
-    if (!kernel) kernel = build("kernel void bump(global ulong *m) { m[0] += 1; }");
-    TRY(BIND(kernel, m));
-    static cl_event last; cl_event event;
-    TRY(clEnqueueNDRangeKernel(queue, kernel, 1, NULL, &one, &one, last != NULL, last ? &last : NULL, &event));
-    if (last) TRY(clReleaseEvent(last));
-    last = event;
-}
-static int shows(void) {
-    const u64 launches = 123000;
-    u64 done = 0, counted = 0; long long marks[5];
-    memory m = allocate(4096); CHECK(PUT(m, 0, 8, &counted), 2);
-    // The first quarter is warm-up. The queue is drained often, so that no backlog builds up.
-    for (int mark = 0; mark < 5; mark++) {
-        for (; done < launches * (4 + 3 * mark) / 16; done++) {
-            launch(m);
-            if (done % 100 == 99) finish();
-        }
-        finish(), marks[mark] = in_use();
-        printf("after %llu launches: %+lld bytes\n", done, marks[mark] - marks[0]);
-    }
-    CHECK(GET(m, 0, 8, &counted), 2);
-    if (counted != done) return printf("the launches counted to %llu\n", counted), 1;
-    long long growth = marks[4] - marks[0]; int steady = 1;
-    for (int mark = 1; mark < 5; mark++) steady &= 10 * (marks[mark] - marks[mark - 1]) >= growth;
-    return steady && growth >= 1048576;
+#define USM(name) ((name##_fn)extension(#name))
+void *extension(const char *name) {
+	cl_platform_id platform;
+	clGetDeviceInfo(device, CL_DEVICE_PLATFORM, sizeof platform, &platform, NULL);
+	void *function = clGetExtensionFunctionAddressForPlatform(platform, name);
+	check(!function, "find the device's USM");
+	return function;
 }
 
-int main(void) {
-    setbuf(stdout, NULL), open_device(getenv("REPRO_DEVICE") ? getenv("REPRO_DEVICE") : "Intel(R) OpenCL: Intel(R) Xeon(R) Processor @ 2.60GHz"), open_queue();
-    int shown = shows();
-    return puts(shown ? "The fault showed." : "The fault did not show."), shown;
+int choose_device(const char *wanted) {
+	cl_platform_id platforms[16] = {0};
+	clGetPlatformIDs(15, platforms, NULL);
+	for (int p = 0; platforms[p]; p++) {
+		cl_device_id devices[64] = {0};
+		clGetDeviceIDs(platforms[p], CL_DEVICE_TYPE_ALL, 63, devices, NULL);
+		for (int d = 0; (device = devices[d]); d++) {
+			char name[999] = "";
+			clGetPlatformInfo(platforms[p], CL_PLATFORM_NAME, 400, name, NULL);
+			strcat(name, ": ");
+			clGetDeviceInfo(device, CL_DEVICE_NAME, 500, strchr(name, 0), NULL);
+			if (strstr(name, wanted)) return fprintf(stderr, "On %s\n", name);
+		}
+	}
+	return 0;
+}
+
+cl_kernel build(const char *name, const char *options) {
+	static char text[1 << 23];
+	FILE *file = fopen("kernel.cl", "r");
+	check(!file || !fread(text, 1, sizeof text, file), "read kernel.cl");
+	cl_program program = clCreateProgramWithSource(context, 1, (const char *[]){text}, NULL, NULL);
+	if (clBuildProgram(program, 1, &device, options, NULL, NULL)) {
+		clGetProgramBuildInfo(program, device, CL_PROGRAM_BUILD_LOG, sizeof text, text, NULL);
+		puts(text);
+		check(1, "build");
+	}
+	return clCreateKernel(program, name, NULL);
+}
+
+char *allocate(size_t bytes) {
+	cl_int error;
+	char *buffer = USM(clDeviceMemAllocINTEL)(context, device, NULL, bytes, 0, &error);
+	check(error, "allocate");
+	return buffer;
+}
+
+long in_use(void) {
+	#ifdef __GLIBC__
+	malloc_trim(0); // The heap that a compiler freed would hide a leak until it is used up.
+	#endif
+	long resident, shared;
+	FILE *file = fopen("/proc/self/statm", "r");
+	check(!file || fscanf(file, "%*d %ld %ld", &resident, &shared) != 2, "read statm");
+	fclose(file);
+	return (resident - shared) * sysconf(_SC_PAGESIZE);
+}
+
+int main(int argc, char **argv) {
+	check(!choose_device(argc > 1 ? argv[1] : ""), "find the device");
+	context = clCreateContext(NULL, 1, &device, NULL, NULL, NULL);
+	queue = clCreateCommandQueue(context, device, 0, NULL);
+	kernel = build("probe", "");
+
+	long done = 0, counted = 0, marks[5];
+	char *buffer = allocate(4096);
+	check(USM(clEnqueueMemcpyINTEL)(queue, CL_TRUE, buffer, &counted, 8, 0, NULL, NULL), "write");
+	cl_event last = NULL, event;
+	// The first quarter is warm-up. The queue is drained often, so that no backlog builds up.
+	for (int mark = 0; mark < 5; mark++) {
+		for (; done < 121000L * (4 + 3 * mark) / 16; done++) {
+			size_t one = 1;
+			USM(clSetKernelArgMemPointerINTEL)(kernel, 0, buffer);
+			check(clEnqueueNDRangeKernel(queue, kernel, 1, NULL, &one, &one, last != NULL, last ? &last : NULL, &event), "launch");
+			if (last) check(clReleaseEvent(last), "release an event");
+			last = event;
+			if (done % 100 == 99) check(clFinish(queue), "finish");
+		}
+		check(clFinish(queue), "finish");
+		marks[mark] = in_use();
+		printf("after %ld launches: %+ld bytes\n", done, marks[mark] - marks[0]);
+	}
+	check(USM(clEnqueueMemcpyINTEL)(queue, CL_TRUE, &counted, buffer, 8, 0, NULL, NULL), "read");
+	printf("the launches counted to %ld\n", counted);
+	if (counted != done) return 1;
+	// A leak is large, and grows in every interval.
+	long growth = marks[4] - marks[0];
+	for (int mark = 1; mark < 5; mark++) {
+		if (10 * (marks[mark] - marks[mark - 1]) < growth) return 0;
+	}
+	return growth >= 1048576;
 }

@@ -1,179 +1,93 @@
 // opencl/tree: crash SIGFPE for i8 min, size 0, wg 1.
-// run.sh builds and runs this. It exits 1 if the fault shows, 0 if not, and 2 if it cannot tell.
-#define CL_TARGET_OPENCL_VERSION 120
+// Start it with run.sh.
 #include <CL/cl.h>
-#include <math.h>
-#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
-static const char *source = R"kernel(
-// ---- The kernel starts here; edit it in place. ----
-#define IDENTITY 127
-#line 1 "tree.cl"
-#line 1 "fold.h"
-// Elements and operators. The build defines T, ACC, IDENTITY, TYPE_<type>, ACC_<acc> and OP_<op>.
-#ifdef cl_khr_fp64
-#pragma OPENCL EXTENSION cl_khr_fp64 : enable
-#endif
+cl_device_id device;
+cl_context context;
+cl_command_queue queue;
 
-#if defined(TYPE_f16)
-#define LOAD(cells, i) vload_half(i, cells)
-#elif defined(TYPE_bf16)
-#define LOAD(cells, i) as_float((uint)(cells)[i] << 16)
-#else
-#define LOAD(cells, i) (cells)[i]
-#endif
-
-// The 1u keeps two ushorts from being multiplied as ints, which could overflow.
-ACC times(ACC a, ACC b) { return 1u * a * b; }
-
-// What the value x adds to the result.
-#if defined(OP_count)
-#define TERM(x) (ACC)((x) != 0)
-#elif defined(OP_sumsq)
-#define TERM(x) times(x, x)
-#else
-#define TERM(x) (ACC)(x)
-#endif
-
-// Element i's term, or the identity past the end.
-ACC term(global const T *in, ulong i, ulong size) {
-    return i < size ? TERM(LOAD(in, i)) : (ACC)(IDENTITY);
+void check(int error, const char *step) {
+	if (!error) return;
+	printf("Cannot %s: error %d.\n", step, error);
+	exit(2);
 }
 
-ACC combine(ACC a, ACC b) {
-#if defined(OP_product)
-    return times(a, b);
-#elif defined(OP_min) && (defined(ACC_f32) || defined(ACC_f64))
-    return fmin(a, b);
-#elif defined(OP_max) && (defined(ACC_f32) || defined(ACC_f64))
-    return fmax(a, b);
-#elif defined(OP_min)
-    return min(a, b);
-#elif defined(OP_max)
-    return max(a, b);
-#elif defined(OP_and)
-    return a & b;
-#elif defined(OP_or)
-    return a | b;
-#elif defined(OP_xor)
-    return a ^ b;
-#elif defined(OP_compose) // maps x -> m*x + c, with m in the high half: a, then b
-    const uint bits = 4 * sizeof(ACC);
-    const ulong low = (1UL << bits) - 1, m = b >> bits;
-    return ((a >> bits) * m << bits) | (((a & low) * m + b) & low);
-#else
-    return a + b;
-#endif
-}
-#line 1 "tree.cl"
-
-
-kernel void tree(global const T *in, global ACC *out, local ACC *lanes, ulong size) {
-    const size_t lane = get_local_id(0);
-    lanes[lane] = term(in, get_global_id(0), size);
-    barrier(CLK_LOCAL_MEM_FENCE);
-    for (size_t width = get_local_size(0); width > 1; width = (width + 1) / 2) {
-        const size_t kept = (width + 1) / 2; // an odd width keeps its middle lane
-        if (lane + kept < width) lanes[lane] = combine(lanes[lane], lanes[lane + kept]);
-        barrier(CLK_LOCAL_MEM_FENCE);
-    }
-    if (lane == 0) out[get_group_id(0)] = lanes[0];
-}
-// ---- The kernel ends here. ----
-)kernel";
-
-static cl_platform_id platform; static cl_device_id device; static cl_context context;
-static cl_command_queue queue; static cl_kernel kernels[1]; static cl_int error;
-#define CHECK(call, status) do { int e = (call); if (e) printf("line %d: error %d\n", __LINE__, e), exit(status); } while (0)
-#define JUDGE(right, ...) do { if (!runs || (!hits && !(right))) printf(__VA_ARGS__); wrong |= !(right); } while (0)
-typedef unsigned long long u64;
-static int runs, hits, wrong, used;
-
-// `count` values of `width` bytes, between guards that must stay as they are. All of it starts as `poison`.
-enum { READ_ONLY, WRITABLE, UNWRITTEN };
-typedef struct { const char *name; u64 kind, width, start, end, bytes; char *sent, *got; cl_mem whole, part; } buffer;
-static buffer buffers[2];
-static buffer *allocate(const char *name, int kind, u64 width, u64 lead, u64 count, u64 guard, u64 poison) {
-    buffer *b = &buffers[used++];
-    b->name = name, b->kind = kind, b->width = width, b->start = 1024 + lead * width;
-    b->end = b->start + count * width, b->bytes = b->end + guard * width;
-    if (!(b->sent = (char *)realloc(b->sent, 2 * b->bytes))) puts("The host is out of memory."), exit(2);
-    for (u64 at = 0; at + width <= b->bytes; at += width) memcpy(b->sent + at, &poison, width);
-    return b->got = b->sent + b->bytes, b;
-}
-static void put(buffer *b, u64 i, u64 bits) { memcpy(b->sent + b->start + i * b->width, &bits, b->width); }
-static u64 result(buffer *b, u64 i) { u64 x = 0; memcpy(&x, b->got + b->start + i * b->width, b->width); return x; }
-static void upload(void) {
-    for (buffer *b = buffers; b < buffers + used; b++) {
-        b->whole = clCreateBuffer(context, CL_MEM_READ_WRITE, b->bytes, NULL, &error); CHECK(error, 2);
-        CHECK(clEnqueueWriteBuffer(queue, b->whole, CL_TRUE, 0, b->bytes, b->sent, 0, NULL, NULL), 2);
-        cl_buffer_region region = {1024, b->bytes - 1024};
-        b->part = clCreateSubBuffer(b->whole, 0, CL_BUFFER_CREATE_TYPE_REGION, &region, &error); CHECK(error, 2);
-    }
-}
-static void finish(int check) {
-    for (buffer *b = buffers; used; b++, used--) {
-        if (check) CHECK(clEnqueueReadBuffer(queue, b->whole, CL_TRUE, 0, b->bytes, b->got, 0, NULL, NULL), 2);
-        clReleaseMemObject(b->part), clReleaseMemObject(b->whole);
-        for (u64 at = 0; check && at < b->bytes; at++)
-            if (b->got[at] != b->sent[at] && (b->kind == READ_ONLY || at < b->start || at >= b->end)) {
-                JUDGE(0, "expected byte %lld of `%s` to stay %d, actual %d\n", (long long)(at - b->start), b->name, b->sent[at], b->got[at]);
-                break; }
-    }
+int choose_device(const char *wanted) {
+	cl_platform_id platforms[16] = {0};
+	clGetPlatformIDs(15, platforms, NULL);
+	for (int p = 0; platforms[p]; p++) {
+		cl_device_id devices[64] = {0};
+		clGetDeviceIDs(platforms[p], CL_DEVICE_TYPE_ALL, 63, devices, NULL);
+		for (int d = 0; (device = devices[d]); d++) {
+			char name[999] = "";
+			clGetPlatformInfo(platforms[p], CL_PLATFORM_NAME, 400, name, NULL);
+			strcat(name, ": ");
+			clGetDeviceInfo(device, CL_DEVICE_NAME, 500, strchr(name, 0), NULL);
+			if (strstr(name, wanted)) return fprintf(stderr, "On %s\n", name);
+		}
+	}
+	return 0;
 }
 
-typedef struct { buffer *b; size_t bytes; const u64 *value; } arg;
-#define BUFFER(b, skip) {b, skip, NULL}
-#define LOCAL(bytes) {NULL, bytes, NULL}
-#define VALUE(bytes, ...) {NULL, bytes, (u64[]){__VA_ARGS__}}
-static void launch(cl_kernel k, int dimensions, size_t *global, size_t *local, int count, arg *a) {
-    cl_event event; cl_int status = 0;
-    for (int i = 0; i < count; i++, a++)
-        CHECK(a->b ? clSetKernelArg(k, i, sizeof(cl_mem), &a->b->part) : clSetKernelArg(k, i, a->bytes, a->value), 2);
-    CHECK(clEnqueueNDRangeKernel(queue, k, dimensions, NULL, global, local, 0, NULL, &event), 2);
-    error = clFinish(queue), clGetEventInfo(event, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof status, &status, NULL);
-    CHECK(status < 0 ? status : error, 2); clReleaseEvent(event);
-}
-static cl_kernel build(const char *name, const char *options) {
-    cl_program program = clCreateProgramWithSource(context, 1, &source, NULL, &error); static char log[1 << 20];
-    if ((error = clBuildProgram(program, 1, &device, options, NULL, NULL)))
-        clGetProgramBuildInfo(program, device, CL_PROGRAM_BUILD_LOG, sizeof log, log, NULL), printf("build: error %d\n%s\n", error, log), exit(2);
-    cl_kernel kernel = clCreateKernel(program, name, &error); CHECK(error, 2); return kernel;
-}
-static void open_device(const char *wanted) {
-    cl_platform_id platforms[64] = {0}; cl_device_id devices[64]; cl_uint count; char name[2048], chosen[2048] = "";
-    clGetPlatformIDs(63, platforms, NULL);
-    for (cl_platform_id *p = platforms; *p; p++)
-        for (cl_uint d = 0; d < 64 && !clGetDeviceIDs(*p, CL_DEVICE_TYPE_ALL, 64, devices, &count) && d < count; d++) {
-            clGetPlatformInfo(*p, CL_PLATFORM_NAME, 1000, name, NULL);
-            clGetDeviceInfo(devices[d], CL_DEVICE_NAME, 1000, strchr(strcat(name, ": "), 0), NULL);
-            if (!device || (strstr(name, wanted) && !strstr(chosen, wanted))) platform = *p, device = devices[d], strcpy(chosen, name); }
-    if (!device) puts("There is no OpenCL device."), exit(2);
-    printf(strstr(chosen, wanted) ? "On %s\n" : "On %s, for want of %s\n", chosen, wanted);
-    context = clCreateContext(NULL, 1, &device, NULL, NULL, &error); CHECK(error, 2);
-    queue = clCreateCommandQueue(context, device, 0, &error); CHECK(error, 2);
+cl_kernel build(const char *name, const char *options) {
+	static char text[1 << 23];
+	FILE *file = fopen("kernel.cl", "r");
+	check(!file || !fread(text, 1, sizeof text, file), "read kernel.cl");
+	cl_program program = clCreateProgramWithSource(context, 1, (const char *[]){text}, NULL, NULL);
+	if (clBuildProgram(program, 1, &device, options, NULL, NULL)) {
+		clGetProgramBuildInfo(program, device, CL_PROGRAM_BUILD_LOG, sizeof text, text, NULL);
+		puts(text);
+		check(1, "build");
+	}
+	return clCreateKernel(program, name, NULL);
 }
 
-static void run_case(void) {
-    buffer *in = allocate("in", READ_ONLY, 1, 0, 0, 260, -128ull);
-    buffer *out = allocate("out", UNWRITTEN, 1, 0, 1, 256, -128ull);
-    upload();
-    launch(kernels[0], 1, (size_t[]){1}, (size_t[]){1}, 4, (arg[]){BUFFER(in, 0), BUFFER(out, 0), LOCAL(1), VALUE(8, 0)});
-    finish(1);
-    int8_t actual = (int8_t)127;
-    for (u64 i = 0; i < 1; i++) { int8_t x = (int8_t)result(out, i);
-        if (x < actual) actual = x; }
-    JUDGE((u64)actual == 127, "expected 127, actual %lld\n", (long long)actual);
+// Memory full of a value that spoils a result, with a guard of it in front.
+void *poisoned(size_t bytes, uint64_t poison) {
+	char *host = malloc(bytes + 1032);
+	check(!host, "allocate");
+	for (size_t at = 0; at < bytes + 1024; at += 8) memcpy(host + at, &poison, 8);
+	return host + 1024;
 }
 
-int main(void) {
-    setbuf(stdout, NULL), open_device(getenv("REPRO_DEVICE") ? getenv("REPRO_DEVICE") : "rusticl: llvmpipe (LLVM 19.1.7, 256 bits)");
-    kernels[0] = build("tree", "-DT=char -DACC=char -DTYPE_i8 -DACC_i8 -DOP_min -cl-kernel-arg-info");
-    for (time_t start = time(NULL); runs < 10 && time(NULL) - start < 30; runs++) wrong = 0, run_case(), hits += wrong;
-    return printf("The fault showed in %d of %d runs.\n", hits, runs), hits > 0;
+cl_mem upload(void *host, size_t bytes) {
+	cl_mem buffer = clCreateBuffer(context, CL_MEM_COPY_HOST_PTR, bytes + 1024, (char *)host - 1024, NULL);
+	check(!buffer, "upload");
+	cl_buffer_region region = {1024, bytes};
+	cl_mem part = clCreateSubBuffer(buffer, 0, CL_BUFFER_CREATE_TYPE_REGION, &region, NULL);
+	check(!part, "skip the guard");
+	clReleaseMemObject(buffer);
+	return part;
 }
 
+int main(int argc, char **argv) {
+	check(!choose_device(argc > 1 ? argv[1] : ""), "find the device");
+	context = clCreateContext(NULL, 1, &device, NULL, NULL, NULL);
+	queue = clCreateCommandQueue(context, device, 0, NULL);
+	cl_kernel kernel = build("tree", "-DT=char -DACC=char -DTYPE_i8 -DACC_i8 -DOP_min -cl-kernel-arg-info");
+
+	int8_t *in = poisoned(260, 0x8080808080808080);
+	cl_mem d_in = upload(in, 260);
+	int8_t *out = poisoned(257, 0x8080808080808080);
+	cl_mem d_out = upload(out, 257);
+
+	clSetKernelArg(kernel, 0, sizeof d_in, &d_in);
+	clSetKernelArg(kernel, 1, sizeof d_out, &d_out);
+	clSetKernelArg(kernel, 2, 1, NULL);
+	uint64_t arg3 = 0;
+	clSetKernelArg(kernel, 3, sizeof arg3, &arg3);
+	size_t global[] = {1}, local[] = {1};
+	check(clEnqueueNDRangeKernel(queue, kernel, 1, NULL, global, local, 0, NULL, NULL), "launch");
+
+	check(clEnqueueReadBuffer(queue, d_out, CL_TRUE, 0, 1, out, 0, NULL, NULL), "read");
+	int8_t actual = out[0];
+	if (actual != 127) {
+		printf("expected 127, actual %lld\n", (long long)actual);
+		return 1;
+	}
+
+	return 0;
+}

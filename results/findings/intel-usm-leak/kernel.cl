@@ -1,0 +1,5 @@
+typedef ulong word;
+
+kernel void probe(global word *words) {
+    words[0] += 1;
+}

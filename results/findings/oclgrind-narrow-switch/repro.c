@@ -1,0 +1,101 @@
+// gen/opencl-rows: mismatch for u32 sum, size 1, wg 2, rows 1.
+// Start it with run.sh.
+#include <CL/cl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+cl_device_id device;
+cl_context context;
+cl_command_queue queue;
+
+void check(int error, const char *step) {
+	if (!error) return;
+	printf("Cannot %s: error %d.\n", step, error);
+	exit(2);
+}
+
+int choose_device(const char *wanted) {
+	cl_platform_id platforms[16] = {0};
+	clGetPlatformIDs(15, platforms, NULL);
+	for (int p = 0; platforms[p]; p++) {
+		cl_device_id devices[64] = {0};
+		clGetDeviceIDs(platforms[p], CL_DEVICE_TYPE_ALL, 63, devices, NULL);
+		for (int d = 0; (device = devices[d]); d++) {
+			char name[999] = "";
+			clGetPlatformInfo(platforms[p], CL_PLATFORM_NAME, 400, name, NULL);
+			strcat(name, ": ");
+			clGetDeviceInfo(device, CL_DEVICE_NAME, 500, strchr(name, 0), NULL);
+			if (strstr(name, wanted)) return fprintf(stderr, "On %s\n", name);
+		}
+	}
+	return 0;
+}
+
+cl_kernel build(const char *name, const char *options) {
+	static char text[1 << 23];
+	FILE *file = fopen("kernel.cl", "r");
+	check(!file || !fread(text, 1, sizeof text, file), "read kernel.cl");
+	cl_program program = clCreateProgramWithSource(context, 1, (const char *[]){text}, NULL, NULL);
+	if (clBuildProgram(program, 1, &device, options, NULL, NULL)) {
+		clGetProgramBuildInfo(program, device, CL_PROGRAM_BUILD_LOG, sizeof text, text, NULL);
+		puts(text);
+		check(1, "build");
+	}
+	return clCreateKernel(program, name, NULL);
+}
+
+// Memory full of a value that spoils a result.
+void *poisoned(size_t bytes, uint64_t poison) {
+	char *host = malloc(bytes + 8);
+	check(!host, "allocate");
+	for (size_t at = 0; at < bytes; at += 8) memcpy(host + at, &poison, 8);
+	return host;
+}
+
+cl_mem upload(void *host, size_t bytes) {
+	cl_mem buffer = clCreateBuffer(context, CL_MEM_COPY_HOST_PTR, bytes, host, NULL);
+	check(!buffer, "upload");
+	return buffer;
+}
+
+int main(int argc, char **argv) {
+	check(!choose_device(argc > 1 ? argv[1] : ""), "find the device");
+	context = clCreateContext(NULL, 1, &device, NULL, NULL, NULL);
+	queue = clCreateCommandQueue(context, device, 0, NULL);
+	cl_kernel kernel = build("k", "-cl-kernel-arg-info");
+
+	uint32_t *in = poisoned(4, 0xa5a5a5a7a5a5a5a7);
+	uint32_t in_values[] = {1};
+	memcpy(in, in_values, sizeof in_values);
+	cl_mem d_in = upload(in, 4);
+	uint32_t *out = poisoned(4, 0xa5a5a5a5a5a5a5a5);
+	out[0] = 0;
+	cl_mem d_out = upload(out, 4);
+
+	clSetKernelArg(kernel, 0, sizeof d_in, &d_in);
+	clSetKernelArg(kernel, 1, sizeof d_out, &d_out);
+	clSetKernelArg(kernel, 2, 16, NULL);
+	int32_t arg3 = 1;
+	clSetKernelArg(kernel, 3, sizeof arg3, &arg3);
+	int32_t arg4 = 0;
+	clSetKernelArg(kernel, 4, sizeof arg4, &arg4);
+	size_t global[] = {2}, local[] = {2};
+	check(clEnqueueNDRangeKernel(queue, kernel, 1, NULL, global, local, 0, NULL, NULL), "launch");
+	check(clFinish(queue), "run the kernel");
+
+	check(clEnqueueReadBuffer(queue, d_out, CL_TRUE, 0, 4, out, 0, NULL, NULL), "read");
+	{
+		uint32_t expected[] = {1};
+		for (size_t k = 0; k < 1; k++) {
+			size_t at = k;
+			uint32_t actual = out[at];
+			if (actual != expected[k]) {
+				printf("out[%zu]: expected %llu, actual %llu\n", at, (unsigned long long)expected[k], (unsigned long long)actual);
+				return 1;
+			}
+		}
+	}
+
+	return 0;
+}

@@ -1,0 +1,72 @@
+#define IDENTITY 127
+#line 1 "tree.cl"
+#line 1 "fold.h"
+// Elements and operators. The build defines T, ACC, IDENTITY, TYPE_<type>, ACC_<acc> and OP_<op>.
+#ifdef cl_khr_fp64
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+#endif
+
+#if defined(TYPE_f16)
+#define LOAD(cells, i) vload_half(i, cells)
+#elif defined(TYPE_bf16)
+#define LOAD(cells, i) as_float((uint)(cells)[i] << 16)
+#else
+#define LOAD(cells, i) (cells)[i]
+#endif
+
+// The 1u keeps two ushorts from being multiplied as ints, which could overflow.
+ACC times(ACC a, ACC b) { return 1u * a * b; }
+
+// What the value x adds to the result.
+#if defined(OP_count)
+#define TERM(x) (ACC)((x) != 0)
+#elif defined(OP_sumsq)
+#define TERM(x) times(x, x)
+#else
+#define TERM(x) (ACC)(x)
+#endif
+
+// Element i's term, or the identity past the end.
+ACC term(global const T *in, ulong i, ulong size) {
+    return i < size ? TERM(LOAD(in, i)) : (ACC)(IDENTITY);
+}
+
+ACC combine(ACC a, ACC b) {
+#if defined(OP_product)
+    return times(a, b);
+#elif defined(OP_min) && (defined(ACC_f32) || defined(ACC_f64))
+    return fmin(a, b);
+#elif defined(OP_max) && (defined(ACC_f32) || defined(ACC_f64))
+    return fmax(a, b);
+#elif defined(OP_min)
+    return min(a, b);
+#elif defined(OP_max)
+    return max(a, b);
+#elif defined(OP_and)
+    return a & b;
+#elif defined(OP_or)
+    return a | b;
+#elif defined(OP_xor)
+    return a ^ b;
+#elif defined(OP_compose) // maps x -> m*x + c, with m in the high half: a, then b
+    const uint bits = 4 * sizeof(ACC);
+    const ulong low = (1UL << bits) - 1, m = b >> bits;
+    return ((a >> bits) * m << bits) | (((a & low) * m + b) & low);
+#else
+    return a + b;
+#endif
+}
+#line 1 "tree.cl"
+
+
+kernel void tree(global const T *in, global ACC *out, local ACC *lanes, ulong size) {
+    const size_t lane = get_local_id(0);
+    lanes[lane] = term(in, get_global_id(0), size);
+    barrier(CLK_LOCAL_MEM_FENCE);
+    for (size_t width = get_local_size(0); width > 1; width = (width + 1) / 2) {
+        const size_t kept = (width + 1) / 2; // an odd width keeps its middle lane
+        if (lane + kept < width) lanes[lane] = combine(lanes[lane], lanes[lane + kept]);
+        barrier(CLK_LOCAL_MEM_FENCE);
+    }
+    if (lane == 0) out[get_group_id(0)] = lanes[0];
+}
