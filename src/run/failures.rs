@@ -99,7 +99,7 @@ impl Triage {
         let (job, device, case) = (round.shared.job, round.device, &round.cases[place]);
         let target = &job.targets[round.target];
         let mut latest = None;
-        for _ in 0..STUDIES_PER_FAILURE {
+        for _ in 0..if job.settings.shrink { STUDIES_PER_FAILURE } else { 1 } {
             let seen = &round.outcomes[place];
             let explains = |causes: &[Cause]| {
                 causes.iter().position(|cause| cause.explains(target, device, case, seen))
