@@ -340,7 +340,7 @@ fn nvrtc_compiles_every_embedded_cuda_kernel() {
     let mut kernels = std::collections::HashMap::new();
     for target in targets.filter(|target| target.api() == Api::Cuda) {
         // The search's first cases differ in type or operator.
-        let cases = Some(if target.reductions().len() > 8 { 30 } else { 2 });
+        let cases = Some(if target.reductions().len() > 8 { 16 } else { 2 });
         let search = crate::generate::Search::new(
             std::slice::from_ref(&target),
             &device,

@@ -11,8 +11,10 @@ use crate::model::case::{LARGEST, Memory};
 use crate::model::device::Device;
 use crate::model::outcome::Outcome;
 
-/// The bytes after a fill that must stay as they are.
-pub const GUARD: u64 = 4096;
+/// The bytes after a fill that must stay as they are. An overrun that passes them can wreck the runtime.
+pub const GUARD: u64 = 1 << 16;
+/// The size of a soak's buffers.
+pub const SOAK_BYTES: u64 = 4096;
 
 /// Wrong words are counted in 32 bits, so a fill may reach no further than this.
 pub const FURTHEST_FILL: u64 = 1 << 34;
@@ -324,7 +326,7 @@ impl Trial {
     pub fn bytes(&self) -> (u64, u64) {
         match self {
             Self::Fill(fill) => (fill.room(), fill.room()),
-            Self::Soak(_) => (GUARD, GUARD),
+            Self::Soak(_) => (SOAK_BYTES, SOAK_BYTES),
             Self::Capacity(capacity) => (capacity.size, capacity.size / capacity.parts),
         }
     }

@@ -11,7 +11,7 @@ use crate::backend::{BlockContent, Damage, ProbeDevice, open_probe_device};
 use crate::model::device::{Device, DeviceKind};
 use crate::model::element::Scalar;
 use crate::model::outcome::{Answer, Limit, Outcome, Verdict};
-use crate::model::trial::{Capacity, Cycle, Fill, GUARD, Kind, Quantity, Series, Soak, Trial};
+use crate::model::trial::{Capacity, Cycle, Fill, Kind, Quantity, SOAK_BYTES, Series, Soak, Trial};
 
 /// No pattern has this byte.
 const POISON: u64 = 0x5a5a_5a5a_5a5a_5a5a;
@@ -180,10 +180,10 @@ impl Meter {
     ) -> Result<Outcome, Outcome> {
         tell(Stage::Preparing(0));
         self.release();
-        self.handle.push(GUARD, soak.memory)?;
+        self.handle.push(SOAK_BYTES, soak.memory)?;
         self.handle.write_words(
             0,
-            0..GUARD,
+            0..SOAK_BYTES,
             &BlockContent { background: 0, slope: 0, fill: None },
         )?;
         // PoCL compiles a kernel at its first launch.
@@ -247,7 +247,9 @@ impl Meter {
                 self.handle.drain()
             }
             Cycle::Buffers => {
-                self.handle.push(GUARD, soak.memory).map_err(|it| self.excuse(it, GUARD))?;
+                self.handle
+                    .push(SOAK_BYTES, soak.memory)
+                    .map_err(|it| self.excuse(it, SOAK_BYTES))?;
                 self.handle.bump(1, false)?;
                 self.handle.drain()?;
                 self.handle.truncate(1);

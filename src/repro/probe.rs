@@ -9,15 +9,11 @@ use super::template::{Files, render, render_c};
 use super::{literal, script, source};
 use crate::model::api::Api;
 use crate::model::device::{Device, DeviceKind};
-use crate::model::outcome::Verdict;
 use crate::model::trial::{GUARD, Quantity, Trial};
 use crate::probe::{SLOWER, least_growth};
 
 /// A slow pace for a soak.
 const LAUNCHES_PER_SECOND: u64 = 2000;
-
-/// An overrun that passed its guard could damage the runtime, which might then never return.
-const WIDE_GUARD: u64 = 1 << 20;
 
 pub fn print(device: &Device, failure: &Failure, trial: Trial) -> Result<Files> {
     let cuda = device.api == Api::Cuda;
@@ -28,7 +24,7 @@ pub fn print(device: &Device, failure: &Failure, trial: Trial) -> Result<Files> 
             context! {
                 fill => context! { call => fill.call.to_string(), ..Value::from(Serde(fill)) },
                 pattern => literal::list('{', fill.pattern_bytes().iter().map(|it| format!("{it:#x}")), '}'),
-                guard => if fill.tight { 0 } else if failure.verdict == Verdict::Overrun { WIDE_GUARD } else { GUARD },
+                guard => if fill.tight { 0 } else { GUARD },
                 rows => fill.rows().filter(|_| fill.call.fills_rows()),
                 risky => fill.may_hang_a_gpu(),
             },
