@@ -51,7 +51,7 @@ int main(int argc, char **argv) {
 	enum { CHUNK = 1 << 24, POISON = 0x5a };
 	static unsigned char host[CHUNK];
 	const unsigned char pattern[] = {0x80};
-	const size_t offset = 0, size = 4563272704, bytes = offset + size + 4096;
+	const size_t offset = 0, size = 4563272704, bytes = offset + size + 65536;
 	char *buffer = allocate(bytes);
 	memset(host, POISON, CHUNK);
 	for (size_t at = 0; at < bytes; at += CHUNK) {
