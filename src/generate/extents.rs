@@ -14,7 +14,7 @@ pub enum Scale {
     Giant,
     /// With offsets past this many elements.
     Past(u64),
-    /// With more than this many elements, and no padding.
+    /// With more than this many elements, no padding, and every line aligned for vector loads.
     Dense(u64),
 }
 
@@ -87,13 +87,14 @@ impl Extents<'_> {
         (if self.line.form == Form::Segments { size * lines } else { size }, lines)
     }
 
-    /// Each dimension small, and the last lines' offsets past the mark.
-    fn past(&self, mark: u64, rng: &mut Random) -> (u64, u64) {
+    /// Each dimension small, the length a multiple of `unit`, and the last lines' offsets past the mark.
+    fn past(&self, mark: u64, unit: u64, rng: &mut Random) -> (u64, u64) {
         let bits = pick(rng, &[5, 10, 12, 14, 16, 16, 18, 20, 24, 29]) + rng.random_range(0..2);
-        let size = pick(
+        let size: u64 = pick(
             rng,
             &[1 << bits, 1 << bits, (1 << bits) + 1, 3 << (bits - 1), (1000 << bits) / 1024],
         );
+        let size = size.next_multiple_of(unit);
         let lines = mark.div_ceil(size) + pick(rng, &[1, 2, 3, 1 + mark / size / 64]);
         (if self.line.form == Form::Segments { size * lines } else { size }, lines)
     }
@@ -122,7 +123,7 @@ impl Extents<'_> {
                 self.many(1, rng)
             }
             (Scale::Between(floor, ceiling), _) => self.between((floor, ceiling), size, fixed, rng),
-            (Scale::Dense(mark), _) if fixed.is_none() => self.past(mark, rng),
+            (Scale::Dense(mark), _) if fixed.is_none() => self.past(mark, 16, rng),
             (_, 0..30) if has(Dim::Pitch) || has(Dim::Pitch2) => {
                 far = Some(self.mark(scale, rng));
                 let (size, lines) = self.between((1, 1 << 13), None, fixed, rng);
@@ -148,7 +149,7 @@ impl Extents<'_> {
                     lines,
                 )
             }
-            _ => self.past(self.mark(scale, rng), rng),
+            _ => self.past(self.mark(scale, rng), 1, rng),
         };
         let (rows, inner) = match (rows, inner) {
             (Some(rows), inner) => (rows, inner.unwrap_or(lines.div_ceil(rows.max(1)))),

@@ -347,6 +347,7 @@ mod tests {
                 if round.target == 0
                     && shape.elements() > 1 << 32
                     && !shape.is_padded()
+                    && shape.size.is_multiple_of(16)
                     && offset == 0
                 {
                     lacking.remove(&variant.op);
