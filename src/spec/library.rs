@@ -290,6 +290,11 @@ impl Target {
         self.library().is_some()
     }
 
+    /// Whether this is a library that is asked for one case at a time, by protocol 1.
+    pub(crate) fn is_unbatched(&self) -> bool {
+        self.library().is_some_and(|library| !library.batched)
+    }
+
     /// Whether this is a library that takes no group size, so that `wg` is always `auto`.
     pub fn only_auto(&self) -> bool {
         self.library().is_some_and(|library| !library.takes_wg)

@@ -38,7 +38,7 @@ pub fn suits(round: &Round, target: &Target, device: &Device, memory_cap: u64) -
     let shared_out = target.generates() && device.api == Api::OpenCl;
     device.kind != DeviceKind::Simulator
         && !shared_out
-        && !target.is_library()
+        && !target.is_unbatched()
         && round.cases.iter().all(fits)
 }
 

@@ -121,6 +121,10 @@ impl Runner {
         self.streams + 1
     }
 
+    fn streams_for(&self, target: usize) -> usize {
+        if self.targets[target].is_library() { 1 } else { self.streams }
+    }
+
     /// Sends a round that will be asked for soon, so that the device need not wait for it. This
     /// changes no outcome. Says whether later rounds may follow it.
     pub fn prefetch(&mut self, round: &Arc<Round>) -> bool {
@@ -132,7 +136,10 @@ impl Runner {
             return true;
         }
         let target = &self.targets[round.target];
+        // Libraries and kernels run on different streams, and must not overlap.
+        let unlike = |other: usize| self.targets[other].is_library() != target.is_library();
         if self.deadly.contains(&round.target)
+            || worker.ahead.targets().any(unlike)
             || !ahead::suits(round, target, &self.device, self.memory_cap)
         {
             return false;
@@ -333,7 +340,7 @@ impl Runner {
                 Err(death) => {
                     self.deadly.extend(worker.ahead.targets());
                     // One stream takes its rounds in order, so this one is to blame.
-                    if wanted == Some(ticket) && self.streams == 1 {
+                    if wanted == Some(ticket) && self.streams_for(target) == 1 {
                         return Ok(Some(Err(death)));
                     }
                     // A silence that does not recur was only slowness.
@@ -471,7 +478,7 @@ impl Runner {
             Phase::Running { job: None } | Phase::Compiled(_) => limit(target, batch),
         };
         // Another stream's round may have taken the device first.
-        let beside = worker.ahead.beside(ticket).filter(|_| self.streams > 1);
+        let beside = worker.ahead.beside(ticket).filter(|_| self.streams_for(target) > 1);
         let others = beside.map(|round| limit(round.target, &round.cases.iter().collect_vec()));
         own + others.map(|limit| limit.saturating_sub(watchdog.base)).sum()
     }

@@ -123,7 +123,9 @@ pub fn serve() -> Result<()> {
             }
             Request::Ahead { ticket, target, cases } => {
                 let round = Prefetched { ticket, target: targets[&target].clone(), cases };
-                match threads.get(ticket % threads.len().max(1)) {
+                // An adapter is started once, by the worker's own stream.
+                let thread = threads.get(ticket % threads.len().max(1));
+                match thread.filter(|_| !round.target.is_library()) {
                     Some(thread) => {
                         thread.send(round).ok().context("a stream's thread has ended")?
                     }
