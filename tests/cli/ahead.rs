@@ -40,11 +40,14 @@ fn a_crash_in_a_round_that_was_sent_ahead_has_the_right_owner() {
 
 #[test]
 fn a_crash_of_a_function_in_a_round_that_was_sent_ahead_has_the_right_owner() {
-    let line = "run total.toml --seed 1 --cases 3000 --size 1..300 --wg 1..1024 --no-shrink --log all";
+    let line =
+        "run total.toml --seed 1 --cases 3000 --size 1..300 --wg 1..1024 --no-shrink --log all";
     let scratch = Scratch::with_fault("");
     scratch.write("total.toml", "python = 'total.py:total'\ntypes = ['i64']\nops = ['sum']");
     let function = |deadly| {
-        format!("import os\ndef total(x, wg):\n    return os.abort() if wg == {deadly} else x.sum()")
+        format!(
+            "import os\ndef total(x, wg):\n    return os.abort() if wg == {deadly} else x.sum()"
+        )
     };
     scratch.write("total.py", &function(0));
     let clean = scratch.run(line, 0);
