@@ -1,5 +1,6 @@
 //! One device's share of a job: runs its rounds, has their failures triaged, and records them.
 
+use std::borrow::Cow;
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Mutex, mpsc};
 use std::thread;
@@ -239,7 +240,7 @@ impl<'a> DeviceLoop<'a> {
     /// Runs and records a round, or as much of it as was done when time ran out. After any other
     /// halt none of it is recorded, so that it can run again whole.
     fn round(&mut self, number: u64, round: &Round) -> Result<Option<Halt>> {
-        let (shared, target, mut cases) = (self.shared, round.target, round.cases.clone());
+        let (shared, target, mut cases) = (self.shared, round.target, Cow::from(&round.cases));
         if self.states.entry(target).or_default().unbuildable.is_some() {
             return Ok(None);
         }
@@ -250,7 +251,7 @@ impl<'a> DeviceLoop<'a> {
         }
         // A slow kernel then has some cases judged before one looks like a hang.
         if self.drawn && number == 0 {
-            cases.sort_by_key(|case| case.shape.bulk());
+            cases.to_mut().sort_by_key(|case| case.shape.bulk());
         }
         let mut outcomes = vec![None; cases.len()];
         let mut halt = self.run(target, &cases, &mut outcomes).err();
@@ -260,11 +261,18 @@ impl<'a> DeviceLoop<'a> {
             let retries = cases.iter().zip(&outcomes).filter_map(lowered).collect_vec();
             let mut more = vec![None; retries.len()];
             halt = self.run(target, &retries, &mut more).err();
-            cases.extend(retries);
+            retries.into_iter().for_each(|case| cases.to_mut().push(case));
             outcomes.extend(more);
         }
-        let ended = cases.into_iter().zip(outcomes).filter_map(|(case, it)| Some((case, it?)));
-        let (cases, mut outcomes): (Vec<Case>, Vec<Outcome>) = ended.unzip();
+        if outcomes.contains(&None) {
+            cases = cases
+                .iter()
+                .zip(&outcomes)
+                .filter(|it| it.1.is_some())
+                .map(|it| it.0.clone())
+                .collect();
+        }
+        let mut outcomes = outcomes.into_iter().flatten().collect_vec();
         halt = halt.or_else(|| self.check_builds(target, &mut outcomes).err());
         let name = self.shared.job.targets[target].name();
         if let Some(Halt::Misdescribed(message)) = &halt {

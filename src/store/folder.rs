@@ -1,11 +1,13 @@
 //! An output folder while it is written, and reading one back.
 
 use std::fs::{self, File, TryLockError};
-use std::io::{self, BufRead, BufReader, ErrorKind, Read};
+use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, bail, ensure};
+use itertools::Itertools;
+use rayon::prelude::*;
 use walkdir::{DirEntry, WalkDir};
 
 use super::checkpoint::Logged;
@@ -24,6 +26,9 @@ const LOCK_PATIENCE: Duration = Duration::from_secs(2);
 
 /// Unless every case is logged, the rows kept for each target, device and verdict.
 const MAX_ROWS: u32 = 1000;
+
+/// Spelling out a case takes longer than a GPU takes to run it, so threads share the rows in parts of this many.
+const PART_ROWS: usize = 256;
 
 pub struct Folder {
     path: PathBuf,
@@ -116,24 +121,31 @@ impl Folder {
     pub fn log<'a>(
         &mut self,
         names @ [target, device]: [&str; 2],
-        results: impl IntoIterator<Item = (impl Into<StoredCase>, &'a Outcome)>,
+        results: impl IntoIterator<Item = (impl Into<StoredCase> + Send, &'a Outcome)>,
         all: bool,
     ) -> Result<()> {
         let rows = self.logged.rows.entry(target.into()).or_default();
         let rows = rows.entry(device.into()).or_default();
-        for (test, outcome) in results {
-            if !self.log_all && !all {
-                let written = rows.entry(outcome.verdict).or_default();
-                if outcome.verdict == Verdict::Pass || *written == MAX_ROWS {
-                    continue;
-                }
-                *written += 1;
+        let mut is_kept = |verdict: Verdict| {
+            let written = rows.entry(verdict).or_default();
+            let kept = verdict != Verdict::Pass && *written < MAX_ROWS;
+            *written += u32::from(kept);
+            kept
+        };
+        let kept = results.into_iter().filter(|it| self.log_all || all || is_kept(it.1.verdict));
+        let parts = kept.collect_vec().into_par_iter().chunks(PART_ROWS).map(|part| {
+            let mut text = csv::WriterBuilder::new().has_headers(false).from_writer(Vec::new());
+            for (test, outcome) in part {
+                v1::write_row(&mut text, names, test.into(), outcome, self.columns)?;
             }
-            v1::write_row(&mut self.cases, names, test.into(), outcome, self.columns)
-                .inspect_err(|_| self.torn = true)
-                .with_context(|| cannot_write(&self.path.join("cases.csv")))?;
-        }
-        Ok(())
+            Ok(text.into_inner()?)
+        });
+        let parts: Vec<Vec<u8>> = parts.collect::<Result<_>>()?;
+        self.cases
+            .flush()
+            .and_then(|()| parts.iter().try_for_each(|part| self.cases.get_ref().write_all(part)))
+            .inspect_err(|_| self.torn = true)
+            .with_context(|| cannot_write(&self.path.join("cases.csv")))
     }
 
     pub fn save_job(&self, job: &StoredJob) -> Result<()> {
