@@ -269,8 +269,10 @@ fn a_slow_kernel_has_its_small_cases_judged_and_is_not_accused() {
     }";
     site.write("slow.cl", kernel);
     site.write("slow.toml", "source = 'slow.cl'\nkernel = 'k'\ntypes = ['u32']\nops = ['sum']\nargs = ['in', 'out[1]', 'size:u32']\ngroups = 1");
-    let printed = site
-        .run("run slow.toml --device pocl --wg 1 --size 1,2,400000 --cases 12 --seed 1 --out o", 0);
+    let printed = site.run(
+        "run slow.toml --device pocl --wg 1 --size 1,2,2000000 --cases 12 --seed 1 --out o",
+        0,
+    );
     assert!(printed.contains("the search keeps to fewer than"), "{printed}");
     assert!(site.summary("o")["verdicts"]["pass"].as_u64() > Some(0));
 }

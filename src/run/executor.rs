@@ -1,5 +1,6 @@
 //! Runs the experiments of triage in workers.
 
+use std::iter::successors;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -90,30 +91,38 @@ impl Executor for WorkerExecutor<'_> {
         Watchdog { base: base(timeout), ..self.runner.watchdog }.limit(seconds, true)
     }
 
-    /// Times a much smaller case, to see whether this one could have ended in time.
+    /// Times much smaller cases, to see whether this one could have ended in time. The smallest goes
+    /// first, so that a slow kernel shows itself before any of them outlasts the watchdog too.
     fn is_slow(&mut self, case: &Case) -> Result<bool> {
         const RATIO: u32 = 32;
+        if self.job.settings.timeout.is_some() {
+            return Ok(false);
+        }
         let (case, shape) = (Case { repeats: 1, ..case.clone() }, case.shape);
         let dims = [Dim::Inner, Dim::Rows, Dim::Size].into_iter();
         let longest = dims.max_by_key(|&dim| shape.get(dim)).expect("there are three");
         let unit = if longest == Dim::Size { shape.wg.max(1) } else { 1 };
-        let size = shape.get(longest) / unit / u64::from(RATIO) * unit;
+        let divided = |&units: &u64| Some(units / u64::from(RATIO)).filter(|&fewer| fewer > 0);
         let mutator = self.job.mutator(self.target, self.device());
-        let smaller = mutator.fitted(&case, shape.with(longest, size).unwrap_or(shape));
-        if smaller.is_empty() || size == 0 || self.job.settings.timeout.is_some() {
-            return Ok(false);
-        }
+        let smaller: Vec<Case> = successors(divided(&(shape.get(longest) / unit)), divided)
+            .filter_map(|units| shape.with(longest, units * unit))
+            .filter_map(|shape| mutator.fitted(&case, shape).into_iter().next())
+            .collect();
         (self.runner.watchdog.base, self.runner.cutoff) = (base(Timeout::Long), None);
         let allowed = self.time_limit(&case, Timeout::Normal) / 3 / RATIO;
-        // Builds and other processes only add time, so one quick run is enough.
-        for _ in 0..4 {
-            let start = Instant::now();
-            let fatal = self.runner.run(self.target, &smaller[..1])?[0].is_fatal();
-            if fatal || start.elapsed() < allowed {
-                return Ok(false);
+        'sizes: for step in smaller.chunks(1).rev() {
+            // Builds and other processes only add time, so one quick run is enough.
+            for _ in 0..4 {
+                let start = Instant::now();
+                if self.runner.run(self.target, step)?[0].is_fatal() {
+                    return Ok(false);
+                } else if start.elapsed() < allowed {
+                    continue 'sizes;
+                }
             }
+            return Ok(true);
         }
-        Ok(true)
+        Ok(false)
     }
 
     fn duplicate(&self) -> Self {
