@@ -73,8 +73,19 @@ pub fn tag(reduction: &Reduction, line: u64) -> Bits {
     }
 }
 
-/// At how many patterns the lines take turns: `wanted`, unless a line would then equal the one a row
-/// further on, or there are fewer lines or results.
+/// How many lines apart two are that a kernel may take for each other: a row, and as far as an offset
+/// goes back when it wraps in 32 bits, counted in elements or in bytes.
+fn mistakable(shape: &Shape, element_bytes: u64) -> impl Iterator<Item = u64> {
+    let (pitch, step) = (shape.pitch(), shape.step());
+    let wraps = [1 << 32, (1 << 32) / element_bytes].into_iter();
+    let wrapped = wraps.filter(|&wrap| wrap < shape.extent()).flat_map(move |wrap| {
+        [wrap / pitch, wrap.div_ceil(pitch)].map(|rows| rows * shape.inner + wrap % pitch % step)
+    });
+    wrapped.chain([shape.inner]).filter(|&apart| apart > 0 && shape.rows > 1)
+}
+
+/// At how many patterns the lines take turns: `wanted`, unless [`mistakable`] lines would then be
+/// equal, or there are fewer lines or results.
 pub fn turns(reduction: &Reduction, shape: &Shape, wanted: u64) -> usize {
     let most = match reduction.op {
         op if op.is_arg() => shape.line_length(),
@@ -83,8 +94,10 @@ pub fn turns(reduction: &Reduction, shape: &Shape, wanted: u64) -> usize {
         _ => u64::MAX,
     };
     let primes = [3, 5, 7, 11].into_iter().cycle().skip_while(|&prime| prime < wanted).take(4);
-    let fitting = primes.filter(|&prime| shape.rows < 2 || !shape.inner.is_multiple_of(prime));
-    fitting.chain([13]).take(1).chain([most, shape.lines()]).min().unwrap_or(1).max(1) as usize
+    let fitting = primes.chain((13..).step_by(2)).filter(|&count| {
+        mistakable(shape, reduction.element.bytes()).all(|apart| !apart.is_multiple_of(count))
+    });
+    fitting.take(1).chain([most, shape.lines()]).min().unwrap_or(1).max(1) as usize
 }
 
 /// Lines of `len` elements whose results each hang on one of `places`, and differ from one another.
@@ -227,4 +240,28 @@ fn of_line(reduction: &Reduction, size: u64, wg: u64) -> Vec<Input> {
         edges(size, wg).take(if whole { 1 } else { usize::MAX }).map(|at| one_hot(reduction, at)),
     );
     inputs
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::shape::Form;
+
+    #[test]
+    fn an_offset_that_wraps_in_32_bits_lands_in_a_row_of_another_pattern() {
+        for reduction in crate::spec::load("lib/torch-rows").unwrap().reductions() {
+            let bytes = reduction.element.bytes();
+            for size in (100..2000).filter(|_| reduction.element.scalar != Scalar::Bool) {
+                let rows = (1 << 32) / size + 2;
+                let shape = Shape { form: Form::Rows, rows, ..Shape::new(size, 1) };
+                let turns = turns(reduction, &shape, 3) as u64;
+                let last = rows - 1;
+                for at in [last * size, rows * size - 1] {
+                    for wrapped in [at - (1 << 32), at - (1 << 32) / bytes] {
+                        assert_ne!(wrapped / size % turns, last % turns, "{size} {bytes}");
+                    }
+                }
+            }
+        }
+    }
 }
