@@ -6,6 +6,15 @@ use crate::model::case::Case;
 
 const SLOTS: usize = 1 << 21;
 
+/// What tells a case from others. Poison and repeats do not.
+pub struct Fingerprint(u64);
+
+impl Fingerprint {
+    pub fn of(Case { variant, shape, offset, input, .. }: &Case) -> Self {
+        Self(foldhash::quality::FixedState::default().hash_one((variant, shape, offset, input)))
+    }
+}
+
 /// A slot holds part of the fingerprint of the last case that fell on it.
 pub struct Seen(Vec<u16>);
 
@@ -14,11 +23,8 @@ impl Seen {
         Self(vec![0; SLOTS])
     }
 
-    /// Enters a case, and says whether it seems to be new. Poison and repeats do not make it so.
-    pub fn insert(&mut self, case: &Case) -> bool {
-        let Case { variant, shape, offset, input, .. } = case;
-        let hash = foldhash::quality::FixedState::default();
-        let fingerprint = hash.hash_one((variant, shape, offset, input));
+    /// Enters a case, and says whether it seems to be new.
+    pub fn insert(&mut self, Fingerprint(fingerprint): Fingerprint) -> bool {
         let mark = (fingerprint >> 48) as u16 | 1;
         std::mem::replace(&mut self.0[fingerprint as usize % SLOTS], mark) != mark
     }

@@ -261,7 +261,7 @@ impl Search {
             };
         let budget = (longer * self.round_seconds() / slices as f64, most.div_ceil(slices));
         let (mut cases, mut rejected, mut too_large, mut seconds) = (Vec::new(), None, None, 0.0);
-        let mut waits = false;
+        let (mut waits, mut pools) = (false, Vec::new());
         let generates = self.sources[index].target.generates();
         if generates {
             (cases, seconds) = kernel::round(self.mutator(index), &self.space, most, &mut rng);
@@ -275,8 +275,12 @@ impl Search {
             waits |= slice.waits;
             most -= slice.cases.len();
             cases.append(&mut slice.cases);
+            pools.resize(cases.len(), slice.pool);
             rejected = slice.rejected.or(rejected);
             too_large = slice.too_large.or(too_large);
+        }
+        if !generates && !self.sources[index].target.is_single() {
+            self.draw_lines(index, &mut cases, &pools, &mut rng);
         }
         let (target, device, spent) = (&self.sources[index].target, &self.device, self.spent());
         let mutator = Mutator { target, device, memory_cap: self.space.memory_cap(device) };

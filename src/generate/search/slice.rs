@@ -1,11 +1,13 @@
 //! Fills a part of a round with cases of one variant, for as long as the search can afford them.
 
+use itertools::izip;
 use rand::RngExt;
 use rayon::prelude::*;
 
 use super::{Search, Source, Tier};
 use crate::generate::extents::{self, Extents, Scale};
 use crate::generate::patterns::Pool;
+use crate::generate::seen::Fingerprint;
 use crate::generate::{self, Random, pick, seeded, set_input, shapes};
 use crate::model::case::{AUTO, Case, Variant};
 use crate::model::plan::Plan;
@@ -28,7 +30,9 @@ const SLOW_JIT_SHARE: f64 = 0.25;
 pub(super) struct Slice {
     variant: Variant,
     tier: Tier,
+    /// Those with lines have no input yet.
     pub cases: Vec<Case>,
+    pub pool: Pool,
     pub seconds: f64,
     /// The estimated seconds of its build, once it has had that.
     pub build: Option<f64>,
@@ -123,7 +127,7 @@ impl Search {
     }
 
     /// Adds one case to a slice, unless none can be found.
-    fn extend(&mut self, index: usize, slice: &mut Slice, pool: Pool, rng: &mut Random) -> bool {
+    fn extend(&mut self, index: usize, slice: &mut Slice, rng: &mut Random) -> bool {
         let spent = self.spent();
         let affordable = match slice.tier {
             Tier::Giant => (spent * LARGEST_SHARE).max(0.1),
@@ -216,7 +220,7 @@ impl Search {
         }
         let Some((mut case, plan, builds, seconds)) = chosen else { return false };
         if source.target.is_single() {
-            self.draw_unseen(index, &mut case, pool, rng);
+            self.draw_unseen(index, &mut case, slice.pool, rng);
         }
 
         // A race may need several launches to show, unless one launch has very many groups.
@@ -244,23 +248,34 @@ impl Search {
     fn draw_unseen(&mut self, index: usize, case: &mut Case, pool: Pool, rng: &mut Random) {
         for _ in 0..INPUT_DRAWS {
             set_input(&self.sources[index].target, &self.device, case, pool, rng);
-            if self.seen.insert(case) {
+            if self.seen.insert(Fingerprint::of(case)) {
                 break;
             }
         }
     }
 
-    /// Gives cases with lines their inputs, which take several times as long to draw as to launch.
-    fn draw_lines(&mut self, index: usize, cases: &mut [Case], pool: Pool, rng: &mut Random) {
+    /// Gives a round's cases with lines their inputs, each from its pool. Those take several times as
+    /// long to draw as to launch, and a slice has too few to be worth waking other threads for.
+    pub(super) fn draw_lines(
+        &mut self,
+        index: usize,
+        cases: &mut [Case],
+        pools: &[Pool],
+        rng: &mut Random,
+    ) {
         let (target, device, seed) = (&self.sources[index].target, &self.device, rng.random());
-        cases.par_iter_mut().with_min_len(32).enumerate().for_each(|(number, case)| {
-            set_input(target, device, case, pool, &mut seeded([seed, number as u64]));
-        });
-        for case in cases {
-            if !self.seen.insert(case) {
-                self.draw_unseen(index, case, pool, rng);
-            }
+        let draw = |(number, case): (usize, &mut Case)| {
+            set_input(target, device, case, pools[number], &mut seeded([seed, number as u64]));
+            let fingerprint = Fingerprint::of(case);
             self.space.fix(case);
+            fingerprint
+        };
+        let drawn: Vec<_> = cases.par_iter_mut().with_min_len(32).enumerate().map(draw).collect();
+        for (case, fingerprint, &pool) in izip!(cases, drawn, pools) {
+            if !self.seen.insert(fingerprint) {
+                self.draw_unseen(index, case, pool, rng);
+                self.space.fix(case);
+            }
         }
     }
 
@@ -290,10 +305,13 @@ impl Search {
         let large =
             tier.is_large() && rng.random() || tier == Tier::Medium && rng.random_ratio(1, 6);
         variant.specialise = !self.device.specialises || tier == Tier::Specialised || large;
+        let pool =
+            Pool { seed: pick(rng, &[0, 1, 2, 3]) + self.seed + self.number / 16 * 4, slots: 6 };
         let mut slice = Slice {
             variant,
             tier,
             cases: Vec::new(),
+            pool,
             seconds: 0.0,
             build: None,
             jit: 0.0,
@@ -301,8 +319,6 @@ impl Search {
             rejected: None,
             too_large: None,
         };
-        let pool =
-            Pool { seed: pick(rng, &[0, 1, 2, 3]) + self.seed + self.number / 16 * 4, slots: 6 };
         // A build is worth a handful of cases, however costly they are.
         let wants = |slice: &Slice| {
             slice.seconds < seconds
@@ -314,10 +330,7 @@ impl Search {
         let room = |slice: &Slice| {
             slice.cases.len() < if slice.jit > 0.0 { most } else { share.min(most) }
         };
-        while room(&slice) && wants(&slice) && self.extend(index, &mut slice, pool, rng) {}
-        if !self.sources[index].target.is_single() {
-            self.draw_lines(index, &mut slice.cases, pool, rng);
-        }
+        while room(&slice) && wants(&slice) && self.extend(index, &mut slice, rng) {}
         let source = &mut self.sources[index];
         source.slices += usize::from(slice.build.is_some() || slice.cases.is_empty());
         source.vast_slices += usize::from(
