@@ -60,6 +60,7 @@ fn plan(name: &str, element: Element, size: u64, lead: u64, values: [u64; 2]) ->
     let [input, output] = [0, 1].map(|buffer| Arg::Buffer { buffer, skip: 0 });
     Plan {
         work: 0,
+        lanes: 1,
         scans: false,
         further: Vec::new(),
         given: Vec::new(),

@@ -246,6 +246,8 @@ pub struct Plan {
     pub given: Vec<(String, Arg)>,
     /// Steps that each work-item takes whatever the size, for the guess at the plan's time.
     pub work: u64,
+    /// The work-items of a group that share a line, for the same guess.
+    pub lanes: u64,
     /// Whether the results are those of a scan.
     pub scans: bool,
 }
@@ -364,7 +366,7 @@ impl Plan {
         };
         let (shape, launches) = (&case.shape, self.launches());
         // However many groups there are, one of them may have to walk the longest line.
-        let longest = shape.size as f64 / shape.wg.max(1) as f64;
+        let longest = shape.size as f64 / self.lanes as f64;
         // A fused operator makes several passes, and a CPU takes long over an exponential.
         let passes = match case.variant.op {
             op if !op.is_fused() => 1.0,

@@ -92,6 +92,7 @@ impl Target {
             further: Vec::new(),
             given: Vec::new(),
             work: 0,
+            lanes: self.lanes(case, device),
             scans: reduction.gives.lead().is_some(),
         };
         let mut lowering =
@@ -511,6 +512,18 @@ impl Target {
     /// The groups of the first launch; 0 if there is no such number.
     pub fn groups(&self, variant: &Variant, shape: &Shape, device: &Device) -> u64 {
         self.values_at(variant, shape, 0, device).groups
+    }
+
+    /// The work-items of a group that share a line. That is also how many groups `wg` lines get: one
+    /// where each has a work-item, and `wg` where each has a group.
+    fn lanes(&self, Case { variant, shape, .. }: &Case, device: &Device) -> u64 {
+        let wg = shape.wg.max(1);
+        let lines = match shape.form {
+            Form::Whole => return wg,
+            Form::Axis => Shape { rows: 1, inner: wg, ..*shape },
+            Form::Rows | Form::Segments => Shape { rows: wg, ..*shape },
+        };
+        self.groups(variant, &lines, device).clamp(1, wg)
     }
 
     fn values_at<'a>(

@@ -137,6 +137,20 @@ fn only_padding_that_the_kernel_is_told_of_is_varied() {
 }
 
 #[test]
+fn a_few_long_rows_are_expected_to_be_slow_where_each_has_a_thread_or_a_warp() {
+    let seconds = |groups: &str| {
+        let target = target(&ROWS.replace("groups = 'rows'", groups)).unwrap();
+        let (reduction, gpu) = (target.reductions()[0], Device::nominal(target.api()));
+        let shape = Shape { rows: 2, ..target.shape(1 << 26, 1024) };
+        let case = Case::blank(Variant::new(reduction.element, reduction.op), &reduction, shape);
+        target.plan(&case, &gpu).unwrap().seconds(&gpu, &case, false)
+    };
+    let [group, warp, thread] = ["rows", "cdiv(rows, cdiv(wg, 32))", "min(cdiv(rows, wg), 65535)"]
+        .map(|groups| seconds(&format!("groups = '{groups}'")));
+    assert!(warp > 16.0 * group && thread > 16.0 * warp, "{group} {warp} {thread}");
+}
+
+#[test]
 fn a_parameter_wins_over_a_variable_or_an_argument_of_its_name() {
     let args = "\"size:u32\", 'rows:u32', 'start:u32', 'null:u32', 'step:u32'";
     let params = "params = { rows = [2], start = [3], null = [4], step = [5] }\nappend = 'int a[] = {pitch};'";
