@@ -5,7 +5,7 @@
 #SBATCH --output merge-%j.log
 #SBATCH --mail-type FAIL
 # Joins an array's shards into a night of the campaign, as `submit` starts it. It fails, and so
-# Slurm sends mail, if a finding is new or a shard did not come to its end.
+# Slurm sends mail, if a finding is new or the night could not check all that it should.
 set -u
 foldfuzz=$1 campaign=$2 array=$3
 
@@ -14,14 +14,8 @@ if [ ! -s "$array.status" ]; then
     "$foldfuzz" merge "$array"/* --campaign "$campaign" >"$array.txt"
     status=$?
     cat "$array.txt"
-    [ "$status" -le 1 ] || exit "$status"
-    if grep -qE '^attention: (missing|unfinished) shards' "$array.txt"; then
-        [ "$status" -eq 1 ] || status=3
-        echo "$status" >"$array.status"
-    else
-        echo "$status" >"$array.status"
-        rm -r -- "$array" "$array"-*.log
-    fi
+    case $status in 0 | 1 | 3) echo "$status" >"$array.status" ;; *) exit "$status" ;; esac
+    grep -qE '^could not check: (missing|unfinished) shards' "$array.txt" || rm -r -- "$array" "$array"-*.log
     rm -- "$array.txt"
 fi
 exit "$(cat "$array.status")"

@@ -1,6 +1,6 @@
 //! A campaign's results: a dated folder for each night, and every finding that any of them had.
 
-use std::fs;
+use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
@@ -9,6 +9,7 @@ use itertools::Itertools;
 use regex::Regex;
 
 use super::{corpus, resume};
+use crate::model::plan::digest;
 use crate::store::{
     Record, campaign_of, copy_finding, create_dated, date, is_finished, is_in_use, is_night, load,
 };
@@ -64,6 +65,21 @@ impl Nights {
     pub fn resumable(&self) -> Option<PathBuf> {
         let (night, record) = self.latest().0?;
         (!is_finished(&night, &record) && resume::is_current(&record)).then_some(night)
+    }
+
+    /// Waits until no other night of this campaign is under way, since each must know what the last
+    /// has found. The turn ends with the file. `waiting` is called if it does not come at once.
+    pub fn take_turn(&self, waiting: impl FnOnce()) -> Result<File> {
+        let path = self.results.join(format!(".{:08x}.lock", digest([&*self.campaign]) as u32));
+        let open = || File::options().append(true).create(true).open(&path);
+        let file = fs::create_dir_all(&self.results).and_then(|()| open());
+        let file = file.with_context(|| format!("cannot write in {}", self.results.display()))?;
+        // Some network file systems have no locks, and their nights go ahead.
+        if let Err(TryLockError::WouldBlock) = file.try_lock() {
+            waiting();
+            file.lock()?;
+        }
+        Ok(file)
     }
 
     /// An empty folder for tonight.

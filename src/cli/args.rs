@@ -21,7 +21,7 @@ Examples:
   foldfuzz init reduce.cl           only draft its target file, reduce.toml
   foldfuzz sweep reduce.toml --size 1000,125000 --wg 1..256
 
-Exit status: 0 no new finding, 1 a new finding, 2 bad usage or input, 3 no case could run,
+Exit status: 0 no new finding, 1 a new finding, 2 bad usage or input, 3 could not check,
 70 a fault of foldfuzz itself, 130 interrupted.";
 
 const PROBE_EXAMPLES: &str = "\

@@ -27,7 +27,7 @@ pub fn set(time: Option<Duration>) {
                     "error: no case could run; --deadline passed while targets and devices were prepared",
                 );
                 end_descendants();
-                std::process::exit(ExitStatus::NothingRan as i32);
+                std::process::exit(ExitStatus::CouldNotCheck as i32);
             }
         }
     });

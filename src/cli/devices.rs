@@ -24,7 +24,7 @@ fn advice(api: Api) -> String {
 }
 
 impl Selection {
-    fn wants(&self, device: &Device) -> bool {
+    pub fn wants(&self, device: &Device) -> bool {
         self.devices.is_empty() || self.devices.iter().any(|text| device.matches(text))
     }
 

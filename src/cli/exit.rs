@@ -16,7 +16,7 @@ pub enum ExitStatus {
     Clean = 0,
     Found = 1,
     BadInput = 2,
-    NothingRan = 3,
+    CouldNotCheck = 3,
     InternalError = 70,
     Interrupted = 130,
 }
@@ -28,7 +28,7 @@ pub struct NothingRan(pub String);
 impl ExitStatus {
     pub fn of_error(error: &anyhow::Error) -> Self {
         match error {
-            _ if error.is::<NothingRan>() => Self::NothingRan,
+            _ if error.is::<NothingRan>() => Self::CouldNotCheck,
             _ if error.is::<InternalError>() => Self::InternalError,
             _ => Self::BadInput,
         }
@@ -46,6 +46,8 @@ impl ExitStatus {
             Ok(Self::Found)
         } else if !record.tracking.broken.is_empty() {
             Ok(Self::BadInput)
+        } else if !record.checkpoint.finished || !record.unchecked().is_empty() {
+            Ok(Self::CouldNotCheck)
         } else if record.cases() > 0 || answered || idle {
             Ok(Self::Clean)
         } else {

@@ -1,24 +1,30 @@
 //! `foldfuzz campaign` and `foldfuzz merge`, the commands that make a night.
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 
 use super::args::Flags;
 use super::campaign_file::CampaignFile;
-use super::console::show_record;
+use super::console::{show_record, warn};
 use super::exit::ExitStatus;
 use super::plan::{choose_targets, load_targets, plan};
 use super::{deadline, resume, start};
-use crate::campaign::{Merger, baseline, corpus};
+use crate::campaign::{Merger, Nights, baseline, corpus};
+use crate::model::api::Api;
+use crate::model::device::{Device, DeviceKind};
 use crate::run::Started;
-use crate::store::{Invocation, Work, create_dated, is_finished};
+use crate::store::{Invocation, Record, Work, create_dated, is_finished};
 
 pub fn campaign(path: Option<PathBuf>, mut flags: Flags) -> Result<ExitStatus> {
     let invocation = start::invocation("campaign", &path);
     let file = path.as_deref().map(CampaignFile::read).transpose()?;
     deadline::set(flags.unattended.deadline.or(file.as_ref().and_then(|file| file.deadline)));
+    // Shards run side by side, and are no night until they are merged.
+    let whole = file.as_ref().filter(|_| flags.unattended.shard.is_none());
+    let _turn = whole.map(|file| take_turn(&file.nights())).transpose()?;
     if let Some(file) = file.as_ref().filter(|_| flags.unattended.resume && flags.out.is_none()) {
         flags.out = file.nights().resumable();
     }
@@ -36,6 +42,32 @@ pub fn campaign(path: Option<PathBuf>, mut flags: Flags) -> Result<ExitStatus> {
     // Shards become a night when they are merged.
     let nights = started.job.schedule.shard.is_none().then(|| file.nights());
     start::finish(started, |night, record| nights.map_or(Ok(()), |it| it.conclude(night, record)))
+}
+
+fn take_turn(nights: &Nights) -> Result<File> {
+    nights.take_turn(|| warn("waiting for a night of this campaign that is under way"))
+}
+
+/// Keeps a night from passing without a device that the last one had or still missed, for as long
+/// as the campaign asks for it. A named runtime has been looked for already.
+fn miss_devices(started: &mut Started, last: &Record, flags: &Flags) {
+    let Started { job, record, .. } = started;
+    let is_asked_for = |device: &&Device| {
+        let simulated = flags.sanitize && device.api == Api::OpenCl;
+        flags.selection.wants(device)
+            && device.address.icd.is_none()
+            && simulated == (device.kind == DeviceKind::Simulator)
+            && !job.targets_on(device).is_empty()
+    };
+    for old in last.devices.iter().chain(&last.tracking.missing_devices).filter(is_asked_for) {
+        if job.devices.iter().all(|device| device.id != old.id) {
+            let advice = "if it has gone for good, name the others in `devices`";
+            record.claim.obstruct(format!("nothing ran on {}; {advice}", old.id));
+            if record.device(&old.id).is_none() {
+                record.tracking.missing_devices.push(old.clone());
+            }
+        }
+    }
 }
 
 fn begin(invocation: Invocation, file: &CampaignFile, flags: Flags) -> Result<Started> {
@@ -71,6 +103,7 @@ fn begin(invocation: Invocation, file: &CampaignFile, flags: Flags) -> Result<St
     flags.out = Some(flags.out.map_or_else(|| nights.begin(), Ok)?);
     let mut started = start::begin(invocation, job, &flags, last.as_ref())?;
     (started.record.tracking.accepted, started.record.tracking.broken) = (file.accepted(), broken);
+    last.iter().for_each(|last| miss_devices(&mut started, last, &flags));
     if let Some(last) = last.filter(|_| untold) {
         baseline::keep_untold(&mut started.record, &last);
     }
@@ -79,6 +112,7 @@ fn begin(invocation: Invocation, file: &CampaignFile, flags: Flags) -> Result<St
 
 pub fn merge(dirs: &[PathBuf], out: Option<PathBuf>, file: Option<PathBuf>) -> Result<ExitStatus> {
     let nights = file.as_deref().map(CampaignFile::read).transpose()?.map(|file| file.nights());
+    let _turn = nights.as_ref().map(take_turn).transpose()?;
     let merger = Merger::read(dirs)?;
     let path = match (out, &nights) {
         (Some(out), _) => out,

@@ -10,18 +10,20 @@ use anyhow::{Error, Result, bail, ensure};
 use itertools::{Itertools, chain};
 use rayon::prelude::*;
 
-use super::args::{Flags, TrialFlags};
+use super::args::{Flags, Selection, TrialFlags};
 use super::console::warn;
+use super::exit::NothingRan;
 use super::targets::types_and_ops;
 use crate::generate::{List, Space, sweep};
 use crate::model::api::Api;
+use crate::model::device::Device;
 use crate::model::shape::Dim;
 use crate::model::trial::Probe;
 use crate::probe::Choice;
 use crate::run::{Job, load};
 use crate::spec::{self, Target};
 use crate::store::{Schedule, Settings, Work};
-use crate::worker::Found;
+use crate::worker::{self, Found};
 
 const DEFAULT_TIME: Duration = Duration::from_secs(30);
 
@@ -100,6 +102,32 @@ pub fn choose_targets(work: &Work, names: &[String], flags: &Flags) -> Result<Ve
     Ok(fit)
 }
 
+/// A sentence for each device and runtime that was asked for and is not here.
+fn absent_devices(selection: &Selection, chosen: &[Device]) -> Result<Vec<String>> {
+    let absent = |devices: &[Device]| {
+        let has = |icd: &String| devices.iter().any(|it| it.address.icd.as_ref() == Some(icd));
+        let runtimes = selection.runtimes.iter().filter(|runtime| !has(&runtime.icd));
+        let texts =
+            selection.devices.iter().filter(|text| !devices.iter().any(|it| it.matches(text)));
+        let texts = texts.map(|text| format!("no device matches `{text}`"));
+        texts
+            .chain(runtimes.map(|it| format!("the runtime {} has no device", it.name)))
+            .collect_vec()
+    };
+    if absent(chosen).is_empty() {
+        return Ok(Vec::new());
+    }
+    // One may be here, and only have no target to run or have given way to a sanitizer's.
+    let mut all = worker::discover(&[Api::OpenCl, Api::Cuda], &selection.runtimes)?.devices;
+    all.extend_from_slice(chosen);
+    let absent = absent(&all);
+    if !all.iter().any(|device| selection.wants(device)) {
+        let ids = all.iter().map(|device| &device.id).unique().join(", ");
+        bail!(NothingRan(format!("{}; the devices are {ids}", absent.join("; "))));
+    }
+    Ok(absent)
+}
+
 /// Finds the devices for some work, and makes a job of it.
 pub fn plan(work: Work, targets: Vec<Arc<Target>>, flags: &Flags) -> Result<Job> {
     // No sanitizer checks a probe.
@@ -134,11 +162,12 @@ pub fn plan(work: Work, targets: Vec<Arc<Target>>, flags: &Flags) -> Result<Job>
         // Only probes are left, and they run anywhere.
         languages = vec![Api::OpenCl, Api::Cuda];
     }
-    let Found { devices, mut notes, .. } = flags.selection.choose(&languages, space.sanitize)?;
+    let Found { devices, notes, .. } = flags.selection.choose(&languages, space.sanitize)?;
+    let mut obstacles = absent_devices(&flags.selection, &devices)?;
     for target in targets.iter().filter(|target| !target.is_built_in()) {
         let (name, api) = (target.name(), target.api());
         if devices.iter().all(|device| device.api != api) {
-            notes.push(format!("{name} was not run: there is no {api} device"));
+            obstacles.push(format!("{name} was not run: there is no {api} device"));
         }
     }
     let (searching, cases) = (work == Work::Search, flags.cases);
@@ -157,6 +186,7 @@ pub fn plan(work: Work, targets: Vec<Arc<Target>>, flags: &Flags) -> Result<Job>
         settings,
         schedule,
         notes,
+        obstacles,
         stop: Arc::default(),
         expired: Arc::default(),
     })

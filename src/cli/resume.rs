@@ -114,6 +114,7 @@ pub fn reopen(invocation: &Invocation, flags: &Flags) -> Result<Option<(Started,
         settings,
         schedule,
         notes: vec![],
+        obstacles: vec![],
         stop: Arc::default(),
         expired: Arc::default(),
     };

@@ -1,5 +1,6 @@
 //! Makes cases: their shapes, their inputs, and the order in which they are tried.
 
+mod aspect;
 mod auto;
 mod epoch;
 pub mod extents;
@@ -20,11 +21,12 @@ mod variants;
 use rand::{Rng, RngExt, SeedableRng};
 use rand_xoshiro::{SplitMix64, Xoshiro256PlusPlus};
 
+pub use self::aspect::Aspect;
 pub use self::epoch::Epoch;
 pub use self::list::List;
 pub use self::mutator::Mutator;
 pub use self::patterns::Pool;
-pub use self::search::Search;
+pub use self::search::{Opening, Search};
 use crate::model::case::{Case, Memory, Poison, Variant};
 use crate::model::device::{Device, DeviceKind};
 use crate::model::element::Element;
@@ -58,6 +60,8 @@ pub fn log_uniform(rng: &mut Random, low: u64, high: u64) -> u64 {
 pub struct Round {
     pub target: usize,
     pub cases: Vec<Case>,
+    /// Whether a pass depends on it, so that it runs even when the time is up.
+    pub owed: bool,
 }
 
 /// The part of all possible cases that the user asked for.

@@ -162,7 +162,7 @@ pub fn rounds(
             cases.append(&mut more);
             seconds += cost;
         }
-        Some(Round { target: part.0, cases })
+        Some(Round { target: part.0, cases, owed: false })
     };
     std::iter::from_fn(next)
 }

@@ -113,6 +113,10 @@ pub struct Finding {
     /// `test` failed in `hits` of `tries` runs.
     pub hits: u32,
     pub tries: u32,
+    /// Whether it was seen only once: it did not fail again, or was not run again.
+    pub unconfirmed: bool,
+    /// Whether the run ended before it had been studied, so that a later run does that.
+    pub cut_short: bool,
     /// The search's judged cases and seconds when the fault first showed.
     pub found_after: (u64, f64),
     /// How many of the search's cases this finding explains.
@@ -145,6 +149,8 @@ impl Finding {
             sanitizer: None,
             hits: 1,
             tries: 1,
+            unconfirmed: false,
+            cut_short: false,
             found_after: (0, 0.0),
             failures: 0,
             scopes: Vec::new(),
@@ -167,6 +173,11 @@ impl Finding {
         self.hits < self.tries
     }
 
+    /// Whether too little is known of it to tell which other failures it explains.
+    pub fn is_provisional(&self) -> bool {
+        self.unconfirmed || self.cut_short
+    }
+
     /// A probe's smallest trial, with its results.
     pub fn tried(&self) -> Option<Tried> {
         let (trial, device) = (self.test.trial()?, self.device.clone());
@@ -175,6 +186,7 @@ impl Finding {
 
     /// One line that says what fails, and where.
     pub fn title(&self) -> String {
-        format!("{}: {} for {}", self.target, self.outcome.label(), self.test)
+        let mark = if self.unconfirmed { "unconfirmed " } else { "" };
+        format!("{}: {mark}{} for {}", self.target, self.outcome.label(), self.test)
     }
 }

@@ -28,7 +28,8 @@ pub fn changes(record: &Record) -> String {
         [head].into_iter().chain(record.remarks(finding)).map(|text| line(&text)).join("\n      ")
     };
     let findings = STATUSES.into_iter().flat_map(|status| having(record, status)).map(entry);
-    let alerts = record.tracking.alerts().into_iter().map(|alert| line(&alert));
+    let alerts = [record.unchecked(), record.tracking.alerts()].concat();
+    let alerts = alerts.iter().map(|alert| line(alert));
     findings.chain(alerts).chain([tally(record)]).join("\n")
 }
 
@@ -68,6 +69,7 @@ pub fn markdown(record: &Record, coverage: &[TargetCoverage]) -> String {
     let blocks = [
         Some(format!("# foldfuzz: {}", tally(record))),
         Some(format!("{cases} in {seconds:.0} s on {devices}, with seed {seed}.{ending}")),
+        section("Could not check", record.unchecked().iter().map(|reason| prose(reason))),
         section("Attention", record.tracking.alerts().iter().map(|alert| prose(alert))),
         section(
             "Targets that could not run",
@@ -85,6 +87,7 @@ pub fn markdown(record: &Record, coverage: &[TargetCoverage]) -> String {
             "Not tried on any target",
             all_axes().map(|axis| &axis.name).unique().filter_map(gap),
         ),
+        section("Untried", record.untried().iter().map(|sentence| prose(sentence))),
         section("Notes", record.notes.iter().map(|note| prose(note))),
     ];
     blocks.into_iter().flatten().join("\n\n") + "\n"

@@ -33,6 +33,12 @@ pub fn xml(record: &Record) -> anyhow::Result<String> {
         suite.add_test_case(TestCase::new(line(target), status));
         report.add_test_suite(suite);
     }
+    for reason in record.unchecked() {
+        let mut suite = TestSuite::new("could not check");
+        let status = TestCaseStatus::non_success(NonSuccessKind::Error);
+        suite.add_test_case(TestCase::new(line(&reason), status));
+        report.add_test_suite(suite);
+    }
     for alert in record.tracking.alerts() {
         let mut suite = TestSuite::new("attention");
         suite.add_test_case(TestCase::new(line(&alert), TestCaseStatus::skipped()));

@@ -68,6 +68,8 @@ pub fn html(record: &Record) -> Result<String> {
         "verdicts": verdicts.map(|(&v, &n)| json!([badge(v), number(n)])).collect_vec(),
         "findings": record.leaders().map(|f| finding(record, f)).collect_vec(),
         "notes": record.notes.iter().map(|text| account::lines(text, 60).join("\n")).collect_vec(),
+        "unchecked": record.unchecked().iter().map(|text| line(text)).collect_vec(),
+        "untried": record.untried().iter().map(|text| line(text)).collect_vec(),
         "alerts": record.tracking.alerts().iter().map(|text| line(text)).collect_vec(),
         "history": history::nights(record),
         "coverage": history::coverage(&record.coverage()),

@@ -35,6 +35,15 @@ pub fn console(record: &Record, colour: bool) -> String {
         [picture(matrices, matrix, &plain)].into_iter().chain(limit).join("\n  ")
     }));
     blocks.extend(super::probes::console(record));
+    let listed = |word: &str, style: Style, sentences: Vec<String>| {
+        let lines = sentences.iter().map(|text| format!("{} {}", style.apply_to(word), line(text)));
+        Some(lines.format("\n").to_string()).filter(|text| !text.is_empty())
+    };
+    let unchecked = record.unchecked();
+    if unchecked.is_empty() && !record.fails() {
+        blocks.extend(listed("untried:", plain.clone().dim(), record.untried()));
+    }
+    blocks.extend(listed("could not check:", plain.clone().red(), unchecked));
     blocks.push(totals(record, &plain));
     blocks.join("\n\n") + "\n"
 }
@@ -80,12 +89,8 @@ fn totals(record: &Record, plain: &Style) -> String {
     let verdicts = if verdicts.is_empty() { verdicts } else { format!(" ({verdicts})") };
     let having = |status| record.findings.iter().filter(|it| it.status == status).count();
     let findings = match (record.findings.len(), having(Status::New), having(Status::Fixed)) {
-        (0, ..)
-            if record.verdicts.keys().any(|verdict| verdict.is_finding())
-                || !record.checkpoint.finished =>
-        {
-            "no findings so far".into()
-        }
+        (0, ..) if !record.checkpoint.finished => "no findings so far".into(),
+        (0, ..) if !record.unchecked().is_empty() => "could not check".into(),
         (0, ..) => "no findings".into(),
         (all, new, _) if all == new => count(all as u64, "finding"),
         (all, new, 0) => format!("{}, {new} new", count(all as u64, "finding")),

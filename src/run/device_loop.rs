@@ -11,9 +11,9 @@ use itertools::Itertools;
 
 use super::avoid::Avoid;
 use super::compilers::Compilers;
+use super::covering::Covering;
 use super::failures::{Failures, Triage};
 use super::health::Health;
-use super::holes::Holes;
 use super::rounds::NumberedRound;
 use super::shared::Shared;
 use crate::generate::{Round, Search};
@@ -28,6 +28,8 @@ use crate::worker::{self, Halt, Runner, Watchdog};
 const WORKER_LIFE: Duration = Duration::from_secs(300);
 /// When time is up, a round may still take this long, so that a hang in it is seen.
 const GRACE: Duration = Duration::from_secs(4);
+/// When time is up and too little has been judged, a search goes on for this long at most.
+const OVERTIME: Duration = Duration::from_secs(30);
 /// A target is said never to build once this many different builds of it have failed.
 const BUILDS_TO_TRY: usize = 8;
 /// A device that cannot be opened is tried this often, a second apart, before it is set aside.
@@ -43,7 +45,6 @@ struct TargetState {
     /// Whether it is known to hang, so that the next hang need not be waited for as long.
     hangs: bool,
     avoid: Avoid,
-    holes: Holes,
     /// The bulk from which cases are left out, since the kernel is too slow for them.
     too_slow: Option<u64>,
 }
@@ -78,6 +79,9 @@ pub struct DeviceLoop<'a> {
     /// Whether the round in hand was drawn by a search.
     drawn: bool,
     health: Health,
+    covering: Covering<'a>,
+    /// When the search gives up on what it still lacks, once its time and its opening are over.
+    overtime: Option<Instant>,
     /// Whether time ran out before the rounds did.
     cut: bool,
     /// The first case's outcome, which says why if none is judged.
@@ -103,6 +107,8 @@ impl<'a> DeviceLoop<'a> {
             resumed,
             drawn: false,
             health: Health::default(),
+            covering: Covering::new(shared.job, device, &mut shared.recorder().record.claim),
+            overtime: None,
             cut: false,
             first: None,
         }
@@ -111,6 +117,32 @@ impl<'a> DeviceLoop<'a> {
     fn elapsed(&self) -> Duration {
         let earlier = Duration::try_from_secs_f64(self.resumed.seconds).unwrap_or_default();
         earlier + self.start.elapsed().saturating_sub(self.paused)
+    }
+
+    /// Whether there is time for a round. If so, sets when it is no longer waited for.
+    fn has_time(&mut self, round: &Round) -> bool {
+        let (job, now) = (self.shared.job, Instant::now());
+        let Some(left) = job.settings.time.map(|time| time.saturating_sub(self.elapsed())) else {
+            return true;
+        };
+        let recorder = self.shared.recorder();
+        let may_pass = !recorder.record.fails();
+        let gains =
+            || job.schedule.shard.is_none() && recorder.record.claim.may_gain(&self.device.id);
+        self.runner.cutoff = if round.owed && may_pass {
+            None
+        } else if !left.is_zero() {
+            // The first cases are waited for, however slow the build.
+            (self.judged > 0).then(|| now + left + GRACE)
+        } else {
+            let end = *self.overtime.get_or_insert(now + OVERTIME);
+            if now >= end || !may_pass || !gains() {
+                self.cut = true;
+                return false;
+            }
+            Some(end)
+        };
+        true
     }
 
     /// Works until the rounds or the time run out. Returns the build log of each target that never built.
@@ -136,17 +168,12 @@ impl<'a> DeviceLoop<'a> {
         let (mut renewed, targets) = (self.start, job.targets_on(self.device).len());
         while let Some(next) = coming.pop_front().or_else(|| rounds.recv().ok()) {
             coming.extend(rounds.try_iter().take(self.runner.prefetch_depth() - 1 - coming.len()));
-            let left = job.settings.time.map(|time| time.saturating_sub(self.elapsed()));
-            self.cut |= left == Some(Duration::ZERO);
             let has_hung =
                 |state: &&TargetState| state.hangs && next.drawn && job.spares(self.device);
             let given_up = self.unbuildable() + self.states.values().filter(has_hung).count();
-            if left == Some(Duration::ZERO) || given_up >= targets || job.is_stopped() {
+            if !self.has_time(&next.round) || given_up >= targets || job.is_stopped() {
                 break;
             }
-            // The first cases are waited for, however slow the build.
-            self.runner.cutoff =
-                left.filter(|_| self.judged > 0).map(|it| Instant::now() + it + GRACE);
             self.prefetch([&next].into_iter().chain(&coming));
             if let Some(reason) = self.take(&next)? {
                 self.shared.recorder().record.tracking.set_aside.insert(id.clone(), reason);
@@ -164,29 +191,11 @@ impl<'a> DeviceLoop<'a> {
             && self.unbuildable() == 0;
         let record = &mut self.shared.recorder().record;
         if done && self.cut && job.work != Work::Search {
-            record.note(format!("{id}: --time ran out before every case was tried"));
+            record.claim.obstruct(format!("{id}: --time ran out before every case was tried"));
         }
         if let Some(first) = self.first.as_ref().filter(|_| done && self.judged == 0) {
             let (verdict, why) = (first.verdict, first.detail());
             record.note(format!("{id}: no case was judged; the first was {verdict}: {why}"));
-        }
-        // A shard or a resumed run has seen only a part.
-        if job.work == Work::Search
-            && job.schedule.shard.is_none()
-            && self.resumed.round == 0
-            && self.judged > 0
-        {
-            for (&number, state) in
-                self.states.iter_mut().filter(|it| it.1.has_built).sorted_by_key(|it| *it.0)
-            {
-                let target = &job.targets[number];
-                state.holes.try_plans(target, self.device);
-                if let Some(holes) = state.holes.describe().filter(|_| {
-                    !target.generates() && (!target.is_built_in() || job.targets.len() < 8)
-                }) {
-                    record.note(format!("{} on {id} was never judged for {holes}", target.name()));
-                }
-            }
         }
         let (compiling, all) = (
             self.runner.compiling.get().as_secs_f64(),
@@ -280,21 +289,13 @@ impl<'a> DeviceLoop<'a> {
                 self.states.entry(target).or_default().unbuildable = Some(message.clone());
                 return Ok(None);
             }
-            bail!(
-                "the target file of {name} does not fit its {}: {message}",
-                if self.shared.job.targets[target].is_library() { "function" } else { "kernel" }
-            );
-        }
-
-        let stopped = halt.is_some() && shared.job.is_stopped();
-        if stopped || matches!(halt, Some(Halt::Unusable(_))) {
-            return Ok(halt);
+            if shared.job.targets[target].is_library() {
+                bail!("{name}: {message}");
+            }
+            bail!("the target file of {name} does not fit its kernel: {message}");
         }
 
         let seconds = self.elapsed().as_secs_f64();
-        self.cut |= halt.is_some();
-        self.first = self.first.take().or_else(|| outcomes.first().cloned());
-        self.health.observe(target, &outcomes);
         // It is held until the round is entered, so that its counts are those of recorded rounds.
         let (mut held, mut owners) = (None, Vec::new());
         if outcomes.iter().any(|outcome| outcome.verdict.is_finding()) {
@@ -335,11 +336,30 @@ impl<'a> DeviceLoop<'a> {
                 return Ok(Some(Halt::Stopped));
             }
         }
+        // Its failures have their findings, even where the round is not recorded.
+        let is_last = shared.job.has_expired() && shared.job.work == Work::Search;
+        let stopped = halt.is_some() && shared.job.is_stopped() && !is_last;
+        if stopped || matches!(halt, Some(Halt::Unusable(_))) {
+            return Ok(halt);
+        }
+        self.cut |= halt.is_some();
+        self.first = self.first.take().or_else(|| outcomes.first().cloned());
+        self.health.observe(target, &outcomes);
+        // A stray write may have spoiled the worker for another target, which would get the blame.
+        if shared.job.targets.len() > 1 && outcomes.iter().any(|it| it.verdict == Verdict::Overrun)
+        {
+            self.runner.renew();
+        }
         self.judged += outcomes.iter().filter(|outcome| outcome.verdict.is_judged()).count() as u64;
         let judged = cases.iter().zip(&outcomes).filter(|it| it.1.verdict.is_judged());
         self.kernels += judged.filter_map(|it| it.0.variant.kernel.as_ref()).dedup().count() as u64;
-        self.states.entry(target).or_default().holes.observe(&cases, &outcomes);
         let mut recorder = self.shared.recorder();
+        self.covering.observe(
+            &mut recorder.record.claim,
+            &shared.job.targets[target],
+            &cases,
+            &outcomes,
+        );
         recorder.record.seconds = recorder.record.seconds.max(seconds);
         self.runner.notes.drain(..).for_each(|note| recorder.record.note(note));
         if outcomes
@@ -356,7 +376,7 @@ impl<'a> DeviceLoop<'a> {
         let checkpoint = &mut recorder.record.checkpoint;
         let cursor = Cursor { round: number + 1, judged: self.judged, seconds, done: false };
         checkpoint.cursors.insert(self.device.id.clone(), cursor);
-        let findings = held.iter().flat_map(|triage| &triage.causes).map(|cause| &cause.finding);
+        let findings = held.iter().flat_map(|triage| triage.findings());
         checkpoint.failures.extend(findings.map(|finding| (finding.id.clone(), finding.failures)));
         Ok(halt)
     }
@@ -390,7 +410,8 @@ impl<'a> DeviceLoop<'a> {
                     *outcome = skipped("the target has hung this GPU; --risk-hangs goes on");
                 } else if searching && state.too_slow.is_some_and(|bulk| case.shape.bulk() >= bulk)
                 {
-                    *outcome = skipped("the kernel is too slow for this size");
+                    let slow = skipped("the kernel is too slow for this size; raise --timeout");
+                    *outcome = slow.map(|it| it.with_reason(Reason::SlowKernel));
                 } else if repeats_a_death || searching && state.avoid.skips(case) {
                     *outcome = skipped("like cases cost a worker each");
                 }

@@ -8,29 +8,37 @@ use super::job::InternalError;
 use super::shared::{Event, Shared};
 use crate::model::case::Case;
 use crate::model::device::Device;
-
+use crate::model::finding::{Finding, Status};
 use crate::model::outcome::{Outcome, Reason, Traits, Verdict};
-
+use crate::spec::Target;
 use crate::system::files::lacks_room;
-use crate::triage::cause::Cause;
+use crate::triage::cause::{Cause, is_nondeterministic};
 use crate::triage::confirm::{Confirmation, accept_hang, confirm};
-use crate::worker::pocl_cache;
+use crate::worker::{Halt, pocl_cache};
 
 /// Once a run has this many findings the next ones are explained briefly, or a broken runtime would
 /// stretch a short run to an hour.
 const MANY_FINDINGS: usize = 8;
 /// After this many studies of one target, a failure goes to the nearest finding unstudied.
 const MAX_STUDIES: u32 = 16;
+/// After this many failures that did not show again, only some are tried again.
+const MANY_UNCONFIRMED: u64 = 8;
 /// Shrinking may slip from one fault to another, so a failure can need several studies.
 const STUDIES_PER_FAILURE: usize = 4;
 
 const SPARED: &str = "It hung once on a GPU, and was not run again to confirm or shrink it. A GPU that \
     is busy with other work can look the same. --risk-hangs runs it again.";
+const CUT_SHORT: &str = "Its study was cut short, so a smaller case may fail too. The next night, or a \
+    run with this one as its baseline, shrinks and explains it under the same id.";
+const RARE: &str =
+    "A rare race looks like this, and so does state that an earlier call left behind.";
 
 /// What is known of one target's faults, on all devices.
 #[derive(Default)]
 pub struct Triage {
-    pub causes: Vec<Cause>,
+    causes: Vec<Cause>,
+    /// Findings that have not been studied. They explain no other failure, which would hide its cause.
+    provisional: Vec<Finding>,
     studies: u32,
     /// Failures that did not show again.
     unconfirmed: u64,
@@ -49,6 +57,24 @@ pub struct Failures<'a> {
     pub progress: (u64, f64),
     /// Ends the search's workers, which may be running later rounds.
     pub make_way: &'a mut dyn FnMut(),
+}
+
+impl Failures<'_> {
+    /// Takes back the verdict of a failure that is no finding.
+    fn withdraw(&mut self, place: usize, reason: &str) {
+        let detail = format!("{} once; {reason}", self.outcomes[place].label());
+        self.outcomes[place] = Outcome::because(Verdict::Inconclusive, detail);
+    }
+
+    /// Whether a fault that has been studied is the one behind a provisional finding.
+    fn accounts_for(&self, cause: &Cause, earlier: &Finding) -> bool {
+        let job = self.shared.job;
+        let failure = job.device(&earlier.device).zip(earlier.test.case());
+        cause.finding.id == earlier.id
+            || failure.is_some_and(|(device, case)| {
+                cause.explains(&job.targets[self.target], device, case, &earlier.outcome)
+            })
+    }
 }
 
 /// What is wrong with this machine, if that may be why a runtime's compiler died or gave up.
@@ -70,8 +96,26 @@ fn host_trouble(seen: &Outcome) -> Option<String> {
     })
 }
 
+/// Whether a busy machine can make correct code fail in this way, so that it counts only if it recurs.
+fn may_be_the_machines(seen: &Outcome) -> bool {
+    matches!(seen.verdict, Verdict::Hang | Verdict::ResourceError | Verdict::BuildError)
+        || matches!(seen.error(), "SIGKILL" | "SIGTERM")
+}
+
 impl Triage {
-    /// Accounts for each failure, and withdraws the verdict of one that cannot be confirmed.
+    pub fn findings(&self) -> impl Iterator<Item = &Finding> {
+        self.causes.iter().map(|cause| &cause.finding).chain(&self.provisional)
+    }
+
+    /// Takes up an open finding of an earlier run.
+    pub fn recall(&mut self, finding: Finding, target: &Target, device: Option<&Device>) {
+        match finding.is_provisional() {
+            true => self.provisional.push(finding),
+            false => self.causes.extend(Cause::stored(finding, target, device)),
+        }
+    }
+
+    /// Gives each failure to a finding, or withdraws its verdict if the machine was to blame.
     /// Says whether any experiment was needed, after which the search's workers are suspect.
     pub fn account(&mut self, mut round: Failures) -> Result<bool> {
         let before = (self.studies, self.unconfirmed);
@@ -79,56 +123,149 @@ impl Triage {
             if !round.outcomes[place].verdict.is_finding() {
                 continue;
             }
-            if let Some(owner) = self.owner(&mut round, place)? {
-                self.causes[owner].finding.failures += 1;
-                round.owners.push((place, self.causes[owner].finding.id.clone()));
-                if self.causes[owner].finding.failures == 1 {
-                    round.shared.publish(&mut self.causes[owner].finding, None)?;
-                    round.shared.stop_if_failed_fast();
-                }
+            let Some(id) = self.owner(&mut round, place)? else { continue };
+            let mut all =
+                self.causes.iter_mut().map(|it| &mut it.finding).chain(&mut self.provisional);
+            let finding = all.find(|finding| finding.id == id).expect("an owner is a finding");
+            finding.failures += 1;
+            round.owners.push((place, id));
+            if finding.failures == 1 {
+                round.shared.publish(finding, None)?;
+                round.shared.stop_if_failed_fast();
             }
         }
+        self.absorb_provisional(&mut round)?;
         // A fault that shrinking slipped into stays unpublished until the search meets it too.
-        let met =
-            self.causes.iter().map(|cause| &cause.finding).filter(|finding| finding.failures > 0);
-        round.shared.recorder().update(met);
+        round.shared.recorder().update(self.findings().filter(|finding| finding.failures > 0));
         Ok(before != (self.studies, self.unconfirmed))
     }
 
-    fn owner(&mut self, round: &mut Failures, place: usize) -> Result<Option<usize>> {
+    /// Gives up the provisional findings that a studied one has come to explain.
+    fn absorb_provisional(&mut self, round: &mut Failures) -> Result<()> {
+        for earlier in std::mem::take(&mut self.provisional) {
+            let mut met = self.causes.iter_mut().filter(|cause| cause.finding.failures > 0);
+            let Some(Cause { finding: heir, .. }) = met.find(|it| round.accounts_for(it, &earlier))
+            else {
+                self.provisional.push(earlier);
+                continue;
+            };
+            heir.failures += earlier.failures;
+            if heir.id != earlier.id {
+                round
+                    .owners
+                    .iter_mut()
+                    .filter(|it| it.1 == earlier.id)
+                    .for_each(|it| it.1.clone_from(&heir.id));
+                round.shared.recorder().withdraw(&earlier.id, &heir.id)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The id of the finding that a failure belongs to.
+    fn owner(&mut self, round: &mut Failures, place: usize) -> Result<Option<String>> {
         let (job, device, case) = (round.shared.job, round.device, &round.cases[place]);
         let target = &job.targets[round.target];
+        let id = |finding: &Finding| finding.id.clone();
         let mut latest = None;
         for _ in 0..if job.settings.shrink { STUDIES_PER_FAILURE } else { 1 } {
             let seen = &round.outcomes[place];
             let explains = |causes: &[Cause]| {
-                causes.iter().position(|cause| cause.explains(target, device, case, seen))
+                let mut all = causes.iter();
+                all.find(|cause| cause.explains(target, device, case, seen))
+                    .map(|it| id(&it.finding))
             };
-            let known = explains(&self.causes);
-            if known.is_some() || job.is_stopped() {
-                return Ok(known.or(latest));
+            let is_alike = |finding: &&Finding| finding.outcome.fails_like(seen);
+            if let Some(owner) = explains(&self.causes) {
+                return Ok(Some(owner));
+            } else if job.is_stopped() {
+                // Behind an earlier run's finding, a new fault would stay hidden.
+                let record = &round.shared.recorder().record;
+                let is_fresh =
+                    |it: &&Finding| it.is_provisional() || record.status_of(&it.id) == Status::New;
+                let owner =
+                    latest.clone().or(self.findings().filter(is_fresh).find(is_alike).map(id));
+                if owner.is_some() || job.has_failed_fast(record) {
+                    return Ok(owner);
+                }
+            } else {
+                self.widen(round, place);
             }
-            self.widen(round, place);
-            let alike =
-                self.causes.iter().rposition(|cause| cause.finding.outcome.fails_like(seen));
-            if let Some(owner) =
-                explains(&self.causes).or(alike.filter(|_| self.studies >= MAX_STUDIES))
-            {
+            let nearest = self.causes.iter().map(|it| &it.finding).rfind(is_alike);
+            let nearest = nearest.filter(|_| self.studies >= MAX_STUDIES);
+            if let Some(owner) = explains(&self.causes).or(nearest.map(id)) {
                 return Ok(Some(owner));
             }
-            let Some(cause) = self.study(round, place)? else { return Ok(latest) };
-            latest = Some(match self.causes.iter().position(|known| known.is_same_fault(&cause)) {
-                Some(same) => {
-                    self.causes[same].merge(cause, &target.param_names());
-                    same
+            // After many failures that did not show again, ever fewer are tried.
+            let is_weary =
+                self.unconfirmed >= MANY_UNCONFIRMED && !self.unconfirmed.is_power_of_two();
+            let earlier = self.provisional.iter().find(is_alike).map(id);
+            if is_weary && earlier.is_none() && may_be_the_machines(seen) {
+                self.unconfirmed += 1;
+                round.withdraw(place, "not tried again, as many others had passed when they were");
+                return Ok(None);
+            } else if earlier.is_some()
+                && (is_weary || seen.verdict == Verdict::Hang && job.spares(device))
+            {
+                self.unconfirmed += u64::from(is_weary);
+                return Ok(earlier);
+            }
+            match self.study(round, place)? {
+                Some(cause) if cause.finding.is_provisional() => {
+                    return Ok(Some(self.admit_provisional(round, cause)));
                 }
-                None => {
-                    self.causes.push(cause);
-                    self.causes.len() - 1
-                }
-            });
+                Some(cause) => latest = Some(self.admit(round, cause)),
+                None => break,
+            }
         }
         Ok(latest)
+    }
+
+    /// Enters a fault that has been studied, and gives its id.
+    fn admit(&mut self, round: &Failures, mut cause: Cause) -> String {
+        if let Some(same) = self.causes.iter_mut().find(|known| known.is_same_fault(&cause)) {
+            same.merge(cause, &round.shared.job.targets[round.target].param_names());
+            return same.finding.id.clone();
+        }
+        // What an earlier run could only report is no news when it has been studied.
+        let record = &round.shared.recorder().record;
+        let is_its = |earlier: &&Finding| {
+            record.status_of(&earlier.id) == Status::Known
+                && self.causes.iter().all(|known| known.finding.id != earlier.id)
+                && (earlier.cut_short && earlier.outcome.fails_like(&cause.finding.outcome)
+                    || round.accounts_for(&cause, earlier))
+        };
+        if let Some(earlier) = self.provisional.iter().find(is_its) {
+            cause.finding.id.clone_from(&earlier.id);
+        }
+        let id = cause.finding.id.clone();
+        self.causes.push(cause);
+        id
+    }
+
+    /// Enters a failure that could not be studied, and gives the id of its finding.
+    fn admit_provisional(&mut self, round: &Failures, cause: Cause) -> String {
+        let own = &cause.finding;
+        let is_alike = |other: &Finding| other.outcome.fails_like(&own.outcome);
+        if let Some(same) = self.causes.iter_mut().find(|known| {
+            known.finding.id == own.id
+                || !own.cut_short && is_alike(&known.finding) && is_nondeterministic(&known.finding)
+        }) {
+            if !own.cut_short {
+                same.merge(cause, &round.shared.job.targets[round.target].param_names());
+            }
+            return same.finding.id.clone();
+        }
+        // What a stray write does to later cases does not show again in a fresh worker.
+        let strays = |other: &&Finding| {
+            !own.cut_short && other.verdict() == Verdict::Overrun && other.failures > 0
+        };
+        let earlier =
+            self.provisional.iter().find(|it| is_alike(it)).or(self.findings().find(strays));
+        earlier.map(|earlier| earlier.id.clone()).unwrap_or_else(|| {
+            self.provisional.push(own.clone());
+            own.id.clone()
+        })
     }
 
     /// Finds out which known faults show on this case's device, type and operator too.
@@ -153,19 +290,9 @@ impl Triage {
     fn study(&mut self, round: &mut Failures, place: usize) -> Result<Option<Cause>> {
         let (shared, device, case) = (round.shared, round.device, &round.cases[place]);
         let (name, seen) = (shared.job.targets[round.target].name(), round.outcomes[place].clone());
-        let withdrawn = |reason: &str| {
-            Outcome::because(Verdict::Inconclusive, format!("{} once; {reason}", seen.label()))
-        };
-        // After many failures that did not show again, ever fewer are tried.
-        if self.unconfirmed >= 8 && !self.unconfirmed.is_power_of_two() {
-            self.unconfirmed += 1;
-            round.outcomes[place] =
-                withdrawn("not tried again, as many others had passed when they were");
-            return Ok(None);
-        }
         if let Some(trouble) = host_trouble(&seen) {
             shared.note(format!("cases of {name} were given up, as {trouble}"));
-            round.outcomes[place] = withdrawn(&trouble);
+            round.withdraw(place, &trouble);
             return Ok(None);
         }
         (round.make_way)();
@@ -178,6 +305,8 @@ impl Triage {
             other.variant.specialise == case.variant.specialise && harmless(outcome.verdict)
         });
         let history: Vec<Case> = same_worker.map(|(other, _)| other.clone()).collect();
+        let judged = round.outcomes[..=place].iter().filter(|it| it.verdict.is_judged());
+        let found_after = (round.progress.0 + judged.count() as u64, round.progress.1);
 
         let mut study = shared.job.study(round.target, device, &seen, &self.causes);
         if shared.recorder().record.findings.len() >= MANY_FINDINGS {
@@ -185,6 +314,7 @@ impl Triage {
         }
         let spared = seen.verdict == Verdict::Hang && shared.job.spares(device);
         let confirmation = match spared {
+            _ if shared.job.is_stopped() => Err(Halt::Stopped.into()),
             true => accept_hang(&mut study.worker, case, &seen),
             false => confirm(&mut study.worker, case, &seen, &history),
         };
@@ -194,13 +324,15 @@ impl Triage {
                 Err(InternalError(format!("a worker panicked on {name}, {case}: {detail}")).into())
             }
             Ok(Confirmation::Confirmed(first)) => {
-                let judged = round.outcomes[..=place].iter().filter(|it| it.verdict.is_judged());
-                let found_after = (round.progress.0 + judged.count() as u64, round.progress.1);
                 let space =
                     (shared.job.settings.shrink && !spared).then_some(&shared.job.settings.space);
                 self.studies += 1;
                 let mut cause = study.cause(*first, found_after, space);
-                cause.finding.explanation.extend(spared.then(|| SPARED.into()));
+                let finding = &mut cause.finding;
+                (finding.unconfirmed, finding.cut_short) =
+                    (spared, space.is_some() && shared.job.is_stopped());
+                finding.explanation.extend(spared.then(|| SPARED.into()));
+                finding.explanation.extend(finding.cut_short.then(|| CUT_SHORT.into()));
                 Ok(Some(cause))
             }
             // It was slow, or it fails in another way when it has a worker to itself.
@@ -211,7 +343,9 @@ impl Triage {
                 Ok(None)
             }
             Ok(Confirmation::Cleared(alone, _))
-                if alone.verdict.is_finding() && self.unconfirmed < 8 =>
+                if alone.verdict.is_finding()
+                    && self.unconfirmed < MANY_UNCONFIRMED
+                    && (may_be_the_machines(&seen) || !may_be_the_machines(&alone)) =>
             {
                 self.unconfirmed += 1;
                 round.outcomes[place] = alone;
@@ -219,17 +353,31 @@ impl Triage {
             }
             Ok(Confirmation::Cleared(_, tries)) => {
                 self.unconfirmed += 1;
-                let reason = format!("it did not fail again in {tries} runs in a fresh worker");
-                shared.recorder().record.note(format!("{failure}, but {reason}"));
-                round.outcomes[place] = withdrawn(&reason);
+                let reason = format!("did not fail again in {tries} runs in a fresh worker");
+                if may_be_the_machines(&seen) {
+                    shared.note(format!("{failure}, but it {reason}"));
+                    round.withdraw(place, &format!("it {reason}"));
+                    return Ok(None);
+                }
+                let mut cause = study.seen_once(case, &seen, tries, found_after);
+                cause.finding.explanation.push(format!("It was seen once, and {reason}. {RARE}"));
+                Ok(Some(cause))
+            }
+            Err(error) if may_be_the_machines(&seen) => {
+                let reason = format!("it could not be tried again: {error}");
+                // A resumed run will come to this case again.
+                if !shared.job.is_stopped() || shared.job.has_expired() {
+                    shared.recorder().record.claim.obstruct(format!("{failure}, and {reason}"));
+                }
+                round.withdraw(place, &reason);
                 Ok(None)
             }
             Err(error) => {
-                if shared.job.is_stopped() {
-                    shared.note(format!("{failure}, but the run ended before that was confirmed"));
-                }
-                round.outcomes[place] = withdrawn(&format!("it could not be tried again: {error}"));
-                Ok(None)
+                let mut cause = study.seen_once(case, &seen, 0, found_after);
+                cause.finding.cut_short = true;
+                let reason = format!("It was seen once, and could not be tried again: {error}.");
+                cause.finding.explanation.extend([reason, CUT_SHORT.into()]);
+                Ok(Some(cause))
             }
         }
     }

@@ -25,6 +25,8 @@ pub struct Job {
     pub schedule: Schedule,
     /// What the user must be told was left out.
     pub notes: Vec<String>,
+    /// What was asked for and cannot be done, so that the job cannot pass.
+    pub obstacles: Vec<String>,
     /// Set to end the job early, with its reports written.
     pub stop: Arc<AtomicBool>,
     /// Set with it when `--deadline` is why.
@@ -57,6 +59,7 @@ impl Job {
         record.devices.clone_from(&self.devices);
         record.targets = self.targets.iter().map(|target| target.text.clone()).collect();
         self.notes.iter().for_each(|note| record.note(note));
+        record.claim.obstacles.clone_from(&self.obstacles);
         record.checkpoint.shard = self.schedule.shard;
         record
     }

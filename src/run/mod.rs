@@ -2,11 +2,11 @@
 
 mod avoid;
 mod compilers;
+mod covering;
 mod device_loop;
 mod executor;
 mod failures;
 mod health;
-mod holes;
 mod job;
 pub mod load;
 mod probe_loop;

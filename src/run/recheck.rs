@@ -11,7 +11,6 @@ use crate::model::device::Device;
 use crate::model::finding::{Finding, Status, Test};
 use crate::model::outcome::{Outcome, Reason, Verdict};
 use crate::store::Recheck;
-use crate::triage::cause::Cause;
 use crate::worker::Watchdog;
 
 /// The passes that a crash or hang which came and went needs, at most, to be called fixed.
@@ -56,7 +55,7 @@ pub fn settle_all(shared: &Shared) -> Result<Vec<Triage>> {
             && state(&finding.id) != Some(Recheck::RuledOut)
             && fitted.is_ok()
         {
-            triages[number].causes.extend(Cause::stored(finding, &job.targets[number], device));
+            triages[number].recall(finding, &job.targets[number], device);
         }
     }
     Ok(triages)

@@ -1,5 +1,6 @@
 //! Enters results and findings in a run's record and its output folder.
 
+use std::fs;
 use std::path::Path;
 
 use anyhow::Result;
@@ -48,6 +49,18 @@ impl Recorder {
                 None => self.record.findings.push(finding),
             }
         }
+    }
+
+    /// Removes a finding that has turned out to be the one named `heir`.
+    pub fn withdraw(&mut self, id: &str, heir: &str) -> Result<()> {
+        let record = &mut self.record;
+        record.findings.retain(|finding| finding.id != id);
+        record.checkpoint.failures.remove(id);
+        record.tracking.rechecks.remove(id);
+        record.matrices.rename(id, heir);
+        self.save()?;
+        let _ = fs::remove_dir_all(finding_folder(self.folder.path(), id));
+        Ok(())
     }
 
     /// Puts a new finding on disk at once, so that it can be read while the run goes on.

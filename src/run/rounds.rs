@@ -1,11 +1,12 @@
 //! The rounds that each kind of job gives a device.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use itertools::Itertools;
 
 use super::job::Job;
-use crate::generate::{Epoch, Round, Search, sweep};
+use crate::generate::{Epoch, Opening, Round, Search, sweep};
 use crate::model::case::Case;
 use crate::model::device::Device;
 use crate::model::shape::Dim;
@@ -51,8 +52,8 @@ impl Job {
         let (shard, searches) = (self.schedule.shard, self.work == Work::Search);
         let epochs = (Epoch::of_round(first).0..).map(Epoch);
         let epochs = epochs.filter(move |&epoch| shard.is_none_or(|shard| shard.works_in(epoch)));
-        let corpus =
-            self.replays(&self.schedule.corpus, device).map(|round| (Epoch::FIRST, round, false));
+        let corpus = self.replays(&self.schedule.corpus, device);
+        let corpus = corpus.map(|round| (Epoch::FIRST, Round { owed: true, ..round }, false));
         let own = self.rounds(device, epochs).map(move |(epoch, round)| (epoch, round, searches));
         let numbered = |next: &mut u64, (epoch, round, drawn): (Epoch, Round, bool)| {
             let number = epoch.first_round().max(*next);
@@ -77,14 +78,30 @@ impl Job {
         self.devices.iter().flat_map(|device| self.targets_on(device)).map(of_target).sum()
     }
 
+    /// The targets that take turns on a device, and their numbers.
+    fn turns(&self, device: &Device) -> (Vec<Arc<Target>>, Vec<usize>) {
+        let order = self.schedule.target_order.get(&device.id).cloned();
+        let numbers = order.unwrap_or_else(|| self.targets_on(device));
+        (numbers.iter().map(|&number| self.targets[number].clone()).collect(), numbers)
+    }
+
+    /// How many cases a search opens with on a device, and each target's part, by its number.
+    pub(super) fn rehearse(&self, device: &Device) -> (u64, HashMap<usize, Opening>) {
+        if self.work != Work::Search {
+            return Default::default();
+        }
+        let ((targets, numbers), Settings { space, seed, .. }) =
+            (self.turns(device), &self.settings);
+        let (cases, openings) = Search::new(&targets, device, space, *seed, None).rehearse();
+        (cases, numbers.into_iter().zip(openings).unique_by(|it| it.0).collect())
+    }
+
     fn rounds<'a>(
         &'a self,
         device: &'a Device,
         epochs: impl Iterator<Item = Epoch> + Send + 'a,
     ) -> Box<dyn Iterator<Item = (Epoch, Round)> + Send + 'a> {
-        let order = self.schedule.target_order.get(&device.id).cloned();
-        let numbers = order.unwrap_or_else(|| self.targets_on(device));
-        let targets = numbers.iter().map(|&number| self.targets[number].clone()).collect_vec();
+        let (targets, numbers) = self.turns(device);
         let renumber = move |round: Round| Round { target: numbers[round.target], ..round };
         let in_first = |round| (Epoch::FIRST, round);
         let &Settings { ref space, seed, cases, .. } = &self.settings;
@@ -123,6 +140,6 @@ impl Job {
             space.fix(case);
             case.variant.specialise |= !device.specialises;
         }
-        Round { target, cases }
+        Round { target, cases, owed: false }
     }
 }

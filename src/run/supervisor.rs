@@ -44,7 +44,7 @@ impl Started {
         let mut recorder = shared.recorder.into_inner().unwrap_or_else(|it| it.into_inner());
         let record = &mut recorder.record;
         if job.has_expired() {
-            record.note("--deadline ended the run, so findings may not be shrunk or explained");
+            record.note("--deadline ended the run");
         }
         for id in record.tracking.accepted.clone().into_keys() {
             if record.findings.iter().all(|finding| finding.id != id) {

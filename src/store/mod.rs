@@ -1,6 +1,7 @@
 //! The output folder's stored records, from which every report is built.
 
 mod checkpoint;
+mod claim;
 mod counts;
 mod coverage;
 mod folder;
@@ -16,6 +17,7 @@ mod tracking;
 mod v1;
 
 pub use checkpoint::{Cursor, Shard};
+pub use claim::{Attempts, BUILT_INS, Claim, PATIENCE};
 pub use coverage::{AxisCoverage, TargetCoverage};
 pub use folder::{
     Folder, RECORD, campaign_of, clear_false_start, copy_finding, create_dated, date,

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::time::SystemTime;
 
 use super::checkpoint::Checkpoint;
+use super::claim::Claim;
 use super::job::Command;
 use super::matrices::{Matrices, MatrixKey};
 use super::text::hide_home;
@@ -54,6 +55,7 @@ pub struct Record {
     pub findings: Vec<Finding>,
     pub checkpoint: Checkpoint,
     pub tracking: Tracking,
+    pub claim: Claim,
     pub notes: Vec<String>,
     /// Distinct, and in order of target, device, type, operator and limit.
     pub limits: Vec<LimitMet>,
@@ -169,6 +171,7 @@ impl Record {
         self.trials.extend_from_slice(&other.trials);
         self.matrices.absorb(&other.matrices);
         self.tracking.absorb(&other.tracking);
+        self.claim.absorb(&other.claim);
     }
 
     /// Counts cases, and enters them in the limits and matrices.

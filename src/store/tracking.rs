@@ -146,18 +146,23 @@ impl Tracking {
         regressed.into_iter().chain(recheck).chain(since).chain(accepted).chain(changes).collect()
     }
 
-    /// What a reader must know before trusting a quiet report, a line each.
-    pub fn alerts(&self) -> Vec<String> {
+    /// The shards and devices whose share of the work was not done, a line each.
+    pub(super) fn losses(&self) -> impl Iterator<Item = String> {
         let shards = [("missing", &self.missing_shards), ("unfinished", &self.unfinished_shards)];
         let shards = shards.into_iter().filter(|(_, numbers)| !numbers.is_empty());
         let shards =
             shards.map(|(how, numbers)| format!("{how} shards: {}", numbers.iter().join(", ")));
+        let aside = self.set_aside.iter().map(|(id, why)| format!("{id} was set aside: {why}"));
+        shards.chain(aside)
+    }
+
+    /// How the devices differ from the baseline's, a line each.
+    pub fn alerts(&self) -> Vec<String> {
         let missing = self.missing_devices.iter();
         let missing = missing.map(|d| format!("the device {} ({}) is missing", d.id, d.name));
-        let aside = self.set_aside.iter().map(|(id, why)| format!("{id} was set aside: {why}"));
         let changes = self.driver_changes.iter().map(|DriverChange { device, from, to }| {
             format!("the driver of {device} changed from {from} to {to}")
         });
-        shards.chain(missing).chain(aside).chain(changes).collect()
+        missing.chain(changes).collect()
     }
 }

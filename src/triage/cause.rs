@@ -59,7 +59,7 @@ pub struct Cause {
 }
 
 /// Whether chance or timing decides which cases of a finding fail, so that its shape says little.
-pub(super) fn is_nondeterministic(finding: &Finding) -> bool {
+pub fn is_nondeterministic(finding: &Finding) -> bool {
     finding.is_intermittent() || !finding.before.is_empty() || finding.verdict() == Verdict::Race
 }
 

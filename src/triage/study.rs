@@ -86,6 +86,35 @@ impl<'a, E: Executor> Study<'a, E> {
             || fault.outcome.verdict == Verdict::BuildError && fault.case.variant.kernel.is_some()
     }
 
+    fn finding(&self, fault: &Confirmed, found_after: (u64, f64)) -> Finding {
+        let Mutator { target, device, .. } = self.worker.mutator;
+        let test = Test::Reduction(fault.repeated());
+        Finding {
+            before: fault.before.clone(),
+            sanitizer: self.worker.executor.sanitizer().map(|tool| tool.to_string()),
+            hits: fault.hits,
+            tries: fault.tries,
+            found_after,
+            ..Finding::new(target.name(), &device.id, test, fault.outcome.clone())
+        }
+    }
+
+    /// The finding for a case that failed as `seen`, and then passed as often as it was run again.
+    pub fn seen_once(
+        &self,
+        case: &Case,
+        seen: &Outcome,
+        reruns: u32,
+        found_after: (u64, f64),
+    ) -> Cause {
+        let (case, outcome) = (case.clone(), Outcome { hits: 1, ..seen.clone() });
+        let fault = Confirmed { case, before: Vec::new(), outcome, hits: 1, tries: 1 + reruns };
+        let finding = Finding { unconfirmed: true, ..self.finding(&fault, found_after) };
+        // With a survey, the id of one that was not run again holds its shape. It keeps that id once
+        // it has been studied, and must not then share it with every race of its target.
+        Cause::new(finding, self.worker.mutator.device, true, Some(Survey::default()))
+    }
+
     /// The finding for a confirmed failure, which the search met after `found_after` cases and
     /// seconds. It is shrunk and explained only if there is a `space` to shrink it in.
     pub fn cause(
@@ -104,15 +133,7 @@ impl<'a, E: Executor> Study<'a, E> {
             || few_runs
             || fault.outcome.verdict != Verdict::Mismatch
             || mutator.is_plain(&fault.case);
-        let (target, test) = (mutator.target.name(), Test::Reduction(fault.repeated()));
-        let mut finding = Finding {
-            before: fault.before.clone(),
-            sanitizer: self.worker.executor.sanitizer().map(|tool| tool.to_string()),
-            hits: fault.hits,
-            tries: fault.tries,
-            found_after,
-            ..Finding::new(target, &mutator.device.id, test, fault.outcome.clone())
-        };
+        let mut finding = self.finding(&fault, found_after);
         let survey =
             space.map(|_| self.explain(&fault, &first.case, &mut finding, plain, few_runs));
         finding.explanation.extend(self.overdue.then(|| OVERDUE.into()));

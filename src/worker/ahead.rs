@@ -71,7 +71,7 @@ impl Ahead {
     /// The ticket of the round that has just these cases.
     pub fn find(&self, target: usize, batch: &[&Case]) -> Option<usize> {
         let same = |sent: &&Sent| {
-            let Round { target: own, cases } = &*sent.round;
+            let Round { target: own, cases, .. } = &*sent.round;
             let equal = |(a, &b): (&Case, &&Case)| std::ptr::eq(a, b) || a == b;
             *own == target && cases.len() == batch.len() && cases.iter().zip(batch).all(equal)
         };

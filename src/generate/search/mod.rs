@@ -2,6 +2,7 @@
 //!
 //! It depends on the seed and on estimated costs, never on a clock, so it is the same on every run.
 
+mod opening;
 mod slice;
 
 use std::sync::Arc;
@@ -10,6 +11,8 @@ use foldhash::HashSet;
 use itertools::Itertools;
 use rand::RngExt;
 
+use self::opening::Amount;
+pub use self::opening::Opening;
 use super::auto::AutoClasses;
 use super::patterns::Pool;
 use super::seen::Seen;
@@ -54,6 +57,7 @@ struct Source {
     slices: usize,
     vast_slices: usize,
     empty_rounds: u32,
+    opening: Opening,
 }
 
 impl Source {
@@ -121,6 +125,8 @@ pub struct Search {
     spreads: bool,
     /// The estimated seconds that earlier epochs are taken to have had.
     earlier: f64,
+    /// What the opening has made, of all targets.
+    amount: Amount,
 }
 
 impl Search {
@@ -131,7 +137,14 @@ impl Search {
         seed: u64,
         cases: Option<u64>,
     ) -> Self {
-        let source = |target: &Arc<Target>| Source {
+        let small = space.sanitize || device.kind == DeviceKind::Simulator;
+        let source = |(place, target): (usize, &Arc<Target>)| Source {
+            // A target may be listed again to get more turns. A built-in has no goals, since nobody
+            // has chosen its many types and operators.
+            opening: match targets[..place].iter().any(|it| Arc::ptr_eq(it, target)) {
+                false if !target.is_built_in() => Opening::of(target, space, small),
+                _ => Opening::default(),
+            },
             target: target.clone(),
             constants: target.constants(),
             recent: Vec::new(),
@@ -142,7 +155,7 @@ impl Search {
         // The costly tiers start in debt, so that the first rounds are quick.
         let accounts = [0.0, 0.1, 0.02, 0.06, 1.0].map(|debt| (debt, 0));
         Self {
-            sources: targets.iter().map(source).collect(),
+            sources: targets.iter().enumerate().map(source).collect(),
             device: device.clone(),
             space: space.clone(),
             seed,
@@ -156,6 +169,7 @@ impl Search {
             auto: AutoClasses::default(),
             spreads: cases.is_some(),
             earlier: 0.0,
+            amount: Amount::default(),
         }
     }
 
@@ -188,6 +202,8 @@ impl Search {
             let mut place = || rng.random_range(0..1 << 16);
             self.accounts.iter_mut().for_each(|account| *account = (0.0, place()));
             self.sources.iter_mut().for_each(|it| (it.slices, it.vast_slices) = (place(), place()));
+            self.sources.iter_mut().for_each(|source| source.opening = Opening::default());
+            self.amount = Amount::ENOUGH;
             (self.number, self.earlier) =
                 (epoch.first_round(), EPOCH_SECONDS * (epoch.0 as f64).min(8.0));
         }
@@ -234,14 +250,15 @@ impl Search {
     }
 
     fn round(&mut self) -> Option<Round> {
-        let account = self.tier();
+        let (owed, opens) = (self.is_opening(), self.next_to_open());
+        let account = if opens.is_some() { 0 } else { self.tier() };
         let tier = TIERS[account].0;
         let live: Vec<usize> = (0..self.sources.len())
             .flat_map(|index| vec![index; self.sources[index].weight(tier)])
             .collect();
-        let index = *live.get(self.accounts[account].1 % live.len().max(1))?;
+        let index = opens.or(live.get(self.accounts[account].1 % live.len().max(1)).copied())?;
         let mut rng = seeded([self.seed, self.number]);
-        let spread = self.number.saturating_add(1).saturating_pow(2) / live.len() as u64;
+        let spread = self.number.saturating_add(1).saturating_pow(2) / live.len().max(1) as u64;
         let bounded =
             if self.spreads { spread.saturating_mul(4).saturating_add(8) } else { u64::MAX };
         let bounded = bounded.min(self.left.unwrap_or(u64::MAX));
@@ -267,10 +284,20 @@ impl Search {
             (cases, seconds) = kernel::round(self.mutator(index), &self.space, most, &mut rng);
         }
         for _ in (0..slices).filter(|_| !generates) {
-            let Some(mut slice) = self.slice(index, tier, (budget.0, budget.1, most), &mut rng)
+            let goal = self.sources[index].opening.goal().cloned();
+            let room = if goal.is_some() { most.min(self.cases_for_goal()) } else { most };
+            if opens.is_some() && (goal.is_none() || room == 0) {
+                break;
+            }
+            let Some(mut slice) =
+                self.slice(index, tier, goal, (budget.0, budget.1, room), &mut rng)
             else {
+                self.sources[index].opening = Opening::default();
                 break;
             };
+            if opens.is_some() {
+                self.sources[index].opening.advance(&slice.cases, slice.rejected.as_ref());
+            }
             seconds += slice.seconds + slice.build.unwrap_or(0.0);
             waits |= slice.waits;
             most -= slice.cases.len();
@@ -292,7 +319,10 @@ impl Search {
             cases.push(case);
             (seconds, most) = (seconds + cost, most - 1);
         }
-        self.accounts[account].0 += if cases.is_empty() { self.round_seconds() } else { seconds };
+        // A goal that has no case says nothing of the target's other cases.
+        let is_barren = cases.is_empty() && opens.is_none();
+        self.amount.add(&cases);
+        self.accounts[account].0 += if is_barren { self.round_seconds() } else { seconds };
         self.accounts[account].1 += 1;
         // It is passed on so that the records count it; the worker allocates nothing for it.
         cases.extend(too_large.filter(|_| most > 0 && tier.is_large()));
@@ -303,13 +333,13 @@ impl Search {
         let empty_rounds = &mut self.sources[index].empty_rounds;
         if !cases.is_empty() {
             *empty_rounds = 0;
-        } else if tier == Tier::Small && !waits {
+        } else if is_barren && tier == Tier::Small && !waits {
             *empty_rounds += 1;
             // One case that cannot run is passed on, so that the records say why none did.
             cases.extend(rejected.filter(|_| *empty_rounds == PATIENCE));
         }
         self.number += 1;
-        Some(Round { target: index, cases })
+        Some(Round { target: index, cases, owed })
     }
 }
 

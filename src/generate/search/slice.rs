@@ -8,7 +8,7 @@ use super::{Search, Source, Tier};
 use crate::generate::extents::{self, Extents, Scale};
 use crate::generate::patterns::Pool;
 use crate::generate::seen::Fingerprint;
-use crate::generate::{self, Random, pick, seeded, set_input, shapes};
+use crate::generate::{self, Aspect, Random, pick, seeded, set_input, shapes};
 use crate::model::case::{AUTO, Case, Variant};
 use crate::model::plan::Plan;
 use crate::model::shape::{Form, Shape};
@@ -30,6 +30,8 @@ const SLOW_JIT_SHARE: f64 = 0.25;
 pub(super) struct Slice {
     variant: Variant,
     tier: Tier,
+    /// What its first case must have, if it is a part of the opening.
+    goal: Option<Aspect>,
     /// Those with lines have no input yet.
     pub cases: Vec<Case>,
     pub pool: Pool,
@@ -179,6 +181,10 @@ impl Search {
                 _ => generate::offset(&source.target, &case.variant, rng),
             };
             self.space.fix(&mut case);
+            if slice.cases.is_empty() && slice.goal.as_ref().is_some_and(|goal| !goal.holds(&case))
+            {
+                continue;
+            }
             let plan = source.target.plan(&case, &self.device).ok();
             let fits = |plan: &Plan| {
                 plan.fits(&self.device) && plan.bytes() <= self.space.memory_cap(&self.device)
@@ -202,6 +208,7 @@ impl Search {
             if builds > 0 && slice.build.is_some() {
                 unbuilt += 1;
             } else if builds > 0
+                && slice.goal.is_none()
                 && plan.jit_seconds().is_some_and(|jit| {
                     jit > SLOW_JIT && self.slow_jits + jit > spent * SLOW_JIT_SHARE
                 })
@@ -283,6 +290,7 @@ impl Search {
         &mut self,
         index: usize,
         tier: Tier,
+        goal: Option<Aspect>,
         (seconds, share, most): (f64, usize, usize),
         rng: &mut Random,
     ) -> Option<Slice> {
@@ -293,6 +301,7 @@ impl Search {
             }
             _ => self.coverage.choose(&source.target, &self.device, &self.space, rng)?,
         };
+        goal.iter().for_each(|goal| goal.impose(&mut variant));
         let takes_turn = tier == Tier::Vast && rng.random_ratio(7, 8);
         if takes_turn {
             variant = source.next_vast(&self.space, variant);
@@ -310,6 +319,7 @@ impl Search {
         let mut slice = Slice {
             variant,
             tier,
+            goal,
             cases: Vec::new(),
             pool,
             seconds: 0.0,

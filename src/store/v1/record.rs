@@ -18,6 +18,7 @@ use crate::model::shape::Dim;
 use crate::model::trial::{Quantity, Series, Tried};
 use crate::spec::TargetText;
 use crate::store::checkpoint::{Checkpoint, Cursor, Logged};
+use crate::store::claim::{Attempts, Claim, Covered};
 use crate::store::counts::{Count, Counts};
 use crate::store::job::Command;
 use crate::store::matrices::{self, Cell, Label, Matrices, Matrix};
@@ -58,6 +59,7 @@ structs! {
         findings: Vec<StoredFinding>,
         #[serde(default)] checkpoint: StoredCheckpoint,
         #[serde(default)] watch = tracking: StoredTracking,
+        #[serde(default)] claim: StoredClaim,
         notes: Vec<String>,
         limits: Vec<StoredLimitMet>,
         matrices: StoredMatrices,
@@ -100,6 +102,8 @@ structs! {
         sanitizer: Option<String>,
         hits: u32,
         tries: u32,
+        #[serde(default)] unconfirmed: bool,
+        #[serde(default)] cut_short: bool,
         found_after: (u64, f64),
         failures: u64,
         scopes: Vec<StoredScope>,
@@ -192,6 +196,19 @@ structs! {
     StoredFirstSeen = FirstSeen { night: String, commit: Option<String> }
     StoredDriverChange = DriverChange { device: String, from: String, to: String }
     StoredNight = Night { started: String, seed: u64, cases: u64, findings: Map<String> }
+
+    #[derive(Default)]
+    StoredClaim = Claim { covered: Map<Map<StoredCovered>>, obstacles: Vec<String> }
+    StoredCovered = Covered { attempts: Vec<StoredAttempts>, largest: Map<u64> }
+    StoredAttempts = Attempts {
+        kind: String,
+        part_of: Option<String>,
+        owed: bool,
+        needed: u64,
+        judged: u64,
+        declined: u64,
+        why: Option<String>,
+    }
 
     StoredMatrices = Matrices { legend: Vec<StoredLabel>, all: Vec<StoredMatrix> }
     StoredLabel = Label { verdict: String, error: String }

@@ -38,6 +38,8 @@ pub fn summary_json(record: &Record) -> String {
         "devices": Vec::<StoredDevice>::of(&record.devices),
         "targets": record.targets.iter().map(|target| target.name.clone()).chain(probes).collect_vec(),
         "findings": record.findings.iter().map(|f| entry(record, f)).collect_vec(),
+        "unchecked": record.unchecked(),
+        "untried": record.untried(),
         "notes": record.notes,
         "limits": Vec::<StoredLimitMet>::of(&record.limits),
     });
@@ -88,6 +90,7 @@ fn entry(record: &Record, finding: &Finding) -> Value {
         "actual": outcome.actual.as_ref().map(ToString::to_string),
         "error": outcome.error(),
         "detail": outcome.detail(),
+        "unconfirmed": finding.unconfirmed,
         "hits": finding.hits,
         "tries": finding.tries,
         "failures": finding.failures,

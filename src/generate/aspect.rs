@@ -1,0 +1,89 @@
+//! The kinds of case that a run may be asked to cover.
+
+use std::fmt;
+
+use crate::model::case::{Case, Memory, Standard, Variant, View};
+use crate::model::classes;
+use crate::model::element::Element;
+use crate::model::operator::Operator;
+use crate::model::shape::Dim;
+
+/// Something that a case either has or lacks.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Aspect {
+    Any,
+    Reduction(Element, Operator),
+    /// A dimension in this class or a higher one, with this type and operator if they are given.
+    AtLeast(Option<(Element, Operator)>, Dim, u64),
+    Class(Dim, u64),
+    Padded(Dim),
+    Offset,
+    Param(String, i64),
+    View(View),
+    Memory(Memory),
+    Standard(Standard),
+    Unoptimised,
+}
+
+impl Aspect {
+    pub fn holds(&self, Case { variant, shape, offset, .. }: &Case) -> bool {
+        let own = (variant.element, variant.op);
+        match *self {
+            Self::Any => true,
+            Self::Reduction(element, op) => own == (element, op),
+            Self::AtLeast(reduction, dim, class) => {
+                reduction.is_none_or(|reduction| reduction == own)
+                    && shape.get(dim) >= classes::least_size(class)
+                    && shape.elements() > 0
+            }
+            Self::Class(dim, class) => classes::of(dim, shape.get(dim)) == class,
+            Self::Padded(dim) => shape.dims().any(|padded| padded == dim),
+            Self::Offset => *offset > 0,
+            Self::Param(ref name, value) => {
+                variant.params.iter().any(|param| param.1 == value && param.0 == *name)
+            }
+            Self::View(view) => variant.view == view,
+            Self::Memory(memory) => variant.memory == memory,
+            Self::Standard(standard) => variant.standard == Some(standard),
+            Self::Unoptimised => !variant.optimise,
+        }
+    }
+
+    /// Gives a variant as much of this aspect as does not depend on the shape.
+    pub(super) fn impose(&self, variant: &mut Variant) {
+        match *self {
+            Self::Reduction(element, op) | Self::AtLeast(Some((element, op)), ..) => {
+                (variant.element, variant.op) = (element, op);
+            }
+            Self::Param(ref name, value) => {
+                variant.params.iter_mut().filter(|it| it.0 == *name).for_each(|it| it.1 = value);
+            }
+            Self::View(view) => variant.view = view,
+            Self::Memory(memory) => variant.memory = memory,
+            Self::Standard(standard) => variant.standard = Some(standard),
+            Self::Unoptimised => variant.optimise = false,
+            Self::Any | Self::AtLeast(..) | Self::Class(..) | Self::Padded(_) | Self::Offset => {}
+        }
+    }
+}
+
+impl fmt::Display for Aspect {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Any => write!(f, "any case"),
+            Self::Reduction(element, op) => write!(f, "{element} {op}"),
+            Self::AtLeast(reduction, dim, class) => {
+                reduction.iter().try_for_each(|(element, op)| write!(f, "{element} {op} with "))?;
+                write!(f, "{dim} >= {}", classes::least_size(*class))
+            }
+            Self::Class(dim, class) => write!(f, "{dim} {}", classes::name(*dim, *class)),
+            Self::Padded(dim) => write!(f, "a padded {dim}"),
+            Self::Offset => write!(f, "an offset"),
+            Self::Param(name, value) => write!(f, "{name}={value}"),
+            Self::View(view) => write!(f, "view={view}"),
+            Self::Memory(memory) => write!(f, "memory={memory}"),
+            Self::Standard(standard) => write!(f, "std={standard}"),
+            Self::Unoptimised => write!(f, "optimise=off"),
+        }
+    }
+}

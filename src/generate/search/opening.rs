@@ -1,0 +1,200 @@
+//! The first rounds of a search, which cover what the user asked for however short the time is.
+
+use std::collections::VecDeque;
+
+use itertools::{Itertools, chain, iproduct};
+
+use super::Search;
+use crate::generate::{Aspect, Space};
+use crate::model::case::Case;
+use crate::model::classes;
+use crate::model::shape::Dim;
+use crate::spec::Target;
+
+/// An opening makes this many cases, or fewer if they have this many elements in all.
+const CASES: u64 = 128;
+const ELEMENTS: u64 = 1 << 28;
+/// The cases for one goal are few, since a slow function must be waited for through all of them.
+const CASES_PER_GOAL: u64 = 16;
+
+/// Code that was not judged at these values has been shown only toys: a line that needs several
+/// steps of a usual group, and enough lines to have a first, a middle and a last.
+const TELLING: [(Dim, u64); 3] = [(Dim::Size, 257), (Dim::Rows, 3), (Dim::Inner, 3)];
+/// Each class of a dimension is tried up to this value.
+const LARGEST: [(Dim, u64); 3] = [(Dim::Size, 4097), (Dim::Rows, 257), (Dim::Inner, 33)];
+/// One group size of each class that kernels tell apart.
+const WGS: [u64; 8] = [256, 250, 1024, 3, 1, 96, 32, 1000];
+
+/// How much an opening has made.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Amount {
+    cases: u64,
+    elements: u64,
+}
+
+impl Amount {
+    pub const ENOUGH: Self = Self { cases: CASES, elements: 0 };
+
+    pub fn is_enough(&self) -> bool {
+        self.cases >= CASES || self.elements >= ELEMENTS
+    }
+
+    pub fn add(&mut self, cases: &[Case]) {
+        for case in cases {
+            if self.is_enough() {
+                return;
+            }
+            self.cases += 1;
+            self.elements += case.shape.bulk().min(ELEMENTS);
+        }
+    }
+}
+
+/// One target's part of the opening.
+#[derive(Default)]
+pub struct Opening {
+    goals: VecDeque<Aspect>,
+    amount: Amount,
+    /// The goals for which a case was made.
+    pub met: Vec<Aspect>,
+    /// The goals for which none could be, each with a case that has it and cannot run.
+    pub missed: Vec<(Aspect, Case)>,
+}
+
+impl Opening {
+    /// `small` keeps to the sizes that a sanitizer can afford.
+    pub(super) fn of(target: &Target, space: &Space, small: bool) -> Self {
+        let has = |dim: &Dim| target.dims().contains(dim);
+        let listed = |dim| space.list(dim).map(|list| classes::of(dim, list.last()));
+        let reductions =
+            space.reductions(target).iter().map(|it| (it.element, it.op)).collect_vec();
+        let telling = TELLING.into_iter().filter(|it| has(&it.0));
+        let telling = telling.map(|(dim, value)| (dim, classes::of(dim, value))).collect_vec();
+        let reach = |&(dim, class): &(Dim, u64)| {
+            let class = class.min(listed(dim).unwrap_or(class));
+            let goals = reductions.iter().filter(move |_| class > 0);
+            goals.map(move |&reduction| Aspect::AtLeast(Some(reduction), dim, class))
+        };
+        let params = target.params().iter().flat_map(|(name, values)| {
+            values.iter().map(|&value| Aspect::Param(name.clone(), value))
+        });
+        let sizes = LARGEST.into_iter().filter(|it| has(&it.0)).flat_map(|(dim, value)| {
+            let last = classes::of(dim, value) - u64::from(small);
+            (0..=last).map(move |class| Aspect::Class(dim, class))
+        });
+        let wgs = iproduct!(WGS, (!target.only_auto()).then_some(Dim::Wg));
+        let longest = telling.iter().filter_map(|&(dim, usual)| {
+            Some(Aspect::AtLeast(None, dim, listed(dim).filter(|&class| class > usual)?))
+        });
+        let goals = chain!(
+            reach(&telling[0]),
+            reductions.iter().map(|&(element, op)| Aspect::Reduction(element, op)),
+            params,
+            telling[1..].iter().flat_map(reach),
+            target.views().map(Aspect::View),
+            wgs.map(|(wg, dim)| Aspect::Class(dim, classes::of(dim, wg))),
+            sizes,
+            target.dims().iter().filter(|&&dim| dim >= Dim::Step).map(|&dim| Aspect::Padded(dim)),
+            [Aspect::Offset, Aspect::Any],
+            longest,
+        );
+        Self { goals: goals.collect(), ..Self::default() }
+    }
+
+    pub(super) fn goal(&self) -> Option<&Aspect> {
+        self.goals.front()
+    }
+
+    /// How many cases it has made, as far as they count towards its least number.
+    pub fn cases(&self) -> u64 {
+        self.amount.cases
+    }
+
+    /// Strikes out the goals that a slice has met. If it has no case, its own goal cannot be met;
+    /// `rejected` is then one that had it and could not run.
+    pub(super) fn advance(&mut self, cases: &[Case], rejected: Option<&Case>) {
+        self.amount.add(cases);
+        if cases.is_empty() {
+            match self.goals.pop_front() {
+                Some(Aspect::AtLeast(reduction, dim, class @ 2..)) => {
+                    self.goals.push_front(Aspect::AtLeast(reduction, dim, class - 1));
+                }
+                goal => self.missed.extend(goal.zip(rejected.cloned())),
+            }
+        }
+        let is_met = |goal: &Aspect| match goal {
+            Aspect::Any => self.amount.is_enough(),
+            goal => cases.iter().any(|case| goal.holds(case)),
+        };
+        let (met, open): (VecDeque<_>, _) = self.goals.drain(..).partition(is_met);
+        self.met.extend(met);
+        self.goals = open;
+    }
+}
+
+impl Search {
+    pub(super) fn is_opening(&self) -> bool {
+        !self.amount.is_enough() || self.sources.iter().any(|it| it.opening.goal().is_some())
+    }
+
+    /// The target whose goal is next. Targets take turns.
+    pub(super) fn next_to_open(&self) -> Option<usize> {
+        let open = self.sources.iter().positions(|it| it.opening.goal().is_some()).collect_vec();
+        open.get(self.number as usize % open.len().max(1)).copied()
+    }
+
+    /// The cases for the next goal. A small count of cases is shared among all goals.
+    pub(super) fn cases_for_goal(&self) -> usize {
+        let goals: usize = self.sources.iter().map(|it| it.opening.goals.len()).sum();
+        let share = self.left.map_or(CASES_PER_GOAL, |left| left / goals.max(1) as u64);
+        share.clamp(1, CASES_PER_GOAL) as usize
+    }
+
+    /// Goes through the opening alone. Gives its count of cases, and each target's part of it.
+    pub fn rehearse(mut self) -> (u64, Vec<Opening>) {
+        while self.is_opening() && self.round().is_some() {}
+        (self.amount.cases, self.sources.into_iter().map(|source| source.opening).collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::model::api::Api;
+    use crate::model::device::Device;
+    use crate::spec::TargetText;
+
+    fn search(more: &str, space: &Space, cases: Option<u64>) -> Search {
+        let built_in = crate::spec::load("faulty/opencl/halving").unwrap().text;
+        let toml = built_in.toml.replace("[\"f32\"]", "[\"f32\", \"i32\", \"u8\"]") + more;
+        let target = Target::new(TargetText { origin: "/own.toml".into(), toml, ..built_in });
+        Search::new(&[Arc::new(target.unwrap())], &Device::nominal(Api::OpenCl), space, 1, cases)
+    }
+
+    #[test]
+    fn every_type_and_every_value_of_a_parameter_comes_before_the_clock_counts() {
+        let params = format!("params = {{ tile = {:?} }}", (0..300).collect_vec());
+        let rounds = search(&params, &Space::default(), None).take_while(|round| round.owed);
+        let cases = rounds.flat_map(|round| round.cases).collect_vec();
+        assert_eq!(cases.iter().map(|case| case.variant.params[0].1).unique().count(), 300);
+        let long = cases.iter().filter(|case| case.shape.size > 256);
+        assert_eq!(long.map(|case| case.variant.element).unique().count(), 3);
+        assert!(cases.len() < 300 * 20, "{}", cases.len());
+    }
+
+    #[test]
+    fn three_cases_go_to_three_types() {
+        let cases = search("", &Space::default(), Some(3)).flat_map(|round| round.cases);
+        assert_eq!(cases.map(|case| case.variant.element).unique().count(), 3);
+    }
+
+    #[test]
+    fn a_goal_gives_way_to_the_longest_lines_that_the_target_takes() {
+        let (_, openings) = search("require = 'size <= 40'", &Space::default(), None).rehearse();
+        let met = openings[0].met.iter().map(Aspect::to_string).collect_vec();
+        assert!(met.contains(&"u8 sum with size >= 33".into()), "{met:?}");
+        assert!(!met.iter().any(|goal| goal.contains("size >= 257")), "{met:?}");
+    }
+}

@@ -1,0 +1,174 @@
+//! Keeps the record's account of which kinds of case one device has judged, and which it owes.
+
+use std::collections::HashMap;
+
+use itertools::{Itertools, chain};
+use strum::VariantArray;
+
+use super::job::Job;
+use crate::generate::{Aspect, Opening};
+use crate::model::case::{Case, Memory, Standard};
+use crate::model::classes;
+use crate::model::device::Device;
+use crate::model::outcome::{Outcome, Reason, Verdict};
+use crate::model::shape::Dim;
+use crate::spec::Target;
+use crate::store::{Attempts, BUILT_INS, Claim, PATIENCE, Work, one_line};
+
+/// In a job of this many targets the built-in ones are counted together, or the list of what each
+/// did not get to would bury the rest.
+const MANY_TARGETS: usize = 8;
+
+pub struct Covering<'a> {
+    job: &'a Job,
+    device: &'a Device,
+    /// By target, the kinds of case that are still counted, and how many more of each are wanted.
+    open: HashMap<&'a str, Vec<(Aspect, u64)>>,
+}
+
+fn why(outcome: &Outcome) -> String {
+    let reason = format!("{}: {}", outcome.verdict, one_line(outcome.detail(), 300));
+    reason.trim_end_matches([':', ' ']).into()
+}
+
+fn attempts(aspect: &Aspect) -> Attempts {
+    let part_of = match *aspect {
+        Aspect::AtLeast(Some((element, op)), ..) => {
+            Some(Aspect::Reduction(element, op).to_string())
+        }
+        _ => None,
+    };
+    Attempts { kind: aspect.to_string(), part_of, ..Attempts::default() }
+}
+
+/// The kinds that are worth a word only if a case of them was tried and none was judged.
+fn incidental(target: &Target) -> impl Iterator<Item = Aspect> {
+    let sides = target.dims().iter().copied().filter(|dim| Dim::SIDES.contains(dim));
+    let sides = sides.filter(|&dim| dim != Dim::Wg || !target.only_auto());
+    chain!(
+        sides.flat_map(|dim| (0..classes::count(dim)).map(move |class| Aspect::Class(dim, class))),
+        Memory::VARIANTS[1..].iter().copied().map(Aspect::Memory),
+        Standard::VARIANTS.iter().copied().map(Aspect::Standard),
+        [Aspect::Unoptimised],
+    )
+}
+
+impl<'a> Covering<'a> {
+    /// Enters what the job asks of a device.
+    pub fn new(job: &'a Job, device: &'a Device, claim: &mut Claim) -> Self {
+        let mut covering = Self { job, device, open: HashMap::new() };
+        let (cases, mut openings) = job.rehearse(device);
+        for number in job.targets_on(device) {
+            let target = &*job.targets[number];
+            if job.work == Work::Search && target.is_built_in() {
+                covering.ask(claim, BUILT_INS, Aspect::Any, cases);
+            }
+            if matches!(job.work, Work::Search | Work::Sweep)
+                && (!target.is_built_in()
+                    || job.targets.len() < MANY_TARGETS && !target.generates())
+            {
+                covering.ask_of(claim, target, openings.remove(&number).unwrap_or_default());
+            }
+        }
+        covering
+    }
+
+    fn watch(&mut self, name: &'a str, aspect: Aspect, wanted: u64) {
+        let open = self.open.entry(name).or_default();
+        if open.iter().all(|it| it.0 != aspect) {
+            open.push((aspect, wanted));
+        }
+    }
+
+    /// Enters a goal that the search's opening meets, in which it makes this many cases.
+    fn ask(&mut self, claim: &mut Claim, name: &'a str, goal: Aspect, cases: u64) {
+        // A user who gives a count of cases has asked for that many, and for the choices that they listed.
+        let counted = self.job.settings.cases.is_some();
+        let (owed, needed) = match goal {
+            Aspect::Any if counted => return self.watch(name, goal, 1),
+            Aspect::Any => (true, cases.div_ceil(2)),
+            Aspect::Reduction(..) | Aspect::AtLeast(Some(_), Dim::Size, _) => (true, 1),
+            Aspect::AtLeast(..) => (!counted, 1),
+            Aspect::Param(..) => (true, 0),
+            _ => (!counted, 0),
+        };
+        claim.of(name, &self.device.id).add(&Attempts { owed, needed, ..attempts(&goal) });
+        self.watch(name, goal, needed.max(1));
+    }
+
+    fn ask_of(&mut self, claim: &mut Claim, target: &'a Target, opening: Opening) {
+        let (name, id, cases) = (target.name(), &self.device.id, opening.cases());
+        for reduction in self.job.settings.space.reductions(target) {
+            let aspect = Aspect::Reduction(reduction.element, reduction.op);
+            // A built-in has more types than any one device, and more pairs than a short run can build.
+            let needed = u64::from(!target.is_built_in());
+            claim.of(name, id).add(&Attempts { needed, ..attempts(&aspect) });
+            self.watch(name, aspect, 1);
+        }
+        opening.met.into_iter().for_each(|goal| self.ask(claim, name, goal, cases));
+        for (goal, case) in opening.missed {
+            let outcome = target.lower(&case, self.device).err().unwrap_or_else(|| {
+                Outcome::because(Verdict::Refused, "it passes a limit of the device or of memory")
+            });
+            let is_reduction = matches!(goal, Aspect::Reduction(..));
+            // The user knows of what `require` leaves out.
+            if is_reduction
+                || outcome.reason().is_none() && matches!(goal, Aspect::Class(Dim::Wg, _))
+            {
+                let (declined, why) = (PATIENCE, Some(why(&outcome)));
+                claim.of(name, id).add(&Attempts { declined, why, ..attempts(&goal) });
+            }
+        }
+        incidental(target).for_each(|aspect| self.watch(name, aspect, 1));
+    }
+
+    /// Counts a round of one target.
+    pub fn observe(
+        &mut self,
+        claim: &mut Claim,
+        target: &Target,
+        cases: &[Case],
+        outcomes: &[Outcome],
+    ) {
+        let (job, results) = (self.job, || cases.iter().zip(outcomes));
+        let is_declined = |outcome: &Outcome| match outcome.verdict {
+            Verdict::Unsupported | Verdict::Inconclusive => true,
+            // A refusal is an answer to someone who asked for that very case.
+            Verdict::Refused => job.work == Work::Search,
+            _ => outcome.reason() == Some(Reason::SlowKernel),
+        };
+        let has_own = self.open.contains_key(target.name());
+        for name in chain(target.is_built_in().then_some(BUILT_INS), [target.name()]) {
+            let Some(open) = self.open.get_mut(name) else { continue };
+            let covered = claim.of(name, &self.device.id);
+            open.retain_mut(|(aspect, wanted)| {
+                let (judged, others): (Vec<_>, Vec<_>) = results()
+                    .filter(|it| aspect.holds(it.0))
+                    .partition(|it| it.1.verdict.is_judged());
+                let judged = judged.len() as u64;
+                if judged > 0 || !others.is_empty() {
+                    let declined = others.iter().filter(|it| is_declined(it.1));
+                    let why = declined.clone().chain(&others).next().map(|it| why(it.1));
+                    let declined = declined.map(|it| it.0.shape).dedup().count() as u64;
+                    covered.add(&Attempts { judged, declined, why, ..attempts(aspect) });
+                }
+                *wanted = wanted.saturating_sub(judged);
+                *wanted > 0
+            });
+            let is_free = |dim: &&Dim| {
+                matches!(dim, Dim::Size | Dim::Rows | Dim::Inner)
+                    && job.settings.space.list(**dim).is_none()
+            };
+            let is_told = job.work == Work::Search && (name != BUILT_INS || !has_own);
+            for &dim in target.dims().iter().filter(is_free).filter(|_| is_told) {
+                let judged =
+                    results().filter(|it| it.1.verdict.is_judged() && it.0.shape.elements() > 0);
+                judged
+                    .map(|it| it.0.shape.get(dim))
+                    .max()
+                    .into_iter()
+                    .for_each(|value| covered.reach(dim, value));
+            }
+        }
+    }
+}
