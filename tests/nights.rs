@@ -222,7 +222,7 @@ fn a_kernel_that_crashes_gives_the_same_cases_whole_in_shards_and_resumed() {
         "halving.cl",
         &format!("#define MENDED\n{}{crash}{}", &KERNEL[..body], &KERNEL[body..]),
     );
-    let line = format!("run halving.toml {SMALL} --cases 150 --seed 5 --log all --no-shrink");
+    let line = format!("run halving.toml {SMALL} --cases 250 --seed 5 --log all --no-shrink");
     site.run(&format!("{line} --out whole"), 1);
     assert!(site.summary("whole")["verdicts"]["excluded"].as_u64() > Some(0));
     for shard in 0..2 {
@@ -271,9 +271,10 @@ fn a_slow_kernel_has_its_small_cases_judged_and_is_not_accused() {
     site.write("slow.toml", "source = 'slow.cl'\nkernel = 'k'\ntypes = ['u32']\nops = ['sum']\nargs = ['in', 'out[1]', 'size:u32']\ngroups = 1");
     let printed = site.run(
         "run slow.toml --device pocl --wg 1 --size 1,2,2000000 --cases 12 --seed 1 --out o",
-        0,
+        3,
     );
     assert!(printed.contains("the search keeps to fewer than"), "{printed}");
+    assert!(printed.contains("could not check: slow was never judged for"), "{printed}");
     assert!(site.summary("o")["verdicts"]["pass"].as_u64() > Some(0));
 }
 

@@ -9,7 +9,6 @@ use itertools::Itertools;
 use regex::Regex;
 
 use super::{corpus, resume};
-use crate::model::plan::digest;
 use crate::store::{
     Record, campaign_of, copy_finding, create_dated, date, is_finished, is_in_use, is_night, load,
 };
@@ -70,10 +69,8 @@ impl Nights {
     /// Waits until no other night of this campaign is under way, since each must know what the last
     /// has found. The turn ends with the file. `waiting` is called if it does not come at once.
     pub fn take_turn(&self, waiting: impl FnOnce()) -> Result<File> {
-        let path = self.results.join(format!(".{:08x}.lock", digest([&*self.campaign]) as u32));
-        let open = || File::options().append(true).create(true).open(&path);
-        let file = fs::create_dir_all(&self.results).and_then(|()| open());
-        let file = file.with_context(|| format!("cannot write in {}", self.results.display()))?;
+        let file =
+            File::open(&self.campaign).with_context(|| format!("cannot read {}", self.campaign))?;
         // Some network file systems have no locks, and their nights go ahead.
         if let Err(TryLockError::WouldBlock) = file.try_lock() {
             waiting();
