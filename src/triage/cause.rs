@@ -63,27 +63,31 @@ pub fn is_nondeterministic(finding: &Finding) -> bool {
     finding.is_intermittent() || !finding.before.is_empty() || finding.verdict() == Verdict::Race
 }
 
+/// An id made of what does not depend on the seed, for a finding that holds its smallest case.
+pub(super) fn id_of(finding: &Finding, plain: bool, shrunk: bool) -> String {
+    let case = finding.test.case().expect("a reduction's finding");
+    let needs = if plain { Traits::default() } else { finding.outcome.traits };
+    let Shape { size, wg, .. } = case.shape;
+    let others =
+        case.shape.dims().skip(2).map(|dim| format!(" {dim} {}", case.shape.get(dim))).join("");
+    let shape = match case.shape.bulk() {
+        _ if !shrunk || is_nondeterministic(finding) => String::new(),
+        ..EXACT_SIZES => format!("{size} {wg} {}{others}", needs.bits()),
+        bulk => format!("2^{} {}", (bulk as f64).log2().round(), needs.bits()),
+    };
+    let shape = case.variant.kernel.as_ref().filter(|_| shrunk).map_or(shape, |it| it.text.clone());
+    let verdict = finding.verdict();
+    let id = digest([&*finding.target, verdict.into(), finding.outcome.telling_error(), &shape]);
+    format!("{verdict}-{:08x}", id as u32)
+}
+
 impl Cause {
-    /// Gives the finding its rule, its first scope, and an id made of what does not depend on the seed.
-    /// One that was not shrunk has no survey.
+    /// Gives the finding its rule, its first scope and its id. One that was not shrunk has no survey.
     pub fn new(mut finding: Finding, device: &Device, plain: bool, survey: Option<Survey>) -> Self {
         let (shrunk, (samples, rule)) = (survey.is_some(), survey.unwrap_or_default());
         let case = finding.test.case().expect("a reduction's finding").clone();
         let needs = if plain { Traits::default() } else { finding.outcome.traits };
-        let Shape { size, wg, .. } = case.shape;
-        let others =
-            case.shape.dims().skip(2).map(|dim| format!(" {dim} {}", case.shape.get(dim))).join("");
-        let shape = match case.shape.bulk() {
-            _ if !shrunk || is_nondeterministic(&finding) => String::new(),
-            ..EXACT_SIZES => format!("{size} {wg} {}{others}", needs.bits()),
-            bulk => format!("2^{} {}", (bulk as f64).log2().round(), needs.bits()),
-        };
-        let shape =
-            case.variant.kernel.as_ref().filter(|_| shrunk).map_or(shape, |it| it.text.clone());
-        let verdict = finding.verdict();
-        let id =
-            digest([&*finding.target, verdict.into(), finding.outcome.telling_error(), &shape]);
-        finding.id = format!("{verdict}-{:08x}", id as u32);
+        finding.id = id_of(&finding, plain, shrunk);
         finding.passes_when = rule.as_ref().map(|rule| rule.text.clone());
         let mut cause = Self {
             finding,

@@ -1,18 +1,33 @@
 //! Shrinks a confirmed failure on its device, to a case that also fails in a fresh worker.
 
+use itertools::chain;
+
 use super::confirm::{Confirmation, Confirmed, confirm};
 use super::executor::Executor;
-use super::explain::Experiment;
+use super::explain::{Experiment, number};
 use super::shrink::Shrinker;
 use super::study::Study;
 use crate::generate::Space;
 use crate::model::case::Case;
-use crate::model::outcome::Verdict;
+use crate::model::outcome::{Outcome, Verdict};
 
 /// The modelled seconds for shrinking. The id depends on where shrinking ends, so nothing varies them.
 const SHRINK_SECONDS: f64 = 12.0;
 /// Each step to a simpler generated kernel costs a build.
 const KERNEL_SECONDS: f64 = 36.0;
+/// The modelled seconds for finding a case whose error is plain, and again for shrinking that.
+const CLARIFY_SECONDS: f64 = 3.0;
+/// A relative error of this much is not taken for rounding, in any type.
+const PLAIN_ERROR: f64 = 0.1;
+
+/// How far a wrong result is off, as a share of the larger of it and the right one.
+pub(super) fn error(outcome: &Outcome) -> f64 {
+    let Some((expected, actual)) = number(&outcome.expected).zip(number(&outcome.actual)) else {
+        return 1.0;
+    };
+    // NaN, which an infinity gives too, loses to the 1.
+    ((expected - actual).abs() / expected.abs().max(actual.abs())).min(1.0)
+}
 
 /// How candidates are tried while a case is shrunk.
 #[derive(Clone, Copy)]
@@ -22,6 +37,8 @@ struct Strategy<'a> {
     repeats: u32,
     /// How many of its repeats must fail.
     hits: u32,
+    /// By how much it must fail, as [`error`] measures that.
+    error: f64,
     /// Whether only the likeliest inputs are tried.
     few_runs: bool,
     /// Whether it must then fail alone in a fresh worker too.
@@ -35,7 +52,11 @@ impl<E: Executor> Study<'_, E> {
         let spoiled = self.spoiled(fault);
         let (places, cases): (Vec<usize>, Vec<Case>) =
             cases.iter().cloned().enumerate().filter(|(_, case)| !spoiled(case)).unzip();
-        let shows = |tried: &Experiment| tried.shows && tried.outcome.hits >= strategy.hits;
+        let shows = |tried: &Experiment| {
+            tried.shows
+                && tried.outcome.hits >= strategy.hits
+                && error(&tried.outcome) >= strategy.error
+        };
         // Where each failure costs a worker, nothing is run after the first.
         let length = if self.is_costly(fault) { 1 } else { cases.len().max(1) };
         for (start, chunk) in (0..).step_by(length).zip(cases.chunks(length)) {
@@ -73,6 +94,58 @@ impl<E: Executor> Study<'_, E> {
         Shrinker::new(mutator, &smallest, false, test).shrink_input()
     }
 
+    /// Under a tolerance, the smallest case that fails often does so by a hair, and looks like
+    /// rounding. This gives the smallest whose error is plain, or else one whose error is far larger.
+    pub(super) fn clarify(
+        &mut self,
+        smallest: &Confirmed,
+        first: &Case,
+        space: &Space,
+    ) -> Option<Confirmed> {
+        let (mutator, own, faint) = (self.worker.mutator, &smallest.case, error(&smallest.outcome));
+        if !own.variant.op.is_fused()
+            || smallest.outcome.verdict != Verdict::Mismatch
+            || faint >= PLAIN_ERROR
+        {
+            return None;
+        }
+        self.worker.allow(CLARIFY_SECONDS);
+        let shapes =
+            [1, 4, 16, 64].map(|times| own.shape.resized(own.shape.size * times, own.shape.wg));
+        let alike =
+            |shape| chain(mutator.fitted(own, shape), mutator.varied(own, shape, 24)).collect();
+        let mut best = (faint, own.clone());
+        for cases in chain(shapes.into_iter().map(alike), [vec![first.clone()]]) {
+            let Some(results) = self.experiments(smallest, &cases) else { break };
+            let failures = results.iter().zip(cases).filter(|it| it.0.shows);
+            let errors =
+                failures.map(|(tried, case)| (error(&tried.outcome).min(PLAIN_ERROR), case));
+            best = errors.fold(best, |best, next| if next.0 > best.0 { next } else { best });
+            if best.0 == PLAIN_ERROR {
+                break;
+            }
+        }
+        let wanted = if best.0 == PLAIN_ERROR { PLAIN_ERROR } else { best.0 / 2.0 };
+        if wanted < 2.0 * faint {
+            return None;
+        }
+        let strategy = Strategy {
+            fault: smallest,
+            repeats: 1,
+            hits: 1,
+            error: wanted,
+            few_runs: false,
+            fresh_worker: false,
+        };
+        self.worker.allow(CLARIFY_SECONDS);
+        let test = &mut |cases: &[Case]| self.first_to_show(cases, strategy);
+        let clear = Shrinker::new(mutator, &best.1, false, test).shrink(space);
+        match confirm(&mut self.worker, &clear, &smallest.outcome, &[]).ok()? {
+            Confirmation::Confirmed(fault) => Some(*fault).filter(|it| it.hits == it.tries),
+            Confirmation::Cleared(..) => None,
+        }
+    }
+
     /// Shrinks a failure, and confirms the result anew, since the experiments' worker was not fresh.
     pub(super) fn minimise(
         &mut self,
@@ -83,8 +156,14 @@ impl<E: Executor> Study<'_, E> {
         let history =
             if first.before.is_empty() { std::slice::from_ref(&first.case) } else { &first.before };
         let repeats = first.repeated().repeats;
-        let usual =
-            Strategy { fault: first, repeats, hits: repeats.min(3), few_runs, fresh_worker: false };
+        let usual = Strategy {
+            fault: first,
+            repeats,
+            hits: repeats.min(3),
+            error: 0.0,
+            few_runs,
+            fresh_worker: false,
+        };
         let mut strategies = vec![usual];
         // What does not show again may have failed by chance.
         if !self.is_costly(first) {

@@ -1,11 +1,11 @@
 //! Turns one confirmed failure into a finding: shrinks it, explains it, and asks other devices.
 
 use super::budget::Budgeted;
-use super::cause::{Cause, is_nondeterministic};
+use super::cause::{Cause, id_of, is_nondeterministic};
 use super::confirm::Confirmed;
 use super::executor::Executor;
-
 use super::explain::{Experiment, Explainer, Survey};
+use super::minimum::error;
 use crate::generate::{Mutator, Space};
 use crate::model::case::Case;
 use crate::model::device::DeviceKind;
@@ -128,14 +128,27 @@ impl<'a, E: Executor> Study<'a, E> {
             || first.hits < first.tries
             || mutator.device.kind == DeviceKind::Simulator;
         let smallest = space.and_then(|space| self.minimise(&first, space, few_runs));
-        let fault = smallest.unwrap_or_else(|| first.clone());
-        let plain = space.is_none()
-            || few_runs
-            || fault.outcome.verdict != Verdict::Mismatch
-            || mutator.is_plain(&fault.case);
+        let smallest = smallest.unwrap_or_else(|| first.clone());
+        let is_plain = |fault: &Confirmed| {
+            space.is_none()
+                || few_runs
+                || fault.outcome.verdict != Verdict::Mismatch
+                || mutator.is_plain(&fault.case)
+        };
+        let id = id_of(&self.finding(&smallest, found_after), is_plain(&smallest), space.is_some());
+        let clearer = space
+            .filter(|_| !few_runs)
+            .and_then(|space| self.clarify(&smallest, &first.case, space));
+        let faint = clearer.as_ref().map(|_| {
+            let (shape, percent) = (smallest.case.shape, 100.0 * error(&smallest.outcome));
+            format!("A case of {shape} fails too, but by only {percent:.2}%; this one shows the error more plainly.")
+        });
+        let fault = clearer.unwrap_or(smallest);
+        let plain = is_plain(&fault);
         let mut finding = self.finding(&fault, found_after);
         let survey =
             space.map(|_| self.explain(&fault, &first.case, &mut finding, plain, few_runs));
+        finding.explanation.extend(faint);
         finding.explanation.extend(self.overdue.then(|| OVERDUE.into()));
         if !mutator.target.computes_input() {
             finding
@@ -145,7 +158,7 @@ impl<'a, E: Executor> Study<'a, E> {
                 .for_each(Case::spell_out);
         }
         let mut cause = Cause::new(finding, mutator.device, plain, survey);
-        cause.account = self.account.take();
+        (cause.finding.id, cause.account) = (id, self.account.take());
         cause
     }
 

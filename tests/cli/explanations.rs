@@ -79,6 +79,66 @@ fn a_kernel_that_flushes_subnormals_is_convicted_only_if_its_target_promises_the
     assert!(ran.cases().iter().any(tiny));
 }
 
+/// The one finding of a NumPy function of rows, which is `body`.
+fn finding_of(body: &str, keys: &str, flags: &str) -> serde_json::Value {
+    let scratch = Scratch::with_fault("");
+    let reference = "def reference(x):\n    return np.logaddexp.accumulate(x)";
+    scratch
+        .write("f.py", &format!("import numpy as np\ndef f(x):\n    return {body}\n{reference}\n"));
+    scratch.write("f.toml", &format!("python = 'f.py:f'\nshape = 'rows'\n{keys}"));
+    scratch.run(&format!("run f.toml --fail-fast --cases 20000 {flags}"), 1).findings().remove(0)
+}
+
+#[test]
+fn a_one_pass_variance_gets_no_rule_from_lines_that_hide_it_or_from_groups() {
+    for seed in ["--seed 1", "--seed 2"] {
+        let finding =
+            finding_of("(x * x).mean(1) - x.mean(1) ** 2", "types = ['f32']\nops = ['var']", seed);
+        assert!(finding["passes_when"].is_null(), "{}", finding["passes_when"]);
+    }
+}
+
+#[test]
+fn a_sum_that_stalls_is_shown_where_its_error_is_plain() {
+    let keys = "types = ['f16']\nacc = 'f32'\nresult = 'f16'\ngives = 'each'\nreference = 'f.py:reference'";
+    let finding = finding_of("np.logaddexp.accumulate(x, axis=1)", keys, "--seed 1");
+    let [expected, actual] =
+        ["expected", "actual"].map(|key| finding[key].as_str().unwrap().parse::<f64>().unwrap());
+    assert!((expected - actual).abs() >= 0.1 * expected.abs(), "{finding}");
+}
+
+#[test]
+fn a_scan_with_an_untimely_carry_is_explained_by_groups_of_several_work_items() {
+    let explained = |before: &str, after: &str| {
+        let scratch = Scratch::with_fault("");
+        let kernel = format!(
+            "kernel void k(global const uint *in, global uint *out, uint size) {{
+                uint lane = get_local_id(0), wg = get_local_size(0), carry = 0, pending = 0;
+                for (uint base = 0; base < size; base += wg) {{
+                    uint own = 0, all = 0;
+                    for (uint i = 0; i < wg && base + i < size; i++) own += i < lane ? in[base + i] : 0, all += in[base + i];
+                    {before};
+                    if (base + lane < size) out[base + lane] = carry + own;
+                    {after};
+                }}
+            }}"
+        );
+        scratch.write("k.cl", &kernel);
+        let keys = "source = 'k.cl'\nkernel = 'k'\ntypes = ['u32']\nops = ['sum']\ngroups = 1";
+        scratch.write(
+            "k.toml",
+            &format!("{keys}\ngives = 'exclusive-scan'\nargs = ['in', 'out[size]', 'size:u32']"),
+        );
+        let ran =
+            scratch.run("run k.toml --fail-fast --size 1..99 --wg 1..8 --axes specialise=off", 1);
+        ran.findings()[0]["explanation"][0].as_str().unwrap().to_owned()
+    };
+    let late = explained("", "carry += pending, pending = all");
+    assert!(late.contains("wg 4, at positions 4 to 7 the results lack elements 0 to 3;"), "{late}");
+    let early = explained("carry += all", "");
+    assert!(early.contains("wg 4") && !early.contains("moved by one"), "{early}");
+}
+
 #[test]
 fn a_long_sum_of_ones_in_f16_is_said_to_stall() {
     let scratch = Scratch::with_fault("");

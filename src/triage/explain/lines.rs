@@ -16,13 +16,11 @@ use crate::oracle;
 /// Of this many lines, this many elements are each tried alone, to see which results they reach.
 const MAX_LINES: u64 = 24;
 const MAX_POSITIONS: u64 = 8;
-/// Of a scan's first line, this many elements are each tried alone.
-const MAX_SCANNED: u64 = 1100;
 
 /// Primes that every type can count to.
 const TURNS: [u64; 5] = [97, 101, 103, 107, 109];
 
-fn wrong(tried: &Experiment) -> &[WrongResult] {
+pub(super) fn wrong(tried: &Experiment) -> &[WrongResult] {
     tried.outcome.wrong().filter(|_| tried.shows).map_or(&[], |wrong| &wrong.first)
 }
 
@@ -210,38 +208,6 @@ impl Explainer<'_> {
             }
         }
         None
-    }
-
-    /// Marks one element of each line at a time, and says which results of a scan go wrong.
-    pub(super) fn along_scan(&mut self, outcome: &Outcome) -> Option<String> {
-        let reduction = self.reduction();
-        let (lead, line) = (reduction.gives.lead()?, outcome.wrong()?.first[0].line);
-        let len = self.length_of(line);
-        let blank = self.with_values(Sequence::flat(plain::background(&reduction)).into());
-        self.once(blank).filter(Experiment::passes)?;
-        let alone =
-            (0..len.min(MAX_SCANNED)).map(|at| self.with_values(plain::one_hot(&reduction, at)));
-        let alone = alone.collect_vec();
-        let results = (self.run)(&alone)?;
-        let spoiled =
-            |tried| wrong(tried).iter().filter(|it| it.line == line).copied().collect_vec();
-        let spoiled =
-            (0..).zip(results.iter().map(spoiled)).filter(|it| !it.1.is_empty()).collect_vec();
-        let only_own =
-            |(at, wrong): &(u64, Vec<WrongResult>)| wrong.iter().all(|it| it.at == Some(*at));
-        let (_, first) = spoiled.first()?;
-        let background = reduction.element.scalar.float(plain::background(&reduction));
-        let lacks = f64::from_bits(first[0].actual) == background;
-        let (elements, from) = (named("element", spoiled.iter().map(|it| it.0)), first[0].at?);
-        Some(match (spoiled.len() == results.len() && spoiled.iter().all(only_own), lead) {
-            (true, 0) => "The scan is moved by one: each result includes its own element, as an inclusive scan's does.".into(),
-            (true, _) if lacks => "The scan is moved by one: each result lacks its own element, as an exclusive scan's does.".into(),
-            _ if lacks && spoiled.iter().all(|it| it.0 < from) => {
-                format!("From position {from} on the results lack {elements}, as if a carry were lost.")
-            }
-            _ if lacks => format!("From position {from} on the results lack {elements}."),
-            _ => format!("From position {from} on the results count {elements} wrongly."),
-        })
     }
 
     /// What the wrong results hold, as far as the case itself shows.

@@ -5,6 +5,7 @@ mod elements;
 mod fused;
 mod lines;
 pub mod rule;
+mod scan;
 mod survey;
 mod values;
 

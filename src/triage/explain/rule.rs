@@ -6,7 +6,7 @@ use super::conditions::conditions;
 use crate::model::case::Case;
 use crate::model::device::Device;
 use crate::model::shape::Shape;
-use crate::spec::{Expr, Target, Values};
+use crate::spec::{Expr, Target, Values, Var};
 
 /// A shape that was tried with several inputs.
 #[derive(Clone, Debug, PartialEq)]
@@ -18,6 +18,8 @@ pub struct Sample {
     pub failed: bool,
     /// Whether it was judged within a tolerance, under which a small error sinks as lines grow.
     pub inexact: bool,
+    /// The variables that mean nothing for its target, since a library's launches are its own affair.
+    pub unknown: &'static [Var],
 }
 
 impl Sample {
@@ -30,6 +32,11 @@ impl Sample {
             params: params.into(),
             failed,
             inexact: case.variant.op.is_fused(),
+            unknown: match (target.is_library(), target.only_auto()) {
+                (_, true) => &[Var::Groups, Var::WG],
+                (true, _) => &[Var::Groups],
+                _ => &[],
+            },
         }
     }
 
@@ -91,10 +98,7 @@ fn parse(text: &str, like: &Sample) -> Option<Rule> {
 
 fn rules(failing: &[&Sample]) -> impl Iterator<Item = Rule> {
     let values = failing.iter().map(|sample| sample.values()).collect_vec();
-    let fades = failing.iter().any(|sample| sample.inexact && sample.shape.size > 32);
-    let misleads = move |text: &String| {
-        fades && ["size >", "pitch >", "pitch2 >"].iter().any(|start| text.starts_with(start))
-    };
+    let has_meaning = |rule: &Rule| !failing[0].unknown.iter().any(|&var| rule.expr.uses(var));
     // Zero is a multiple of everything, so an empty input that fails would refute all such rules.
     let empty_fails = failing.iter().any(|sample| sample.shape.size == 0);
     let not_empty = move |text: String| match empty_fails
@@ -107,8 +111,15 @@ fn rules(failing: &[&Sample]) -> impl Iterator<Item = Rule> {
     conditions(&values)
         .into_iter()
         .map(not_empty)
-        .filter(move |text| !misleads(text))
         .filter_map(|text| parse(&text, failing.first()?))
+        .filter(has_meaning)
+}
+
+/// The longest line whose passing says anything. Under a tolerance an error sinks as lines grow,
+/// so a fault that shows at many lengths may only be hidden in lines longer than any that failed.
+pub fn longest_telling(samples: &[Sample]) -> u64 {
+    let failing = samples.iter().filter(|sample| sample.failed && sample.inexact);
+    failing.map(|sample| sample.shape.size).max().filter(|&size| size > 32).unwrap_or(u64::MAX)
 }
 
 /// The rule that no failing sample meets and that the most passing ones do, and how many those are.

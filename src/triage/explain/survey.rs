@@ -8,6 +8,7 @@ use super::{Experiment, Explainer, Survey};
 use crate::generate::{Random, extents, log_uniform, pick, plain, seeded, shapes};
 use crate::model::case::{AUTO, Case};
 use crate::model::input::Sequence;
+use crate::model::outcome::Verdict;
 use crate::model::shape::{Dim, Form, Shape};
 
 /// A rule that fresh cases keep refuting is given up.
@@ -20,6 +21,9 @@ const COSTLY: f64 = 0.002;
 
 /// Most shapes with lines are drawn with fewer elements than this.
 const MANY: u64 = 1 << 14;
+
+/// A rule is first tested on sizes up to this far past the smallest that fails.
+const NEAR: u64 = 2048;
 
 impl Explainer<'_> {
     /// The inputs that a shape must get right to count as passing.
@@ -154,6 +158,15 @@ impl Explainer<'_> {
         wgs
     }
 
+    /// The smallest case at the next sizes that a rule admits. Drawn shapes seldom come this near,
+    /// and a fault may show nowhere else.
+    fn nearest_within(&self, rule: &Rule) -> Vec<Case> {
+        let Shape { size, wg, .. } = self.case.shape;
+        let longer = (size + 1..size + NEAR).map(|size| self.case.resized(size, wg));
+        let admitted = longer.filter(|case| rule.admits(&self.sample(case, false)));
+        admitted.take(if self.few_runs { 2 } else { 8 }).collect()
+    }
+
     /// Tries fresh shapes, within `rule` if there is one.
     fn explore(&mut self, turn: u64, rule: Option<&Rule>) -> Option<Vec<Sample>> {
         let mut rng = seeded([turn]);
@@ -164,8 +177,10 @@ impl Explainer<'_> {
         let own = self.mutator.seconds(&self.case).unwrap_or(0.0);
         // Modelled seconds for cheap shapes, and as much again for a few costly ones.
         let mut left = [(4.0 * own).max(0.15); 2];
+        let mut nearest =
+            rule.map(|rule| self.nearest_within(rule)).unwrap_or_default().into_iter();
         for _ in 0..count * 30 {
-            let like = self.draw(&marks, &wgs, &mut rng);
+            let like = nearest.next().unwrap_or_else(|| self.draw(&marks, &wgs, &mut rng));
             let Some(seconds) = self.mutator.seconds(&like) else { continue };
             let budget =
                 &mut left[usize::from(seconds > 3e-4 * f64::from(like.repeats) && !self.few_runs)];
@@ -198,8 +213,10 @@ impl Explainer<'_> {
             let failed = results.iter().any(|tried| tried.shows);
             // Among lines, that a case with no elements passes is not worth a clause of the rule.
             let tells = || cell[0].shape.form == Form::Whole || cell[0].shape.elements() > 0;
-            (failed || results.iter().any(Experiment::passes) && tells())
-                .then(|| self.sample(&cell[0], failed))
+            // The inputs that could not be judged may be the very ones that show the fault.
+            let is_doubtful = |tried: &Experiment| tried.outcome.verdict == Verdict::Inconclusive;
+            let passed = results.iter().any(Experiment::passes) && !results.iter().any(is_doubtful);
+            (failed || passed && tells()).then(|| self.sample(&cell[0], failed))
         };
         Some(cells.iter().filter_map(sample).collect())
     }
@@ -226,9 +243,12 @@ impl Explainer<'_> {
         let mut tested: Option<Rule> = None;
         for turn in 0..=if self.fatal { MAX_FATAL_REVISIONS } else { MAX_REVISIONS } {
             let Some(fresh) = self.explore(turn, tested.as_ref()) else { break };
-            let support = fresh.iter().filter(|sample| !sample.failed).count();
+            let earlier = samples.len();
             samples.extend(fresh);
-            let all = samples.iter().collect_vec();
+            let longest = rule::longest_telling(&samples);
+            let tells = |sample: &&Sample| sample.shape.size <= longest;
+            let support = samples[earlier..].iter().filter(tells).filter(|it| !it.failed).count();
+            let all = samples.iter().filter(tells).collect_vec();
             let rule = match self.few_runs {
                 true => rule::fit(&all).map(|fit| fit.0),
                 false => rule::fit_first(&all),
@@ -236,7 +256,7 @@ impl Explainer<'_> {
             let Some(rule) = rule else { break };
             if tested.as_ref() == Some(&rule) {
                 // That one element has nothing to be combined with is no rule worth printing.
-                let trivial = !samples.iter().any(|sample| {
+                let trivial = !all.iter().any(|sample| {
                     rule.admits(sample)
                         && sample.shape.size > 2
                         && (sample.shape.wg > 1 || only_auto)
