@@ -14,7 +14,7 @@ use serde_json::Value;
 pub const SMALL: &str = "--device pocl --size 0..2000 --wg 1..40 --axes specialise=off";
 pub const KERNEL: &str = include_str!("../../kernels/faulty/opencl/halving.cl");
 pub const TARGET: &str = include_str!("../../kernels/faulty/opencl/halving.toml");
-pub const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/format-1");
+pub const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures");
 
 /// A scratch folder that holds `halving.toml` and its faulty kernel.
 pub struct Site(tempfile::TempDir);
@@ -45,7 +45,12 @@ impl Site {
     }
 
     pub fn copy_fixture(&self, name: &str) {
-        let from = Path::new(FIXTURES).join(name);
+        self.copy_from("format-1", name);
+    }
+
+    /// Copies what a release stored, from one folder of `fixtures`.
+    pub fn copy_from(&self, release: &str, name: &str) {
+        let from = Path::new(FIXTURES).join(release).join(name);
         assert!(
             Command::new("cp").arg("-r").arg(from).arg(self.path("")).status().unwrap().success()
         );

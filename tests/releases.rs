@@ -1,4 +1,5 @@
-//! Opens, resumes, merges and replays the folders that release 0.1.0 wrote, in `fixtures/format-1`.
+//! Opens, resumes, merges and replays the folders that releases wrote: f3dda3a those in
+//! `fixtures/format-1`, and 529550e those in `fixtures/format-1-lines`.
 
 mod site;
 
@@ -151,4 +152,62 @@ fn files_of_format_1_are_read_and_those_of_a_newer_one_refused() {
     ] {
         assert!(site.run(line, 2).contains("has format 2"), "{line}");
     }
+}
+
+/// The finished runs of 529550e that have a finding.
+const WITH_LINES: [&str; 4] = ["lines", "fused", "reference", "python"];
+
+fn site_with_lines() -> Site {
+    let site = Site::new();
+    site.copy_from("format-1-lines", ".");
+    site
+}
+
+#[test]
+fn folders_with_lines_references_and_generated_kernels_open_whole() {
+    let (site, old) = (site_with_lines(), site_with_lines());
+    let json = |site: &Site, file: &str| site.read(file).parse::<Value>().unwrap();
+    for out in WITH_LINES.into_iter().chain(["generated"]) {
+        site.run(&format!("run --out {out} --resume"), i32::from(out != "generated"));
+        site.run(&format!("report {out}"), 0);
+        for file in ["summary.json", "record.json"].map(|file| format!("{out}/{file}")) {
+            assert_keeps(&json(&old, &file), &json(&site, &file), &file);
+        }
+    }
+}
+
+#[test]
+fn their_findings_are_known_and_their_tables_replay() {
+    let site = site_with_lines();
+    for out in WITH_LINES {
+        let target = if out == "python" { "--target short.toml" } else { "" };
+        site.run(
+            &format!(
+                "replay {out}/findings {target} --device pocl --baseline {out} --out {out}-case"
+            ),
+            0,
+        );
+        let again = format!("{out}-case");
+        assert_eq!(site.findings(&again, "id"), site.findings(out, "id"));
+        assert_eq!(site.findings(&again, "status"), ["known"]);
+        site.run(
+            &format!("replay {out}/cases.csv {target} --device pocl --no-shrink --out {out}-table"),
+            1,
+        );
+        assert_eq!(site.summary(&format!("{out}-table"))["cases"], site.summary(out)["cases"]);
+    }
+    site.run("replay generated/cases.csv --device pocl --out generated-table", 0);
+    assert_eq!(site.tests_in("generated-table"), site.tests_in("generated"));
+}
+
+#[test]
+fn their_shards_merge_and_an_unfinished_one_goes_on_to_its_count() {
+    let site = site_with_lines();
+    site.run("merge shard0 shard1 --out merged", 1);
+    assert_eq!(site.tests_in("merged"), site.tests_in("lines"));
+    assert_eq!(site.findings("merged", "id"), site.findings("lines", "id"));
+
+    site.run("run --out unfinished --resume", 0);
+    let verdicts = site.summary("unfinished")["verdicts"].clone();
+    assert_eq!(verdicts.as_object().unwrap().values().filter_map(Value::as_u64).sum::<u64>(), 1500);
 }
