@@ -216,6 +216,13 @@ impl Outcome {
         matches!(self.verdict, Verdict::Crash | Verdict::Hang)
     }
 
+    /// Whether a busy machine can make correct code fail in this way, so that it counts only if it recurs.
+    pub fn may_be_the_machines(&self) -> bool {
+        use Verdict::{BuildError, Hang, Leak, ResourceError, Slowdown};
+        matches!(self.verdict, Hang | ResourceError | BuildError | Leak | Slowdown)
+            || matches!(self.error(), "SIGKILL" | "SIGTERM")
+    }
+
     /// The error of a launch whose event ended in -1, which names no cause.
     pub const FAILED_EVENT: &str = "failed event";
 

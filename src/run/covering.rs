@@ -54,23 +54,26 @@ fn incidental(target: &Target) -> impl Iterator<Item = Aspect> {
 }
 
 impl<'a> Covering<'a> {
-    /// Enters what the job asks of a device.
-    pub fn new(job: &'a Job, device: &'a Device, claim: &mut Claim) -> Self {
-        let mut covering = Self { job, device, open: HashMap::new() };
+    pub fn new(job: &'a Job, device: &'a Device) -> Self {
+        Self { job, device, open: HashMap::new() }
+    }
+
+    /// Enters what the job asks of this device.
+    pub fn begin(&mut self, claim: &mut Claim) {
+        let (job, device) = (self.job, self.device);
         let (cases, mut openings) = job.rehearse(device);
         for number in job.targets_on(device) {
             let target = &*job.targets[number];
             if job.work == Work::Search && target.is_built_in() {
-                covering.ask(claim, BUILT_INS, Aspect::Any, cases);
+                self.ask(claim, BUILT_INS, Aspect::Any, cases);
             }
             if matches!(job.work, Work::Search | Work::Sweep)
                 && (!target.is_built_in()
                     || job.targets.len() < MANY_TARGETS && !target.generates())
             {
-                covering.ask_of(claim, target, openings.remove(&number).unwrap_or_default());
+                self.ask_of(claim, target, openings.remove(&number).unwrap_or_default());
             }
         }
-        covering
     }
 
     fn watch(&mut self, name: &'a str, aspect: Aspect, wanted: u64) {

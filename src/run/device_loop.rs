@@ -107,7 +107,7 @@ impl<'a> DeviceLoop<'a> {
             resumed,
             drawn: false,
             health: Health::default(),
-            covering: Covering::new(shared.job, device, &mut shared.recorder().record.claim),
+            covering: Covering::new(shared.job, device),
             overtime: None,
             cut: false,
             first: None,
@@ -149,6 +149,7 @@ impl<'a> DeviceLoop<'a> {
     pub fn work(mut self) -> Result<HashMap<usize, String>> {
         let (job, device, first) = (self.shared.job, self.device, self.resumed.round);
         if !self.resumed.done {
+            self.covering.begin(&mut self.shared.recorder().record.claim);
             // The next rounds are made while the device works on this one.
             let (ready, rounds) = mpsc::sync_channel(self.runner.prefetch_depth());
             let make = move || job.numbered_rounds(device, first).all(|it| ready.send(it).is_ok());

@@ -96,12 +96,6 @@ fn host_trouble(seen: &Outcome) -> Option<String> {
     })
 }
 
-/// Whether a busy machine can make correct code fail in this way, so that it counts only if it recurs.
-fn may_be_the_machines(seen: &Outcome) -> bool {
-    matches!(seen.verdict, Verdict::Hang | Verdict::ResourceError | Verdict::BuildError)
-        || matches!(seen.error(), "SIGKILL" | "SIGTERM")
-}
-
 impl Triage {
     pub fn findings(&self) -> impl Iterator<Item = &Finding> {
         self.causes.iter().map(|cause| &cause.finding).chain(&self.provisional)
@@ -200,7 +194,7 @@ impl Triage {
             let is_weary =
                 self.unconfirmed >= MANY_UNCONFIRMED && !self.unconfirmed.is_power_of_two();
             let earlier = self.provisional.iter().find(is_alike).map(id);
-            if is_weary && earlier.is_none() && may_be_the_machines(seen) {
+            if is_weary && earlier.is_none() && seen.may_be_the_machines() {
                 self.unconfirmed += 1;
                 round.withdraw(place, "not tried again, as many others had passed when they were");
                 return Ok(None);
@@ -345,7 +339,7 @@ impl Triage {
             Ok(Confirmation::Cleared(alone, _))
                 if alone.verdict.is_finding()
                     && self.unconfirmed < MANY_UNCONFIRMED
-                    && (may_be_the_machines(&seen) || !may_be_the_machines(&alone)) =>
+                    && (seen.may_be_the_machines() || !alone.may_be_the_machines()) =>
             {
                 self.unconfirmed += 1;
                 round.outcomes[place] = alone;
@@ -354,7 +348,7 @@ impl Triage {
             Ok(Confirmation::Cleared(_, tries)) => {
                 self.unconfirmed += 1;
                 let reason = format!("did not fail again in {tries} runs in a fresh worker");
-                if may_be_the_machines(&seen) {
+                if seen.may_be_the_machines() {
                     shared.note(format!("{failure}, but it {reason}"));
                     round.withdraw(place, &format!("it {reason}"));
                     return Ok(None);
@@ -363,11 +357,11 @@ impl Triage {
                 cause.finding.explanation.push(format!("It was seen once, and {reason}. {RARE}"));
                 Ok(Some(cause))
             }
-            Err(error) if may_be_the_machines(&seen) => {
+            Err(error) if seen.may_be_the_machines() => {
                 let reason = format!("it could not be tried again: {error}");
                 // A resumed run will come to this case again.
                 if !shared.job.is_stopped() || shared.job.has_expired() {
-                    shared.recorder().record.claim.obstruct(format!("{failure}, and {reason}"));
+                    shared.obstruct(format!("{failure}, and {reason}"));
                 }
                 round.withdraw(place, &reason);
                 Ok(None)

@@ -46,7 +46,7 @@ pub fn run(shared: &Shared, steps: &[ProbeStep]) -> Result<()> {
                 ProbeLoop { shared, bounds, prober, seen, findings }.work(probe)?;
             }
             Err(Halt::Stopped) => {}
-            Err(halt) => shared.note(halt.to_string()),
+            Err(halt) => shared.obstruct(halt.to_string()),
         }
         if !shared.job.is_stopped() {
             shared.recorder().record.checkpoint.probe_steps.insert(number);
@@ -123,8 +123,14 @@ impl ProbeLoop<'_> {
             if order.time.is_none()
                 && job.schedule.probes.time.is_some_and(|it| start.elapsed() > it)
             {
-                let left = orders.len() - number;
-                shared.note(format!("{id}: --time ran out with {left} trials left"));
+                let cut =
+                    format!("{id}: --time ran out with {} trials left", orders.len() - number);
+                // A probe's own search is asked for no more than its time.
+                if job.schedule.probes.trials.contains(&order.trial) {
+                    shared.obstruct(cut)
+                } else {
+                    shared.note(cut)
+                }
                 break;
             }
             let old = recorded.iter().find(|it| it.trial == order.trial && it.device == *id);
@@ -132,7 +138,7 @@ impl ProbeLoop<'_> {
                 Ok(tried) => tried,
                 Err(Halt::Stopped) => break,
                 Err(halt) => {
-                    shared.note(halt.to_string());
+                    shared.obstruct(halt.to_string());
                     break;
                 }
             };
@@ -203,6 +209,9 @@ impl ProbeLoop<'_> {
         match confirm(order, tried, &self.bounds, &mut |order| self.prober.attempt_afresh(order)) {
             None => {
                 let detail = format!("{trial} gave {label}, which fresh workers did not confirm");
+                if self.shared.job.has_expired() {
+                    self.shared.obstruct(format!("{detail} before the deadline"));
+                }
                 tried.outcome = Outcome::because(Verdict::Inconclusive, detail);
             }
             Some(finding) if !known => {
@@ -219,10 +228,11 @@ impl ProbeLoop<'_> {
 
     /// Explains and publishes a finding. One that a search met is shrunk first.
     fn study(&mut self, finding: Finding, searched: bool) -> Result<()> {
-        let (shared, label) = (self.shared, finding.outcome.label());
+        let (shared, label, unconfirmed) =
+            (self.shared, finding.outcome.label(), finding.unconfirmed);
         let run = &mut |order| self.prober.attempt_afresh(order);
         let mut study = TrialStudy::new(finding, &self.seen, &self.bounds, run);
-        if searched && shared.job.settings.shrink {
+        if searched && shared.job.settings.shrink && !unconfirmed {
             let id = &self.bounds.device.id;
             (shared.events)(Event::Studying(format!("what the {label} on {id} needs")));
             study.shrink();

@@ -35,6 +35,11 @@ impl Shared<'_> {
         self.recorder().record.note(text);
     }
 
+    /// Enters a reason why the job cannot pass.
+    pub fn obstruct(&self, reason: String) {
+        self.recorder().record.claim.obstruct(reason);
+    }
+
     /// Writes a finding's reproducer, and gives its folder.
     pub fn write_reproducer(&self, finding: &Finding) -> Result<PathBuf> {
         let folder = finding_folder(self.recorder().folder.path(), &finding.id);

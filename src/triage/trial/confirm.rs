@@ -1,5 +1,6 @@
 //! Confirms a failed trial in fresh workers, and tells which failures have one cause.
 
+use std::cell::Cell;
 use std::time::Duration;
 
 use crate::model::finding::{Finding, Test};
@@ -48,7 +49,10 @@ pub(super) fn agrees(first: &Tried, second: &Tried) -> bool {
 
 /// Makes a failed trial again. `None` means that it is no finding.
 pub fn confirm(order: Order, first: &Tried, bounds: &Bounds, run: RunTrial) -> Option<Finding> {
-    let mut again = |order| run(order).filter(|second| agrees(first, second));
+    let reruns = Cell::new(0);
+    let mut again = |order| {
+        run(order).inspect(|_| reruns.update(|it| it + 1)).filter(|second| agrees(first, second))
+    };
     let (shown, hits, tries, remark) = match (first.outcome.verdict, first.trial) {
         (Verdict::Hang, _) if bounds.avoids_hangs() => {
             let remark = "It was not repeated, since that would hang the GPU again.";
@@ -77,12 +81,17 @@ pub fn confirm(order: Order, first: &Tried, bounds: &Bounds, run: RunTrial) -> O
             (1..TRIES).try_for_each(|_| again(Order::of(first.trial)).map(drop))?;
             (first.clone(), TRIES, TRIES, None)
         }
-        _ => {
-            (1..=TRIES).find_map(|n| Some((again(Order { room: 0, ..order })?, 2, n + 1, None)))?
-        }
+        _ => match (1..=TRIES).find_map(|n| Some((again(Order { room: 0, ..order })?, n))) {
+            Some((second, n)) => (second, 2, n + 1, None),
+            None if first.outcome.may_be_the_machines() => return None,
+            None => {
+                let remark = "It was seen once, and no fresh worker showed it again.";
+                (first.clone(), 1, 1 + reruns.get(), Some(remark.into()))
+            }
+        },
     };
     let Tried { device, trial, outcome, series } = shown;
     let finding = Finding::new(&trial.probe().target(), &device, Test::Probe(trial), outcome);
     let (id, explanation) = (finding_id(first), remark.into_iter().collect());
-    Some(Finding { id, hits, tries, explanation, series, ..finding })
+    Some(Finding { id, hits, tries, unconfirmed: hits == 1, explanation, series, ..finding })
 }

@@ -49,6 +49,18 @@ fn fills(
 }
 
 #[test]
+fn a_wrong_fill_that_never_recurs_is_unconfirmed_and_a_lack_of_resources_is_no_finding() {
+    let (choice, device) = (Choice::default(), gpu(Api::OpenCl));
+    let bounds = Bounds::new(&choice, &device, Some(GIB));
+    let once = |verdict| {
+        let fresh = std::cell::Cell::new(true);
+        let finding = investigate(Probe::Fill, &bounds, fills(|_| fresh.replace(false), verdict)).0;
+        finding.map(|finding| finding.unconfirmed)
+    };
+    assert_eq!([Verdict::Mismatch, Verdict::ResourceError].map(once), [Some(true), None]);
+}
+
+#[test]
 fn a_truncated_length_shrinks_to_2_to_the_32_past_no_known_hang() {
     let (choice, device) = (Choice::default(), gpu(Api::OpenCl));
     let bounds = Bounds::new(&choice, &device, Some(70 * GIB));
