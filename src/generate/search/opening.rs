@@ -14,8 +14,9 @@ use crate::spec::Target;
 /// An opening makes this many cases, or fewer if they have this many elements in all.
 const CASES: u64 = 128;
 const ELEMENTS: u64 = 1 << 28;
-/// The cases for one goal are few, since a slow function must be waited for through all of them.
-const CASES_PER_GOAL: u64 = 16;
+/// The cases for one goal are few, since a slow function must be waited for through all of them, and
+/// a library that compiles for each shape gets one shape for each goal.
+const CASES_PER_GOAL: u64 = 8;
 
 /// Code that was not judged at these values has been shown only toys: a line that needs several
 /// steps of a usual group, and enough lines to have a first, a middle and a last.
