@@ -26,7 +26,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use self::argument::Argument;
-pub use self::expr::{Expr, Values, Var, number};
+pub use self::expr::{Expr, Op, Values, Var, number};
 pub use self::included::{part, unmarked};
 pub use self::keys::Axis;
 use self::keys::{Code, Finish, Kernels, Spec};

@@ -7,7 +7,7 @@ use crate::spec::Values;
 
 /// Conditions that hold no number from the samples.
 const RELATIONS: &str = "size <= wg, size < wg, size >= wg, size > wg, size <= wg^2, groups <= wg, \
-    groups < wg, size <= groups * wg, size % (groups * wg) == 0, groups % wg == 0, \
+    groups < wg, size <= groups * wg, groups % wg == 0, \
     groups % wg != 1, size % wg != wg - 1, pow2(size), pow2(groups), not pow2(wg), not pow2(size), \
     pow2(size % wg) or size % wg == 0, pow2(wg) and size % wg == 0, pow2(cdiv(wg, 32))";
 
@@ -27,9 +27,13 @@ fn bounds(name: &str, values: impl Iterator<Item = i64>) -> Vec<String> {
         .collect()
 }
 
-fn remainders(name: &str, value: u64) -> impl Iterator<Item = String> {
+/// `guard` stands before the demand for a multiple.
+fn remainders(name: &str, value: u64, guard: &str) -> impl Iterator<Item = String> {
     MODULI.into_iter().flat_map(move |modulus| {
-        [format!("{name} % {modulus} == 0"), format!("{name} % {modulus} != {}", value % modulus)]
+        [
+            format!("{guard}{name} % {modulus} == 0"),
+            format!("{name} % {modulus} != {}", value % modulus),
+        ]
     })
 }
 
@@ -76,7 +80,7 @@ fn of_lines(shapes: &[Shape]) -> Vec<String> {
     let tests = ["<= wg", "<= groups", "<= groups * wg", "% wg == 0", "% wg != 0", "<= size"];
     all.extend(iproduct!(counts, tests).map(|(dim, test)| format!("{dim} {test}")));
     for dim in dims {
-        all.extend(remainders(&dim.to_string(), shapes[0].get(dim)));
+        all.extend(remainders(&dim.to_string(), shapes[0].get(dim), ""));
     }
     all
 }
@@ -87,7 +91,10 @@ pub fn conditions(failing: &[Values]) -> Vec<String> {
     let (shapes, Shape { size, wg, .. }) =
         (failing.iter().map(|it| it.shape).collect_vec(), first.shape);
     let mut all = of_products(&shapes);
-    all.extend(["pow2(wg)", "size % wg == 0", "size % wg != 0", "offset == 0"].map(String::from));
+    // Zero is a multiple of everything, so an empty input that fails would refute all such rules.
+    let not_empty = if shapes.iter().any(|shape| shape.size == 0) { "size > 0 and " } else { "" };
+    let multiple_of = |unit: &str| format!("{not_empty}size % {unit} == 0");
+    all.extend(["pow2(wg)", &multiple_of("wg"), "size % wg != 0", "offset == 0"].map(String::from));
     all.extend(bounds("wg", shapes.iter().map(|shape| shape.wg as i64)));
     all.extend(bounds("size", shapes.iter().map(|shape| shape.size as i64)));
     all.extend(of_lines(&shapes));
@@ -95,16 +102,17 @@ pub fn conditions(failing: &[Values]) -> Vec<String> {
     for (number, (name, _)) in first.params.iter().enumerate() {
         all.extend(bounds(name, failing.iter().map(|it| it.params[number].1)));
     }
-    for (name, value) in
-        [("size", size), ("wg", wg), ("groups", first.groups), ("offset", first.offset)]
-    {
-        all.extend(remainders(name, value));
+    all.extend(remainders("size", size, not_empty));
+    for (name, value) in [("wg", wg), ("groups", first.groups), ("offset", first.offset)] {
+        all.extend(remainders(name, value, ""));
     }
     for times in [2, 4, 8, 16] {
-        all.extend(["== 0", "!= 0", "<= wg"].map(|test| format!("size % ({times} * wg) {test}")));
+        all.push(multiple_of(&format!("({times} * wg)")));
+        all.extend(["!= 0", "<= wg"].map(|test| format!("size % ({times} * wg) {test}")));
         all.push(format!("size <= {times} * wg"));
     }
     all.extend(RELATIONS.split(", ").map(String::from));
+    all.push(multiple_of("(groups * wg)"));
     all.push(format!("size % wg != {}", size % wg.max(1)));
     for (kind, has) in
         [("pow2(wg)", u64::is_power_of_two as fn(u64) -> bool), ("wg % 32 == 0", |wg| wg % 32 == 0)]

@@ -6,7 +6,7 @@ use super::conditions::conditions;
 use crate::model::case::Case;
 use crate::model::device::Device;
 use crate::model::shape::Shape;
-use crate::spec::{Expr, Target, Values, Var};
+use crate::spec::{Expr, Op, Target, Values, Var};
 
 /// A shape that was tried with several inputs.
 #[derive(Clone, Debug, PartialEq)]
@@ -77,15 +77,22 @@ impl Rule {
     /// is none of more than two conditions, which nobody could read.
     pub fn and(self, other: Self, samples: &[Sample], params: &[String]) -> Option<Self> {
         let implies = |a: &Self, b: &Self| samples.iter().all(|it| !a.admits(it) || b.admits(it));
-        let is_single = |rule: &Self| !rule.text.contains(" or ") && !rule.text.contains(" and ");
         match (implies(&self, &other), implies(&other, &self)) {
             (true, _) => Some(self),
             (_, true) => Some(other),
-            _ if is_single(&self) && is_single(&other) => {
+            _ if count(&self.expr) + count(&other.expr) == 2 => {
                 Self::parse(&format!("{} and {}", self.text, other.text), params)
             }
             _ => None,
         }
+    }
+}
+
+/// How many conditions an expression joins.
+fn count(expr: &Expr) -> usize {
+    match expr {
+        Expr::Binary(Op::And | Op::Or, operands) => operands.iter().map(count).sum(),
+        _ => 1,
     }
 }
 
@@ -99,18 +106,8 @@ fn parse(text: &str, like: &Sample) -> Option<Rule> {
 fn rules(failing: &[&Sample]) -> impl Iterator<Item = Rule> {
     let values = failing.iter().map(|sample| sample.values()).collect_vec();
     let has_meaning = |rule: &Rule| !failing[0].unknown.iter().any(|&var| rule.expr.uses(var));
-    // Zero is a multiple of everything, so an empty input that fails would refute all such rules.
-    let empty_fails = failing.iter().any(|sample| sample.shape.size == 0);
-    let not_empty = move |text: String| match empty_fails
-        && text.starts_with("size % ")
-        && text.ends_with("== 0")
-    {
-        true => format!("size > 0 and {text}"),
-        false => text,
-    };
     conditions(&values)
         .into_iter()
-        .map(not_empty)
         .filter_map(|text| parse(&text, failing.first()?))
         .filter(has_meaning)
 }
@@ -144,15 +141,8 @@ pub fn fit(samples: &[&Sample]) -> Option<(Rule, usize)> {
     let worthwhile = |two: &(usize, Vec<usize>)| {
         two.0 as f64 >= one.0 as f64 + WORTHWHILE * passing.len() as f64
     };
-    let conditions = |two: &(usize, Vec<usize>)| {
-        two.1
-            .iter()
-            .map(|&number| {
-                sound[number].text.split(' ').filter(|word| ["and", "or"].contains(word)).count()
-                    + 1
-            })
-            .sum::<usize>()
-    };
+    let conditions =
+        |two: &(usize, Vec<usize>)| two.1.iter().map(|&at| count(&sound[at].expr)).sum::<usize>();
     let (cleared, chosen) =
         best(2).filter(|two| worthwhile(two) && conditions(two) <= 3).unwrap_or(one);
     let text = chosen.iter().map(|&number| &sound[number].text).join(" or ");
