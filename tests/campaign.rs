@@ -43,10 +43,14 @@ fn a_run_killed_six_times_and_three_merged_shards_each_equal_one_whole_run() {
     let line = format!("run halving.toml {SMALL} --cases 8000 --seed 5 --log all");
     site.run(&format!("{line} --out whole"), 1);
 
-    let points = [1, 9, 30, 47, 71, 93].map(|percent| site.logged("whole") * percent / 100);
+    let points = [1, 5, 14, 25, 38, 52].map(|percent| site.logged("whole") * percent / 100);
     for (bytes, signal) in points.into_iter().zip([Signal::KILL, Signal::TERM].into_iter().cycle())
     {
-        end(site.start(&format!("{line} --resume"), "killed", bytes), signal);
+        let ended = end(site.start(&format!("{line} --resume"), "killed", bytes), signal);
+        assert!(
+            matches!(ended, None | Some(130)),
+            "it had ended before its signal at {bytes} bytes"
+        );
     }
     site.run("run --out killed --resume", 1);
     site.assert_same_run("whole", "killed");

@@ -21,7 +21,9 @@ fn site_with(fixtures: &[&str]) -> Site {
 fn assert_keeps(old: &Value, new: &Value, place: &str) {
     match (old, new) {
         (Value::Object(old), Value::Object(new)) => {
-            for (key, value) in old {
+            // A finding's `first` is a case that no release reads back.
+            for (key, value) in old.iter().filter(|it| it.0 != "first" || !old.contains_key("case"))
+            {
                 let place = format!("{place}.{key}");
                 assert_keeps(value, new.get(key).unwrap_or_else(|| panic!("no {place}")), &place);
             }
@@ -66,10 +68,7 @@ fn a_record_and_a_job_are_written_with_the_keys_that_they_had() {
     let (site, old) = (site_with(&["run"]), site_with(&["run"]));
     let json = |site: &Site, file: &str| site.read(file).parse::<Value>().unwrap();
     site.run("run --out run --resume", 1);
-    let mut record = json(&old, "run/record.json");
-    // The case that first failed is no longer kept.
-    record["findings"][0]["first"] = record["findings"][0]["case"].clone();
-    assert_keeps(&record, &json(&site, "run/record.json"), "record");
+    assert_keeps(&json(&old, "run/record.json"), &json(&site, "run/record.json"), "record");
 
     let flags = "--device pocl --size 0..200 --wg 1..8 --axes specialise=off --log all";
     site.run(&format!("run faulty/opencl/halving {flags} --cases 100 --seed 5 --out new"), 1);

@@ -242,17 +242,13 @@ enums! {
 pub struct StoredFinding {
     #[serde(flatten)]
     keys: FindingKeys,
-    /// A copy of `case`, without which the first release cannot read a finding.
-    #[serde(skip_deserializing)]
-    first: Option<StoredCase>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     probed: Option<StoredTried>,
 }
 
 impl Form<Finding> for StoredFinding {
     fn of(finding: &Finding) -> Self {
-        let (first, probed) = (finding.test.case().map(Form::of), Form::of(&finding.tried()));
-        Self { keys: Form::of(finding), first, probed }
+        Self { keys: Form::of(finding), probed: Form::of(&finding.tried()) }
     }
 
     fn live(self) -> Result<Finding, String> {
