@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 use super::Task;
 use super::fill::Flagged;
 use crate::model::fused::MAX_FURTHER;
+use crate::model::lines::{ClosedForm, Predicted};
 use crate::model::plan::{Buffer, Cells, Contents, GUARD_BYTES, Plan, Results};
 
 /// Reading a gap this long costs about as much as starting another copy.
@@ -14,6 +15,8 @@ const BRIDGED_GAP: u64 = 64 << 10;
 
 /// Of results that differ from their closed form, about this many are read back for the judge.
 const WINDOW: u64 = 2048;
+/// Up to this many inexact results are all read back, since the first wrong one may miss by a hair.
+const MAX_WHOLE: u64 = 1 << 16;
 
 /// The bytes of a job's values and positions that are read back, and the rest of its [`Results`].
 pub struct Wanted {
@@ -95,7 +98,16 @@ impl Layout {
             counts[which] += flagged.count;
             first = Some(first.unwrap_or(cell).min(cell));
         }
-        let (first, len) = first.map_or((0, 0), |first| (first / WINDOW * WINDOW, 2 * WINDOW));
+        let whole = || {
+            let inexact = |it: &Predicted| !matches!(it.form, ClosedForm::Steps { .. });
+            plan.values.is_some_and(|cells| cells.count <= MAX_WHOLE)
+                && job.predicted.unwrap_or_default().iter().any(inexact)
+        };
+        let (first, len) = match first {
+            None => (0, 0),
+            Some(_) if whole() => (0, MAX_WHOLE),
+            Some(first) => (first / WINDOW * WINDOW, 2 * WINDOW),
+        };
         for (range, width) in ranges.iter_mut().zip(widths) {
             *range =
                 range.start + first * width..range.end.min(range.start + (first + len) * width);

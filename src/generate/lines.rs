@@ -116,8 +116,39 @@ impl Drawer<'_> {
     }
 }
 
+/// The input with NaN in one of its patterns, at both ends too where that leaves it some numbers.
+fn spoiled(reduction: &Reduction, shape: &Shape, input: &Input, rng: &mut Random) -> Option<Input> {
+    let (turn, mut input) = (rng.random_range(0..input.patterns), input.clone());
+    let len = input.cuts.get(turn).copied().unwrap_or(shape.line_length());
+    // With nothing but NaN there is no winner, and some functions raise.
+    (len > u64::from(reduction.op.is_arg())).then_some(())?;
+    let spot = Boundaries { size: len, wg: shape.wg.max(1), groups: 1 }.spot(rng);
+    let first = turn * input.pattern(0).len();
+    for at in [spot, 0, len - 1].into_iter().take(if len > 3 { 3 } else { 1 }) {
+        input.streams[first].plant(at, reduction.element.scalar.of_float(f64::NAN));
+    }
+    (reduction.op == Operator::Reference || oracle::expect(reduction, &input, shape).is_ok())
+        .then_some(input)
+}
+
 /// An input for a case of this shape, which `groups` groups work on.
 pub fn input(
+    reduction: &Reduction,
+    shape: &Shape,
+    groups: u64,
+    pool: Pool,
+    rng: &mut Random,
+) -> Input {
+    let input = numbers(reduction, shape, groups, pool, rng);
+    let spoils = reduction.stray_nan && reduction.element.scalar.is_float() && input.patterns > 1;
+    (spoils && rng.random_ratio(1, 16))
+        .then(|| spoiled(reduction, shape, &input, rng))
+        .flatten()
+        .unwrap_or(input)
+}
+
+/// The same, before any NaN that the target promises nothing for.
+fn numbers(
     reduction: &Reduction,
     shape: &Shape,
     groups: u64,
@@ -130,7 +161,12 @@ pub fn input(
     if shape.elements() == 0 {
         return Input { start, ..Sequence::flat(reduction.neutral()).into() };
     }
-    let count = plain::turns(reduction, shape, pick(rng, &[3, 3, 3, 3, 3, 3, 5, 5, 7, 11]));
+    // Each pattern costs a `reference` many calls.
+    let wanted: &[u64] = match reduction.op {
+        Operator::Reference => &[3, 3, 3, 3, 3, 3, 3, 3, 3, 5],
+        _ => &[3, 3, 3, 3, 3, 3, 5, 5, 7, 11],
+    };
+    let count = plain::turns(reduction, shape, pick(rng, wanted));
     let cut = shape.form == Form::Segments && shape.rows > 1 && rng.random_ratio(7, 8);
     let cuts = if cut { cuts(shape, count, rng) } else { Vec::new() };
     let lengths =

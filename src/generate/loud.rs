@@ -19,6 +19,14 @@ const SILENT: f64 = 31.0;
 /// mean is beside its spread, or far beyond it.
 const MAX_OFF_CENTRE: u64 = 1 << 10;
 const MAX_FAR: u64 = 1 << 8;
+/// Up to these lengths a line may lie so far from zero that a mean square keeps nothing of its
+/// variance. A `reference` has the shorter, past which its nudges no longer cover a serial sum.
+const MAX_REMOTE: u64 = 1 << 20;
+const MAX_REMOTE_REFERRED: u64 = 1 << 16;
+/// Past this many elements, all lines have one background, which can then stay on the device.
+const MAX_UNLIKE: u64 = 1 << 24;
+/// The fourth powers of these still fit an f32.
+const SCALES: [i32; 4] = [-21, -10, 20, 30];
 /// Past this many elements, lines share a flat background, which is quick to write.
 const MAX_NOISY: u64 = 1 << 14;
 
@@ -87,7 +95,7 @@ pub fn plain(reduction: &Reduction, shape: &Shape) -> Vec<Input> {
     edges.chain(audible).chain(lone).collect()
 }
 
-/// What the lines of one case have in common.
+/// The kind of values that a line has.
 struct Style {
     base: Sequence,
     /// A plant is `level` plus a multiple of `scale`.
@@ -99,6 +107,7 @@ struct Style {
 const FALLING: &[f64] = &[0.0, -0.5, -1.0, -1.5, -0.25];
 const SIGNED: &[f64] = &[1.0, -1.0, 0.75, -0.625, 1.25, 0.5, -1.5];
 const RISING: &[f64] = &[1.0, 0.75, 1.25, 0.5, 1.5];
+const WHOLE: &[f64] = &[1.0, -2.0, 3.0, -1.0, 2.0];
 
 struct Drawer<'a> {
     reduction: &'a Reduction,
@@ -116,20 +125,45 @@ impl Drawer<'_> {
         noise(self.reduction.element.scalar, self.seed, around)
     }
 
+    /// Plants of about `scale` on a background of `level`.
+    fn about(&self, level: f64, scale: f64, rng: &mut Random) -> Style {
+        let rising = self.reduction.op == Operator::Mean || rng.random();
+        Style {
+            base: self.flat(level),
+            level,
+            scale,
+            multiples: if rising { RISING } else { SIGNED },
+        }
+    }
+
+    fn style(&self, eps: Option<f64>, rng: &mut Random) -> Style {
+        match self.reduction.op {
+            // What it computes is not known, so it gets the lines of every operator.
+            Operator::Reference if rng.random_ratio(2, 5) => self.logits(rng),
+            Operator::Reference => {
+                let eps = eps.unwrap_or_else(|| pick(rng, &[USUAL_EPS.into(), 1e-6]));
+                self.values(Some(eps), rng)
+            }
+            op if op.exponentiates() => self.logits(rng),
+            op => self.values(eps.filter(|_| op.is_weighted()), rng),
+        }
+    }
+
     fn logits(&self, rng: &mut Random) -> Style {
-        let Reduction { acc, infinities, fused, .. } = *self.reduction;
+        let Reduction { op, acc, infinities, fused, .. } = *self.reduction;
         // The exponential of this overflows, and that of its negative is lost.
         let beyond = f64::from(format(acc.scalar).max_exponent + 1).max(100.0);
         let level = match rng.random_range(0..10) {
-            0..3 if fused.shifted && acc.scalar.bytes() > 2 => {
+            0..3 if fused.shifted && (acc.scalar.bytes() > 2 || op == Operator::Reference) => {
                 beyond * pick(rng, &[1.0, -1.0, 1.0, 2.0, -2.0, 8.0])
             }
+            0..2 if fused.shifted && !fused.acc_stated => beyond * pick(rng, &[1.0, -1.0]),
             0..3 if fused.shifted => pick(rng, &[12.0, -12.0]),
             _ => pick(rng, &[-1.0, -1.0, -4.0, 0.0, 3.0]),
         };
         let base = match rng.random_range(0..20) {
             0..3 if infinities => self.flat(f64::NEG_INFINITY),
-            3 => self.flat(level.min(0.0) - 1e4),
+            3 if fused.shifted || op != Operator::Reference => self.flat(level.min(0.0) - 1e4),
             // The rest weighs as much as a plant, so that parts of the line weigh unequally.
             4..8 => self.flat(level - (self.len as f64).ln().round()),
             8..11 if self.noisy && level.abs() < 8.0 && self.len <= 64 => {
@@ -141,57 +175,89 @@ impl Drawer<'_> {
         Style { base, level, scale: 1.0, multiples: FALLING }
     }
 
+    /// A line whose variance is below the last place of its mean square. Its level is a power of
+    /// two and its plants are coarse, so that sums of it are nearly exact in any order.
+    fn remote(&self, rng: &mut Random) -> Style {
+        let Reduction { element, acc, .. } = *self.reduction;
+        let (own, wide) = (format(element.scalar), format(acc.scalar).precision.max(24));
+        let plant = (self.len.ilog2() as i32 + 1) / 2;
+        let exponent = (wide / 2 + rng.random_range(1..=2))
+            .min(plant + own.precision - 1)
+            .min(own.max_exponent - 1);
+        let level = 2f64.powi(exponent) * pick(rng, &[1.0, -1.0]);
+        Style { base: self.flat(level), level, scale: 2f64.powi(plant), multiples: WHOLE }
+    }
+
     fn values(&self, eps: Option<f64>, rng: &mut Random) -> Style {
-        let Reduction { op, element, acc, fused, .. } = *self.reduction;
+        let Reduction { op, element, acc, result, fused, .. } = *self.reduction;
         let (own, wide, len) = (format(element.scalar), format(acc.scalar), self.len as f64);
-        let multiples = if op == Operator::Mean || rng.random() { RISING } else { SIGNED };
-        let about = |level, scale| Style { base: self.flat(level), level, scale, multiples };
         let referred = op == Operator::Reference;
-        match (rng.random_range(0..20), eps) {
-            (0..3, _) if referred && fused.shifted && self.len <= MAX_OFF_CENTRE => {
-                about(pick(rng, &[96.0, -128.0]), 8.0)
+        let roomy = [element, acc, result].iter().all(|of| of.scalar != Scalar::F16);
+        let remote = match op {
+            _ if !fused.shifted || acc.scalar.bytes() == 2 && fused.acc_stated => false,
+            Operator::Reference => self.len <= MAX_REMOTE_REFERRED,
+            _ => op.centres() && acc.scalar != Scalar::F16 && self.len <= MAX_REMOTE,
+        };
+        match (rng.random_range(0..26), eps) {
+            (0..2, _) if referred && fused.shifted && self.len <= MAX_OFF_CENTRE => {
+                self.about(pick(rng, &[96.0, -128.0]), 8.0, rng)
             }
-            (0..3, _) if op.centres() && fused.shifted && self.len <= MAX_FAR => {
+            (0..2, _) if op.centres() && fused.shifted && self.len <= MAX_FAR => {
                 // Its square has no bits left for the spread.
                 let exponent = wide.precision / 2 + rng.random_range(-2..=1);
                 let level =
                     2f64.powi(exponent.min(own.precision - 1).min(own.max_exponent / 2 - 3));
-                about(level * pick(rng, &[1.0, -1.0]), 2.0 * len.sqrt().round())
+                self.about(level * pick(rng, &[1.0, -1.0]), 2.0 * len.sqrt().round(), rng)
             }
-            (0..3, _)
+            (0..4, _) if remote => self.remote(rng),
+            (0..4, _)
                 if op == Operator::Norm
                     && fused.rescales
                     && own.max_exponent >= wide.max_exponent =>
             {
-                about(
-                    0.0,
-                    2f64.powi(
-                        pick(rng, &[1, -1])
-                            * (own.max_exponent / 2 + rng.random_range(1..own.max_exponent / 3)),
-                    ),
-                )
+                let exponent = own.max_exponent / 2 + rng.random_range(1..own.max_exponent / 3);
+                self.about(0.0, 2f64.powi(pick(rng, &[1, -1]) * exponent), rng)
             }
             // A stray zero is now as far from the rest as a plant.
-            (3..7, _)
+            (4..8, _)
                 if self.len <= if fused.shifted || !op.centres() { MAX_OFF_CENTRE } else { 16 } =>
             {
-                let level = if referred { -16.0 } else { pick(rng, &[1.0, -1.0, 2.0]) };
-                about(level, if referred { 10.0 } else { level * len.powf(0.25).round() })
+                match pick(rng, &[1.0, -1.0, 2.0]) {
+                    ..0.0 if referred => self.about(-16.0, 10.0, rng),
+                    level => self.about(level, level * len.powf(0.25).round(), rng),
+                }
             }
-            (7..10, Some(eps)) => about(
-                0.0,
-                pick(rng, &[0.0, 0.25, 0.5, 0.5, 1.0, 1.0]) * (eps.max(1e-7) * len).sqrt(),
-            ),
-            (10..14, _) if self.noisy => {
-                let scale =
-                    if referred { 12.0 } else { (2.0 * len.sqrt()).min(loudness(self.reduction)) };
-                Style { base: self.noise(&[0.5, -0.5, 1.0, -0.25]), ..about(0.0, scale) }
+            (8..11, Some(eps)) => {
+                let share = pick(rng, &[0.25, 0.5, 0.5, 1.0, 1.0]);
+                self.about(0.0, share * (eps.max(1e-7) * len).sqrt(), rng)
             }
-            _ => about(
-                0.0,
-                loudness(self.reduction)
-                    / if referred { 1.0 } else { pick(rng, &[1.0, 1.0, 2.0, 4.0]) },
-            ),
+            (11..15, _) if self.noisy => {
+                let scale = (2.0 * len.sqrt()).min(loudness(self.reduction));
+                // A logarithm or a root has results for positive lines only.
+                match referred && rng.random_ratio(1, 3) {
+                    true => Style {
+                        base: self.noise(&[0.25, 0.5]),
+                        level: 0.0,
+                        scale: 0.5,
+                        multiples: RISING,
+                    },
+                    false => Style {
+                        base: self.noise(&[0.5, -0.5, 1.0, -0.25]),
+                        ..self.about(0.0, scale, rng)
+                    },
+                }
+            }
+            (15, _) => self.about(0.0, 0.0, rng),
+            (16..19, _) if roomy => {
+                // An `eps` that is not known would be all there is to a tiny line.
+                let least = if op.is_weighted() && eps.is_none() { 2 } else { 0 };
+                let most = if referred && !fused.shifted { 2 } else { SCALES.len() };
+                self.about(0.0, 2f64.powi(pick(rng, &SCALES[least..most])), rng)
+            }
+            (19..22, _) if referred && fused.shifted => {
+                self.about(0.0, pick(rng, &[128.0, 1024.0]), rng)
+            }
+            _ => self.about(0.0, loudness(self.reduction) / pick(rng, &[1.0, 1.0, 2.0, 4.0]), rng),
         }
     }
 
@@ -206,7 +272,7 @@ impl Drawer<'_> {
         // More plants try more places at once, but each is then a smaller part of the result.
         let most =
             if scalar.bytes() > 2 && self.reduction.result.scalar.bytes() > 2 { 6 } else { 3 };
-        if self.reduction.op.exponentiates()
+        if style.multiples == FALLING
             && self.reduction.infinities
             && boundaries.size > 1
             && rng.random_ratio(1, 16)
@@ -218,10 +284,7 @@ impl Drawer<'_> {
                 [if number == 0 { turn } else { rng.random_range(0..35) } % style.multiples.len()];
             line.plant(boundaries.spot(rng), scalar.of_float(style.level + style.scale * multiple));
         }
-        if self.reduction.nan.is_some()
-            && self.reduction.op != Operator::Reference
-            && rng.random_ratio(1, 40)
-        {
+        if self.reduction.nan.is_some() && rng.random_ratio(1, 40) {
             line.plant(boundaries.spot(rng), scalar.of_float(f64::NAN));
         }
         line
@@ -242,18 +305,18 @@ pub fn patterns(
     let drawer = Drawer { reduction, len, noisy: shape.elements() <= MAX_NOISY, seed };
     let varied = matches!(reduction.fused.eps, Eps::Varied(_));
     let eps = varied.then(|| pick(rng, &[USUAL_EPS, 1e-6, 1e-3, 0.25, 1.0]).to_bits());
-    let style = match reduction.op.exponentiates() {
-        true => drawer.logits(rng),
-        false => {
-            let used = reduction.fused.eps.of(&Input { eps, ..Sequence::flat(0).into() });
-            drawer.values(used.filter(|_| reduction.op.is_weighted()), rng)
-        }
-    };
+    let used = reduction.fused.eps.of(&Input { eps, ..Sequence::flat(0).into() });
+    // Lines at far different levels show what one of them takes from another.
+    let unlike = shape.elements() <= MAX_UNLIKE && rng.random_ratio(1, 3);
+    let mut style = drawer.style(used, rng);
     let partner = |number: u8| {
         noise(reduction.element.scalar, seed + 1 + u32::from(number), &[0.5, -1.0, 1.0])
     };
     let pattern = |(turn, &len): (usize, &u64)| {
         let boundaries = Boundaries { size: len.max(1), wg: shape.wg.max(1), groups };
+        if unlike && turn > 0 {
+            style = drawer.style(used, rng);
+        }
         let line = drawer.line(&style, boundaries, turn, rng);
         [line]
             .into_iter()

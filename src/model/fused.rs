@@ -52,6 +52,10 @@ pub struct Fused {
     pub eps: Eps,
     /// A relative error that is allowed on top of what rounding can cause.
     pub tolerance: f64,
+    /// Whether the target states `acc`. If not, a 16-bit kernel may well work in f32.
+    pub acc_stated: bool,
+    /// Whether each step may be rounded to the input's type, though sums are kept in `acc`.
+    pub stepwise: bool,
     /// Whether a line may lie far from zero.
     pub shifted: bool,
     /// Whether a norm must be right wherever it fits, even if its squares do not.

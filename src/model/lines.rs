@@ -275,7 +275,7 @@ pub struct WrongResults {
     pub of: u64,
     /// The number of the further output that they belong to, if they do.
     pub further: Option<usize>,
-    /// The first few, in the order in which they lie.
+    /// The first few in the order in which they lie, and among them the one that the outcome shows.
     pub first: Vec<WrongResult>,
 }
 

@@ -265,6 +265,8 @@ pub struct Reduction {
     /// Whether each line's result includes the input's `start`.
     pub starts: bool,
     pub nan: Option<NanPolicy>,
+    /// Whether a line may hold NaN though `nan` promises nothing. The other lines must then be right.
+    pub stray_nan: bool,
     pub ties: Ties,
     pub infinities: bool,
     /// Whether subnormals must be kept. Otherwise they may be flushed to zero.

@@ -408,7 +408,7 @@ impl Plan {
         };
         let further: u64 = self.further.iter().map(|output| output.1.count).sum();
         let referred = match case.variant.op {
-            Operator::Reference => lines.min(5) as f64 * (2e5 + 150.0 * case.shape.size as f64),
+            Operator::Reference => lines.min(3) as f64 * (6e5 + 500.0 * case.shape.size as f64),
             _ => 0.0,
         };
         (self.results().map(nanoseconds).sum::<f64>() + 80.0 * further as f64 + referred) * 1e-9

@@ -7,7 +7,7 @@ use super::fused::{self, Known};
 use super::reference::Component;
 use super::tally::Tally;
 use crate::model::input::Input;
-use crate::model::lines::Lines;
+use crate::model::lines::{LineSet, Lines};
 use crate::model::operator::{NanPolicy, Operator, Reduction};
 use crate::model::outcome::Traits;
 use crate::model::shape::Shape;
@@ -18,7 +18,8 @@ const INEXACT_SCAN: Unsound = "a scan is judged only where every partial result 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Expectation {
     pub lines: Lines,
-    /// One for each set of lines. An empty line has none if its result is not defined.
+    /// One for each set of lines. A line has none if its result is not defined, as for some empty
+    /// ones and for a NaN that nothing is promised for. None of its scan is judged then.
     pub totals: SmallVec<[Option<Total>; 1]>,
     /// For a fused operator, what else is known of each set.
     pub known: Vec<Known>,
@@ -41,20 +42,24 @@ pub fn expect(reduction: &Reduction, input: &Input, shape: &Shape) -> Result<Exp
         traits = tallies.iter().fold(traits, |all, tally| all.with(tally.traits(reduction), true));
         let inexact =
             |tally: &Tally| matches!(tally.expected(reduction), Ok(Expected::Near { .. }));
+        let spoiled = reduction.nan.is_none() && tallies.iter().any(|tally| tally.nans.is_some());
         totals.push(match total(reduction, &tallies) {
             // Some scans subtract, so their errors are not those of any order of addition.
             Ok(_) if reduction.gives.lead().is_some() && tallies.iter().any(inexact) => {
                 return Err(INEXACT_SCAN);
             }
             Ok(total) => Some(total),
-            Err(reason) if set.len > 0 => return Err(reason),
+            Err(reason) if set.len > 0 && !spoiled => return Err(reason),
             Err(reason) => {
                 undefined = Some(reason);
                 None
             }
         });
     }
-    match undefined.filter(|_| totals.iter().all(Option::is_none)) {
+    let judged = |(set, total): (&LineSet, &Option<Total>)| {
+        total.is_some() && (set.len > 0 || !traits.contains(Traits::NAN))
+    };
+    match undefined.filter(|_| !lines.sets.iter().zip(&totals).any(judged)) {
         Some(reason) => Err(reason),
         None => Ok(Expectation { lines, totals, known: Vec::new(), traits }),
     }

@@ -15,8 +15,8 @@ pub enum Expected {
     Integer(Bits),
     /// One of these floats, bit for bit once widened to f64; a NaN stands for every NaN.
     Float(SmallVec<[f64; 2]>),
-    /// A float within `bound` of `value`.
-    Near { value: f64, bound: f64 },
+    /// A float that is at most this far below `value`, or above it.
+    Near { value: f64, below: f64, above: f64 },
 }
 
 /// The right results of `argmin` or `argmax`.
@@ -50,6 +50,7 @@ pub type Unsound = &'static str;
 
 pub(super) const OVERFLOWS: Unsound = "some order of evaluation overflows the accumulator";
 pub(super) const OUT_OF_RANGE: Unsound = "the result is outside the range of `result`";
+pub(super) const ONLY_NAN: Unsound = "the input holds NaN, and the target sets no `nan`";
 pub(super) const TOO_LOOSE: Unsound = "rounding errors may be as large as the result";
 const STALLS: Unsound =
     "a sum of this many terms may stall in the accumulator, where they round away";
@@ -66,6 +67,10 @@ fn drift(count: u64, format: Format) -> f64 {
 }
 
 impl Expected {
+    fn within(value: f64, bound: f64) -> Self {
+        Self::Near { value, below: bound, above: bound }
+    }
+
     /// What a result of the accumulator's type may become in the result's. Rounding may go either
     /// way, since conversions to 16-bit floats often truncate.
     pub(super) fn rounded(self, reduction: &Reduction) -> Result<Self, Unsound> {
@@ -104,10 +109,12 @@ impl Expected {
                 }
                 Ok(Self::Float(all))
             }
-            Self::Near { value, bound } if value.abs() + bound > *normal.end() => Err(OUT_OF_RANGE),
-            Self::Near { value, bound } => {
-                let rounding = drift(1, format) * (value.abs() + bound) + normal.start();
-                Ok(Self::Near { value, bound: bound + rounding })
+            Self::Near { value, below, above } => {
+                let largest = value.abs() + below.max(above);
+                let rounding = drift(1, format) * largest + normal.start();
+                let rounded =
+                    Self::Near { value, below: below + rounding, above: above + rounding };
+                (largest <= *normal.end()).then_some(rounded).ok_or(OUT_OF_RANGE)
             }
         }
     }
@@ -140,7 +147,7 @@ impl Tally {
     pub fn expected(&self, reduction: &Reduction) -> Result<Expected, Unsound> {
         let acc = reduction.acc.scalar;
         if self.nans.is_some() && reduction.nan.is_none() {
-            return Err("the input holds NaN, and the target sets no `nan`");
+            return Err(ONLY_NAN);
         } else if self.has(seen::INFINITY) && !reduction.infinities {
             return Err("the input holds an infinity, which the target rules out");
         } else if self.has(seen::WILD) {
@@ -191,7 +198,7 @@ impl Tally {
                         Ok(exactly(value))
                     }
                     _ if error > 0.5 => Err(TOO_LOOSE),
-                    _ => Ok(Expected::Near { value, bound: error * value.abs() }),
+                    _ => Ok(Expected::within(value, error * value.abs())),
                 }
             }
         }
@@ -253,10 +260,9 @@ impl Tally {
             (false, true) => Ok(exactly(f64::NEG_INFINITY)),
             _ if exact => Ok(exactly(positive.minus(negative))),
             _ if error > 0.5 => Err(STALLS),
-            _ => Ok(Expected::Near {
-                value: positive.minus(negative),
-                bound: error * up + error * down + flushed,
-            }),
+            _ => {
+                Ok(Expected::within(positive.minus(negative), error * up + error * down + flushed))
+            }
         }
     }
 

@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 
-use approx::abs_diff_eq;
 use itertools::Itertools;
 use rayon::prelude::*;
 use smallvec::{SmallVec, smallvec};
@@ -21,6 +20,12 @@ use crate::model::outcome::{Answer, Outcome, Reason, Trouble, Verdict};
 use crate::model::plan::{Cells, Plan, Results};
 use crate::model::shape::Form;
 
+#[derive(Clone, Copy)]
+struct Distance {
+    off: f64,
+    allowed: f64,
+}
+
 impl Expected {
     pub fn admits(&self, folded: Bits) -> bool {
         let actual = f64::from_bits(folded);
@@ -29,8 +34,15 @@ impl Expected {
             Self::Float(values) => {
                 values.iter().any(|v| v.to_bits() == folded || v.is_nan() && actual.is_nan())
             }
-            Self::Near { value, bound } => abs_diff_eq!(actual, *value, epsilon = *bound),
+            Self::Near { value, below, above } => (-below..=*above).contains(&(actual - value)),
         }
+    }
+
+    /// For an inexact result, how far from it `folded` lies, and how far it may lie on that side.
+    fn distance(&self, folded: Bits) -> Option<Distance> {
+        let Self::Near { value, below, above } = *self else { return None };
+        let off = f64::from_bits(folded) - value;
+        Some(Distance { off: off.abs(), allowed: if off < 0.0 { below } else { above } })
     }
 
     fn example(&self, acc: Scalar) -> Bits {
@@ -100,8 +112,43 @@ struct Check<'a> {
     expected: Answer,
     actual: Answer,
     cells: Partials<'a>,
-    /// What rounding allows.
-    bound: Option<f64>,
+    distance: Option<Distance>,
+}
+
+/// A wrong result, with its line and its position or cell there.
+type Wrong<'a> = (u64, Option<u64>, Check<'a>);
+
+/// The wrong results among some that lie together.
+#[derive(Default)]
+struct Misses<'a> {
+    count: u64,
+    /// The first few. If the plainest comes later, it takes the last place.
+    listed: Vec<Wrong<'a>>,
+    /// The place of the one that misses by the most times its tolerance, or else of the first.
+    plainest: usize,
+}
+
+impl<'a> Misses<'a> {
+    fn with(mut self, wrong: Wrong<'a>) -> Self {
+        let times = |(.., check): &Wrong| match check.distance {
+            Some(Distance { off, allowed }) if !off.is_nan() => off / allowed,
+            _ => f64::INFINITY,
+        };
+        let plainer = self.listed.get(self.plainest).is_some_and(|it| times(&wrong) > times(it));
+        if plainer {
+            self.listed.truncate(LISTED - 1);
+            self.plainest = self.listed.len();
+        }
+        if self.listed.len() < LISTED {
+            self.listed.push(wrong);
+        }
+        Self { count: self.count + 1, ..self }
+    }
+
+    fn then(self, later: Self) -> Self {
+        let count = self.count + later.count;
+        Self { count, ..later.listed.into_iter().fold(self, Self::with) }
+    }
 }
 
 /// The first wrong results that an outcome lists.
@@ -162,7 +209,7 @@ impl<'a> Judge<'a> {
             let (chosen, right) = choose(reduction, &self.case.input, (line, len), wanted, &cells);
             let expected = Answer { scalar: Scalar::U64, lanes: smallvec![wanted.index] };
             let actual = Answer { scalar: cells.buffer.element.scalar, lanes: smallvec![chosen] };
-            Check { right, expected, actual, cells, bound: None }
+            Check { right, expected, actual, cells, distance: None }
         });
         let of_values = self.partials(values, results.values, number).map(|cells| {
             let scalar = cells.buffer.element.scalar;
@@ -173,16 +220,14 @@ impl<'a> Judge<'a> {
             let folded: SmallVec<_> = (0..total.lanes.len()).map(fold).collect();
             let right =
                 total.lanes.iter().zip(&folded).all(|(expected, &actual)| expected.admits(actual));
-            let bound = total.lanes.iter().find_map(|lane| match lane {
-                Expected::Near { bound, .. } => Some(*bound),
-                _ => None,
-            });
+            let mut lanes = total.lanes.iter().zip(&folded);
+            let distance = lanes.find_map(|(expected, &actual)| expected.distance(actual));
             Check {
                 right,
                 expected: total.example(scalar),
                 actual: answer(scalar, folded),
                 cells,
-                bound,
+                distance,
             }
         });
         let checks = of_position.into_iter().chain(of_values);
@@ -190,7 +235,7 @@ impl<'a> Judge<'a> {
     }
 
     /// Checks those of these results that are defined.
-    fn checks(&self, numbers: Range<u64>) -> impl Iterator<Item = (u64, Option<u64>, Check<'a>)> {
+    fn checks(&self, numbers: Range<u64>) -> impl Iterator<Item = Wrong<'a>> {
         let Self { expectation: Expectation { lines, totals, known, .. }, reduction, case, .. } =
             *self;
         let output = (self.gives == Gives::Each)
@@ -208,9 +253,10 @@ impl<'a> Judge<'a> {
                 let total = output.at(&known[set], line, at.unwrap_or(0))?.into();
                 return Some((line, at, self.check(number, line, lines.sets[set].len, &total)));
             }
+            let whole = totals[set].as_ref()?;
             let check = match reduction.gives.lead().zip(at).map(|(lead, at)| lead + at) {
                 Some(len) => self.check(number, line, len, &prefixes[set].total(len).ok()?),
-                None => self.check(number, line, lines.sets[set].len, totals[set].as_ref()?),
+                None => self.check(number, line, lines.sets[set].len, whole),
             };
             Some((line, at, check))
         })
@@ -224,8 +270,8 @@ impl<'a> Judge<'a> {
         if flagged.is_some() { first..first + read } else { 0..self.count }
     }
 
-    fn mismatch(&self, wrong: Vec<(u64, Option<u64>, Check)>, count: u64) -> Outcome {
-        let listed = |(line, at, check): &(u64, Option<u64>, Check)| {
+    fn mismatch(&self, Misses { count, listed: mut wrong, plainest }: Misses) -> Outcome {
+        let listed = |(line, at, check): &Wrong| {
             let pairs = check.expected.numbers().zip(check.actual.numbers());
             let differs = |(a, b): &(f64, f64)| a.to_bits() != b.to_bits();
             let (expected, actual) = pairs.max_by_key(differs).unwrap_or_default();
@@ -239,7 +285,7 @@ impl<'a> Judge<'a> {
             }
         };
         let first = wrong.iter().map(listed).collect();
-        let (line, at, check) = wrong.into_iter().next().expect("a wrong result");
+        let (line, at, check) = wrong.swap_remove(plainest);
         let of = if self.cells.each { self.case.shape.elements() } else { self.count };
         let single = self.case.shape.form == Form::Whole && at.is_none() && self.further.is_none();
         let place = (!single).then(|| {
@@ -252,7 +298,8 @@ impl<'a> Judge<'a> {
         });
         let unwritten = check.cells.unwritten();
         let reason = unwritten.is_some().then_some(Reason::Unwritten);
-        let bound = check.bound.map(|bound| format!("rounding allows a difference of {bound:.1e}"));
+        let bound =
+            check.distance.map(|it| format!("rounding allows a difference of {:.1e}", it.allowed));
         let detail = place.into_iter().chain(unwritten.or(bound)).join("; ");
         let wrong = (!single).then_some(WrongResults {
             count: count.min(of),
@@ -275,23 +322,24 @@ impl<'a> Judge<'a> {
             let mut checks = self.checks(from..numbers.end.min(from + PART_RESULTS)).peekable();
             let sample =
                 checks.peek().map(|(.., check)| (check.expected.clone(), check.actual.clone()));
-            let mut wrong = checks.filter(|(.., check)| !check.right);
-            let listed = wrong.by_ref().take(LISTED).collect_vec();
-            (sample, (listed.len() + wrong.count()) as u64, listed)
+            (
+                sample,
+                checks.filter(|(.., check)| !check.right).fold(Misses::default(), Misses::with),
+            )
         };
-        let (sample, count, wrong) = match (numbers.end - numbers.start).div_ceil(PART_RESULTS) {
+        let (sample, misses) = match (numbers.end - numbers.start).div_ceil(PART_RESULTS) {
             0 | 1 => part(numbers.start),
             parts => {
                 let parts =
                     (0..parts).into_par_iter().map(|n| part(numbers.start + n * PART_RESULTS));
-                parts.reduce(Default::default, |a, b| {
-                    (a.0.or(b.0), a.1 + b.1, a.2.into_iter().chain(b.2).take(LISTED).collect())
-                })
+                parts.reduce(Default::default, |a, b| (a.0.or(b.0), a.1.then(b.1)))
             }
         };
         let unread = self.results.flagged.filter(|_| numbers != (0..self.count));
-        match (count, unread) {
-            (1.., _) => self.mismatch(wrong, unread.unwrap_or(0).max(count)),
+        match (misses.count, unread) {
+            (count @ 1.., _) => {
+                self.mismatch(Misses { count: unread.unwrap_or(0).max(count), ..misses })
+            }
             (0, Some(1..)) => Outcome::because(
                 Verdict::Inconclusive,
                 "results differ from their closed form, but those that were read back are right",
@@ -319,9 +367,10 @@ impl Total {
             (Expected::Float(values), other) | (other, Expected::Float(values)) => {
                 !values.iter().any(|value| other.admits(value.to_bits()))
             }
-            (Expected::Near { value, bound }, Expected::Near { value: other, bound: more }) => {
-                (value - other).abs() > bound + more
-            }
+            (
+                Expected::Near { value, below, above },
+                Expected::Near { value: other, below: under, above: over },
+            ) => value - other > below + over || other - value > above + under,
             _ => a != b,
         };
         match self.position.zip(other.position) {

@@ -25,7 +25,7 @@ const MAX_TABLE: u64 = 1 << 22;
 /// nearest, so it holds all that the judge admits.
 fn interval(expected: Option<&Expected>, scalar: Scalar) -> Interval {
     let ends = match expected {
-        Some(&Expected::Near { value, bound }) => [value - bound, value + bound],
+        Some(&Expected::Near { value, below, above }) => [value - below, value + above],
         Some(Expected::Float(values)) => [values[0]; 2],
         _ => return Interval { low: 0, span: scalar.mask() },
     };
@@ -142,6 +142,12 @@ impl Predictor<'_> {
                     cells,
                     uniform(&output.at(known, set.first, 0)?, output.scalar)?,
                 );
+            }
+            // An interval cannot stand for NaN, which has either sign.
+            (Known::Listed(outputs), _)
+                if outputs[0].iter().flatten().any(|it| it.value.is_nan()) =>
+            {
+                return None;
             }
             (Known::Listed(_), _) => (len, &[][..]),
             (_, Base::Flat(_)) if !weighted => (1, sequence.plants(len)),
@@ -263,9 +269,9 @@ impl Expectation {
                 _ if reduction.gives == Gives::Each => {
                     predictor.each(input, set, &self.known[number], line(plan.values?))?
                 }
-                (Some(lead), _) => predictor.scan(input, set, lead, line)?,
+                (Some(lead), Some(_)) => predictor.scan(input, set, lead, line)?,
                 (None, Some(total)) => predictor.level(total, line)?,
-                (None, None) => {}
+                (_, None) => {}
             }
         }
         Some(predictor.all)

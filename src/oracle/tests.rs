@@ -15,7 +15,7 @@ use crate::generate::{Pool, Random, draw_input, log_uniform, plain, seeded};
 use crate::model::element::{Bits, Element, Scalar};
 use crate::model::input::Input;
 use crate::model::operator::{Gives, NanPolicy, Operator, Reduction, Ties};
-use crate::model::shape::Shape;
+use crate::model::shape::{Form, Shape};
 
 pub(super) fn reduction(op: Operator, element: Element, acc: Element) -> Reduction {
     Reduction {
@@ -26,6 +26,7 @@ pub(super) fn reduction(op: Operator, element: Element, acc: Element) -> Reducti
         gives: Gives::Total,
         starts: false,
         nan: None,
+        stray_nan: true,
         ties: Ties::First,
         infinities: true,
         subnormals: false,
@@ -182,4 +183,19 @@ fn exactness_follows_from_the_data() {
     assert!(expected(Operator::Sum, "list 3e38 3e38 -3e38", 3).is_err());
     assert!(!expected(Operator::Max, "all -0", 9).unwrap().admits(0f64.to_bits()));
     assert!(expected(Operator::Max, "all -0 [3]=0", 9).unwrap().admits((-0f64).to_bits()));
+}
+
+#[test]
+fn a_line_with_nan_is_left_out_and_the_others_are_judged() {
+    let f32 = Scalar::F32.into();
+    let rows = |rows| Shape { form: Form::Rows, rows, ..Shape::new(1, 1) };
+    let input = Input::parse("all nan; all 1", Scalar::F32).unwrap();
+    for op in [Operator::Sum, Operator::Max, Operator::Mean, Operator::Logsumexp] {
+        let reduction = reduction(op, f32, f32);
+        let totals = expect(&reduction, &input, &rows(2)).unwrap().totals;
+        let second = &totals[1].as_ref().unwrap().lanes[0];
+        assert!(totals[0].is_none() && second.admits(1f64.to_bits()), "{op}");
+        assert!(!second.admits(f64::NAN.to_bits()), "{op}");
+        assert!(expect(&reduction, &input, &rows(1)).is_err(), "{op}");
+    }
 }

@@ -290,8 +290,9 @@ fn check(subject: &Subject) -> Option<(String, String)> {
                 values.iter().map(|&it| float(it)).join(", ")
             )
         }
-        Expected::Near { value, bound } => {
-            format!("not abs({rounded} - {}) <= {}", float(*value), float(*bound))
+        Expected::Near { .. } => {
+            let [low, high] = right::range(expected).map(float);
+            format!("not {low} <= {rounded} <= {high}")
         }
     };
     Some((wrong, right::in_words(acc, expected)))

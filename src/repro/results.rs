@@ -131,8 +131,9 @@ fn combine(op: Operator, acc: Scalar, actual: &str) -> String {
 fn differs(acc: Scalar, expected: &Expected, actual: &str) -> String {
     match expected {
         Expected::Integer(bits) => format!("{actual} != {}", constant(acc, *bits)),
-        Expected::Near { value, bound } => {
-            format!("!(fabs({actual} - {}) <= {})", double(*value), double(*bound))
+        Expected::Near { .. } => {
+            let [low, high] = right::range(expected).map(double);
+            format!("!({actual} >= {low} && {actual} <= {high})")
         }
         Expected::Float(values) => match values[..] {
             [zero] if zero == 0.0 => {

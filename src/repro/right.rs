@@ -74,6 +74,7 @@ pub fn results(subject: &Subject) -> Vec<Right> {
                 (output.at(&expectation.known[lines.set_of(line)], line, at)?.into(), elements.len)
             }
             Some(lead) => {
+                expectation.totals[lines.set_of(line)].as_ref()?;
                 (Prefixes::new(&reduction, &case.input, line).total(lead + at).ok()?, lead + at)
             }
             None => (expectation.totals[lines.set_of(line)].clone()?, elements.len),
@@ -120,14 +121,19 @@ pub fn in_words(acc: Scalar, expected: &Expected) -> String {
         Expected::Float(values) => {
             values.iter().map(|it| Scalar::F64.show(it.to_bits())).join(" or ")
         }
-        Expected::Near { value, bound } => format!("{value:?} within {bound:.2e}"),
+        Expected::Near { value, below, above } if below == above => {
+            format!("{value:?} within {above:.2e}")
+        }
+        Expected::Near { value, below, above } => {
+            format!("{value:?} within -{below:.2e} and +{above:.2e}")
+        }
     }
 }
 
 /// The least and the greatest float that is right, with -0 below 0; NaN twice if that is right.
 pub fn range(expected: &Expected) -> [f64; 2] {
     match expected {
-        Expected::Near { value, bound } => [value - bound, value + bound],
+        Expected::Near { value, below, above } => [value - below, value + above],
         Expected::Float(values) => {
             let ends = values.iter().copied().minmax_by(f64::total_cmp).into_option();
             ends.map_or([f64::NAN; 2], Into::into)

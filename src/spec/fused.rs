@@ -11,7 +11,7 @@ use crate::model::fused::{Eps, Fused, MAX_FURTHER};
 use crate::model::operator::{Gives, Operator, Reduction};
 use crate::model::shape::Form;
 
-pub const KEYS: [&str; 5] = ["eps", "tolerance", "shifted", "rescales", "reference"];
+pub const KEYS: [&str; 6] = ["eps", "tolerance", "shifted", "rescales", "stepwise", "reference"];
 
 /// What a library's `takes` may list.
 pub const TAKEN: [&str; 4] = ["weight", "bias", "eps", "label"];
@@ -48,6 +48,8 @@ pub fn read_ops<'a>(table: &Table<'a>) -> Checked<Vec<(Operator, Item<'a>)>> {
 /// The keys, and the arguments that a kernel or a library takes for them.
 pub struct FusedKeys {
     keys: Fused,
+    /// The operators that may round each step, if the target says which.
+    stepwise: Option<Vec<Operator>>,
     arguments: Vec<Argument>,
     /// The names of the further outputs.
     further: Vec<String>,
@@ -82,9 +84,14 @@ impl FusedKeys {
             rescales: truth("rescales", false)?,
             ..Fused::default()
         };
+        let stepwise = table.optional("stepwise", |item| match item.is_list() {
+            true => item.list().into_iter().map(|item| item.parse(str::parse)).collect(),
+            false => Ok(if item.truth()? { ops.to_vec() } else { Vec::new() }),
+        })?;
         let weighted = ops.iter().any(|op| op.is_weighted());
         let uses = [("eps", weighted), ("rescales", ops.contains(&Operator::Norm))];
-        let fused = ["tolerance", "shifted"].map(|key| (key, ops.iter().any(|op| op.is_fused())));
+        let fused = ["tolerance", "shifted", "stepwise"]
+            .map(|key| (key, ops.iter().any(|op| op.is_fused())));
         if let Some((key, item)) = uses
             .into_iter()
             .chain(fused)
@@ -107,7 +114,7 @@ impl FusedKeys {
                 .into_iter()
                 .filter_map(|word| Some(argument(word).ok()?.1))
                 .collect();
-            return Ok(Self { keys, arguments, further: Vec::new(), library: true });
+            return Ok(Self { keys, stepwise, arguments, further: Vec::new(), library: true });
         };
         let stages = || [&kernels.first].into_iter().chain(kernels.then());
         let named = || stages().flat_map(|stage| stage.names.iter().zip(&stage.args));
@@ -134,6 +141,7 @@ impl FusedKeys {
         } else {
             return Ok(Self {
                 keys,
+                stepwise,
                 arguments: kernels
                     .first
                     .args
@@ -155,7 +163,7 @@ impl FusedKeys {
     }
 
     /// What one reduction is given and promises.
-    pub fn of(&self, reduction: &Reduction) -> Fused {
+    pub fn of(&self, reduction: &Reduction, acc_stated: bool) -> Fused {
         let op = reduction.op;
         let find = |wanted: bool, of: fn(&Argument) -> Option<super::argument::TypeName>| {
             self.arguments.iter().find_map(of).filter(|_| wanted).map(|of| of.of(reduction).scalar)
@@ -175,6 +183,11 @@ impl FusedKeys {
                 inputs.clamp(1, MAX_INPUTS) as u8 - 1
             } else {
                 0
+            },
+            acc_stated,
+            stepwise: match &self.stepwise {
+                Some(ops) => ops.contains(&op),
+                None => !acc_stated || op == Operator::Reference,
             },
             ..self.keys
         }

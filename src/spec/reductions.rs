@@ -88,7 +88,8 @@ pub fn read_reductions(
         table.optional("start", Item::truth)?.unwrap_or(kernels.is_some_and(Kernels::starts));
     let relaxed =
         |flag: &str| options.iter().any(|word| word == flag || word == "-cl-fast-relaxed-math");
-    let nan = table.optional("nan", |item| item.choice(NanPolicy::VARIANTS))?;
+    let word = table.optional("nan", |item| item.choice(&["propagate", "ignore", "never"]))?;
+    let nan = NanPolicy::VARIANTS.iter().copied().find(|it| Some(&*it.to_string()) == word);
     let ties = table.optional("ties", |item| item.choice(Ties::VARIANTS))?.unwrap_or_default();
     let infinities =
         table.optional("infinities", Item::truth)?.unwrap_or(!relaxed("-cl-finite-math-only"));
@@ -111,13 +112,14 @@ pub fn read_reductions(
             gives,
             starts,
             nan,
+            stray_nan: word.is_none() && infinities,
             ties,
             infinities,
             subnormals,
             signed_zeros,
             fused: Fused::default(),
         };
-        Reduction { fused: fused.of(&bare), ..bare }
+        Reduction { fused: fused.of(&bare, acc_of(op, element).is_some()), ..bare }
     };
     let most_operands = ops.iter().map(|(op, _)| op.operands()).max().unwrap_or(1);
     let check = |reduction: &Reduction| {

@@ -1,5 +1,7 @@
 //! Fused operators and references, from the target file to the explanation.
 
+use std::process::Command;
+
 use crate::scratch::Scratch;
 
 const KERNEL: &str =
@@ -105,4 +107,82 @@ fn a_python_function_gets_its_weight_and_eps_and_a_reproducer() {
     let finding = &scratch.run(line, 1).findings()[0];
     assert!(finding["explanation"].to_string().contains("the weight were not applied"));
     assert_eq!(finding["reproduced"], "yes");
+}
+
+/// Runs the benchmark of references on some of its functions, and gives its last line.
+fn benchmark(flags: &str, only: &[&str]) -> String {
+    let output = Command::new("python3")
+        .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/benches/references/run.py"))
+        .args(only)
+        .args([
+            "--foldfuzz",
+            env!("CARGO_BIN_EXE_foldfuzz"),
+            "--seeds=1",
+            &format!("--flags={flags}"),
+        ])
+        .output()
+        .unwrap();
+    let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    assert!(output.status.success(), "{text}");
+    text.lines().last().unwrap().into()
+}
+
+#[test]
+fn each_kind_of_fault_in_one_line_is_found_as_an_operator_and_by_a_reference() {
+    let last = benchmark("--cases 3000 --size 1..6000 --rows 1..4 --no-shrink", &["wrong."]);
+    assert!(last.starts_with("22 targets"), "{last}");
+}
+
+#[test]
+fn functions_as_users_write_them_pass_their_references() {
+    let sample = ["softmax__naive", "entropy", "layer_norm", "quantise", "suffix_sums", "tanh"]
+        .map(|name| format!("in_numpy.{name}"));
+    let last = benchmark("--cases 200 --size 1..3000", &sample.each_ref().map(String::as_str));
+    assert!(last.starts_with("8 targets"), "{last}");
+}
+
+/// The verdict on one row of `input`, for a function and a reference that return these.
+fn verdict(function: &str, reference: &str, input: &str) -> String {
+    let scratch = Scratch::with_fault("");
+    let define = |body| format!("import math\nimport numpy as np\ndef f(x):\n    return {body}\n");
+    scratch.write("mine.py", &define(function));
+    scratch.write("right.py", &define(reference));
+    let keys = "shape = 'rows'\ngives = 'each'\ntypes = ['f32']";
+    scratch.write("t.toml", &format!("python = 'mine.py:f'\nreference = 'right.py:f'\n{keys}"));
+    let size = input.split(' ').count();
+    let line =
+        format!("sweep t.toml --size {size} --rows 1 --input 'list {input}' --no-shrink --out o");
+    scratch.finish(&mut scratch.command(&line), "o").cases()[0]["verdict"].clone()
+}
+
+#[test]
+fn a_result_is_judged_relative_to_its_terms_and_only_where_the_reference_has_one() {
+    for (function, reference, input, expected) in [
+        ("x * 0", "x * 1e-6", "16", "mismatch"),
+        ("x / 1e6", "x * 1e-6", "16", "pass"),
+        // Either side of a rounding tie is right, and nothing further.
+        ("np.floor(x + 0.5)", "np.round(x)", "2.5 7", "pass"),
+        ("np.floor(x)", "np.round(x)", "2.75 7", "mismatch"),
+        ("x", "x * np.nan", "1 2", "inconclusive"),
+        ("np.exp(x)", "np.exp(x)", "100 200", "inconclusive"),
+        ("np.log(x)", "[math.log(it) for it in x]", "-1 2", "inconclusive"),
+        // Sound running sums differ after an infinity.
+        ("x * np.nan", "np.cumsum(x)", "1 -inf", "inconclusive"),
+        ("[[0, 0, np.nan]]", "np.logaddexp.accumulate(x)", "0 -inf -inf", "mismatch"),
+        ("[[0.0, 0, 0]]", "np.logaddexp.accumulate(x)", "0 -inf -inf", "pass"),
+    ] {
+        assert_eq!(verdict(function, reference, input), expected, "{function} for {input}");
+    }
+}
+
+#[test]
+fn a_mismatch_shows_the_result_that_is_furthest_off() {
+    let scratch = Scratch::with_fault("");
+    scratch.write("f.py", "import numpy as np\ndef f(x):\n    return x * (1 + np.arange(x.size) / 9000)\ndef g(x):\n    return x\n");
+    scratch.write(
+        "t.toml",
+        "python = 'f.py:f'\nreference = 'f.py:g'\ngives = 'each'\ntypes = ['f32']",
+    );
+    let ran = scratch.run("sweep t.toml --size 9001 --input 'all 1' --no-shrink", 1);
+    assert_eq!(ran.findings()[0]["actual"], "2");
 }

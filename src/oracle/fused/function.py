@@ -15,29 +15,33 @@ import types
 from collections.abc import Callable
 from typing import Any, BinaryIO
 
-# How often the line is nudged, to see how far the results move.
-NUDGES = 2
+# A traceback shows only the user's code.
+OWN_FILES = ("<string>", "<tolerance>")
 
 
 class WrongShapeError(Exception):
     """The function returned something that does not fit the target."""
 
 
-def load(file: str, source: str, name: str) -> Callable[..., Any]:
-    if os.path.isabs(file):
-        sys.path.insert(0, os.path.dirname(file))
-    module = sys.modules["foldfuzz_reference"] = types.ModuleType("foldfuzz_reference")
+def run_as_module(name: str, file: str, source: str) -> Any:
+    module = sys.modules[name] = types.ModuleType(name)
     module.__file__ = file
     linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
     exec(compile(source, file, "exec"), module.__dict__)  # noqa: S102 - running it is the point
-    function: Callable[..., Any] | None = getattr(module, name, None)
+    return module
+
+
+def load(file: str, source: str, name: str) -> Callable[..., Any]:
+    if os.path.isabs(file):
+        sys.path.insert(0, os.path.dirname(file))
+    function: Callable[..., Any] | None = getattr(run_as_module("foldfuzz_reference", file, source), name, None)
     if function is None or not callable(function):
         raise WrongShapeError(f"{os.path.basename(file)} has no function `{name}`")
     return function
 
 
-def outputs_of(numpy: Any, returned: Any, wanted: list[tuple[str, int]]) -> list[Any]:
-    """A flat f64 array for each wanted name and length."""
+def outputs_of(numpy: Any, returned: Any, wanted: list[tuple[str, int]]) -> Any:
+    """The outputs of the wanted names and lengths, end to end in f64."""
     named = returned if isinstance(returned, dict) else {wanted[0][0]: returned}
     outputs = []
     for name, length in wanted:
@@ -48,28 +52,25 @@ def outputs_of(numpy: Any, returned: Any, wanted: list[tuple[str, int]]) -> list
             raise WrongShapeError(f"it returned {type(named[name]).__name__} for `{name}`, not a number or an array")
         if values.size != length:
             raise WrongShapeError(f"it returned {values.size} values for `{name}`, where a line has {length}")
-        outputs.append(values.astype("float64").ravel())
-    return outputs
+        outputs.append(values.ravel())
+    return numpy.concatenate(outputs, dtype="float64")
 
 
-def answer(numpy: Any, function: Callable[..., Any], takes: set[str] | None, request: Any, channel: BinaryIO) -> bytes:
-    """Each output's values, then how far rounding the line differently moves them."""
-    line, *arrays = (numpy.frombuffer(channel.read(8 * request["len"])) for _ in range(1 + len(request["arrays"])))
-    given = request["scalars"] | dict(zip(request["arrays"], arrays, strict=True))
+def answer(
+    tolerance: Any, function: Callable[..., Any], takes: set[str] | None, request: Any, channel: BinaryIO
+) -> bytes:
+    """The results of all outputs, then how far below each a sound function may be, then how far above."""
+    numpy = tolerance.np
+    line, *others = (numpy.frombuffer(channel.read(8 * request["len"])) for _ in range(1 + len(request["arrays"])))
+    scalars = {name: it for name, it in request["scalars"].items() if takes is None or name in takes}
+    taken = {name: it for name, it in zip(request["arrays"], others, strict=True) if takes is None or name in takes}
 
-    def call(x: Any) -> list[Any]:
-        copies = {name: it.copy() if name in request["arrays"] else it for name, it in given.items()}
-        keywords = {name: it for name, it in copies.items() if takes is None or name in takes}
-        return outputs_of(numpy, function(x, **keywords), request["outputs"])
+    def call(arrays: list[Any]) -> Any:
+        x, *copies = (array.copy() for array in arrays)
+        return outputs_of(numpy, function(x, **scalars, **dict(zip(taken, copies, strict=True))), request["outputs"])
 
-    values = call(line.copy())
-    spreads = [numpy.zeros_like(it) for it in values]
-    for turn in range(NUDGES):
-        # The cosine differs for neighbours, and the turns go opposite ways.
-        nudge = request["nudge"] * (-1) ** turn * numpy.sign(numpy.cos(2.4 * numpy.arange(len(line))))
-        for spread, value, moved in zip(spreads, values, call(line * (1 + nudge)), strict=True):
-            numpy.maximum(spread, numpy.where(moved == value, 0, abs(moved - value)), out=spread)
-    return b"".join(part.tobytes() for pair in zip(values, spreads, strict=True) for part in pair)
+    widths, precision = [width for _, width in request["outputs"]], tolerance.Precision(**request["precision"])
+    return b"".join(part.tobytes() for part in tolerance.bounds(call, [line, *taken.values()], widths, precision))
 
 
 def main() -> None:
@@ -77,10 +78,10 @@ def main() -> None:
     os.set_inheritable(descriptor, False)
     with open(descriptor, "rb", closefd=False) as requests, open(descriptor, "wb") as replies:
         try:
-            function = load(**json.loads(requests.readline()))
-            import numpy
-
-            numpy.seterr(all="ignore")
+            start = json.loads(requests.readline())
+            function = load(**start["reference"])
+            tolerance = run_as_module("foldfuzz_tolerance", OWN_FILES[1], start["tolerance"])
+            tolerance.np.seterr(all="ignore")
             parameters = inspect.signature(function).parameters.values()
             takes = None if any(it.kind == it.VAR_KEYWORD for it in parameters) else {it.name for it in parameters}
             results = b""
@@ -89,11 +90,11 @@ def main() -> None:
                 replies.flush()
                 if not (request := requests.readline()):
                     return
-                results = answer(numpy, function, takes, json.loads(request), requests)
+                results = answer(tolerance, function, takes, json.loads(request), requests)
         except WrongShapeError as error:
             problem = str(error)
         except BaseException as error:  # noqa: BLE001 - the function is the user's
-            frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename != "<string>"]
+            frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename not in OWN_FILES]
             problem = "".join(["it raised\n", *traceback.format_list(frames), *traceback.format_exception_only(error)])
         replies.write(json.dumps(problem.rstrip()).encode() + b"\n")
 

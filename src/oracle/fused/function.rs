@@ -11,12 +11,13 @@ use serde_json::{Map, Value, json};
 
 use super::Known;
 use super::estimate::{Arithmetic, Estimate, ulp};
+use super::statistics::SUBNORMAL;
 use crate::model::case::Case;
 use crate::model::element::Scalar;
 use crate::model::fused::Reference;
 use crate::model::input::Input;
 use crate::model::lines::{LineSet, Lines};
-use crate::model::operator::{Gives, Reduction};
+use crate::model::operator::{Gives, NanPolicy, Reduction};
 use crate::model::outcome::Traits;
 use crate::model::plan::{Arg, Cells, Contents, Plan};
 use crate::oracle::expectation::Expectation;
@@ -26,9 +27,12 @@ use crate::system::tool::PYTHON;
 
 /// The file may import PyTorch.
 const LOAD_TIME: Duration = Duration::from_secs(50);
-/// The time for a line, and for each of its elements, over which a function may well loop.
+/// The time for a line, and for each of its elements, over which a function may well loop in each of
+/// some fifteen calls.
 const CALL_TIME: Duration = Duration::from_secs(10);
-const ELEMENT_TIME: Duration = Duration::from_micros(5);
+const ELEMENT_TIME: Duration = Duration::from_micros(100);
+/// A kernel whose `acc` is not stated may add this many terms in turn in its 16-bit type.
+const NARROW_ADDITIONS: f64 = 16.0;
 
 pub struct Function {
     reference: Reference,
@@ -81,11 +85,33 @@ fn further_inputs<'a>(
     (scalars, arrays)
 }
 
-fn magnitude<'a>(values: impl IntoIterator<Item = &'a f64>) -> f64 {
-    values
-        .into_iter()
-        .filter(|value| value.is_finite())
-        .fold(1.0, |most, value| most.max(value.abs()))
+/// The relative errors of a function on lines of `len` elements, as `tolerance.py` reads them.
+fn precision(reduction: &Reduction, len: u64) -> Value {
+    let (element, acc, len) = (reduction.element.scalar, reduction.acc.scalar, len as f64);
+    let (unit, narrow) = (ulp(acc).min(ulp(Scalar::F32)), acc.bytes() == 2);
+    let step = if narrow { ulp(acc) } else { Arithmetic::of(reduction, len).stepwise };
+    let additions = if reduction.fused.acc_stated { len } else { len.min(NARROW_ADDITIONS) };
+    json!({
+        "unit": unit,
+        "step": step,
+        "drift": (len * unit).max(additions * ulp(acc)) / 2.0,
+        "half": acc == Scalar::F16 || element == Scalar::F16 && !reduction.fused.acc_stated,
+    })
+}
+
+/// What is out of the ordinary in a line, or why it cannot be judged.
+fn traits(reduction: &Reduction, line: &[f64]) -> Result<Traits, Unsound> {
+    let any = |test: &dyn Fn(f64) -> bool| line.iter().any(|&x| test(x));
+    let smallest = Arithmetic::new(reduction.element.scalar, 0.0).smallest;
+    let infinite = any(&f64::is_infinite);
+    if reduction.fused.acc_stated && line.len() as f64 * ulp(reduction.acc.scalar) > 0.5 {
+        return Err(TOO_LOOSE);
+    } else if infinite && !reduction.infinities {
+        return Err("the input holds an infinity, which the target rules out");
+    } else if !reduction.subnormals && any(&|x| x != 0.0 && x.abs() < smallest) {
+        return Err(SUBNORMAL);
+    }
+    Ok(Traits::default().with(Traits::INFINITE, infinite).with(Traits::NAN, any(&f64::is_nan)))
 }
 
 impl Function {
@@ -103,7 +129,10 @@ impl Function {
         let mut function =
             Self { reference: reference.clone(), child, channel: BufReader::new(ours) };
         let Reference { file, source, name, .. } = reference;
-        let request = json!({ "file": file.to_string_lossy(), "source": source, "name": name });
+        let request = json!({
+            "reference": { "file": file.to_string_lossy(), "source": source, "name": name },
+            "tolerance": include_str!("tolerance.py"),
+        });
         function
             .ask(&request, &[], LOAD_TIME, 0)
             .map_err(|problem| function.blame("cannot be loaded", &problem))?;
@@ -150,14 +179,14 @@ impl Function {
         })
     }
 
+    /// Asks for the results of the lines of a set, which hold the values of `line`.
     fn line(
         &mut self,
         reduction: &Reduction,
-        case: &Case,
-        plan: &Plan,
+        (case, plan): (&Case, &Plan),
         set: &LineSet,
+        line: &[f64],
     ) -> Result<Known, String> {
-        let line = values(&case.input, reduction.element.scalar, 0, set);
         let (scalars, arrays) = further_inputs(reduction, case, plan, set);
         let width = |cells: Cells| if cells.each { set.len } else { cells.count / case.shape.lines() } as usize;
         let main = plan.values.map(|cells| (self.reference.output.clone(), cells));
@@ -166,38 +195,25 @@ impl Function {
             .chain(&plan.further)
             .map(|(name, cells)| (name, width(*cells)))
             .collect_vec();
-        let (len, Arithmetic { ulp: unit, steps, .. }) =
-            (set.len as f64, Arithmetic::new(reduction.acc.scalar, 0.0));
         let request = json!({
             "len": set.len,
             "scalars": scalars,
             "arrays": arrays.iter().map(|array| array.0).collect_vec(),
             "outputs": outputs,
-            "nudge": (steps + unit * len.min(1024.0)) / 4.0,
+            "precision": precision(reduction, set.len),
         });
-        let sent = [&line]
-            .into_iter()
-            .chain(arrays.iter().map(|array| &array.1))
-            .map(Vec::as_slice)
-            .collect_vec();
-        let count = outputs.iter().map(|output| 2 * output.1).sum();
+        let sent = [line].into_iter().chain(arrays.iter().map(|array| &*array.1)).collect_vec();
+        let count: usize = outputs.iter().map(|output| output.1).sum();
         let numbers =
-            self.ask(&request, &sent, CALL_TIME + ELEMENT_TIME * set.len as u32, count)?;
-        // What happens inside is not known, so errors are taken to be those of the largest number in sight.
-        let (mut rest, inputs) = (&numbers[..], magnitude(sent.iter().copied().flatten()));
-        let added =
-            if arrays.is_empty() { 0.0 } else { magnitude(sent[1..].iter().copied().flatten()) };
+            self.ask(&request, &sent, CALL_TIME + ELEMENT_TIME * set.len as u32, 3 * count)?;
         let narrow = 2.0 * ulp(reduction.element.scalar);
-        let output = |&(_, width): &(_, usize)| {
-            let (values, spreads) =
-                rest.split_off(..2 * width).expect("all were read").split_at(width);
-            let floor = steps * inputs + (steps + unit * len) * magnitude(values) + narrow * added;
-            let estimate = |(&value, &spread): (&f64, &f64)| match spread.is_finite() {
-                true => Estimate { value, error: floor + 4.0 * spread + narrow * value.abs() },
-                false => Estimate::NAN,
-            };
-            values.iter().zip(spreads).map(estimate).collect()
-        };
+        let mut estimates = (0..count).map(|at| {
+            let [value, below, above] = [0, 1, 2].map(|part| numbers[part * count + at]);
+            let due = !value.is_nan() || reduction.nan == Some(NanPolicy::Propagate);
+            let error = below.min(above) + narrow * value.abs();
+            (due && !below.is_nan()).then_some(Estimate { value, error, lean: above - below })
+        });
+        let output = |&(_, width): &(_, usize)| estimates.by_ref().take(width).collect();
         Ok(Known::Listed(outputs.iter().map(output).collect()))
     }
 
@@ -209,29 +225,38 @@ impl Function {
         plan: &Plan,
     ) -> Result<Result<Expectation, Unsound>, String> {
         let lines = Lines::new(&case.shape, &case.input);
-        if lines.sets.iter().any(|set| set.len as f64 * ulp(reduction.acc.scalar) > 0.5) {
-            return Ok(Err(TOO_LOOSE));
+        let (mut known, mut all) = (Vec::new(), Traits::default());
+        for set in &lines.sets {
+            let line = values(&case.input, reduction.element.scalar, 0, set);
+            let own = match traits(reduction, &line) {
+                Ok(own) => own,
+                Err(reason) => return Ok(Err(reason)),
+            };
+            all |= own;
+            known.push(
+                if line.is_empty() || own.contains(Traits::NAN) && reduction.nan.is_none() {
+                    Known::Nothing
+                } else {
+                    self.line(reduction, (case, plan), set, &line).map_err(|problem| {
+                        self.blame(&format!("fails on a line of {} elements", set.len), &problem)
+                    })?
+                },
+            );
         }
-        let mut line = |set: &LineSet| match set.len {
-            0 => Ok(Known::Nothing),
-            len => self.line(reduction, case, plan, set).map_err(|problem| {
-                self.blame(&format!("fails on a line of {len} elements"), &problem)
-            }),
-        };
-        let known: Vec<Known> = lines.sets.iter().map(&mut line).try_collect()?;
         let output = super::Output::new(reduction, &case.input, plan, None);
         let total = |known| {
             (reduction.gives == Gives::Total).then(|| output.at(known, 0, 0))?.map(Into::into)
         };
         let totals = known.iter().map(total).collect();
-        let defined = |known: &Known| match known {
-            Known::Listed(outputs) => outputs[0].iter().any(|it| !it.value.is_nan()),
+        let judged = |known: &Known| match known {
+            Known::Listed(outputs) => {
+                (0..outputs[0].len() as u64).any(|at| output.at(known, 0, at).is_some())
+            }
             _ => false,
         };
-        if case.shape.elements() > 0 && !known.iter().any(defined) {
-            return Ok(Err("the reference gives NaN"));
+        if case.shape.elements() > 0 && !known.iter().any(judged) {
+            return Ok(Err("the reference has no finite result for these values"));
         }
-        Ok(Expectation { lines, totals, known, traits: Traits::default() }
-            .unless_undefined(reduction))
+        Ok(Expectation { lines, totals, known, traits: all }.unless_undefined(reduction))
     }
 }

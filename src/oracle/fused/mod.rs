@@ -16,7 +16,7 @@ pub use self::function::Function;
 pub use self::mistake::{Mistake, Pass};
 use self::statistics::{Passes, Statistics};
 use super::expectation::Expectation;
-use super::expected::{Expected, OUT_OF_RANGE, Total, Unsound};
+use super::expected::{Expected, ONLY_NAN, OUT_OF_RANGE, Total, Unsound};
 use crate::model::element::Scalar;
 use crate::model::fused::{biases, weights};
 use crate::model::input::{Input, Sequence};
@@ -31,8 +31,8 @@ use crate::model::shape::Shape;
 pub enum Known {
     Nothing,
     Statistics(Statistics),
-    /// What a `reference` gave for each output, the further ones last. NaN stands for no result.
-    Listed(Vec<Vec<Estimate>>),
+    /// What a `reference` gave for each output, the further ones last.
+    Listed(Vec<Vec<Option<Estimate>>>),
 }
 
 /// The weight and the bias at each position.
@@ -88,12 +88,18 @@ pub fn expect(reduction: &Reduction, input: &Input, shape: &Shape) -> Result<Exp
     let (mut totals, mut known, mut traits) =
         (smallvec![], Vec::with_capacity(lines.sets.len()), Traits::default());
     for set in &lines.sets {
-        let statistics =
-            Statistics::new(reduction, &passes(reduction, input, set.first, set.len)?)?;
+        let passes = passes(reduction, input, set.first, set.len)?;
+        let statistics = Statistics::new(reduction, &passes)?;
         let single = statistics.as_ref().filter(|_| reduction.gives != Gives::Each);
         totals.push(single.map(|statistics| total(reduction, statistics)).transpose()?);
-        traits |= statistics.map(|statistics| statistics.traits).unwrap_or_default();
+        traits |= match statistics {
+            Some(statistics) => statistics.traits,
+            None => Traits::default().with(Traits::NAN, passes.mean.values().any(f64::is_nan)),
+        };
         known.push(statistics.map_or(Known::Nothing, Known::Statistics));
+    }
+    if traits.contains(Traits::NAN) && known.iter().all(|known| *known == Known::Nothing) {
+        return Err(ONLY_NAN);
     }
     Expectation { lines, totals, known, traits }.unless_undefined(reduction)
 }
@@ -138,8 +144,7 @@ impl<'a> Output<'a> {
         let estimate = match (known, self.further) {
             (Known::Nothing, _) => None,
             (Known::Listed(outputs), further) => {
-                let listed = outputs[further.map_or(0, |further| further.0 + 1)].get(at as usize);
-                listed.copied().filter(|estimate| !estimate.value.is_nan())
+                *outputs[further.map_or(0, |further| further.0 + 1)].get(at as usize)?
             }
             (Known::Statistics(statistics), Some((_, name))) => statistics.named(name),
             (Known::Statistics(statistics), None) => {

@@ -12,6 +12,13 @@ const MAX_RELATIVE_ERROR: f64 = 0.25;
 /// Logits are far from zero past this, and a mean past this many times the deviation.
 const FAR_LOGIT: f64 = 8.0;
 const FAR_MEAN: f64 = 4.0;
+/// A sum of squared deviations from any centre is at least that from the mean. So however wrong a
+/// running mean is, the variance falls short by less than this, unless the deviations are roundings.
+const MAX_SHORTFALL: f64 = 0.2;
+/// A kernel whose `acc` is not stated may round logits up to this size to its 16-bit type.
+const MAX_ROUNDED_LOGIT: f64 = 12.0;
+
+pub const SUBNORMAL: Unsound = "a device may flush a subnormal element to zero";
 
 /// The elements as each pass of a kernel counts them. Only a mistake makes the two differ.
 #[derive(Clone, Debug)]
@@ -52,8 +59,11 @@ impl Passes {
 pub struct Statistics {
     /// What is subtracted from each element: the mean, the maximum or nothing.
     centre: Estimate,
-    /// What each is then multiplied by: 1 over the deviation, or over the sum of exponentials.
+    /// What each is then multiplied by: 1 over the deviation, or over the sum of exponentials. For
+    /// a line of zeros it is 0 if `eps` is not known.
     scale: Estimate,
+    /// The relative error of an exponential that comes from the size of the maximum.
+    shift_error: f64,
     /// The line's one result; or the variance or the `logsumexp` that its results come from.
     pub total: Estimate,
     pub traits: Traits,
@@ -61,13 +71,14 @@ pub struct Statistics {
 }
 
 impl Statistics {
-    /// None for a line that has no result, such as an empty one.
+    /// None for a line that has no result: an empty one, or one with a NaN that nothing is promised for.
     pub fn new(reduction: &Reduction, passes: &Passes) -> Result<Option<Self>, Unsound> {
         let (op, values) = (reduction.op, passes.spread().values());
-        let arithmetic = Arithmetic::new(reduction.acc.scalar, passes.len);
+        let arithmetic = Arithmetic::of(reduction, passes.len);
         let zero = Estimate::default();
+        let (traits, shift_error) = Default::default();
         let blank =
-            Self { centre: zero, scale: zero, total: zero, traits: Traits::default(), arithmetic };
+            Self { centre: zero, scale: zero, shift_error, total: zero, traits, arithmetic };
         let subnormal = Arithmetic::new(reduction.element.scalar, 0.0).smallest;
         let (nan, infinite) =
             (values.clone().any(f64::is_nan), values.clone().any(f64::is_infinite));
@@ -83,15 +94,15 @@ impl Statistics {
             return Err("the input holds an infinity, for which the result is not defined");
         } else if nan && reduction.nan == Some(NanPolicy::Propagate) {
             let [centre, scale, total] = [Estimate::NAN; 3];
-            return Ok(Some(Self { centre, scale, total, traits: Traits::NAN, arithmetic }));
+            return Ok(Some(Self { centre, scale, total, traits: Traits::NAN, ..blank }));
         } else if nan
             && (reduction.nan.is_none()
                 || op != Operator::Absmax
                 || values.clone().all(f64::is_nan))
         {
-            return Err("the input holds NaN, for which the target promises nothing");
+            return Ok(None);
         } else if values.clone().any(|x| x != 0.0 && x.abs() < subnormal) {
-            return Err("a device may flush a subnormal element to zero");
+            return Err(SUBNORMAL);
         }
         let largest = values.map(f64::abs).fold(0.0, f64::max);
         let mut statistics = match op {
@@ -126,15 +137,17 @@ impl Statistics {
         Ok(Self { total, traits: Traits::default().with(Traits::WIDE, wide), ..self })
     }
 
-    /// The relative error of exp(x - top). Some kernels scale both by log2(e) before they subtract.
+    /// The relative error of exp(x - top).
     fn exp_error(&self, x: f64, top: f64) -> f64 {
-        let exponent = (2.0 * self.arithmetic.ulp * ((top - x).abs() + top.abs())).min(64.0);
+        let Arithmetic { ulp, stepwise, .. } = self.arithmetic;
+        let exponent =
+            ((2.0 * ulp + stepwise / 2.0) * (top - x).abs() + self.shift_error).min(64.0);
         self.arithmetic.steps
             + if exponent < 1.0 { exponent * (1.0 + exponent) } else { exponent.exp() }
     }
 
-    fn exponentials(self, reduction: &Reduction, passes: &Passes) -> Result<Self, Unsound> {
-        let (census, Arithmetic { ulp, steps, smallest, largest, .. }) =
+    fn exponentials(mut self, reduction: &Reduction, passes: &Passes) -> Result<Self, Unsound> {
+        let (census, Arithmetic { ulp, steps, stepwise, smallest, largest, .. }) =
             (passes.spread(), self.arithmetic);
         let top = census.values().fold(f64::NEG_INFINITY, f64::max);
         let far = top.abs() > FAR_LOGIT;
@@ -145,6 +158,10 @@ impl Statistics {
         } else if census.values().any(|x| x.is_finite() && 4.0 * x.abs() > largest) {
             return Err(OVERFLOWS);
         }
+        // Some kernels scale the element and the maximum by log2(e) before they subtract.
+        let guessed = !reduction.fused.acc_stated && reduction.acc.bytes() == 2;
+        self.shift_error =
+            2.0 * ulp * if guessed { top.abs().min(MAX_ROUNDED_LOGIT) } else { top.abs() };
         let terms = census.map(|x| (x - top).exp());
         // A running sum is not changed by a term below its last place.
         let audible = terms.sum(|term| (term / ulp).min(1.0));
@@ -156,13 +173,15 @@ impl Statistics {
             return Err(TOO_LOOSE);
         }
         let (blur, log) = (sum.error / (sum.value - sum.error), sum.value.ln());
+        // The input's type holds 1 and the maximum, so rounding to it costs nothing where one term is all.
+        let rounded = (stepwise * (1.0 + log + (top + log).abs() / 2.0)).min(4.0 * log.abs());
         Ok(Self {
             centre: Estimate::exact(top),
             scale: Estimate::exact(1.0 / sum.value).blurred(blur + steps),
-            total: Estimate {
-                value: top + log,
-                error: blur + steps * (1.0 + log.abs()) + 2.0 * ulp * top.abs(),
-            },
+            total: Estimate::new(
+                top + log,
+                blur + steps * (1.0 + log.abs()) + 2.0 * ulp * top.abs() + rounded,
+            ),
             traits: Traits::default().with(Traits::SHIFTED, far),
             ..self
         })
@@ -170,29 +189,41 @@ impl Statistics {
 
     fn moments(self, reduction: &Reduction, passes: &Passes) -> Result<Self, Unsound> {
         let (op, census, arithmetic) = (reduction.op, passes.spread(), self.arithmetic);
-        let Arithmetic { ulp, steps, smallest, largest, .. } = arithmetic;
+        let Arithmetic { ulp, steps, stepwise, smallest, largest, .. } = arithmetic;
         let power = if op == Operator::Mean { 1 } else { 2 };
         if 4.0 * census.sum(|x| x.abs().powi(power)) > largest || passes.len * smallest > 1.0 {
             return Err(OVERFLOWS);
         }
         let mean = arithmetic.mean(&passes.mean, passes.divisor);
         if op == Operator::Mean {
-            return Ok(Self { total: mean.blurred(steps), ..self });
+            let terms = passes.mean.sum(f64::abs) / passes.divisor;
+            let error = mean.blurred(steps).error + stepwise / 2.0 * terms;
+            return Ok(Self { total: Estimate { error, ..mean }, ..self });
         }
+        let mean = mean.blurred(stepwise);
         let divisor = passes.spread_divisor - f64::from(op == Operator::SampleVar);
         let squares = |about: f64| arithmetic.mean(&census.map(|x| (x - about).powi(2)), divisor);
         let centre = if op.centres() { mean } else { Estimate::default() };
-        let mut variance = squares(centre.value).blurred(steps);
+        let mut variance = squares(centre.value).blurred(steps + stepwise);
+        variance.error += stepwise * Arithmetic::new(reduction.element.scalar, 0.0).smallest;
         let far = centre.value.abs() > FAR_MEAN * variance.value.sqrt();
         if op.centres() {
             // A running mean's error meets every deviation, and a final one's only adds its square.
             let (off, deviation) = (mean.error, census.sum(|x| (x - mean.value).abs()) / divisor);
             let met = variance.value.sqrt().min((2.0 + passes.len.log2()) * deviation);
-            variance.error += 4.0 * off * met + 4.0 * off * off;
+            let coarse =
+                variance.value.sqrt() > 64.0 * ulp.min(f32::EPSILON.into()) * mean.value.abs();
+            let either_way = if coarse {
+                (4.0 * off * met).min(MAX_SHORTFALL * variance.value)
+            } else {
+                4.0 * off * (met + off)
+            };
+            variance.error += either_way;
+            variance.lean = 4.0 * off * (met + off) - either_way;
             // Here the mean square less the squared mean is a sensible spelling too.
             if !far || variance.value == 0.0 || !reduction.fused.shifted {
-                variance.error +=
-                    squares(0.0).blurred(4.0 * ulp).error + 4.0 * off * mean.value.abs();
+                let cancelled = squares(0.0).blurred(steps + 4.0 * ulp + stepwise).error;
+                variance.error = variance.error.max(cancelled + 4.0 * off * mean.value.abs());
             }
         }
         let traits = Traits::default().with(Traits::SHIFTED, far);
@@ -206,22 +237,26 @@ impl Statistics {
             };
         }
         let eps = match passes.eps {
+            Some(eps) if eps < smallest => Estimate::new(eps, eps),
             // A kernel in f64 may spell it as an f32.
-            Some(eps) => Estimate {
-                value: eps,
-                error: if eps < smallest { eps } else { eps * ulp.max(f32::EPSILON.into()) },
-            },
-            None => Estimate { value: Eps::LARGEST / 2.0, error: Eps::LARGEST / 2.0 },
+            Some(eps) => Estimate::new(eps, eps * (ulp.max(f32::EPSILON.into()) + stepwise)),
+            None if census.values().all(|x| x == 0.0) => {
+                return Ok(Self { total: variance, traits: Traits::TINY, ..self });
+            }
+            None => Estimate::new(Eps::LARGEST / 2.0, Eps::LARGEST / 2.0),
         };
-        let under =
-            Estimate { value: variance.value + eps.value, error: variance.error + eps.error };
-        let root = under.value.sqrt() + passes.after_root;
-        if under.relative_error() > MAX_RELATIVE_ERROR || root * root < smallest {
+        let under = Estimate::new(variance.value + eps.value, variance.error + eps.error);
+        let (root, doubt) = (under.value.sqrt() + passes.after_root, under.relative_error());
+        if doubt > MAX_RELATIVE_ERROR + if far { MAX_SHORTFALL } else { 0.0 }
+            || root * root < smallest
+        {
             return Err(TOO_LOOSE);
         }
+        let [larger, smaller] = [-doubt, doubt + variance.lean / under.value]
+            .map(|by| ((1.0 + by).powf(-0.5) - 1.0).abs());
         Ok(Self {
             centre,
-            scale: Estimate::exact(1.0 / root).blurred(0.65 * under.relative_error() + steps),
+            scale: Estimate::exact(1.0 / root).blurred(1.2 * larger.max(smaller) + steps),
             total: variance,
             traits: traits.with(Traits::TINY, variance.value < 100.0 * eps.value),
             ..self
@@ -234,7 +269,7 @@ impl Statistics {
             // A maximum may pass NaN over.
             "max" if self.centre.value.is_nan() => None,
             "mean" | "max" => Some(self.centre),
-            "rstd" => Some(self.scale),
+            "rstd" => Some(self.scale).filter(|scale| scale.value != 0.0),
             _ => Some(self.total),
         }
     }
@@ -246,23 +281,13 @@ impl Statistics {
             (x - centre.value, 2.0 * arithmetic.ulp * (x.abs() + centre.value.abs()));
         let estimate = match reduction.op {
             _ if total.value.is_nan() => Estimate::NAN,
-            Operator::LogSoftmax => {
-                {
-                    // PyTorch keeps the sum and its logarithm in the input's type on a CPU.
-                    let kept =
-                        ulp(reduction.element.scalar) * (1.0 + (total.value - centre.value).abs());
-                    Estimate { value: x - total.value, error: total.error + rounding + kept }
-                }
-            }
+            Operator::LogSoftmax => Estimate::new(x - total.value, total.error + rounding),
             // exp(x - logsumexp) has the logarithm's error as well.
             Operator::Softmax => Estimate::exact(away.exp() * scale.value).blurred(
                 self.exp_error(x, centre.value) + scale.relative_error().max(total.error.exp_m1()),
             ),
-            _ => Estimate {
-                value: away * scale.value,
-                error: (centre.error + rounding) * scale.value,
-            }
-            .blurred(scale.relative_error()),
+            _ => Estimate::new(away * scale.value, (centre.error + rounding) * scale.value)
+                .blurred(scale.relative_error()),
         };
         // Many kernels keep this in the input's type.
         estimate.stored(reduction.element.scalar)
@@ -280,6 +305,6 @@ impl Statistics {
         } else {
             ulp(reduction.element.scalar) * (product.abs() + bias.abs())
         };
-        Estimate { value: product + bias, error: normalised.error * weight.abs() + rounding }
+        Estimate::new(product + bias, normalised.error * weight.abs() + rounding)
     }
 }

@@ -15,6 +15,7 @@ fn reduction(op: Operator, scalar: Scalar) -> Reduction {
         bias: weighted,
         eps: Eps::Varied(Scalar::F32),
         shifted: true,
+        acc_stated: true,
         ..Fused::default()
     };
     let gives = if op.is_elementwise() { Gives::Each } else { Gives::Total };
@@ -149,4 +150,66 @@ fn the_reported_faults_are_wrong_and_their_right_values_pass() {
         passes_judge(&reduction(Operator::Norm, Scalar::F32), &huge, 1, &[f64::INFINITY]),
         None
     );
+}
+
+/// The verdicts on a line's right results and on these, for the one result or the last.
+fn verdicts(reduction: &Reduction, text: &str, len: u64, given: f64) -> [Option<bool>; 2] {
+    let input = Input::parse(text, reduction.element.scalar).unwrap();
+    let right = compute(reduction, &input, len, None, in_f64);
+    let wrong = [&right[..right.len() - 1], &[given]].concat();
+    [right, wrong].map(|results| passes_judge(reduction, &input, len, &results))
+}
+
+fn unweighted(op: Operator, scalar: Scalar) -> Reduction {
+    let weighted = reduction(op, scalar);
+    Reduction { fused: Fused { weight: None, bias: None, ..weighted.fused }, ..weighted }
+}
+
+#[test]
+fn a_variance_that_cancels_is_wrong_in_a_line_of_any_length() {
+    let (norm, var) =
+        (unweighted(Operator::LayerNorm, Scalar::F32), reduction(Operator::Var, Scalar::F32));
+    assert_eq!(verdicts(&norm, "comb 4096 4097 1 2 64", 128, 158.0), [Some(true), Some(false)]);
+    for len in [768, 11_008, 16_384, 100_000] {
+        let line = format!("all 16384 [{}]=16512", len - 1);
+        assert_eq!(verdicts(&var, &line, len, 0.0), [Some(true), Some(false)], "{len}");
+        assert_eq!(verdicts(&norm, &line, len, 128.0 / 1e-5f64.sqrt()), [Some(true), Some(false)]);
+    }
+}
+
+#[test]
+fn a_line_of_zeros_is_judged_whatever_eps_may_be() {
+    for op in [Operator::RmsNorm, Operator::LayerNorm] {
+        let known = unweighted(op, Scalar::F32);
+        let unknown = Reduction { fused: Fused { eps: Eps::Unknown, ..known.fused }, ..known };
+        assert_eq!(verdicts(&unknown, "all 0", 2, f64::NAN), [Some(true), Some(false)], "{op}");
+    }
+}
+
+#[test]
+fn a_lost_end_shows_in_a_long_16_bit_line_whose_accumulator_is_not_stated() {
+    let narrow = reductions().filter(|it| it.element.bytes() == 2);
+    for (wide, len) in iproduct!(narrow, [4097, 100_000]) {
+        let fused = Fused { acc_stated: false, stepwise: true, ..wide.fused };
+        let reduction = Reduction { acc: wide.element, fused, ..wide };
+        let input = plain::one_hot(&reduction, len - 1);
+        let verdict = |lost| {
+            passes_judge(&reduction, &input, len, &compute(&reduction, &input, len, lost, in_f64))
+        };
+        assert_eq!(
+            [None, Some(len - 1)].map(verdict),
+            [Some(true), Some(false)],
+            "{len} {reduction:?}"
+        );
+    }
+}
+
+#[test]
+fn a_log_softmax_may_round_its_sum_to_16_bits_only_where_the_target_allows_each_step_to() {
+    let strict = reduction(Operator::LogSoftmax, Scalar::F16);
+    let stepwise = Reduction { fused: Fused { stepwise: true, ..strict.fused }, ..strict };
+    // The sum is 1.00034, which f16 rounds to 1.
+    assert_eq!(verdicts(&strict, "list -8 0", 2, 0.0), [Some(true), Some(false)]);
+    assert_eq!(verdicts(&stepwise, "list -8 0", 2, 0.0), [Some(true), Some(true)]);
+    assert_eq!(verdicts(&stepwise, "list -32 0", 2, -0.0005), [Some(true), Some(false)]);
 }

@@ -6,6 +6,7 @@ use super::lines::named;
 use super::{Experiment, Explainer};
 use crate::generate::plain;
 use crate::model::case::Case;
+use crate::model::element::Scalar;
 use crate::model::input::{Base, Input, Sequence};
 use crate::model::lines::Lines;
 use crate::model::operator::{Operator, Reduction};
@@ -16,6 +17,23 @@ use crate::oracle::{Mistake, Pass};
 const MAX_ELEMENTS: u64 = 1100;
 /// The inputs of every style that a mistake must fit, beside the plain ones.
 const VARIED: u64 = 24;
+
+const MASK_NEEDED: &str = "The fault needs a masked element: with a large negative number for each -inf it passes. \
+    `infinities = false` rules those out.";
+const MASKS_MEET: &str = "With a large negative number for each -inf it passes. exp(-inf - -inf) is NaN, \
+    as when a part of a line starts with a masked element.";
+const ZEROS: &str = "The fault needs a line of zeros: with a 1 for the first of them it passes.";
+const OVERFLOWS: &str = "It overflows because the maximum is not subtracted: with the maximum taken from each element it passes.";
+const PARTLY_SHIFTED: &str = "With the maximum taken from each element it passes, so the kernel does not subtract all of it.";
+const UNDERFLOWS: &str = "It underflows because the maximum is not subtracted, or starts at 0: \
+    with the maximum taken from each element it passes.";
+const CANCELS: &str = "With the same spread around zero it passes, as when the variance is the mean square less the squared mean \
+    and the two cancel. `shifted = false` rules such lines out.";
+const FAR: &str = "The line lies far from zero: with its maximum taken from each element it passes. \
+    `shifted = false` rules such lines out.";
+const SQUARES_LEAVE_ACC: &str = "With the elements scaled to 1 it passes, so their squares leave the accumulator's range though the result fits.";
+const SQUARES_LEAVE_F16: &str = "With smaller elements it passes, as when their squares are kept in f16 and overflow. \
+    `acc = \"f16\"` allows that.";
 
 fn sentence(mistake: &Mistake, op: Operator, len: u64) -> String {
     let within = |pass: &Pass, preposition| match pass {
@@ -149,7 +167,7 @@ impl Explainer<'_> {
         self.changed(change).and_then(|case| self.once(case)).is_some_and(|tried| tried.passes())
     }
 
-    /// Says whether the fault goes away once the line is moved to zero, or its masks are finite.
+    /// Says whether the fault goes away once the line's values are ordinary ones.
     fn range(&mut self, outcome: &Outcome, line: u64) -> Option<String> {
         let (op, scalar) = (self.case.variant.op, self.case.variant.element.scalar);
         let (sequence, len) = (self.case.input.sequence(line, 0), self.length_of(line));
@@ -159,27 +177,44 @@ impl Explainer<'_> {
             .collect_vec();
         let (first, top) = (*values.first()?, values.iter().copied().reduce(f64::max)?);
         let largest = values.iter().fold(0.0, |most: f64, value| most.max(value.abs()));
+        let zeros = largest == 0.0 && sequence.base == Base::Flat(0);
         let (shifted, finite) =
             (outcome.traits.contains(Traits::SHIFTED), super::number(&outcome.actual)?.is_finite());
-        Some(if outcome.traits.contains(Traits::INFINITE) && self.passes_with(|x| x.max(top - 1e4)) {
-            match finite {
-true => "The fault needs a masked element: with a large negative number for each -inf it passes.",
-false => "With a large negative number for each -inf it passes. exp(-inf - -inf) is NaN, as when a part of a line starts with a masked element.",
-}
+        let (masked, referred) =
+            (outcome.traits.contains(Traits::INFINITE), op == Operator::Reference);
+        let squares_overflow =
+            scalar == Scalar::F16 && largest > 255.0 && !op.exponentiates() && !referred;
+        let sentence = if masked && self.passes_with(|x| x.max(top.max(0.0) - 1e4)) {
+            if finite || referred { MASK_NEEDED } else { MASKS_MEET }
+        } else if zeros && !finite && self.passes_with_a_one() {
+            ZEROS
         } else if op.exponentiates() && shifted && self.passes_with(|x| x - top) {
             match top > 0.0 {
-                true if !finite => "It overflows because the maximum is not subtracted: with the maximum taken from each element it passes.",
-                true => "With the maximum taken from each element it passes, so the kernel does not subtract all of it.",
-                false => "It underflows because the maximum is not subtracted, or starts at 0: with the maximum taken from each element it passes.",
+                true if !finite => OVERFLOWS,
+                true => PARTLY_SHIFTED,
+                false => UNDERFLOWS,
             }
         } else if op.centres() && shifted && first.abs() > 16.0 && self.passes_with(|x| x - first) {
-            "With the same spread around zero it passes, as when the variance is the mean square less the squared mean \
-             and the two cancel. `shifted = false` rules such lines out."
+            CANCELS
+        } else if referred && top.abs() > 32.0 && self.passes_with(|x| x - top) {
+            FAR
         } else if outcome.traits.contains(Traits::WIDE) && self.passes_with(|x| x / largest) {
-            "With the elements scaled to 1 it passes, so their squares leave the accumulator's range though the result fits."
+            SQUARES_LEAVE_ACC
+        } else if squares_overflow && self.passes_with(|x| x / 64.0) {
+            SQUARES_LEAVE_F16
         } else {
             return None;
-        }.into())
+        };
+        Some(sentence.into())
+    }
+
+    fn passes_with_a_one(&mut self) -> bool {
+        let one = self.case.variant.element.scalar.of_integer(1);
+        let case = self.with_values(Input {
+            eps: self.case.input.eps,
+            ..Sequence::flat(0).with([(0, one)]).into()
+        });
+        self.once(case).is_some_and(|tried| tried.passes())
     }
 
     /// Finds the simplest mistake that gives what the kernel gave on each of many inputs.
@@ -239,7 +274,10 @@ false => "With a large negative number for each -inf it passes. exp(-inf - -inf)
     }
 
     pub(super) fn explain_fused(&mut self, outcome: &Outcome) -> Vec<String> {
-        let line = outcome.wrong().map_or(0, |wrong| wrong.first[0].line);
+        let shown = super::number(&outcome.actual).map(f64::to_bits);
+        let line = outcome.wrong().map_or(0, |wrong| {
+            wrong.first.iter().find(|it| Some(it.actual) == shown).unwrap_or(&wrong.first[0]).line
+        });
         let further = outcome.wrong().and_then(|wrong| wrong.further);
         let name = |number: usize| {
             Some(
@@ -256,19 +294,20 @@ false => "With a large negative number for each -inf it passes. exp(-inf - -inf)
             Vec::from_iter(further.and_then(name).map(|name| {
                 format!("The results are right, but the further output `{name}` is not.")
             }));
-        let lone = self.case.with_input(self.case.input.first_patterns(1));
+        let alone = self.with_values(self.case.input.starting_at_line(line).first_patterns(1));
+        let right_alone = self.case.input.patterns > 1
+            && self.once(alone).is_some_and(|tried: Experiment| tried.passes());
         let found = self
             .unwritten(outcome)
             .or_else(|| self.surroundings(outcome))
-            .or_else(|| self.range(outcome, line));
+            .or_else(|| (!right_alone).then(|| self.range(outcome, line))?);
         sentences
             .extend(found.or_else(|| self.mistake(outcome, line).filter(|_| further.is_none())));
-        if sentences.is_empty()
-            && self.case.input.patterns > 1
-            && self.once(lone).is_some_and(|tried: Experiment| tried.passes())
-        {
+        if sentences.is_empty() && right_alone {
             let noun = self.noun();
-            sentences.push(format!("It passes when every {noun} is the same, so {noun} {line} takes something from another."));
+            sentences.push(format!(
+                "It passes when every {noun} is the same as {noun} {line}, so that takes something from another."
+            ));
         }
         let needs =
             [(Traits::NAN, "a NaN in the input"), (Traits::TINY, "squares that are near eps")];

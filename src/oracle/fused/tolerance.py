@@ -1,0 +1,180 @@
+"""Finds by experiment how far a sound function may be from a `reference`, for each result of one line.
+
+Only the reference's values are known. So it is called on lines that differ from the given one by
+rounding errors, in the function's own precision, and on the line scaled to ordinary magnitude.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+# Takes the line and the arrays that go with it, and gives all outputs end to end.
+Reference = Callable[[list[Array]], Array]
+
+# A reference that raises one of these for some values only has no result for them.
+OUTSIDE_DOMAIN = (ArithmeticError, AssertionError, ValueError, Warning)
+
+
+class Precision(NamedTuple):
+    """Relative errors of the function under test."""
+
+    # A unit in the last place of its arithmetic.
+    unit: float
+    # The same for a 16-bit type to which it may round each step, or else 0.
+    step: float
+    # What the additions of a whole line may lose.
+    drift: float
+    # Whether it may be limited to the range of f16.
+    half: bool
+
+    def nudge(self) -> float:
+        return 32 * self.unit + 1.5 * self.step + min(self.drift, max(2**-8, 4 * self.step))
+
+
+def magnitudes(values: Array) -> Array:
+    return np.where(np.isfinite(values), np.abs(values), 0.0)
+
+
+def attempt(reference: Reference, arrays: list[Array], instead: Array) -> Array:
+    """The results for a line of our own making, which the reference need not accept."""
+    try:
+        return reference(arrays)
+    except Exception:  # noqa: BLE001 - the function is the user's
+        return instead
+
+
+def directions(line: Array, sizes: Array) -> Iterator[Array | float]:
+    """Ways in which rounding may move the elements against each other, each from -1 to 1."""
+    yield 1.0
+    if len(line) > 1:
+        # The largest element and the largest magnitude often scale all the others.
+        yield np.where(line == np.fmax.reduce(line), 1.0, -1.0)
+        if (line < 0).any():
+            yield np.where(sizes == sizes.max(), 1.0, -1.0) * np.sign(line)
+        # This one breaks a tie for the first or the last of the equal elements.
+        yield np.arange(len(line)) * (2 / (len(line) - 1)) - 1
+    if len(line) > 2:
+        yield np.sign(np.cos(2.4 * np.arange(len(line))))
+
+
+def moved(reference: Reference, arrays: list[Array], truth: Array, nudge: float) -> tuple[Array, Array]:
+    """How far each result falls and rises when the inputs move by `nudge` of their size."""
+    sizes, undefined = [magnitudes(array) for array in arrays], np.full_like(truth, np.nan)
+    low = high = truth
+    for direction in directions(arrays[0], sizes[0]):
+        moves = [nudge * direction * size for size in sizes]
+        for combine in (np.add, np.subtract):
+            results = attempt(reference, list(map(combine, arrays, moves)), undefined)
+            low, high = np.minimum(low, results), np.maximum(high, results)
+    return truth - low, high - truth
+
+
+def own_error(reference: Reference, arrays: list[Array], truth: Array, precision: Precision) -> Array:
+    """How far the reference itself errs in the function's precision; not finite where it overflows there."""
+    if precision.unit < np.finfo("float32").eps:
+        return np.zeros_like(truth)
+    results = attempt(reference, [array.astype("float32") for array in arrays], truth)
+    error = np.where(results == truth, 0.0, np.abs(results - truth))
+    if precision.half:
+        # NumPy accumulates in f16 here, so that error counts only where the range of f16 is left.
+        flags: list[str] = []
+        with np.errstate(over="call", under="call", call=lambda kind, _: flags.append(kind)):
+            results = attempt(reference, [array.astype("float16") for array in arrays], truth)
+        left = bool(flags) | (results == 0) | ~np.isfinite(results)
+        error = np.maximum(error, np.where(left & (results != truth), np.abs(results - truth), 0.0))
+    return error
+
+
+def treats_as_mask(reference: Reference, arrays: list[Array], truth: Array, each: Array) -> bool:
+    """Whether -inf only leaves elements out, as in a softmax. Sound spellings differ on any other use of it."""
+    line, others, undefined = arrays[0], arrays[1:], np.full_like(truth, np.nan)
+
+    def spares_the_rest(line: Array, results: Array) -> bool:
+        unmasked = np.resize(np.isfinite(line), each.sum())
+        return bool(np.isfinite(results[each][unmasked]).all())
+
+    limit, finite = attempt(reference, [np.maximum(line, -1e30), *others], undefined), np.isfinite(truth)
+    if (
+        np.isnan(truth).any()
+        or not spares_the_rest(line, truth)
+        or not np.allclose(limit[finite], truth[finite], 1e-9, 0)
+    ):
+        return False
+    # A running sum spares the elements before a mask, so both ends are tried.
+    ends = [np.where(np.arange(len(line)) == end, -np.inf, 1.0) for end in (0, len(line) - 1)]
+    return all(spares_the_rest(it, attempt(reference, [it, *others], undefined)) for it in ends if each.any())
+
+
+def growth(truth: Array, ordinary: Array, exponent: int) -> float | None:
+    """The factor between the results and those of the line over 2^exponent, if it is a power of that."""
+    largest, base = magnitudes(truth).max(), magnitudes(ordinary).max()
+    if largest == 0 or base == 0:
+        return None
+    degree = round((math.log2(largest) - math.log2(base)) / exponent) if exponent else 0
+    factor = float(np.ldexp(1.0, degree * exponent))
+    return factor if (np.abs(truth - factor * ordinary) <= 1e-2 * np.abs(truth) + 1e-4 * largest).all() else None
+
+
+def inner_error(line: Array, truth: Array, spread: Array, probes: list[Array], precision: Precision) -> Array:
+    """What roundings inside the function add to one output, where moving the inputs does not show them.
+
+    A result near zero may be the difference of larger terms, as log(1 + exp(x)) is for x = -30. Those
+    terms are taken to be as large as the results in `probes`, which are for ordinary magnitudes.
+    """
+    unit, step, drift, _ = precision
+    top, sizes, nudge = magnitudes(line).max(), magnitudes(truth), precision.nudge()
+    factor = growth(truth, probes[0], math.frexp(top)[1] - 1)
+    terms = np.maximum(magnitudes(probes[0]), magnitudes(probes[1]))
+    error: Array = (32 * unit + drift) * sizes + (8 * unit + 2 * step + drift) * (factor or 1) * terms
+    if factor is None:
+        # It may exponentiate, and then the rounding of an element is a relative error of the result.
+        error += np.expm1(3 * unit * top) * sizes
+    if len(truth) > 1:
+        # A result that barely moves may still be made of terms that move its neighbours.
+        error += (2 * unit + step / 2) / nudge * magnitudes(spread).max()
+        if len(truth) != len(line) or not (np.minimum(*probes) > 0)[np.isfinite(line)].all():
+            # The results of a line may be differences of one another, unless they are always positive.
+            error += (8 * unit + 1.5 * step) * sizes.max()
+    elif not nudge * sizes[0] / 2 < spread[0] < 4 * nudge * sizes[0]:
+        # A total that is no power of the elements may be a difference of them, as a cross-entropy is.
+        error += (4 * unit + 0.75 * step + drift / 4) * (top if factor is None or factor == 1 else 0) * terms
+    if np.isfinite(line).sum() == 1 and not magnitudes(spread).any():
+        # A lone element cancels itself, so no result tells the size of the terms.
+        error += 1024 * unit * max(top, 1)
+    return error
+
+
+def bounds(reference: Reference, arrays: list[Array], widths: list[int], precision: Precision) -> list[Array]:
+    """The results, and how far below and above each a sound function may be; NaN where that cannot be said."""
+    line, others, undefined = arrays[0], arrays[1:], np.full(sum(widths), np.nan)
+    try:
+        truth = reference(arrays)
+    except OUTSIDE_DOMAIN:
+        # If it raises for a line of positive fractions too, the reference is at fault.
+        reference([np.linspace(0.25, 0.75, len(line))] * len(arrays))
+        return [undefined] * 3
+    each = np.repeat([width == len(line) > 1 for width in widths], widths)
+    masked = bool(np.isinf(line).any())
+    if masked and not treats_as_mask(reference, arrays, truth, each):
+        return [undefined] * 3
+
+    falls, rises = moved(reference, arrays, truth, precision.nudge())
+    top = magnitudes(line).max()
+    ordinary = np.ldexp(line, 1 - math.frexp(top)[1]) if top else np.resize([1.0, -1.0], len(line))
+    probes = [
+        attempt(reference, [it, *others], undefined) for it in (ordinary, np.where(np.isinf(line), line, -ordinary))
+    ]
+    error, spread, start = 2 * own_error(reference, arrays, truth, precision), np.maximum(falls, rises), 0
+    for width in widths:
+        part = slice(start, start := start + width)
+        error[part] += inner_error(line, truth[part], spread[part], [it[part] for it in probes], precision)
+    below, above = 1.5 * falls + error, 1.5 * rises + error
+    # Any other result that is not finite is an overflow, which a function may have or avoid.
+    exact = masked & each & (truth == -np.inf) | np.isnan(truth) & np.isnan(line).any()
+    return [truth, *(np.where(exact, 0.0, np.where(np.isfinite(below + above), it, np.nan)) for it in (below, above))]
