@@ -54,9 +54,10 @@ def directions(line: Array, sizes: Array) -> Iterator[Array | float]:
     yield 1.0
     if len(line) > 1:
         # The largest element and the largest magnitude often scale all the others.
-        yield np.where(line == np.fmax.reduce(line), 1.0, -1.0)
-        if (line < 0).any():
-            yield np.where(sizes == sizes.max(), 1.0, -1.0) * np.sign(line)
+        largest = np.arange(len(line)) == np.argmax(line)
+        yield np.where(largest, 1.0, -1.0)
+        if not (largest == (peaks := sizes == sizes.max())).all() or (line < 0).any():
+            yield np.where(peaks, 1.0, -1.0) * np.sign(line)
         # This one breaks a tie for the first or the last of the equal elements.
         yield np.arange(len(line)) * (2 / (len(line) - 1)) - 1
     if len(line) > 2:
