@@ -148,7 +148,7 @@ fn target_file(subject: &Subject, drafting: &Drafting, selection: &Selection) ->
         Trust::Untried(cause) => bail!(NothingRan(cause.clone())),
         Trust::Confirmed => warn(save(&path, &draft, false)?),
         Trust::Doubtful => bail!(
-            "{}\nThat is no finding, since a guess may be the cause. Compare the guesses with your host code, and then: {}",
+            "{}\nThat is neither a finding nor a pass, since the draft may be wrong. Compare the guesses with your host code, and then: {}",
             save(&path, &draft, false)?,
             run_command(&path)?
         ),

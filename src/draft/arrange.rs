@@ -267,17 +267,32 @@ impl Arranger<'_, '_> {
             (["wg", "size", "cdiv(size, wg)", "1"].map(String::from), self.whole_points());
         let (mut description, score) = self.climb(single.clone(), &points, &terms, &[])?;
         self.tie_size(&mut description);
-        let written = |lab: &mut Lab, description: &Description| {
-            let runs = lab.observe(description, &[self.line.point])?.concat();
-            anyhow::Ok(runs.first().map(|run| run.buffers[description.results].written().len()))
-        };
-        let several = description.with(|it| it.groups = "3".into());
-        if accumulates || written(self.lab, &several)? != written(self.lab, &description)? {
+        if self.has_further_results(&description)? {
+            return Ok(None);
+        } else if accumulates {
+            description.is_partial = true;
             description
                 .doubts
                 .push("no description explains the kernel in more than one group".into());
         }
         Ok(Fit::new(description, &score, &points))
+    }
+
+    /// Whether more groups, or a count above 1, have the kernel write more results. It then has lines or
+    /// parts that no description explains, and one group alone would pass with those never tried.
+    fn has_further_results(&mut self, description: &Description) -> Result<bool> {
+        let mut changes = |description: &Description| {
+            let runs = self.lab.observe(description, &[self.line.point])?.concat();
+            anyhow::Ok(runs.iter().map(|run| run.buffers[description.results].changes()).max())
+        };
+        let (own, several) = (changes(description)?, description.with(in_groups("3".into())));
+        let ones = several.counts().into_iter().filter(|&slot| several.slots[slot].term == "1");
+        for larger in chain([several.clone()], ones.map(|slot| several.with_term(slot, "3"))) {
+            if changes(&larger)? > own {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// A kernel that is not told the length of a line takes only the one that it was found with.

@@ -102,6 +102,8 @@ pub struct Description {
     pub require: Vec<String>,
     /// Why a wrong result may be the fault of the description.
     pub doubts: Vec<String>,
+    /// Whether it launches one group of a kernel that may be meant for more, so that a pass says little.
+    pub is_partial: bool,
 }
 
 /// A product of expressions, without its ones.
@@ -165,6 +167,7 @@ impl Description {
             shared: None,
             require: Vec::new(),
             doubts: Vec::new(),
+            is_partial: false,
         }
     }
 

@@ -4,6 +4,7 @@ use itertools::Itertools;
 
 use super::data::{self, Flavour};
 use super::description::{Arg, Description, Initial, Role, Slot};
+use super::magnitudes;
 use super::predict::{Operands, Predictor};
 use crate::backend::observe::{Change, Passed, RawLaunch};
 use crate::generate::seeded;
@@ -60,6 +61,8 @@ pub enum Fill {
     Everywhere(Flavour),
     /// Lines that suit the operator, and loud values around them.
     Lines { turn: u64 },
+    /// Lines that hold little but this value.
+    Planted(f64),
 }
 
 /// A global buffer before and after a launch. Only the first component of a vector is looked at.
@@ -97,6 +100,11 @@ impl Cells {
 
     pub fn is_changed(&self, at: u64) -> bool {
         self.after(at) != self.before(at)
+    }
+
+    /// How many cells changed.
+    pub fn changes(&self) -> usize {
+        (0..self.after.len() as u64).filter(|&at| self.is_changed(at)).count()
     }
 
     /// The cells up to the last that changed.
@@ -168,8 +176,9 @@ impl Experiment {
     fn input(&self, description: &Description) -> Cells {
         let (Point { shape, offset }, element) = (self.point, description.element());
         let (op, scalar) = (description.op, element.scalar);
-        let turn = match self.fill {
-            Fill::Lines { turn } => turn,
+        let elements: &dyn Fn(u64, usize) -> Vec<f64> = match self.fill {
+            Fill::Lines { turn } => &move |line, length| data::line(op, scalar, length, line, turn),
+            Fill::Planted(value) => &move |_, length| magnitudes::line(op, length, value),
             Fill::Everywhere(flavour) => {
                 // A short line is looked for at steps of up to twice its length.
                 let count = if shape.size <= 16 { 40 * shape.size } else { 4 * shape.size };
@@ -184,7 +193,7 @@ impl Experiment {
         let mut values = vec![loud; (offset + shape.extent()) as usize];
         for line in 0..shape.lines() {
             let (first, length) = Point::span(&shape, line);
-            for (at, value) in (0..).zip(data::line(op, scalar, length as usize, line, turn)) {
+            for (at, value) in (0..).zip(elements(line, length as usize)) {
                 let is_zero = description.ends_in_zero && at + 1 == length;
                 values[(offset + first + at * shape.step()) as usize] =
                     if is_zero { 0.0 } else { value };
@@ -207,6 +216,7 @@ impl Experiment {
         let turn = match self.fill {
             Fill::Everywhere(flavour) => flavour as u64,
             Fill::Lines { turn } => turn,
+            Fill::Planted(_) => 0,
         };
         match (&arg.role, arg.initial) {
             (Role::In, _) => self.input(description),
@@ -302,5 +312,5 @@ impl Experiment {
 /// The predictor for one of a description's buffers.
 pub fn predictor(description: &Description, arg: usize) -> Predictor {
     let (input, output) = (description.element().scalar, description.args[arg].element.scalar);
-    Predictor { op: description.op, input, output }
+    Predictor { op: description.op, input, output, planted: None }
 }

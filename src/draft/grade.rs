@@ -2,7 +2,7 @@
 
 use super::description::{Description, Role};
 use super::experiment::{Experiment, Point, predictor};
-use super::predict::Operands;
+use super::predict::{Operands, Predictor};
 use crate::model::operator::Gives;
 
 /// Results that are not in their place are looked for elsewhere for this many lines.
@@ -18,8 +18,10 @@ fn is_placed(
     at: usize,
     line: u64,
     operands: &Operands,
+    planted: Option<f64>,
 ) -> bool {
-    let (cells, predictor) = (&run.buffers[at], predictor(description, at));
+    let (cells, predictor) =
+        (&run.buffers[at], Predictor { planted, ..predictor(description, at) });
     let (Point { shape, offset }, length) = (run.point, operands.x.len());
     let role = &description.args[at].role;
     let agrees =
@@ -79,10 +81,20 @@ fn strays(description: &Description, run: &Experiment) -> u64 {
         + u64::from(cells.written_before_start)
 }
 
+fn is_first_placed(description: &Description, run: &Experiment, planted: Option<f64>) -> bool {
+    let Point { shape, offset } = run.point;
+    let line = run.operands(description, offset, shape.step(), Point::span(&shape, 0).1);
+    is_placed(description, run, description.results, 0, &line, planted)
+}
+
 /// Whether the first line's results are in their place, whatever else was written.
 pub fn starts_right(description: &Description, run: &Experiment) -> bool {
-    let line = run.operands(description, run.point.offset, 1, run.point.shape.size);
-    is_placed(description, run, description.results, 0, &line)
+    is_first_placed(description, run, None)
+}
+
+/// The same for a line that is made of the value `planted`, within a tolerance that suits it.
+pub fn starts_exactly(description: &Description, run: &Experiment, planted: f64) -> bool {
+    is_first_placed(description, run, Some(planted))
 }
 
 pub fn marks(description: &Description, run: &Experiment) -> u64 {
@@ -96,7 +108,8 @@ pub fn marks(description: &Description, run: &Experiment) -> u64 {
     for line in 0..shape.lines() {
         let (first, length) = Point::span(&shape, line);
         let operands = run.operands(description, offset + first, shape.step(), length);
-        let right = outputs.iter().all(|&at| is_placed(description, run, at, line, &operands));
+        let right =
+            outputs.iter().all(|&at| is_placed(description, run, at, line, &operands, None));
         placed += u64::from(right);
         found +=
             u64::from(line < SOUGHT_LINES && (right || is_anywhere(description, run, &operands)));

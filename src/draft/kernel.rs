@@ -12,7 +12,7 @@ use super::options::Options;
 use super::parse::{Definition, Unit};
 use super::signature::{Kind, Signature, Unresolved};
 use super::survey::{Survey, survey};
-use super::{Draft, Trust, line, search, text};
+use super::{Draft, Trust, Undrafted, line, search, text};
 use crate::backend::observe::KernelFacts;
 use crate::backend::{self, adapter};
 use crate::model::api::Api;
@@ -29,11 +29,6 @@ const LOG_LINES: usize = 20;
 
 /// The group size of the first build.
 const WG: u64 = 256;
-
-/// The kernel cannot be drafted; another of its file may be.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-struct Undrafted(String);
 
 pub struct Request<'a> {
     pub file: &'a Path,
@@ -145,7 +140,9 @@ impl Drafter<'_> {
         if key != self.parsed.0 {
             let all =
                 chain(&self.options.defines, defines).map(|it| it.replace("{wg}", &WG.to_string()));
-            self.parsed = (key, Unit::read(&self.options.source()?, self.api, &all.collect_vec())?);
+            let unit = Unit::read(&self.options.source()?, self.api, &all.collect_vec());
+            self.parsed =
+                (key, unit.with_context(|| format!("cannot read {}", self.file.display()))?);
         }
         Ok(())
     }
@@ -287,10 +284,10 @@ impl Drafter<'_> {
                 write(&Survey::default()).unwrap_or_default()
             )
         })?;
-        if survey.passed == 0 && !description.ends_in_zero {
+        if !survey.reduced && !description.ends_in_zero {
             let example = survey.example.as_deref().unwrap_or("no case could run");
             bail!(Undrafted(format!(
-                "it looks like a {}, but no small case passes as one ({example})",
+                "it looks like a {}, but no line of several elements passes as one ({example})",
                 description.op
             )));
         }
@@ -298,7 +295,7 @@ impl Drafter<'_> {
         Ok(Draft {
             text: write(&survey)?,
             notes: notes(&instance.build, &description, &survey, device),
-            trust: if clean || description.doubts.is_empty() {
+            trust: if clean && !description.is_partial || description.doubts.is_empty() {
                 Trust::Confirmed
             } else {
                 Trust::Doubtful

@@ -19,6 +19,9 @@ use crate::worker::Observer;
 const MAX_CRASHES: u32 = 24;
 const MAX_CPU_HANGS: u32 = 3;
 
+/// A search ends well before this, unless a kernel has scores of scalars to find values for.
+const MAX_LAUNCHES: usize = 100_000;
+
 /// Two inputs are enough for a winner in two places, and for high and low poison.
 const TURNS: [Fill; 2] = [Fill::Lines { turn: 0 }, Fill::Lines { turn: 1 }];
 
@@ -125,6 +128,9 @@ impl<'a> Lab<'a> {
             return Ok(None);
         };
         self.launches += runs.len();
+        if self.launches > MAX_LAUNCHES {
+            bail!(GaveUp(format!("they passed the limit of {MAX_LAUNCHES} launches")));
+        }
         let failure = match self.observer.launch(kernel, launches)? {
             Ok(changes) => {
                 runs.iter_mut().zip(&changes).for_each(|(run, changes)| run.record(changes));

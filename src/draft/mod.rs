@@ -3,6 +3,7 @@
 mod arrange;
 mod data;
 mod description;
+mod evidence;
 mod experiment;
 mod grade;
 mod instance;
@@ -10,6 +11,7 @@ pub mod kernel;
 mod lab;
 mod line;
 mod local;
+mod magnitudes;
 mod options;
 mod parse;
 mod predict;
@@ -23,11 +25,16 @@ mod text;
 
 pub use self::instance::api_of;
 
+/// The kernel cannot be drafted; another of its file may be.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Undrafted(String);
+
 /// Whether a failure under a draft would be the kernel's.
 #[derive(Debug, PartialEq)]
 pub enum Trust {
     Confirmed,
-    /// Small cases fail, and a guess of the draft may be the cause.
+    /// Small cases fail and a guess of the draft may be the cause, or it covers only one group.
     Doubtful,
     /// Nothing was run, for this reason.
     Untried(String),

@@ -30,7 +30,10 @@ impl Operands {
             "sample_var" => spread() * count / (count - 1.0),
             "rstd" => (spread() + EPS).sqrt().recip(),
             "norm" => (spread() * count).sqrt(),
-            "logsumexp" => (self.mean(f64::exp) * count).ln(),
+            "logsumexp" => {
+                let max = self.statistic(op, "max");
+                max + (self.mean(|x| (x - max).exp()) * count).ln()
+            }
             "absmax" => self.x.iter().fold(0.0, |most, x| x.abs().max(most)),
             _ => self.x.iter().copied().fold(f64::MIN, f64::max),
         }
@@ -63,6 +66,8 @@ pub struct Predictor {
     pub op: Operator,
     pub input: Scalar,
     pub output: Scalar,
+    /// The value that the line is made of, if it holds so little else that sums are exact.
+    pub planted: Option<f64>,
 }
 
 impl Predictor {
@@ -137,7 +142,13 @@ impl Predictor {
             Operator::Mean => 1.0 / length as f64,
             _ => 1.0,
         };
-        (found - expected).abs() <= expected.abs().max(floor) * if narrow { 2e-2 } else { 5e-4 }
+        let (scale, share) = match (self.planted, self.op) {
+            (None, _) => (1.0, if narrow { 2e-2 } else { 5e-4 }),
+            (Some(value), Operator::Sum) if !narrow => ((value * value).min(1.0), 1e-6),
+            // A fast exponential is less exact for large arguments.
+            (Some(value), _) => ((value * value).min(1.0), 2e-2),
+        };
+        (found - expected).abs() <= expected.abs().max(floor * scale) * share
     }
 
     /// Whether any of these cells is the position of the line's winner.

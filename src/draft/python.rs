@@ -2,13 +2,13 @@
 
 use std::path::Path;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, anyhow};
 use itertools::{Itertools, chain, iproduct};
 
 use super::data::{FLAVOURS, Flavour};
 use super::survey::{run_alone, runner};
 use super::text::{Toml, quote};
-use super::{Draft, Trust};
+use super::{Draft, Trust, magnitudes};
 use crate::backend::adapter;
 use crate::model::api::Api;
 use crate::model::case::{AUTO, Case, Variant};
@@ -20,7 +20,7 @@ use crate::model::outcome::Verdict;
 use crate::model::shape::{Form, Shape};
 use crate::spec::{self, Target};
 use crate::system::files::{MAX_TEXT_BYTES, read_text};
-use crate::worker::Halt;
+use crate::worker::{Halt, Runner};
 
 const SIZE: usize = 16;
 
@@ -69,7 +69,8 @@ fn load(path: &Path, toml: String) -> Result<Result<Target, String>> {
     })
 }
 
-fn case(target: &Target, reduction: &Reduction, flavour: Flavour) -> Case {
+/// A case whose lines, one after another, hold the values that `values` gives for their count.
+fn case(target: &Target, reduction: &Reduction, values: impl Fn(usize) -> Vec<f64>) -> Case {
     let (scalar, form) = (reduction.element.scalar, target.form());
     let (rows, inner) =
         (if form == Form::Whole { 1 } else { 3 }, if form == Form::Axis { 2 } else { 1 });
@@ -79,10 +80,7 @@ fn case(target: &Target, reduction: &Reduction, flavour: Flavour) -> Case {
         ..target.shape(SIZE as u64, if target.only_auto() { AUTO } else { 32 })
     };
     let operands = reduction.op.operands();
-    let mut values = flavour.values(scalar, SIZE * operands * shape.lines() as usize);
-    if scalar.is_signed() && flavour == Flavour::Sparse {
-        values.iter_mut().for_each(|value| *value = -*value);
-    }
+    let values = values(operands * shape.lines() as usize);
     let sequence =
         |line: &[f64]| Sequence::flat(0).with((0..).zip(line.iter().map(|&x| scalar.of_float(x))));
     let sequences = values.chunks(SIZE).map(sequence).collect_vec();
@@ -92,17 +90,57 @@ fn case(target: &Target, reduction: &Reduction, flavour: Flavour) -> Case {
     Case::new(variant, shape, Input::of_patterns(&sequences.chunks(operands).collect_vec()))
 }
 
+fn flavoured(target: &Target, reduction: &Reduction, flavour: Flavour) -> Case {
+    let scalar = reduction.element.scalar;
+    let sign = if scalar.is_signed() && flavour == Flavour::Sparse { -1.0 } else { 1.0 };
+    case(target, reduction, |lines| {
+        flavour.values(scalar, SIZE * lines).into_iter().map(|value| sign * value).collect()
+    })
+}
+
+/// Why the function is not this reduction after all, if very large or small values show that.
+fn refute(runner: &mut Runner, target: &Target, reduction: &Reduction) -> Result<Option<String>> {
+    let (op, scalar) = (reduction.op, reduction.element.scalar);
+    for values in magnitudes::values(op, scalar, reduction.result.scalar) {
+        for (turn, value) in values.into_iter().enumerate() {
+            let lines = |count| magnitudes::line(op, SIZE, value).repeat(count);
+            let outcome = run_alone(runner, &case(target, reduction, lines))?;
+            let results =
+                outcome.actual.iter().map(|it| it.scalar.float(it.lanes[0])).collect_vec();
+            if outcome.verdict != Verdict::Mismatch || magnitudes::left_range(op, value, &results) {
+                continue;
+            } else if turn == 0 {
+                // It is wrong about the usual magnitude too, so the others say nothing of its operator.
+                break;
+            }
+            return Ok(Some(magnitudes::refutation(op, value)));
+        }
+    }
+    Ok(None)
+}
+
+/// Why none of a target's reductions explains the function.
+enum Unexplained {
+    /// What the function raised, if it raised.
+    Differs(Option<String>),
+    /// It equals one of them on some values only.
+    Refuted(String),
+}
+
 /// The first of a target's reductions that explains the function on every flavour of input.
-/// Otherwise, what the function raised, if it raised.
-fn recognise(target: Target, device: &Device) -> Result<Result<Reduction, Option<String>>> {
+fn recognise(target: Target, device: &Device) -> Result<Result<Reduction, Unexplained>> {
     let (mut runner, target) = runner(target, device);
-    let mut raised = None;
+    let (mut raised, mut wrong) = (None, Vec::new());
     'reductions: for reduction in
         target.reductions().iter().sorted_by_key(|it| !it.element.scalar.is_float())
     {
+        // Integers alone would pass a function that takes floats and is wrong about them.
+        if wrong.contains(&reduction.op) {
+            continue;
+        }
         let mut passes = 0;
         for flavour in FLAVOURS {
-            let outcome = match run_alone(&mut runner, &case(&target, reduction, flavour)) {
+            let outcome = match run_alone(&mut runner, &flavoured(&target, reduction, flavour)) {
                 // Its results have another shape or kind.
                 Err(error) if matches!(error.downcast_ref(), Some(Halt::Misdescribed(_))) => {
                     break 'reductions;
@@ -111,7 +149,10 @@ fn recognise(target: Target, device: &Device) -> Result<Result<Reduction, Option
             };
             match outcome.verdict {
                 Verdict::Pass => passes += 1,
-                Verdict::Mismatch => continue 'reductions,
+                Verdict::Mismatch => {
+                    wrong.push(reduction.op);
+                    continue 'reductions;
+                }
                 verdict if verdict.is_finding() => {
                     raised.get_or_insert(format!("{}: {}", outcome.label(), outcome.detail()));
                     if outcome.is_fatal() {
@@ -123,10 +164,11 @@ fn recognise(target: Target, device: &Device) -> Result<Result<Reduction, Option
             }
         }
         if passes > 1 {
-            return Ok(Ok(*reduction));
+            let refuted = refute(&mut runner, &target, reduction)?;
+            return Ok(refuted.map_or(Ok(*reduction), |why| Err(Unexplained::Refuted(why))));
         }
     }
-    Ok(Err(raised))
+    Ok(Err(Unexplained::Differs(raised)))
 }
 
 /// Drafts the target at `path` for the function `name` of a `file` beside it.
@@ -159,9 +201,12 @@ pub fn draft(
         };
         let reduction = match recognise(target, device)? {
             Ok(reduction) => reduction,
-            Err(error) => {
+            Err(Unexplained::Differs(error)) => {
                 raised = raised.or(error);
                 continue;
+            }
+            Err(Unexplained::Refuted(why)) => {
+                return Err(no_description(&function, &format!("{why}.")));
             }
         };
         let (op, scalar) = (reduction.op.to_string(), reduction.element.scalar);
@@ -191,10 +236,17 @@ pub fn draft(
     }
     let raised =
         raised.map(|error| format!(" On some inputs it ended in {error}.")).unwrap_or_default();
-    bail!(
-        "no description fits {function}: no operator of foldfuzz explains what it returns.{raised}\n\
+    Err(no_description(
+        &function,
+        &format!("no operator of foldfuzz explains what it returns.{raised}"),
+    ))
+}
+
+fn no_description(function: &str, cause: &str) -> anyhow::Error {
+    anyhow!(
+        "no description fits {function}: {cause}\n\
          That is no finding. Write the target file by hand, with a function that says what is right:\n\n\
          python    = {}\nshape     = \"rows\"\ntypes     = [\"f32\"]\nreference = \"FILE.py:FUNCTION\"",
-        quote(&function)
+        quote(function)
     )
 }

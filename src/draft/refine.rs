@@ -16,7 +16,8 @@ struct Refiner<'a, 'b> {
     points: Vec<Point>,
 }
 
-pub fn refine(lab: &mut Lab, fit: &Fit) -> Result<Description> {
+/// The fit's description with those roles, and the points that it explains.
+pub fn refine(lab: &mut Lab, fit: &Fit) -> Result<(Description, Vec<Point>)> {
     let mut refiner =
         Refiner { lab, description: fit.description.clone(), points: fit.points.clone() };
     refiner.description.padded_results =
@@ -28,7 +29,7 @@ pub fn refine(lab: &mut Lab, fit: &Fit) -> Result<Description> {
     refiner.size_scratch()?;
     refiner.padding()?;
     refiner.weight_apart_from_bias()?;
-    Ok(refiner.description)
+    Ok((refiner.description, refiner.points))
 }
 
 impl Refiner<'_, '_> {
@@ -109,30 +110,49 @@ impl Refiner<'_, '_> {
     fn idle_scalars(&mut self) -> Result<()> {
         for slot in 0..self.description.slots.len() {
             let description = self.description.clone();
-            let (larger, least) = match &description.slots[slot] {
+            let (larger, mut least) = match &description.slots[slot] {
                 it if it.is_settled() => continue,
                 it if it.scalar.is_float() => ("2.0".into(), vec!["1.0"]),
                 it => (format!("4 * ({})", it.term), description.bounds()),
             };
-            if self.lab.confirms(&description.with_term(slot, &larger), &self.points)?
-                && self.adopt(least.iter().map(|term| description.with_term(slot, term)))?
-                && self.description.slots[slot].term == least[0]
-            {
-                let holder = self.description.args.iter_mut().find(|arg| {
-                    matches!(&arg.role, Role::Value(slots) | Role::Table(slots) if slots.contains(&slot))
-                });
-                holder.into_iter().for_each(|arg| arg.guess = Some("no value made a difference"));
+            // No point has a dimension of 1, so a mode that must be 2 or more would pass for one.
+            let is_past_two = |term: &&str| {
+                self.points.iter().any(|point| point.value(&description, term) > Some(2))
+            };
+            if least.len() > 1 && least[1..].iter().all(is_past_two) {
+                least.insert(1, "2");
             }
+            if !self.lab.confirms(&description.with_term(slot, &larger), &self.points)?
+                || !self.adopt(least.iter().map(|term| description.with_term(slot, term)))?
+            {
+                continue;
+            }
+            let guess = match self.description.slots[slot].term.as_str() {
+                "1" | "1.0" => "no value made a difference",
+                "2" => "any value from 2 up gives the same",
+                _ => continue,
+            };
+            let holder = self.description.args.iter_mut().find(|arg| {
+                matches!(&arg.role, Role::Value(slots) | Role::Table(slots) if slots.contains(&slot))
+            });
+            holder.into_iter().for_each(|arg| arg.guess = Some(guess));
         }
         Ok(())
     }
 
+    /// A buffer that one line left alone is unused, or is scratch that only larger shapes need.
     fn unread_buffers(&mut self) -> Result<()> {
         for at in self.description.all(&Role::Ones) {
-            if !self.adopt([self.description.with_role(at, Role::Null)])? {
-                let count = self.description.elements().into();
-                let arg = &mut self.description.args[at];
-                (arg.count, arg.guess) = (count, Some("it is read, and ones change nothing"));
+            if self.adopt([self.description.with_role(at, Role::Null)])? {
+                continue;
+            }
+            let runs = self.lab.observe(&self.description, &self.points)?.concat();
+            if runs.iter().any(|run| run.buffers[at].changes() > 0) {
+                let scratch = self.description.with_role(at, Role::Scratch);
+                let initials = [Initial::Poison, Initial::Zero];
+                self.adopt(
+                    initials.map(|initial| scratch.with(|it| it.args[at].initial = initial)),
+                )?;
             }
         }
         Ok(())
@@ -142,8 +162,7 @@ impl Refiner<'_, '_> {
     fn weight_apart_from_bias(&mut self) -> Result<()> {
         let description = self.description.clone();
         for (bias, at) in iproduct!(description.all(&Role::Bias), description.all(&Role::Ones)) {
-            let weighted =
-                description.with_role(at, Role::Weight).with(|it| it.args[at].guess = None);
+            let weighted = description.with_role(at, Role::Weight);
             let unbiased = weighted
                 .with_role(bias, Role::Ones)
                 .with(|it| it.args[bias].initial = Initial::Zero);

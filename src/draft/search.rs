@@ -6,8 +6,8 @@ use itertools::{Itertools, iproduct};
 use super::arrange::{Fit, arrange};
 use super::description::Description;
 use super::lab::{GaveUp, Lab};
-use super::line::{self, Opening, SHORT};
-use super::{local, refine};
+use super::line::{self, Line, Opening, SHORT};
+use super::{evidence, local, refine};
 use crate::model::shape::Shape;
 
 /// Kernels that fix their group size mostly fix it at one of these, the likeliest first.
@@ -24,6 +24,12 @@ const ENOUGH_PERCENT: usize = 60;
 
 fn rank(fit: &Fit) -> (bool, usize) {
     (fit.description.doubts.is_empty(), fit.share)
+}
+
+/// The best description that a line leads to, if under it the kernel does the work.
+fn fit(lab: &mut Lab, line: &Line) -> Result<Option<Fit>> {
+    let Some(fit) = arrange(lab, line)? else { return Ok(None) };
+    Ok(evidence::reduces(lab, &fit.description, &fit.points)?.then_some(fit))
 }
 
 fn explore(lab: &mut Lab, best: &mut Option<Fit>) -> Result<()> {
@@ -60,7 +66,8 @@ fn explore(lab: &mut Lab, best: &mut Option<Fit>) -> Result<()> {
                     continue;
                 }
                 tried.push(key);
-                let fits = best.take().into_iter().chain(arrange(lab, &line)?);
+                let found = fit(lab, &line)?;
+                let fits = best.take().into_iter().chain(found);
                 *best = fits.rev().max_by_key(rank);
                 if best.as_ref().is_some_and(|fit| rank(fit) >= (true, ENOUGH_PERCENT)) {
                     return Ok(());
@@ -86,7 +93,7 @@ fn explore_faults(lab: &mut Lab, best: &mut Option<Fit>) -> Result<()> {
             // So little evidence does not tell a fused operator from one that foldfuzz lacks.
             let op = line.description.op;
             if best.is_none() && !op.is_fused() && (op.adds() || !description.ends_in_zero) {
-                *best = arrange(lab, &line)?.filter(|fit| fit.description.groups != "1");
+                *best = fit(lab, &line)?.filter(|fit| fit.description.groups != "1");
             }
         }
     }
@@ -105,7 +112,8 @@ pub fn search(lab: &mut Lab) -> Result<Option<(Description, u64)>> {
         _ => lab.forgive_crashes(),
     }
     let Some(fit) = best else { return Ok(None) };
-    let mut description = refine::refine(lab, &fit)?;
+    let (mut description, points) = refine::refine(lab, &fit)?;
+    evidence::rule_out_other_operators(lab, &description, &points)?;
     local::size(lab, &mut description, &fit.points)?;
     let guessed = description.args.iter().filter(|arg| arg.guess.is_some());
     let names = guessed.map(|arg| format!("`{}`", arg.name)).join(", ");

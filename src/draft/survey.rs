@@ -44,6 +44,8 @@ pub struct Survey {
     /// Counts of shapes.
     pub passed: usize,
     pub failed: usize,
+    /// Whether any case with more than one element in a line passed.
+    pub reduced: bool,
     /// The first failing case and its verdict.
     pub example: Option<String>,
     /// The one group size at which the kernel works, if there is only one.
@@ -184,6 +186,7 @@ pub fn survey(target: Target, device: &Device, own_wg: u64) -> Result<Survey> {
                     survey.domains.push(ALIGNED);
                     continue;
                 }
+                survey.reduced |= outcome.verdict == Verdict::Pass && shape.size > 1;
                 judged |= outcome.verdict.is_judged();
                 let domain = DOMAINS.iter().find(|it| outcome.traits.contains(it.0));
                 match domain.filter(|_| outcome.verdict == Verdict::Mismatch) {

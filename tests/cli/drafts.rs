@@ -231,3 +231,104 @@ fn each_operand_of_a_dot_product_may_have_an_offset_and_a_step() {
     let operand = ["in", "offset:i32", "step:i32"];
     assert_eq!(list(&draft, "args")[1..7], [operand, operand].concat(), "{text}");
 }
+
+/// A kernel in groups of 32, so that it is built once.
+fn in_warps(parameters: &str, body: &str) -> String {
+    format!(
+        "kernel __attribute__((reqd_work_group_size(32, 1, 1))) void k({parameters}) {{ {body} }}"
+    )
+}
+
+/// A kernel that has a work-item for each row, and gives `s` after `step` for each element `v`.
+fn over_rows(further: &str, step: &str) -> String {
+    let body = format!(
+        "const int r = get_global_id(0);
+        if (r >= rows) return;
+        float s = 0;
+        for (int i = 0; i < n; i++) {{ const float v = x[r * n + i]; {step}; }}
+        y[r] = s;"
+    );
+    in_warps(&format!("global const float *x, global float *y, int rows, int n{further}"), &body)
+}
+
+fn assert_undrafted(kernels: &[String]) {
+    let scratch = Scratch::with_fault("");
+    for kernel in kernels {
+        scratch.write("k.cl", kernel);
+        let ran = scratch.finish(&mut scratch.command("init k.cl --device pocl"), "k.toml");
+        let draft = fs::read_to_string(&ran.out).unwrap_or_default();
+        assert!(ran.status == 2 && draft.is_empty(), "{kernel}\n{draft}");
+        assert!(ran.text.contains("no description fits"), "{}", ran.text);
+    }
+}
+
+#[test]
+fn a_kernel_that_leaves_the_reduction_to_the_host_gets_no_draft() {
+    let each = "const int i = get_global_id(0);";
+    assert_undrafted(&[
+        // With a length of 1 its results are the magnitudes, whose maximum the host would take.
+        over_rows("", "s += fabs(v)"),
+        // With no elements it leaves its output as it was, whose sum the host would take.
+        in_warps(
+            "global float *y, global const float *x, int n",
+            &format!("{each} for (int j = i; j < n; j += get_global_size(0)) y[i] += fabs(x[j]);"),
+        ),
+    ]);
+}
+
+#[test]
+fn an_operator_that_equals_a_known_one_on_some_inputs_is_not_taken_for_it() {
+    assert_undrafted(&[
+        over_rows(", global const float *w", "s += v * w[r]"),
+        over_rows("", "s += clamp(v, -448.f, 448.f)"),
+        over_rows("", "s = fmax(s, fmax(fabs(v), 1e-10f))"),
+        over_rows(", int p", "float t = v; for (int j = 1; j < min(p, 9); j++) t *= v; s += t"),
+    ]);
+}
+
+#[test]
+fn a_mode_is_not_taken_for_a_dimension_and_a_wrong_identity_is_still_drafted() {
+    let scratch = Scratch::with_fault("");
+    scratch.write("k.cl", &over_rows(", int mode", "s = mode == 1 ? s + v : fmax(s, v)"));
+    let (text, draft) = read(&init(&scratch, "k.cl", 0), "k.toml");
+    assert_eq!(list(&draft, "ops"), ["max"]);
+    assert_eq!(list(&draft, "args")[2..], ["rows:i32", "size:i32", "2:i32"], "{text}");
+}
+
+#[test]
+fn a_python_function_is_not_taken_for_an_operator_that_it_equals_on_some_inputs() {
+    let scratch = Scratch::with_fault("");
+    let functions = "def clipped(x):\n    return x.clip(-448, 448).sum(-1)\n
+def rounded(x):\n    return x.round().sum(-1, dtype=x.dtype)\n";
+    scratch.write("f.py", functions);
+    for name in ["clipped", "rounded"] {
+        let mut command = scratch.command(&format!("init f.py:{name}"));
+        let ran = scratch.finish(command.env("PYTHONDONTWRITEBYTECODE", "1"), "");
+        if ran.text.contains("has no module `numpy`") {
+            return eprintln!("skipped: NumPy is not installed");
+        }
+        assert!(ran.status == 2 && ran.text.contains("no description fits"), "{}", ran.text);
+    }
+}
+
+#[test]
+fn a_source_past_a_limit_is_refused() {
+    let scratch = Scratch::with_fault("");
+    let doubling = |first: &str| {
+        let steps = (0..60).map(|n| format!("#define M{} M{n} M{n}\n", n + 1));
+        format!(
+            "#define M0 {first}\n{}kernel void k(global int *x) {{ M60 }}",
+            String::from_iter(steps)
+        )
+    };
+    let many = (0..5000).map(|n| format!("kernel void k{n}(global int *x) {{ x[0] += x[1]; }}\n"));
+    for (source, limit) in [
+        (many.collect(), "limit of 1000 kernels"),
+        (doubling("x[0] += 100000000;"), "limit of 4 MiB"),
+        (doubling(""), "limit of 3 s or 512 MiB"),
+    ] {
+        scratch.write("k.cl", &source);
+        let ran = init(&scratch, "k.cl", 2);
+        assert!(ran.text.contains(limit), "{}", ran.text);
+    }
+}

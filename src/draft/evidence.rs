@@ -1,0 +1,153 @@
+//! Tests that a kernel did an operator's work itself, and that no other operator explains its results.
+
+use std::ops::Range;
+
+use anyhow::{Result, bail};
+use itertools::{Itertools, chain};
+
+use super::data::Flavour;
+use super::description::{Description, Initial, Role};
+use super::experiment::{Experiment, Fill, Point};
+use super::grade::{starts_exactly, starts_right};
+use super::lab::Lab;
+use super::line::look;
+use super::{Undrafted, magnitudes};
+use crate::model::operator::{Gives, Operator};
+
+const FRESH_TURNS: Range<u64> = 2..10;
+
+/// The smallest of the points at which the kernel is seen to join elements. Where there is a partial
+/// result for nearly each element, a copy would pass, and in place so would a kernel that does nothing.
+fn witness(lab: &mut Lab, description: &Description, points: &[Point]) -> Result<Option<Point>> {
+    let reduces = |point: &&Point| {
+        let cells = match description.gives {
+            Gives::Total => point.value(description, &description.cells),
+            _ => Some(1),
+        };
+        cells.is_some_and(|cells| 2 * cells <= Point::span(&point.shape, 0).1)
+    };
+    // The search has tried so much on its two inputs that some descriptions pass them by chance.
+    let fills = FRESH_TURNS.map(|turn| Fill::Lines { turn }).collect_vec();
+    for &point in points.iter().filter(reduces).sorted_by_key(|point| point.shape.elements()) {
+        let runs = lab.run(description, &[point], &fills)?.unwrap_or_default();
+        if 2 * runs.iter().filter(|run| starts_right(description, run)).count() >= fills.len() {
+            return Ok(Some(point));
+        }
+    }
+    Ok(None)
+}
+
+/// Whether the kernel only multiplies the size by this scalar, as with a batch and a sequence length.
+fn is_factor_of_size(
+    lab: &mut Lab,
+    description: &Description,
+    slot: usize,
+    point: Point,
+) -> Result<bool> {
+    let sizes = description.slots.iter().positions(|other| other.term == "size");
+    let halved = sizes.map(|other| description.with_term(other, "size / 2").with_term(slot, "2"));
+    Ok(lab.first_confirmed(halved, &[point])?.is_some())
+}
+
+/// Whether a scalar other than the size is 2 at every point. It may then be an exponent or a mode, and
+/// equal the dimension that it was given only by chance.
+fn rests_on_a_two(description: &Description, points: &[Point]) -> bool {
+    let is_two = |term: &str| points.iter().all(|point| point.value(description, term) == Some(2));
+    let open = description.open_counts().into_iter().map(|slot| &*description.slots[slot].term);
+    !matches!(open.filter(|term| is_two(term)).collect_vec()[..], [] | ["size"])
+}
+
+/// Whether a scalar that the description fixes at 1 is a length or an exponent. Such a scalar gives
+/// other results for each value, while a stride only moves the line and a flag has few settings.
+fn fixes_a_length(lab: &mut Lab, description: &Description, point: Point) -> Result<bool> {
+    // Only the first operand of a dot product is looked for elsewhere, so the second becomes ones.
+    let description = &match description.all(&Role::Second)[..] {
+        [at] => description.with_role(at, Role::Ones).with(|it| it.op = Operator::Sum),
+        _ => description.clone(),
+    };
+    for slot in description.counts().into_iter().filter(|&at| description.slots[at].term == "1") {
+        if look(lab, &description.with_term(slot, "3"), point)?.is_some()
+            || look(lab, description, point)?.is_none()
+            || is_factor_of_size(lab, description, slot, point)?
+        {
+            continue;
+        }
+        let mut results = |term| {
+            let fills = [Flavour::Mixed, Flavour::Rising].map(Fill::Everywhere);
+            let runs = lab.run(&description.with_term(slot, term), &[point], &fills)?;
+            let written = |run: &Experiment| run.buffers[description.results].written().to_vec();
+            anyhow::Ok(runs.map(|runs| runs.iter().map(written).collect_vec()))
+        };
+        if results("5")?.zip(results("8")?).is_some_and(|(fewer, more)| fewer != more) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// Whether the kernel reduces at some of the points, and along every dimension that it has.
+pub fn reduces(lab: &mut Lab, description: &Description, points: &[Point]) -> Result<bool> {
+    match witness(lab, description, points)? {
+        Some(point) => {
+            Ok(!rests_on_a_two(description, points) && !fixes_a_length(lab, description, point)?)
+        }
+        None => Ok(false),
+    }
+}
+
+/// An argument that the kernel takes values from, and that the description holds at ones or at zeros.
+fn hidden_operand(
+    lab: &mut Lab,
+    description: &Description,
+    points: &[Point],
+) -> Result<Option<usize>> {
+    let mut preset = description.all(&Role::Scratch);
+    preset.retain(|&at| description.args[at].initial != Initial::Poison);
+    if !preset.is_empty() {
+        // A counter has a few cells, while a residual that the input is added to has one for each element.
+        let runs = lab.observe(description, points)?.concat();
+        let has_each = |at: usize, run: &Experiment| {
+            run.buffers[at].written().len() as u64 >= run.point.shape.elements()
+        };
+        preset.retain(|&at| runs.iter().all(|run| has_each(at, run)));
+    }
+    Ok(chain(description.all(&Role::Ones), preset).next())
+}
+
+/// Ends the draft if the kernel equals the description's operator only on the experiments' usual inputs.
+pub fn rule_out_other_operators(
+    lab: &mut Lab,
+    description: &Description,
+    points: &[Point],
+) -> Result<()> {
+    let (op, input) = (description.op, description.element().scalar);
+    if let Some(at) = hidden_operand(lab, description, points)? {
+        let name = &description.args[at].name;
+        bail!(Undrafted(format!(
+            "it gives the {op} while `{name}` holds a constant, but it reads `{name}`, and the {op} has no such operand"
+        )));
+    }
+    let Some(point) = witness(lab, description, points)? else {
+        bail!(Undrafted(format!("it gives the {op} only where it joins no two elements")));
+    };
+    let output = description.result().scalar;
+    for values in magnitudes::values(op, input, output) {
+        let fills = values.iter().map(|&value| Fill::Planted(value)).collect_vec();
+        let Some(runs) = lab.run(description, &[point], &fills)? else { continue };
+        // A kernel that is wrong about the usual magnitude too has a fault that the others say nothing of.
+        if !starts_right(description, &runs[0]) {
+            continue;
+        }
+        for (run, value) in runs.iter().zip(values) {
+            let scalar = description.args[description.results].element.scalar;
+            let written = run.buffers[description.results].written();
+            let results = written.iter().map(|&bits| scalar.float(bits)).collect_vec();
+            if !starts_exactly(description, run, value)
+                && !magnitudes::left_range(op, value, &results)
+            {
+                bail!(Undrafted(magnitudes::refutation(op, value)));
+            }
+        }
+    }
+    Ok(())
+}
