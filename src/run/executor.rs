@@ -54,6 +54,12 @@ impl Job {
     }
 }
 
+/// A device with those properties of `own` by which a target may size its launch.
+fn alike(device: Device, own: &Device) -> Device {
+    let local_memory = own.local_memory.min(device.local_memory);
+    Device { compute_units: own.compute_units, local_memory, ..device }
+}
+
 fn base(timeout: Timeout) -> Duration {
     match timeout {
         Timeout::Short => Watchdog::SHORT,
@@ -131,6 +137,13 @@ impl Executor for WorkerExecutor<'_> {
 
     fn others(&self) -> Vec<Self> {
         let own = self.device();
+        // The sanitizer has taken the place of the real devices. A CPU is the safest of those to ask.
+        if own.kind == DeviceKind::Simulator && self.sanitizer().is_some() {
+            let found = worker::discover(&[own.api], &[]).unwrap_or_default().devices;
+            let real = found.into_iter().filter(|it| it.kind != DeviceKind::Simulator);
+            let real = real.min_by_key(|it| it.kind != DeviceKind::Cpu);
+            return real.map(|real| self.on(&alike(real, own), None)).into_iter().collect();
+        }
         let others = self.job.devices.iter().filter(|it| it.id != own.id && it.api == own.api);
         others.map(|device| Self { runner: self.job.runner(device), ..*self }).collect()
     }
@@ -139,9 +152,7 @@ impl Executor for WorkerExecutor<'_> {
         let own = self.device();
         let simulates = own.api == Api::OpenCl && own.kind != DeviceKind::Simulator;
         let Some(Ok(oclgrind)) = simulates.then(worker::oclgrind) else { return Vec::new() };
-        // A target may size its launch by these, and must get the same one.
-        let local_memory = own.local_memory.min(oclgrind.local_memory);
-        let oclgrind = Device { compute_units: own.compute_units, local_memory, ..oclgrind };
+        let oclgrind = alike(oclgrind, own);
         Sanitizer::all(own.api).iter().map(|&tool| self.on(&oclgrind, Some(tool))).collect()
     }
 }

@@ -312,6 +312,13 @@ impl Triage {
             true => accept_hang(&mut study.worker, case, &seen),
             false => confirm(&mut study.worker, case, &seen, &history),
         };
+        if let Ok(Confirmation::Confirmed(first)) = &confirmation
+            && let Some(reason) = study.simulators_own(first)
+        {
+            shared.note(format!("cases of {name} could not be judged, as {reason}"));
+            round.withdraw(place, reason);
+            return Ok(None);
+        }
         match confirmation {
             Ok(Confirmation::Confirmed(first)) if first.outcome.reason() == Some(Reason::Panic) => {
                 let detail = first.outcome.detail();

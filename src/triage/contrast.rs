@@ -51,6 +51,35 @@ enum Checked {
 const SIMULATED: u64 = 1 << 16;
 
 impl<E: Executor> Study<'_, E> {
+    /// Why a failure under Oclgrind as a sanitizer is Oclgrind's own, if it is. Version 21.10 misreads
+    /// some optimised code, so a failure must show without optimisation too, or on a real device.
+    pub fn simulators_own(&mut self, fault: &Confirmed) -> Option<&'static str> {
+        let Mutator { target, device, .. } = self.worker.mutator;
+        if device.kind != DeviceKind::Simulator || self.worker.executor.sanitizer().is_none() {
+            return None;
+        }
+        let passes = |executor, case: Case| {
+            let [outcome] = self.outcomes_on(executor, fault, [case]);
+            outcome.map(|outcome| outcome.verdict == Verdict::Pass)
+        };
+        // A real device says nothing of a race, and is not made to repeat a crash or a stray write.
+        let is_wrong_result =
+            fault.outcome.verdict == Verdict::Mismatch && fault.outcome.reporter().is_none();
+        let real = is_wrong_result.then(|| self.worker.executor.others()).into_iter().flatten();
+        let mut plain = fault.case.clone();
+        plain.variant.optimise = false;
+        match real.filter_map(|other| passes(other, fault.case.clone())).reduce(|a, b| a && b) {
+            Some(true) => {
+                Some("only Oclgrind gives this wrong result, and it finds no race or stray access")
+            }
+            Some(false) => None,
+            None if !fault.case.variant.optimise || target.is_library() => None,
+            None => (passes(self.worker.executor.duplicate(), plain)?).then_some(
+                "Oclgrind passes it without optimisation, and misreads some optimised code",
+            ),
+        }
+    }
+
     pub(super) fn contrast(&mut self, fault: &Confirmed, case: &Case) -> Contrast {
         let mut contrast = Contrast::default();
         self.vary_settings(fault, case, &mut contrast);
@@ -70,8 +99,9 @@ impl<E: Executor> Study<'_, E> {
                 continue;
             };
             let alike = outcome.fails_like(&fault.outcome);
-            // A runtime that fails in another way speaks for neither side.
+            // A runtime that fails in another way speaks for neither side. Oclgrind is asked below.
             if (alike || outcome.verdict == Verdict::Pass)
+                && device.kind != DeviceKind::Simulator
                 && device.platform != self.worker.mutator.device.platform
             {
                 elsewhere.push(alike);
@@ -87,14 +117,16 @@ impl<E: Executor> Study<'_, E> {
             let (blame, sentence) = blame(&checked, &elsewhere, fault.hits < fault.tries);
             contrast.blame = blame;
             contrast.sentences.push(sentence);
+        } else if device.kind == DeviceKind::Simulator && elsewhere.contains(&true) {
+            let (blame, sentence) = blame(&Checked::FailsToo, &elsewhere, false);
+            contrast.blame = blame;
+            contrast.sentences.push(sentence);
         } else if device.kind == DeviceKind::Simulator
             && contrast.comparisons.iter().any(|it| it.verdict == Verdict::Pass)
         {
-            contrast.sentences.push(
-                "Oclgrind finds no race or stray access in this case, and its wrong result may be its own. \
-                 Replay the case without --sanitize."
-                    .into(),
-            );
+            let sentence =
+                "This failure may be Oclgrind's own, since the case passes in another setting.";
+            contrast.sentences.push(sentence.into());
         }
         contrast
     }
@@ -108,17 +140,20 @@ impl<E: Executor> Study<'_, E> {
         // Oclgrind has only buffers, and one version of OpenCL C.
         let mut case = case.clone();
         (case.variant.memory, case.variant.standard) = (Memory::Buffer, None);
-        let mut switched = case.clone();
         let is_library = self.worker.mutator.target.is_library();
-        switched.variant.optimise ^= true;
+        // Oclgrind misreads some optimised code, so the plain build goes first and has the last word.
+        let builds = [false, true].map(|optimise| {
+            let mut build = case.clone();
+            build.variant.optimise = optimise;
+            build
+        });
         for (number, executor) in self.worker.executor.sanitizers().into_iter().enumerate() {
             let setting = match number {
                 0 => format!("on {}", executor.device().id),
                 _ => "under Oclgrind's check of uninitialised values".into(),
             };
-            let outcomes = self.outcomes_on(executor, fault, [case.clone(), switched.clone()]);
-            let reported = outcomes.iter().flatten().find(|outcome| outcome.reporter().is_some());
-            let shown = reported.or(outcomes[0].as_ref());
+            let outcomes = self.outcomes_on(executor, fault, builds.clone());
+            let shown = outcomes.iter().flatten().last();
             contrast
                 .comparisons
                 .extend(shown.map(|it| Comparison { setting, verdict: it.verdict }));
@@ -126,11 +161,18 @@ impl<E: Executor> Study<'_, E> {
                 outcome.as_ref().is_some_and(|it| it.verdict == Verdict::Pass)
             };
             checked = match shown {
-                Some(report) if reported.is_some() => {
+                Some(outcome) if passes(&outcomes[0]) && outcome.verdict != Verdict::Pass => {
+                    Checked::Incomplete(
+                        "Oclgrind fails it only when optimised, which may be its own fault",
+                    )
+                }
+                Some(report) if report.reporter().is_some() => {
                     return Checked::Reported(report.error().into());
                 }
-                Some(outcome) if outcome.fails_like(&fault.outcome) => Checked::FailsToo,
-                _ if checked == Checked::FailsToo => checked,
+                Some(outcome) if outcome.fails_like(&fault.outcome) && outcomes[1].is_none() => {
+                    Checked::FailsToo
+                }
+                _ if number > 0 && checked != Checked::Clean => checked,
                 _ if outcomes.iter().all(passes) && !is_library => Checked::Clean,
                 _ if is_library => {
                     return Checked::Incomplete("a library may run other code on Oclgrind");
@@ -152,7 +194,7 @@ impl<E: Executor> Study<'_, E> {
         }
     }
 
-    /// Each case's outcome on another device, if that says anything about the fault. None follows one that does not pass.
+    /// Each case's outcome on another device, if that says anything about the fault. None follows one that shows it.
     fn outcomes_on<const N: usize>(
         &self,
         executor: E,
@@ -169,7 +211,9 @@ impl<E: Executor> Study<'_, E> {
         let mut goes_on = true;
         cases.map(|case| {
             let outcome = goes_on.then(|| outcome_on(&mut other, &fault.before, &case)).flatten();
-            goes_on = outcome.as_ref().is_some_and(|outcome| outcome.verdict == Verdict::Pass);
+            goes_on &= !outcome
+                .as_ref()
+                .is_some_and(|it| it.reporter().is_some() || it.fails_like(&fault.outcome));
             outcome
         })
     }

@@ -75,6 +75,35 @@ fn a_runtime_is_blamed_once_for_all_kernels_and_only_where_the_sanitizer_has_cle
     );
 }
 
+/// A sound sum, on which Oclgrind 21.10 takes a wrong branch once it is optimised.
+fn misread_by_oclgrind(fault: &str) -> Scratch {
+    let scratch = Scratch::with_fault("");
+    let kernel = include_str!("../../results/findings/oclgrind-narrow-switch/kernel.cl");
+    scratch.write("k.cl", &kernel.replace("  s[l] = a;", &format!("{fault}\n  s[l] = a;")));
+    let target = include_str!("../../kernels/gen/opencl-rows.toml");
+    scratch.write("k.toml", &target.replace("none.cl", "k.cl").replace("generated = true", ""));
+    scratch
+}
+
+#[test]
+fn a_wrong_result_that_only_oclgrind_gives_is_no_finding_and_one_that_all_give_is() {
+    let line =
+        "sweep k.toml --sanitize --type u32 --op sum --size 1 --wg 2 --rows 1 --input 'all 1'";
+    let ran = misread_by_oclgrind("").run(line, 3);
+    assert!(ran.findings().is_empty() && ran.text.contains("only Oclgrind"), "{}", ran.text);
+    let ran = misread_by_oclgrind("a += 5;").run(line, 1);
+    assert_eq!(ran.findings()[0]["blame"], "code", "{}", ran.text);
+}
+
+#[test]
+fn oclgrinds_own_wrong_result_does_not_turn_a_runtimes_fault_into_the_codes() {
+    let scratch =
+        misread_by_oclgrind("#ifdef POCL_DEVICE_ADDRESS_BITS\nif (size) a += l * in[0];\n#endif");
+    let line = "sweep k.toml --type u32 --op sum --size 1 --wg 2 --rows 1 --axes specialise=off";
+    let ran = scratch.run(line, 1);
+    assert_eq!(ran.findings()[0]["blame"], "undecided", "{}", ran.text);
+}
+
 #[test]
 fn a_sub_group_size_that_the_device_does_not_list_is_unsupported() {
     let scratch = Scratch::with_fault("sums[0] = 9;");
