@@ -179,7 +179,12 @@ impl Program<'_> {
         let mut total = format!("s[{cell}]");
         let mut writes = Block::new();
         match self.arrays.get(1) {
-            // A second fold of the same values must agree; one of another operator need only be kept.
+            // Two sums of floats may round differently, since a collective adds in any order, and NaN
+            // equals nothing. So they are never compared, and each is the result for some sizes.
+            Some(&(t, second)) if second == op && self.w.reduction.acc.scalar.is_float() => {
+                total = format!("(size & 1 ? {total} : {t}[{cell}])")
+            }
+            // A second fold of the same integers must agree; one of another operator need only be kept.
             Some(&(t, second)) if second == op => {
                 total = format!("({total} == {t}[{cell}] ? {total} : 77)")
             }

@@ -41,3 +41,17 @@ fn shrinking_ends_at_the_plainest_kernel_or_at_the_one_choice_that_matters() {
         assert!(smallest.text.len() <= 800, "{}", smallest.text);
     });
 }
+
+#[test]
+fn two_folds_are_compared_only_if_they_are_of_integers() {
+    let seen = std::cell::RefCell::new(Vec::new());
+    for name in ["gen/opencl", "gen/opencl-rows"] {
+        drawn(name, Api::OpenCl, |_, variant| {
+            let text = &variant.kernel.as_ref().unwrap().text;
+            let is_float = variant.element.scalar.is_float();
+            assert!(!(is_float && text.contains("== t[")), "{text}");
+            seen.borrow_mut().extend(["== t[", ": t["].into_iter().filter(|it| text.contains(it)));
+        });
+    }
+    assert_eq!(seen.into_inner().into_iter().unique().count(), 2);
+}
