@@ -15,7 +15,7 @@ use crate::model::generated::Generated;
 use crate::model::input::Input;
 use crate::model::operator::Reduction;
 use crate::model::outcome::Verdict;
-use crate::model::shape::LINE_DIMS;
+use crate::model::shape::{LINE_DIMS, Shape};
 use crate::model::trial::{Probe, Trial};
 use crate::run::{Job, fit};
 use crate::spec::Target;
@@ -74,6 +74,27 @@ impl Gathered {
     }
 }
 
+fn shape_of(row: &TableRow, target: &Target) -> Result<Shape, String> {
+    let (mut given, mut foreign) = (Vec::new(), Vec::new());
+    for (dim, cell) in LINE_DIMS.into_iter().zip(&row.lines) {
+        let value = cell.as_deref().map(table::count).transpose();
+        match target.dims().contains(&dim) {
+            true => given
+                .push((dim, value.map_err(|why| format!("{dim} {why}"))?.or(sweep::usual(dim)))),
+            false => foreign.extend(value.ok().flatten().map(|value| (dim, value))),
+        }
+    }
+    let shape = target.shape(row.size, row.wg).with_all(given)?;
+    match foreign.into_iter().find(|&(dim, value)| shape.get(dim) != value) {
+        None => Ok(shape),
+        Some((dim, value)) => Err(format!(
+            "a column gives {dim} {value}, but {} has no such dimension; remove the column, or see \
+             `shape` and `args` in its target file",
+            target.name()
+        )),
+    }
+}
+
 /// A row stands for a case of each type and operator that it leaves open.
 fn of_row(row: &TableRow, target: &Target) -> Result<Vec<Replay>, String> {
     let types = row.element.iter().map(|text| text.parse()).try_collect()?;
@@ -83,14 +104,7 @@ fn of_row(row: &TableRow, target: &Target) -> Result<Vec<Replay>, String> {
         let (name, wanted) = (target.name(), row.element.iter().chain(&row.op).join(" "));
         return Err(format!("{name} has no {wanted}; see `types` and `ops` in its target file"));
     }
-    let mut given = Vec::new();
-    for (dim, cell) in
-        LINE_DIMS.into_iter().zip(&row.lines).filter(|it| target.dims().contains(&it.0))
-    {
-        let value = cell.as_deref().map(table::count).transpose();
-        given.push((dim, value.map_err(|why| format!("{dim} {why}"))?.or(sweep::usual(dim))));
-    }
-    let shape = target.shape(row.size, row.wg).with_all(given)?;
+    let shape = shape_of(row, target)?;
     let replay = |reduction: &Reduction| {
         let kernel = row.kernel.as_deref().map(|text| Generated::of_text(text).into());
         let variant = Variant { kernel, ..Variant::new(reduction.element, reduction.op) };

@@ -1,14 +1,18 @@
 //! Reads tables of cases: typed by people, saved by spreadsheets, or written by foldfuzz.
 
+mod columns;
+
 use std::path::Path;
 use std::sync::LazyLock;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use csv::StringRecord;
+use itertools::{Itertools, chain};
 use regex::Regex;
 
+use self::columns::simplify;
 use crate::model::case::{AUTO, LARGEST};
-use crate::model::shape::LINE_DIMS;
+use crate::model::shape::{Dim, LINE_DIMS};
 use crate::spec;
 use crate::system::files::read_text;
 
@@ -36,49 +40,51 @@ pub struct TableRow {
     pub verdict: Option<String>,
     /// The text of a generated kernel.
     pub kernel: Option<String>,
-    /// The cells of [`LINE_DIMS`]. In a table for whole arrays, such columns may mean anything.
+    /// The cells of [`LINE_DIMS`].
     pub lines: [Option<String>; 5],
 }
 
 // A column's headers, as `simplify` leaves them. Where a table has several, the earliest counts.
-const SIZE: &str = "size n elements numelements numberofelements nelements elementcount elems \
-    inputsize problemsize arraysize datasize vectorsize sizes length len count items globalsize";
-const WG: &str = "wg workgroupsize wgsize wgs workgroup groupsize localsize localworksize lws \
-    local blocksize blockdim blockdimx block threadsperblock tpb threads workgroupsizes";
 const TYPE: &str = "type dtype datatype elementtype";
 const OP: &str = "op operator operation reduction";
 
 /// Where a table keeps what.
 struct Header {
-    size: usize,
+    names: StringRecord,
+    size: Vec<usize>,
     wg: GroupSizes,
     /// The columns of the type, operator, target, input, axes, verdict and kernel.
     texts: [Option<usize>; 7],
-    lines: [Option<usize>; 5],
+    lines: [Vec<usize>; 5],
+    /// The other columns whose headers speak of a shape.
+    unread: Vec<usize>,
 }
 
 enum GroupSizes {
-    Column(usize),
+    Columns(Vec<usize>),
     /// A matrix, whose headers are these group sizes.
     Across(Vec<u64>),
-}
-
-/// A header's letters and digits, without a remark in brackets.
-fn simplify(header: &str) -> String {
-    let name = header.split(['(', '[']).next().unwrap_or_default();
-    name.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
 }
 
 impl Header {
     fn recognise(record: &StringRecord) -> Option<Self> {
         let names: Vec<String> = record.iter().map(simplify).collect();
         let column = |known: &str| known.split(' ').find_map(|k| names.iter().position(|n| n == k));
-        let (size, wg) = match (column(SIZE), column(WG)) {
-            (Some(size), Some(wg)) => (size, GroupSizes::Column(wg)),
-            _ => Self::matrix(record)?,
+        let headers = record.iter().collect_vec();
+        let [mut size, wgs] = [Dim::Size, Dim::Wg].map(|dim| columns::of(dim, &headers));
+        let lines = LINE_DIMS.map(|dim| columns::of(dim, &headers));
+        let wg = if size.is_empty() || wgs.is_empty() {
+            let (corner, across) = Self::matrix(record)?;
+            size = chain([corner], size).unique().collect();
+            across
+        } else {
+            GroupSizes::Columns(wgs.clone())
         };
-        let lines = LINE_DIMS.map(|dim| column(&dim.to_string()));
+        let is_read = |at: &usize| chain([&size, &wgs], &lines).any(|read| read.contains(at));
+        let shaped = record.iter().positions(columns::speaks_of_shape);
         Some(Self {
+            names: record.clone(),
+            unread: shaped.filter(|at| !is_read(at)).collect(),
             size,
             wg,
             lines,
@@ -88,11 +94,11 @@ impl Header {
 
     /// Recognises `size,64,128`, with a corner such as `n \ wg` or headers such as `wg=64` too.
     fn matrix(record: &StringRecord) -> Option<(usize, GroupSizes)> {
-        let is_size = |name: &str| SIZE.split(' ').any(|known| known == simplify(name));
+        let is_size = |name: &str| columns::names(Dim::Size, name);
         let corner = record.iter().position(|cell| cell.split(['\\', '/']).take(1).any(is_size))?;
         let wgs = record.iter().skip(corner + 1).filter_map(|cell| {
             let named = cell.split_at(cell.find(|c: char| c.is_ascii_digit()).unwrap_or(0));
-            let is_named = WG.split(' ').any(|known| known == simplify(named.0));
+            let is_named = columns::names(Dim::Wg, named.0);
             let text = if is_named { named.1 } else { cell };
             // Other columns, such as one of notes, may stand beside the group sizes.
             let is_wg = text.starts_with(|c: char| c.is_ascii_digit()) || simplify(text) == "auto";
@@ -102,15 +108,59 @@ impl Header {
         Some((corner, GroupSizes::Across(wgs)))
     }
 
+    /// A dimension's cell in a row. Of several columns that may hold it, none is preferred to another.
+    fn dimension<'a>(
+        &self,
+        record: &'a StringRecord,
+        dim: Dim,
+        columns: &[usize],
+    ) -> Result<Option<&'a str>, String> {
+        let filled =
+            |&at: &usize| Some((&self.names[at], record.get(at).filter(|it| !it.is_empty())?));
+        let mut cells = columns.iter().filter_map(filled);
+        let Some((name, cell)) = cells.next() else { return Ok(None) };
+        match cells.find(|other| count(other.1).ok() != count(cell).ok()) {
+            None => Ok(Some(cell)),
+            Some((other, value)) => Err(format!(
+                "`{name}` is {cell} and `{other}` is {value}, and either may be the {dim}; head the one \
+                 that is with `{dim}`, and rename or remove the other"
+            )),
+        }
+    }
+
+    /// Fails if a row has a number that seems to be a dimension, and that would be lost.
+    fn check_unread(&self, record: &StringRecord) -> Result<(), String> {
+        let is_shape = |cell: &str| {
+            let mut sides =
+                cell.trim_matches(['(', ')', '[', ']', ',']).split(['x', '×', '*', ',']);
+            count(cell).is_ok() || sides.all(|side| count(side.trim()).is_ok())
+        };
+        let mut cells =
+            self.unread.iter().filter_map(|&at| Some((&self.names[at], record.get(at)?)));
+        cells.find(|it| is_shape(it.1)).map_or(Ok(()), |(name, cell)| {
+            Err(format!(
+                "`{name}` is {cell}, which looks like a dimension but is none that foldfuzz reads; head it \
+                 with size, wg, {} if it is one of those, and else remove it",
+                LINE_DIMS.iter().join(", ")
+            ))
+        })
+    }
+
     fn cases(&self, record: &StringRecord, line: u64) -> Result<Vec<TableRow>, String> {
         let cell = |column: Option<usize>| record.get(column?).filter(|cell| !cell.is_empty());
-        let needed = |column, name| cell(Some(column)).ok_or(format!("the {name} is missing"));
+        let needed = |dim, columns| {
+            self.dimension(record, dim, columns)?.ok_or_else(|| format!("the {dim} is missing"))
+        };
         // foldfuzz puts an apostrophe before text that a spreadsheet would take for a formula.
         let text = |column| cell(column).map(|cell| cell.strip_prefix('\'').unwrap_or(cell));
         let [element, op, target, input, axes, verdict, kernel] =
             self.texts.map(|column| text(column).map(String::from));
-        let size = count(needed(self.size, "size")?).map_err(|why| format!("size {why}"))?;
-        let lines = self.lines.map(|column| cell(column).map(String::from));
+        let size = count(needed(Dim::Size, &self.size)?).map_err(|why| format!("size {why}"))?;
+        let mut lines: [Option<String>; 5] = Default::default();
+        for ((dim, columns), cell) in LINE_DIMS.into_iter().zip(&self.lines).zip(&mut lines) {
+            *cell = self.dimension(record, dim, columns)?.map(String::from);
+        }
+        self.check_unread(record)?;
         let row = TableRow {
             line,
             size,
@@ -125,7 +175,9 @@ impl Header {
             lines,
         };
         Ok(match &self.wg {
-            GroupSizes::Column(at) => vec![TableRow { wg: group_size(needed(*at, "wg")?)?, ..row }],
+            GroupSizes::Columns(at) => {
+                vec![TableRow { wg: group_size(needed(Dim::Wg, at)?)?, ..row }]
+            }
             GroupSizes::Across(wgs) => {
                 wgs.iter().map(|&wg| TableRow { wg, ..row.clone() }).collect()
             }
@@ -236,9 +288,9 @@ fn parse(text: &str) -> anyhow::Result<Vec<TableRow>> {
     let text = without_comments(text);
     let found = DELIMITERS.into_iter().find_map(|delimiter| {
         let mut rows = records(&text, delimiter).take(MAX_TITLE_ROWS);
-        rows.find_map(|(line, names)| Some((delimiter, line, Header::recognise(&names)?, names)))
+        rows.find_map(|(line, names)| Some((delimiter, line, Header::recognise(&names)?)))
     });
-    let Some((delimiter, header_line, header, names)) = found else {
+    let Some((delimiter, header_line, header)) = found else {
         bail!(
             "no header names the columns; write a row such as `size,wg` above the cases, or \
              `size,64,128,256` above a matrix"
@@ -253,10 +305,10 @@ fn parse(text: &str) -> anyhow::Result<Vec<TableRow>> {
     let mut rows = Vec::new();
     for (line, record) in records(&text, delimiter).skip_while(|row| row.0 <= header_line) {
         // Tables that were joined end to end repeat their header.
-        if record == names {
+        if record == header.names {
             continue;
         }
-        let spare = record.iter().skip(names.len()).find(|cell| !cell.is_empty());
+        let spare = record.iter().skip(header.names.len()).find(|cell| !cell.is_empty());
         if let Some(spare) = spare.filter(|cell| cell.starts_with(|c: char| c.is_ascii_digit())) {
             bail!(
                 "line {line}: `{spare}` is in no column; write numbers without separators, as in \
@@ -302,6 +354,23 @@ mod tests {
     }
 
     #[test]
+    fn the_dimensions_of_lines_are_read_under_their_usual_names() {
+        for header in [
+            "num_rows,num_cols,block_size,row_stride",
+            "Number of rows,Row length,Threads per block,LDA",
+            "batchSize,hidden_size,wg,ld",
+            "# rows,ncols,wg,pitch",
+            "row count,n,threads,Leading dimension",
+        ] {
+            let row =
+                parse(&format!("{header},rows per second\n7,100,32,128,1.5\n")).unwrap().remove(0);
+            let lines = [Some("7".into()), None, None, Some("128".into()), None];
+            assert_eq!((row.size, row.wg, row.lines), (100, 32, lines), "{header}");
+        }
+        assert_eq!(shapes("size,n,count,wg,threads\n1000,1e3,2,8,1000\n"), [(1000, 8)]);
+    }
+
+    #[test]
     fn every_cell_of_a_matrix_is_a_case() {
         let expected = [(3, 64), (3, AUTO), (1000, 64), (1000, AUTO)];
         assert_eq!(shapes("size,64,auto\n3,pass,mismatch\n1000,,\n"), expected);
@@ -338,6 +407,14 @@ mod tests {
             ("n,wg\n#N/A,4", "line 2: size `#N/A` is not a count"),
             ("n,wg\n8,0", "line 2: wg `0` is no group size"),
             ("n,wg\n8", "line 2: the wg is missing"),
+            (
+                "size,cols,wg\n64,8,4",
+                "line 2: `size` is 64 and `cols` is 8, and either may be the size",
+            ),
+            ("batch,rows,n,wg\n2,3,8,4", "line 2: `batch` is 2 and `rows` is 3"),
+            ("M,N,wg\n3,8,4", "line 2: `M` is 3, which looks like a dimension"),
+            ("n,wg,stride\n8,4,\n8,4,9", "line 3: `stride` is 9, which looks like a dimension"),
+            ("inputShape,size,64\n3x8,8,ok", "line 2: `inputShape` is 3x8, which looks like"),
             ("1000,64\n", "no header names the columns"),
         ] {
             let error = parse(text).unwrap_err().to_string();

@@ -47,6 +47,35 @@ fn a_table_is_read_as_people_type_it() {
 }
 
 #[test]
+fn a_column_of_rows_is_read_or_refused_and_never_ignored() {
+    let scratch = Scratch::with_fault("");
+    scratch.write("table.csv", "num_rows,n,block_size\n7,20,4\n");
+    scratch.write(
+        "rows.cl",
+        "kernel void k(global uint *x, global uint *y, uint n) {
+        uint total = 0;
+        for (uint i = 0; i < n; i++) total += x[get_group_id(0) * n + i];
+        if (get_local_id(0) == 0) y[get_group_id(0)] = total;
+    }",
+    );
+    scratch.write(
+        "rows.toml",
+        r#"source = "rows.cl"
+        kernel = "k"
+        shape = "rows"
+        types = ["u32"]
+        ops = ["sum"]
+        args = ["in", "out[rows]", "size:u32"]
+        groups = "rows""#,
+    );
+    let line = "replay table.csv --target";
+    let cases = scratch.run(&format!("{line} rows.toml"), 0).cases();
+    assert!(cases.iter().all(|row| row["rows"] == "7"), "{cases:?}");
+    let ran = scratch.run(&format!("{line} tree.toml"), 2);
+    assert!(ran.text.contains("gives rows 7, but tree has no such dimension"), "{}", ran.text);
+}
+
+#[test]
 fn flags_that_cannot_be_met_are_refused_at_once() {
     let scratch = Scratch::with_fault("");
     for (line, cause) in [
