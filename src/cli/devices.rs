@@ -17,7 +17,9 @@ fn advice(api: Api) -> String {
     let pocl = "PoCL runs on any CPU (`sudo apt install pocl-opencl-icd` on Debian and Ubuntu)";
     match api {
         Api::Cuda => {
-            "For CUDA, install NVIDIA's driver and the CUDA toolkit's NVRTC library.".into()
+            "CUDA needs an NVIDIA GPU with its driver. Other GPUs, such as AMD's under ROCm, are tested \
+             through OpenCL or a Python function."
+                .into()
         }
         _ => format!("For OpenCL, install a runtime: {pocl}."),
     }
@@ -65,7 +67,7 @@ impl Selection {
             let lines = chain!(unmatched, absent, notes, others, lacking.map(advice)).join("\n");
             bail!(NothingRan(format!("there is no usable device\n{lines}")));
         }
-        notes.extend(absent.into_iter().filter(|_| sanitize).chain(unmatched));
+        notes.extend(absent.into_iter().filter(|_| sanitize));
         Ok(Found { devices, notes, ..Found::default() })
     }
 

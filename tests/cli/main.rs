@@ -2,6 +2,7 @@
 
 mod ahead;
 mod blame;
+mod compilers;
 mod drafts;
 mod explanations;
 mod findings;

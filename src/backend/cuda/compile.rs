@@ -8,7 +8,7 @@ use itertools::Itertools;
 use rayon::prelude::*;
 use regex::Regex;
 
-use super::compilers::{Compiled, NO_COMPILER, is_final, needs_host};
+use super::compilers::{Compiled, is_final, needs_host, no_compiler};
 use super::{nvcc, nvrtc};
 use crate::backend::runtime::Unbuilt;
 use crate::model::outcome::{Outcome, Verdict};
@@ -119,7 +119,7 @@ fn explain(kernel: &Kernel, nvrtc: Option<String>, nvcc: Option<String>) -> Unbu
         ),
         (Some(log), _) if !needs_host(&log) => log,
         (_, Some(log)) => log,
-        _ => return Unbuilt::Failed(Outcome::because(Verdict::Unsupported, NO_COMPILER)),
+        _ => return Unbuilt::Failed(Outcome::because(Verdict::Unsupported, no_compiler())),
     })
 }
 

@@ -4,11 +4,32 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::driver;
 use crate::model::plan::Kernel;
 
-pub const NO_COMPILER: &str = "neither NVRTC nor nvcc was found; install the CUDA toolkit, or run \
-    `pip install nvidia-cuda-nvrtc nvidia-cuda-runtime nvidia-cuda-cccl`. For Volta or an older GPU, \
-    which CUDA 13 has dropped, add `-cu12` to each name";
+/// Says that there is no compiler for the driver, and how to get one.
+pub fn no_compiler() -> String {
+    let pip = |suffix| {
+        let [nvrtc, runtime, cccl] =
+            ["nvrtc", "runtime", "cccl"].map(|part| format!("nvidia-cuda-{part}{suffix}"));
+        format!("`pip install {nvrtc} {runtime} {cccl}`")
+    };
+    match driver::major_version() {
+        Some(major @ ..12) => {
+            format!("its driver is for CUDA {major}; update it, or install that toolkit's nvcc")
+        }
+        Some(12) => format!(
+            "its driver is for CUDA 12, and neither NVRTC nor nvcc of that version was found; install \
+             that toolkit, or run {}",
+            pip("-cu12")
+        ),
+        _ => format!(
+            "neither NVRTC nor nvcc was found; install the CUDA toolkit, or run {}. For Volta or an \
+             older GPU, which CUDA 13 has dropped, add `-cu12` to each name",
+            pip("")
+        ),
+    }
+}
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Compiled {

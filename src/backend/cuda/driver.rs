@@ -35,6 +35,18 @@ pub fn is_installed() -> bool {
     LIBRARY.is_some()
 }
 
+/// The major version of CUDA that the driver is for, if there is a driver.
+pub fn major_version() -> Option<u32> {
+    let mut version = 0;
+    // SAFETY: the answer is one integer, and this call needs no `cuInit` before it.
+    (unsafe { cuDriverGetVersion(&mut version) } == 0).then_some(version as u32 / 1000)
+}
+
+/// Whether the driver loads what a compiler of this major version makes. With no driver, any will do.
+pub fn runs_code_of(major: u32) -> bool {
+    major_version().is_none_or(|own| major <= own)
+}
+
 /// # Safety
 /// `F` must be the type of the function `name`.
 unsafe fn symbol<F: Copy>(name: &str) -> Option<F> {

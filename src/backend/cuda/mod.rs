@@ -4,6 +4,7 @@ mod compile;
 mod compilers;
 mod driver;
 mod free_memory;
+mod installation;
 mod nvcc;
 pub(super) mod nvrtc;
 mod probing;
@@ -27,7 +28,7 @@ use cust::{CudaApiVersion, CudaFlags};
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
-use self::compilers::{Compiled, NO_COMPILER};
+use self::compilers::{Compiled, no_compiler};
 use self::driver::{CudaHandle, attribute, check, check_code};
 pub use self::free_memory::FreeMemory;
 pub use self::nvcc::find as find_nvcc;
@@ -70,7 +71,7 @@ pub fn list() -> (Vec<Device>, Vec<String>) {
     let note = match devices {
         Ok(devices) if devices.is_empty() => "the CUDA driver has no device".into(),
         Ok(devices) if has_nvrtc() || find_nvcc().is_some() => return (devices, Vec::new()),
-        Ok(devices) => format!("{} cannot run CUDA: {}", devices[0].name, NO_COMPILER),
+        Ok(devices) => format!("{} cannot run CUDA: {}", devices[0].name, no_compiler()),
         Err(failure) => format!("the CUDA driver is unusable: {}", failure.detail()),
     };
     (Vec::new(), vec![note])

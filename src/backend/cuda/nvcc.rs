@@ -3,19 +3,31 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use regex::Regex;
 
 use super::compilers::{self, Compiled};
+use super::driver;
 use crate::model::plan::Kernel;
 use crate::system::{cuda_toolkit, process};
 
 /// The file that a log names for the lines that instantiate the wanted kernels.
 pub const ENTRIES_FILE: &str = "kernel-names";
 
+/// The user's nvcc, unless it is too new for the driver.
 pub fn find() -> Option<PathBuf> {
-    cuda_toolkit::find("nvcc")
+    static NVCC: LazyLock<Option<PathBuf>> = LazyLock::new(|| {
+        cuda_toolkit::find("nvcc")
+            .filter(|nvcc| major_version(nvcc).is_none_or(driver::runs_code_of))
+    });
+    NVCC.clone()
+}
+
+fn major_version(nvcc: &Path) -> Option<u32> {
+    let mut command = Command::new(nvcc);
+    command.arg("--version");
+    process::printed_by(command).split_once("release ")?.1.split('.').next()?.parse().ok()
 }
 
 /// Compiles kernels that share their source and options into one cubin. The error is the log.
