@@ -84,7 +84,7 @@ fn numpy_passes_once_on_the_host_whatever_it_prints() {
 
 #[test]
 fn a_function_that_drops_its_last_group_is_caught_and_shrunk() {
-    let source = "def fold(x, width):\n    return x[: len(x) // width * width].sum()";
+    let source = "def fold(x, block):\n    return x[: len(x) // block * block].sum()";
     let finding = Project::function(SUMS, source).finding("run t.toml", "repro.py");
     assert_eq!(finding["verdict"], "mismatch");
     assert_eq!((&finding["size"], &finding["wg"]), (&1.into(), &2.into()));

@@ -1,33 +1,64 @@
-"""A Triton sum of rows that is wrong in one configuration only, which is too slow ever to be chosen."""
+"""Autotuned Triton kernels, on the CPU under Triton's interpreter."""
+
+import os
 
 import foldfuzz
 import pytest
 
+os.environ["TRITON_INTERPRET"] = "1"
 torch, triton, tl = map(pytest.importorskip, ["torch", "triton", "triton.language"])
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="Triton needs a GPU")
 
-CONFIGS = [triton.Config({"BLOCK": block}, num_warps=warps) for block, warps in [(1024, 4), (256, 2), (2, 1)]]
+SMALL = {"op": "sum", "shape": "rows", "views": ["sliced"], "rows": 1, "seed": 1, "device": "cpu"}
 
 
-@triton.autotune(CONFIGS, key=["size"])
 @triton.jit
-def add_rows(x, out, size, pitch, BLOCK: tl.constexpr):
+def add_rows(x, out, size, pitch, BLOCK: tl.constexpr, THE_MOST_TURNS_THAT_A_PROGRAM_TAKES: tl.constexpr):
     row = tl.program_id(0).to(tl.int64)
     total = tl.zeros([BLOCK], tl.float32)
-    # The seeded fault: at most 512 turns, which only the smallest block needs for a short row.
-    for first in range(0, tl.minimum(size, 512 * BLOCK), BLOCK):
-        at = first + tl.arange(0, BLOCK)
+    for turn in tl.static_range(THE_MOST_TURNS_THAT_A_PROGRAM_TAKES):
+        at = turn * BLOCK + tl.arange(0, BLOCK)
         total += tl.load(x + row * pitch + at, mask=at < size, other=0)
     tl.store(out + row, tl.sum(total, 0))
 
 
-def row_sums(x: torch.Tensor):
+def config(block, **options):
+    return triton.Config({"BLOCK": block, "THE_MOST_TURNS_THAT_A_PROGRAM_TAKES": 2}, **options)
+
+
+def launch(kernel, x):
     out = x.new_empty(len(x))
-    add_rows[(len(x),)](x, out, x.shape[1], x.stride(0))
+    kernel[(len(x),)](x, out, x.shape[1], x.stride(0))
     return out
 
 
-def test_the_slow_configuration_is_convicted_and_named():
-    with pytest.raises(foldfuzz.Finding, match=r"configuration 2, add_rows\(BLOCK=2,") as raised:
-        foldfuzz.check(row_sums, op="sum", shape="rows", views=["sliced"], size="1..8192", rows="1..64", time="40s")
-    assert (raised.value.findings[0]["size"], raised.value.findings[0]["reproduced"]) == (1025, "yes")
+def test_the_last_of_384_configurations_is_convicted():
+    kernel = triton.autotune([config(16, num_stages=n) for n in range(383)] + [config(2)], key=[])(add_rows)
+    with pytest.raises(foldfuzz.Finding, match=r"mismatch.*config=383") as raised:
+        foldfuzz.check(lambda x: launch(kernel, x), size=8, input="all 1", cases=800, no_shrink=True, **SMALL)
+    assert raised.value.findings[0]["reproduced"] == "yes"
+
+
+def test_configurations_that_the_autotuner_would_skip_are_no_findings():
+    def fails(error):
+        def hook(_):
+            raise error()
+
+        return config(2, pre_hook=hook)
+
+    configs = [
+        config(16),
+        fails(lambda: triton.compiler.errors.CompileTimeAssertionFailure(None, None, "too small")),
+        fails(lambda: triton.runtime.errors.PTXASError("too many registers")),
+        config(4),
+    ]
+    pruning = {"perf_model": lambda BLOCK, **_: BLOCK == 4, "top_k": 3}
+    kernel = triton.autotune(configs, key=[], prune_configs_by=pruning)(add_rows)
+    assert foldfuzz.check(lambda x: launch(kernel, x), size="1..32", cases=200, **SMALL).cases > 20
+
+
+def test_an_autotuner_that_is_made_in_the_call_is_not_left_to_choose():
+    def row_sums(x):
+        return launch(triton.autotune([config(16), config(2)], key=[])(add_rows), x)
+
+    with pytest.raises(foldfuzz.Error, match="`add_rows` is made while the function runs"):
+        foldfuzz.check(row_sums, size="1..32", cases=50, **SMALL)

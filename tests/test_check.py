@@ -1,10 +1,12 @@
 """Tests of `foldfuzz.check`, as installed from the wheel."""
 
+import functools
 import os
 import re
+import shutil
+import signal
 import subprocess
 import sys
-import threading
 import time
 from pathlib import Path
 
@@ -29,14 +31,34 @@ def memory_order_sums(x):
 
 
 def check_rows(function, **keys):
-    foldfuzz.check(function, **{"op": "sum", "shape": "rows", "types": ["i32"], **SMALL, **keys})
+    return foldfuzz.check(function, **{"op": "sum", "shape": "rows", "types": ["i32"], **SMALL, **keys})
 
 
-def test_the_readmes_example_passes(tmp_path):
+def pasted_test(finding, **names):
+    """The test in a finding's message, as a function."""
+    exec(str(finding).split("without foldfuzz:")[1].split("The seed was")[0], names)  # noqa: S102
+    return next(value for name, value in names.items() if name.startswith("test_"))
+
+
+def test_the_readmes_example_passes_and_pytest_says_what_it_covered(tmp_path):
     example = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
     (tmp_path / "test_example.py").write_text(example[1])
-    subprocess.run([sys.executable, "-m", "pytest", "-q"], cwd=tmp_path, check=True)
+    printed = subprocess.check_output([sys.executable, "-m", "pytest", "-q"], cwd=tmp_path, text=True)
+    assert re.search(r"test_example.py::test_softmax  softmax \(softmax; numpy f32\): passed [\d,]+ cases", printed)
     assert {path.name for path in tmp_path.iterdir()} <= {"test_example.py", "__pycache__", ".pytest_cache"}
+
+
+def test_the_command_is_found_where_pip_target_puts_it(tmp_path):
+    shutil.copytree(Path(foldfuzz.__file__).parent, tmp_path / "foldfuzz")
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/foldfuzz").symlink_to(foldfuzz._command.program())
+    (tmp_path / "foldfuzz-0.dist-info").mkdir()
+    (tmp_path / "foldfuzz-0.dist-info/METADATA").write_text("Name: foldfuzz\nVersion: 0\n")
+    (tmp_path / "foldfuzz-0.dist-info/RECORD").write_text("../../bin/foldfuzz,,\n")
+    script = "import foldfuzz; print(foldfuzz._command.program(), foldfuzz.check(sum, op='sum', size=3, cases=9))"
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True).startswith(
+        f"{tmp_path}/bin"
+    )
 
 
 def test_the_command_needs_neither_opencl_nor_cuda_to_start():
@@ -49,16 +71,87 @@ def test_a_finding_has_the_smallest_case_its_rule_and_a_test_that_fails():
     with pytest.raises(foldfuzz.Finding, match="size <= 32") as raised:
         check_rows(short_sums)
     assert isinstance(raised.value, AssertionError) and raised.value.findings[0]["size"] == 33
-    test = str(raised.value).split("without foldfuzz:")[1].split("The seed was")[0]
-    for function, passes in [(short_sums, False), (row_sums, True)]:
-        names = {"short_sums": function}
-        exec(test, names)  # noqa: S102
-        try:
-            names["test_short_sums"]()
-        except AssertionError:
-            assert not passes
-        else:
-            assert passes
+    assert "x = np.array([[" in str(raised.value) and "poison" not in str(raised.value)
+    pasted_test(raised.value, short_sums=row_sums)()
+    with pytest.raises(AssertionError):
+        pasted_test(raised.value, short_sums=short_sums)()
+
+
+def first_columns(x, count):
+    return x[:, :count].sum(1)
+
+
+def test_the_pasted_test_of_a_lambda_or_a_partial_runs():
+    count = 5
+    for function in (lambda x: x[:, :count].sum(1), functools.partial(first_columns, count=count)):
+        with pytest.raises(foldfuzz.Finding) as raised:
+            check_rows(function)
+        with pytest.raises(AssertionError):
+            pasted_test(raised.value, first_columns=first_columns)()
+        pasted_test(re.sub(r"count ?= ?5", "count=99", str(raised.value)), first_columns=first_columns)()
+
+
+def test_the_pasted_test_has_poison_if_the_function_reads_it():
+    def one_too_many(x):
+        return np.lib.stride_tricks.as_strided(x, (len(x) + 1,)).sum()
+
+    with pytest.raises(foldfuzz.Finding, match="np.full") as raised:
+        foldfuzz.check(one_too_many, op="sum", views=["contiguous"], size="1..9", cases=50)
+    with pytest.raises(AssertionError):
+        pasted_test(raised.value)()
+
+
+def test_a_pass_returns_a_report_and_dtypes_name_types():
+    report = check_rows(row_sums, types=[np.int32, np.dtype("float32"), "uint8"])
+    assert isinstance(report, foldfuzz.Report) and report.cases >= 300 and report.seed == 1
+    assert "i32, f32, u8" in str(report) and all(isinstance(sentence, str) for sentence in report.untried)
+
+
+def test_what_the_function_and_the_reference_print_is_shown(capsys):
+    def loud(x):
+        print("from the function")
+        return x.sum(1)
+
+    check_rows(loud, op=None, reference=lambda x: print("from the reference") or x.sum(), types="f64", cases=20)
+    assert {"from the function", "from the reference"} <= set(capsys.readouterr().out.splitlines())
+
+
+def test_a_check_adds_nothing_to_the_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    check_rows(row_sums, cases=20)
+    before = set(tmp_path.rglob("*"))
+    check_rows(lambda x: x.sum(-1), cases=20)
+    assert set(tmp_path.rglob("*")) == before
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False
+
+
+def test_the_command_and_its_workers_end_when_the_caller_is_killed(tmp_path):
+    script = """if True:
+        import foldfuzz, os
+        def total(x):
+            with open("fifo", "w") as fifo:
+                fifo.write(f"{os.getpid()} {os.getppid()} " + open(f"/proc/{os.getppid()}/stat").read().split()[3])
+            os.read(os.pipe()[0], 1)
+        foldfuzz.check(total, op="sum", time="1h", timeout="1h")"""
+    os.mkfifo(tmp_path / "fifo")
+    with subprocess.Popen(
+        [sys.executable, "-c", script], cwd=tmp_path, env=os.environ | {"TMPDIR": str(tmp_path)}
+    ) as caller:
+        started = [int(pid) for pid in (tmp_path / "fifo").read_text().split()]
+        caller.kill()
+    end = time.monotonic() + 60
+    while any(map(is_running, started)) and time.monotonic() < end:
+        time.sleep(0.05)
+    left = list(filter(is_running, started))
+    for pid in left:
+        os.kill(pid, signal.SIGKILL)
+    assert len(started) == 3 and not left
 
 
 def test_a_closure_is_checked_against_a_reference_that_gives_arrays():
@@ -89,20 +182,46 @@ def test_earlier_findings_are_tried_first(tmp_path):
     check_rows(row_sums, out=tmp_path)
 
 
-LOCK = threading.Lock()
+def test_out_keeps_the_users_files_and_the_findings_of_other_checks(tmp_path):
+    (tmp_path / "junit.xml").write_text("mine")
+    with pytest.raises(foldfuzz.Finding):
+        check_rows(short_sums, out=tmp_path, no_shrink=True)
+    assert (tmp_path / "junit.xml").read_text() == "mine" and (tmp_path / "foldfuzz-1/junit.xml").exists()
+    check_rows(lambda x: x.max(1), op="max", out=tmp_path, cases=50)
+    check_rows(row_sums, types=["f32"], out=tmp_path, cases=50)
+    with pytest.raises(foldfuzz.Finding):
+        check_rows(short_sums, out=tmp_path, size=[1, 2], no_shrink=True)
+
+
+def rms_norm(x, w, eps):
+    return x / np.sqrt((x * x).mean(1, keepdims=True) + eps) * w
 
 
 @pytest.mark.parametrize(
     ("function", "keys", "message"),
     [
-        (lambda x: x.summ(1), {}, r"(?s)raises on every case: AttributeError.*Traceback.*in <lambda>"),
-        (lambda x: np.zeros(len(x) + 1), {}, r"returned \d+ results, and the case has"),
+        (lambda x: x.summ(1), {}, r"(?s)raises on every case.*AttributeError.*Traceback.*in <lambda>"),
+        (lambda x: np.zeros(len(x) + 1), {}, r"returned the shape \(\d+,\), not \(\d+,\)"),
+        (lambda x: x.sum(1)[None], {"rows": "2..6"}, r"returned the shape \(1, \d\), not"),
+        (lambda x: x.cumsum(1).ravel(), {"gives": "scan", "size": "2..9"}, "returned the shape"),
+        (lambda x: x.cumsum(1).reshape(x.shape[::-1]), {"gives": "scan"}, "returned the shape"),
         (lambda x: None, {}, "returned NoneType"),
-        (lambda x: LOCK, {}, "cannot be sent to a worker"),
-        (row_sums, {"require": "size > 1000"}, "no case was judged"),
-        (row_sums, {"shap": "rows"}, "did you mean `shape`"),
+        (rms_norm, {"op": "rms_norm", "types": "f32"}, "no value for the parameter `w`.*weight, bias, eps"),
+        (row_sums, {"require": "size > 1000"}, "could not be checked"),
+        (row_sums, {"types": "bf16"}, "(?s)could not be checked.*only PyTorch and JAX have bf16"),
+        (row_sums, {"types": complex}, "no type for"),
+        (row_sums, {"shape": "row"}, "did you mean `rows`"),
+        (row_sums, {"size": "many"}, "`size`"),
+        (row_sums, {"device": "nosuch"}, "nosuch"),
+        (row_sums, {"op": None}, "either `op`"),
     ],
 )
-def test_a_function_that_cannot_be_checked_is_an_error_and_no_finding(function, keys, message):
-    with pytest.raises(foldfuzz.Error, match=message):
+def test_a_function_that_cannot_be_checked_is_an_error_that_speaks_of_the_call(function, keys, message):
+    with pytest.raises(foldfuzz.Error, match=message) as raised:
         check_rows(function, **keys)
+    assert not re.search(r"\.toml|target file|sent_| --\w", str(raised.value))
+
+
+def test_a_keyword_that_does_not_exist_is_a_type_error():
+    with pytest.raises(TypeError, match="shap"):
+        check_rows(row_sums, shap="rows")

@@ -41,9 +41,7 @@ def compiled(function: Function) -> Any:
 
 def total(x: torch.Tensor, op: str, weight: Any, bias: Any, eps: float, compile: int = 0) -> Any:
     function = compiled(TOTALS[op]) if compile else TOTALS[op]
-    # A view's base would be traced too, and this one's is foldfuzz's whole arena.
-    x = x.detach() if compile else x
-    return function(x) if weight is None else function(x, weight.detach(), bias if bias is None else bias.detach(), eps)
+    return function(x) if weight is None else function(x, weight, bias, eps)
 
 
 def scan(x: torch.Tensor, op: str) -> torch.Tensor:

@@ -28,7 +28,7 @@ def each_row(x, out, weight, bias, size, pitch, step, inner, eps, OP: tl.constex
 
 def total(x: torch.Tensor, op: str, weight: torch.Tensor | None, bias: torch.Tensor | None, eps: float) -> torch.Tensor:
     (rows, size), inner = x.shape[:2], x.shape[2] if x.dim() == 3 else 1
-    out = x.new_empty(rows * inner * (1 if op in ("sum", "max") else size))
+    out = x.new_empty((rows, *x.shape[2:]) if op in ("sum", "max") else x.shape)
     layout = (size, x.stride(0), x.stride(1), inner)
     each_row[(rows * inner,)](x, out, weight, bias, *layout, eps, OP=op, BLOCK=triton.next_power_of_2(size))
     return out

@@ -15,28 +15,33 @@ from typing import Any, NoReturn
 
 import numpy
 
-from ._arrays import Arrays, arrays_of, guess_array, parameters_of
+from ._arrays import Arrays, arrays_of
 from ._cases import DTYPES, WIDTHS, Case, parse
-from ._compilers import Configurations, Monitor, specialisations
+from ._compilers import Configurations, Monitor, SkippedError, keep_compiling, specialisations
 from ._memory import Memory
-from ._results import WrongResultError, bits_of, cells_of, number_of
+from ._results import NoResultError, WrongResultError, cells_of, kind_of, number_of
+from ._signature import SignatureError, guess_array, meanings
+from ._snapshot import CarryError
 
 CHANNEL = int(os.environ.get("FOLDFUZZ_CHANNEL", "-1"))
 MEMORY = int(os.environ.get("FOLDFUZZ_MEMORY", "-1"))
 
-GROUP_SIZES = {"wg", "block", "block_size", "group_size", "local_size", "work_group_size"}
-FURTHER = ("offsets", "start", "weight", "bias", "eps", "label")
-WEIGHTED = {"rms_norm", "layer_norm", "reference"}
-# Triton's word for a configuration past the device's limits, and the libraries' for a full device.
-REFUSALS = {"OutOfResources", "OutOfMemoryError", "AllocationError"}
-EXHAUSTED = re.compile("memoryerror|out.of.(host.)?(memory|resources)|allocat|exhausted", re.IGNORECASE)
+# Triton's word for a launch past the device's limits, and the libraries' for a full device.
+REFUSALS = {"OutOfResources", "OutOfMemoryError"}
+# PyTorch on a CPU, CUDA's libraries and JAX have no class of their own for that.
+EXHAUSTED = re.compile("DefaultCPUAllocator|CUDA error: out of memory|_STATUS_ALLOC_FAILED|RESOURCE_EXHAUSTED")
+MAX_MESSAGE = 15000
 LIBRARIES = ("torch", "triton", "cupy", "jax", "pyopencl")
 
 Function = Callable[..., Any]
 
 
-class AllocationError(Exception):
-    """The adapter had no memory for an input, which is no fault of the function."""
+class InputError(Exception):
+    """The adapter could not make an input, which is no fault of the function."""
+
+
+class ReturnedError(Exception):
+    """Ends a call that was made only to learn what kind of result the function has."""
 
 
 def versions(function: Function) -> str:
@@ -48,34 +53,9 @@ def versions(function: Function) -> str:
     return ",".join(f"{name}-{''.join(str(version).split())}" for name, version in found.items() if version)
 
 
-def meanings(function: Function, params: Sequence[str], ops: Sequence[str]) -> dict[str, str]:
-    """What each parameter after the first is given: `y`, `wg`, `op`, one of FURTHER, or one of the target's params."""
-    parameters = parameters_of(function)
-    if not parameters:
-        raise TypeError("the function must take the input as its first parameter")
-    found: dict[str, str] = {}
-    dot, fused = "dot" in ops, not WEIGHTED.isdisjoint(ops)
-    for parameter in parameters[1:]:
-        name = parameter.name
-        needed = parameter.default is parameter.empty
-        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
-            continue
-        if name in params or name in ("op", "y") or (needed and name in FURTHER) or (fused and name in FURTHER[2:]):
-            found[name] = name
-        elif name.lower() in GROUP_SIZES:
-            found[name] = "wg"
-        elif needed and dot and "y" not in found.values():
-            found[name] = "y"
-        elif needed and "wg" not in found.values():
-            found[name] = "wg"
-        elif needed:
-            raise TypeError(f"foldfuzz has no value for the parameter `{name}`; add it to `params`")
-    return found
-
-
 def say(text: str) -> None:
     sys.stdout.flush()
-    line = text[:15000].replace("\n", "\t").encode(errors="replace") + b"\n"
+    line = text.replace("\n", "\t").encode(errors="replace") + b"\n"
     while line:
         line = line[os.write(CHANNEL, line) :]
 
@@ -92,34 +72,55 @@ def describe(error: BaseException) -> str:
 
 
 def reply_to(error: Exception, case: Case) -> str:
-    name = type(error).__name__
+    name, text = type(error).__name__, str(error)[:MAX_MESSAGE]
     # NumPy, CuPy, PyTorch and pyopencl all document an error for the extreme of nothing.
     empty = 0 in (case.size, case.extent()) and case.op not in ("sum", "product", "count", "dot", "sumsq")
-    if isinstance(error, WrongResultError):
-        return f"invalid {error} (size {case.size}, rows {case.rows}, inner {case.inner})"
-    if isinstance(error, NotImplementedError) or empty:
-        return f"unsupported {error}"
-    return f"refused {error}" if name in REFUSALS else f"error {name} {describe(error)}"
+    words = {NoResultError: "invalid", WrongResultError: "wrong", ReturnedError: "returns"}
+    if type(error) in words:
+        return f"{words[type(error)]} {text}"
+    if isinstance(error, NotImplementedError):
+        return f"unsupported {text or 'the function raises NotImplementedError'}"
+    if isinstance(error, MemoryError) or name == "OutOfMemoryError" or EXHAUSTED.search(text):
+        return f"refused the function ran out of memory: {text or name}"
+    if isinstance(error, (InputError, SkippedError)) or name in REFUSALS:
+        return f"refused {text}"
+    if empty:
+        return f"unsupported the function takes no empty input: {text}"
+    return f"error {name} {describe(error)[:MAX_MESSAGE]}"
 
 
 class Adapter:
-    def __init__(self, function: Function, arrays: Arrays, arguments: dict[str, str]) -> None:
-        self.function, self.arrays, self.arguments = function, arrays, arguments
+    def __init__(self, function: Function, arrays: Arrays, arguments: dict[str, str], asks: bool) -> None:
+        self.function, self.arrays, self.arguments, self.asks = function, arrays, arguments, asks
         self.configurations, self.monitor = Configurations(), Monitor(say)
         self.shared: Any = b""
         self.memory: Memory | None = None
+        self.modules = 0
 
     def call(self, case: Case, find: Callable[[str, int, int], tuple[Any, int]]) -> Any:
         """`find` gives a flat array and an element in it, for the type, the length and the place of an input."""
-        if case.params:
-            self.configurations.number = case.params.get("config", 0)
+        self.configurations.number = case.params.get("config")
+        # The last call may have imported a compiler.
+        if self.modules != len(sys.modules):
+            self.configurations.pin()
+            keep_compiling()
+            self.modules = len(sys.modules)
         try:
             x, further = self.inputs(case, find)
-        except Exception as error:
-            if EXHAUSTED.search(f"{type(error).__name__} {error}"):
-                raise AllocationError(f"the adapter cannot allocate the input: {error}") from error
+        except NotImplementedError:
             raise
-        return self.function(x, **further)
+        except Exception as error:
+            raise InputError(f"the adapter cannot make the input: {type(error).__name__}: {error}") from error
+        try:
+            if self.monitor.has_started:
+                result = self.function(x, **further)
+            else:
+                result = self.monitor.first_call(lambda: self.function(x, **further), case.size * case.rows > 0)
+        finally:
+            self.monitor.calls += 1
+        if self.asks:
+            raise ReturnedError(kind_of(result, case))
+        return result
 
     def inputs(self, case: Case, find: Callable[[str, int, int], tuple[Any, int]]) -> tuple[Any, dict[str, Any]]:
         arrays, name = self.arrays, case.type
@@ -150,17 +151,18 @@ class Adapter:
                 operands.append((host, sent))
             return sent, first
 
+        self.monitor.busy.set()
         try:
-            result = self.call(case, find)
+            cells = cells_of(self.call(case, find), case)
             if case.out:
-                out = numpy.frombuffer(self.shared, DTYPES[case.result], case.results, case.out)
-                out[:] = cells_of(result, case.result, case.results)
-            reply = f"ok {0 if case.out else bits_of(result, case.result)}"
+                numpy.frombuffer(self.shared, DTYPES[case.result], case.results, case.out)[:] = cells
+            reply = f"ok {0 if case.out else int.from_bytes(cells.tobytes(), 'little')}"
             for host, sent in operands:
                 for part in [slice(lead)] * (lead > 0) + [slice(end, None)]:
                     self.arrays.fetch(host, sent, part)
         except Exception as error:  # noqa: BLE001 - whatever a library raises is the outcome of the case
-            return reply_to(error, case)
+            reply = reply_to(error, case)
+        self.monitor.stop()
         return reply
 
     def release(self) -> str:
@@ -176,27 +178,34 @@ class Adapter:
             try:
                 self.memory = Memory(self.arrays, name, length)
             except OSError as error:
-                return f"invalid the adapter cannot open foldfuzz's memory: {error}; set protocol = 1"
+                return f"unshared {error}"
         flats, arrays, monitor = self.memory, self.arrays, self.monitor
 
         def find(of: str, _: int, at: int) -> tuple[Any, int]:
             return flats[of], at // WIDTHS[of]
 
+        batch = list(map(Case._make, cases))
+        numbers = {id(case): number for number, case in enumerate(batch)}
+
+        def fail(case: Case, error: Exception) -> None:
+            with monitor.lock:
+                say(f"case {numbers[id(case)]} {reply_to(error, case)}")
+
         monitor.busy.set()
         try:
-            for number, case in enumerate(map(Case._make, cases)):
-                monitor.calls += 1
+            for case in batch:
                 try:
                     arrays.store(self.call(case, find), flats, case.out // WIDTHS[case.result], case)
                 except Exception as error:  # noqa: BLE001 - as above
                     # An error of the device may be that of any earlier case, and ends them all.
                     arrays.finish()
-                    with monitor.lock:
-                        say(f"case {number} {reply_to(error, case)}")
+                    fail(case, error)
             arrays.finish()
+            for case, wrong in arrays.wrong_results():
+                fail(case, wrong)
         except Exception as error:  # noqa: BLE001 - as above
             monitor.stop()
-            return f"error {type(error).__name__} {error}"
+            return f"error {type(error).__name__} {str(error)[:MAX_MESSAGE]}"
         return f"ok {round(1000 * monitor.stop())}"
 
     def converse(self) -> None:
@@ -218,12 +227,13 @@ def serve(
     params: Sequence[str] = (),
     array: str = "",
     device: str = "",
+    asks: bool = False,
     **policies: str | int | bool,
 ) -> NoReturn:
     """Answers foldfuzz's cases with `function`, which raises NotImplementedError to decline one.
 
     `array` is numpy, cupy, torch, jax or pyopencl. `policies` are further words of the handshake, such
-    as `ties="first"` or `max_size=2**31 - 1`.
+    as `ties="first"` or `max_size=2**31 - 1`. With `asks`, each reply only says what kind of result the function has.
     """
     if CHANNEL < 0:
         sys.exit("This is an adapter; name it in a foldfuzz target file.")
@@ -231,12 +241,13 @@ def serve(
         os.set_inheritable(descriptor, False)
     array = array or guess_array(function)
     arrays, arguments = arrays_of(array, device), meanings(function, params, ops)
-    adapter, wg = Adapter(function, arrays, arguments), "wg" in arguments.values()
+    adapter, wg = Adapter(function, arrays, arguments, asks), "wg" in arguments.values()
     words = {
         "types": ",".join(types),
         "ops": ",".join(ops),
         "wg": "yes" if wg else "no",
-        "device": device or arrays.device,
+        "device": arrays.device if arrays.foreign else device or arrays.device,
+        "foreign": "yes" if arrays.foreign else "",
         "array": array,
         "arguments": ",".join(f"{name}:{meaning}" for name, meaning in arguments.items()),
         "version": versions(function),
@@ -252,8 +263,11 @@ def serve(
     sys.exit(0)
 
 
-def main(copy: str, path: str, name: str, array: str, device: str, ops: str, params: str) -> None:
-    """Serves the function `name` in `copy`, which is the file at `path` as foldfuzz read it."""
+def main(copy: str, path: str, name: str, settings: str) -> None:
+    """Serves the function `name` in `copy`, which is the file at `path` as foldfuzz read it.
+
+    `settings` has the keywords of `serve`, in JSON.
+    """
     try:
         # The first entry is the working folder, which a built-in has no business with.
         sys.path[:1] = [os.path.dirname(path)] * os.path.isabs(path)
@@ -266,7 +280,11 @@ def main(copy: str, path: str, name: str, array: str, device: str, ops: str, par
         if not callable(function):
             say(f"missing {os.path.basename(path)} has no function `{name}`")
             return
-        serve(function, ops=ops.split(), params=params.split(), array=array, device=device)
+        serve(function, **json.loads(settings))
+    except SignatureError as error:
+        say(f"missing {error}")
+    except CarryError as error:
+        say(f"missing it cannot be sent to a worker, since {error}")
     except ModuleNotFoundError as error:
         say(f"missing {sys.executable} has no module `{error.name}`")
     except Exception as error:  # noqa: BLE001 - the file is the user's

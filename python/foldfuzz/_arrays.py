@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import importlib
-import inspect
-import itertools
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Iterator
 from typing import Any
 
 import numpy
 
-from ._cases import DTYPES, Case
-from ._results import cells_of, check_count
+from ._cases import DTYPES, TYPE_NAMES, Case
+from ._results import FLOATS, WrongResultError, cells_of, check_range, check_shape, dtype_name, only_rounds
 
 # The poisoned elements after each column of a transposed input whose rows were padded.
 TRANSPOSED_GAP = 3
@@ -22,10 +20,16 @@ TRANSPOSED_GAP = 3
 class Arrays:
     """NumPy's arrays. `flat` is always a one-dimensional array of this library."""
 
+    # The kind of device that foldfuzz is to open.
     device = "none"
+    # Whether the arrays are on an accelerator that foldfuzz cannot open, such as one of AMD's.
+    foreign = False
     # Whether it can work on foldfuzz's own memory, as protocol 2 needs.
     batches = True
     module: Any = numpy
+
+    def use_foreign_device(self) -> None:
+        self.device, self.foreign, self.batches = "none", True, False
 
     def send(self, host: Any, type_name: str) -> Any:
         """A flat array of the host's cells, on the device if there is one."""
@@ -72,22 +76,70 @@ class Arrays:
         return array
 
     def store(self, result: Any, flats: Any, first: int, case: Case) -> None:
-        """Leaves the results in `flats[case.result]`, by the time that `finish` returns."""
+        """Copies the results to `flats[case.result]` at once, since the function may use their buffer again."""
         out = flats["u16" if case.result == "bf16" else case.result]
-        out[first : first + case.results] = self.module.asarray(cells_of(result, case.result, case.results))
+        out[first : first + case.results] = cells_of(result, case)
 
     def finish(self) -> None:
         """Waits for the device, and raises what went wrong there."""
+
+    def wrong_results(self) -> Iterator[tuple[Case, WrongResultError]]:
+        """After `finish`, the cases whose results have turned out not to fit their type."""
+        return iter(())
 
     def release(self) -> None:
         """Gives back the memory that the library keeps in a pool."""
 
 
-class CuPyArrays(Arrays):
+class DeviceArrays(Arrays):
+    """Arrays whose results are stored without waiting for the device."""
+
+    def __init__(self, name: str) -> None:
+        self.module = importlib.import_module(name)
+        # Integer results of another type than the case's: the case, that type, and their extremes on the device.
+        self.unread: list[tuple[Case, str, Any]] = []
+
+    def is_on_device(self, result: Any) -> bool:
+        raise NotImplementedError
+
+    def extremes(self, result: Any) -> Any:
+        return result.min(), result.max()
+
+    def store(self, result: Any, flats: Any, first: int, case: Case) -> None:
+        returned = TYPE_NAMES.get(dtype_name(result)) if self.is_on_device(result) else None
+        if case.result in FLOATS:
+            copies = returned == case.result or returned is not None and (returned not in FLOATS or only_rounds(case))
+        else:
+            # PyTorch has no extremes of the wider unsigned types.
+            copies = returned in (case.result, "u8", "i8", "i16", "i32", "i64")
+        if not copies or returned is None:
+            self.copy(self.send(cells_of(result, case), case.result), flats[case.result], first, case)
+            return
+        check_shape(tuple(result.shape), case)
+        self.copy(result, flats[case.result], first, case)
+        if returned != case.result and case.result not in FLOATS and case.results:
+            self.unread.append((case, returned, self.extremes(result)))
+
+    def copy(self, result: Any, flat: Any, first: int, case: Case) -> None:
+        flat[first : first + case.results] = result.ravel()
+
+    def wrong_results(self) -> Iterator[tuple[Case, WrongResultError]]:
+        unread, self.unread = self.unread, []
+        extremes = self.module.stack([end for *_, ends in unread for end in ends]).tolist() if unread else []
+        for (case, returned, _), least, most in zip(unread, extremes[::2], extremes[1::2], strict=True):
+            try:
+                check_range(least, most, returned, case)
+            except WrongResultError as error:
+                yield case, error
+
+
+class CuPyArrays(DeviceArrays):
     device = "cuda"
 
     def __init__(self) -> None:
-        self.module = importlib.import_module("cupy")
+        super().__init__("cupy")
+        if self.module.cuda.runtime.is_hip:
+            self.use_foreign_device()
         if "FOLDFUZZ_SANITIZE" in os.environ:
             self.module.cuda.set_allocator(None)
 
@@ -100,11 +152,14 @@ class CuPyArrays(Arrays):
     def typed(self, memory: Any, type_name: str) -> Any:
         return super().send(self.module.asarray(memory), type_name).view(DTYPES[type_name])
 
+    def is_on_device(self, result: Any) -> bool:
+        return isinstance(result, self.module.ndarray)
+
     def store(self, result: Any, flats: Any, first: int, case: Case) -> None:
-        if not isinstance(result, self.module.ndarray) or case.result == "bf16":
-            return super().store(result, flats, first, case)
-        check_count(result.size, case.results)
-        flats[case.result][first : first + case.results] = result.ravel()
+        if case.result == "bf16":
+            flats["u16"][first : first + case.results] = self.module.asarray(cells_of(result, case))
+        else:
+            super().store(result, flats, first, case)
 
     def finish(self) -> None:
         self.module.cuda.runtime.deviceSynchronize()
@@ -113,26 +168,27 @@ class CuPyArrays(Arrays):
         self.module.get_default_memory_pool().free_all_blocks()
 
 
-class TorchArrays(Arrays):
+class TorchArrays(DeviceArrays):
     def __init__(self, device: str) -> None:
-        self.module = torch = importlib.import_module("torch")
-        self.device = device or ("cuda" if torch.cuda.is_available() else "none")
-        # For each flat array, the results that are still to be copied there: their place, their count and their tensor.
-        self.waiting: dict[Any, list[tuple[int, int, Any]]] = {}
+        super().__init__("torch")
+        self.on_gpu = device == "cuda" if device else self.module.cuda.is_available()
+        self.device = "cuda" if self.on_gpu else device or "none"
+        if self.on_gpu and self.module.version.hip:
+            self.use_foreign_device()
 
     def dtype(self, type_name: str) -> Any:
         return getattr(self.module, "bfloat16" if type_name == "bf16" else DTYPES[type_name])
 
     def send(self, host: Any, type_name: str) -> Any:
         tensor = self.module.from_numpy(host.view("int16") if type_name == "bf16" else host).view(self.dtype(type_name))
-        return tensor.cuda() if self.device == "cuda" else tensor
+        return tensor.cuda() if self.on_gpu else tensor
 
     def fetch(self, host: Any, sent: Any, guard: slice) -> None:
         if sent.is_cuda:
             host[guard].view("uint8")[:] = sent[guard].view(self.module.uint8).cpu().numpy()
 
     def typed(self, memory: Any, type_name: str) -> Any:
-        if self.device != "cuda":
+        if not self.on_gpu:
             return super().typed(memory, type_name)
         return self.module.as_tensor(memory, device="cuda").view(self.dtype(type_name))
 
@@ -142,46 +198,52 @@ class TorchArrays(Arrays):
     def empty(self, shape: tuple[int, ...], like: Any) -> Any:
         return like.new_empty(shape)
 
-    def store(self, result: Any, flats: Any, first: int, case: Case) -> None:
-        flat = flats[case.result]
-        if not isinstance(result, self.module.Tensor):
-            result = self.send(cells_of(result, case.result, case.results), case.result)
-        check_count(result.numel(), case.results)
-        # One kernel can copy many results, but only a tensor that nobody else holds is sure to last.
-        lasts = result._base is None and result.is_cuda and sys.getrefcount(result) <= 2
-        if result.requires_grad or result.dim() != 1:
-            result = result.detach().reshape(-1)
-        if lasts and result.dtype is flat.dtype and case.results <= 1 << 16:
-            self.waiting.setdefault(flat, []).append((first, case.results, result))
-        else:
-            flat[first : first + case.results].copy_(result)
+    def given(self, array: Any, type_name: str) -> Any:
+        # torch.compile would trace a view's base too, and this one's is foldfuzz's whole arena.
+        return array.detach() if "torch._dynamo" in sys.modules else array
+
+    def is_on_device(self, result: Any) -> bool:
+        return isinstance(result, self.module.Tensor)
+
+    def extremes(self, result: Any) -> Any:
+        return self.module.aminmax(
+            result if result.is_cuda == self.on_gpu else result.to("cuda" if self.on_gpu else "cpu")
+        )
+
+    def copy(self, result: Any, flat: Any, first: int, case: Case) -> None:
+        result = result.detach() if result.requires_grad else result
+        flat[first : first + case.results].copy_(result if result.dim() == 1 else result.reshape(-1))
 
     def finish(self) -> None:
-        waiting, self.waiting = self.waiting, {}
-        for flat, results in waiting.items():
-            ends = [0, *(end for first, count, _ in results for end in (first, first + count)), len(flat)]
-            parts = flat.unsafe_split_with_sizes([end - start for start, end in itertools.pairwise(ends)])
-            self.module._foreach_copy_(parts[1::2], [result[2] for result in results])
-        if self.device == "cuda":
+        if self.on_gpu:
             self.module.cuda.synchronize()
 
     def release(self) -> None:
-        if self.device == "cuda":
+        if self.on_gpu:
             self.module.cuda.empty_cache()
 
 
 class JaxArrays(Arrays):
     """JAX has no views, so it gets a copy of what NumPy sees, on its own default device."""
 
-    def __init__(self) -> None:
-        self.jax = importlib.import_module("jax")
+    def __init__(self, device: str) -> None:
+        self.jax = jax = importlib.import_module("jax")
+        self.x64 = jax.config.jax_enable_x64
+        if device:
+            jax.config.update("jax_default_device", jax.devices("cuda" if device == "cuda" else "cpu")[0])
+        (default,) = jax.device_put(0).devices()
+        if default.platform == "gpu" and "cuda" in default.client.platform_version:
+            self.device, self.batches = "cuda", False
+        elif default.platform != "cpu":
+            self.use_foreign_device()
 
     def send(self, host: Any, type_name: str) -> Any:
         return host.view(self.jax.numpy.bfloat16) if type_name == "bf16" else host
 
     def given(self, array: Any, type_name: str) -> Any:
-        if type_name.endswith("64") != self.jax.config.jax_enable_x64:
-            self.jax.config.update("jax_enable_x64", type_name.endswith("64"))
+        # Without x64, JAX would narrow a 64-bit input.
+        if (x64 := self.x64 or type_name.endswith("64")) != self.jax.config.jax_enable_x64:
+            self.jax.config.update("jax_enable_x64", x64)
         return self.jax.device_put(array.copy())
 
 
@@ -217,35 +279,7 @@ class PyOpenClArrays(Arrays):
 
 
 def arrays_of(name: str, device: str) -> Arrays:
-    kinds = {"numpy": Arrays, "cupy": CuPyArrays, "jax": JaxArrays, "pyopencl": PyOpenClArrays}
-    return TorchArrays(device) if name == "torch" else kinds[name]()
-
-
-def parameters_of(function: Callable[..., Any]) -> list[inspect.Parameter]:
-    try:
-        return list(inspect.signature(function).parameters.values())
-    except ValueError:  # A function that is written in C may not tell.
-        return [inspect.Parameter("x", inspect.Parameter.POSITIONAL_ONLY)]
-
-
-def guess_array(function: Callable[..., Any]) -> str:
-    """Reads the first parameter's annotation, or else the libraries that the function or its file uses."""
-    first = next(iter(parameters_of(function)), None)
-    hint = str(first.annotation).lower() if first else ""
-    marks = {
-        "cupy": "cupy", "cp.": "cupy", "tensor": "torch", "pyopencl": "pyopencl", "jax": "jax", "jnp.": "jax",
-        "ndarray": "numpy",
-    }  # fmt: skip
-    for mark, array in marks.items():
-        if mark in hint:
-            return array
-    inner = inspect.unwrap(getattr(function, "func", function))
-    scope = getattr(inner, "__globals__", {})
-    owners = [getattr(it, "__module__", None) or "" for it in (function, inner, *type(inner).__mro__)]
-    used = [scope.get(name) for name in getattr(getattr(inner, "__code__", None), "co_names", ())]
-    libraries = {"torch": "torch", "triton": "torch", "cupy": "cupy", "jax": "jax", "jaxlib": "jax"}
-    for names in (owners, *([it.__name__ for it in some if inspect.ismodule(it)] for some in (used, scope.values()))):
-        found = {name.split(".")[0] for name in names}
-        if array := next((array for library, array in libraries.items() if library in found), ""):
-            return array
-    return "numpy"
+    """With no `device`, the library's own default is taken."""
+    if name in ("torch", "jax"):
+        return TorchArrays(device) if name == "torch" else JaxArrays(device)
+    return {"numpy": Arrays, "cupy": CuPyArrays, "pyopencl": PyOpenClArrays}[name]()

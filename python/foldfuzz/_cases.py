@@ -10,6 +10,7 @@ DTYPES = {
     "i64": "int64", "u64": "uint64", "f16": "float16", "bf16": "uint16", "f32": "float32",
     "f64": "float64", "bool": "bool",
 }  # fmt: skip
+TYPE_NAMES = {dtype: name for name, dtype in DTYPES.items() if name != "bf16"} | {"bfloat16": "bf16"}
 WIDTHS = {name: 1 if name == "bool" else int(name.lstrip("bfiu")) // 8 for name in DTYPES}
 VIEWS = ("contiguous", "transposed", "broadcast")
 

@@ -1,121 +1,49 @@
-"""Runs the foldfuzz command on a Python callable, and turns its findings into an exception."""
+"""`check`, which describes a function of one array for a search."""
 
 from __future__ import annotations
 
-import importlib.metadata
-import inspect
-import json
+import datetime
 import os
-import re
-import shutil
-import subprocess
 import sys
-import tempfile
 from collections.abc import Callable, Iterable, Mapping
-from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from ._arrays import guess_array
+from ._cases import TYPE_NAMES
+from ._report import Error, Report
+from ._search import Search
+from ._signature import guess_array
 
-FLAGS = {"size", "wg", "rows", "inner", "seed", "cases", "time", "deadline", "timeout", "max_memory", "axes", "input"}
-SWITCHES = {"sanitize", "no_shrink", "fail_fast"}
-VIEWS = ["contiguous", "sliced", "strided", "transposed", "offset", "broadcast"]
+View = Literal["contiguous", "sliced", "strided", "transposed", "offset", "broadcast"]
+# A name such as "bf16", or a dtype of NumPy, PyTorch, JAX or CuPy.
+Type = object
+Numbers = int | str | Iterable[int]
+Time = float | str | datetime.timedelta
 
-LOADER = """\
-import os
-import pickle
-import sys
-
-sys.path[:0] = {paths!r}
-# A finding's folder gets its own copy once the run is over.
-beside = os.path.join(os.path.dirname(__file__), os.path.basename({file!r}))
-with open(beside if os.path.exists(beside) else {file!r}, "rb") as file:
-    {name} = pickle.load(file)
-"""
+VIEWS: tuple[View, ...] = ("contiguous", "sliced", "strided", "transposed", "offset", "broadcast")
+DEVICE_KINDS = {"cpu": "none", "none": "none", "cuda": "cuda", "opencl": "opencl"}
 
 
-class Finding(AssertionError):
-    """The function gave a wrong result, raised, crashed or hung. `findings` has them as `summary.json` does."""
+def type_name(dtype: Type) -> str:
+    if isinstance(dtype, str):
+        return TYPE_NAMES.get(dtype, dtype)
+    import numpy
 
-    def __init__(self, message: str, findings: Iterable[dict[str, Any]] = ()) -> None:
-        super().__init__(message)
-        self.findings = list(findings)
-
-
-class Error(Exception):
-    """The function could not be checked."""
-
-
-def program() -> str:
-    """The command that was installed with this package."""
-    files = importlib.metadata.files("foldfuzz") or []
-    return next(str(file.locate()) for file in files if file.name == "foldfuzz")
-
-
-def toml(value: Any) -> str:
-    if isinstance(value, Mapping):
-        return "{ " + ", ".join(f"{toml(str(key))} = {toml(item)}" for key, item in value.items()) + " }"
-    if isinstance(value, (list, tuple, set, range)):
-        return "[" + ", ".join(map(toml, value)) + "]"
-    return json.dumps(value, ensure_ascii=False)
-
-
-def flag(name: str, value: Any) -> str:
-    if isinstance(value, range) and value.step == 1:
-        value = f"{value.start}..{value.stop - 1}"
-    elif isinstance(value, Iterable) and not isinstance(value, str):
-        value = ",".join(map(str, value))
-    elif name in ("time", "deadline", "timeout") and not isinstance(value, str):
-        value = f"{round(1000 * value)}ms"
-    return f"--{name.replace('_', '-')}={value}"
-
-
-def send(function: Callable[..., Any], folder: Path, role: str) -> str:
-    """Writes a file from which another process can import the callable, and gives its `file.py:name`."""
-    import cloudpickle
-
-    if not callable(function):
-        raise TypeError(f"the {role} is {type(function).__name__}, which cannot be called")
-    name = getattr(function, "__name__", "")
-    name = (
-        name
-        if re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII) and name not in ("beside", "file", "os", "pickle", "sys")
-        else role
-    )
     try:
-        (folder / f"{role}.pickle").write_bytes(cloudpickle.dumps(function))
-    except Exception as error:
-        raise Error(f"the {role} cannot be sent to a worker: {error}") from error
-    # pytest can import a test's module from a folder that is not on the path.
-    module = inspect.getmodule(function)
-    home = Path(getattr(module, "__file__", None) or ".").resolve().parents
-    depth = getattr(module, "__name__", "").count(".")
-    paths = [os.path.abspath(path) for path in sys.path] + [str(it) for it in home[depth : depth + 1]]
-    (folder / f"sent_{role}.py").write_text(
-        LOADER.format(paths=paths, file=str(folder / f"{role}.pickle"), name=name), "utf-8"
-    )
-    return f"sent_{role}.py:{name}"
+        name = str(dtype).removeprefix("torch.") if type(dtype).__module__ == "torch" else numpy.dtype(dtype).name  # type: ignore[call-overload]
+        return TYPE_NAMES[name]
+    except (TypeError, KeyError):
+        raise Error(f"foldfuzz has no type for {dtype!r}; it takes {', '.join(TYPE_NAMES)}") from None
 
 
-def run(words: list[str], out: Path) -> dict[str, Any]:
-    """Runs the command into a fresh folder, and gives its summary."""
-    shutil.rmtree(out, ignore_errors=True)
-    command, environment = [program(), *words, f"--out={out}"], os.environ | {"PYTHON": sys.executable}
-    done = subprocess.run(command, capture_output=True, text=True, errors="replace", env=environment, check=False)
-    if done.returncode not in (0, 1, 3) or not (out / "summary.json").exists():
-        raise Error(done.stderr.strip() or f"foldfuzz ended with status {done.returncode}")
-    summary: dict[str, Any] = json.loads((out / "summary.json").read_text("utf-8"))
-    return summary
+def type_table(given: Type | Mapping[Any, Type] | None) -> str | dict[str, str] | None:
+    if isinstance(given, Mapping):
+        return {type_name(key): type_name(value) for key, value in given.items()}
+    return None if given is None else type_name(given)
 
 
-def account(finding: dict[str, Any], folder: Path) -> str:
-    rows = [(key.replace("_", " "), finding[key]) for key in ("input", "expected", "actual", "passes_when", "detail")]
-    lines = [finding["title"], *(f"  {sentence}" for sentence in finding["explanation"])]
-    lines += [f"  {key:12} {value}" for key, value in rows if value]
-    test = folder / "findings" / finding["id"] / "test_case.py"
-    return "\n".join(
-        lines + (["", "To see it without foldfuzz:", "", test.read_text("utf-8")] if test.exists() else [])
-    )
+def duration(time: Time | None) -> str | None:
+    time = time.total_seconds() if isinstance(time, datetime.timedelta) else time
+    return time if time is None or isinstance(time, str) else f"{round(1000 * time)}ms"
 
 
 def check(
@@ -123,76 +51,166 @@ def check(
     *,
     op: str | None = None,
     reference: Callable[..., Any] | str | None = None,
-    types: Iterable[str] | str = ("f32",),
-    array: str | None = None,
-    device: str | None = None,
+    shape: Literal["whole", "rows", "axis", "segments"] = "whole",
+    gives: Literal["total", "all", "scan", "exclusive-scan", "each"] | None = None,
+    types: Type | Iterable[Type] = ("f32",),
+    acc: Type | Mapping[Any, Type] | None = None,
+    result: Type | Mapping[Any, Type] | None = None,
+    array: Literal["numpy", "torch", "jax", "cupy", "pyopencl"] | None = None,
+    device: object = None,
+    views: Iterable[View] | None = None,
+    require: str | None = None,
+    params: Mapping[str, Iterable[int]] | None = None,
+    size: Numbers | None = None,
+    rows: Numbers | None = None,
+    inner: Numbers | None = None,
+    wg: Numbers | None = None,
+    nan: Literal["propagate", "ignore", "never"] | None = None,
+    ties: Literal["first", "last", "any"] | None = None,
+    infinities: bool | None = None,
+    subnormals: bool | None = None,
+    empty: bool | None = None,
+    start: bool | None = None,
+    eps: float | None = None,
+    tolerance: float | None = None,
+    shifted: bool | None = None,
+    rescales: bool | None = None,
+    stepwise: bool | None = None,
+    time: Time | None = None,
+    cases: int | str | None = None,
+    seed: int | None = None,
+    timeout: Time | None = None,
+    deadline: Time | None = None,
+    max_memory: int | str | None = None,
     out: str | os.PathLike[str] | None = None,
-    **keys: Any,
-) -> None:
-    """Fuzzes `function` in a process of its own, and raises `Finding` at its first fault.
+    fail_fast: bool = True,
+    no_shrink: bool = False,
+    sanitize: bool = False,
+    risk_hangs: bool = False,
+    axes: str | None = None,
+    input: str | None = None,
+    ops: Iterable[str] | None = None,
+    align: int | Literal["element"] | None = None,
+    strides: bool | None = None,
+    max_size: int | str | None = None,
+    max_wg: int | None = None,
+    compiles: Iterable[str] | None = None,
+    compile_ms: int | str | None = None,
+    protocol: Literal[1, 2] | None = None,
+) -> Report:
+    """Searches for an input on which `function` is wrong.
 
-    The function gets an array of the kind that `array` names, with the shape (size,), (rows, size) or
-    (rows, size, inner). `op` or `reference` says what it must return. The other keywords are the keys
-    of a library's target file, such as `shape`, `acc`, `views` and `require`, and the flags of
-    `foldfuzz run`, such as `size`, `rows`, `seed`, `cases` and `time`. With `out`, the reports are kept
-    in that folder, and the findings that it holds are tried first.
+        foldfuzz.check(my_softmax, op="softmax", shape="rows", types=[torch.float32, torch.bfloat16])
+
+    The function runs in a process of its own, with the caller's globals, patches, working folder, environment and
+    library settings. Its first parameter gets the input. It may name these as further parameters: `y`, `op`,
+    `offsets`, `start`, `weight`, `bias`, `eps`, `label`, the keys of `params`, and `wg` or `block_size` for a group
+    size. It declines a case by raising NotImplementedError.
+
+    Args:
+        function: Any callable: a function, a lambda, a partial, a module, or a compiled one.
+        op: What it computes: sum, product, min, max, and, or, xor, argmin, argmax, count, dot, sumsq, mean, absmax,
+            norm, var, sample_var, logsumexp, softmax, log_softmax, rms_norm or layer_norm.
+        reference: In place of `op`, a callable or a "file.py:function" that gives the right result for one line. It
+            gets the line as a NumPy array of float64.
+        shape: The input is (size,) for "whole" and "segments", (rows, size) for "rows", and (rows, size, inner) for
+            "axis". Each line of `size` elements is reduced.
+        gives: "scan" or "exclusive-scan" for running results, and "all" for the total in each element's place. By
+            default it follows from `op`, or with a `reference` from what the function returns.
+        types: The input's types, as names such as "bf16" or as dtypes.
+        acc: The type in which the function accumulates, or a dict of them by input type. By default f32 for f16 and
+            bf16, and otherwise the input's.
+        result: The type to which the results are rounded. By default what the function returns for f16 and bf16, and
+            otherwise `acc`.
+        array: The library of the input. By default the first parameter's annotation says, or else the libraries that
+            the function uses.
+        device: "cpu", "cuda", a `torch.device`, or a part of a device's id or name, such as "cuda:1".
+        views: The layouts that the function accepts; by default all. `["contiguous"]` allows no other.
+        require: The function's precondition, such as "size % 8 == 0 and rows >= 1".
+        params: Integer parameters of the function, each with the values to try.
+        size: The lengths of a line: a number, a list, a range, or text such as "1..4096,2^20".
+        rows: The numbers of rows or segments, in the same form.
+        inner: The lengths of the last axis, in the same form.
+        wg: The group sizes, in the same form.
+        nan: "propagate" or "ignore", if the function promises either for a line that holds NaN; "never" if its input
+            has none. By default such a line is not judged, but the others beside it are.
+        ties: Which of equal winners argmin and argmax give; by default any.
+        infinities: False if the input is always finite.
+        subnormals: True if subnormals must not be flushed to zero.
+        empty: False if the function takes no empty input.
+        start: True if the function takes a starting value, as `start`.
+        eps: The `eps` of a norm that has no such parameter. By default any up to 0.001 passes.
+        tolerance: A relative error to allow on top of the one that rounding explains.
+        shifted: False if the function cannot stand lines that lie far from zero.
+        rescales: True if `norm` must be right even where its squares overflow.
+        stepwise: Whether each step of a fused operator may round to the input's type; by default only if `acc` is not
+            given.
+        time: How long to search, in seconds or as text such as "2m"; 10 s unless `cases` is given. The search goes on
+            for longer if it has not yet covered what was asked for.
+        cases: How many cases to run.
+        seed: The same seed gives the same cases. By default each call has a new one.
+        timeout: How long a case may take before it is a hang. By default that grows with the case.
+        deadline: When to end the whole check, shrinking included.
+        max_memory: The most bytes for one case's arrays, such as "2GiB".
+        out: A folder in which to keep the reports. The findings that it holds are tried first. No file of yours is
+            replaced: the reports then go into a folder within it.
+        fail_fast: False goes on after the first finding.
+        no_shrink: True reports a finding as it was first seen.
+        sanitize: True runs small cases under compute-sanitizer or Oclgrind.
+        risk_hangs: True repeats and shrinks a hang on a GPU.
+        axes: Settings to hold fixed, such as "view=transposed config=3".
+        input: The one input to use, such as "ramp 0 2.5".
+        ops: Several operators, for a function that takes `op`.
+        align: The bytes of alignment that the input needs.
+        strides: True adds the views "sliced" and "strided".
+        max_size: The largest input that the function takes.
+        max_wg: The largest group size that it takes.
+        compiles: Expressions for whose values the function compiles anew, such as ["size"].
+        compile_ms: How long one such compilation takes.
+        protocol: 1 copies each input through the host, in place of sharing the device's memory.
+
+    Returns:
+        A `Report` of how many cases passed, and of what was not tried.
+
+    Raises:
+        Finding: The function gave a wrong result, raised, crashed or hung. It is an AssertionError, and its message
+            has the smallest case and a test to paste.
+        Error: The function could not be checked, for the reason that the message gives.
     """
     __tracebackhide__ = True
-    switches = {name: keys.pop(name, name == "fail_fast") for name in SWITCHES}
-    given = {name: keys.pop(name, None) for name in FLAGS}
-    if isinstance(given["wg"], bool):
-        keys["wg"] = given.pop("wg")
-    if given["time"] is None and given["cases"] is None:
-        given["time"] = "10s"
-    common = [f"--{name.replace('_', '-')}" for name, on in switches.items() if on]
-    if device in ("cpu", "none", "cuda", "opencl"):
-        keys["device"] = "none" if device == "cpu" else device
-    elif device:
-        common.append(f"--device={device}")
-
-    with tempfile.TemporaryDirectory(prefix="foldfuzz-") as scratch:
-        folder, results = Path(scratch), Path(scratch, "out")
-        keys["python"] = send(function, folder, "function")
-        keys["array"] = array or guess_array(function)
-        keys["types"] = [types] if isinstance(types, str) else list(types)
-        keys.setdefault("views", ["contiguous"] if keys["array"] in ("jax", "pyopencl") else VIEWS)
-        if op:
-            keys["ops"] = [op]
-        if reference:
-            keys["reference"] = (
-                os.path.abspath(reference) if isinstance(reference, str) else send(reference, folder, "reference")
-            )
-        target = folder / f"{keys['python'].split(':')[1]}.toml"
-
-        def attempt(words: list[str]) -> dict[str, Any]:
-            target.write_text("".join(f"{key} = {toml(it)}\n" for key, it in keys.items() if it is not None), "utf-8")
-            try:
-                return run(words + common, results)
-            except Error as error:
-                # A reference's first array shows that each element has a result.
-                if "gives" in keys or "where a line has 1" not in str(error):
-                    raise
-            keys["gives"] = "each"
-            return attempt(words)
-
-        earlier = sorted(Path(out).glob("findings/*/case.toml")) if out else []
-        summary = attempt(["replay", *map(str, earlier), f"--target={target}"]) if earlier else {"findings": []}
-        if not summary["findings"]:
-            summary = attempt(["run", str(target), *(flag(name, it) for name, it in given.items() if it is not None)])
-        findings, verdicts = summary["findings"], summary["verdicts"]
-        if (
-            findings
-            and not verdicts.get("pass")
-            and not earlier
-            and all(it["verdict"] == "api-error" for it in findings)
-        ):
-            raise Error(f"the function raises on every case: {findings[0]['error']}: {findings[0]['detail']}")
-        if not findings and not summary["cases"]:
-            raise Error("\n".join(["no case was judged", *summary["notes"]]))
-        if out:
-            for place in results.glob("findings/*"):
-                shutil.copy(folder / "function.pickle", place)
-            shutil.copytree(results, out, dirs_exist_ok=True)
-        if findings:
-            accounts = [account(finding, results) for finding in findings]
-            raise Finding("\n\n".join(accounts) + f"\nThe seed was {summary['seed']}.", findings)
+    for role, value in {"function": function, "reference": reference}.items():
+        if not callable(value) and (role == "function" or not isinstance(value, str | None)):
+            raise TypeError(f"the {role} is {type(value).__name__}, which cannot be called")
+    if (op is not None) + (ops is not None) + (reference is not None) != 1:
+        raise Error('say what the function computes with either `op`, as in op="sum", or `reference`')
+    operators = [op] if op else [ops] if isinstance(ops, str) else list(ops or ())
+    array = array or guess_array(function)  # type: ignore[assignment]
+    several = isinstance(types, Iterable) and not isinstance(types, str)
+    kind = DEVICE_KINDS.get(str(device)) if device is not None else None
+    keys = {
+        "ops": operators or None,
+        "types": [type_name(it) for it in (types if several else [types])],  # type: ignore[attr-defined]
+        "acc": type_table(acc),
+        "result": type_table(result),
+        "array": array,
+        "device": kind,
+        "views": views if views is not None else VIEWS[:1] if array in ("jax", "pyopencl") else VIEWS,
+        "wg": wg if isinstance(wg, bool) else None,
+        "shape": shape, "gives": gives, "require": require, "params": params, "nan": nan, "ties": ties,
+        "infinities": infinities, "subnormals": subnormals, "empty": empty, "start": start, "eps": eps,
+        "tolerance": tolerance, "shifted": shifted, "rescales": rescales,
+        "stepwise": stepwise, "align": align, "strides": strides,
+        "max_size": max_size, "max_wg": max_wg, "compiles": compiles, "compile_ms": compile_ms, "protocol": protocol,
+    }  # fmt: skip
+    flags = {
+        "device": None if kind else device,
+        "wg": None if isinstance(wg, bool) else wg,
+        "time": "10s" if time is None and cases is None else duration(time),
+        "timeout": duration(timeout),
+        "deadline": duration(deadline),
+        "size": size, "rows": rows, "inner": inner, "cases": cases, "seed": seed, "max_memory": max_memory,
+        "fail_fast": fail_fast, "no_shrink": no_shrink, "sanitize": sanitize, "risk_hangs": risk_hangs, "axes": axes,
+        "input": input,
+    }  # fmt: skip
+    claim = " ".join([*([gives] if gives else []), ", ".join(operators) or "reference"])
+    return Search(function, reference, keys, flags, out, claim, sys._getframe(1)).run()

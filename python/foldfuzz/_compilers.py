@@ -1,4 +1,4 @@
-"""Watches the libraries that compile as they run, and takes the choice from Triton's autotuner."""
+"""Watches the libraries that compile as they run, and keeps them from choosing what is tested."""
 
 from __future__ import annotations
 
@@ -7,13 +7,21 @@ import re
 import sys
 import threading
 import time
+import types
 from collections.abc import Callable
 from typing import Any
 
+from ._objects import compiler_of, is_kind
+from ._results import NoResultError
+
+# The files of compilers, and of what a function waits in while it imports a module or has another program build one.
 COMPILER = re.compile(
     r"/(triton/(compiler|backends/\w+/compiler|runtime/build)|torch/_dynamo/convert_frame|torch/_inductor/(compile_fx|"
-    r"async_compile|codecache)|cupy/cuda/compiler|jax/_src/(compiler|interpreters/mlir)|numba/core/compiler)\b"
+    r"async_compile|codecache)|cupy/cuda/compiler|jax/_src/(compiler|interpreters/mlir)|numba/core/compiler|"
+    r"torch/utils/cpp_extension|subprocess\.py)\b|<frozen importlib"
 )
+# The errors for which Triton's autotuner passes over a configuration.
+SKIPPED = ("OutOfResources", "CompileTimeAssertionFailure", "PTXASError")
 SAMPLE_SECONDS = 0.02
 REPORT_SECONDS = 0.2
 # A compiler that has taken this long over one case is left to foldfuzz's watchdog.
@@ -25,7 +33,8 @@ class Monitor:
 
     def __init__(self, say: Callable[[str], None]) -> None:
         self.say, self.thread, self.lock = say, threading.get_ident(), threading.Lock()
-        self.calls = 0
+        # How many calls have ended, and whether one has yet given results for some elements.
+        self.calls, self.has_started = 0, False
         self.seconds = 0.0
         self.busy = threading.Event()
         threading.Thread(target=self.watch, daemon=True).start()
@@ -43,7 +52,7 @@ class Monitor:
             time.sleep(SAMPLE_SECONDS)
             compiling, now = self.is_compiling(), time.monotonic()
             moved_at, calls = now if self.calls != calls else moved_at, self.calls
-            state = "compiling" if compiling else "running"
+            state = "compiling" if compiling else "running" if self.has_started else "starting"
             goes_on = now - moved_at < LONGEST_SECONDS if compiling else moved_at > said_at
             with self.lock:
                 if not self.busy.is_set():
@@ -54,6 +63,18 @@ class Monitor:
                     self.say(state)
                     said, said_at = state, now
 
+    def first_call(self, call: Callable[[], Any], counts: bool) -> Any:
+        """Makes a call that may be slow for any reason, since the function may be setting itself up."""
+        with self.lock:
+            self.say("starting")
+        began = time.monotonic() - self.seconds
+        result = call()
+        with self.lock:
+            self.has_started = counts
+            if counts:
+                self.say(f"started {max(0, round(1000 * (time.monotonic() - self.seconds - began)))}")
+        return result
+
     def stop(self) -> float:
         """Ends a batch, and gives its seconds of compiling."""
         with self.lock:
@@ -62,11 +83,19 @@ class Monitor:
         return seconds
 
 
+class SkippedError(Exception):
+    """A configuration does not compile for the case, or is past the device's limits."""
+
+
+def is_own(function: Any) -> bool:
+    return not str(function.__module__).startswith(("torch.", "triton."))
+
+
 def own_kernels(module: str, kind: str, function: str) -> list[Any]:
     """The objects of one of Triton's classes, but for the libraries' own. `function` names their Python function."""
     wanted = getattr(sys.modules.get(f"triton.runtime.{module}"), kind, None)
     found = [it for it in gc.get_objects() if issubclass(type(it), wanted)] if wanted else []
-    own = [it for it in found if not getattr(it, function).__module__.startswith(("torch.", "triton."))]
+    own = [it for it in found if is_own(getattr(it, function))]
     return sorted(own, key=lambda it: getattr(it, function).__qualname__)
 
 
@@ -74,22 +103,44 @@ class Configurations:
     """Makes each autotuned kernel run the configuration that the case names."""
 
     def __init__(self) -> None:
-        self.number = 0
+        self.number: int | None = None
         tuners = own_kernels("autotuner", "Autotuner", "base_fn")
         self.kernels = [(tuner, list(tuner.configs)) for tuner in tuners if len(tuner.configs) > 1]
-        for tuner, configs in self.kernels:
-            tuner.run = self.pinned(tuner, configs, tuner.run)
+        self.has_pinned = False
 
-    def pinned(self, tuner: Any, configs: list[Any], run: Callable[..., Any]) -> Callable[..., Any]:
-        def run_one(*arguments: Any, **keywords: Any) -> Any:
-            tuner.configs = [configs[self.number % len(configs)]]
-            prune = tuner.early_config_prune
-            named = dict(zip(tuner.arg_names, arguments, strict=False))
-            if prune and tuner.configs[0] not in prune(configs, named, **keywords):
+    def pin(self) -> None:
+        """Takes over all autotuners, those that are yet to be made too, once Triton has been imported."""
+        kind = getattr(sys.modules.get("triton.runtime.autotuner"), "Autotuner", None)
+        if kind is not None and not self.has_pinned:
+            self.has_pinned, run = True, kind.run
+            kind.run = lambda tuner, *arguments, **keywords: self.run_one(run, tuner, arguments, keywords)
+
+    def run_one(self, run: Callable[..., Any], tuner: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        configs = tuner.configs
+        if len(configs) <= 1 or not is_own(tuner.base_fn):
+            return run(tuner, *arguments, **keywords)
+        if self.number is None or self.kernels and len(configs) > max(len(it[1]) for it in self.kernels):
+            raise NoResultError(
+                f"the autotuned kernel `{tuner.base_fn.__name__}` is made while the function runs, so its configurations "
+                f"cannot be listed; make it beforehand, or give `config` the values 0 to {len(configs) - 1} in `params`"
+            )
+        tuner.nargs = dict(zip(tuner.arg_names, arguments, strict=False))
+        # Pruning may also give configurations of its own making.
+        kept, chosen = list(tuner.prune_configs(keywords)), configs[self.number % len(configs)]
+        if chosen not in kept:
+            made = [config for config in kept if config not in configs]
+            if not made:
                 raise NotImplementedError("the kernel prunes this configuration")
-            return run(*arguments, **keywords)
-
-        return run_one
+            chosen = made[self.number % len(made)]
+        tuner.configs = [chosen]
+        try:
+            return run(tuner, *arguments, **keywords)
+        except Exception as error:
+            if is_kind(error, "triton", *SKIPPED):
+                raise SkippedError(f"the autotuner skips this configuration: {type(error).__name__}") from error
+            raise
+        finally:
+            tuner.configs = configs
 
     def describe(self) -> str:
         """Each configuration in one word, with `;` between them."""
@@ -103,10 +154,30 @@ class Configurations:
         return ";".join(re.sub(r"[\s;]", "", text)[:200] for text in each)
 
 
+def keep_compiling() -> None:
+    """Stops `torch.compile` from running a function eagerly after a few compilations."""
+    config = sys.modules.get("torch._dynamo.config")
+    for name in ("recompile_limit", "accumulated_recompile_limit", "cache_size_limit", "accumulated_cache_size_limit"):
+        if hasattr(config, name):
+            setattr(config, name, 1 << 30)
+
+
+def torch_compilers() -> list[Any]:
+    """The contexts of the functions and modules that the user has given to `torch.compile`."""
+    functions = (
+        [it for it in gc.get_objects() if type(it) is types.FunctionType] if "torch._dynamo" in sys.modules else []
+    )
+    return [it for it in map(compiler_of, functions) if it is not None]
+
+
 def specialisations(array: str, wg: bool) -> dict[str, str]:
     """The handshake's words for what a library compiles anew, and for how long that takes."""
     if array == "jax":
         return {"compiles": "size;rows;inner", "compile_ms": "100"}
+    if compilers := torch_compilers():
+        static = any(it._dynamic is False for it in compilers)
+        classes = "size;rows;inner;pitch;step" if static else "size<=1;rows<=1;inner==1;pitch==size;step==1"
+        return {"compiles": classes, "compile_ms": "2000"}
     if own_kernels("jit", "JITFunction", "fn"):
         # Triton tells 1 and multiples of 16 from other integers, and block sizes follow the length.
         classes = "next_pow2(size);size%16==0;rows==1;rows%16==0;inner==1;pitch%16==0;step==1;offset%16==0"

@@ -102,12 +102,27 @@ impl<R: Runtime> Batcher<R> {
         progress: Progress,
         judge: Judge,
     ) -> Result<Vec<Outcome>, Stop> {
-        if jobs
-            .first()
-            .is_some_and(|job| job.plan.call().is_some() && !self.adapters.batches(job.plan))
-        {
-            return Ok(self.adapters.run(jobs, progress, judge));
+        let Some(plan) = jobs.first().map(|job| job.plan).filter(|plan| plan.call().is_some())
+        else {
+            return self.run_on_arena(jobs, progress, judge);
+        };
+        if self.adapters.batches(plan) {
+            let ran = self.run_on_arena(jobs, progress, judge);
+            // The attempt may have shown that the adapter cannot open the arena.
+            if self.adapters.batches(plan) {
+                return ran;
+            }
+            self.free_arena();
         }
+        Ok(self.adapters.run(jobs, progress, judge))
+    }
+
+    fn run_on_arena(
+        &mut self,
+        jobs: &[Task],
+        progress: Progress,
+        judge: Judge,
+    ) -> Result<Vec<Outcome>, Stop> {
         let screen = |job: &Task| {
             limits::check_memory(&self.device, job.plan, job.memory)?;
             limits::check_device(&self.device, job.plan, self.allocation(job.plan))
@@ -304,7 +319,7 @@ impl<R: Runtime> Batcher<R> {
             failures = adapters.call_all(
                 &jobs,
                 &layout,
-                (&runtime.share(&arena.block)?, arena.bytes),
+                (runtime.share(&arena.block), arena.bytes),
                 job,
                 progress,
             )?;

@@ -61,6 +61,12 @@ pub enum Phase {
     Running {
         job: Option<usize>,
     },
+    /// A function's first call in its process, in which it may set itself up.
+    Starting {
+        job: Option<usize>,
+    },
+    /// That call has returned after this long, not counting its compilers.
+    Started(Duration),
     /// A library says that it has spent this long on compiling.
     Compiled(Duration),
     /// A launch past the kernel's own limit. `outcome` stands even if the worker dies of it.

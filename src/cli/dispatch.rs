@@ -14,7 +14,7 @@ use super::plan::{choose_targets, plan, plan_probe};
 use super::start::{execute, invocation};
 use super::{deadline, init, night, replay, targets};
 use crate::store::{self, Invocation, Work};
-use crate::system::process::{adopt_orphans, end_descendants};
+use crate::system::process::{adopt_orphans, end_descendants, end_with_caller};
 use crate::{campaign, report, run, worker};
 
 /// Runs the `foldfuzz` command with this process's arguments.
@@ -28,6 +28,7 @@ pub fn main() -> ExitCode {
         signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Arc::new(AtomicBool::new(false)));
     if !matches!(action, Action::Worker) {
         adopt_orphans();
+        end_with_caller();
     }
     let result = std::panic::catch_unwind(|| {
         dispatch(action).and_then(|status| check_output().map(|()| status))

@@ -20,7 +20,7 @@ use crate::model::device::Device;
 use crate::model::shape::Dim;
 use crate::model::trial::Probe;
 use crate::probe::Choice;
-use crate::run::{Job, load};
+use crate::run::{Job, load, returns};
 use crate::spec::{self, Target};
 use crate::store::{Schedule, Settings, Work};
 use crate::worker::{self, Found};
@@ -170,6 +170,8 @@ pub fn plan(work: Work, targets: Vec<Arc<Target>>, flags: &Flags) -> Result<Job>
             obstacles.push(format!("{name} was not run: there is no {api} device"));
         }
     }
+    let learn = |target| returns::learn(target, &devices, &space, flags.timeout);
+    let targets = targets.into_iter().map(learn).try_collect()?;
     let (searching, cases) = (work == Work::Search, flags.cases);
     let seed = flags.seed.unwrap_or(if searching { rand::random::<u32>().into() } else { 0 });
     let time = flags.time.or((searching && cases.is_none()).then_some(DEFAULT_TIME));

@@ -3,11 +3,13 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use strum::{Display, VariantArray};
 
 use crate::model::api::Api;
 use crate::model::case::{AUTO, Case, View};
 use crate::model::device::{Device, DeviceKind};
+use crate::model::element::Scalar;
 use crate::model::operator::{Gives, Reduction};
 use crate::model::shape::Form;
 use crate::system::tool::Tool;
@@ -21,15 +23,28 @@ macro_rules! package {
 }
 
 /// The files of the Python package, which adapters import.
-pub const PACKAGE: [(&str, &str); 8] = package!(
+pub const PACKAGE: [(&str, &str); 21] = package!(
     "__init__.py",
     "_adapter.py",
     "_arrays.py",
+    "_capture.py",
     "_cases.py",
     "_check.py",
+    "_command.py",
     "_compilers.py",
+    "_folder.py",
     "_memory.py",
-    "_results.py"
+    "_objects.py",
+    "_output.py",
+    "_paste.py",
+    "_pytest.py",
+    "_report.py",
+    "_restore.py",
+    "_results.py",
+    "_search.py",
+    "_settings.py",
+    "_signature.py",
+    "_snapshot.py"
 );
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Display, VariantArray)]
@@ -87,6 +102,21 @@ pub struct Function {
     /// The target's operators and the names of its `params`, from which those are worked out.
     pub ops: Vec<String>,
     pub params: Vec<String>,
+    /// Whether its arrays are on an accelerator that foldfuzz cannot open, such as one of AMD's.
+    pub foreign: bool,
+    /// Whether it is called only to learn what kind of result it has.
+    pub asks: bool,
+    /// The statements with which a pasted test gets it.
+    pub definition: String,
+}
+
+/// The kind of result that a Python function was seen to return.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Returned {
+    /// A number of Python's own has no type.
+    pub scalar: Option<Scalar>,
+    /// Whether each element has a result.
+    pub each: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 
+use crate::model::adapter::Returned;
 use crate::model::element::{Bits, Scalar};
 use crate::model::lines::WrongResults;
 
@@ -90,6 +91,10 @@ pub enum Reason {
     Panic,
     /// What a library returned does not fit its target file.
     Invalid,
+    /// A library fails in the same way whatever lies around its input.
+    OwnElements,
+    /// A Python function was called only to learn this.
+    Returned(Returned),
 }
 
 /// What there is to say about a case that did not simply pass.

@@ -6,6 +6,7 @@ mod confirm;
 mod folder;
 mod library;
 mod literal;
+mod nested;
 mod probe;
 mod program;
 mod python;
@@ -28,6 +29,7 @@ pub use folder::is_written;
 
 use crate::model::device::Device;
 use crate::model::finding::{Finding, Test};
+use crate::model::outcome::Reason;
 use crate::spec::Target;
 use subject::{Failure, Subject};
 
@@ -62,6 +64,7 @@ fn failure(finding: &Finding) -> Result<Failure> {
         wrong: finding.outcome.wrong().map_or(Vec::new(), |wrong| wrong.first.clone()),
         further: finding.outcome.wrong().and_then(|wrong| wrong.further),
         sanitizer: sanitizer.context("the finding names an unknown sanitizer")?,
+        ignores_poison: finding.outcome.reason() == Some(Reason::OwnElements),
         hits: finding.hits,
         tries: finding.tries,
     })

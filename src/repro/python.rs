@@ -8,19 +8,21 @@ use super::cells::{self, Assignment, Block, Values};
 use super::right::Right;
 use super::subject::Subject;
 use super::template::{Files, render};
-use super::{literal, right, script};
+use super::{literal, nested, right, script};
 use crate::backend::adapter;
 use crate::model::adapter::{Adapter, Array, Call, Function, PACKAGE, Program};
 use crate::model::api::Api;
 use crate::model::case::{Case, View};
 use crate::model::element::{Bits, Scalar};
 use crate::model::lines::Lattice;
+use crate::model::operator::{Operator, Reduction};
 use crate::model::outcome::Verdict;
 use crate::model::plan::{Buffer, Plan};
 use crate::model::shape::{Form, Shape};
 use crate::oracle::Expected;
 
 const OPERANDS: [&str; 2] = ["x", "y"];
+const MAX_ASSERTIONS: usize = 16;
 
 /// JSON's strings are Python's too.
 fn string(text: &str) -> String {
@@ -87,9 +89,8 @@ fn fill(name: &str, scalar: Scalar, Block { lines, assignments }: &Block) -> Str
 
 /// The statements that make a case's inputs, and their copies that the library gets.
 fn inputs(subject: &Subject, case: &Case, plan: &Plan, array: Option<Array>) -> Vec<String> {
-    let (mut lines, operands) = (Vec::new(), case.variant.op.operands());
-    let further = plan.buffers.iter().map(|buffer| buffer.role).enumerate().skip(operands + 1);
-    for (operand, name) in OPERANDS.into_iter().take(operands).enumerate().chain(further) {
+    let mut lines = Vec::new();
+    for (operand, name) in named_inputs(case, plan) {
         let (buffer, scalar) = (&plan.buffers[operand], plan.buffers[operand].element.scalar);
         let (length, poison) =
             (buffer.lead + buffer.count + subject.guard(buffer), value(scalar, buffer.poison));
@@ -121,8 +122,17 @@ fn inputs(subject: &Subject, case: &Case, plan: &Plan, array: Option<Array>) -> 
     lines
 }
 
-fn call_function(function: &Function, case: &Case, plan: &Plan, call: &Call) -> String {
+fn module_of(function: &Function) -> String {
+    let other = function.array.filter(|&array| array != Array::Numpy);
+    other.map_or("np".into(), |array| array.to_string())
+}
+
+/// An input as a window on its copy, with poison around it.
+fn window(function: &Function, case: &Case, plan: &Plan, name: &str) -> String {
     let Shape { form, size, rows, inner, .. } = case.shape;
+    if let Some(buffer) = plan.find(name).filter(|_| !OPERANDS.contains(&name)) {
+        return format!("sent_{name}[:{}]", plan.buffers[buffer].count);
+    }
     let (pitch, step) = (case.shape.pitch(), case.shape.step());
     let view = match form {
         Form::Whole | Form::Segments if step == 1 => String::new(),
@@ -135,35 +145,99 @@ fn call_function(function: &Function, case: &Case, plan: &Plan, call: &Call) -> 
             size * step
         ),
     };
-    let module = function
-        .array
-        .filter(|&array| array != Array::Numpy)
-        .map_or("np".into(), |array| array.to_string());
-    let (end, dims) = (
-        case.offset + case.shape.extent(),
-        if form == Form::Axis {
-            format!("{rows}, {size}, {inner}")
-        } else {
-            format!("{rows}, {size}")
-        },
-    );
-    let window = |name| {
-        let lines = format!("sent_{name}[{}:{end}]{view}", case.offset);
-        match call.view {
-            View::Contiguous => lines,
-            View::Transposed => format!(
-                "transposed({lines}, sent_{name}[{end}:], {})",
-                if case.shape.pitch_gap > 0 { 3 } else { 0 }
-            ),
-            View::Broadcast => format!("{module}.broadcast_to({lines}[:1], ({dims}))"),
+    let end = case.offset + case.shape.extent();
+    let lines = format!("sent_{name}[{}:{end}]{view}", case.offset);
+    match case.variant.view {
+        View::Contiguous => lines,
+        View::Transposed => format!(
+            "transposed({lines}, sent_{name}[{end}:], {})",
+            if case.shape.pitch_gap > 0 { 3 } else { 0 }
+        ),
+        View::Broadcast => format!(
+            "{}.broadcast_to({lines}[:1], ({}))",
+            module_of(function),
+            dims(&case.shape).iter().join(", ")
+        ),
+    }
+}
+
+fn dims(&Shape { form, size, rows, inner, .. }: &Shape) -> Vec<u64> {
+    match form {
+        Form::Whole | Form::Segments => vec![size],
+        Form::Rows => vec![rows, size],
+        Form::Axis => vec![rows, size, inner],
+    }
+}
+
+/// The names of a case's inputs, each with the number of its buffer.
+fn named_inputs(case: &Case, plan: &Plan) -> Vec<(usize, &'static str)> {
+    let operands = case.variant.op.operands();
+    let further = plan.buffers.iter().map(|buffer| buffer.role).enumerate().skip(operands + 1);
+    OPERANDS.into_iter().take(operands).enumerate().chain(further).collect()
+}
+
+/// The statements of a case as its reader would write them, if its inputs are dense and short to spell.
+fn plain_case(subject: &Subject, function: &Function, case: &Case, plan: &Plan) -> Option<String> {
+    let (array, module) = (function.array.unwrap_or(Array::Numpy), module_of(function));
+    if case.offset > 0 || case.shape.is_padded() {
+        return None;
+    }
+    let statement = |(number, name): (usize, &str)| {
+        let (buffer, is_operand) = (&plan.buffers[number], OPERANDS.contains(&name));
+        let (scalar, dims) = (
+            buffer.element.scalar,
+            if is_operand { dims(&case.shape) } else { vec![buffer.count] },
+        );
+        let show = |bits| {
+            value(scalar, bits).replace("np.", if array == Array::Torch { "torch." } else { "np." })
+        };
+        let lists = nested::lists(buffer, case, &dims, &show)?;
+        let dtype = match scalar {
+            Scalar::Bf16 => "bfloat16".into(),
+            Scalar::Bool => "bool".into(),
+            _ => dtype(scalar).replace("np.", ""),
+        };
+        let cuda = if subject.device.api == Api::Cuda { ", device=\"cuda\"" } else { "" };
+        let mut made = match array {
+            Array::Torch => format!("torch.tensor({lists}, dtype=torch.{dtype}{cuda})"),
+            Array::Jax => format!("jax.numpy.array({lists}, \"{dtype}\")"),
+            Array::Numpy | Array::Cupy => format!("{module}.array({lists}, \"{dtype}\")"),
+            Array::Pyopencl => return None,
+        };
+        let (shape, copy) =
+            (dims.iter().join(", "), if array == Array::Torch { "contiguous" } else { "copy" });
+        if buffer.count == 0 {
+            made += &format!(".reshape({shape})");
         }
+        Some(match case.variant.view {
+            View::Transposed if is_operand => {
+                format!("{name} = {made}\n{name} = {name}.swapaxes(0, -1).{copy}().swapaxes(0, -1)")
+            }
+            View::Broadcast if is_operand => {
+                format!("{name} = {made}\n{name} = {module}.broadcast_to({name}[:1], ({shape}))")
+            }
+            _ => format!("{name} = {made}"),
+        })
     };
+    let inputs: Vec<_> =
+        named_inputs(case, plan).into_iter().map(statement).collect::<Option<_>>()?;
+    let call = call_function(function, case, plan, plan.call()?, &str::to_owned);
+    Some(format!("{}\n{call}", inputs.join("\n")))
+}
+
+/// `input` gives the expression for an input's name.
+fn call_function(
+    function: &Function,
+    case: &Case,
+    plan: &Plan,
+    call: &Call,
+    input: &dyn Fn(&str) -> String,
+) -> String {
     let start = case.input.start.unwrap_or(call.reduction.neutral());
     let argument = |(name, given): &(String, String)| match given.as_str() {
         "wg" => format!(", {name}={}", case.shape.wg),
         role @ ("offsets" | "weight" | "bias" | "label") if plan.find(role).is_some() => {
-            let count = plan.find(role).map_or(0, |buffer| plan.buffers[buffer].count);
-            format!(", {name}=sent_{role}[:{count}]")
+            format!(", {name}={}", input(role))
         }
         "eps" if call.reduction.op.is_fused() => {
             format!(", {name}={}", float(call.reduction.fused.eps.passed(&case.input)))
@@ -172,14 +246,14 @@ fn call_function(function: &Function, case: &Case, plan: &Plan, call: &Call) -> 
             format!(", {name}={}", value(case.variant.element.scalar, start))
         }
         "op" => format!(", {name}=\"{}\"", case.variant.op),
-        "y" if case.variant.op.operands() == 2 => format!(", {name}={}", window("y")),
+        "y" if case.variant.op.operands() == 2 => format!(", {name}={}", input("y")),
         _ => match call.params.iter().find(|param| param.0 == *given) {
             Some((_, value)) => format!(", {name}={value}"),
             None => format!(", {name}=None"),
         },
     };
     let arguments = function.arguments.iter().map(argument).join("");
-    format!("actual = library_call.{}({}{arguments})", function.name, window("x"))
+    format!("actual = library_call.{}({}{arguments})", function.name, input("x"))
 }
 
 /// `length` is that of the shared memory.
@@ -209,6 +283,30 @@ fn call_command(subject: &Subject, case: &Case, plan: &Plan, length: u64) -> Str
     }
 }
 
+/// A condition that holds when an integer result is right. Unsigned arithmetic wraps, but a function
+/// that works in a wider type need not.
+fn equals(subject: &Subject, actual: &str, expected: &str) -> String {
+    let Reduction { op, element, result, .. } = subject.target.reduction(&subject.case.variant);
+    let is_unsigned = |scalar: Scalar| !scalar.is_signed() && !scalar.is_float();
+    if !is_unsigned(result.scalar) || !(op.adds() || op == Operator::Product) {
+        return format!("{actual} == {expected}");
+    }
+    let wrapped = format!("{actual} % 2**{} == {expected}", result.scalar.width());
+    let factors = if op == Operator::Sum { 1 } else { 2 * u32::from(op != Operator::Count) };
+    let most = (element.scalar.mask().checked_pow(factors))
+        .and_then(|term| term.checked_mul(subject.case.shape.size + 1))
+        .filter(|&most| op.adds() && is_unsigned(element.scalar) && most <= i64::MAX as u64);
+    most.map_or(wrapped.clone(), |most| {
+        format!("0 <= {actual} <= {} and {wrapped}", most.max(result.scalar.mask()))
+    })
+}
+
+/// Whether a float result must be right as it is returned, since it is one of the elements.
+fn is_unrounded(subject: &Subject) -> bool {
+    let Reduction { op, element, result, .. } = subject.target.reduction(&subject.case.variant);
+    op.direction().is_some() && element == result
+}
+
 /// The statements that hold an array of results to tables of what is right.
 fn check_tables(subject: &Subject) -> Option<String> {
     let (rights, cells) = (right::results(subject), subject.plan.results().next()?);
@@ -225,18 +323,19 @@ fn check_tables(subject: &Subject) -> Option<String> {
         }
     };
     let rounded = match result {
+        _ if is_unrounded(subject) => "actual[at]".into(),
         Scalar::Bf16 => "bf16(actual[at])".into(),
         _ => format!("actual[at].astype({})", dtype(result)),
     };
     let (names, wrong, words) = match rights.first()?.total.position {
         Some(position) if position.any_equal => (
             "expected, line",
-            "not (0 <= actual[at] < len(line) and np.array_equal(line[int(actual[at])], line[expected], equal_nan=True))".into(),
+            "not (0 <= actual[at] < len(line) and actual[at] % 1 == 0 and np.array_equal(line[int(actual[at])], line[expected], equal_nan=True))".into(),
             "position {expected}",
         ),
         Some(_) => ("expected, line", "actual[at] != expected".into(), "position {expected}"),
         None if result.is_float() => ("low, high", format!("not within(float({rounded}), low, high)"), "{low} to {high}"),
-        None => ("expected", format!("{rounded} != expected"), "{expected}"),
+        None => ("expected", format!("not ({})", equals(subject, "actual[at].item()", "expected")), "{expected}"),
     };
     Some(format!(
         "for at, {names} in {}:\n    if {wrong}:\n        print(f\"result {{at}}: expected {words}, actual {{actual[at]}}\")\n        return True",
@@ -244,16 +343,25 @@ fn check_tables(subject: &Subject) -> Option<String> {
     ))
 }
 
-/// The line of a test that holds the first wrong result to what is right.
-fn assertion(subject: &Subject) -> Option<String> {
-    let (rights, cells) = (right::results(subject), subject.plan.results().next()?);
+/// The lines of a test that hold the first wrong result to what is right, or some results if it is
+/// not known which was wrong.
+fn assertions(subject: &Subject) -> Vec<String> {
+    let rights = right::results(subject);
     let wrong = subject.failure.wrong.first().map(|it| (it.line, it.at.unwrap_or(0)));
-    let right = rights.iter().find(|it| Some((it.line, it.at)) == wrong).or(rights.first())?;
+    let chosen = match rights.iter().find(|it| Some((it.line, it.at)) == wrong) {
+        Some(right) => std::slice::from_ref(right),
+        None => &rights[..rights.len().min(MAX_ASSERTIONS)],
+    };
+    chosen.iter().filter_map(|right| assertion(subject, right)).collect()
+}
+
+fn assertion(subject: &Subject, right: &Right) -> Option<String> {
+    let cells = subject.plan.results().next()?;
     let scalar = subject.plan.buffers[cells.buffer].element.scalar;
     let actual = format!("actual.reshape(-1)[{}].item()", right.cell(subject, cells));
     Some(match (right.total.position, &right.total.lanes[0]) {
         (Some(position), _) => format!("{actual} == {}", position.index),
-        (_, Expected::Integer(bits)) => format!("{actual} == {}", value(scalar, *bits)),
+        (_, Expected::Integer(bits)) => equals(subject, &actual, &value(scalar, *bits)),
         (_, expected) => match right::range(expected) {
             [low, _] if low.is_nan() => format!("np.isnan({actual})"),
             [low, high] if low == high => format!("{actual} == {}", float(high)),
@@ -271,7 +379,7 @@ fn check(subject: &Subject) -> Option<(String, String)> {
             format!("np.array_equal(x[{lead} + int(actual)], x[{}], equal_nan=True)", lead + at);
         return Some(match position.any_equal {
             true => (
-                format!("not (0 <= actual < {size} and {same})"),
+                format!("not (0 <= actual < {size} and actual % 1 == 0 and {same})"),
                 format!("position {at} or that of an equal element"),
             ),
             false => (format!("actual != {at}"), format!("position {at}")),
@@ -279,10 +387,14 @@ fn check(subject: &Subject) -> Option<(String, String)> {
     }
     let (acc, expected) =
         (subject.target.reduction(&case.variant).result.scalar, &expectation.lanes[0]);
-    let rounded = format!("float({}(actual))", dtype(acc));
+    let rounded = match is_unrounded(subject) {
+        true => "float(actual)".into(),
+        false => format!("float({}(actual))", dtype(acc)),
+    };
     let wrong = match expected {
-        Expected::Integer(bits) if acc == Scalar::Bool => format!("bool(actual) != {bits}"),
-        Expected::Integer(bits) => format!("int(actual) % 2**{} != {bits}", acc.width()),
+        Expected::Integer(bits) => {
+            format!("not ({})", equals(subject, "actual", &value(acc, *bits)))
+        }
         // The text of a float tells the zeros apart, and makes NaN equal to NaN.
         Expected::Float(values) => {
             format!(
@@ -306,7 +418,9 @@ pub fn print(subject: &Subject, adapter: &Adapter) -> Result<Files> {
         subject.cases().map(|(_, plan)| shared_at(plan, plan.buffers.len())).fold(0, u64::max);
     let cases = subject.cases().map(|(case, plan)| {
         let call = match function.zip(plan.call()) {
-            Some((function, call)) => call_function(function, case, plan, call),
+            Some((function, call)) => call_function(function, case, plan, call, &|name| {
+                window(function, case, plan, name)
+            }),
             None => call_command(subject, case, plan, shared_bytes),
         };
         inputs(subject, case, plan, array).into_iter().chain([call]).join("\n")
@@ -328,6 +442,11 @@ pub fn print(subject: &Subject, adapter: &Adapter) -> Result<Files> {
     };
     let configuration =
         subject.target.configuration(&case.variant).map(|configuration| configuration.0);
+    let plain =
+        function.filter(|_| guarded == 0 && !subject.may_use_poison()).and_then(|function| {
+            let plain = |(case, plan)| plain_case(subject, function, case, plan);
+            subject.cases().map(plain).collect::<Option<Vec<_>>>()
+        });
     let values = context! {
             cases => cases.collect_vec(),
             array => array.map(|array| array.to_string()),
@@ -343,7 +462,9 @@ pub fn print(subject: &Subject, adapter: &Adapter) -> Result<Files> {
             command,
             wrong, expected, has_lines,
     tables => has_lines.then(|| check_tables(subject)),
-        assertion => assertion(subject),
+        assertions => assertions(subject),
+        plain,
+        definition => function.map(|function| &function.definition),
         configuration,
         name => function.map(|function| &function.name),
         transposes => subject.cases().any(|(case, _)| case.variant.view == View::Transposed),

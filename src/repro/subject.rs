@@ -28,6 +28,8 @@ pub struct Failure {
     /// The further output that they belong to, if they do.
     pub further: Option<usize>,
     pub sanitizer: Option<Sanitizer>,
+    /// Whether an experiment has shown that poison plays no part.
+    pub ignores_poison: bool,
     /// It failed in `hits` of `tries` runs.
     pub hits: u32,
     pub tries: u32,
@@ -94,6 +96,9 @@ impl<'a> Subject<'a> {
     /// Whether the fault may rest on poison. A wrong result that is tiny beside it does not.
     pub fn may_use_poison(&self) -> bool {
         let (Failure { verdict, actual, .. }, op) = (self.failure, self.case.variant.op);
+        if self.failure.ignores_poison {
+            return false;
+        }
         let Some(Answer { scalar, lanes }) = actual else { return true };
         let largest = lanes.iter().map(|&bits| scalar.float(bits).abs()).max_by(f64::total_cmp);
         let dwarfs = |it: &Buffer| Some(it.element.scalar.float(it.poison).abs() / 1e3) > largest;

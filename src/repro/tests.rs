@@ -29,6 +29,7 @@ fn failure(verdict: Verdict) -> Failure {
         wrong: Vec::new(),
         further: None,
         sanitizer: None,
+        ignores_poison: false,
         hits: 1,
         tries: 1,
     }

@@ -12,6 +12,7 @@ pub mod load;
 mod probe_loop;
 mod recheck;
 mod recorder;
+pub mod returns;
 mod rounds;
 mod shared;
 mod supervisor;

@@ -18,7 +18,7 @@ use crate::model::device::Feature;
 use crate::model::operator::Reduction;
 
 /// The most combinations of `params` that a target may have.
-const MAX_COMBINATIONS: usize = 4096;
+pub const MAX_COMBINATIONS: usize = 4096;
 
 #[rustfmt::skip]
 const KEYS: [&str; 32] = [

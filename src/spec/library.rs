@@ -1,5 +1,7 @@
 //! Reads the target file of a library, folds its adapter's handshake in, and lowers its cases.
 
+mod python;
+
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,6 +11,7 @@ use itertools::Itertools;
 use smallvec::SmallVec;
 use strum::{Display, VariantArray};
 
+use self::python::ASKS;
 use super::argument::{Count, Number, Role};
 use super::expr::{Expr, number};
 use super::fused::{self, read_ops, split_function};
@@ -35,15 +38,15 @@ const PROGRAMS: [&str; 3] = ["command", "python", "adapter"];
 
 /// The keys that a handshake may supply, where the file does not.
 #[rustfmt::skip]
-const OFFERED: [&str; 20] = [
+const OFFERED: [&str; 21] = [
     "types", "ops", "acc", "nan", "ties", "infinities", "empty", "align", "wg", "device", "max_size",
     "max_wg", "formulas", "array", "arguments", "protocol", "configs", "compiles", "compile_ms",
-    "version",
+    "version", "foreign",
 ];
 #[rustfmt::skip]
-const OTHER_KEYS: [&str; 16] = [
+const OTHER_KEYS: [&str; 18] = [
     "compiler", "options", "params", "require", "install", "format", "shape", "gives", "result", "strides", "start", "takes",
-    "views", "also", "calls", "subnormals",
+    "views", "also", "calls", "subnormals", "definition", "returns",
 ];
 
 /// Each set of options is built when the target is loaded.
@@ -142,6 +145,9 @@ fn read_program(table: &Table, ops: &[Operator], params: &[String]) -> Checked<P
                 arguments: arguments.map(|(name, given)| (name.into(), given.into())).collect(),
                 ops: ops.iter().map(Operator::to_string).collect(),
                 params: params.to_vec(),
+                foreign: table.optional("foreign", Item::truth)?.unwrap_or(false),
+                asks: table.optional("returns", Item::text)?.as_deref() == Some(ASKS),
+                definition: table.optional("definition", Item::text)?.unwrap_or_default(),
             })
         }
     })
@@ -210,6 +216,14 @@ pub fn read(table: &Table) -> Checked<Spec> {
     if !configs.is_empty() && params.iter().all(|param| param.0 != "config") {
         params.push(("config".into(), (0..configs.len() as i64).collect()));
     }
+    if params.iter().map(|param| param.1.len()).product::<usize>() > keys::MAX_COMBINATIONS {
+        let message = format!(
+            "{} autotune configurations, with `params`, make more than {} combinations",
+            configs.len(),
+            keys::MAX_COMBINATIONS
+        );
+        return Err(table.need("configs", "")?.error(message));
+    }
     let lines = LineKeys::read(table)?;
     let mut views = table.each("views", |item| item.choice(Layout::VARIANTS))?;
     if table.optional("strides", Item::truth)? == Some(true) {
@@ -260,7 +274,10 @@ pub fn read(table: &Table) -> Checked<Spec> {
 
     let reductions = match (table.get("types"), table.get("ops").or(table.get("reference"))) {
         (Some(types), Some(_)) => {
-            let reductions = read_reductions(table, None, lines, false, &[])?;
+            let mut reductions = read_reductions(table, None, lines, false, &[])?;
+            if matches!(library.program, Program::Python(_)) {
+                python::widen(table, &mut reductions)?;
+            }
             if reductions.iter().any(|it| it.element.lanes > 1 || it.acc.lanes > 1) {
                 return Err(types.error("a library target takes scalar types only"));
             }
@@ -394,6 +411,12 @@ impl Target {
                 lines += &format!("{key} = {}\n", toml::Value::from(value));
             }
         }
+        self.with_keys(&lines)
+    }
+
+    /// The target whose file has these further lines.
+    fn with_keys(&self, lines: &str) -> Result<Self> {
+        let toml = &self.text.toml;
         // A key after a [table] would belong to that table.
         let starts = toml.match_indices('\n').map(|(at, _)| at + 1);
         let mut tables = starts.filter(|&at| toml[at..].trim_start_matches(' ').starts_with('['));

@@ -137,7 +137,7 @@ pub fn read_reductions(
 }
 
 /// Reads `acc` or `result`: one type, `"T"` for the input's, or a table by operator or else by type.
-fn read_type(
+pub(super) fn read_type(
     table: &Table,
     key: &str,
 ) -> Checked<impl Fn(Operator, Element) -> Option<Element> + use<>> {

@@ -110,7 +110,26 @@ pub fn adopt_orphans() {
     ADOPTS.store(adopts, Ordering::Relaxed);
 }
 
-/// After that, ends every process that this one has started, even if it has left its group.
+/// The variable in which a program that starts this one may give its own process id.
+pub const CALLER: &str = "FOLDFUZZ_CALLER";
+
+/// Ends this process and its descendants once that program has ended, however it did.
+pub fn end_with_caller() {
+    let Some(caller) = std::env::var(CALLER).ok().and_then(|id| Pid::from_raw(id.parse().ok()?))
+    else {
+        return;
+    };
+    // A signal at the parent's death would come when the thread that started this process ends.
+    std::thread::spawn(move || {
+        while process::getppid() == Some(caller) {
+            std::thread::sleep(Duration::from_millis(200));
+        }
+        end_descendants();
+        std::process::exit(130);
+    });
+}
+
+/// After [`adopt_orphans`], ends every process that this one has started, even if it has left its group.
 pub fn end_descendants() {
     let ended = |&id: &Pid| {
         process::kill_process(id, Signal::KILL).is_ok()

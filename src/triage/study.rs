@@ -10,7 +10,7 @@ use crate::generate::{Mutator, Space};
 use crate::model::case::Case;
 use crate::model::device::DeviceKind;
 use crate::model::finding::{Finding, Test};
-use crate::model::outcome::{Outcome, Traits, Verdict};
+use crate::model::outcome::{Outcome, Reason, Traits, Verdict};
 
 /// The modelled seconds for explaining a finding, and again for each comparison.
 const EXPLAIN_SECONDS: f64 = 12.0;
@@ -195,6 +195,12 @@ impl<'a, E: Executor> Study<'a, E> {
             };
             if finding.verdict() == Verdict::Mismatch && !is_nondeterministic(finding) {
                 finding.explanation = explainer.explain_mismatch(&fault.outcome);
+            }
+            if mutator.target.is_library()
+                && !explainer.fatal
+                && explainer.ignores_poison(&fault.outcome)
+            {
+                finding.outcome = finding.outcome.clone().with_reason(Reason::OwnElements);
             }
             if let Some((number, values)) = mutator.target.configuration(&case.variant) {
                 finding

@@ -52,8 +52,26 @@ struct Death {
 /// How a request ended.
 type Ended = Result<Vec<Outcome>, Death>;
 
+/// A case of fewer bytes than this cannot be why memory ran out.
+const SMALL_BYTES: u64 = 1 << 20;
+
 fn never_again(place: &str, death: &Outcome) -> String {
     format!("{place}: a batch ended in {}, and never did again", death.label())
+}
+
+/// No fault raises SIGKILL. The kernel sends it when the machine or a control group has no memory left.
+fn was_killed(outcome: &Outcome) -> bool {
+    outcome.error() == "SIGKILL"
+}
+
+/// Whether a death was the doing of the code under test, so that it counts even if it never recurs.
+fn is_own_fault(death: &Outcome) -> bool {
+    match death.verdict {
+        Verdict::Crash => {
+            ["SIGSEGV", "SIGBUS", "SIGABRT", "SIGFPE", "SIGILL", "SIGTRAP"].contains(&death.error())
+        }
+        verdict => verdict == Verdict::ApiError,
+    }
 }
 
 /// A worker outlives its adapter, but does not see what that printed.
@@ -224,6 +242,13 @@ impl Runner {
                 Err(death) => (deadly, outcome) = (length, Some(death.outcome)),
             }
         }
+        if outcome.is_none() && is_own_fault(&death) {
+            let (mut death, count) = (death, batch.len());
+            death.trouble.get_or_insert_default().detail +=
+                &format!("; it was one of a batch of {count} cases, any of which may be the cause");
+            settle(count - 1, death);
+            return Ok(Some(count - 1));
+        }
         let Some(outcome) = outcome else {
             let place = format!("{} on {}", self.targets[target].name(), self.device.id);
             self.notes.push(never_again(&place, &death));
@@ -284,7 +309,7 @@ impl Runner {
     ) -> Result<Ended, Halt> {
         let (kind, wanted) = ((batch[0].variant.specialise, tool), if run { batch } else { &[] });
         if let Some(result) = self.collect(kind, target, wanted)? {
-            return Ok(result);
+            return self.excuse_kills(target, batch, result);
         }
         let mut worker = self.workers.remove(&kind).map_or_else(|| self.start(kind), Ok)?;
         worker.load(target, &self.targets[target]);
@@ -316,7 +341,31 @@ impl Runner {
             self.deadly.insert(target);
             self.unexplained = None;
         }
-        Ok(result)
+        self.excuse_kills(target, batch, result)
+    }
+
+    /// Refuses the cases whose process was killed. If a small one was, nothing can be checked here.
+    fn excuse_kills(
+        &self,
+        target: usize,
+        batch: &[&Case],
+        mut ended: Ended,
+    ) -> Result<Ended, Halt> {
+        let outcomes = match &mut ended {
+            Ok(outcomes) => &mut outcomes[..],
+            Err(death) => std::slice::from_mut(&mut death.outcome),
+        };
+        let each_has_one = outcomes.len() == batch.len();
+        for (outcome, case) in outcomes.iter_mut().zip(batch).filter(|it| was_killed(it.0)) {
+            let why = "its process was killed, as happens when memory runs out";
+            let plan = self.targets[target].plan(case, &self.device);
+            if each_has_one && plan.is_ok_and(|plan| plan.bytes() < SMALL_BYTES) {
+                let name = self.targets[target].name();
+                return Err(Halt::Unusable(format!("{name} cannot run even {case}: {why}")));
+            }
+            *outcome = Outcome::failed(Verdict::Refused, outcome.error(), why);
+        }
+        Ok(ended)
     }
 
     /// The result of `batch`, if it was sent ahead. If it was not, waits until the worker is idle.
@@ -413,6 +462,9 @@ impl Runner {
                 Heard::Reply(Reply::Phase(Phase::Compiled(time))) => {
                     self.compiling.update(|all| all + time)
                 }
+                Heard::Reply(Reply::Phase(Phase::Started(time))) => {
+                    watchdog::first_call_took(&self.targets[target].text.origin, time)
+                }
                 Heard::Reply(Reply::Phase(next)) => {
                     (phase, since, allowed) = (next, Instant::now(), None)
                 }
@@ -436,6 +488,10 @@ impl Runner {
                 }
             }
         };
+        if matches!(phase, Phase::Starting { .. }) && outcome.verdict == Verdict::Hang {
+            // It is not waited for as long again.
+            watchdog::first_call_took(&self.targets[target].text.origin, Duration::ZERO);
+        }
         let death = match phase {
             Phase::Building { job } if self.targets[target].generates() => {
                 // Kernels that were built as one program are then tried one by one.
@@ -475,7 +531,13 @@ impl Runner {
             Phase::Running { job: Some(place) } | Phase::OverLimit { job: place, .. } => {
                 limit(target, batch.get(place..=place).unwrap_or(batch))
             }
-            Phase::Running { job: None } | Phase::Compiled(_) => limit(target, batch),
+            Phase::Starting { job } => {
+                let cases = job.and_then(|place| batch.get(place..=place)).unwrap_or(batch);
+                limit(target, cases) + watchdog.first_call(&self.targets[target].text.origin)
+            }
+            Phase::Running { job: None } | Phase::Compiled(_) | Phase::Started(_) => {
+                limit(target, batch)
+            }
         };
         // Another stream's round may have taken the device first.
         let beside = worker.ahead.beside(ticket).filter(|_| self.streams_for(target) > 1);

@@ -69,12 +69,35 @@ impl Stream {
         Ok(Reply::Outcomes(vec![outcome]))
     }
 
+    /// Calls a function only to learn what kind of result it has, for which no oracle is needed.
+    fn ask(
+        &mut self,
+        target: &Target,
+        cases: &[Case],
+        progress: &(dyn Fn(Phase) + Sync),
+    ) -> Result<Reply, Stop> {
+        let ask = |case: &Case| {
+            let plan = match plan(target, &self.device, self.memory_cap, case) {
+                Ok(plan) => plan,
+                Err(outcome) => return Ok(outcome),
+            };
+            let (input, memory) = (&case.input, case.variant.memory);
+            let task = Task { plan: &plan, input, memory, predicted: None };
+            let unjudged = |_, _: Results| Outcome::of(Verdict::Inconclusive);
+            Ok(self.backend.run(&[task], progress, &unjudged)?.remove(0))
+        };
+        cases.iter().map(ask).collect::<Result<_, _>>().map(Reply::Outcomes)
+    }
+
     pub fn run(
         &mut self,
         target: &Target,
         cases: &[Case],
         progress: &(dyn Fn(Phase) + Sync),
     ) -> Result<Reply, Stop> {
+        if target.asks() {
+            return self.ask(target, cases, progress);
+        }
         let lowered: Vec<_> =
             if cases.first().is_some_and(|case| case.variant.op == Operator::Reference) {
                 cases
@@ -120,7 +143,8 @@ impl Stream {
             progress(match phase {
                 Phase::Building { job } => Phase::Building { job: job.map(owner) },
                 Phase::Running { job } => Phase::Running { job: job.map(owner) },
-                Phase::Compiled(time) => Phase::Compiled(time),
+                Phase::Starting { job } => Phase::Starting { job: job.map(owner) },
+                Phase::Compiled(_) | Phase::Started(_) => phase,
                 Phase::OverLimit { job, outcome } => Phase::OverLimit { job: owner(job), outcome },
             });
         };

@@ -1,5 +1,7 @@
 //! How long a worker may be silent, and what a longer silence means.
 
+use std::collections::BTreeMap;
+use std::sync::Mutex;
 use std::time::Duration;
 
 use crate::backend::Phase;
@@ -44,6 +46,30 @@ impl Watchdog {
     }
 }
 
+/// The longest that each function's first call in a process has taken, by its target's origin. All of
+/// a run's workers go by it, since a failure is studied in fresh ones.
+static FIRST_CALLS: Mutex<BTreeMap<String, Duration>> = Mutex::new(BTreeMap::new());
+
+/// The most that a first call may take beyond the time of its case.
+const FIRST_CALL: Duration = Duration::from_secs(120);
+
+pub(super) fn first_call_took(origin: &str, time: Duration) {
+    let mut all = FIRST_CALLS.lock().expect("no panic while locked");
+    all.entry(origin.into()).and_modify(|longest| *longest = time.max(*longest)).or_insert(time);
+}
+
+impl Watchdog {
+    /// What a function may take to set itself up. The very first call is given long, unless the user
+    /// has said what a hang is, and the later ones a few times what it took.
+    pub(super) fn first_call(&self, origin: &str) -> Duration {
+        match FIRST_CALLS.lock().expect("no panic while locked").get(origin) {
+            Some(&longest) => 3 * longest,
+            None if self.fixed.is_some() => FIRST_CALL / 6,
+            None => FIRST_CALL,
+        }
+    }
+}
+
 /// The finding for a worker that was lost while it built a generated kernel.
 pub(super) fn compiler_fault(lost: Outcome) -> Outcome {
     match lost.verdict {
@@ -69,9 +95,11 @@ pub(super) fn expiry(phase: &Phase, limit: Duration) -> (Outcome, Option<usize>)
             let outcome = Outcome::failed(Verdict::Inconclusive, "slow build", detail);
             (outcome.with_reason(Reason::SlowBuild), job)
         }
-        Phase::Running { job } => {
+        Phase::Running { job } | Phase::Starting { job } => {
             (Outcome::because(Verdict::Hang, format!("no result after {waited}")), job)
         }
-        Phase::OverLimit { .. } | Phase::Compiled(_) => (Outcome::of(Verdict::Hang), None),
+        Phase::OverLimit { .. } | Phase::Compiled(_) | Phase::Started(_) => {
+            (Outcome::of(Verdict::Hang), None)
+        }
     }
 }

@@ -143,7 +143,10 @@ fn a_scan_with_an_untimely_carry_is_explained_by_groups_of_several_work_items() 
 fn a_long_sum_of_ones_in_f16_is_said_to_stall() {
     let scratch = Scratch::with_fault("");
     scratch.write("half.py", "def total(x):\n    return x.sum()\n");
-    scratch.write("half.toml", "python = 'half.py:total'\ntypes = ['f16']\nops = ['sum']");
+    scratch.write(
+        "half.toml",
+        "python = 'half.py:total'\ntypes = ['f16']\nops = ['sum']\nacc = 'f16'",
+    );
     let mut sweep =
         scratch.command("sweep half.toml --size 4096 --wg auto --input 'all 1' --out o");
     let ran = scratch.finish(&mut sweep, "o");

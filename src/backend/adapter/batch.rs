@@ -7,22 +7,21 @@ use itertools::Itertools;
 use super::{Adapters, call_of, protocol};
 use crate::backend::layout::Layout;
 use crate::backend::{Phase, Progress, Task};
-use crate::model::outcome::Outcome;
-
-/// What a library's own compiler is allowed between two signs of life.
-const COMPILER_SILENCE: Duration = Duration::from_secs(25);
+use crate::model::outcome::{Outcome, Verdict};
 
 impl Adapters {
-    /// The failure of each job, if it has one. An error ends the adapter. The arena has `bytes`, and
-    /// `job` is the number of the only one.
+    /// The failure of each job, if it has one. An error ends the adapter, unless it is that the arena
+    /// cannot be shared. The arena has `bytes`, and `job` is the number of the only one.
     pub fn call_all(
         &mut self,
         jobs: &[Task],
         layout: &Layout,
-        (arena, bytes): (&str, u64),
+        (arena, bytes): (Result<String, Outcome>, u64),
         job: Option<usize>,
         progress: Progress,
     ) -> Result<Vec<Option<Outcome>>, Outcome> {
+        // Jetson has no CUDA IPC, for one.
+        let arena = arena.inspect_err(|_| self.shares = false)?;
         if let Err(failure) = self.start(jobs[0].plan, || progress(Phase::Building { job })) {
             return Ok(vec![Some(failure); jobs.len()]);
         }
@@ -39,32 +38,23 @@ impl Adapters {
         let fresh =
             jobs.iter().filter(|job| process.compiled.insert(super::class(job.plan))).count() > 0;
         let first_calls = !std::mem::replace(&mut process.holds_arena, true) || fresh;
-        let patience = self.device.api.conventions().jit_timeout;
-        let (mut failures, mut compiling) = (vec![None; jobs.len()], false);
+        let patience = self.device.api.conventions().jit_timeout * first_calls.into();
+        let mut failures = vec![None; jobs.len()];
         loop {
-            let wait = if compiling {
-                patience.max(COMPILER_SILENCE)
-            } else {
-                patience * first_calls.into()
-            };
-            if !wait.is_zero() {
-                progress(Phase::Building { job });
-            }
-            if wait.is_zero() || !process.answers_within(wait) {
-                progress(Phase::Running { job });
-            }
-            let line = process.next_line()?;
+            let line = process.await_line(patience, job, progress)?;
             let own = line.strip_prefix("case ").and_then(|rest| rest.split_once(' '));
-            match own.and_then(|(place, reply)| {
+            let own = own.and_then(|(place, reply)| {
                 Some((failures.get_mut(place.parse::<usize>().ok()?)?, reply))
-            }) {
-                Some((failure, reply)) => *failure = protocol::reply(reply).err(),
-                None if line == "compiling" || line == "running" => compiling = line == "compiling",
-                None => {
-                    progress(Phase::Compiled(Duration::from_millis(protocol::reply(&line)?)));
-                    progress(Phase::Running { job });
-                    return Ok(failures);
-                }
+            });
+            if let Some((failure, reply)) = own {
+                *failure = protocol::reply(reply).err();
+            } else if let Some(cause) = line.strip_prefix("unshared ") {
+                self.shares = false;
+                return Err(Outcome::because(Verdict::Unsupported, cause));
+            } else {
+                progress(Phase::Compiled(Duration::from_millis(protocol::reply(&line)?)));
+                progress(Phase::Running { job });
+                return Ok(failures);
             }
         }
     }

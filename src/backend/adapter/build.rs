@@ -143,18 +143,26 @@ pub fn preprocess(adapter: &Adapter, compiler: Compiler) -> Result<(), String> {
 
 fn python(adapter: &Adapter, function: &Function) -> Result<Command, String> {
     let path = adapter.folder.clone().unwrap_or_default().join(&function.file);
-    // Triton reads a kernel's source from its file, so the text must have one.
+    // Triton reads a kernel's source from its file, so the text must have one. A copy is needed only
+    // for a built-in, or for a file that has changed since it was read.
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let copy = cache_files(&[(&name, &adapter.source)], "")?.join(&*name);
+    let unchanged = path.is_absolute()
+        && files::read_text(&path, files::MAX_TEXT_BYTES).is_ok_and(|text| text == *adapter.source);
+    let copy = match unchanged {
+        true => path.clone(),
+        false => cache_files(&[(&name, &adapter.source)], "")?.join(&*name),
+    };
+    let device = adapter.api.filter(|_| !function.foreign);
+    let settings = serde_json::json!({
+        "array": function.array.map(|array| array.to_string()).unwrap_or_default(),
+        "device": device.map_or("", |api| api.conventions().word),
+        "ops": function.ops,
+        "params": function.params,
+        "asks": function.asks,
+    });
     let mut command = Command::new(PYTHON.find()?);
-    command
-        .args(["-c", "import sys, foldfuzz._adapter as it; it.main(*sys.argv[1:])"])
-        .arg(copy)
-        .arg(&path)
-        .arg(&function.name);
-    command.arg(function.array.map(|array| array.to_string()).unwrap_or_default());
-    command.arg(adapter.api.map_or("", |api| api.conventions().word));
-    command.args([function.ops.join(" "), function.params.join(" ")]);
+    command.args(["-c", "import sys, foldfuzz._adapter as it; it.main(*sys.argv[1:])"]);
+    command.arg(copy).arg(&path).arg(&function.name).arg(settings.to_string());
     Ok(command)
 }
 
@@ -178,7 +186,7 @@ pub fn command(adapter: &Adapter) -> Result<Command, String> {
     // An installed package of that name may be another release's.
     let paths = iter::once(module).chain(inherited.iter().flat_map(env::split_paths));
     // JAX would take most of a GPU at once.
-    command.env("XLA_PYTHON_CLIENT_PREALLOCATE", "false");
+    command.env("XLA_PYTHON_CLIENT_PREALLOCATE", "false").env_remove(process::CALLER);
     command.envs(env::join_paths(paths).map(|paths| ("PYTHONPATH", paths)));
     if let Some(folder) = adapter.folder.as_ref().filter(|folder| folder.is_dir()) {
         command.current_dir(folder);

@@ -7,6 +7,7 @@ mod process;
 mod protocol;
 
 use std::io::{Read, Seek};
+use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 use std::{env, fs, thread};
@@ -46,11 +47,30 @@ const MAX_RUNNING: usize = 12;
 /// The most lines of an adapter's own output that are shown when it does not start.
 const OUTPUT_LINES: usize = 12;
 
+/// The least limit on memory among some control groups and those above them, in either version.
+fn cgroup_limit(groups: &str, root: &Path) -> Option<u64> {
+    let limits = groups.lines().filter_map(|line| {
+        let (_, controllers, group) = line.splitn(3, ':').collect_tuple()?;
+        let file = if controllers.is_empty() { "memory.max" } else { "memory.limit_in_bytes" };
+        let limit = move |group: &Path| {
+            fs::read_to_string(root.join(controllers).join(group).join(file))
+                .ok()?
+                .trim()
+                .parse()
+                .ok()
+        };
+        Path::new(group.trim_start_matches('/')).ancestors().filter_map(limit).min()
+    });
+    limits.min()
+}
+
 /// The one device of libraries that use none.
 pub fn host_device() -> Device {
     let info = fs::read_to_string("/proc/meminfo").unwrap_or_default();
     let kibibytes = info.split_whitespace().nth(1).and_then(|word| word.parse::<u64>().ok());
     let memory = kibibytes.map_or(4 << 30, |kibibytes| kibibytes << 10);
+    let groups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+    let memory = memory.min(cgroup_limit(&groups, Path::new("/sys/fs/cgroup")).unwrap_or(u64::MAX));
     Device {
         id: "host:0".into(),
         name: "this machine, for libraries that use no device".into(),
@@ -107,6 +127,8 @@ pub struct Adapters {
     device: Device,
     /// Whether a sanitizer watches, so that allocations must be exact.
     bare: bool,
+    /// Whether adapters can open the arena, as far as is known.
+    shares: bool,
     running: HashMap<u128, AdapterProcess>,
     image: Image,
     memory: Option<SharedMemory>,
@@ -121,12 +143,12 @@ fn class(plan: &Plan) -> (u128, u64, u32) {
 impl Adapters {
     pub fn new(device: &Device, bare: bool) -> Self {
         let (running, image) = Default::default();
-        Self { device: device.clone(), bare, running, image, memory: None }
+        Self { device: device.clone(), bare, shares: true, running, image, memory: None }
     }
 
     /// Whether a plan's adapter works on the arena, which a sanitizer could not watch.
     pub fn batches(&self, plan: &Plan) -> bool {
-        plan.call().is_some_and(|call| call.adapter.batched) && !self.bare
+        plan.call().is_some_and(|call| call.adapter.batched) && !self.bare && self.shares
     }
 
     /// Starts the plan's adapter. An outcome says why it cannot run.
@@ -207,8 +229,7 @@ impl Adapters {
             return Err(Outcome::because(Verdict::Unsupported, "a library allocates for itself"));
         }
         self.check_limits(job.plan, wg)?;
-        let building = || progress(Phase::Building { job: Some(number) });
-        self.start(job.plan, building)?;
+        self.start(job.plan, || progress(Phase::Building { job: Some(number) }))?;
 
         let size = job.plan.buffers[0].count;
         let short =
@@ -236,14 +257,10 @@ impl Adapters {
         }
         let process = self.running.get_mut(&call.program).expect("it has started");
         let compiles = self.device.api != Api::Host && process.compiled.insert(class(job.plan));
-        if compiles {
-            building();
-        }
+        let patience = self.device.api.conventions().jit_timeout * compiles.into();
         process.send(&request);
-        if !compiles || !process.answers_within(self.device.api.conventions().jit_timeout) {
-            progress(Phase::Running { job: Some(number) });
-        }
-        let bits = protocol::reply(&process.read()?)?;
+        let line = process.await_line(patience, Some(number), progress)?;
+        let bits = protocol::reply(&process.only(line)?)?;
 
         let cell = &bits.to_le_bytes()[..plan.buffers[operands].element.bytes() as usize];
         let part = |wanted: bool| if wanted { cell } else { &[] };
@@ -289,4 +306,21 @@ fn shortened(job: &Task) -> Option<(Plan, Input)> {
     plan.buffers[0].count = PERIOD;
     plan.buffers[0].layout = Some(Shape::new(PERIOD, 1));
     Some((plan, Input { phase: job.input.phase, ..Sequence::from(base).into() }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::system::files::replace;
+
+    #[test]
+    fn the_tightest_limit_of_the_control_groups_above_a_process_is_its_memory() {
+        let root = tempfile::tempdir().unwrap();
+        replace(&root.path().join("job/memory.max"), "4096\n").unwrap();
+        replace(&root.path().join("job/step/memory.max"), "max\n").unwrap();
+        replace(&root.path().join("memory/memory.limit_in_bytes"), "8192\n").unwrap();
+        assert_eq!(cgroup_limit("0::/job/step\n", root.path()), Some(4096));
+        assert_eq!(cgroup_limit("5:cpu:/\n4:memory:/unseen\n", root.path()), Some(8192));
+        assert_eq!(cgroup_limit("0::/\n", root.path()), None);
+    }
 }

@@ -10,10 +10,15 @@ use foldhash::HashSet;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::protocol::{self, Handshake};
+use crate::backend::{Phase, Progress};
 use crate::model::outcome::{Outcome, Verdict};
 use crate::system::process::{Child, Exit, pass};
 
-const MAX_LINE_BYTES: u64 = 64 << 10;
+/// A handshake describes each of up to 4096 autotune configurations.
+const MAX_LINE_BYTES: u64 = 2 << 20;
+
+/// What a library's own compiler is allowed between two signs of life.
+const COMPILER_SILENCE: Duration = Duration::from_secs(25);
 
 /// How long an adapter has to end by itself, so that its exit status and its last output are its own.
 const GRACE: Duration = Duration::from_secs(2);
@@ -59,20 +64,50 @@ impl AdapterProcess {
     }
 
     /// Whether the adapter says anything, or dies, within `time`.
-    pub fn answers_within(&self, time: Duration) -> bool {
+    fn answers_within(&self, time: Duration) -> bool {
         let mut watched = [PollFd::new(self.channel.get_ref(), PollFlags::IN)];
         !self.channel.buffer().is_empty()
             || poll(&mut watched, Timespec::try_from(time).ok().as_ref()) == Ok(1)
     }
 
+    /// The next line that is more than a sign of life. Until it comes, the watchdog is told what `job`
+    /// is busy with; it is held off for `patience`, in which the library may compile unseen.
+    pub fn await_line(
+        &mut self,
+        patience: Duration,
+        job: Option<usize>,
+        progress: Progress,
+    ) -> Result<String, Outcome> {
+        let (mut compiling, mut starting) = (false, false);
+        loop {
+            let wait = if compiling { patience.max(COMPILER_SILENCE) } else { patience };
+            if !wait.is_zero() {
+                progress(Phase::Building { job });
+            }
+            if wait.is_zero() || !self.answers_within(wait) {
+                progress(if starting { Phase::Starting { job } } else { Phase::Running { job } });
+            }
+            let line = self.next_line()?;
+            (compiling, starting) = (line == "compiling", line == "starting");
+            if let Some(Ok(time)) = line.strip_prefix("started ").map(str::parse) {
+                progress(Phase::Started(Duration::from_millis(time)));
+            } else if !compiling && !starting && line != "running" {
+                return Ok(line);
+            }
+        }
+    }
+
     /// The one line of a reply. After an error the process is of no more use.
     pub fn read(&mut self) -> Result<String, Outcome> {
-        let line = self.next_line()?;
-        // A second line would be taken for the next case's reply.
+        self.next_line().and_then(|line| self.only(line))
+    }
+
+    /// A line that must be the last, since another would be taken for the next case's reply.
+    pub fn only(&self, line: String) -> Result<String, Outcome> {
         if self.channel.buffer().is_empty() { Ok(line) } else { Err(protocol::garbled(&line)) }
     }
 
-    pub fn next_line(&mut self) -> Result<String, Outcome> {
+    fn next_line(&mut self) -> Result<String, Outcome> {
         let mut line = Vec::new();
         let read = self.channel.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line);
         let text = String::from_utf8_lossy(&line);

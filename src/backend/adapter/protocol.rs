@@ -6,8 +6,9 @@ use itertools::Itertools;
 use regex::Regex;
 
 use crate::backend::opencl::code_name;
+use crate::model::adapter::Returned;
 use crate::model::case::View;
-use crate::model::element::Bits;
+use crate::model::element::{Bits, Element};
 use crate::model::input::{Base, Comb, Input, Sequence};
 use crate::model::operator::Reduction;
 use crate::model::outcome::{Outcome, Reason, Verdict};
@@ -147,6 +148,13 @@ pub fn reply(line: &str) -> Result<Bits, Outcome> {
             .map_err(|_| garbled(line)),
         "unsupported" => Err(Outcome::because(Verdict::Unsupported, rest)),
         "invalid" => Err(Outcome::because(Verdict::Unsupported, rest).with_reason(Reason::Invalid)),
+        "wrong" => Err(Outcome::because(Verdict::Mismatch, rest)),
+        "returns" => {
+            let (scalar, gives) = rest.split_once(' ').ok_or_else(|| garbled(line))?;
+            let scalar = scalar.parse::<Element>().ok().map(|element| element.scalar);
+            let returned = Reason::Returned(Returned { scalar, each: gives == "each" });
+            Err(Outcome::of(Verdict::Unsupported).with_reason(returned))
+        }
         "refused" => Err(Outcome::because(Verdict::Refused, rest)),
         "error" if !rest.is_empty() => {
             let (name, text) = rest.split_once(' ').unwrap_or((rest, ""));

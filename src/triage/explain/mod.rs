@@ -4,6 +4,7 @@ mod conditions;
 mod elements;
 mod fused;
 mod lines;
+mod poison;
 pub mod rule;
 mod scan;
 mod survey;

@@ -1,0 +1,184 @@
+"""Has the command search a described function, and turns its summary into a report, a finding or an error."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import re
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from . import _folder
+from ._capture import Capture
+from ._command import Run, Status, run, toml
+from ._paste import definition, name_of
+from ._report import LISTENERS, Error, Finding, Report
+from ._snapshot import CarryError
+
+LOADER = """\
+# Gives the {role} as the process that checked it had it. That takes the foldfuzz package.
+def _load():
+    import os
+    import sys
+
+    sys.path[:] = {paths!r} + sys.path * ("FOLDFUZZ_CHANNEL" not in os.environ)
+    from foldfuzz._restore import restore
+
+    # A finding's folder gets its own copy once the run is over.
+    beside = os.path.join(os.path.dirname(__file__), "{role}.pickle")
+    return restore(beside if os.path.exists(beside) else {file!r})
+
+
+{name} = _load()
+"""
+# The flags that apply to the cases of earlier findings too.
+REPLAY_FLAGS = ("device", "timeout", "deadline", "max_memory", "sanitize", "no_shrink", "fail_fast", "risk_hangs")
+
+
+@dataclass
+class Search:
+    """One call of `check`."""
+
+    function: Callable[..., Any]
+    # A callable, a `file.py:function`, or None.
+    reference: Callable[..., Any] | str | None
+    # The keys of a target file, `array` among them, and the flags of `run`.
+    keys: dict[str, Any]
+    flags: dict[str, Any]
+    out: str | os.PathLike[str] | None
+    # What the function is held to, for reports.
+    claim: str
+    # The frame of the call, where a pasted test will stand.
+    caller: Any
+
+    @property
+    def name(self) -> str:
+        return name_of(self.function, self.caller)
+
+    @property
+    def subject(self) -> str:
+        return f"{self.name} ({self.claim}; {self.keys['array']} {', '.join(self.keys['types'])})"
+
+    def send(self, function: Callable[..., Any], role: str, name: str, folder: Path) -> str:
+        """Writes a file from which a worker can import the callable, and gives its `file.py:name`."""
+        libraries = {"numpy", self.keys["array"] if role == "function" else "numpy"}
+        try:
+            snapshot = Capture(function, role, libraries).snapshot
+        except CarryError as error:
+            raise Error(f"the {role} cannot be sent to a worker: {error}") from None
+        file = folder / f"{role}.pickle"
+        file.write_bytes(pickle.dumps(snapshot))
+        paths = [*map(os.path.abspath, sys.path), str(Path(__file__).parent.parent)]
+        loader = LOADER.format(role=role, paths=paths, file=str(file), name=name)
+        (folder / f"sent_{role}.py").write_text(loader, "utf-8")
+        return f"sent_{role}.py:{name}"
+
+    def write_target(self, folder: Path) -> Path:
+        keys = self.keys | {
+            "python": self.send(self.function, "function", self.name, folder),
+            "definition": definition(self.function, self.name, self.caller) or None,
+        }
+        if isinstance(self.reference, str):
+            keys["reference"] = os.path.abspath(self.reference)
+        elif self.reference is not None:
+            keys["reference"] = self.send(self.reference, "reference", "reference", folder)
+        target = folder / f"{self.name}.toml"
+        target.write_text("".join(f"{key} = {toml(it)}\n" for key, it in keys.items() if it is not None), "utf-8")
+        return target
+
+    def replay(self, cases: list[Path], target: Path, results: Path) -> Run | None:
+        """The run in which one of some earlier findings shows again, if one does."""
+        flags = {name: self.flags.get(name) for name in REPLAY_FLAGS}
+        done = run(["replay", *map(str, cases), f"--target={target}"], flags, results)
+        if done.summary.get("findings"):
+            return done
+        # One case that this function cannot take, such as one of another type, has them all refused.
+        for case in cases if done.status == Status.BAD_INPUT and len(cases) > 1 else ():
+            if found := self.replay([case], target, results):
+                return found
+        return None
+
+    def in_callers_words(self, text: str, target: Path) -> str:
+        """Rewords a message of the command for someone who wrote a call, and never saw the files that it made."""
+        text = re.sub(r"(?m)^(seed \d+ on |checking |found |to go on, | *\d+ s: | *--> | *\d* \|).*\n?", "", text)
+        text = re.sub(r"(?m)^error: |\n+For more information, try '--help'\.", "", text)
+        text = re.sub(rf"({re.escape(str(target.parent))}/)?sent_reference\.py:reference ", "", text)
+        text = text.replace(str(target), self.name)
+        names = "|".join(name.replace("_", "-") for name in self.flags)
+        return re.sub(rf"'?--({names})\b( <\w+>')?", lambda it: f"`{it[1].replace('-', '_')}`", text).strip()
+
+    def account(self, finding: dict[str, Any], target: Path, results: Path) -> str:
+        rows = [
+            (key.replace("_", " "), finding[key]) for key in ("input", "expected", "actual", "passes_when", "detail")
+        ]
+        lines = [finding["title"], *(f"  {self.in_callers_words(it, target)}" for it in finding["explanation"])]
+        lines += [f"  {key:12} {value}" for key, value in rows if value]
+        test = results / "findings" / finding["id"] / "test_case.py"
+        return "\n".join(
+            lines + (["", "To see it without foldfuzz:", "", test.read_text("utf-8")] if test.exists() else [])
+        )
+
+    def conclude(self, done: Run, target: Path, results: Path, replayed: bool) -> Report:
+        __tracebackhide__ = True
+        summary = done.summary
+        if findings := summary.get("findings"):
+            if not replayed and set(summary["verdicts"]) <= {
+                "api-error",
+                "excluded",
+                "unsupported",
+                "inconclusive",
+                "refused",
+            }:
+                raise Error(
+                    f"{self.name} raises on every case, given arrays of {self.keys['array']} (`array` names another "
+                    f"library): {findings[0]['error']}: {findings[0]['detail']}"
+                )
+            accounts = "\n\n".join(self.account(finding, target, results) for finding in findings)
+            raise Finding(accounts + ("" if replayed else f"\nThe seed was {summary['seed']}."), findings)
+        if done.status == Status.UNCHECKED and summary:
+            reasons = summary.get("unchecked") or ["no case was judged", *summary["notes"]]
+            raise Error(
+                "\n  ".join(
+                    [f"{self.name} could not be checked:", *(self.in_callers_words(it, target) for it in reasons)]
+                )
+            )
+        if done.status != Status.PASSED:
+            raise Error(self.in_callers_words(done.errors, target) or f"foldfuzz ended with status {done.status}")
+        untried = [self.in_callers_words(sentence, target) for sentence in summary.get("untried", [])]
+        return Report(self.subject, summary["cases"], untried, summary["seed"], summary["seconds"])
+
+    def run_in(self, folder: Path) -> Report:
+        __tracebackhide__ = True
+        out = None if self.out is None else Path(self.out).absolute()
+        if out and any(path.exists() and not path.is_dir() for path in (out, *out.parents)):
+            raise Error(f"`out` must be a folder, and {out} cannot be one")
+        target, results = self.write_target(folder), folder / "out"
+        origin = {"claim": self.claim, "shape": self.keys.get("shape")}
+        earlier = _folder.earlier_cases(out, origin) if out else []
+        replayed = self.replay(earlier, target, results) if earlier else None
+        done = replayed or run(["run", str(target)], self.flags, results)
+        if out and done.summary:
+            for place in results.glob("findings/*"):
+                shutil.copy(folder / "function.pickle", place)
+            _folder.keep(results, out, origin)
+        return self.conclude(done, target, results, replayed is not None)
+
+    def run(self) -> Report:
+        __tracebackhide__ = True
+        line = f"{self.subject}: could not be checked."
+        try:
+            with tempfile.TemporaryDirectory(prefix="foldfuzz-") as folder:
+                report = self.run_in(Path(folder))
+            line = str(report)
+            return report
+        except Finding as finding:
+            line = f"{self.subject}: failed, {finding.findings[0]['title'].removeprefix(f'{self.name}: ')}."
+            raise
+        finally:
+            for listener in LISTENERS:
+                listener(line)

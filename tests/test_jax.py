@@ -1,0 +1,24 @@
+"""JAX's functions and settings."""
+
+import foldfuzz
+import pytest
+
+jax = pytest.importorskip("jax")
+jnp = jax.numpy
+
+SMALL = {"shape": "rows", "size": [7, 300], "rows": 2, "seed": 1, "cases": 100}
+
+
+def test_x64_stays_as_the_caller_has_set_it():
+    @jax.jit
+    def total(x):
+        return x.sum(1) * (jnp.zeros(1).dtype == "float64")
+
+    with jax.enable_x64(True):
+        assert "jax f32, bf16" in str(foldfuzz.check(total, op="sum", types=[jnp.float32, jnp.bfloat16], **SMALL))
+
+
+def test_a_wrong_function_is_convicted_and_its_reproducer_works():
+    with pytest.raises(foldfuzz.Finding, match="mismatch") as raised:
+        foldfuzz.check(lambda x: jnp.max(x, 1, initial=0), op="max", no_shrink=True, **SMALL)
+    assert raised.value.findings[0]["reproduced"] == "yes"

@@ -1,0 +1,63 @@
+"""PyTorch's functions, settings and compiler. Each check imports PyTorch at least twice, so there are few."""
+
+import re
+from pathlib import Path
+
+import foldfuzz
+import numpy as np
+import pytest
+
+torch = pytest.importorskip("torch")
+
+
+def check(function, **keys):
+    small = {"size": "1..300", "rows": "1..4", "seed": 1, "cases": 200, "device": "cpu"}
+    return foldfuzz.check(function, **{"op": "sum", "shape": "rows", **small, **keys})
+
+
+def test_a_numpy_function_gets_numpys_arrays_though_its_file_imports_torch():
+    example = re.search(r"```python\n(.*?)```", (Path(__file__).parent.parent / "README.md").read_text(), re.DOTALL)
+    names = {"torch": torch, "__name__": "example"}
+    exec(example[1], names)  # noqa: S102
+    assert "numpy f32" in str(check(names["softmax"], op="softmax"))
+
+
+def test_sums_of_bf16_pass_in_a_buffer_that_is_used_again():
+    buffer = torch.empty(4, dtype=torch.bfloat16)
+
+    def total(x):
+        return torch.sum(x, 1, out=buffer[: len(x)]).detach()
+
+    assert check(total, types=torch.bfloat16, acc=torch.float32, size="1..3000").cases > 100
+
+
+def test_the_callers_settings_and_patches_hold_in_the_worker(monkeypatch, request):
+    def settings():
+        matmul = torch.backends.cuda.matmul
+        modes = torch.is_autocast_enabled("cpu"), torch.is_grad_enabled(), np.geterr()["divide"]
+        return torch.get_default_dtype(), torch.get_float32_matmul_precision(), matmul.allow_tf32, *modes
+
+    monkeypatch.setattr(torch.nn.functional, "softsign", lambda x: x.sum(1))
+    request.addfinalizer(lambda: torch.set_float32_matmul_precision("highest"))
+    torch.backends.cuda.matmul.allow_tf32 = True
+    request.addfinalizer(lambda: torch.set_default_dtype(torch.float32))
+    torch.set_default_dtype(torch.float64)
+    # Only PyTorch's own code names what was patched.
+    total = torch.nn.Softsign()
+    with torch.autocast("cpu"), torch.no_grad(), np.errstate(divide="raise"):
+        wanted = settings()
+        check(lambda x: total(x) * (settings() == wanted))
+
+
+def test_a_compiled_function_is_never_run_eagerly():
+    total = torch.compile(lambda x: x.sum(1) * torch.compiler.is_compiling(), backend="eager", dynamic=False)
+    check(total, size="1..12", rows=1, views=["contiguous"], compile_ms=0)
+
+
+def test_a_pasted_test_starts_from_a_tensor():
+    with pytest.raises(foldfuzz.Finding, match=r"x = torch.tensor\(\[\[") as raised:
+        check(lambda x: torch.exp(x) / torch.exp(x).sum(1, keepdim=True), op="softmax", size=2, rows=1)
+    test = str(raised.value).split("without foldfuzz:")[1].split("The seed was")[0]
+    exec(test, names := {})  # noqa: S102
+    with pytest.raises(AssertionError):
+        names["test_function"]()
