@@ -182,10 +182,9 @@ fn of_two_nights_that_start_at_once_only_one_has_news() {
 }
 
 #[test]
-fn a_sweep_that_is_cut_short_and_a_merge_that_lacks_a_shard_could_not_check() {
+fn a_merge_that_lacks_a_shard_could_not_check() {
     let site = Site::new();
     site.mend();
-    site.run(&format!("sweep halving.toml {SMALL} --time 1ms --out cut"), 3);
     site.run(&format!("run halving.toml {SMALL} --cases 200 --shard 0/2 --out half"), 0);
     site.run("merge half --out merged", 3);
     assert_eq!(site.summary("merged")["unchecked"], Value::from(["missing shards: 1"]));

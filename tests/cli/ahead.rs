@@ -3,6 +3,8 @@
 use std::collections::{HashMap, HashSet};
 use std::process::Command;
 
+use itertools::Itertools;
+
 use crate::scratch::{Ran, Scratch, tree_with};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
@@ -27,15 +29,22 @@ fn assert_owners(clean: &Ran, faulty: &Ran, wg: &str, verdict: &str) {
     }
 }
 
+/// A group size that a run first has long after its opening.
+fn late_wg(ran: &Ran) -> String {
+    ran.cases().iter().map(|row| &row["wg"]).unique().nth(200).unwrap().clone()
+}
+
 #[test]
 fn a_crash_in_a_round_that_was_sent_ahead_has_the_right_owner() {
     let line = "run tree.toml --seed 1 --cases 6000 --size 1..300 --wg 1..1024 --no-shrink \
         --axes specialise=off --log all";
     let scratch = Scratch::with_fault("");
     let clean = scratch.run(line, 0);
-    let crash = "if (get_local_size(0) == 777) *(global volatile T *)(size_t)(size % 8 * 4) = 1;";
-    scratch.write("tree.cl", &tree_with(crash));
-    assert_owners(&clean, &scratch.run(line, 1), "777", "crash");
+    let wg = late_wg(&clean);
+    let crash =
+        format!("if (get_local_size(0) == {wg}) *(global volatile T *)(size_t)(size % 8 * 4) = 1;");
+    scratch.write("tree.cl", &tree_with(&crash));
+    assert_owners(&clean, &scratch.run(line, 1), &wg, "crash");
 }
 
 #[test]
@@ -44,15 +53,16 @@ fn a_crash_of_a_function_in_a_round_that_was_sent_ahead_has_the_right_owner() {
         "run total.toml --seed 1 --cases 3000 --size 1..300 --wg 1..1024 --no-shrink --log all";
     let scratch = Scratch::with_fault("");
     scratch.write("total.toml", "python = 'total.py:total'\ntypes = ['i64']\nops = ['sum']");
-    let function = |deadly| {
+    let function = |deadly: &str| {
         format!(
             "import os\ndef total(x, wg):\n    return os.abort() if wg == {deadly} else x.sum()"
         )
     };
-    scratch.write("total.py", &function(0));
+    scratch.write("total.py", &function("0"));
     let clean = scratch.run(line, 0);
-    scratch.write("total.py", &function(777));
-    assert_owners(&clean, &scratch.run(line, 1), "777", "crash");
+    let wg = late_wg(&clean);
+    scratch.write("total.py", &function(&wg));
+    assert_owners(&clean, &scratch.run(line, 1), &wg, "crash");
 }
 
 #[test]

@@ -91,7 +91,7 @@ fn one_lost_element_shows_in_long_sums_of_narrow_floats() {
 }
 
 #[test]
-fn a_sweep_that_time_cuts_short_says_so() {
-    let ran = Scratch::with_fault("").run("sweep tree.toml --size 9 --wg 1..4096 --time 1ms", 0);
+fn a_sweep_that_time_cuts_short_could_not_check() {
+    let ran = Scratch::with_fault("").run("sweep tree.toml --size 9 --wg 1..4096 --time 1ms", 3);
     assert!(ran.text.contains("--time ran out"), "{}", ran.text);
 }
