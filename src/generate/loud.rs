@@ -306,8 +306,10 @@ pub fn patterns(
     let varied = matches!(reduction.fused.eps, Eps::Varied(_));
     let eps = varied.then(|| pick(rng, &[USUAL_EPS, 1e-6, 1e-3, 0.25, 1.0]).to_bits());
     let used = reduction.fused.eps.of(&Input { eps, ..Sequence::flat(0).into() });
-    // Lines at far different levels show what one of them takes from another.
-    let unlike = shape.elements() <= MAX_UNLIKE && rng.random_ratio(1, 3);
+    // Lines at far different levels show what one of them takes from another. A reference gets
+    // more of them, since it has no result for some styles.
+    let thirds = if reduction.op == Operator::Reference { 2 } else { 1 };
+    let unlike = shape.elements() <= MAX_UNLIKE && rng.random_ratio(thirds, 3);
     let mut style = drawer.style(used, rng);
     let partner = |number: u8| {
         noise(reduction.element.scalar, seed + 1 + u32::from(number), &[0.5, -1.0, 1.0])

@@ -1,5 +1,6 @@
 //! Fused operators and references, from the target file to the explanation.
 
+use std::collections::HashMap;
 use std::process::Command;
 
 use crate::scratch::Scratch;
@@ -33,7 +34,10 @@ fn with_reference(body: &str) -> Scratch {
 #[test]
 fn a_reference_gets_named_scalars_and_convicts_only_what_differs() {
     let ran = with_reference("print('noise'); return by * x.sum()").run(SWEEP, 0);
-    assert!(ran.cases().iter().all(|row| row["verdict"] == "pass" && row["op"] == "reference"));
+    let judged =
+        |row: &HashMap<String, String>| row["verdict"] == "pass" && row["op"] == "reference";
+    // A sum does not take -inf for a mask, so lines that hold it are not judged.
+    assert!(ran.cases().iter().all(|row| judged(row) || row["input"].contains("-inf")));
     let ran = with_reference("return {'out': by * x[:4].sum()}").run(SWEEP, 1);
     let finding = &ran.findings()[0];
     assert_eq!((finding["size"].as_u64(), finding["reproduced"].as_str()), (Some(5), Some("yes")));
@@ -150,8 +154,9 @@ fn verdict(function: &str, reference: &str, input: &str) -> String {
     let keys = "shape = 'rows'\ngives = 'each'\ntypes = ['f32']";
     scratch.write("t.toml", &format!("python = 'mine.py:f'\nreference = 'right.py:f'\n{keys}"));
     let size = input.split(' ').count();
-    let line =
-        format!("sweep t.toml --size {size} --rows 1 --input 'list {input}' --no-shrink --out o");
+    let line = format!(
+        "sweep t.toml --wg auto --size {size} --rows 1 --input 'list {input}' --no-shrink --out o"
+    );
     scratch.finish(&mut scratch.command(&line), "o").cases()[0]["verdict"].clone()
 }
 
@@ -183,6 +188,6 @@ fn a_mismatch_shows_the_result_that_is_furthest_off() {
         "t.toml",
         "python = 'f.py:f'\nreference = 'f.py:g'\ngives = 'each'\ntypes = ['f32']",
     );
-    let ran = scratch.run("sweep t.toml --size 9001 --input 'all 1' --no-shrink", 1);
+    let ran = scratch.run("sweep t.toml --wg auto --size 9001 --input 'all 1' --no-shrink", 1);
     assert_eq!(ran.findings()[0]["actual"], "2");
 }

@@ -133,6 +133,8 @@ def inner_error(line: Array, truth: Array, spread: Array, probes: list[Array], p
     factor = growth(truth, probes[0], math.frexp(top)[1] - 1)
     terms = np.maximum(magnitudes(probes[0]), magnitudes(probes[1]))
     error: Array = (32 * unit + drift) * sizes + (8 * unit + 2 * step + drift) * (factor or 1) * terms
+    # A long product may be taken as the exponential of a sum.
+    error += np.minimum(drift * np.abs(np.log(sizes)), 1e4 * unit) * sizes
     if factor is None:
         # It may exponentiate, and then the rounding of an element is a relative error of the result.
         error += np.expm1(3 * unit * top) * sizes
@@ -142,6 +144,9 @@ def inner_error(line: Array, truth: Array, spread: Array, probes: list[Array], p
         if len(truth) != len(line) or not (np.minimum(*probes) > 0)[np.isfinite(line)].all():
             # The results of a line may be differences of one another, unless they are always positive.
             error += (8 * unit + 1.5 * step) * sizes.max()
+            # It may subtract a rounded mean, whose error no move of the elements has.
+            if span := float(np.ptp(line[np.isfinite(line)])) if top else 0:
+                error += (4 * unit + step) * top / span * sizes.max()
     elif not nudge * sizes[0] / 2 < spread[0] < 4 * nudge * sizes[0]:
         # A total that is no power of the elements may be a difference of them, as a cross-entropy is.
         error += (4 * unit + 0.75 * step + drift / 4) * (top if factor is None or factor == 1 else 0) * terms
@@ -162,7 +167,7 @@ def bounds(reference: Reference, arrays: list[Array], widths: list[int], precisi
         return [undefined] * 3
     each = np.repeat([width == len(line) > 1 for width in widths], widths)
     masked = bool(np.isinf(line).any())
-    if masked and not treats_as_mask(reference, arrays, truth, each):
+    if masked and not (np.isfinite(line).any() and treats_as_mask(reference, arrays, truth, each)):
         return [undefined] * 3
 
     falls, rises = moved(reference, arrays, truth, precision.nudge())
