@@ -26,6 +26,18 @@ pub struct Expectation {
     pub traits: Traits,
 }
 
+impl Expectation {
+    /// Whether some line has elements and no defined result, so that a function may refuse the input.
+    pub fn leaves_a_line_open(&self) -> bool {
+        let open = |number: usize| match self.known.get(number) {
+            None => self.totals[number].is_none(),
+            Some(Known::Listed(outputs)) => outputs[0].iter().all(Option::is_none),
+            Some(known) => *known == Known::Nothing,
+        };
+        self.lines.sets.iter().enumerate().any(|(number, set)| set.len > 0 && open(number))
+    }
+}
+
 /// The right results for an input, or why no sound check exists.
 ///
 /// Whether a result must be exact is decided from the data alone, so an input that was shrunk or

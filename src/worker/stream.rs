@@ -162,7 +162,21 @@ impl Stream {
         let mut ran = ran?.into_iter();
 
         let outcome = |(case, lowered): (&Case, &Result<_, Outcome>)| match lowered {
-            Ok(_) => excuse(target, device, case, worst(ran.by_ref().take(case.repeats as usize))),
+            Ok(Lowered { expectation, .. }) => {
+                match worst(ran.by_ref().take(case.repeats as usize)) {
+                    raised
+                        if raised.verdict == Verdict::ApiError
+                            && target.is_library()
+                            && expectation.leaves_a_line_open() =>
+                    {
+                        Outcome::because(
+                            Verdict::Inconclusive,
+                            "it raised for an input of which one line has no defined result",
+                        )
+                    }
+                    outcome => excuse(target, device, case, outcome),
+                }
+            }
             Err(outcome) => outcome.clone(),
         };
         Ok(Reply::Outcomes(cases.iter().zip(&lowered).map(outcome).collect()))

@@ -191,3 +191,20 @@ fn a_mismatch_shows_the_result_that_is_furthest_off() {
     let ran = scratch.run("sweep t.toml --wg auto --size 9001 --input 'all 1' --no-shrink", 1);
     assert_eq!(ran.findings()[0]["actual"], "2");
 }
+
+#[test]
+fn a_function_may_refuse_a_nan_that_it_promises_nothing_for() {
+    let scratch = Scratch::with_fault("");
+    scratch.write(
+        "f.py",
+        "import numpy as np\ndef f(x):\n    return np.asarray_chkfinite(x).mean(1)\n",
+    );
+    let target = "python = 'f.py:f'\nshape = 'rows'\nops = ['mean']\ntypes = ['f32']";
+    let line = "run t.toml --size 1..9 --rows 3 --cases 200 --seed 1 --no-shrink";
+    scratch.write("t.toml", target);
+    assert!(scratch.run(line, 0).summary()["verdicts"]["inconclusive"].as_u64() > Some(0));
+    scratch.write("t.toml", &format!("{target}\nnan = 'never'"));
+    assert_eq!(scratch.run(line, 0).summary()["verdicts"]["pass"], 200);
+    scratch.write("t.toml", &format!("{target}\nnan = 'propagate'"));
+    scratch.run(line, 1);
+}
