@@ -25,15 +25,15 @@ TOTALS |= {"cosine", "huber", "mean_softplus", "geometric_mean"}
 
 def targets() -> Iterator[tuple[str, str]]:
     """The name and the text of each target file. The sources are only parsed, since importing them is slow."""
+    references = {it.name for it in ast.parse((HERE / "right.py").read_text()).body if hasattr(it, "name")}
     for file, array in FILES.items():
         body = ast.parse((HERE / f"{file}.py").read_text()).body
         types = next(ast.literal_eval(it.value) for it in body if isinstance(it, ast.Assign))
-        references = {it.name for it in ast.parse((HERE / "right.py").read_text()).body if hasattr(it, "name")}
         for function in (it.name for it in body if isinstance(it, ast.FunctionDef)):
             name = function.split("__")[0]
             keys = {"python": f"{HERE / file}.py:{function}", "array": array, "shape": "rows", "empty": False}
             keys["types"] = ["f16"] if "end_of_long_rows" in function else types
-            judges = {"op": {"ops": [name]}} if name in OPERATORS else {}
+            judges: dict[str, dict[str, object]] = {"op": {"ops": [name]}} if name in OPERATORS else {}
             if name in references:
                 judges["reference"] = {
                     "reference": f"{HERE}/right.py:{name}",
@@ -78,7 +78,7 @@ def main() -> int:
     parser.add_argument("--verbose", action="store_true")
     options = parser.parse_args()
     chosen = [it for it in targets() if not options.only or any(part in it[0] for part in options.only)]
-    results = [check(options, *target, seed) for target, seed in itertools.product(chosen, options.seeds)]
+    results = [check(options, name, text, seed) for (name, text), seed in itertools.product(chosen, options.seeds)]
     failed = sum(not right for right, _ in results)
     print(
         f"{len(chosen)} targets, {sum(cases for _, cases in results)} cases: {len(results) - failed} runs right, {failed} not"
