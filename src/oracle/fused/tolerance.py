@@ -119,7 +119,24 @@ def growth(truth: Array, ordinary: Array, exponent: int) -> float | None:
         return None
     degree = round((math.log2(largest) - math.log2(base)) / exponent) if exponent else 0
     factor = float(np.ldexp(1.0, degree * exponent))
-    return factor if (np.abs(truth - factor * ordinary) <= 1e-2 * np.abs(truth) + 1e-4 * largest).all() else None
+    fits = (np.abs(truth - factor * ordinary) <= 1e-2 * np.abs(truth) + 1e-4 * largest).all()
+    # Some high power fits any one result by chance.
+    return factor if fits and -2 <= degree <= 4 else None
+
+
+def shared_error(line: Array, sizes: Array, positive: bool, precision: Precision) -> Array | float:
+    """What the results of one output may take from a rounded statistic of the whole line."""
+    unit, step, drift, _ = precision
+    finite, largest = line[np.isfinite(line)], float(sizes.max())
+    if positive:
+        # As in a softmax, a logit or a logsumexp may be rounded to 16 bits, unless one result is all there is.
+        rounded = np.expm1(0.75 * step * (magnitudes(line) + abs(finite.max())))
+        share: Array = np.minimum(rounded, 4 * (sizes.sum() / largest - 1) if largest else 0) * sizes
+        return share
+    # Other results may be differences of one another, or have a mean taken off that is large beside the spread.
+    span = float(np.ptp(finite))
+    remoteness = max(1, float(np.abs(finite).max()) / span) if span else 1
+    return (8 * unit + step / 2 + (4 * unit + step + drift) * remoteness) * largest
 
 
 def inner_error(line: Array, truth: Array, spread: Array, probes: list[Array], precision: Precision) -> Array:
@@ -129,30 +146,27 @@ def inner_error(line: Array, truth: Array, spread: Array, probes: list[Array], p
     terms are taken to be as large as the results in `probes`, which are for ordinary magnitudes.
     """
     unit, step, drift, _ = precision
-    top, sizes, nudge = magnitudes(line).max(), magnitudes(truth), precision.nudge()
+    top, sizes, nudge, finite = magnitudes(line).max(), magnitudes(truth), precision.nudge(), np.isfinite(line)
     factor = growth(truth, probes[0], math.frexp(top)[1] - 1)
     terms = np.maximum(magnitudes(probes[0]), magnitudes(probes[1]))
-    error: Array = (32 * unit + drift) * sizes + (8 * unit + 2 * step + drift) * (factor or 1) * terms
     # A long product may be taken as the exponential of a sum.
-    error += np.minimum(drift * np.abs(np.log(sizes)), 1e4 * unit) * sizes
+    relative = 32 * unit + drift + np.minimum(drift * np.abs(np.log(sizes)), 1e4 * unit)
     if factor is None:
         # It may exponentiate, and then the rounding of an element is a relative error of the result.
-        error += np.expm1(3 * unit * top) * sizes
-    if len(truth) > 1:
+        relative += np.expm1(3 * unit * top)
+    error: Array = relative * sizes + (8 * unit + 2 * step + drift) * (factor or 1) * terms
+    if len(truth) > 1 and finite.any():
         # A result that barely moves may still be made of terms that move its neighbours.
         error += (2 * unit + step / 2) / nudge * magnitudes(spread).max()
-        if len(truth) != len(line) or not (np.minimum(*probes) > 0)[np.isfinite(line)].all():
-            # The results of a line may be differences of one another, unless they are always positive.
-            error += (8 * unit + 1.5 * step) * sizes.max()
-            # It may subtract a rounded mean, whose error no move of the elements has.
-            if span := float(np.ptp(line[np.isfinite(line)])) if top else 0:
-                error += (4 * unit + step) * top / span * sizes.max()
-    elif not nudge * sizes[0] / 2 < spread[0] < 4 * nudge * sizes[0]:
-        # A total that is no power of the elements may be a difference of them, as a cross-entropy is.
-        error += (4 * unit + 0.75 * step + drift / 4) * (top if factor is None or factor == 1 else 0) * terms
-    if np.isfinite(line).sum() == 1 and not magnitudes(spread).any():
-        # A lone element cancels itself, so no result tells the size of the terms.
-        error += 1024 * unit * max(top, 1)
+        positive = len(truth) == len(line) and (np.minimum(*probes) > 0)[finite].all()
+        error += shared_error(line, sizes, bool(positive), precision)
+    elif (factor or 1) <= 1 < top:
+        # A total may be a difference of the elements, as a cross-entropy is, unless it falls as a power of them.
+        falls = sizes[0] < terms[0] / 64 and nudge * sizes[0] / 2 < spread[0] < 4 * nudge * sizes[0]
+        error += 0 if falls else (4 * unit + 0.75 * step + drift / 4) * top * terms
+    if finite.sum() == 1 and all((probe == truth).all() for probe in probes):
+        # A lone element cancels itself, so no result tells the size of the terms. They may be x / sqrt(eps).
+        error += 2**20 * unit * max(top, 1)
     return error
 
 
