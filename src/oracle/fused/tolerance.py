@@ -130,7 +130,7 @@ def shared_error(line: Array, sizes: Array, positive: bool, precision: Precision
     finite, largest = line[np.isfinite(line)], float(sizes.max())
     if positive:
         # As in a softmax, a logit or a logsumexp may be rounded to 16 bits, unless one result is all there is.
-        rounded = np.expm1(0.75 * step * (magnitudes(line) + abs(finite.max())))
+        rounded = np.expm1(0.75 * step * (magnitudes(line) + abs(finite.max()) + math.log(len(line))))
         share: Array = np.minimum(rounded, 4 * (sizes.sum() / largest - 1) if largest else 0) * sizes
         return share
     # Other results may be differences of one another, or have a mean taken off that is large beside the spread.
