@@ -286,7 +286,7 @@ impl Arranger<'_, '_> {
             anyhow::Ok(runs.iter().map(|run| run.buffers[description.results].changes()).max())
         };
         let (own, several) = (changes(description)?, description.with(in_groups("3".into())));
-        let ones = several.counts().into_iter().filter(|&slot| several.slots[slot].term == "1");
+        let ones = several.ones().into_iter();
         for larger in chain([several.clone()], ones.map(|slot| several.with_term(slot, "3"))) {
             if changes(&larger)? > own {
                 return Ok(true);

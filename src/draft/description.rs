@@ -91,6 +91,8 @@ pub struct Description {
     pub unaligned: bool,
     /// Whether experiments end each line with a zero, since the kernel is wrong about its last element.
     pub ends_in_zero: bool,
+    /// Whether the kernel is right only while its weight or its bias has no effect.
+    pub fails_with_both: bool,
     pub groups: String,
     /// The two sides of the grid, if it has two.
     pub grid: Option<[String; 2]>,
@@ -102,7 +104,7 @@ pub struct Description {
     pub require: Vec<String>,
     /// Why a wrong result may be the fault of the description.
     pub doubts: Vec<String>,
-    /// Whether it launches one group of a kernel that may be meant for more, so that a pass says little.
+    /// Whether it leaves out groups or a dimension that the kernel may be meant for, so that a pass says little.
     pub is_partial: bool,
 }
 
@@ -161,6 +163,7 @@ impl Description {
             overwrites: false,
             unaligned: false,
             ends_in_zero: false,
+            fails_with_both: false,
             groups: "1".into(),
             grid: None,
             steps: &[],
@@ -225,6 +228,17 @@ impl Description {
     /// Those of them that are not settled.
     pub fn open_counts(&self) -> Vec<usize> {
         self.slots.iter().positions(|slot| slot.is_count() && !slot.is_settled()).collect()
+    }
+
+    /// Those of them that are fixed at 1.
+    pub fn ones(&self) -> Vec<usize> {
+        self.slots.iter().positions(|slot| slot.is_count() && slot.term == "1").collect()
+    }
+
+    /// The argument that a slot is passed in.
+    pub fn holder(&mut self, slot: usize) -> &mut Arg {
+        let holds = |arg: &&mut Arg| matches!(&arg.role, Role::Value(slots) | Role::Table(slots) if slots.contains(&slot));
+        self.args.iter_mut().find(holds).expect("every slot is part of an argument")
     }
 
     /// Whether any slot mentions this word.

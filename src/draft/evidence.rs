@@ -6,11 +6,12 @@ use anyhow::{Result, bail};
 use itertools::{Itertools, chain};
 
 use super::data::Flavour;
-use super::description::{Description, Initial, Role};
+use super::description::{Description, Initial, Role, times};
 use super::experiment::{Experiment, Fill, Point};
 use super::grade::{starts_exactly, starts_right};
 use super::lab::Lab;
 use super::line::look;
+use super::recognise::Skew;
 use super::{Undrafted, magnitudes};
 use crate::model::operator::{Gives, Operator};
 
@@ -49,6 +50,19 @@ fn is_factor_of_size(
     Ok(lab.first_confirmed(halved, &[point])?.is_some())
 }
 
+/// Whether this scalar only cuts each line into parts, which have a partial result each.
+fn is_count_of_parts(
+    lab: &mut Lab,
+    description: &Description,
+    slot: usize,
+    point: Point,
+) -> Result<bool> {
+    let halves = description.with_term(slot, "2").with(|it| {
+        (it.cells, it.groups) = (times(&["2", &it.cells]), times(&["2", &it.groups]));
+    });
+    Ok(description.gives == Gives::Total && look(lab, &halves, point)?.is_some())
+}
+
 /// Whether a scalar other than the size is 2 at every point. It may then be an exponent or a mode, and
 /// equal the dimension that it was given only by chance.
 fn rests_on_a_two(description: &Description, points: &[Point]) -> bool {
@@ -65,10 +79,11 @@ fn fixes_a_length(lab: &mut Lab, description: &Description, point: Point) -> Res
         [at] => description.with_role(at, Role::Ones).with(|it| it.op = Operator::Sum),
         _ => description.clone(),
     };
-    for slot in description.counts().into_iter().filter(|&at| description.slots[at].term == "1") {
+    for slot in description.ones() {
         if look(lab, &description.with_term(slot, "3"), point)?.is_some()
             || look(lab, description, point)?.is_none()
             || is_factor_of_size(lab, description, slot, point)?
+            || is_count_of_parts(lab, description, slot, point)?
         {
             continue;
         }
@@ -95,12 +110,12 @@ pub fn reduces(lab: &mut Lab, description: &Description, points: &[Point]) -> Re
     }
 }
 
-/// An argument that the kernel takes values from, and that the description holds at ones or at zeros.
-fn hidden_operand(
+/// Ends the draft if the kernel takes values from a buffer that the description holds at ones or zeros.
+pub fn rule_out_other_operands(
     lab: &mut Lab,
     description: &Description,
     points: &[Point],
-) -> Result<Option<usize>> {
+) -> Result<()> {
     let mut preset = description.all(&Role::Scratch);
     preset.retain(|&at| description.args[at].initial != Initial::Poison);
     if !preset.is_empty() {
@@ -111,24 +126,42 @@ fn hidden_operand(
         };
         preset.retain(|&at| runs.iter().all(|run| has_each(at, run)));
     }
-    Ok(chain(description.all(&Role::Ones), preset).next())
+    if let Some(at) = chain(description.all(&Role::Ones), preset).next() {
+        let (op, name) = (description.op, &description.args[at].name);
+        bail!(Undrafted(format!(
+            "it gives the {op} while `{name}` holds a constant, but it reads `{name}`, and the {op} has no such operand"
+        )));
+    }
+    Ok(())
 }
 
-/// Ends the draft if the kernel equals the description's operator only on the experiments' usual inputs.
+/// Marks a description that fixes the distance between a line's elements at 1. That is a step or an
+/// inner dimension which no description explained, so the kernel may be wrong at every other value.
+pub fn doubt_fixed_steps(lab: &mut Lab, description: &mut Description, point: Point) -> Result<()> {
+    for slot in description.ones() {
+        let step = |skew: Option<Skew>| skew.map(|skew| skew.steps[0]);
+        if step(look(lab, &description.with_term(slot, "3"), point)?) == Some(3)
+            && step(look(lab, description, point)?) == Some(1)
+        {
+            let name = description.holder(slot).name.clone();
+            description.is_partial = true;
+            description.doubts.push(format!(
+                "`{name}` spaces the elements, and no description explains a value above 1"
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// Ends the draft if the kernel equals the description's operator only on the experiments' usual values.
 pub fn rule_out_other_operators(
     lab: &mut Lab,
     description: &Description,
     points: &[Point],
 ) -> Result<()> {
     let (op, input) = (description.op, description.element().scalar);
-    if let Some(at) = hidden_operand(lab, description, points)? {
-        let name = &description.args[at].name;
-        bail!(Undrafted(format!(
-            "it gives the {op} while `{name}` holds a constant, but it reads `{name}`, and the {op} has no such operand"
-        )));
-    }
     let Some(point) = witness(lab, description, points)? else {
-        bail!(Undrafted(format!("it gives the {op} only where it joins no two elements")));
+        bail!(Undrafted(format!("it gives the {op} of some lines, but not of others like them")));
     };
     let output = description.result().scalar;
     for values in magnitudes::values(op, input, output) {

@@ -284,7 +284,7 @@ impl Drafter<'_> {
                 write(&Survey::default()).unwrap_or_default()
             )
         })?;
-        if !survey.reduced && !description.ends_in_zero {
+        if !survey.reduced && !description.ends_in_zero && !description.fails_with_both {
             let example = survey.example.as_deref().unwrap_or("no case could run");
             bail!(Undrafted(format!(
                 "it looks like a {}, but no line of several elements passes as one ({example})",

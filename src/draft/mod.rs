@@ -34,7 +34,7 @@ struct Undrafted(String);
 #[derive(Debug, PartialEq)]
 pub enum Trust {
     Confirmed,
-    /// Small cases fail and a guess of the draft may be the cause, or it covers only one group.
+    /// Small cases fail and a guess of the draft may be the cause, or it covers only a part of the kernel.
     Doubtful,
     /// Nothing was run, for this reason.
     Untried(String),

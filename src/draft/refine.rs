@@ -7,7 +7,7 @@ use super::arrange::Fit;
 use super::description::{Description, Initial, Role, times};
 use super::experiment::Point;
 use super::lab::Lab;
-use crate::model::operator::Operator;
+use crate::model::operator::{Gives, Operator};
 use crate::model::shape::Form;
 
 struct Refiner<'a, 'b> {
@@ -28,8 +28,24 @@ pub fn refine(lab: &mut Lab, fit: &Fit) -> Result<(Description, Vec<Point>)> {
     refiner.unread_buffers()?;
     refiner.size_scratch()?;
     refiner.padding()?;
-    refiner.weight_apart_from_bias()?;
     Ok((refiner.description, refiner.points))
+}
+
+/// A buffer that is a weight while the bias is zero is one, even if the two are wrong together.
+pub fn weight_apart_from_bias(
+    lab: &mut Lab,
+    description: Description,
+    points: &[Point],
+) -> Result<Description> {
+    for (bias, at) in iproduct!(description.all(&Role::Bias), description.all(&Role::Ones)) {
+        let weighted = description.with_role(at, Role::Weight);
+        let unbiased =
+            weighted.with_role(bias, Role::Ones).with(|it| it.args[bias].initial = Initial::Zero);
+        if description.all(&Role::Weight).is_empty() && lab.confirms(&unbiased, points)? {
+            return Ok(Description { fails_with_both: true, ..weighted });
+        }
+    }
+    Ok(description)
 }
 
 impl Refiner<'_, '_> {
@@ -115,6 +131,15 @@ impl Refiner<'_, '_> {
                 it if it.scalar.is_float() => ("2.0".into(), vec!["1.0"]),
                 it => (format!("4 * ({})", it.term), description.bounds()),
             };
+            // One of two sizes may only bound the work-items that store the total.
+            let sizes = description.slots.iter().filter(|it| it.term == "size").count();
+            if least.len() > 1
+                && description.gives == Gives::All
+                && description.cells == "wg"
+                && sizes > 1
+            {
+                least.insert(1, "wg");
+            }
             // No point has a dimension of 1, so a mode that must be 2 or more would pass for one.
             let is_past_two = |term: &&str| {
                 self.points.iter().any(|point| point.value(&description, term) > Some(2))
@@ -132,10 +157,7 @@ impl Refiner<'_, '_> {
                 "2" => "any value from 2 up gives the same",
                 _ => continue,
             };
-            let holder = self.description.args.iter_mut().find(|arg| {
-                matches!(&arg.role, Role::Value(slots) | Role::Table(slots) if slots.contains(&slot))
-            });
-            holder.into_iter().for_each(|arg| arg.guess = Some(guess));
+            self.description.holder(slot).guess = Some(guess);
         }
         Ok(())
     }
@@ -153,24 +175,6 @@ impl Refiner<'_, '_> {
                 self.adopt(
                     initials.map(|initial| scratch.with(|it| it.args[at].initial = initial)),
                 )?;
-            }
-        }
-        Ok(())
-    }
-
-    /// A buffer that is a weight while the bias is zero is one, even if the two are wrong together.
-    fn weight_apart_from_bias(&mut self) -> Result<()> {
-        let description = self.description.clone();
-        for (bias, at) in iproduct!(description.all(&Role::Bias), description.all(&Role::Ones)) {
-            let weighted = description.with_role(at, Role::Weight);
-            let unbiased = weighted
-                .with_role(bias, Role::Ones)
-                .with(|it| it.args[bias].initial = Initial::Zero);
-            if description.all(&Role::Weight).is_empty()
-                && self.lab.confirms(&unbiased, &self.points)?
-            {
-                self.description = weighted;
-                break;
             }
         }
         Ok(())

@@ -112,8 +112,11 @@ pub fn search(lab: &mut Lab) -> Result<Option<(Description, u64)>> {
         _ => lab.forgive_crashes(),
     }
     let Some(fit) = best else { return Ok(None) };
-    let (mut description, points) = refine::refine(lab, &fit)?;
+    let (description, points) = refine::refine(lab, &fit)?;
     evidence::rule_out_other_operators(lab, &description, &points)?;
+    let mut description = refine::weight_apart_from_bias(lab, description, &points)?;
+    evidence::rule_out_other_operands(lab, &description, &points)?;
+    evidence::doubt_fixed_steps(lab, &mut description, fit.points[0])?;
     local::size(lab, &mut description, &fit.points)?;
     let guessed = description.args.iter().filter(|arg| arg.guess.is_some());
     let names = guessed.map(|arg| format!("`{}`", arg.name)).join(", ");

@@ -49,9 +49,9 @@ fn sound_kernels_with_meaningless_names_get_drafts_that_pass() {
     command.arg(format!("{root}/benches/drafts.py")).args(["sound", "--cases", "100"]);
     command.args(["--foldfuzz", env!("CARGO_BIN_EXE_foldfuzz"), "--seconds", "inf"]);
     command.args(["opencl/layer-norm", "opencl/axis", "opencl/segments.", "opencl/atomic."]);
-    let output = command.output().unwrap();
+    let output = command.arg("opencl/rows-item.").output().unwrap();
     let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-    assert!(output.status.success() && text.contains("4 of 4"), "{text}");
+    assert!(output.status.success() && text.contains("5 of 5"), "{text}");
 }
 
 #[test]
@@ -293,6 +293,28 @@ fn a_mode_is_not_taken_for_a_dimension_and_a_wrong_identity_is_still_drafted() {
     let (text, draft) = read(&init(&scratch, "k.cl", 0), "k.toml");
     assert_eq!(list(&draft, "ops"), ["max"]);
     assert_eq!(list(&draft, "args")[2..], ["rows:i32", "size:i32", "2:i32"], "{text}");
+}
+
+#[test]
+fn a_kernel_that_is_wrong_beyond_its_first_line_does_not_pass_on_that_line_alone() {
+    let scratch = Scratch::with_fault("");
+    let transposed = in_warps(
+        "global const float *x, global float *y, int rows, int n, int inner",
+        "const int at = get_global_id(0), r = at / inner, c = at % inner;
+        if (r >= rows) return;
+        float s = 0;
+        for (int i = 0; i < n; i++) s += x[(r * n + i) * inner + c];
+        y[c * rows + r] = s;",
+    );
+    let next_row = over_rows("", "s += v").replace("r * n", "(r + (r > 0)) * n");
+    for (name, kernel, cause) in [
+        ("a.cl", transposed, "`inner` spaces the elements"),
+        ("b.cl", next_row, "no description fits"),
+    ] {
+        scratch.write(name, &kernel);
+        let ran = scratch.run(&format!("run {name} --cases 50"), 2);
+        assert!(ran.text.contains(cause), "{}", ran.text);
+    }
 }
 
 #[test]
