@@ -13,6 +13,7 @@ from pathlib import Path
 import foldfuzz
 import numpy as np
 import pytest
+from foldfuzz._command import program
 
 ROOT = Path(__file__).resolve().parent.parent
 SMALL = {"size": "1..100", "rows": "1..6", "seed": 1, "cases": 400}
@@ -51,11 +52,13 @@ def test_the_readmes_example_passes_and_pytest_says_what_it_covered(tmp_path):
 def test_the_command_is_found_where_pip_target_puts_it(tmp_path):
     shutil.copytree(Path(foldfuzz.__file__).parent, tmp_path / "foldfuzz")
     (tmp_path / "bin").mkdir()
-    (tmp_path / "bin/foldfuzz").symlink_to(foldfuzz._command.program())
+    (tmp_path / "bin/foldfuzz").symlink_to(program())
     (tmp_path / "foldfuzz-0.dist-info").mkdir()
     (tmp_path / "foldfuzz-0.dist-info/METADATA").write_text("Name: foldfuzz\nVersion: 0\n")
     (tmp_path / "foldfuzz-0.dist-info/RECORD").write_text("../../bin/foldfuzz,,\n")
-    script = "import foldfuzz; print(foldfuzz._command.program(), foldfuzz.check(sum, op='sum', size=3, cases=9))"
+    script = (
+        "import foldfuzz._command; print(foldfuzz._command.program(), foldfuzz.check(sum, op='sum', size=3, cases=9))"
+    )
     assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True).startswith(
         f"{tmp_path}/bin"
     )
@@ -193,6 +196,11 @@ def test_out_keeps_the_users_files_and_the_findings_of_other_checks(tmp_path):
         check_rows(short_sums, out=tmp_path, size=[1, 2], no_shrink=True)
 
 
+def test_a_function_that_raises_only_on_its_first_cases_is_a_finding():
+    with pytest.raises(foldfuzz.Finding, match="IndexError"):
+        check_rows(lambda x: x.sum(1) + 0 * x[:, 1], no_shrink=True)
+
+
 def rms_norm(x, w, eps):
     return x / np.sqrt((x * x).mean(1, keepdims=True) + eps) * w
 
@@ -204,7 +212,6 @@ def rms_norm(x, w, eps):
         (lambda x: np.zeros(len(x) + 1), {}, r"returned the shape \(\d+,\), not \(\d+,\)"),
         (lambda x: x.sum(1)[None], {"rows": "2..6"}, r"returned the shape \(1, \d\), not"),
         (lambda x: x.cumsum(1).ravel(), {"gives": "scan", "size": "2..9"}, "returned the shape"),
-        (lambda x: x.cumsum(1).reshape(x.shape[::-1]), {"gives": "scan"}, "returned the shape"),
         (lambda x: None, {}, "returned NoneType"),
         (rms_norm, {"op": "rms_norm", "types": "f32"}, "no value for the parameter `w`.*weight, bias, eps"),
         (row_sums, {"require": "size > 1000"}, "could not be checked"),

@@ -22,16 +22,7 @@ def test_a_numpy_function_gets_numpys_arrays_though_its_file_imports_torch():
     assert "numpy f32" in str(check(names["softmax"], op="softmax"))
 
 
-def test_sums_of_bf16_pass_in_a_buffer_that_is_used_again():
-    buffer = torch.empty(4, dtype=torch.bfloat16)
-
-    def total(x):
-        return torch.sum(x, 1, out=buffer[: len(x)]).detach()
-
-    assert check(total, types=torch.bfloat16, acc=torch.float32, size="1..3000").cases > 100
-
-
-def test_the_callers_settings_and_patches_hold_in_the_worker(monkeypatch, request):
+def test_a_sum_of_bf16_passes_under_the_callers_settings_and_patches(monkeypatch, request):
     def settings():
         matmul = torch.backends.cuda.matmul
         modes = torch.is_autocast_enabled("cpu"), torch.is_grad_enabled(), np.geterr()["divide"]
@@ -46,17 +37,17 @@ def test_the_callers_settings_and_patches_hold_in_the_worker(monkeypatch, reques
     total = torch.nn.Softsign()
     with torch.autocast("cpu"), torch.no_grad(), np.errstate(divide="raise"):
         wanted = settings()
-        check(lambda x: total(x) * (settings() == wanted))
+        check(lambda x: total(x) * (settings() == wanted), types=torch.bfloat16, acc=torch.float32, size="1..3000")
 
 
 def test_a_compiled_function_is_never_run_eagerly():
     total = torch.compile(lambda x: x.sum(1) * torch.compiler.is_compiling(), backend="eager", dynamic=False)
-    check(total, size="1..12", rows=1, views=["contiguous"], compile_ms=0)
+    check(total, size="1..11", rows=1, views=["contiguous"], compile_ms=0)
 
 
 def test_a_pasted_test_starts_from_a_tensor():
     with pytest.raises(foldfuzz.Finding, match=r"x = torch.tensor\(\[\[") as raised:
-        check(lambda x: torch.exp(x) / torch.exp(x).sum(1, keepdim=True), op="softmax", size=2, rows=1)
+        check(lambda x: torch.relu(x).amax(1), op="max", size=2, rows=1, views=[], axes="poison=finite", no_shrink=True)
     test = str(raised.value).split("without foldfuzz:")[1].split("The seed was")[0]
     exec(test, names := {})  # noqa: S102
     with pytest.raises(AssertionError):

@@ -1,6 +1,8 @@
+from collections.abc import Callable
+
 import torch
 
-FUNCTIONS = {
+FUNCTIONS: dict[str, Callable[..., torch.Tensor]] = {
     "sum": torch.sum,
     "product": torch.prod,
     "min": torch.min,

@@ -6,21 +6,26 @@
 `serve` makes an adapter of a function, for a target file's `command`.
 """
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
-from ._check import check
 from ._report import Error, Finding, Report
 
 if TYPE_CHECKING:
     from ._adapter import serve
+    from ._check import check
 
 __all__ = ["Error", "Finding", "Report", "check", "serve"]
 
 
 def __getattr__(name: str) -> Any:
-    # pytest imports this package as it starts, which is before a conftest.py can set up NumPy's environment.
-    if name != "serve":
+    # pytest imports this package as it starts, before a conftest.py can set up NumPy's environment, and each worker
+    # imports it without a use for `check`.
+    module = {"check": "_check", "serve": "_adapter"}.get(name)
+    if module is None:
         raise AttributeError(f"module 'foldfuzz' has no attribute {name!r}")
-    from ._adapter import serve
+    return getattr(importlib.import_module(f".{module}", __name__), name)
 
-    return serve
+
+def __dir__() -> list[str]:
+    return __all__

@@ -85,7 +85,7 @@ def reply_to(error: Exception, case: Case) -> str:
     if isinstance(error, (InputError, SkippedError)) or name in REFUSALS:
         return f"refused {text}"
     if empty:
-        return f"unsupported the function takes no empty input: {text}"
+        return "unsupported the function takes no empty input: " + text.partition("\n")[0]
     return f"error {name} {describe(error)[:MAX_MESSAGE]}"
 
 

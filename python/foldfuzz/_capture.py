@@ -12,6 +12,7 @@ import os
 import pkgutil
 import sys
 import types
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -26,6 +27,7 @@ from ._objects import (
     has_own_name,
     is_followed,
     is_importable,
+    is_installed,
     is_kind,
     is_registered,
     module_of,
@@ -85,11 +87,10 @@ def is_patch(value: Any, name: str, owner: str) -> bool:
         namespace = getattr(sys.modules.get(module), "__dict__", {})
     else:
         return False
-    if not is_followed(module_of(namespace)) or not ("__file__" in namespace or is_registered(namespace)):
+    if not is_followed(module_of(namespace)) or not ("__file__" in namespace or module_of(namespace) == "__main__"):
         return False
     # Frameworks import from the packages that they depend on.
-    installed = "-packages" in (namespace.get("__file__") or "")
-    return not installed or kind is types.FunctionType and value.__name__ != name and "._" not in owner
+    return not is_installed(namespace) or kind is types.FunctionType and value.__name__ != name and "._" not in owner
 
 
 def registers_operators(namespace: dict[str, Any]) -> bool:
@@ -103,7 +104,9 @@ class Capture:
 
     def __init__(self, function: Callable[..., Any], role: str, libraries: set[str]) -> None:
         self.snapshot = Snapshot(os.getcwd(), set(os.environ), origins())
+        # The names that any code uses, and for each holder those that code uses on it.
         self.names: set[str] = set()
+        self.reads: defaultdict[int, set[str]] = defaultdict(set)
         # For each holder its class or its globals, and for each value its object.
         self.holders: list[Any] = []
         self.objects: list[Any] = []
@@ -111,7 +114,9 @@ class Capture:
         self.holder_numbers: dict[int, int] = {}
         self.numbers: dict[int, int] = {}
         self.places: set[tuple[int, str]] = set()
-        # The holders that reflection may read, and those that are only there for a patch.
+        # The holders that any code may get hold of, those that reflection may read, and those that are only there
+        # for a patch.
+        self.loose: set[int] = set()
         self.open: set[int] = set()
         self.patched: set[int] = set()
         self.libraries, scanned = libraries, set[str]()
@@ -164,7 +169,8 @@ class Capture:
         self.objects.append(value)
         self.snapshot.values.append(entry)
         try:
-            entry.digest = Fingerprint(value, self.meet).digest
+            is_module = isinstance(value, types.ModuleType)
+            entry.digest = Fingerprint(value, self.meet_global if is_module else self.meet).digest
         except RecursionError as error:
             raise CarryError(f"{label} is nested too deeply") from error
         return number
@@ -175,9 +181,13 @@ class Capture:
             number = self.add_value(value, f"`{self.snapshot.holders[holder]}.{name}`")
             self.snapshot.values[number].places.append((holder, name))
 
+    def meet_global(self, module: types.ModuleType) -> None:
+        """A module that a global holds is read only by the code that names that global."""
+        self.add_namespace(vars(module))
+
     def meet(self, value: Any) -> None:
         if isinstance(value, types.ModuleType):
-            self.add_namespace(vars(value))
+            self.loose.add(self.add_namespace(vars(value)))
         elif not isinstance(value, type):
             self.meet_function(value)
         else:
@@ -200,15 +210,34 @@ class Capture:
             self.open.update(self.add_namespace(vars(it)) for it in named if isinstance(it, types.ModuleType))
             self.open.update([own] if {"globals", "eval", "modules"} & names else [])
         self.names |= names
+        self.read(namespace, names)
         # The function may import a module when it is called.
         package = namespace.get("__package__") or ""
         for prefix in ["", *(f"{package.rsplit('.', up)[0]}." for up in range(package.count(".") + 1))]:
             for name in names:
                 for module in (prefix + name, prefix + name.partition(".")[0]):
                     if isinstance(found := sys.modules.get(module), types.ModuleType):
-                        self.add_namespace(vars(found))
+                        self.read(vars(found), names)
         if not os.path.exists(file) and len(entry := linecache.cache.get(file, ())) == 4:
             self.snapshot.sources[file] = entry
+
+    def read(self, namespace: dict[str, Any], names: set[str]) -> None:
+        """Notes that code with these names reads a module, and the modules within it that it names."""
+        number = self.add_namespace(namespace)
+        if names <= self.reads[number]:
+            return
+        self.reads[number] |= names
+        for module in [it for it in map(namespace.get, names) if issubclass(type(it), types.ModuleType)]:
+            # Code that names none of a module's attributes hands it on.
+            if names.isdisjoint(vars(module)):
+                self.loose.add(self.add_namespace(vars(module)))
+            self.read(vars(module), names)
+
+    def names_for(self, number: int) -> set[str]:
+        """The user's own modules are small, so every name is looked for in them."""
+        source, holder = self.holders[number], self.snapshot.holders[number]
+        is_own = holder.kind == "class" or is_followed(holder.module) and not is_installed(source)
+        return self.names if is_own or number in self.loose else self.reads[number]
 
     def attributes(self, number: int) -> dict[str, Any]:
         """Those of a holder that the code met so far may read."""
@@ -217,21 +246,20 @@ class Capture:
             return {}
         if holder.kind == "class":
             return class_attributes(source)
+        names = self.names_for(number)
         every = [(name, it) for name, it in list(source.items()) if isinstance(name, str) and not name.startswith("__")]
         if is_followed(holder.module):
             is_open = number in self.open
-            return {
-                name: it for name, it in every if name in self.names or type(it) in SCALARS or is_open and callable(it)
-            }
+            return {name: it for name, it in every if name in names or type(it) in SCALARS or is_open and callable(it)}
         return {
             name: it
             for name, it in every
-            if name in self.names and name[0] != "_" and (type(it) in SCALARS or callable(it) or inspect.ismodule(it))
+            if name in names and name[0] != "_" and (type(it) in SCALARS or callable(it) or inspect.ismodule(it))
         }
 
     def follow_names(self) -> None:
         before = None
-        while before != (now := (len(self.places), len(self.names), len(self.holders), len(self.open))):
+        while before != (now := len(self.places)):
             before = now
             for number in range(len(self.holders)):
                 for name, value in self.attributes(number).items():
@@ -267,7 +295,7 @@ class Capture:
     def pickle_all(self) -> None:
         for number, (source, holder) in enumerate(zip(self.holders, self.snapshot.holders, strict=True)):
             if is_followed(holder.module) and number not in self.patched:
-                holder.lacks = self.names - (vars(source) if holder.kind == "class" else source).keys()
+                holder.lacks = self.names_for(number) - (vars(source) if holder.kind == "class" else source).keys()
         # The classes of a module that is copied cannot be pickled by their names.
         copied = {it.module for it in self.snapshot.holders if it.kind == "copy" and it.registered}
         with contextlib.ExitStack() as stack:

@@ -202,6 +202,8 @@ def check(
         "stepwise": stepwise, "align": align, "strides": strides,
         "max_size": max_size, "max_wg": max_wg, "compiles": compiles, "compile_ms": compile_ms, "protocol": protocol,
     }  # fmt: skip
+    if not keys["types"]:
+        raise Error('`types` is empty; give at least one, as in types=["f32"]')
     flags = {
         "device": None if kind else device,
         "wg": None if isinstance(wg, bool) else wg,

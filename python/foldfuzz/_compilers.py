@@ -171,13 +171,15 @@ def torch_compilers() -> list[Any]:
 
 
 def specialisations(array: str, wg: bool) -> dict[str, str]:
-    """The handshake's words for what a library compiles anew, and for how long that takes."""
+    """The handshake's words for what a library compiles anew and how long that takes, or for an interpreter."""
     if array == "jax":
         return {"compiles": "size;rows;inner", "compile_ms": "100"}
     if compilers := torch_compilers():
         static = any(it._dynamic is False for it in compilers)
         classes = "size;rows;inner;pitch;step" if static else "size<=1;rows<=1;inner==1;pitch==size;step==1"
         return {"compiles": classes, "compile_ms": "2000"}
+    if own_kernels("interpreter", "InterpretedFunction", "fn"):
+        return {"interpreted": "yes"}
     if own_kernels("jit", "JITFunction", "fn"):
         # Triton tells 1 and multiples of 16 from other integers, and block sizes follow the length.
         classes = "next_pow2(size);size%16==0;rows==1;rows%16==0;inner==1;pitch%16==0;step==1;offset%16==0"

@@ -47,7 +47,14 @@ def is_followed(module: str) -> bool:
 
 
 def module_of(namespace: dict[str, Any]) -> str:
-    return str(namespace.get("__name__"))
+    """The name by which a module is imported, which an extension may not know."""
+    name = getattr(namespace.get("__spec__"), "name", None)
+    is_imported = isinstance(name, str) and getattr(sys.modules.get(name), "__dict__", None) is namespace
+    return str(name if is_imported and namespace.get("__name__") != "__main__" else namespace.get("__name__"))
+
+
+def is_installed(namespace: dict[str, Any]) -> bool:
+    return "-packages" in str(namespace.get("__file__"))
 
 
 def is_registered(namespace: dict[str, Any]) -> bool:
@@ -122,6 +129,14 @@ def context_variable(name: str, values: list[Any]) -> Any:
     return contextvars.ContextVar(name, default=values[0]) if values else contextvars.ContextVar(name)
 
 
+def custom_operator(kind: Any, arguments: tuple[Any, ...], kernels: dict[Any, Any], attributes: dict[str, Any]) -> Any:
+    operator = kind(*arguments)
+    for device, kernel in kernels.items():
+        operator.register_kernel(device)(kernel)
+    set_attributes(operator, attributes)
+    return operator
+
+
 def closure_of(function: types.FunctionType) -> dict[str, Any]:
     cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
     return {name: cell.cell_contents for name, cell in cells if cell != types.CellType()}
@@ -171,6 +186,11 @@ def compiler_recipe(value: Any) -> Recipe | None:
             backend = inner
         options = {"nopython": getattr(value, "fullgraph", False), "dynamic": value._dynamic}
         return call, (sys.modules["torch._dynamo"].optimize, (backend,), options)
+    if is_kind(value, "torch", "CustomOpDef"):
+        kernels = {device: closure_of(inspect.unwrap(it))["fn"] for device, it in value._backend_fns.items()}
+        arguments = (value._namespace, value._name, value._schema, value._init_fn)
+        hooks = {name: it for name, it in vars(value).items() if name.endswith("_fn") or name == "_disabled_kernel"}
+        return custom_operator, (type(value), arguments, kernels, hooks)
     if is_kind(value, "torch", "OpOverloadPacket", "OpOverload"):
         return pkgutil.resolve_name, (f"torch:ops.{value}",)
     return None
@@ -228,7 +248,7 @@ class Fingerprint:
     Modules and importable classes count by their names alone. `meet` is told of each function, class and module.
     """
 
-    def __init__(self, value: Any, meet: Callable[[Any], None] = lambda _: None) -> None:
+    def __init__(self, value: Any, meet: Callable[[Any], object] = lambda _: None) -> None:
         self.meet, self.hash = meet, hashlib.blake2b(digest_size=16)
         # The objects are kept so that their ids stay their own.
         self.seen: dict[int, tuple[int, Any]] = {}

@@ -9,17 +9,21 @@ import inspect
 import keyword
 import linecache
 import re
+import sys
 import textwrap
 import types
 from typing import Any
 
 import cloudpickle
 
-from ._objects import SCALARS, closure_of, has_own_name
+from ._objects import SCALARS, closure_of, is_followed, is_importable, is_installed
 from ._signature import names_in
 
 # The names that a pasted test has a use for.
-TAKEN = {"x", "y", "np", "torch", "jax", "cupy", "gc", "actual", "transposed", "weight", "bias", "label", "offsets"}
+TAKEN = {
+    "x", "y", "weight", "bias", "label", "offsets", "actual", "np", "torch", "jax", "cupy", "gc", "transposed", "tuner",
+    "float", "len", "range", "type",
+}  # fmt: skip
 MAX_LITERAL = 400
 MAX_PICKLE = 6000
 
@@ -34,12 +38,37 @@ def global_name(value: Any, caller: types.FrameType) -> str | None:
     return own if own in names else next(iter(names), None)
 
 
+def local_name(value: Any, caller: types.FrameType) -> str | None:
+    return next((name for name, it in caller.f_locals.items() if it is value and name.isidentifier()), None)
+
+
+def import_path(value: Any) -> tuple[str, str] | None:
+    """A module that has an object, and its name there. A library's public modules come first."""
+    own, found = getattr(value, "__name__", None), []
+    for name, module in list(sys.modules.items()):
+        namespace = object.__getattribute__(module, "__dict__") if issubclass(type(module), types.ModuleType) else {}
+        if is_followed(name) and not is_installed(namespace):
+            found += [(name, key) for key, it in list(namespace.items()) if it is value and is_importable(namespace)]
+        elif isinstance(own, str) and namespace.get(own) is value:
+            found.append((name, own))
+    home = str(getattr(value, "__module__", ""))
+    return min(
+        found, key=lambda it: (not home.startswith(it[0].partition(".")[0]), "._" in it[0], len(it[0])), default=None
+    )
+
+
 def name_of(function: Any, caller: types.FrameType) -> str:
     """What the function is called in reports and in the pasted test."""
     inner = function.func if isinstance(function, functools.partial) else function
-    own = getattr(inner, "__name__", type(inner).__name__)
-    name = global_name(function, caller) or (own if inner is function else f"partial_{own}")
-    usable = isinstance(name, str) and re.fullmatch(r"[A-Za-z]\w{,99}", name, re.ASCII)
+    name = global_name(function, caller)
+    if name is None:
+        path = import_path(inner)
+        name = path[1] if path else str(getattr(inner, "__name__", type(inner).__name__))
+        # The test must not hide what it makes the function of.
+        is_made = not path and (hasattr(function, "__wrapped__") or not inspect.isroutine(function))
+        if inner is not function or is_made and name != local_name(function, caller) or name in caller.f_globals:
+            name = f"{'checked' if inner is function else 'partial'}_{name}"
+    usable = re.fullmatch(r"[A-Za-z]\w{,99}", name, re.ASCII)
     return name if usable and name not in TAKEN and not keyword.iskeyword(name) else "function"
 
 
@@ -98,6 +127,12 @@ class Source:
             self.lines.append(f"{name} = {text}")
 
     def expression(self, value: Any) -> str:
+        try:
+            return self.by_value(value)
+        except UnspeakableError:
+            return self.as_assigned(value)
+
+    def by_value(self, value: Any) -> str:
         kind, own = type(value), getattr(value, "__name__", None)
         if is_literal(value) and len(repr(value)) <= MAX_LITERAL:
             return repr(value)
@@ -109,9 +144,9 @@ class Source:
             return f"functools.partial({', '.join([*map(self.expression, (value.func, *value.args)), *keywords])})"
         if inspect.ismethod(value):
             return f"{self.expression(value.__self__)}.{own}"
-        if hasattr(value, "__qualname__") and has_own_name(value):
-            self.lines.append(f"from {value.__module__} import {value.__qualname__.partition('.')[0]}")
-            return str(value.__qualname__)
+        if callable(value) and (path := import_path(value)):
+            self.lines.append(f"import {path[0]}")
+            return ".".join(path)
         if kind is types.FunctionType and not vars(value):
             return self.function(value)
         if kind is float or kind.__module__ == "torch" and kind.__name__ == "dtype":
@@ -128,7 +163,7 @@ class Source:
         return f"torch.tensor({cells}, dtype={value.dtype}, device='{value.device}')"
 
     def function(self, function: types.FunctionType) -> str:
-        node, arguments = node_of(function), None
+        node = node_of(function)
         used = {
             name: function.__globals__[name]
             for name in sorted(names_in(function.__code__))
@@ -152,18 +187,44 @@ class Source:
         self.lines.append(ast.unparse(node))
         return node.name
 
+    def callers_nodes(self) -> list[Any]:
+        return list(ast.walk(tree_of(self.caller.f_code.co_filename, self.caller.f_globals)))
+
+    def copied(self, node: ast.AST) -> str:
+        """Some of the caller's code, after the variables that it reads."""
+        scope, inner = self.caller.f_globals | dict(self.caller.f_locals), list(ast.walk(node))
+        own = {it.arg for it in inner if isinstance(it, ast.arg)} | {getattr(node, "name", "")}
+        own |= {it.id for it in inner if isinstance(it, ast.Name) and isinstance(it.ctx, ast.Store)}
+        for name in sorted(({it.id for it in inner if isinstance(it, ast.Name)} - own) & scope.keys()):
+            self.define(name, scope[name])
+        return ast.unparse(node)
+
+    def as_assigned(self, value: Any) -> str:
+        """How the caller made an object: by a decorated `def`, or by setting a variable that it has not used since."""
+        name, code = local_name(value, self.caller), self.caller.f_code
+        lines = range(code.co_firstlineno, self.caller.f_lineno)
+        nodes = [it for it in self.callers_nodes() if getattr(it, "lineno", 0) in lines]
+        uses = [it for it in nodes if isinstance(it, ast.Name) and it.id == name]
+        for node in nodes:
+            if isinstance(node, ast.Assign) and node.targets == uses:
+                return self.copied(node.value)
+            if (
+                isinstance(node, ast.FunctionDef)
+                and node.name == name
+                and all(isinstance(it.ctx, ast.Load) for it in uses)
+            ):
+                self.lines.append(self.copied(node))
+                return node.name
+        raise UnspeakableError
+
     def as_written(self, value: Any) -> str:
-        """The expression that the caller wrote for an object: the argument of `check`, or what a variable was set to."""
-        frame = self.caller
-        nodes = list(ast.walk(tree_of(frame.f_code.co_filename, frame.f_globals)))
-        calls = [it for it in nodes if isinstance(it, ast.Call) and it.args and ast.unparse(it.func).endswith("check")]
-        found = [it.args[0] for it in calls if it.lineno <= frame.f_lineno <= (it.end_lineno or 0)]
+        """The expression that the caller has given to `check`."""
+        calls = [it for it in self.callers_nodes() if isinstance(it, ast.Call) and it.args]
+        calls = [it for it in calls if it.lineno <= self.caller.f_lineno <= (it.end_lineno or 0)]
+        found = [it.args[0] for it in calls if ast.unparse(it.func).endswith("check")]
         if len(found) != 1 or isinstance(found[0], (ast.Name, ast.Starred)):
             raise UnspeakableError
-        scope = frame.f_globals | dict(frame.f_locals)
-        for name in sorted({it.id for it in ast.walk(found[0]) if isinstance(it, ast.Name)} & scope.keys()):
-            self.define(name, scope[name])
-        return ast.unparse(found[0])
+        return self.copied(found[0])
 
     def pickled(self, value: Any) -> str:
         try:

@@ -38,6 +38,8 @@ def _load():
 """
 # The flags that apply to the cases of earlier findings too.
 REPLAY_FLAGS = ("device", "timeout", "deadline", "max_memory", "sanitize", "no_shrink", "fail_fast", "risk_hangs")
+RAISED_OR_SKIPPED = {"api-error", "excluded", "unsupported", "inconclusive", "refused"}
+SURVEY_CASES = 100
 
 
 @dataclass
@@ -108,7 +110,8 @@ class Search:
         text = re.sub(r"(?m)^(seed \d+ on |checking |found |to go on, | *\d+ s: | *--> | *\d* \|).*\n?", "", text)
         text = re.sub(r"(?m)^error: |\n+For more information, try '--help'\.", "", text)
         text = re.sub(rf"({re.escape(str(target.parent))}/)?sent_reference\.py:reference ", "", text)
-        text = text.replace(str(target), self.name)
+        text = text.replace(str(target), self.name).replace(" in its target file", "")
+        text = re.sub(r"add a line such as: (\w+) = ", r"pass \1=", text)
         names = "|".join(name.replace("_", "-") for name in self.flags)
         return re.sub(rf"'?--({names})\b( <\w+>')?", lambda it: f"`{it[1].replace('-', '_')}`", text).strip()
 
@@ -123,30 +126,28 @@ class Search:
             lines + (["", "To see it without foldfuzz:", "", test.read_text("utf-8")] if test.exists() else [])
         )
 
+    def always_raises(self, summary: dict[str, Any], target: Path) -> bool:
+        """Whether no case gets a result. A search that stops at its first finding has seen too few to tell."""
+        if not RAISED_OR_SKIPPED.issuperset(summary["verdicts"]) or summary["findings"][0]["passes_when"]:
+            return False
+        flags = self.flags | {"time": None, "cases": SURVEY_CASES, "fail_fast": False, "no_shrink": True}
+        survey = run(["run", str(target)], flags, target.with_name("survey")).summary
+        return RAISED_OR_SKIPPED.issuperset(survey.get("verdicts", ()))
+
     def conclude(self, done: Run, target: Path, results: Path, replayed: bool) -> Report:
         __tracebackhide__ = True
         summary = done.summary
         if findings := summary.get("findings"):
-            if not replayed and set(summary["verdicts"]) <= {
-                "api-error",
-                "excluded",
-                "unsupported",
-                "inconclusive",
-                "refused",
-            }:
-                raise Error(
-                    f"{self.name} raises on every case, given arrays of {self.keys['array']} (`array` names another "
-                    f"library): {findings[0]['error']}: {findings[0]['detail']}"
-                )
+            if not replayed and self.always_raises(summary, target):
+                given = f"array={self.keys['array']!r} and shape={self.keys['shape']!r}"
+                raised = f"{findings[0]['error']}: {findings[0]['detail']}"
+                raise Error(f"{self.name} raises on every case, with {given}: {raised}")
             accounts = "\n\n".join(self.account(finding, target, results) for finding in findings)
             raise Finding(accounts + ("" if replayed else f"\nThe seed was {summary['seed']}."), findings)
         if done.status == Status.UNCHECKED and summary:
             reasons = summary.get("unchecked") or ["no case was judged", *summary["notes"]]
-            raise Error(
-                "\n  ".join(
-                    [f"{self.name} could not be checked:", *(self.in_callers_words(it, target) for it in reasons)]
-                )
-            )
+            reasons = [self.in_callers_words(reason, target) for reason in reasons]
+            raise Error("\n  ".join([f"{self.name} could not be checked:", *reasons]))
         if done.status != Status.PASSED:
             raise Error(self.in_callers_words(done.errors, target) or f"foldfuzz ended with status {done.status}")
         untried = [self.in_callers_words(sentence, target) for sentence in summary.get("untried", [])]

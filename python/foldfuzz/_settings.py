@@ -110,8 +110,11 @@ def jax_settings(jax: Any) -> Iterator[Setting]:
         return (chosen.platform, chosen.id) if hasattr(chosen, "platform") else chosen
 
     def set_device(value: Any) -> None:
-        chosen = next(it for it in jax.devices(value[0]) if it.id == value[1]) if isinstance(value, tuple) else value
-        jax.config.update("jax_default_device", chosen)
+        if isinstance(value, tuple):
+            # A worker sees only the GPU that it is to use.
+            devices = jax.devices(value[0])
+            value = next((it for it in devices if it.id == value[1]), devices[0])
+        jax.config.update("jax_default_device", value)
 
     values = jax.config.values
     for name in values.keys() - {"jax_default_device"}:

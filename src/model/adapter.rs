@@ -104,6 +104,8 @@ pub struct Function {
     pub params: Vec<String>,
     /// Whether its arrays are on an accelerator that foldfuzz cannot open, such as one of AMD's.
     pub foreign: bool,
+    /// Whether its kernels run under Triton's interpreter, which takes milliseconds for each program.
+    pub interpreted: bool,
     /// Whether it is called only to learn what kind of result it has.
     pub asks: bool,
     /// The statements with which a pasted test gets it.
@@ -162,6 +164,9 @@ impl Call {
     /// A rough guess at how long the call takes, with its input's way to the device.
     pub fn seconds(&self, device: &Device, case: &Case, sanitized: bool) -> f64 {
         let bytes = (self.reduction.element.bytes() * self.reduction.op.operands() as u64) as f64;
+        if matches!(&self.adapter.program, Program::Python(function) if function.interpreted) {
+            return 3e-3 * (1 + case.shape.lines()) as f64 + 2e-6 * case.shape.extent() as f64;
+        }
         // Nanoseconds for the call, and for an element.
         let [call, element] = match device.kind {
             DeviceKind::Simulator => [5e7, 4e4],

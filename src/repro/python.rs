@@ -447,6 +447,8 @@ pub fn print(subject: &Subject, adapter: &Adapter) -> Result<Files> {
             let plain = |(case, plan)| plain_case(subject, function, case, plan);
             subject.cases().map(plain).collect::<Option<Vec<_>>>()
         });
+    let lines = function.iter().flat_map(|function| function.definition.lines()).map(str::to_owned);
+    let (imports, definition): (Vec<_>, Vec<_>) = lines.partition(|it| it.starts_with("import "));
     let values = context! {
             cases => cases.collect_vec(),
             array => array.map(|array| array.to_string()),
@@ -464,7 +466,8 @@ pub fn print(subject: &Subject, adapter: &Adapter) -> Result<Files> {
     tables => has_lines.then(|| check_tables(subject)),
         assertions => assertions(subject),
         plain,
-        definition => function.map(|function| &function.definition),
+        imports,
+        definition => definition.join("\n"),
         configuration,
         name => function.map(|function| &function.name),
         transposes => subject.cases().any(|(case, _)| case.variant.view == View::Transposed),

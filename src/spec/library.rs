@@ -38,10 +38,10 @@ const PROGRAMS: [&str; 3] = ["command", "python", "adapter"];
 
 /// The keys that a handshake may supply, where the file does not.
 #[rustfmt::skip]
-const OFFERED: [&str; 21] = [
+const OFFERED: [&str; 22] = [
     "types", "ops", "acc", "nan", "ties", "infinities", "empty", "align", "wg", "device", "max_size",
     "max_wg", "formulas", "array", "arguments", "protocol", "configs", "compiles", "compile_ms",
-    "version", "foreign",
+    "version", "foreign", "interpreted",
 ];
 #[rustfmt::skip]
 const OTHER_KEYS: [&str; 18] = [
@@ -146,6 +146,7 @@ fn read_program(table: &Table, ops: &[Operator], params: &[String]) -> Checked<P
                 ops: ops.iter().map(Operator::to_string).collect(),
                 params: params.to_vec(),
                 foreign: table.optional("foreign", Item::truth)?.unwrap_or(false),
+                interpreted: table.optional("interpreted", Item::truth)?.unwrap_or(false),
                 asks: table.optional("returns", Item::text)?.as_deref() == Some(ASKS),
                 definition: table.optional("definition", Item::text)?.unwrap_or_default(),
             })

@@ -74,6 +74,13 @@ fn is_own_fault(death: &Outcome) -> bool {
     }
 }
 
+/// A death that no case of a batch repeats, as the outcome of the last of them.
+fn unowned(mut death: Outcome, cases: usize) -> Outcome {
+    death.trouble.get_or_insert_default().detail +=
+        &format!("; it was one of a batch of {cases} cases, any of which may be the cause");
+    death
+}
+
 /// A worker outlives its adapter, but does not see what that printed.
 fn add_last_words(outcome: &mut Outcome, process: &mut Process) {
     if let Outcome { verdict: Verdict::Crash, trouble: Some(trouble), .. } = outcome {
@@ -243,11 +250,8 @@ impl Runner {
             }
         }
         if outcome.is_none() && is_own_fault(&death) {
-            let (mut death, count) = (death, batch.len());
-            death.trouble.get_or_insert_default().detail +=
-                &format!("; it was one of a batch of {count} cases, any of which may be the cause");
-            settle(count - 1, death);
-            return Ok(Some(count - 1));
+            settle(batch.len() - 1, unowned(death, batch.len()));
+            return Ok(Some(batch.len() - 1));
         }
         let Some(outcome) = outcome else {
             let place = format!("{} on {}", self.targets[target].name(), self.device.id);
@@ -332,11 +336,18 @@ impl Runner {
                 }
             }
         }
-        if result.is_ok() {
+        if let Ok(outcomes) = &mut result {
             self.workers.insert(kind, worker);
             let all_passed =
                 self.unexplained.take_if(|(_, suspects)| suspects.clear(target, wanted));
-            self.notes.extend(all_passed.map(|(death, _)| never_again(&self.device.id, &death)));
+            match all_passed.zip(outcomes.last_mut()) {
+                // The rounds of several targets may have run side by side.
+                Some(((death, _), last)) if is_own_fault(&death) && self.targets.len() == 1 => {
+                    *last = unowned(death, batch.len())
+                }
+                Some(((death, _), _)) => self.notes.push(never_again(&self.device.id, &death)),
+                None => {}
+            }
         } else {
             self.deadly.insert(target);
             self.unexplained = None;

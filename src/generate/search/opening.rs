@@ -87,7 +87,13 @@ impl Opening {
         let longest = telling.iter().filter_map(|&(dim, usual)| {
             Some(Aspect::AtLeast(None, dim, listed(dim).filter(|&class| class > usual)?))
         });
+        // A function's first call is waited for long, so it gets the size that is least likely to hang.
+        let least = space.list(Dim::Size).and_then(|list| list.values().find(|&size| size > 0));
+        let least = Aspect::Class(Dim::Size, classes::of(Dim::Size, least.unwrap_or(1)));
+        let (first, sizes): (Vec<_>, Vec<_>) =
+            sizes.partition(|goal| target.is_library() && *goal == least);
         let goals = chain!(
+            first,
             reach(&telling[0]),
             reductions.iter().map(|&(element, op)| Aspect::Reduction(element, op)),
             params,
