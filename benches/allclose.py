@@ -33,7 +33,13 @@ RIGHT: dict[str, Callable[[Any, dict[str, Any]], Any]] = {
     "softmax": lambda x, _: np.exp(x - logsumexp(x)[:, None]),
     "rms_norm": lambda x, given: normalised(x) * given["weight"],
     "layer_norm": lambda x, given: normalised(x - x.mean(1, keepdims=True)) * given["weight"] + given["bias"],
-    "reference": lambda x, given: logsumexp(x) - x[np.arange(len(x)), given["label:u32"]],
+    "sum": lambda x, _: x.sum(1),
+    "log_softmax": lambda x, _: x - logsumexp(x)[:, None],
+    "logcumsumexp": lambda x, _: np.logaddexp.accumulate(x, 1),
+    "tempered_softmax": lambda x, _: np.exp(x / 0.7 - logsumexp(x / 0.7)[:, None]),
+    "absmax_scale": lambda x, _: x * 127 / np.abs(x).max(1, keepdims=True),
+    "millionths": lambda x, _: x * 1e-6,
+    "loss": lambda x, given: logsumexp(x) - x[np.arange(len(x)), given["label:u32"]],
 }
 
 
@@ -51,10 +57,15 @@ def is_found(queue: Any, target: dict[str, Any], rows: int, size: int) -> bool:
 
     given = {"in": noise(rows, size), "weight": noise(size), "bias": noise(size), "rstd=out[rows]": noise(rows)}
     given["label:u32"] = rng.integers(size, size=rows, dtype=np.uint32)
-    right = RIGHT[target.get("ops", ["reference"])[0]](given["in"].astype(np.float64), given)
+    if "weight" not in target["args"]:
+        given |= {"weight": np.float32(1), "bias": np.float32(0)}
+    right = RIGHT[target["ops"][0] if "ops" in target else target["reference"].split(":")[1]](
+        given["in"].astype(np.float64), given
+    )
     out = np.zeros(right.shape, np.uint16 if narrow else np.float32)
     taken = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, out.nbytes)
     others = {"size:u64": np.uint64(size), "eps:f32": np.float32(EPS), "local[wg]": cl.LocalMemory(4 * WG)}
+    others |= {"temperature=0.7:f32": np.float32(0.7), "local:f32[wg]": others["local[wg]"]}
     args = [send(given[word]) if word in given else others.get(word, taken) for word in target["args"]]
     source = FAULTS / "opencl" / target["source"]
     options = [f"-I{source.parent}", f"-DT={'ushort' if narrow else 'float'}", f"-DTYPE_{name}"]
