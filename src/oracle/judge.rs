@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use approx::abs_diff_eq;
 use itertools::Itertools;
 use rayon::prelude::*;
 use smallvec::{SmallVec, smallvec};
@@ -34,7 +35,9 @@ impl Expected {
             Self::Float(values) => {
                 values.iter().any(|v| v.to_bits() == folded || v.is_nan() && actual.is_nan())
             }
-            Self::Near { value, below, above } => (-below..=*above).contains(&(actual - value)),
+            &Self::Near { value, below, above } => {
+                abs_diff_eq!(actual, value, epsilon = if actual < value { below } else { above })
+            }
         }
     }
 
