@@ -26,7 +26,7 @@ class Report:
     """How long the search took."""
 
     def __str__(self) -> str:
-        untried = [f"Untried: {' '.join(self.untried)}"] if self.untried else []
+        untried = [f"Untried: {'; '.join(self.untried)}."] if self.untried else []
         return " ".join(
             [f"{self.subject}: passed {self.cases:,} cases in {self.seconds:.1f} s, seed {self.seed}.", *untried]
         )
