@@ -34,7 +34,7 @@ def launch(kernel, x):
 def test_the_last_of_384_configurations_is_convicted():
     kernel = triton.autotune([config(16, num_stages=n) for n in range(383)] + [config(2)], key=[])(add_rows)
     with pytest.raises(foldfuzz.Finding, match=r"mismatch.*config=383") as raised:
-        foldfuzz.check(lambda x: launch(kernel, x), size=8, input="all 1", cases=800, no_shrink=True, **SMALL)
+        foldfuzz.check(lambda x: launch(kernel, x), size="1..32", input="all 1", cases=400, no_shrink=True, **SMALL)
     assert raised.value.findings[0]["reproduced"] == "yes"
 
 

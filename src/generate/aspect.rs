@@ -13,8 +13,8 @@ use crate::model::shape::Dim;
 pub enum Aspect {
     Any,
     Reduction(Element, Operator),
-    /// A dimension in this class or a higher one, with this type and operator if they are given.
-    AtLeast(Option<(Element, Operator)>, Dim, u64),
+    /// Another aspect, together with a dimension in this class or a higher one.
+    AtLeast(Box<Self>, Dim, u64),
     Class(Dim, u64),
     Padded(Dim),
     Offset,
@@ -26,13 +26,22 @@ pub enum Aspect {
 }
 
 impl Aspect {
-    pub fn holds(&self, Case { variant, shape, offset, .. }: &Case) -> bool {
-        let own = (variant.element, variant.op);
+    pub(super) fn at_least(self, dim: Dim, class: u64) -> Self {
+        if class == 0 { self } else { Self::AtLeast(Box::new(self), dim, class) }
+    }
+
+    /// What it asks for apart from long dimensions.
+    pub fn base(&self) -> &Self {
+        if let Self::AtLeast(other, ..) = self { other.base() } else { self }
+    }
+
+    pub fn holds(&self, case: &Case) -> bool {
+        let Case { variant, shape, offset, .. } = case;
         match *self {
             Self::Any => true,
-            Self::Reduction(element, op) => own == (element, op),
-            Self::AtLeast(reduction, dim, class) => {
-                reduction.is_none_or(|reduction| reduction == own)
+            Self::Reduction(element, op) => (variant.element, variant.op) == (element, op),
+            Self::AtLeast(ref other, dim, class) => {
+                other.holds(case)
                     && shape.get(dim) >= classes::least_size(class)
                     && shape.elements() > 0
             }
@@ -51,10 +60,8 @@ impl Aspect {
 
     /// Gives a variant as much of this aspect as does not depend on the shape.
     pub(super) fn impose(&self, variant: &mut Variant) {
-        match *self {
-            Self::Reduction(element, op) | Self::AtLeast(Some((element, op)), ..) => {
-                (variant.element, variant.op) = (element, op);
-            }
+        match *self.base() {
+            Self::Reduction(element, op) => (variant.element, variant.op) = (element, op),
             Self::Param(ref name, value) => {
                 variant.params.iter_mut().filter(|it| it.0 == *name).for_each(|it| it.1 = value);
             }
@@ -72,8 +79,12 @@ impl fmt::Display for Aspect {
         match self {
             Self::Any => write!(f, "any case"),
             Self::Reduction(element, op) => write!(f, "{element} {op}"),
-            Self::AtLeast(reduction, dim, class) => {
-                reduction.iter().try_for_each(|(element, op)| write!(f, "{element} {op} with "))?;
+            Self::AtLeast(other, dim, class) => {
+                match **other {
+                    Self::Any => {}
+                    Self::AtLeast(..) => write!(f, "{other} and ")?,
+                    _ => write!(f, "{other} with ")?,
+                }
                 write!(f, "{dim} >= {}", classes::least_size(*class))
             }
             Self::Class(dim, class) => write!(f, "{dim} {}", classes::name(*dim, *class)),

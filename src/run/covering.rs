@@ -32,13 +32,12 @@ fn why(outcome: &Outcome) -> String {
 }
 
 fn attempts(aspect: &Aspect) -> Attempts {
-    let part_of = match *aspect {
-        Aspect::AtLeast(Some((element, op)), ..) => {
-            Some(Aspect::Reduction(element, op).to_string())
-        }
-        _ => None,
-    };
-    Attempts { kind: aspect.to_string(), part_of, ..Attempts::default() }
+    let part_of = Some(aspect.base()).filter(|&base| base != aspect && *base != Aspect::Any);
+    Attempts {
+        kind: aspect.to_string(),
+        part_of: part_of.map(Aspect::to_string),
+        ..Attempts::default()
+    }
 }
 
 /// The kinds that are worth a word only if a case of them was tried and none was judged.
@@ -87,12 +86,15 @@ impl<'a> Covering<'a> {
     fn ask(&mut self, claim: &mut Claim, name: &'a str, goal: Aspect, cases: u64) {
         // A user who gives a count of cases has asked for that many, and for the choices that they listed.
         let counted = self.job.settings.cases.is_some();
-        let (owed, needed) = match goal {
-            Aspect::Any if counted => return self.watch(name, goal, 1),
-            Aspect::Any => (true, cases.div_ceil(2)),
-            Aspect::Reduction(..) | Aspect::AtLeast(Some(_), Dim::Size, _) => (true, 1),
-            Aspect::AtLeast(..) => (!counted, 1),
-            Aspect::Param(..) => (true, 0),
+        let (owed, needed) = match (&goal, goal.base()) {
+            (Aspect::Any, _) if counted => return self.watch(name, goal, 1),
+            (Aspect::Any, _) => (true, cases.div_ceil(2)),
+            (Aspect::Reduction(..) | Aspect::AtLeast(_, Dim::Size, _), Aspect::Reduction(..)) => {
+                (true, 1)
+            }
+            (_, Aspect::Reduction(..) | Aspect::Any) => (!counted, 1),
+            // An autotuner may prune a configuration, so none has to be judged.
+            (_, Aspect::Param(..)) => (true, 0),
             _ => (!counted, 0),
         };
         claim.of(name, &self.device.id).add(&Attempts { owed, needed, ..attempts(&goal) });

@@ -36,6 +36,12 @@ pub struct Attempts {
     pub why: Option<String>,
 }
 
+impl Attempts {
+    fn is_part_of(&self, others: &[&Self]) -> bool {
+        others.iter().any(|other| self.part_of.as_ref() == Some(&other.kind))
+    }
+}
+
 /// One target's attempts on one device.
 #[derive(Clone, Debug, Default)]
 pub struct Covered {
@@ -73,10 +79,8 @@ pub struct Claim {
 /// A sentence for each reason, which names the kinds that it kept from being judged.
 fn never_judged<'a>(subject: &str, all: impl Iterator<Item = &'a Attempts>) -> Vec<String> {
     let all = all.collect_vec();
-    let is_implied =
-        |it: &Attempts| all.iter().any(|other| it.part_of.as_ref() == Some(&other.kind));
     let sentence = |why: &Option<String>| {
-        let kinds = all.iter().filter(|it| it.why == *why && !is_implied(it));
+        let kinds = all.iter().filter(|it| it.why == *why && !it.is_part_of(&all));
         let kinds = kinds.map(|it| &it.kind).collect_vec();
         let reason = why.as_ref().map(|why| format!(" ({why})")).unwrap_or_default();
         (!kinds.is_empty())
@@ -144,7 +148,9 @@ impl Claim {
         let mut reasons = never_judged(target, kinds.into_iter().filter(|it| !is_untouched(it)));
         for (device, covered) in devices {
             let left = covered.attempts.iter().filter(|it| it.owed && is_untouched(it));
-            let left = left.filter(|it| it.needed <= 1).map(|it| &it.kind).collect_vec();
+            let all = left.filter(|it| it.needed <= 1).collect_vec();
+            let left =
+                all.iter().filter(|it| !it.is_part_of(&all)).map(|it| &it.kind).collect_vec();
             if !left.is_empty() {
                 let left = few(&left);
                 reasons.push(format!(

@@ -67,15 +67,17 @@ impl Opening {
     pub(super) fn of(target: &Target, space: &Space, small: bool) -> Self {
         let has = |dim: &Dim| target.dims().contains(dim);
         let listed = |dim| space.list(dim).map(|list| classes::of(dim, list.last()));
+        let reductions = space.reductions(target);
         let reductions =
-            space.reductions(target).iter().map(|it| (it.element, it.op)).collect_vec();
+            reductions.iter().map(|it| Aspect::Reduction(it.element, it.op)).collect_vec();
         let telling = TELLING.into_iter().filter(|it| has(&it.0));
         let telling = telling.map(|(dim, value)| (dim, classes::of(dim, value))).collect_vec();
-        let reach = |&(dim, class): &(Dim, u64)| {
-            let class = class.min(listed(dim).unwrap_or(class));
-            let goals = reductions.iter().filter(move |_| class > 0);
-            goals.map(move |&reduction| Aspect::AtLeast(Some(reduction), dim, class))
+        let lengthen = |goal: Aspect, &(dim, class): &(Dim, u64)| {
+            goal.at_least(dim, class.min(listed(dim).unwrap_or(class)))
         };
+        let reach = |long| reductions.iter().map(move |goal| lengthen(goal.clone(), long));
+        // A compiler may make each of these cost seconds, so one shape is long in every dimension.
+        let on_one_shape = |goal: Aspect| [telling.iter().fold(goal.clone(), lengthen), goal];
         let params = target.params().iter().flat_map(|(name, values)| {
             values.iter().map(|&value| Aspect::Param(name.clone(), value))
         });
@@ -85,7 +87,7 @@ impl Opening {
         });
         let wgs = iproduct!(WGS, (!target.only_auto()).then_some(Dim::Wg));
         let longest = telling.iter().filter_map(|&(dim, usual)| {
-            Some(Aspect::AtLeast(None, dim, listed(dim).filter(|&class| class > usual)?))
+            Some(Aspect::Any.at_least(dim, listed(dim).filter(|&class| class > usual)?))
         });
         // A function's first call is waited for long, so it gets the size that is least likely to hang.
         let least = space.list(Dim::Size).and_then(|list| list.values().find(|&size| size > 0));
@@ -95,17 +97,17 @@ impl Opening {
         let goals = chain!(
             first,
             reach(&telling[0]),
-            reductions.iter().map(|&(element, op)| Aspect::Reduction(element, op)),
-            params,
+            reductions.clone(),
+            params.flat_map(on_one_shape),
             telling[1..].iter().flat_map(reach),
-            target.views().map(Aspect::View),
+            target.views().map(Aspect::View).flat_map(on_one_shape),
             wgs.map(|(wg, dim)| Aspect::Class(dim, classes::of(dim, wg))),
             sizes,
             target.dims().iter().filter(|&&dim| dim >= Dim::Step).map(|&dim| Aspect::Padded(dim)),
             [Aspect::Offset, Aspect::Any],
             longest,
         );
-        Self { goals: goals.collect(), ..Self::default() }
+        Self { goals: goals.dedup().collect(), ..Self::default() }
     }
 
     pub(super) fn goal(&self) -> Option<&Aspect> {
@@ -123,8 +125,11 @@ impl Opening {
         self.amount.add(cases);
         if cases.is_empty() {
             match self.goals.pop_front() {
-                Some(Aspect::AtLeast(reduction, dim, class @ 2..)) => {
-                    self.goals.push_front(Aspect::AtLeast(reduction, dim, class - 1));
+                Some(Aspect::AtLeast(other, dim, class)) => {
+                    let shorter = other.at_least(dim, class - 1);
+                    if shorter != Aspect::Any && !self.goals.contains(&shorter) {
+                        self.goals.push_front(shorter);
+                    }
                 }
                 goal => self.missed.extend(goal.zip(rejected.cloned())),
             }
@@ -185,8 +190,8 @@ mod tests {
         let params = format!("params = {{ tile = {:?} }}", (0..300).collect_vec());
         let rounds = search(&params, &Space::default(), None).take_while(|round| round.owed);
         let cases = rounds.flat_map(|round| round.cases).collect_vec();
-        assert_eq!(cases.iter().map(|case| case.variant.params[0].1).unique().count(), 300);
         let long = cases.iter().filter(|case| case.shape.size > 256);
+        assert_eq!(long.clone().map(|case| case.variant.params[0].1).unique().count(), 300);
         assert_eq!(long.map(|case| case.variant.element).unique().count(), 3);
         assert!(cases.len() < 300 * 20, "{}", cases.len());
     }
