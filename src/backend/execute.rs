@@ -15,7 +15,7 @@ use super::{Judge, Phase, Progress, Results, Stop, Task, limits};
 use crate::model::case::Memory;
 use crate::model::device::{Device, DeviceKind};
 use crate::model::outcome::{Outcome, Verdict};
-use crate::model::plan::{Arg, Buffer, Cells, Contents, PAD_BYTE, Plan, struct_bytes};
+use crate::model::plan::{Arg, Buffer, Contents, PAD_BYTE, Plan, struct_bytes};
 
 /// A batch on a CPU stays in its caches; one on a GPU hides the cost of waiting for it.
 const CPU_BATCH_BYTES: u64 = 8 << 20;
@@ -351,6 +351,7 @@ impl<R: Runtime> Batcher<R> {
             };
             Judged {
                 numbers: &numbers,
+                plans: &plans,
                 results: batch.iter().enumerate().map(wanted).collect(),
                 judge,
             }
@@ -359,7 +360,7 @@ impl<R: Runtime> Batcher<R> {
             Some(filler) => {
                 let checked = filler.checked(runtime, image)?;
                 let judged = judged(&checked);
-                let gather = Gather::new(judged.results.iter().flat_map(Wanted::all));
+                let gather = Gather::new(judged.ranges());
                 let read = runtime.read(&arena.block, &gather.ranges)?;
                 (checked, judged.outcomes(failures, |range| gather.find(read, range)))
             }
@@ -458,22 +459,14 @@ impl<R: Runtime> Batcher<R> {
         if let Some(failure) = early.or(late.map(|(_, failure)| failure)) {
             return Ok(failure);
         }
-        let mut read = |cells: Option<Cells>| match cells {
-            Some(cells) if cells.count > 0 => {
-                let range = layout::range_of(plan, cells, 0);
-                runtime.read(&spaces[cells.buffer].block, &[range]).map(<[u8]>::to_vec)
-            }
-            _ => Ok(Vec::new()),
-        };
-        let (values, positions) = (&read(plan.values)?, &read(plan.positions)?);
-        let further = plan
-            .further
-            .iter()
-            .map(|output| read(Some(output.1)))
-            .collect::<Result<Vec<_>, _>>()?;
-        let further =
-            std::array::from_fn(|number| further.get(number).map_or(&[][..], Vec::as_slice));
-        Ok(judge(ready.number, Results { values, positions, further, ..Results::default() }))
+        let mut outputs = Vec::new();
+        for cells in plan.outputs.iter().map(|output| output.cells) {
+            let (block, range) = (&spaces[cells.buffer].block, layout::range_of(plan, cells, 0));
+            let bytes = if range.is_empty() { &[] } else { runtime.read(block, &[range])? };
+            outputs.push(bytes.to_vec());
+        }
+        let outputs: Vec<_> = outputs.iter().map(Vec::as_slice).collect();
+        Ok(judge(ready.number, Results::of(plan, &outputs)))
     }
 }
 
@@ -506,11 +499,16 @@ fn launch<'a, R: Runtime<Block: 'a>>(
 /// The jobs of a batch, as their judge sees them.
 struct Judged<'a> {
     numbers: &'a [usize],
+    plans: &'a [&'a Plan],
     results: Vec<Wanted>,
     judge: Judge<'a>,
 }
 
 impl Judged<'_> {
+    fn ranges(&self) -> impl Iterator<Item = Range<u64>> {
+        self.results.iter().flat_map(|wanted| wanted.ranges.iter().cloned())
+    }
+
     /// Judges the jobs that have no failure yet.
     fn outcomes<'b>(
         &self,
@@ -519,11 +517,11 @@ impl Judged<'_> {
     ) -> Vec<Outcome> {
         let outcome = |(place, failure): (usize, Option<Outcome>)| {
             failure.unwrap_or_else(|| {
-                (self.judge)(self.numbers[place], self.results[place].results(&find))
+                self.results[place].judge(self.plans[place], &find, |results| (self.judge)(self.numbers[place], results))
             })
         };
         let bytes: u64 =
-            self.results.iter().flat_map(Wanted::all).map(|range| range.end - range.start).sum();
+            self.ranges().map(|range| range.end - range.start).sum();
         if failures.len() >= PARALLEL_JOBS || (failures.len() > 1 && bytes >= PARALLEL_BYTES) {
             failures.into_par_iter().enumerate().map(outcome).collect()
         } else {

@@ -6,9 +6,8 @@ use smallvec::SmallVec;
 
 use super::Task;
 use super::fill::Flagged;
-use crate::model::fused::MAX_FURTHER;
 use crate::model::lines::{ClosedForm, Predicted};
-use crate::model::plan::{Buffer, Cells, Contents, GUARD_BYTES, Plan, Results};
+use crate::model::plan::{Buffer, Cells, Contents, GUARD_BYTES, Holds, Plan, Results};
 
 /// Reading a gap this long costs about as much as starting another copy.
 const BRIDGED_GAP: u64 = 64 << 10;
@@ -18,23 +17,23 @@ const WINDOW: u64 = 2048;
 /// Up to this many inexact results are all read back, since the first wrong one may miss by a hair.
 const MAX_WHOLE: u64 = 1 << 16;
 
-/// The bytes of a job's values and positions that are read back, and the rest of its [`Results`].
+/// The bytes of a job's outputs that are read back, and the rest of its [`Results`].
 pub struct Wanted {
-    ranges: [Range<u64>; 2],
-    further: [Range<u64>; MAX_FURTHER],
+    pub ranges: SmallVec<[Range<u64>; 3]>,
     flagged: Option<u64>,
     first: u64,
 }
 
 impl Wanted {
-    pub fn results<'a>(&self, find: impl Fn(Range<u64>) -> &'a [u8]) -> Results<'a> {
-        let [values, positions] = self.ranges.clone().map(&find);
-        let further = self.further.clone().map(&find);
-        Results { values, positions, further, flagged: self.flagged, first: self.first }
-    }
-
-    pub fn all(&self) -> impl Iterator<Item = Range<u64>> {
-        self.ranges.iter().chain(&self.further).cloned()
+    /// Hands `judge` the results, whose bytes `find` gives.
+    pub fn judge<'a, T>(
+        &self,
+        plan: &Plan,
+        find: impl Fn(Range<u64>) -> &'a [u8],
+        judge: impl FnOnce(Results) -> T,
+    ) -> T {
+        let outputs: SmallVec<[_; 6]> = self.ranges.iter().cloned().map(find).collect();
+        judge(Results { flagged: self.flagged, first: self.first, ..Results::of(plan, &outputs) })
     }
 }
 
@@ -58,7 +57,8 @@ impl Layout {
     pub fn new(plans: &[&Plan], alignment: u64) -> Self {
         let mut starts: Vec<_> =
             plans.iter().map(|plan| SmallVec::from_elem(0, plan.buffers.len())).collect();
-        let mut bytes = 0;
+        let margin = plans.iter().map(|plan| plan.margin).max().unwrap_or(0);
+        let mut bytes = margin.next_multiple_of(alignment);
         for inputs in [true, false] {
             for (plan, starts) in plans.iter().zip(&mut starts) {
                 for (buffer, start) in plan.buffers.iter().zip(starts) {
@@ -69,7 +69,7 @@ impl Layout {
                 }
             }
         }
-        Self { starts, bytes }
+        Self { starts, bytes: bytes + margin }
     }
 
     /// Where the first element of each of a plan's buffers is.
@@ -82,25 +82,25 @@ impl Layout {
     pub fn results(&self, place: usize, job: &Task, flagged: &[Flagged]) -> Wanted {
         let plan = job.plan;
         let range = |cells: Cells| range_of(plan, cells, self.starts[place][cells.buffer]);
-        let mut ranges = [plan.values, plan.positions].map(|cells| cells.map_or(0..0, range));
-        let further = std::array::from_fn(|number| {
-            plan.further.get(number).map_or(0..0, |output| range(output.1))
-        });
+        let mut ranges: SmallVec<_> = plan.outputs.iter().map(|it| range(it.cells)).collect();
         if job.predicted.is_none() {
-            return Wanted { ranges, further, flagged: None, first: 0 };
+            return Wanted { ranges, flagged: None, first: 0 };
         }
-        let (mut counts, mut first) = ([0; 2], None);
-        let widths = [plan.values, plan.positions]
-            .map(|cells| cells.map_or(0, |cells| plan.buffers[cells.buffer].element.bytes()));
-        for flagged in flagged.iter().filter(|flagged| flagged.job == place) {
-            let which = usize::from(!ranges[0].contains(&flagged.at));
-            let cell = (flagged.at - ranges[which].start) / widths[which];
-            counts[which] += flagged.count;
-            first = Some(first.unwrap_or(cell).min(cell));
+        // Only the values and the positions have closed forms, and their cells go in pairs.
+        let width = |cells: Cells| plan.buffers[cells.buffer].element.bytes();
+        let (mut most, mut first) = (0, None);
+        for (range, cells) in ranges.iter().zip(plan.results()) {
+            let mut count = 0;
+            for flagged in flagged.iter().filter(|it| it.job == place && range.contains(&it.at)) {
+                let cell = (flagged.at - range.start) / width(cells);
+                count += flagged.count;
+                first = Some(first.unwrap_or(cell).min(cell));
+            }
+            most = most.max(count);
         }
         let whole = || {
             let inexact = |it: &Predicted| !matches!(it.form, ClosedForm::Steps { .. });
-            plan.values.is_some_and(|cells| cells.count <= MAX_WHOLE)
+            plan.cells(Holds::Values).is_some_and(|cells| cells.count <= MAX_WHOLE)
                 && job.predicted.unwrap_or_default().iter().any(inexact)
         };
         let (first, len) = match first {
@@ -108,11 +108,11 @@ impl Layout {
             Some(_) if whole() => (0, MAX_WHOLE),
             Some(first) => (first / WINDOW * WINDOW, 2 * WINDOW),
         };
-        for (range, width) in ranges.iter_mut().zip(widths) {
+        for (range, width) in ranges.iter_mut().zip(plan.results().map(width)) {
             *range =
                 range.start + first * width..range.end.min(range.start + (first + len) * width);
         }
-        Wanted { ranges, further, flagged: Some(counts[0].max(counts[1])), first }
+        Wanted { ranges, flagged: Some(most), first }
     }
 
     /// For each plan, what the first of its bytes among `damage` says that the kernel did.

@@ -9,7 +9,7 @@ use super::*;
 use crate::model::element::{Element, Scalar};
 use crate::model::input::{Base, Comb, Noise, Sequence};
 use crate::model::outcome::Verdict;
-use crate::model::plan::{Arg, Body, Buffer, Cells, Contents, Geometry, Kernel, Launch, PAD_BYTE};
+use crate::model::plan::{Arg, Body, Buffer, Cells, Contents, Geometry, Holds, Kernel, Launch, PAD_BYTE};
 use crate::model::shape::Shape;
 
 const SOURCE: &str = "
@@ -58,25 +58,16 @@ fn plan(name: &str, element: Element, size: u64, lead: u64, values: [u64; 2]) ->
     };
     let [first, second] = values.map(|bits| Arg::Value { element: Scalar::U32.into(), bits });
     let [input, output] = [0, 1].map(|buffer| Arg::Buffer { buffer, skip: 0 });
-    Plan {
-        work: 0,
-        lanes: 1,
-        scans: false,
-        further: Vec::new(),
-        given: Vec::new(),
-        buffers: smallvec![
-            buffer("in", lead, Contents::Input { operand: 0 }, true),
-            buffer("out", 0, Contents::Poisoned, false),
-        ],
-        body: Body::Launches(smallvec![Launch {
-            kernel: Arc::new(Kernel::new(Api::OpenCl, SOURCE.into(), Vec::new(), name.into())),
-            geometry: Geometry::linear(1, 1),
-            shared: 0,
-            args: smallvec![input, output, first, second],
-        }]),
-        values: Some(Cells { buffer: 1, count: size, each: false }),
-        positions: None,
-    }
+    let mut plan = Plan::new(Body::Launches(smallvec![Launch {
+        kernel: Arc::new(Kernel::new(Api::OpenCl, SOURCE.into(), Vec::new(), name.into())),
+        geometry: Geometry::linear(1, 1),
+        shared: 0,
+        args: smallvec![input, output, first, second],
+    }]));
+    plan.add(buffer("in", lead, Contents::Input { operand: 0 }, true));
+    let buffer = plan.add(buffer("out", 0, Contents::Poisoned, false));
+    plan.add_output("out", Holds::Values, Cells::of(buffer, size, None));
+    plan
 }
 
 fn launch(plan: &mut Plan) -> &mut Launch {
@@ -120,7 +111,7 @@ fn run_copies(backend: &mut Backend, cases: &[(Plan, Input)], memory: Memory) ->
             }
             expected.resize(((index + 1) * element.bytes()) as usize, PAD_BYTE);
         }
-        Outcome::of(if results.values == expected { Verdict::Pass } else { Verdict::Mismatch })
+        Outcome::of(if results.outputs[0] == expected { Verdict::Pass } else { Verdict::Mismatch })
     };
     backend.run(&jobs, &|_| {}, &judge).unwrap()
 }

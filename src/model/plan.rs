@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use smallvec::SmallVec;
 
@@ -71,6 +72,7 @@ pub enum Contents {
     Filled(Bits),
     /// These lines, which are no part of the case, as the `layout` places them.
     Formula(Box<Input>),
+    /// These values in the first elements, and poison in the rest.
     Listed(Vec<Bits>),
     /// Where each segment of the `layout` starts, and where the last one ends.
     Offsets,
@@ -97,6 +99,26 @@ pub struct Buffer {
 }
 
 impl Buffer {
+    /// A buffer that a kernel may write, with the usual guard and no layout. Its poison is zero.
+    pub fn new(role: &'static str, element: Element, count: u64, contents: Contents) -> Self {
+        Self {
+            role,
+            element,
+            lead: 0,
+            count,
+            guard: GUARD_BYTES.div_ceil(element.bytes()),
+            contents,
+            layout: None,
+            poison: 0,
+            read_only: false,
+        }
+    }
+
+    /// Whether the kernel may keep values of any type in it.
+    pub fn is_scratch(&self) -> bool {
+        self.role == "tmp"
+    }
+
     /// The bytes that a kernel may use.
     pub fn bytes(&self) -> u64 {
         (self.lead + self.count) * self.element.bytes()
@@ -107,7 +129,7 @@ impl Buffer {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Arg {
     /// A pointer to `skip` bytes past the start of a buffer's lead. In OpenCL, `skip` needs SVM or USM.
     Buffer {
@@ -140,7 +162,7 @@ pub fn struct_bytes(fields: &[(Scalar, Bits)]) -> Vec<u8> {
 }
 
 /// The work-items of a launch.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Geometry {
     pub dimensions: usize,
     /// Work-items in each dimension; unused dimensions have 1.
@@ -205,9 +227,64 @@ impl Cells {
     }
 }
 
-/// The bytes of a plan's `values` and `positions`; empty where it has none.
+/// The dimensions that a tensor spans.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Span {
+    /// A value for each element of each line.
+    Elements,
+    /// A value for each position in a line, which all lines share.
+    Positions,
+    /// A value for each line.
+    Lines,
+    /// A value for each line, and one more.
+    Bounds,
+}
+
+impl Span {
+    /// How many cells it has in a case of this shape, and their layout as lines.
+    pub fn within(self, shape: Shape) -> (u64, Shape) {
+        match self {
+            Self::Elements => (shape.extent(), shape),
+            Self::Positions => (shape.size, Shape::new(shape.size, 1)),
+            Self::Lines => (shape.lines(), shape.of_totals()),
+            Self::Bounds => (shape.lines() + 1, shape),
+        }
+    }
+}
+
+/// An input of the function under test.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Given {
+    /// The name by which a library or a `reference` knows it, such as `x` or `weight`.
+    pub name: &'static str,
+    pub span: Span,
+    pub buffer: usize,
+}
+
+/// What the cells of an output mean.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Holds {
+    /// What the operator gives.
+    Values,
+    /// Where in its line each of those values is, as `argmin` and `argmax` say.
+    Positions,
+    /// What the output's name stands for, such as each line's `mean`.
+    Named,
+}
+
+/// An output of the function under test, which is read back and judged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Output {
+    pub name: &'static str,
+    pub holds: Holds,
+    pub cells: Cells,
+}
+
+/// What was read back of a plan's outputs.
 #[derive(Clone, Copy, Default)]
 pub struct Results<'a> {
+    /// The bytes of each output, in the plan's order.
+    pub outputs: &'a [&'a [u8]],
     pub values: &'a [u8],
     pub positions: &'a [u8],
     /// All the bytes of each further output.
@@ -217,6 +294,17 @@ pub struct Results<'a> {
     pub flagged: Option<u64>,
     /// The number of the cell that the bytes start with.
     pub first: u64,
+}
+
+impl<'a> Results<'a> {
+    /// All the bytes of each of a plan's outputs.
+    pub fn of(plan: &Plan, outputs: &'a [&'a [u8]]) -> Self {
+        let of = |holds| plan.output_number(holds).map_or(&[][..], |number| outputs[number]);
+        let named = plan.output_number(Holds::Named).unwrap_or(outputs.len());
+        let further = std::array::from_fn(|n| outputs.get(named + n).copied().unwrap_or_default());
+        let (values, positions) = (of(Holds::Values), of(Holds::Positions));
+        Self { outputs, values, positions, further, flagged: None, first: 0 }
+    }
 }
 
 /// What works on a plan's buffers.
@@ -236,6 +324,12 @@ pub enum Body {
 pub struct Plan {
     pub buffers: SmallVec<[Buffer; 3]>,
     pub body: Body,
+    /// The function's inputs, starting with the one whose lines are reduced.
+    pub inputs: SmallVec<[Given; 3]>,
+    /// The scalar arguments that the target file names, for a `reference`.
+    pub scalars: Vec<(&'static str, Scalar, Bits)>,
+    /// The function's outputs, in the order of [`Holds`].
+    pub outputs: SmallVec<[Output; 3]>,
     /// The results.
     pub values: Option<Cells>,
     /// For `argmin` and `argmax`, the candidate positions.
@@ -250,9 +344,55 @@ pub struct Plan {
     pub lanes: u64,
     /// Whether the results are those of a scan.
     pub scans: bool,
+    /// Bytes that stay unused before and after the buffers of its batch, where stray accesses do no harm.
+    pub margin: u64,
 }
 
 impl Plan {
+    /// A plan that has no buffers yet.
+    pub fn new(body: Body) -> Self {
+        let (buffers, inputs, scalars, outputs) = Default::default();
+        let (values, positions, further, given) = Default::default();
+        let (work, lanes, scans, margin) = (0, 1, false, 0);
+        Self { buffers, body, inputs, scalars, outputs, values, positions, further, given, work, lanes, scans, margin }
+    }
+
+    /// Adds a buffer and returns its number.
+    pub fn add(&mut self, buffer: Buffer) -> usize {
+        self.buffers.push(buffer);
+        self.buffers.len() - 1
+    }
+
+    /// Has these cells read back. They come after the outputs that hold the same.
+    pub fn add_output(&mut self, name: &'static str, holds: Holds, cells: Cells) {
+        let place = self.outputs.partition_point(|output| output.holds <= holds);
+        self.outputs.insert(place, Output { name, holds, cells });
+        match holds {
+            Holds::Values => self.values = Some(cells),
+            Holds::Positions => self.positions = Some(cells),
+            Holds::Named => self.further.push((name.into(), cells)),
+        }
+    }
+
+    pub fn input(&self, name: &str) -> Option<&Given> {
+        self.inputs.iter().find(|input| input.name == name)
+    }
+
+    /// The place in `outputs` of the first that holds this.
+    pub fn output_number(&self, holds: Holds) -> Option<usize> {
+        self.outputs.iter().position(|output| output.holds == holds)
+    }
+
+    /// The cells of the first output that holds this.
+    pub fn cells(&self, holds: Holds) -> Option<Cells> {
+        self.output_number(holds).map(|number| self.outputs[number].cells)
+    }
+
+    /// The outputs beside the values and the positions.
+    pub fn named_outputs(&self) -> &[Output] {
+        &self.outputs[self.output_number(Holds::Named).unwrap_or(self.outputs.len())..]
+    }
+
     /// The library's call, if this is the plan of a library target.
     pub fn call(&self) -> Option<&Call> {
         if let Body::Call { call, .. } = &self.body { Some(call) } else { None }
@@ -389,8 +529,9 @@ impl Plan {
             + self.judging_seconds(case)
     }
 
-    pub fn results(&self) -> impl Iterator<Item = Cells> + use<> {
-        self.values.into_iter().chain(self.positions)
+    /// The cells of the values and of the positions.
+    pub fn results(&self) -> impl Iterator<Item = Cells> {
+        self.outputs.iter().filter(|it| it.holds != Holds::Named).map(|it| it.cells)
     }
 
     /// A guess at the time that the host needs for results that have no closed form.

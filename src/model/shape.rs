@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, VariantArray};
 
@@ -37,6 +38,89 @@ pub enum Form {
     Segments,
 }
 
+/// All that tells one form from another.
+struct Preset {
+    /// The dimensions of an input, the outermost first.
+    input: &'static [Dim],
+    /// The dimensions that number the lines.
+    lines: &'static [Dim],
+    /// The strides that may be longer than their contents need.
+    strides: &'static [Dim],
+    /// What messages call one line.
+    noun: &'static str,
+}
+
+impl Form {
+    const fn preset(self) -> &'static Preset {
+        use Dim::{Inner, Rows, Size, Step};
+        const STRIDES: &[Dim] = &Dim::STRIDES;
+        match self {
+            Self::Whole => &Preset { input: &[Size], lines: &[], strides: &[Step], noun: "line" },
+            Self::Rows => {
+                &Preset { input: &[Rows, Size], lines: &[Rows], strides: STRIDES, noun: "row" }
+            }
+            Self::Axis => &Preset {
+                input: &[Rows, Size, Inner],
+                lines: &[Rows, Inner],
+                strides: STRIDES,
+                noun: "line",
+            },
+            Self::Segments => {
+                &Preset { input: &[Size], lines: &[Rows], strides: &[], noun: "segment" }
+            }
+        }
+    }
+
+    /// The first form that has all of these dimensions.
+    pub fn having(dims: &[Dim]) -> Option<Self> {
+        Self::VARIANTS.iter().copied().find(|form| dims.iter().all(|&dim| form.has(dim)))
+    }
+
+    /// The dimensions of an input as a dense array, the outermost first.
+    pub fn input_dims(self) -> &'static [Dim] {
+        self.preset().input
+    }
+
+    /// The dimensions that number the lines, which are those of an array of totals.
+    pub fn line_dims(self) -> &'static [Dim] {
+        self.preset().lines
+    }
+
+    /// Whether a case of this form can vary a dimension or a stride.
+    pub fn has(self, dim: Dim) -> bool {
+        match dim {
+            Dim::Size | Dim::Wg => true,
+            Dim::Rows | Dim::Inner => self.line_dims().contains(&dim),
+            Dim::Step | Dim::Pitch | Dim::Pitch2 => self.preset().strides.contains(&dim),
+        }
+    }
+
+    /// Whether there can be more than one line.
+    pub fn has_lines(self) -> bool {
+        !self.line_dims().is_empty()
+    }
+
+    /// Whether the lines share `size` elements among them and differ in length, so that only a table
+    /// of offsets says where each one lies.
+    pub fn is_ragged(self) -> bool {
+        self.input_dims().len() <= self.line_dims().len()
+    }
+
+    pub fn line_noun(self) -> &'static str {
+        self.preset().noun
+    }
+
+    /// The number of lines as an expression, such as `rows * inner`.
+    pub fn lines_text(self) -> String {
+        if self.has_lines() { self.line_dims().iter().join(" * ") } else { "1".into() }
+    }
+
+    /// The number of elements as an expression, such as `rows * size`.
+    pub fn elements_text(self) -> String {
+        self.input_dims().iter().join(" * ")
+    }
+}
+
 /// A dimension of a case, by its name in expressions, flags and tables.
 #[derive(
     Clone,
@@ -69,6 +153,7 @@ pub enum Dim {
 impl Dim {
     /// Those that users choose, and that matrices are laid out by. The others are padding.
     pub const SIDES: [Self; 4] = [Self::Size, Self::Wg, Self::Rows, Self::Inner];
+    pub const STRIDES: [Self; 3] = [Self::Step, Self::Pitch, Self::Pitch2];
 }
 
 /// The dimensions beside the size and the group size.
@@ -96,6 +181,18 @@ impl Shape {
     pub fn new(size: u64, wg: u64) -> Self {
         let (form, pitch2_gap) = (Form::Whole, None);
         Self { form, size, wg, rows: 1, inner: 1, step_gap: 0, pitch_gap: 0, pitch2_gap }
+    }
+
+    /// Dense lines of a form. Dimensions that it does not have are 1, whatever is given for them.
+    pub fn of(form: Form, [size, wg, rows, inner]: [u64; 4]) -> Self {
+        let own = |dim, value| if form.has(dim) { value } else { 1 };
+        let (rows, inner) = (own(Dim::Rows, rows), own(Dim::Inner, inner));
+        Self { form, rows, inner, ..Self::new(size, wg) }
+    }
+
+    /// The lengths of an input as a dense array, the outermost first.
+    pub fn extents(&self) -> impl Iterator<Item = u64> {
+        self.form.input_dims().iter().map(|&dim| self.get(dim))
     }
 
     /// This shape with another size and group size.
@@ -163,9 +260,7 @@ impl Shape {
     pub fn dims(&self) -> impl Iterator<Item = Dim> + use<> {
         let shape = *self;
         Dim::VARIANTS.iter().copied().filter(move |dim| match dim {
-            Dim::Size | Dim::Wg => true,
-            Dim::Rows => shape.form != Form::Whole,
-            Dim::Inner => shape.form == Form::Axis,
+            Dim::Size | Dim::Wg | Dim::Rows | Dim::Inner => shape.form.has(*dim),
             Dim::Step => shape.step_gap != 0,
             Dim::Pitch => shape.pitch_gap != 0,
             Dim::Pitch2 => shape.pitch2_gap.is_some(),
@@ -178,7 +273,7 @@ impl Shape {
 
     /// The elements of a line; for segments, as many as each has when they are cut evenly.
     pub fn line_length(&self) -> u64 {
-        if self.form == Form::Segments {
+        if self.form.is_ragged() {
             (self.size / self.rows.max(1)).max(self.size.min(1))
         } else {
             self.size
@@ -187,12 +282,12 @@ impl Shape {
 
     /// The elements of all lines.
     pub fn elements(&self) -> u64 {
-        if self.form == Form::Segments { self.size } else { self.lines().saturating_mul(self.size) }
+        if self.form.is_ragged() { self.size } else { self.lines().saturating_mul(self.size) }
     }
 
     /// The elements of a buffer that holds the lines, padding included.
     pub fn extent(&self) -> u64 {
-        if self.form == Form::Segments { self.size } else { self.rows.saturating_mul(self.pitch()) }
+        if self.form.is_ragged() { self.size } else { self.rows.saturating_mul(self.pitch()) }
     }
 
     /// How large the shape is to run: its longer buffer, or its lines if those are more.
@@ -226,8 +321,13 @@ impl Shape {
 
     /// The shape that `cells` partial results make, if each line's lie side by side.
     pub fn of_partials(self, cells: u64) -> Self {
-        let form = if self.form == Form::Segments { Form::Rows } else { self.form };
+        let form = if self.form.is_ragged() { Form::Rows } else { self.form };
         Self { form, size: cells.checked_div(self.lines()).unwrap_or(0), ..self.dense() }
+    }
+
+    /// The shape of an array that has one cell for each of these lines.
+    pub fn of_totals(self) -> Self {
+        Self::of(Form::Rows, [1, 1, self.lines(), 1])
     }
 
     /// The layout of the first input or the second.

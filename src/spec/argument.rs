@@ -3,18 +3,10 @@
 use itertools::Itertools;
 
 use super::expr::Expr;
+use super::signature::{Dims, Fill, Number, Tensor, TypeName, Usage, intern};
 use super::suggest;
 use crate::model::element::Element;
-use crate::model::operator::Reduction;
-
-/// A type in an argument: a fixed one, or the case's.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum TypeName {
-    Input,
-    Acc,
-    Result,
-    Fixed(Element),
-}
+use crate::model::plan::{Holds, Span};
 
 impl TypeName {
     fn parse(text: &str) -> Result<Self, String> {
@@ -26,15 +18,6 @@ impl TypeName {
         }
     }
 
-    pub fn of(self, reduction: &Reduction) -> Element {
-        match self {
-            Self::Input => reduction.element,
-            Self::Acc => reduction.acc,
-            Self::Result => reduction.result,
-            Self::Fixed(element) => element,
-        }
-    }
-
     fn may_be_float(self) -> bool {
         !matches!(self, Self::Fixed(element) if element.lanes > 1 || !element.scalar.is_float())
     }
@@ -42,18 +25,6 @@ impl TypeName {
     fn is_integer(self) -> bool {
         matches!(self, Self::Fixed(Element { scalar, lanes: 1, .. }) if !scalar.is_float())
     }
-}
-
-/// A value that a kernel is given, or that a buffer starts with.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Number {
-    Expr(Expr),
-    Fraction(f64),
-    Identity,
-    /// The input's `start`.
-    Start,
-    /// The target's `eps`, or else the input's.
-    Eps,
 }
 
 impl Number {
@@ -68,45 +39,11 @@ impl Number {
     }
 }
 
-/// How many cells a buffer has.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Count {
-    Cells(Expr),
-    /// The first of these cells hold a result for each element, in the input's order.
-    Each(Expr),
-    /// As many as the input has, and laid out as they are.
-    AsInput,
-}
-
-impl Count {
-    pub fn expr(&self) -> Option<&Expr> {
-        match self {
-            Self::Cells(expr) | Self::Each(expr) => Some(expr),
-            Self::AsInput => None,
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Role {
-    Out,
-    Index,
-    Tmp,
-    /// An output that has a name, such as each row's mean.
-    Further,
-}
-
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub enum Argument {
-    In,
-    InOut(Count),
-    /// With no `initial` value it starts as poison.
-    Global {
-        role: Role,
-        of: TypeName,
-        count: Count,
-        initial: Option<Number>,
-    },
+    Tensor(Tensor),
+    /// An input, and the output that the kernel leaves in its first cells.
+    InPlace(Tensor, Tensor),
     Local {
         of: TypeName,
         count: Expr,
@@ -114,16 +51,11 @@ pub enum Argument {
     Scalar(TypeName, Number),
     Struct(Vec<(TypeName, Number)>),
     Array(TypeName, Vec<Number>),
-    Offsets(TypeName),
-    Weight(TypeName),
-    Bias(TypeName),
-    /// A position for each line.
-    Label(TypeName),
     Null,
 }
 
 /// Each word, an example of it, and whether an entry of `params` can take its name.
-const FORMS: [(&str, &str, bool); 11] = [
+const WORDS: [(&str, &str, bool); 11] = [
     ("in", "in", false),
     ("inout", "inout[groups]", false),
     ("out", "out[groups]", false),
@@ -166,7 +98,7 @@ fn parse_struct(text: &str, params: &[String]) -> Result<Argument, String> {
     const EXAMPLE: &str = "a struct has scalars and arrays, as in `{size:i64, [1, pitch]:i64}`";
     let mut fields = Vec::new();
     for entry in entries(text[1..].strip_suffix('}').ok_or(EXAMPLE)?)? {
-        match (!entry.starts_with('{')).then(|| Argument::parse(entry, params)).transpose()? {
+        match (!entry.starts_with('{')).then(|| Argument::parse(entry, params, 0, false)).transpose()? {
             Some(Argument::Scalar(of, number)) => fields.push((of, number)),
             Some(Argument::Array(of, numbers)) => {
                 fields.extend(numbers.into_iter().map(|number| (of, number)))
@@ -185,8 +117,9 @@ fn parse_struct(text: &str, params: &[String]) -> Result<Argument, String> {
 }
 
 impl Argument {
-    /// Reads an entry of `args`, which may start with a name, as in `mean=out:f32[rows]`.
-    pub fn parse_named(text: &str, params: &[String]) -> Result<(Option<String>, Self), String> {
+    /// Reads an entry of `args` that follows so many `operands`. It may start with a name, as in
+    /// `mean=out:f32[rows]`.
+    pub fn parse_named(text: &str, params: &[String], operands: usize) -> Result<(Option<&'static str>, Self), String> {
         let is_name = |name: &str| {
             name.starts_with(|c: char| !c.is_ascii_digit())
                 && name.chars().all(|c| c == '_' || c.is_ascii_alphanumeric())
@@ -194,19 +127,15 @@ impl Argument {
         let named = text
             .split_once('=')
             .filter(|(name, rest)| is_name(name.trim()) && !rest.starts_with('='));
-        match (Self::parse(text, params), named) {
+        match (Self::parse(text, params, operands, false), named) {
             (Err(_), Some((name, rest))) => {
-                Ok((Some(name.trim().into()), Self::parse_as(rest, params, true)?))
+                Ok((Some(intern(name.trim())), Self::parse(rest, params, operands, true)?))
             }
             (argument, _) => Ok((None, argument?)),
         }
     }
 
-    fn parse(text: &str, params: &[String]) -> Result<Self, String> {
-        Self::parse_as(text, params, false)
-    }
-
-    fn parse_as(text: &str, params: &[String], named: bool) -> Result<Self, String> {
+    fn parse(text: &str, params: &[String], operands: usize, named: bool) -> Result<Self, String> {
         let text = text.trim();
         if text.starts_with('{') {
             return parse_struct(text, params);
@@ -217,8 +146,8 @@ impl Argument {
             Some((head, rest)) => {
                 let (count, tail) = rest.rsplit_once(']').ok_or("a `[` is not closed")?;
                 let count = match Expr::parse(count, params) {
-                    Err(_) if count.trim() == "in" => Count::AsInput,
-                    expr => Count::Cells(expr?),
+                    Err(_) if count.trim() == "in" => Dims::Of(Span::Elements),
+                    expr => Dims::Cells(expr?),
                 };
                 (head, Some(count), tail.trim())
             }
@@ -228,48 +157,52 @@ impl Argument {
             Some((word, of)) => (word.trim(), Some(TypeName::parse(of)?)),
             None => (head.trim(), None),
         };
-        let initial = match tail.strip_prefix('=') {
-            None if tail.is_empty() => None,
+        let fill = match tail.strip_prefix('=') {
+            None if tail.is_empty() => Fill::Poison,
             None => return Err(format!("expected `=identity` or `=0` in place of `{tail}`")),
-            Some(number) => Some(Number::parse(number, params)?),
+            Some(number) => Fill::Value(Number::parse(number, params)?),
         };
         let is_param = params.iter().any(|param| param == word);
-        let form =
-            FORMS.iter().find(|form| form.0.eq_ignore_ascii_case(word) && !(form.2 && is_param));
-        let global =
-            |role, of, count| Ok(Self::Global { role, of, count, initial: initial.clone() });
-        match (form.map(|form| form.0), of, count, initial.is_none()) {
-            (Some("in"), None, None, _) => Ok(Self::In),
-            (Some("inout"), None, Some(count), true) => Ok(Self::InOut(count)),
-            (Some("out"), of, Some(count), _) if named => {
-                global(Role::Further, of.unwrap_or(TypeName::Result), count)
+        let known = WORDS.iter().find(|it| it.0.eq_ignore_ascii_case(word) && !(it.2 && is_param));
+        let tensor = |tensor| Ok(Self::Tensor(tensor));
+        let written = |word, usage, of, dims| Tensor { fill: fill.clone(), ..Tensor::written(word, usage, of, dims) };
+        let out = |holds, of: Option<_>, dims| written("out", Usage::Write(holds), of.unwrap_or(TypeName::Result), dims);
+        match (known.map(|it| it.0), of, count, tail.is_empty()) {
+            (Some("in"), None, None, _) => tensor(Tensor::operand(operands)),
+            (Some(word @ "inout"), None, Some(dims), true) => {
+                let input = Tensor { word, usage: Usage::Consume, ..Tensor::operand(operands) };
+                match dims {
+                    Dims::Cells(Expr::Number(0)) => tensor(input),
+                    dims => Ok(Self::InPlace(input, out(Holds::Values, None, dims))),
+                }
             }
-            (Some("out"), None | Some(TypeName::Result | TypeName::Acc), Some(count), _) => {
-                global(Role::Out, of.unwrap_or(TypeName::Result), count)
+            (Some("out"), of, Some(dims), _) if named => tensor(out(Holds::Named, of, dims)),
+            (Some("out"), None | Some(TypeName::Result | TypeName::Acc), Some(dims), _) => {
+                tensor(out(Holds::Values, of, dims))
             }
             (Some("out"), Some(_), Some(_), _) => {
                 Err("the type of `out` is set by the key `result`, or else by the key `acc`".into())
             }
-            (Some("tmp"), of, Some(count), _) => {
-                global(Role::Tmp, of.unwrap_or(TypeName::Acc), count)
+            (Some(word @ "tmp"), of, Some(dims), _) => {
+                tensor(written(word, Usage::Scratch, of.unwrap_or(TypeName::Acc), dims))
             }
-            (Some("index"), Some(of), Some(count), _) if of.is_integer() => {
-                global(Role::Index, of, count)
+            (Some(word @ "index"), Some(of), Some(dims), _) if of.is_integer() => {
+                tensor(written(word, Usage::Write(Holds::Positions), of, dims))
             }
-            (Some("local"), of, Some(Count::Cells(count)), true) => {
+            (Some("local"), of, Some(Dims::Cells(count)), true) => {
                 Ok(Self::Local { of: of.unwrap_or(TypeName::Acc), count })
             }
-            (Some("offsets"), Some(of), None, _) if of.is_integer() => Ok(Self::Offsets(of)),
+            (Some("offsets"), Some(of), None, _) if of.is_integer() => tensor(Tensor::offsets(of)),
             (Some("null"), None, None, _) => Ok(Self::Null),
             (Some("weight"), of, None, _) if of.is_none_or(TypeName::may_be_float) => {
-                Ok(Self::Weight(of.unwrap_or(TypeName::Input)))
+                tensor(Tensor::weight(of.unwrap_or(TypeName::Input)))
             }
             (Some("bias"), of, None, _) if of.is_none_or(TypeName::may_be_float) => {
-                Ok(Self::Bias(of.unwrap_or(TypeName::Input)))
+                tensor(Tensor::bias(of.unwrap_or(TypeName::Input)))
             }
-            (Some("label"), Some(of), None, _) if of.is_integer() => Ok(Self::Label(of)),
+            (Some("label"), Some(of), None, _) if of.is_integer() => tensor(Tensor::label(of)),
             (Some(word), ..) => {
-                Err(format!("`{word}` is written like `{}`", form.map_or("", |form| form.1)))
+                Err(format!("`{word}` is written like `{}`", known.map_or("", |it| it.1)))
             }
             (None, of, count, _) => match (Number::parse(word, params), of, count) {
                 (Ok(number @ (Number::Identity | Number::Start)), of, None) => {
@@ -282,45 +215,29 @@ impl Argument {
                 (Ok(_), None, None) => Err(format!("a scalar needs its type, as in `{word}:u32`")),
                 _ => {
                     let words =
-                        FORMS.iter().map(|form| form.0).chain(["identity", "start", "size:u32"]);
+                        WORDS.iter().map(|it| it.0).chain(["identity", "start", "size:u32"]);
                     Err(format!("`{word}` is not a kind of argument; {}", suggest(word, words)))
                 }
             },
         }
     }
 
-    pub fn role(&self) -> Option<Role> {
-        if let Self::Global { role, .. } = self { Some(*role) } else { None }
+    pub fn tensors(&self) -> impl Iterator<Item = &Tensor> {
+        let tensors = match self {
+            Self::Tensor(tensor) => [Some(tensor), None],
+            Self::InPlace(input, output) => [Some(input), Some(output)],
+            _ => [None; 2],
+        };
+        tensors.into_iter().flatten()
     }
 
-    pub fn is_input(&self) -> bool {
-        matches!(self, Self::In | Self::InOut(_))
-    }
-
-    /// Whether the kernel leaves results here. `inout[0]` is input that it may overwrite.
-    pub fn has_values(&self) -> bool {
-        matches!(self, Self::InOut(count) if *count != Count::Cells(Expr::Number(0)))
-            || self.role() == Some(Role::Out)
-    }
-
-    /// The cells of the values or the positions that the kernel leaves here.
-    pub fn results(&mut self) -> Option<&mut Count> {
-        let wanted = self.has_values() || self.role() == Some(Role::Index);
-        match self {
-            Self::InOut(count) | Self::Global { count, .. } if wanted => Some(count),
-            _ => None,
-        }
-    }
-
-    /// The name by which a `reference` is given it, unless the target file gives it another.
-    pub fn usual_name(&self) -> Option<&'static str> {
-        match self {
-            Self::In | Self::InOut(_) => Some("y"),
-            Self::Weight(_) => Some("weight"),
-            Self::Bias(_) => Some("bias"),
-            Self::Label(_) => Some("label"),
-            _ => None,
-        }
+    pub fn tensors_mut(&mut self) -> impl Iterator<Item = &mut Tensor> {
+        let tensors = match self {
+            Self::Tensor(tensor) => [Some(tensor), None],
+            Self::InPlace(input, output) => [Some(input), Some(output)],
+            _ => [None, None],
+        };
+        tensors.into_iter().flatten()
     }
 
     /// The type in which the kernel is told `eps` here, if it is.
@@ -335,29 +252,27 @@ impl Argument {
         }
     }
 
-    /// The values that the kernel receives.
+    /// The values that the kernel receives as scalars, fields or entries.
     pub fn numbers(&self) -> Vec<&Number> {
         match self {
-            Self::Scalar(_, number) | Self::Global { initial: Some(number), .. } => vec![number],
+            Self::Scalar(_, number) => vec![number],
             Self::Struct(fields) => fields.iter().map(|field| &field.1).collect(),
             Self::Array(_, numbers) => numbers.iter().collect(),
             _ => Vec::new(),
         }
     }
 
-    /// The expressions whose values the kernel receives as scalars, fields or entries.
+    /// The expressions among those values.
     pub fn told(&self) -> impl Iterator<Item = &Expr> {
-        let numbers = if self.role().is_some() { Vec::new() } else { self.numbers() };
-        numbers
-            .into_iter()
-            .filter_map(|number| if let Number::Expr(expr) = number { Some(expr) } else { None })
+        let numbers = self.numbers().into_iter();
+        numbers.filter_map(|number| if let Number::Expr(expr) = number { Some(expr) } else { None })
     }
 
+    /// The expression that says how many cells it has.
     pub fn count(&self) -> Option<&Expr> {
         match self {
-            Self::InOut(count) | Self::Global { count, .. } => count.expr(),
             Self::Local { count, .. } => Some(count),
-            _ => None,
+            _ => self.tensors().find_map(|tensor| tensor.dims.expr()),
         }
     }
 }

@@ -1,186 +1,147 @@
-//! Lowers a case's arguments to buffers and values.
+//! Lowers a signature's tensors to buffers, and a kernel's numbers to bits.
 
-use super::argument::{Count, Number, Role};
+use itertools::Itertools;
+
 use super::expr::Values;
 use super::lower::{Lowering, NO_VALUE, NoPlan, count};
 use super::poison;
-use crate::model::case::{AUTO, Case, Poison};
+use super::signature::{Dims, Fill, Number, Tensor, Usage};
+use crate::model::case::{Case, Poison};
 use crate::model::element::{Bits, Element, Scalar};
 use crate::model::fused;
 use crate::model::input::{Input, Sequence};
-use crate::model::operator::Operator;
-use crate::model::plan::{Buffer, Cells, Contents, GUARD_BYTES};
-use crate::model::shape::{Form, Shape};
-
-/// An unmasked load lands up to a few groups' worth past the end.
-fn input_guard(shape: &Shape, element: Element) -> u64 {
-    (4 * shape.wg).min(1 << 15) + GUARD_BYTES.div_ceil(element.bytes())
-}
+use crate::model::operator::{Gives, Operator};
+use crate::model::plan::{Buffer, Cells, Contents, Given, Holds};
+use crate::model::shape::Shape;
 
 impl Lowering<'_> {
-    fn push(&mut self, buffer: Buffer) -> usize {
-        self.plan.buffers.push(buffer);
-        self.plan.buffers.len() - 1
-    }
-
-    /// Adds an operand. With `results`, the kernel may write to it, and it has that many cells at least.
-    pub(super) fn add_input(&mut self, operand: usize, results: Option<u64>) -> usize {
-        let Case { shape, offset, poison, .. } = *self.case;
-        let (element, layout) = (self.reduction.element, shape.of_operand(operand));
-        self.push(Buffer {
-            role: if results.is_some() { "inout" } else { "in" },
-            element,
-            lead: offset,
-            count: layout.extent().max(results.unwrap_or(0)),
-            guard: input_guard(&shape, element),
-            contents: Contents::Input { operand },
-            layout: Some(layout),
-            poison: match poison {
-                Poison::Around(bits) => bits,
-                // Unlike the outputs' poison, so that a stray read does not look like a missing write.
-                kind => {
-                    poison::value(self.reduction.op, element.scalar, kind)
-                        ^ if element.scalar.bytes() > 1 { 2 } else { 0 }
-                }
-            },
-            read_only: results.is_none(),
-        })
-    }
-
-    /// How many cells a buffer needs, and where its lines are if each element has a cell.
-    pub(super) fn cells(
-        &self,
-        cells: &Count,
-        values: &Values,
-    ) -> Result<(u64, Option<Shape>), NoPlan> {
-        let shape = self.case.shape.of_operand(0);
-        match cells {
-            Count::Cells(cells) => Ok((count(cells, values)?, None)),
-            Count::AsInput => Ok((shape.extent(), Some(shape))),
-            Count::Each(cells) => match count(cells, values)? {
-                cells if cells < shape.elements() => {
-                    Err(NoPlan::Excluded("there are fewer results than elements"))
-                }
-                cells => Ok((cells, Some(shape.dense()))),
-            },
-        }
-    }
-
-    pub(super) fn add_global(
-        &mut self,
-        role: Role,
-        element: Element,
-        cells: &Count,
-        initial: Option<&Number>,
-        values: &Values,
-    ) -> Result<Cells, NoPlan> {
-        let (op, scalar) = (self.reduction.op, element.scalar);
-        let (count, layout) = self.cells(cells, values)?;
-        let layout = layout.filter(|_| role != Role::Tmp);
-        // How many groups the runtime makes is not known, so some cells stay unwritten.
-        let unknown = self.case.shape.wg == AUTO && role != Role::Tmp && self.target.is_single();
-        let contents = match initial.or(unknown.then_some(&Number::Identity)) {
-            None => Contents::Poisoned,
-            Some(Number::Identity) if role == Role::Index => Contents::Filled(scalar.mask()),
-            Some(number) => Contents::Filled(self.bits(number, scalar, values)?),
+    /// Adds a tensor's buffer to the plan, and the tensor to the plan's inputs or outputs.
+    pub(super) fn add(&mut self, tensor: &Tensor, values: &Values) -> Result<Cells, NoPlan> {
+        let element = tensor.element.of(self.reduction);
+        let (count, layout) = self.cells(tensor, values)?;
+        let contents = self.contents(tensor, element.scalar, values)?;
+        let mut buffer = Buffer {
+            lead: if tensor.is_operand() { self.case.offset } else { 0 },
+            layout,
+            poison: self.poison(tensor, element),
+            read_only: tensor.usage == Usage::Read,
+            ..Buffer::new(tensor.word, element, count, contents)
         };
-        let (role, poison) = match role {
-            Role::Out | Role::Further => ("out", poison::value(op, scalar, self.case.poison)),
-            Role::Index => ("index", poison::POSITION & scalar.mask()),
-            Role::Tmp if element == self.reduction.acc => {
-                ("tmp", poison::value(op, scalar, self.case.poison))
+        if matches!(tensor.fill, Fill::Operand(_) | Fill::Noise(_)) {
+            // An unmasked load lands up to a few groups' worth past the end.
+            buffer.guard += (4 * self.case.shape.wg).min(1 << 15);
+        }
+        let (name, buffer) = (tensor.name, self.plan.add(buffer));
+        let cells = Cells::of(buffer, count, layout);
+        match (tensor.usage, &tensor.dims) {
+            (Usage::Write(holds), _) => self.plan.add_output(name, holds, cells),
+            (Usage::Read | Usage::Consume, &Dims::Of(span)) => {
+                self.plan.inputs.push(Given { name, span, buffer })
             }
-            Role::Tmp => ("tmp", poison::value(Operator::Sum, scalar, self.case.poison)),
-        };
-        let guard = GUARD_BYTES.div_ceil(element.bytes());
-        let buffer = self.push(Buffer {
-            role,
-            element,
-            lead: 0,
-            count,
-            guard,
-            contents,
-            layout,
-            poison,
-            read_only: false,
-        });
-        Ok(Cells::of(buffer, count, layout))
-    }
-
-    /// Adds a buffer that the kernel must not change. What it reads past the end is zero, which is
-    /// not far from anything if it is taken for an offset.
-    fn add_table(
-        &mut self,
-        role: &'static str,
-        element: Element,
-        count: u64,
-        contents: Contents,
-    ) -> usize {
-        let layout = (contents == Contents::Offsets).then_some(self.case.shape);
-        let guard = GUARD_BYTES.div_ceil(element.bytes());
-        self.push(Buffer {
-            role,
-            element,
-            lead: 0,
-            count,
-            guard,
-            contents,
-            layout,
-            poison: 0,
-            read_only: true,
-        })
-    }
-
-    pub(super) fn add_offsets(&mut self, element: Element) -> Result<usize, NoPlan> {
-        let Shape { size, rows, .. } = self.case.shape;
-        if size > element.scalar.highest() {
-            return Err(NoPlan::Excluded("the offsets do not fit their type"));
+            _ => {}
         }
-        Ok(self.add_table("offsets", element, rows + 1, Contents::Offsets))
+        Ok(cells)
     }
 
-    /// Adds a weight or a bias, which is guarded as an input is.
-    pub(super) fn add_factors(&mut self, role: &'static str, element: Element) -> usize {
-        let Case { shape, ref input, poison, .. } = *self.case;
-        let scalar = element.scalar;
-        let sequence =
-            if role == "weight" { fused::weights(scalar) } else { fused::biases(scalar) };
-        self.push(Buffer {
-            role,
-            element,
-            lead: 0,
-            count: shape.size,
-            guard: input_guard(&shape, element),
-            contents: Contents::Formula(Input { phase: input.phase, ..sequence.into() }.into()),
-            layout: Some(Shape::new(shape.size, 1)),
-            poison: poison::value(Operator::Sum, scalar, poison),
-            read_only: true,
-        })
-    }
-
-    pub(super) fn add_labels(&mut self, element: Element) -> Result<usize, NoPlan> {
-        let Case { shape, input, .. } = self.case;
-        if shape.size.checked_sub(1).is_none_or(|last| last > element.scalar.highest()) {
-            return Err(NoPlan::Excluded("a line has no position that a label can hold"));
-        }
-        let label = |line| [Sequence::flat(fused::label(input, line, shape.size))];
-        let labels = Input::of_patterns(&(0..input.patterns as u64).map(label).collect::<Vec<_>>());
-        let buffer =
-            self.add_table("label", element, shape.lines(), Contents::Formula(labels.into()));
-        self.plan.buffers[buffer].layout =
-            Some(Shape { form: Form::Rows, rows: shape.lines(), ..Shape::new(1, 1) });
-        Ok(buffer)
-    }
-
-    pub(super) fn add_array(
+    /// Has the kernel leave an output in the first cells of an input's buffer.
+    pub(super) fn add_in_place(
         &mut self,
-        element: Element,
-        numbers: &[Number],
+        output: &Tensor,
+        buffer: usize,
         values: &Values,
-    ) -> Result<usize, NoPlan> {
-        let listed = numbers.iter().map(|number| self.scalar(number, element.scalar, values));
-        let contents = Contents::Listed(listed.collect::<Result<_, _>>()?);
-        Ok(self.add_table("array", element, numbers.len() as u64, contents))
+    ) -> Result<(), NoPlan> {
+        let (count, layout) = self.cells(output, values)?;
+        let held = &mut self.plan.buffers[buffer];
+        if self.launches.is_empty() {
+            held.count = held.count.max(count);
+        }
+        if count > held.count {
+            return Err(NO_VALUE);
+        } else if held.layout.is_some_and(|own| own.is_padded() && Some(own) != layout) {
+            return Err(NoPlan::Excluded("results in a padded input need `inout[in]`"));
+        }
+        held.layout = held.layout.or(layout);
+        self.plan.add_output(output.name, Holds::Values, Cells::of(buffer, count, layout));
+        Ok(())
+    }
+
+    /// How many cells a tensor has, and where its lines are among them if it has lines.
+    fn cells(&self, tensor: &Tensor, values: &Values) -> Result<(u64, Option<Shape>), NoPlan> {
+        let operand = if let Fill::Operand(number) = tensor.fill { number } else { 0 };
+        let shape = self.case.shape.of_operand(operand);
+        let (count, layout) = match &tensor.dims {
+            Dims::Of(span) => {
+                let (count, layout) = span.within(shape);
+                (count, Some(layout))
+            }
+            Dims::Results if self.reduction.gives == Gives::Total => (shape.lines(), None),
+            Dims::Results => (shape.elements(), Some(shape.dense())),
+            Dims::Cells(cells) => (count(cells, values)?, None),
+            Dims::Each(cells) => match count(cells, values)? {
+                cells if cells < shape.elements() => {
+                    return Err(NoPlan::Excluded("there are fewer results than elements"));
+                }
+                cells => (cells, Some(shape.dense())),
+            },
+        };
+        Ok((count, layout.filter(|_| tensor.usage != Usage::Scratch)))
+    }
+
+    fn contents(
+        &self,
+        tensor: &Tensor,
+        scalar: Scalar,
+        values: &Values,
+    ) -> Result<Contents, NoPlan> {
+        let Case { shape, input, .. } = self.case;
+        let filled = |number: &Number| match (number, tensor.holds()) {
+            (Number::Identity, Some(Holds::Positions)) => Ok(Contents::Filled(scalar.mask())),
+            _ => self.bits(number, scalar, values).map(Contents::Filled),
+        };
+        Ok(match &tensor.fill {
+            &Fill::Operand(operand) => Contents::Input { operand },
+            Fill::Noise(noise) => {
+                Contents::Formula(Input { phase: input.phase, ..noise(scalar).into() }.into())
+            }
+            Fill::Labels if shape.size.checked_sub(1).is_none_or(|it| it > scalar.highest()) => {
+                return Err(NoPlan::Excluded("a line has no position that a label can hold"));
+            }
+            Fill::Labels => {
+                let label = |line| [Sequence::flat(fused::label(input, line, shape.size))];
+                let labels = (0..input.patterns as u64).map(label).collect_vec();
+                Contents::Formula(Input::of_patterns(&labels).into())
+            }
+            Fill::Offsets if shape.size > scalar.highest() => {
+                return Err(NoPlan::Excluded("the offsets do not fit their type"));
+            }
+            Fill::Offsets => Contents::Offsets,
+            Fill::Value(number) => filled(number)?,
+            Fill::Poison if self.leaves_cells && tensor.holds().is_some() => {
+                filled(&Number::Identity)?
+            }
+            Fill::Poison => Contents::Poisoned,
+        })
+    }
+
+    /// A value that changes the result if the function takes it from around the tensor.
+    fn poison(&self, tensor: &Tensor, element: Element) -> Bits {
+        let (scalar, kind) = (element.scalar, self.case.poison);
+        let [own, in_a_sum] = [self.reduction.op, Operator::Sum];
+        match (&tensor.fill, tensor.usage, kind) {
+            (Fill::Operand(_), _, Poison::Around(bits)) => bits,
+            // It differs from the outputs' poison, so that a stray read does not look like a missing write.
+            (Fill::Operand(_), ..) => {
+                poison::value(own, scalar, kind) ^ if scalar.bytes() > 1 { 2 } else { 0 }
+            }
+            (Fill::Noise(_), ..) => poison::value(in_a_sum, scalar, kind),
+            // These are used as indexes, and zero does not lead far astray.
+            (Fill::Labels | Fill::Offsets, ..) => 0,
+            (_, Usage::Write(Holds::Positions), _) => poison::POSITION & scalar.mask(),
+            (_, Usage::Scratch, _) if element != self.reduction.acc => {
+                poison::value(in_a_sum, scalar, kind)
+            }
+            _ => poison::value(own, scalar, kind),
+        }
     }
 
     fn bits(&self, number: &Number, scalar: Scalar, values: &Values) -> Result<Bits, NoPlan> {

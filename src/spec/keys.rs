@@ -5,27 +5,29 @@ use std::path::Path;
 use itertools::Itertools;
 use strum::{Display, VariantArray};
 
-use super::argument::{Argument, Role};
+use super::argument::Argument;
 use super::expr::{Expr, VARIABLES, Var, number};
 use super::fused;
 use super::library::{self, Library};
 use super::lines::LineKeys;
 use super::reductions::read_reductions;
+use super::signature::{Dims, Fill, Number, Signature, Tensor, Usage};
 use super::table::{Checked, Item, Table};
 use super::template::{Braces, Template};
 use crate::model::api::Api;
 use crate::model::device::Feature;
 use crate::model::operator::Reduction;
+use crate::model::plan::{Holds, Span};
 
 /// The most combinations of `params` that a target may have.
 pub const MAX_COMBINATIONS: usize = 4096;
 
 #[rustfmt::skip]
-const KEYS: [&str; 32] = [
+const KEYS: [&str; 33] = [
     "source", "kernel", "types", "ops", "args", "groups", "require", "acc", "options", "prelude",
     "append", "params", "shared", "finish", "then", "nan", "infinities", "ties", "align", "needs",
     "items", "block", "grid", "axes", "format", "work", "shape", "gives", "result",
-    "subnormals", "generated", "also",
+    "subnormals", "generated", "also", "guessed",
 ];
 
 /// An axis that `run` varies for a target that asks for it.
@@ -44,13 +46,24 @@ pub struct Stage {
     pub kernel: Template,
     pub args: Vec<Argument>,
     /// The name that each argument was given, if any.
-    pub names: Vec<Option<String>>,
+    pub names: Vec<Option<&'static str>>,
     pub groups: Expr,
     pub wg: Expr,
     pub shared: Option<Expr>,
     pub items: Option<Expr>,
     pub block: Vec<Expr>,
     pub grid: Vec<Expr>,
+}
+
+impl Stage {
+    pub fn tensors(&self) -> impl Iterator<Item = &Tensor> {
+        self.args.iter().flat_map(Argument::tensors)
+    }
+
+    /// How many arguments are `in` or `inout`.
+    pub fn operands(&self) -> usize {
+        self.tensors().filter(|tensor| tensor.is_operand()).count()
+    }
 }
 
 #[derive(Debug)]
@@ -70,6 +83,11 @@ pub struct Spec {
     /// Bytes; 1 stands for an element's own alignment.
     pub align: Option<u64>,
     pub lines: LineKeys,
+    pub signature: Signature,
+    /// The file and the name of the Python function that says what is right.
+    pub reference: Option<(String, String)>,
+    /// Whether the file is a draft that its user has not yet checked.
+    pub guessed: bool,
     /// Whether the host may have several partial results to combine for a line.
     pub partial: bool,
     /// Built-in targets that a search of this one covers too.
@@ -108,8 +126,42 @@ impl Kernels {
         [&stage.kernel, &self.prelude, &self.append].into_iter().chain(&self.options)
     }
 
+    fn stages(&self) -> impl Iterator<Item = &Stage> {
+        [&self.first].into_iter().chain(self.then())
+    }
+
     pub fn arguments(&self) -> impl Iterator<Item = &Argument> {
-        [&self.first].into_iter().chain(self.then()).flat_map(|stage| &stage.args)
+        self.stages().flat_map(|stage| &stage.args)
+    }
+
+    pub fn tensors(&self) -> impl Iterator<Item = &Tensor> {
+        self.stages().flat_map(Stage::tensors)
+    }
+
+    /// What the kernels take and give together. What only passes from one to the other is left out.
+    fn signature(&self, lines: LineKeys) -> Signature {
+        let last = self.then().unwrap_or(&self.first);
+        let later = self.then().into_iter().flat_map(Stage::tensors).filter(|it| !it.is_operand());
+        let inputs = self.first.tensors().chain(later).filter(|tensor| tensor.is_input());
+        let results = last.tensors().filter(|it| it.holds().is_some_and(|it| it != Holds::Named));
+        let named = self.tensors().filter(|tensor| tensor.holds() == Some(Holds::Named));
+        Signature {
+            dims: lines.dims(|dim| self.is_told(Var::Dim(dim))),
+            inputs: inputs.cloned().collect(),
+            outputs: results.chain(named).cloned().collect(),
+            eps: self.arguments().find_map(Argument::eps),
+        }
+    }
+
+    /// Whether a kernel is given the input's `start`.
+    pub fn starts(&self) -> bool {
+        self.arguments().any(|argument| argument.numbers().contains(&&Number::Start))
+            || self.tensors().any(|tensor| matches!(tensor.fill, Fill::Value(Number::Start)))
+    }
+
+    /// Whether the kernels learn this variable, from an argument or from their own text.
+    pub fn is_told(&self, var: Var) -> bool {
+        self.passes(var) || self.builds_with(var)
     }
 
     /// Whether an argument tells the first kernel something about this variable.
@@ -119,8 +171,7 @@ impl Kernels {
 
     /// Whether the text that is compiled changes with this variable.
     pub fn builds_with(&self, var: Var) -> bool {
-        let stages = [&self.first].into_iter().chain(self.then());
-        let mut exprs = stages.flat_map(|stage| self.templates(stage)).flat_map(Template::exprs);
+        let mut exprs = self.stages().flat_map(|stage| self.templates(stage)).flat_map(Template::exprs);
         exprs.any(|expr| expr.uses(var) || expr.uses(Var::Groups) && self.first.groups.uses(var))
     }
 
@@ -233,16 +284,24 @@ impl Spec {
             append: code("append")?,
             needs: table.each("needs", |item| item.choice(Feature::VARIANTS))?,
             axes: table.each("axes", |item| item.choice(Axis::VARIANTS))?,
-            generated: table.optional("generated", Item::truth)?.unwrap_or(false),
+            generated: table.truth("generated", false)?,
             first,
             finish,
         };
         let require = table.optional("require", expr)?;
         let partial = lines.arrange(table, &mut kernels, &params, require.as_ref())?;
+        let signature = kernels.signature(lines);
+        let reductions = read_reductions(table, &signature, Some(&kernels), lines, partial, &words)?;
+        if let Some(name) = kernels.stages().flat_map(|it| &it.names).flatten().duplicates().next() {
+            return Err(table.need("args", "")?.error(format!("two arguments have the name `{name}`")));
+        }
         Ok(Self {
             api,
             partial,
-            reductions: read_reductions(table, Some(&kernels), lines, partial, &words)?,
+            reductions,
+            signature,
+            reference: fused::read_reference(table)?,
+            guessed: table.truth("guessed", false)?,
             require,
             lines,
             align: table.optional("align", |item| item.parse(parse_align))?,
@@ -312,32 +371,41 @@ fn read_stage(table: &Table, scope: Scope, api: Api) -> Checked<Stage> {
     }
     let (mut args, mut names): (Vec<Argument>, _) = (Vec::new(), Vec::new());
     for item in list.list() {
-        let (name, arg) = item.parse(|text| Argument::parse_named(text, scope.params))?;
+        let earlier = || args.iter().flat_map(Argument::tensors);
+        let operands = earlier().filter(|tensor| tensor.is_operand()).count();
+        let (name, mut arg) = item.parse(|text| Argument::parse_named(text, scope.params, operands))?;
         scope.lines.check_argument(&arg).map_err(|message| item.error(message))?;
-        let index = |arg: &Argument| arg.role() == Some(Role::Index);
-        let problem = match arg {
-            Argument::Local { .. } if !api.conventions().local_arguments => {
-                "CUDA has no local arguments; size dynamic shared memory with the key `shared`"
+        let repeats = |holds| {
+            let is_one = |tensor: &Tensor| tensor.holds() == Some(holds);
+            arg.tensors().any(is_one) && earlier().any(is_one)
+        };
+        let is_repeated_factor = |tensor: &Tensor| {
+            tensor.dims == Dims::Of(Span::Positions) && earlier().any(|it| it.word == tensor.word)
+        };
+        let problem = if matches!(arg, Argument::Local { .. }) && !api.conventions().local_arguments {
+            "CUDA has no local arguments; size dynamic shared memory with the key `shared`"
+        } else if repeats(Holds::Values) {
+            "a kernel has one `out` or `inout`; describe other buffers as `tmp`, or name a fused operator's, as in `mean=out[rows]`"
+        } else if repeats(Holds::Positions) {
+            "a kernel has one `index`"
+        } else if arg.tensors().any(is_repeated_factor) {
+            "a kernel has one `weight` and one `bias`"
+        } else {
+            // A built-in operator knows its inputs by their usual names.
+            for tensor in arg.tensors_mut().filter(|it| scope.lines.referred || !it.is_input()) {
+                tensor.name = name.unwrap_or(tensor.name);
             }
-            _ if arg.has_values() && args.iter().any(Argument::has_values) => {
-                "a kernel has one `out` or `inout`; describe other buffers as `tmp`, or name a fused operator's, as in `mean=out[rows]`"
-            }
-            _ if index(&arg) && args.iter().any(index) => "a kernel has one `index`",
-            _ => {
-                args.push(arg);
-                names.push(name);
-                continue;
-            }
+            args.push(arg);
+            names.push(name);
+            continue;
         };
         return Err(item.error(problem));
     }
     // Where every output of a `reference` has a name, the first is the one that a line `gives`.
-    if scope.lines.referred
-        && !args.iter().any(Argument::has_values)
-        && let Some(Argument::Global { role, .. }) =
-            args.iter_mut().find(|arg| arg.role() == Some(Role::Further))
-    {
-        *role = Role::Out;
+    let outputs = args.iter_mut().flat_map(Argument::tensors_mut);
+    let outputs = outputs.filter(|it| matches!(it.holds(), Some(Holds::Values | Holds::Named)));
+    if let Some(first) = outputs.min_by_key(|it| it.holds()).filter(|_| scope.lines.referred) {
+        first.usage = Usage::Write(Holds::Values);
     }
     let foreign = if api.conventions().local_arguments { "shared" } else { "items" };
     if let Some(item) = table.get(foreign) {
@@ -380,12 +448,9 @@ fn read_finish(table: &Table, first: &Stage, scope: Scope, api: Api) -> Checked<
     }
     then.allow_only(&["kernel", "args", "groups", "wg", "shared", "block", "grid"])?;
     let stage = read_stage(&then, scope, api)?;
-    let written = first
-        .args
-        .iter()
-        .filter(|arg| arg.has_values() || arg.role().is_some_and(|role| role != Role::Further))
-        .count();
-    if stage.args.iter().filter(|arg| arg.is_input()).count() > written {
+    let is_handed_on = |it: &&Tensor| !it.is_input() && it.holds() != Some(Holds::Named);
+    let written = first.tensors().filter(is_handed_on).count();
+    if stage.operands() > written {
         let message =
             format!("each `in` here is a buffer that the first kernel wrote, and it has {written}");
         return Err(then.need("args", "")?.error(message));

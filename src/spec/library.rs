@@ -12,13 +12,13 @@ use smallvec::SmallVec;
 use strum::{Display, VariantArray};
 
 use self::python::ASKS;
-use super::argument::{Count, Number, Role};
 use super::expr::{Expr, number};
 use super::fused::{self, read_ops, split_function};
 use super::keys::{self, Code, Scope, Spec};
 use super::lines::LineKeys;
 use super::lower::{KernelKey, Lowering, NoPlan};
 use super::reductions::read_reductions;
+use super::signature::{Dims, Signature, Tensor, TypeName, Usage};
 use super::source::{Joiner, Location};
 use super::table::{self, Checked, Item, Table};
 
@@ -27,11 +27,10 @@ use crate::model::adapter::{Adapter, Array, Call, Compiler, Function, Program};
 use crate::model::api::Api;
 use crate::model::case::{AUTO, Variant, View};
 use crate::model::element::Scalar;
-use crate::model::fused::Fused;
 use crate::model::input::GOLDEN_GAMMA;
-use crate::model::operator::{Gives, Operator};
-use crate::model::plan::{Arg, Body, digest};
-use crate::model::shape::{Dim, Form};
+use crate::model::operator::Operator;
+use crate::model::plan::{Body, Holds, digest};
+use crate::model::shape::Dim;
 
 /// The keys that stand in place of `source`.
 const PROGRAMS: [&str; 3] = ["command", "python", "adapter"];
@@ -44,9 +43,9 @@ const OFFERED: [&str; 22] = [
     "version", "foreign", "interpreted",
 ];
 #[rustfmt::skip]
-const OTHER_KEYS: [&str; 18] = [
+const OTHER_KEYS: [&str; 19] = [
     "compiler", "options", "params", "require", "install", "format", "shape", "gives", "result", "strides", "start", "takes",
-    "views", "also", "calls", "subnormals", "definition", "returns",
+    "views", "also", "calls", "subnormals", "definition", "returns", "guessed",
 ];
 
 /// Each set of options is built when the target is loaded.
@@ -73,8 +72,6 @@ pub struct Library {
     /// Calls for which these differ are compiled apart, each in this many milliseconds.
     compiles: Vec<Expr>,
     compile_ms: Option<Expr>,
-    /// Whether it takes a position for each line.
-    label: bool,
     /// The libraries' names and versions, such as `torch-2.11.0,triton-3.6.0`.
     version: Option<String>,
     /// The library's function for each operator that names one.
@@ -136,21 +133,60 @@ fn read_program(table: &Table, ops: &[Operator], params: &[String]) -> Checked<P
         }
         _ => {
             let (file, name) = item.parse(|text| split_function("python", text))?;
-            let arguments = table.optional("arguments", Item::text)?.unwrap_or_default();
-            let arguments = arguments.split(',').filter_map(|pair| pair.split_once(':'));
             Program::Python(Function {
                 file,
                 name,
                 array: table.optional("array", |item| item.choice(Array::VARIANTS))?,
-                arguments: arguments.map(|(name, given)| (name.into(), given.into())).collect(),
+                arguments: read_arguments(table)?,
                 ops: ops.iter().map(Operator::to_string).collect(),
                 params: params.to_vec(),
-                foreign: table.optional("foreign", Item::truth)?.unwrap_or(false),
-                interpreted: table.optional("interpreted", Item::truth)?.unwrap_or(false),
+                foreign: table.truth("foreign", false)?,
+                interpreted: table.truth("interpreted", false)?,
                 asks: table.optional("returns", Item::text)?.as_deref() == Some(ASKS),
                 definition: table.optional("definition", Item::text)?.unwrap_or_default(),
             })
         }
+    })
+}
+
+/// The parameters of a Python function after the first, each with what it is given.
+fn read_arguments(table: &Table) -> Checked<Vec<(String, String)>> {
+    let arguments = table.optional("arguments", Item::text)?.unwrap_or_default();
+    let pairs = arguments.split(',').filter_map(|pair| pair.split_once(':'));
+    Ok(pairs.map(|(name, given)| (name.into(), given.into())).collect())
+}
+
+/// What the library takes, by its `takes` or by a function's parameters, and what it gives.
+fn read_signature(table: &Table, lines: LineKeys, views: &[Layout]) -> Checked<Signature> {
+    let listed = table.each("takes", |item| item.choice(&["weight", "bias", "eps", "label"]))?;
+    let arguments = read_arguments(table)?;
+    let takes = |word| listed.contains(&word) || arguments.iter().any(|it| it.1 == word);
+    let only = |used_by, tensor| Tensor { used_by, ..tensor };
+    // A library may work in place, so only the poison around its input must stay.
+    let operand = |number| Tensor { usage: Usage::Consume, ..Tensor::operand(number) };
+    let output = |word, holds, of| Tensor::written(word, Usage::Write(holds), of, Dims::Results);
+    let long = TypeName::Fixed(Scalar::I64.into());
+
+    let mut inputs = vec![operand(0)];
+    if read_ops(table)?.iter().any(|op| op.0.operands() == 2) {
+        inputs.push(only(|op| op.operands() == 2, operand(1)));
+    }
+    inputs.extend(lines.form.is_ragged().then(|| Tensor::offsets(long)));
+    let optional = [
+        only(Operator::is_weighted, Tensor::weight(TypeName::Input)),
+        only(|op| op.is_weighted() && op != Operator::RmsNorm, Tensor::bias(TypeName::Input)),
+        only(|op| op == Operator::Reference, Tensor::label(long)),
+    ];
+    inputs.extend(optional.into_iter().filter(|tensor| takes(tensor.name)));
+    let padded = [(Dim::Step, Layout::Strided), (Dim::Pitch, Layout::Sliced)];
+    Ok(Signature {
+        dims: lines.dims(|dim| views.iter().any(|&view| padded.contains(&(dim, view)))),
+        inputs,
+        outputs: vec![
+            only(|op| !op.is_arg(), output("out", Holds::Values, TypeName::Result)),
+            only(Operator::is_arg, output("index", Holds::Positions, long)),
+        ],
+        eps: takes("eps").then_some(TypeName::Fixed(Scalar::F32.into())),
     })
 }
 
@@ -227,23 +263,24 @@ pub fn read(table: &Table) -> Checked<Spec> {
     }
     let lines = LineKeys::read(table)?;
     let mut views = table.each("views", |item| item.choice(Layout::VARIANTS))?;
-    if table.optional("strides", Item::truth)? == Some(true) {
-        if lines.form == Form::Segments {
+    if table.truth("strides", false)? {
+        if !lines.form.has(Dim::Step) {
             return Err(table.need("strides", "")?.error("segments have no `step` and no `pitch`"));
         }
         views.extend([Layout::Sliced, Layout::Strided]);
     }
-    views.retain(|view| match lines.form {
-        Form::Whole => matches!(view, Layout::Strided | Layout::Offset),
-        Form::Segments => *view == Layout::Offset,
-        Form::Rows | Form::Axis => true,
+    views.retain(|view| match view {
+        Layout::Offset => true,
+        Layout::Strided => lines.form.has(Dim::Step),
+        // The others rearrange the rows of an array.
+        _ => lines.form.has(Dim::Pitch),
     });
+    let signature = read_signature(table, lines, &views)?;
     let offset = views.contains(&Layout::Offset).then_some(1);
     let names: Vec<String> = params.iter().map(|param| param.0.clone()).collect();
     let ops = read_ops(table)?.into_iter().map(|op| op.0).collect_vec();
     let program = read_program(table, &ops, &names)?;
     let cuda = (program == Program::Compiled(Compiler::Nvcc)).then_some(Api::Cuda);
-    let truth = |key, usual| Ok(table.optional(key, Item::truth)?.unwrap_or(usual));
     let limit = |key| Ok(table.optional(key, |item| item.parse(number))?.unwrap_or(u64::MAX));
     let scope = Scope { params: &names, lines };
     let compiles = |item: Item| {
@@ -265,17 +302,16 @@ pub fn read(table: &Table) -> Checked<Spec> {
         options: read_options(table, &params)?,
         api,
         install: table.optional("install", Item::text)?,
-        takes_wg: truth("wg", false)?,
+        takes_wg: table.truth("wg", false)?,
         max_size: limit("max_size")?,
         max_wg: limit("max_wg")?,
-        empty: truth("empty", true)?,
-        formulas: truth("formulas", false)?,
-        label: fused::read_taken(table)?.contains(&"label"),
+        empty: table.truth("empty", true)?,
+        formulas: table.truth("formulas", false)?,
     };
 
     let reductions = match (table.get("types"), table.get("ops").or(table.get("reference"))) {
         (Some(types), Some(_)) => {
-            let mut reductions = read_reductions(table, None, lines, false, &[])?;
+            let mut reductions = read_reductions(table, &signature, None, lines, false, &[])?;
             if matches!(library.program, Program::Python(_)) {
                 python::widen(table, &mut reductions)?;
             }
@@ -290,6 +326,9 @@ pub fn read(table: &Table) -> Checked<Spec> {
         api: library.api.unwrap_or(Api::Host),
         require: table.optional("require", |item| scope.expr(item))?,
         lines,
+        signature,
+        reference: fused::read_reference(table)?,
+        guessed: table.truth("guessed", false)?,
         partial: false,
         align: table.optional("align", |item| item.parse(keys::parse_align))?.or(offset),
         also: table.each("also", Item::text)?,
@@ -452,37 +491,15 @@ impl Lowering<'_> {
         } else if target.spec.require.as_ref().is_some_and(|require| !require.holds(&values)) {
             return Err(NoPlan::OutsideRequire);
         }
-        for operand in 0..self.reduction.op.operands() {
-            // A library may work in place, so only the poison around its input must stay.
-            let input = self.add_input(operand, None);
-            self.plan.buffers[input].read_only = false;
-        }
-        let (role, element) = match self.reduction.op.is_arg() {
-            true => (Role::Index, Scalar::I64.into()),
-            false => (Role::Out, self.reduction.result),
-        };
-        let count = match self.reduction.gives {
-            Gives::Total => Count::Cells(Expr::Number(case.shape.lines() as i64)),
-            _ => Count::Each(Expr::Number(case.shape.elements() as i64)),
-        };
         let call = self.library_call(library);
         // One total comes back in the reply; other results are left in the shared memory.
-        let initial = (!call.has_lines).then_some(&Number::Identity);
-        let cells = Some(self.add_global(role, element, &count, initial, &values)?);
-        *(if role == Role::Out { &mut self.plan.values } else { &mut self.plan.positions }) = cells;
-        if case.shape.form == Form::Segments {
-            self.add_offsets(Scalar::I64.into())?;
-        }
-        let Fused { weight, bias, .. } = self.reduction.fused;
-        for (role, scalar) in [("weight", weight), ("bias", bias)] {
-            if let Some(scalar) = scalar {
-                let buffer = self.add_factors(role, scalar.into());
-                self.give(role, &Arg::Buffer { buffer, skip: 0 });
+        self.leaves_cells |= !call.has_lines;
+        let Signature { inputs, outputs, .. } = &target.spec.signature;
+        let (operands, others) = inputs.split_at(target.spec.signature.operands());
+        for tensor in operands.iter().chain(outputs).chain(others) {
+            if (tensor.used_by)(case.variant.op) {
+                self.add(tensor, &values)?;
             }
-        }
-        if library.label && self.reduction.op == Operator::Reference {
-            let buffer = self.add_labels(Scalar::I64.into())?;
-            self.give("label", &Arg::Buffer { buffer, skip: 0 });
         }
         let mix = |state: u64, expr: &Expr| {
             (state ^ expr.eval(&values).unwrap_or(0) as u64)

@@ -2,12 +2,14 @@
 
 use strum::VariantArray;
 
-use super::argument::{Argument, Count, Number, Role};
+use super::argument::Argument;
 use super::expr::{Expr, Values, Var};
 use super::fused::read_ops;
 use super::keys::{Finish, Kernels, Stage};
+use super::signature::{Dims, Tensor};
 use super::table::{Checked, Table};
 use crate::model::operator::Gives;
+use crate::model::plan::{Holds, Span};
 use crate::model::shape::{Dim, Form, Shape};
 
 /// The keys `shape` and `gives`.
@@ -22,6 +24,10 @@ pub struct LineKeys {
 /// Sizes, group sizes, rows and inner lengths at which the counts of results are tried. No size or
 /// group size is a multiple of its rows, and some meet the usual kinds of `require`.
 const SAMPLES: [[u64; 4]; 3] = [[1009, 64, 7, 5], [4096, 32, 96, 160], [32, 32, 96, 160]];
+
+fn is_offsets(tensor: &Tensor) -> bool {
+    tensor.dims == Dims::Of(Span::Bounds)
+}
 
 impl LineKeys {
     pub fn read(table: &Table) -> Checked<Self> {
@@ -38,30 +44,27 @@ impl LineKeys {
 
     /// Whether the target leaves one total for one array.
     pub fn is_single(self) -> bool {
-        self.form == Form::Whole && self.gives == Gives::Total
+        !self.form.has_lines() && self.gives == Gives::Total
     }
 
     /// Refuses a variable that the shape does not have.
     pub fn check_expr(self, expr: &Expr) -> Result<(), String> {
-        let uses = |dim| expr.uses(Var::Dim(dim));
-        Err(match self.form {
-            Form::Whole if uses(Dim::Rows) || uses(Dim::Pitch) || uses(Dim::Pitch2) => {
-                "a whole array has no `rows` and no `pitch`; add a line such as: shape = \"rows\""
-            }
-            Form::Whole | Form::Rows | Form::Segments if uses(Dim::Inner) => {
-                "`inner` needs shape = \"axis\""
-            }
-            Form::Segments if [Dim::Step, Dim::Pitch, Dim::Pitch2].into_iter().any(uses) => {
-                "segments have no `step` and no `pitch`; pass their bounds with `offsets:i32`"
-            }
-            _ => return Ok(()),
+        let lacks = |dim| !self.form.has(dim) && expr.uses(Var::Dim(dim));
+        Err(if !self.form.has_lines() && [Dim::Rows, Dim::Pitch, Dim::Pitch2].into_iter().any(lacks) {
+            "a whole array has no `rows` and no `pitch`; add a line such as: shape = \"rows\""
+        } else if lacks(Dim::Inner) {
+            "`inner` needs shape = \"axis\""
+        } else if Dim::STRIDES.into_iter().any(lacks) {
+            "segments have no `step` and no `pitch`; pass their bounds with `offsets:i32`"
+        } else {
+            return Ok(());
         }
         .into())
     }
 
     pub fn check_argument(self, argument: &Argument) -> Result<(), String> {
         argument.told().chain(argument.count()).try_for_each(|expr| self.check_expr(expr))?;
-        if matches!(argument, Argument::Offsets(_)) && self.form != Form::Segments {
+        if argument.tensors().any(is_offsets) && !self.form.is_ragged() {
             return Err("`offsets` needs shape = \"segments\"".into());
         }
         Ok(())
@@ -76,23 +79,21 @@ impl LineKeys {
         params: &[(String, Vec<i64>)],
         require: Option<&Expr>,
     ) -> Checked<bool> {
-        let is_offsets = |argument: &Argument| matches!(argument, Argument::Offsets(_));
-        if self.form == Form::Segments && !kernels.arguments().any(is_offsets) {
+        if self.form.is_ragged() && !kernels.tensors().any(is_offsets) {
             let message = "segments need an argument for their bounds, such as `offsets:i32`";
             return Err(table.need("args", "")?.error(message));
         }
-        let repeatable =
-            self.gives == Gives::Total && matches!(self.form, Form::Whole | Form::Rows);
+        // Partial results lie side by side, so the kernel must read its lines that way too.
+        let side_by_side = !self.form.is_ragged() && !self.form.has(Dim::Inner);
+        let repeatable = self.gives == Gives::Total && side_by_side;
         if matches!(kernels.finish, Finish::Repeat) && (!repeatable || kernels.starts()) {
             let message = "only totals of a whole array or of rows, with no `start`, can be repeated; use [then]";
             return Err(table.need("finish", "")?.error(message));
         }
         let params: Vec<_> =
             params.iter().map(|(name, values)| (name.clone(), values[0])).collect();
-        let sample = |[size, wg, rows, inner]: [u64; 4]| {
-            let rows = if self.form == Form::Whole { 1 } else { rows };
-            let inner = if self.form == Form::Axis { inner } else { 1 };
-            let shape = Shape { form: self.form, rows, inner, ..Shape::new(size, wg) };
+        let sample = |sides| {
+            let shape = Shape::of(self.form, sides);
             let values = Values {
                 compute_units: 16,
                 local_memory: 1 << 15,
@@ -109,14 +110,12 @@ impl LineKeys {
             return Ok(partial && matches!(finish, Finish::Host));
         };
         self.arrange_stage(table, first, &samples, false)?;
-        let written = first.args.iter_mut().find_map(Argument::results);
+        let written = first.tensors().find(|it| it.holds().is_some_and(|it| it != Holds::Named));
         let next = |values: &Values<'_>| {
-            let cells = if let Some(Count::Cells(cells)) = &written {
-                Some(cells.count(values)?)
-            } else {
-                None
+            let shape = match written.map(|tensor| &tensor.dims) {
+                Some(Dims::Cells(cells)) => values.shape.of_partials(cells.count(values)?),
+                _ => values.shape,
             };
-            let shape = cells.map_or(values.shape, |cells| values.shape.of_partials(cells));
             let wg = then.wg.count(&Values { shape, ..*values })?;
             let shape = Shape { wg, ..shape };
             Some((shape, then.groups.count(&Values { shape, ..*values })?))
@@ -140,21 +139,12 @@ impl LineKeys {
     ) -> Checked<bool> {
         let mut partial = samples.is_empty();
         for (argument, item) in stage.args.iter_mut().zip(table.need("args", "")?.list()) {
-            let further = argument.role() == Some(Role::Further);
-            let count = match argument {
-                Argument::Global { count, .. } if further => count,
-                _ => match argument.results() {
-                    Some(count) => count,
-                    None => continue,
-                },
-            };
+            let Some(output) = argument.tensors_mut().find(|it| it.holds().is_some()) else { continue };
+            let (further, count) = (output.holds() == Some(Holds::Named), &mut output.dims);
             // A reference gives whatever its outputs have room for.
-            let single = |values: &Values| {
-                count.expr().is_some_and(|expr| {
-                    expr.count(values).is_none_or(|cells| cells == values.shape.lines())
-                })
-            };
-            let single = count.expr().is_some() && samples.iter().all(single);
+            let single = count.expr().is_some_and(|expr| {
+                samples.iter().all(|it| expr.count(it).is_none_or(|cells| cells == it.shape.lines()))
+            });
             if further && !single && !self.referred {
                 return Err(item.error(
                     "a further output has one result for each line, as in `mean=out[rows]`",
@@ -163,7 +153,7 @@ impl LineKeys {
                 self.gives = Gives::Each;
             }
             let gives = if further { Gives::Each } else { self.gives };
-            let Count::Cells(expr) = count else {
+            let Dims::Cells(expr) = count else {
                 if last && gives == Gives::Total {
                     return Err(item.error("a result for each element needs gives = \"all\", \"scan\" or \"exclusive-scan\""));
                 }
@@ -183,35 +173,23 @@ impl LineKeys {
                 false => !cells.is_multiple_of(shape.lines()),
             };
             if let Some((cells, shape)) = cells().find(unfit).filter(|_| last) {
-                let (need, lines) = match self.form {
-                    Form::Axis => ("rows * size * inner", "rows * inner"),
-                    Form::Rows => ("rows * size", "rows"),
-                    Form::Whole | Form::Segments => ("size", "rows"),
-                };
+                let (need, lines) = (self.form.elements_text(), self.form.lines_text());
                 return Err(item.error(match each {
                     true => format!("there is a result for each element, as in `out[{need}]`, but with {shape} this is {cells}"),
                     false => format!("each line has the same number of results, as in `out[{lines}]`, but with {shape} this is {cells}"),
                 }));
             }
             if each {
-                *count = Count::Each(expr.clone());
+                *count = Dims::Each(expr.clone());
             }
         }
         Ok(partial && self.gives == Gives::Total)
     }
 
-    /// The dimensions that a search varies: those of the form, and those of padding that is `told`.
-    pub fn dims(self, told: impl Fn(Var) -> bool) -> Vec<Dim> {
-        let own: Vec<_> = Shape { form: self.form, ..Shape::new(0, 1) }.dims().collect();
-        let padded =
-            [Dim::Step, Dim::Pitch, Dim::Pitch2].into_iter().filter(|&dim| told(Var::Dim(dim)));
-        own.into_iter().chain(padded).collect()
-    }
-}
-
-impl Kernels {
-    /// Whether a kernel is given the input's `start`.
-    pub fn starts(&self) -> bool {
-        self.arguments().any(|argument| argument.numbers().contains(&&Number::Start))
+    /// The dimensions that a search varies: those of the form, and the strides that the function
+    /// `is_told`.
+    pub fn dims(self, is_told: impl Fn(Dim) -> bool) -> Vec<Dim> {
+        let own = Dim::SIDES.into_iter().filter(|&dim| self.form.has(dim));
+        own.chain(Dim::STRIDES.into_iter().filter(|&dim| is_told(dim))).collect()
     }
 }

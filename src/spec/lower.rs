@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
+use itertools::Itertools;
 use smallvec::SmallVec;
 
 use super::Target;
-use super::argument::{Argument, Role};
+use super::argument::Argument;
 use super::expr::{Expr, Values};
 use super::keys::{Code, Finish, Kernels, Stage};
+use super::signature::Usage;
 use crate::model::case::{AUTO, Case, LARGEST, Memory, Standard, Variant, View};
 use crate::model::device::{Device, Feature};
 use crate::model::element::{Element, Scalar};
@@ -15,8 +17,8 @@ use crate::model::fused::MAX_REFERENCE_LENGTH;
 use crate::model::generated;
 use crate::model::operator::{Gives, Operator, Reduction};
 use crate::model::outcome::{Outcome, Reason, Verdict};
-use crate::model::plan::{Arg, Body, Buffer, Cells, Contents, Geometry, Kernel, Launch, Plan};
-use crate::model::shape::{Form, Shape};
+use crate::model::plan::{Arg, Body, Buffer, Cells, Contents, Geometry, Holds, Kernel, Launch, Plan};
+use crate::model::shape::Shape;
 
 /// A pass that leaves nearly all its elements would need a launch for each of them.
 const MAX_PASSES: usize = 64;
@@ -69,7 +71,9 @@ pub struct Lowering<'a> {
     pub device: &'a Device,
     pub reduction: &'a Reduction,
     pub plan: Plan,
-    launches: SmallVec<[Launch; 1]>,
+    /// Whether correct code may leave cells of its outputs unwritten, which then start as the identity.
+    pub leaves_cells: bool,
+    pub launches: SmallVec<[Launch; 1]>,
     /// The buffers that the last launch wrote: values, then positions, then scratch.
     written: SmallVec<[Cells; 3]>,
 }
@@ -82,26 +86,34 @@ impl Target {
 
     pub fn plan(&self, case: &Case, device: &Device) -> Result<Plan, NoPlan> {
         let reduction = self.admit(case, device)?;
-        let (buffers, launches, written) = Default::default();
-        let body = Body::Launches(SmallVec::new());
-        let plan = Plan {
-            buffers,
-            body,
-            values: None,
-            positions: None,
-            further: Vec::new(),
-            given: Vec::new(),
-            work: 0,
-            lanes: self.lanes(case, device),
-            scans: reduction.gives.lead().is_some(),
+        let mut lowering = Lowering {
+            target: self,
+            case,
+            device,
+            reduction,
+            plan: Plan {
+                lanes: self.lanes(case, device),
+                scans: reduction.gives.lead().is_some(),
+                ..Plan::new(Body::Launches(SmallVec::new()))
+            },
+            // How many groups the runtime makes is not known.
+            leaves_cells: case.shape.wg == AUTO && self.is_single(),
+            launches: SmallVec::new(),
+            written: SmallVec::new(),
         };
-        let mut lowering =
-            Lowering { target: self, case, device, reduction, plan, launches, written };
         match &self.spec.code {
             Code::Library(library) => lowering.call(library)?,
             Code::Kernels(kernels) => lowering.passes(kernels)?,
         }
-        Ok(lowering.plan)
+        let mut plan = lowering.plan;
+        if reduction.op == Operator::Reference {
+            let inputs = plan.inputs.iter().skip(1);
+            let inputs = inputs.map(|it| (it.name.into(), Arg::Buffer { buffer: it.buffer, skip: 0 }));
+            let scalars = plan.scalars.iter();
+            let scalars = scalars.map(|&(name, scalar, bits)| (name.into(), Arg::Value { element: scalar.into(), bits }));
+            plan.given = inputs.chain(scalars).collect();
+        }
+        Ok(plan)
     }
 
     fn admit(&self, case: &Case, device: &Device) -> Result<&Reduction, NoPlan> {
@@ -147,12 +159,12 @@ impl Target {
             && variant.memory == Memory::Buffer
         {
             NoPlan::Unsupported("an OpenCL buffer cannot start at an offset; use memory=svm")
-        } else if shape.form != self.form() || shape.dims().any(|dim| !self.dims.contains(&dim)) {
+        } else if shape.form != self.form() || shape.dims().any(|dim| !self.dims().contains(&dim)) {
             NoPlan::Excluded("the case has a shape or padding that the target has not")
         } else if variant.op == Operator::Reference && shape.size > MAX_REFERENCE_LENGTH {
             NoPlan::Excluded("a `reference` is given lines of at most 2^22 elements")
         } else if shape.inner == 0
-            || shape.form == Form::Segments && shape.rows == 0 && shape.size > 0
+            || shape.form.is_ragged() && shape.rows == 0 && shape.size > 0
         {
             NoPlan::Excluded("the elements belong to no line")
         } else if [
@@ -218,10 +230,9 @@ impl<'a> Lowering<'a> {
             || self.reduction.gives != Gives::Total
             || matches!(op, Operator::Mean | Operator::Absmax);
         let whole = whole || self.plan.results().all(|cells| cells.count == lines);
-        let further = self.plan.further.iter().map(|output| output.1);
         if !whole
-            || !self.plan.results().chain(further).all(even)
-            || !self.plan.values.zip(self.plan.positions).is_none_or(alike)
+            || !self.plan.outputs.iter().all(|output| even(output.cells))
+            || !self.plan.results().tuple_windows().all(alike)
         {
             return Err(NoPlan::Excluded("the lines do not all have the same number of results"));
         }
@@ -256,74 +267,30 @@ impl<'a> Lowering<'a> {
         let scalars =
             Values { groups: if epilogue { first_groups } else { values.groups }, ..values };
 
-        let mut earlier = std::mem::take(&mut self.written).into_iter();
-        let mut operands = 0..;
-        let mut args = SmallVec::new();
+        let earlier = std::mem::take(&mut self.written);
+        let (inputs, rest) = earlier.split_at(earlier.len().min(stage.operands()));
+        let (mut inputs, mut rest) = (inputs.iter(), rest.iter());
+        self.plan.outputs.retain(|output| output.holds == Holds::Named);
         (self.plan.values, self.plan.positions) = (None, None);
         let mut scratch: SmallVec<[Cells; 2]> = SmallVec::new();
-        let pointer = |buffer| Arg::Buffer { buffer, skip: 0 };
-        let mut inputs: SmallVec<[Cells; 2]> = SmallVec::new();
-        inputs
-            .extend(earlier.by_ref().take(stage.args.iter().filter(|arg| arg.is_input()).count()));
-        let mut inputs = inputs.into_iter();
+        let mut args = SmallVec::new();
         for (argument, name) in stage.args.iter().zip(&stage.names) {
-            let known = self.plan.buffers.len();
-            let arg = match argument {
-                Argument::In | Argument::InOut(_) => {
-                    let results = match argument {
-                        Argument::InOut(results) => Some(self.cells(results, &values)?),
+            args.push(match argument {
+                Argument::Tensor(tensor) | Argument::InPlace(tensor, _) => {
+                    // A later launch reads what the last one wrote, and a second kernel shares its scratch.
+                    let handed_on = match tensor.usage {
+                        _ if tensor.is_operand() => inputs.next(),
+                        Usage::Scratch if second => rest.find(|it| self.plan.buffers[it.buffer].is_scratch()),
                         _ => None,
                     };
-                    let buffer = match inputs.next() {
-                        Some(cells) => cells.buffer,
-                        None => self.add_input(
-                            operands.next().unwrap_or(0),
-                            results.map(|results| results.0),
-                        ),
-                    };
-                    if let Some((count, layout)) = results.filter(|_| argument.has_values()) {
-                        let held = &mut self.plan.buffers[buffer];
-                        if count > held.count {
-                            return Err(NO_VALUE);
-                        } else if held
-                            .layout
-                            .is_some_and(|own| own.is_padded() && Some(own) != layout)
-                        {
-                            return Err(NoPlan::Excluded(
-                                "results in a padded input need `inout[in]`",
-                            ));
-                        }
-                        held.layout = held.layout.or(layout);
-                        self.plan.values = Some(Cells::of(buffer, count, layout));
+                    let cells = handed_on.map_or_else(|| self.add(tensor, &values), |it| Ok(*it))?;
+                    scratch.extend((tensor.usage == Usage::Scratch).then_some(cells));
+                    if let Argument::InPlace(_, output) = argument {
+                        self.add_in_place(output, cells.buffer, &values)?;
                     }
-                    let Buffer { lead, element, .. } = self.plan.buffers[buffer];
+                    let Buffer { lead, element, .. } = self.plan.buffers[cells.buffer];
                     let told = self.target.takes_offset && self.launches.is_empty();
-                    Arg::Buffer { buffer, skip: if told { 0 } else { lead * element.bytes() } }
-                }
-                Argument::Global { role, of, count: cells, initial } => {
-                    // A second kernel's scratch is the first one's, which is how they share it.
-                    let buffers = &self.plan.buffers;
-                    let shared = (second && *role == Role::Tmp)
-                        .then(|| earlier.find(|cells| buffers[cells.buffer].role == "tmp"));
-                    let cells = match shared.flatten() {
-                        Some(cells) => cells,
-                        None => self.add_global(
-                            *role,
-                            of.of(self.reduction),
-                            cells,
-                            initial.as_ref(),
-                            &values,
-                        )?,
-                    };
-                    match role {
-                        Role::Out => self.plan.values = Some(cells),
-                        Role::Index => self.plan.positions = Some(cells),
-                        Role::Tmp => scratch.push(cells),
-                        Role::Further => {
-                            self.plan.further.push((name.clone().unwrap_or_default(), cells))
-                        }
-                    }
-                    pointer(cells.buffer)
+                    Arg::Buffer { buffer: cells.buffer, skip: if told { 0 } else { lead * element.bytes() } }
                 }
                 Argument::Local { of, count: cells } => {
                     let bytes = |wg| {
@@ -345,7 +312,10 @@ impl<'a> Lowering<'a> {
                 }
                 Argument::Scalar(of, number) => {
                     let element = of.of(self.reduction);
-                    Arg::Value { element, bits: self.scalar(number, element.scalar, &scalars)? }
+                    let bits = self.scalar(number, element.scalar, &scalars)?;
+                    let name = name.filter(|_| spec.reference.is_some());
+                    self.plan.scalars.extend(name.map(|name| (name, element.scalar, bits)));
+                    Arg::Value { element, bits }
                 }
                 Argument::Struct(fields) => {
                     let fields = fields.iter().map(|(of, number)| {
@@ -355,25 +325,16 @@ impl<'a> Lowering<'a> {
                     Arg::Struct(fields.collect::<Result<_, _>>()?)
                 }
                 Argument::Array(of, numbers) => {
-                    pointer(self.add_array(of.of(self.reduction), numbers, &scalars)?)
+                    let element = of.of(self.reduction);
+                    let listed = numbers.iter().map(|it| self.scalar(it, element.scalar, &scalars));
+                    let (count, listed) = (numbers.len() as u64, Contents::Listed(listed.try_collect()?));
+                    let array = Buffer { read_only: true, ..Buffer::new("array", element, count, listed) };
+                    Arg::Buffer { buffer: self.plan.add(array), skip: 0 }
                 }
-                Argument::Offsets(of) => pointer(self.add_offsets(of.of(self.reduction))?),
-                Argument::Weight(of) => pointer(self.add_factors("weight", of.of(self.reduction))),
-                Argument::Bias(of) => pointer(self.add_factors("bias", of.of(self.reduction))),
-                Argument::Label(of) => pointer(self.add_labels(of.of(self.reduction))?),
                 Argument::Null => Arg::Null,
-            };
-            // The first input is the line itself, and a second kernel's are the first one's results.
-            let further = match self.plan.buffers.get(known).map(|buffer| &buffer.contents) {
-                Some(&Contents::Input { operand }) => operand > 0,
-                _ => !argument.is_input() && argument.role().is_none(),
-            };
-            if further && let Some(name) = name.as_deref().or(argument.usual_name()) {
-                self.give(name, &arg);
-            }
-            args.push(arg);
+            });
         }
-        self.written.extend(self.plan.values.into_iter().chain(self.plan.positions).chain(scratch));
+        self.written.extend(self.plan.results().chain(scratch));
         let shared = stage.shared.as_ref().map_or(Ok(0), |shared| count(shared, &values))?;
         let kernel = self.kernel(kernels, stage, &values)?;
         self.launches.push(Launch {
@@ -392,13 +353,6 @@ impl<'a> Lowering<'a> {
         let uniform = !(own || fixed || kernels.needs_opencl_2());
         let mut sizes = (1..=items.min(self.device.max_wg)).rev();
         sizes.find(|&wg| !uniform || items.is_multiple_of(wg)).unwrap_or(1)
-    }
-
-    /// Has a `reference` given this argument by name.
-    pub(super) fn give(&mut self, name: &str, arg: &Arg) {
-        if self.reduction.op == Operator::Reference {
-            self.plan.given.push((name.into(), arg.clone()));
-        }
     }
 
     fn geometry(&self, stage: &Stage, values: &Values) -> Result<Geometry, NoPlan> {
@@ -518,11 +472,8 @@ impl Target {
     /// where each has a work-item, and `wg` where each has a group.
     fn lanes(&self, Case { variant, shape, .. }: &Case, device: &Device) -> u64 {
         let wg = shape.wg.max(1);
-        let lines = match shape.form {
-            Form::Whole => return wg,
-            Form::Axis => Shape { rows: 1, inner: wg, ..*shape },
-            Form::Rows | Form::Segments => Shape { rows: wg, ..*shape },
-        };
+        let Some(&last) = shape.form.line_dims().last() else { return wg };
+        let lines = Shape { rows: 1, ..*shape }.with(last, wg).expect("a count of lines is free");
         self.groups(variant, &lines, device).clamp(1, wg)
     }
 

@@ -11,6 +11,7 @@ mod lines;
 mod lower;
 mod poison;
 mod reductions;
+mod signature;
 mod source;
 mod table;
 mod template;
@@ -25,7 +26,6 @@ use foldhash::HashMap;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use self::argument::Argument;
 pub use self::expr::{Expr, Op, Values, Var, number};
 pub use self::included::{part, unmarked};
 pub use self::keys::Axis;
@@ -40,7 +40,7 @@ use crate::model::device::Device;
 use crate::model::element::Element;
 use crate::model::fused::Reference;
 use crate::model::operator::{Operator, Reduction};
-use crate::model::plan::{GUARD_BYTES, Kernel};
+use crate::model::plan::{GUARD_BYTES, Holds, Kernel};
 use crate::model::shape::{Dim, Form, Shape};
 
 /// A target as it was read from disk. Workers and stored records get this, so that editing a file
@@ -66,7 +66,6 @@ pub struct Target {
     spec: Spec,
     /// Whether the kernel is told the input's offset, in place of getting a shifted pointer.
     takes_offset: bool,
-    dims: Vec<Dim>,
     built: RwLock<HashMap<lower::KernelKey, Arc<Kernel>>>,
     calls: RwLock<HashMap<lower::KernelKey, Arc<crate::model::adapter::Call>>>,
 }
@@ -215,22 +214,14 @@ impl Target {
         {
             bail!("{path}: `generated` is for the built-in targets; run gen/opencl or gen/cuda");
         }
-        let told = |var| match &spec.code {
-            Code::Kernels(kernels) => kernels.passes(var) || kernels.builds_with(var),
-            Code::Library(library) => {
-                [(Dim::Step, library::Layout::Strided), (Dim::Pitch, library::Layout::Sliced)]
-                    .iter()
-                    .any(|(dim, view)| var == Var::Dim(*dim) && library.views.contains(view))
-            }
+        let takes_offset = match &spec.code {
+            Code::Kernels(kernels) => kernels.is_told(Var::Offset),
+            Code::Library(_) => spec.align.is_some(),
         };
-        let takes_offset =
-            told(Var::Offset) || matches!(spec.code, Code::Library(_)) && spec.align.is_some();
-        let dims = spec.lines.dims(told);
         Ok(Self {
             text,
             spec,
             takes_offset,
-            dims,
             built: RwLock::default(),
             calls: RwLock::default(),
         })
@@ -252,6 +243,11 @@ impl Target {
     /// Whether each case has a kernel of its own.
     pub fn generates(&self) -> bool {
         self.kernels().is_some_and(|kernels| kernels.generated)
+    }
+
+    /// Whether the file is a draft that its user has not yet checked.
+    pub fn is_guessed(&self) -> bool {
+        self.spec.guessed
     }
 
     pub fn is_built_in(&self) -> bool {
@@ -291,19 +287,13 @@ impl Target {
 
     /// The Python function that says what is right, if the target has one.
     pub fn reference(&self) -> Option<Reference> {
-        let text = table::with_table(&self.text.toml, |table| {
-            table.optional("reference", table::Item::text)
-        });
-        let (file, name) = fused::split_function("reference", &text.ok()??).ok()?;
-        let last = self.kernels().map(|kernels| kernels.then().unwrap_or(&kernels.first));
-        let output = last.and_then(|stage| {
-            stage.names[stage.args.iter().position(Argument::has_values)?].clone()
-        });
+        let (file, name) = self.spec.reference.clone()?;
+        let output = self.spec.signature.giving(Holds::Values).next();
         Some(Reference {
             file: Path::new(&self.text.origin).with_file_name(file),
             source: self.text.reference.clone(),
             name,
-            output: output.unwrap_or("out".into()),
+            output: output.map_or("out", |output| output.name).into(),
         })
     }
 
@@ -318,7 +308,7 @@ impl Target {
 
     /// The dimensions that its cases may vary, in order.
     pub fn dims(&self) -> &[Dim] {
-        &self.dims
+        &self.spec.signature.dims
     }
 
     /// One dense line, in the target's form.
@@ -356,7 +346,7 @@ impl Target {
 
     /// Whether the kernel computes its input from the index.
     pub fn computes_input(&self) -> bool {
-        self.kernels().is_some_and(|kernels| !kernels.first.args.iter().any(Argument::is_input))
+        self.spec.signature.operands() == 0
     }
 
     /// Whether the text that is compiled changes with this variable.

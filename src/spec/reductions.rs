@@ -3,18 +3,21 @@
 use itertools::{Itertools, iproduct};
 use strum::VariantArray;
 
-use super::argument::{Argument, Role, TypeName};
+use super::argument::Argument;
 use super::fused::{FusedKeys, read_ops};
 use super::keys::{Finish, Kernels, filled};
 use super::lines::LineKeys;
+use super::signature::{Signature, TypeName};
 use super::table::{Checked, Item, Table};
 use crate::model::element::{Element, Scalar};
 use crate::model::fused::Fused;
 use crate::model::operator::{Gives, NanPolicy, Operator, Reduction, Ties};
+use crate::model::plan::Holds;
 
 /// Says why the arguments or the finish cannot serve a reduction, if they cannot.
 fn fits(
     reduction: &Reduction,
+    signature: &Signature,
     kernels: Option<&Kernels>,
     lines: LineKeys,
     most_operands: usize,
@@ -28,10 +31,9 @@ fn fits(
             "{op} has no position to give for `start`, or before an exclusive scan's first element"
         ));
     }
-    let Some(kernels @ Kernels { first, finish, .. }) = kernels else { return Ok(()) };
-    let last = kernels.then().unwrap_or(first);
-    let inputs = first.args.iter().filter(|arg| arg.is_input()).count();
-    let in_place = first.args.iter().any(|arg| arg.is_input() && arg.has_values());
+    let Some(Kernels { first, finish, .. }) = kernels else { return Ok(()) };
+    let inputs = signature.operands();
+    let in_place = first.args.iter().any(|arg| matches!(arg, Argument::InPlace(..)));
     let repeats = matches!(finish, Finish::Repeat);
     let maps = matches!(op, Operator::Count | Operator::Dot | Operator::Sumsq)
         || op.is_fused() && op != Operator::Absmax;
@@ -40,11 +42,10 @@ fn fits(
         && element == Scalar::U64.into()
         && !repeats
         && lines.is_single();
-    let in_acc =
-        |arg: &Argument| matches!(arg, Argument::Global { role: Role::Out, of: TypeName::Acc, .. });
-    Err(if op.is_arg() && !last.args.iter().any(|arg| arg.role() == Some(Role::Index)) {
+    let values = signature.giving(Holds::Values).next();
+    Err(if op.is_arg() && signature.giving(Holds::Positions).next().is_none() {
         format!("{op} needs an argument such as `index:u32[groups]`")
-    } else if !op.is_arg() && !last.args.iter().any(Argument::has_values) {
+    } else if !op.is_arg() && values.is_none() {
         "`args` needs a place for the results, such as `out[groups]`".into()
     } else if inputs != most_operands + usize::from(reduction.fused.partners) && !computed {
         format!(
@@ -57,7 +58,7 @@ fn fits(
         format!(
             "results that become input must have its type, but `{key}` is {result} for {element}"
         )
-    } else if result != acc && last.args.iter().any(in_acc) {
+    } else if result != acc && values.is_some_and(|out| out.element == TypeName::Acc) {
         "the last kernel's `out` has the type `result`; only the first may have `out:acc`".into()
     } else {
         return Ok(());
@@ -66,6 +67,7 @@ fn fits(
 
 pub fn read_reductions(
     table: &Table,
+    signature: &Signature,
     kernels: Option<&Kernels>,
     lines: LineKeys,
     partial: bool,
@@ -82,18 +84,18 @@ pub fn read_reductions(
         filled(table.need("ops", "[\"sum\"]")?)?;
     }
     let ops = read_ops(table)?;
-    let fused = FusedKeys::read(table, kernels, &ops.iter().map(|op| op.0).collect_vec())?;
+    let fused = FusedKeys::read(table, signature, &ops.iter().map(|op| op.0).collect_vec())?;
     let [acc_of, result_of] = [read_type(table, "acc")?, read_type(table, "result")?];
     let starts =
-        table.optional("start", Item::truth)?.unwrap_or(kernels.is_some_and(Kernels::starts));
+table.truth("start", kernels.is_some_and(Kernels::starts))?;
     let relaxed =
         |flag: &str| options.iter().any(|word| word == flag || word == "-cl-fast-relaxed-math");
     let word = table.optional("nan", |item| item.choice(&["propagate", "ignore", "never"]))?;
     let nan = NanPolicy::VARIANTS.iter().copied().find(|it| Some(&*it.to_string()) == word);
     let ties = table.optional("ties", |item| item.choice(Ties::VARIANTS))?.unwrap_or_default();
     let infinities =
-        table.optional("infinities", Item::truth)?.unwrap_or(!relaxed("-cl-finite-math-only"));
-    let subnormals = table.optional("subnormals", Item::truth)?.unwrap_or(false);
+        table.truth("infinities", !relaxed("-cl-finite-math-only"))?;
+    let subnormals = table.truth("subnormals", false)?;
     let signed_zeros = !relaxed("-cl-no-signed-zeros") && !relaxed("-cl-unsafe-math-optimizations");
     let reduction = |op: Operator, element| {
         let acc = acc_of(op, element).unwrap_or(element);
@@ -123,7 +125,7 @@ pub fn read_reductions(
     };
     let most_operands = ops.iter().map(|(op, _)| op.operands()).max().unwrap_or(1);
     let check = |reduction: &Reduction| {
-        fits(reduction, kernels, lines, most_operands)?;
+        fits(reduction, signature, kernels, lines, most_operands)?;
         fused.check(reduction, lines, partial)
     };
     // Odd pairs such as a float xor are passed over, but an operator that fits no type is a mistake.

@@ -145,6 +145,10 @@ impl<'a> Table<'a> {
         self.get(key).map(read).transpose()
     }
 
+    pub fn truth(&self, key: &str, usual: bool) -> Checked<bool> {
+        Ok(self.optional(key, Item::truth)?.unwrap_or(usual))
+    }
+
     /// Reads each entry of a list that may be absent.
     pub fn each<T>(&self, key: &str, read: impl FnMut(Item<'a>) -> Checked<T>) -> Checked<Vec<T>> {
         self.get(key).map(Item::list).unwrap_or_default().into_iter().map(read).collect()

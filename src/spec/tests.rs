@@ -43,11 +43,7 @@ fn plan(toml: &str, size: u64, wg: u64) -> Result<Plan, Verdict> {
     let mut case = Case::blank(
         Variant::new(reduction.element, reduction.op),
         &reduction,
-        if target.form() == Form::Whole {
-            Shape::new(size, wg)
-        } else {
-            Shape { rows: 3, ..target.shape(size, wg) }
-        },
+        Shape::of(target.form(), [size, wg, 3, 1]),
     );
     target.complete(&mut case.variant).unwrap();
     target.lower(&case, &Device::nominal(target.api())).map_err(|outcome| outcome.verdict)
@@ -193,7 +189,7 @@ fn a_second_kernel_reads_what_the_first_wrote() {
     let plan = plan(&format!("{TREE}{then}"), 100, 8).unwrap();
     assert_eq!(plan.launches()[1].args[0], plan.launches()[0].args[1]);
     assert!(matches!(plan.launches()[1].args[2], Arg::Value { bits: 13, .. }));
-    assert_eq!(plan.values.unwrap().count, 1);
+    assert_eq!(plan.outputs[0].cells.count, 1);
 }
 
 #[test]

@@ -87,15 +87,13 @@ impl Image {
                 repeating(bits)
             }
             Contents::Listed(ref values) => {
-                for ((index, &value), slot) in
-                    itertools::iproduct!((0..).zip(values), 0..buffer.element.lanes.into())
-                {
-                    self.patch(
-                        Layer::Lines,
-                        placed.patch(Lattice::run(index, 1), slot, level(value), 0),
-                    );
+                let (width, period) = (buffer.element.scalar.bytes(), values.len() as u64);
+                let start = self.tiles.listed(values.iter().copied(), values.len(), width);
+                let (cells, values) = (Lattice::run(0, period), Values::Tile { start, period, phase: 0 });
+                for slot in 0..buffer.element.lanes.into() {
+                    self.patch(Layer::Lines, placed.patch(cells, slot, values, buffer.poison));
                 }
-                repeating(0)
+                repeating(buffer.poison)
             }
             Contents::Offsets => {
                 let size = layout().size;

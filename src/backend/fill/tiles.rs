@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 
 use super::host::store;
 use super::{Source, Values};
-use crate::model::element::{Element, Scalar};
+use crate::model::element::{Bits, Element, Scalar};
 use crate::model::input::{Base, Input, PERIOD, Sequence};
 use crate::model::lines::Interval;
 use crate::model::plan::PAD_BYTE;
@@ -84,16 +84,19 @@ impl Tiles {
         Values::Tile { start, period: len, phase: 0 }
     }
 
+    /// Adds a tile of these values, each `width` bytes long, and returns where it starts.
+    pub fn listed(&mut self, values: impl Iterator<Item = Bits>, count: usize, width: u64) -> u64 {
+        let (start, width) = (self.bytes.len(), width as usize);
+        self.bytes.resize((start + width * count).next_multiple_of(16), 0);
+        let cells = self.bytes[start..].chunks_exact_mut(width);
+        cells.zip(values).for_each(|(cell, bits)| store(cell, bits));
+        start as u64
+    }
+
     /// Where these intervals start, as pairs of cells of `width` bytes.
     pub fn intervals(&mut self, intervals: &[Interval], width: u64) -> u64 {
-        let (start, width) = (self.bytes.len(), width as usize);
-        self.bytes.resize((start + 2 * width * intervals.len()).next_multiple_of(16), 0);
         let ends = intervals.iter().flat_map(|interval| [interval.low, interval.span]);
-        self.bytes[start..]
-            .chunks_exact_mut(width)
-            .zip(ends)
-            .for_each(|(cell, bits)| store(cell, bits));
-        start as u64
+        self.listed(ends, 2 * intervals.len(), width)
     }
 
     /// The start and the period, in bytes, of the tile for a base that repeats after `elements`.
