@@ -40,7 +40,7 @@ struct Ready<'a, F> {
     entries: Entries<F>,
 }
 
-/// What became of a batch, before anyone is blamed.
+/// The outcomes of one run of a batch, before its failures are run again alone.
 struct Attempt {
     outcomes: Vec<Outcome>,
     /// Whether a failure may be another job's doing.
@@ -192,7 +192,7 @@ impl<R: Runtime> Batcher<R> {
         }
     }
 
-    /// Whether a job is so large that it gains by running alone, on the last job's input.
+    /// Whether a job is so large that it should run alone, and reuse the input that the last job left.
     fn keeps_input(&self, footprint: u64) -> bool {
         footprint > self.batch_bytes / 4
     }
@@ -290,7 +290,7 @@ impl<R: Runtime> Batcher<R> {
         let plans: Vec<_> = batch.iter().map(|ready| ready.job.plan).collect();
         let layout = Layout::new(&plans, self.runtime.alignment());
         if let Err(failure) = self.reserve(layout.bytes, batch[0].job.memory) {
-            // That is no lack of memory: another stream's kernel may have spoilt the context.
+            // This is not a lack of memory: a kernel on another stream may have broken the context.
             if failure.verdict == Verdict::ApiError {
                 return Err(failure);
             }
@@ -496,7 +496,7 @@ fn launch<'a, R: Runtime<Block: 'a>>(
     Ok(())
 }
 
-/// The jobs of a batch, as their judge sees them.
+/// What is needed to judge the jobs of a batch.
 struct Judged<'a> {
     numbers: &'a [usize],
     plans: &'a [&'a Plan],

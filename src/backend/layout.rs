@@ -14,7 +14,7 @@ const BRIDGED_GAP: u64 = 64 << 10;
 
 /// Of results that differ from their closed form, about this many are read back for the judge.
 const WINDOW: u64 = 2048;
-/// Up to this many inexact results are all read back, since the first wrong one may miss by a hair.
+/// Up to this many inexact results are all read back, since a later one may be more plainly wrong than the first.
 const MAX_WHOLE: u64 = 1 << 16;
 
 /// The bytes of a job's outputs that are read back, and the rest of its [`Results`].
@@ -115,7 +115,7 @@ impl Layout {
         Wanted { ranges, flagged: Some(most), first }
     }
 
-    /// For each plan, what the first of its bytes among `damage` says that the kernel did.
+    /// For each plan, a sentence about the first of its bytes among `damage`, which lists bytes that must not have changed.
     pub fn overruns(&self, plans: &[&Plan], mut damage: Vec<u64>) -> Vec<Option<String>> {
         damage.sort_unstable();
         let describe = |(buffer, &start): (&Buffer, &u64)| {

@@ -1,4 +1,4 @@
-//! Holds a plan against the limits that its device and its kernels report.
+//! Checks a plan against the limits that its device and its kernels report.
 
 use super::runtime::Built;
 use super::signature::Passing;

@@ -8,7 +8,7 @@ use crate::model::element::Element;
 use crate::model::operator::Operator;
 use crate::model::shape::Dim;
 
-/// Something that a case either has or lacks.
+/// A property that a case either has or lacks, such as a type or a padded pitch.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Aspect {
     Any,

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::{Mutator, Space};
+use super::mutator::Mutator;
+use super::space::Space;
 use crate::model::case::{AUTO, Case};
 use crate::model::classes;
 use crate::model::shape::Dim;
@@ -20,8 +21,8 @@ impl AutoClasses {
         if case.shape.wg == AUTO { &mut self.covered } else { &mut self.reached }.insert(class);
     }
 
-    /// Takes note of a round. Gives a case like its first for a class that has had no such case, with
-    /// its estimated seconds, if there is one that takes at most `affordable`.
+    /// Notes the size classes of a round. If a class has had no case with `wg auto` yet, returns one
+    /// like the round's first case, with its estimated seconds, which are at most `affordable`.
     pub fn missing(
         &mut self,
         round: &[Case],

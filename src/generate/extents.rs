@@ -2,15 +2,17 @@
 
 use rand::RngExt;
 
-use super::{Random, Space, log_uniform, pick, shapes};
-use crate::model::shape::{Dim, Form, Shape};
+use super::random::{Random, log_uniform, pick};
+use super::shapes;
+use super::space::Space;
+use crate::model::shape::{Dim, Shape};
 
 /// How large a shape is to be.
 #[derive(Clone, Copy)]
 pub enum Scale {
     /// From about this many elements to about that many.
     Between(u64, u64),
-    /// At a mark where a grid, a counter or an index runs out.
+    /// At a limit where a grid, a counter or an index runs out of bits.
     Giant,
     /// With offsets past this many elements.
     Past(u64),
@@ -64,11 +66,11 @@ impl Extents<'_> {
         let rest = |taken: u64| (total / taken.max(1)).max(3);
         match (size, lines) {
             (Some(size), Some(lines)) => (size, lines),
-            (Some(size), None) if self.line.form == Form::Segments => {
+            (Some(size), None) if self.line.form.is_ragged() => {
                 (size, self.lines(size.min(total) + 3, rng))
             }
             (Some(size), None) => (size, self.lines(rest(size), rng)),
-            (None, _) if self.line.form == Form::Segments => {
+            (None, _) if self.line.form.is_ragged() => {
                 self.between((floor, ceiling), Some(self.length(total, rng)), lines, rng)
             }
             (None, Some(lines)) => (self.length(rest(lines), rng), lines),
@@ -79,15 +81,21 @@ impl Extents<'_> {
         }
     }
 
+    /// The `size` and the number of lines of a shape whose lines have about `len` elements.
+    fn sized(&self, len: u64, lines: u64) -> (u64, u64) {
+        (if self.line.form.is_ragged() { len * lines } else { len }, lines)
+    }
+
     /// Short lines, more of them than a grid of 65,535 groups takes at once.
     fn many(&self, per_group: u64, rng: &mut Random) -> (u64, u64) {
         let mark = pick(rng, &[65536, 65536, 65536, 32768, 131_072]) * per_group.max(1);
         let lines = mark + pick(rng, &[0, 1, 1, 2, 3, self.wg(), mark / 2]) - 1;
         let size = log_uniform(rng, 1, 40);
-        (if self.line.form == Form::Segments { size * lines } else { size }, lines)
+        self.sized(size, lines)
     }
 
-    /// Each dimension small, the length a multiple of `unit`, and the last lines' offsets past the mark.
+    /// Lines whose length is a multiple of `unit`, and of which the last start past element `mark`,
+    /// though no dimension is nearly that large.
     fn past(&self, mark: u64, unit: u64, rng: &mut Random) -> (u64, u64) {
         let bits = pick(rng, &[5, 10, 12, 14, 16, 16, 18, 20, 24, 29]) + rng.random_range(0..2);
         let size: u64 = pick(
@@ -96,7 +104,7 @@ impl Extents<'_> {
         );
         let size = size.next_multiple_of(unit);
         let lines = mark.div_ceil(size) + pick(rng, &[1, 2, 3, 1 + mark / size / 64]);
-        (if self.line.form == Form::Segments { size * lines } else { size }, lines)
+        self.sized(size, lines)
     }
 
     fn mark(&self, scale: Scale, rng: &mut Random) -> u64 {
@@ -141,7 +149,7 @@ impl Extents<'_> {
                     self.element_bytes,
                 );
                 (
-                    if rng.random() || form == Form::Segments {
+                    if rng.random() || form.is_ragged() {
                         size
                     } else {
                         size.div_ceil(lines.max(2) - 1)
@@ -155,11 +163,11 @@ impl Extents<'_> {
             (Some(rows), inner) => (rows, inner.unwrap_or(lines.div_ceil(rows.max(1)))),
             (None, inner) => {
                 let inner = inner.unwrap_or_else(|| self.lines(lines, rng).min(lines).max(1));
-                // With few rows, one more is needed for the last to start past a mark.
+                // With few rows, one more is needed for the last row to start past the limit.
                 (lines.div_ceil(inner.max(1)) + u64::from(inner > 1 && rng.random()), inner)
             }
         };
-        let rows = if form == Form::Segments && size > 0 && self.space.rows.is_none() {
+        let rows = if form.is_ragged() && size > 0 && self.space.rows.is_none() {
             rows.max(1)
         } else {
             rows
@@ -181,9 +189,7 @@ impl Extents<'_> {
 /// number, or as much again.
 pub fn padded(shape: Shape, dims: &[Dim], rng: &mut Random) -> Shape {
     let pad = |shape: Shape, &dim: &Dim| {
-        let tight =
-            if dim == Dim::Step { shape.inner } else { shape.size.saturating_mul(shape.step()) }
-                .min(1 << 41);
+        let tight = shape.least(dim).min(1 << 41);
         let gap = match rng.random_range(0..10) {
             0..3 => 0,
             3..6 => rng.random_range(1..=3),
@@ -197,8 +203,8 @@ pub fn padded(shape: Shape, dims: &[Dim], rng: &mut Random) -> Shape {
     dims.iter().filter(|&&dim| dim >= Dim::Step).fold(shape.dense(), pad)
 }
 
-/// A shape that a library is likely to have compiled for along with this one: its size is under the
-/// same power of two, and its dimensions keep their remainders by 16 or else have some.
+/// A shape for which a library is likely to reuse the code that it compiled for this one. Each
+/// dimension stays under the same power of two, and is a multiple of 16 only if it was one.
 pub fn akin(shape: Shape, rng: &mut Random) -> Shape {
     let mut near = |value: u64| {
         let top = value.next_power_of_two();

@@ -1,23 +1,25 @@
-//! Draws inputs for many lines, such that near lines never have the same result.
+//! Draws inputs for many lines, such that neighbouring lines never have the same result.
 
 use itertools::Itertools;
 use rand::RngExt;
 use smallvec::SmallVec;
 
 use super::patterns::{self, Pool, Style};
+use super::random::{Random, log_uniform, pick};
 use super::shapes::Boundaries;
-use super::{Random, log_uniform, loud, pick, plain, values};
+use super::{loud, plain, values};
 use crate::model::element::Bits;
 use crate::model::input::{Input, Sequence};
 use crate::model::operator::{Operator, Reduction};
-use crate::model::shape::{Form, Shape};
+use crate::model::shape::Shape;
 use crate::oracle::{self, Total};
 
-/// Past this many elements a scan of noise, which the host must judge, costs more than its launch.
+/// A scan of noise has no closed form. Past this many elements, judging it takes longer than its launch.
 const MAX_NOISY_SCAN: u64 = 1 << 11;
-/// Past this many, lines that share no background cost more to write than to reduce.
+/// Past this many elements, lines of noise take longer to write than to reduce.
 const MAX_NOISY: u64 = 1 << 15;
-/// Past this many, most inputs have the plain background, which then stays on the device.
+/// Past this many elements, most inputs are one constant with a few changes, so that the constant
+/// can stay on the device from case to case.
 const MAX_FRESH: u64 = 1 << 26;
 const DRAWS: usize = 3;
 
@@ -116,8 +118,8 @@ impl Drawer<'_> {
     }
 }
 
-/// The input with NaN in one of its patterns, at both ends too where that leaves it some numbers.
-fn spoiled(reduction: &Reduction, shape: &Shape, input: &Input, rng: &mut Random) -> Option<Input> {
+/// The input with NaN in one of its patterns: somewhere inside, and in a line of over three elements at both ends.
+fn with_nan(reduction: &Reduction, shape: &Shape, input: &Input, rng: &mut Random) -> Option<Input> {
     let (turn, mut input) = (rng.random_range(0..input.patterns), input.clone());
     let len = input.cuts.get(turn).copied().unwrap_or(shape.line_length());
     // With nothing but NaN there is no winner, and some functions raise.
@@ -142,12 +144,12 @@ pub fn input(
     let input = numbers(reduction, shape, groups, pool, rng);
     let spoils = reduction.stray_nan && reduction.element.scalar.is_float() && input.patterns > 1;
     (spoils && rng.random_ratio(1, 16))
-        .then(|| spoiled(reduction, shape, &input, rng))
+        .then(|| with_nan(reduction, shape, &input, rng))
         .flatten()
         .unwrap_or(input)
 }
 
-/// The same, before any NaN that the target promises nothing for.
+/// The same input, before [`with_nan`] may add to it.
 fn numbers(
     reduction: &Reduction,
     shape: &Shape,
@@ -167,7 +169,7 @@ fn numbers(
         _ => &[3, 3, 3, 3, 3, 3, 5, 5, 7, 11],
     };
     let count = plain::turns(reduction, shape, pick(rng, wanted));
-    let cut = shape.form == Form::Segments && shape.rows > 1 && rng.random_ratio(7, 8);
+    let cut = shape.form.is_ragged() && shape.rows > 1 && rng.random_ratio(7, 8);
     let cuts = if cut { cuts(shape, count, rng) } else { Vec::new() };
     let lengths =
         (0..count).map(|turn| cuts.get(turn).copied().unwrap_or(shape.line_length())).collect_vec();
@@ -177,7 +179,7 @@ fn numbers(
     let fresh = shape.elements() <= MAX_FRESH || rng.random_ratio(1, 8);
     let drawn = fresh.then(|| drawer.patterns(&lengths, rng)).flatten();
     // Each line was checked without `start`, and at a length that the last segment need not have.
-    let checked = start.is_none() && shape.form != Form::Segments;
+    let checked = start.is_none() && !shape.form.is_ragged();
     let complete = |input| {
         let input = Input { start, cuts: cuts.clone(), ..input };
         (checked || oracle::expect(reduction, &input, shape).is_ok()).then_some(input)

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use rand::RngExt;
 use serde::{Deserialize, Serialize};
 
-use super::{Random, log_uniform};
+use super::random::{Random, log_uniform};
 use crate::model::case::{AUTO, LARGEST};
 use crate::spec::number;
 
@@ -81,7 +81,7 @@ impl List {
         self.0.clone().into_iter().flatten()
     }
 
-    /// A member: from any entry of the list alike, and within a range by magnitude or evenly.
+    /// Draws a range of the list, and then a value in it: evenly, or else evenly by its length in bits.
     pub fn draw(&self, rng: &mut Random, by_magnitude: bool) -> u64 {
         let range = self.0[rng.random_range(0..self.0.len())].clone();
         if by_magnitude {

@@ -1,12 +1,16 @@
-//! Cases akin to a failing one: other shapes that keep its input's point, and a fixed set of inputs.
+//! Makes cases like a failing one: its input fitted to other shapes, and a fixed set of other inputs.
 
 use itertools::Itertools;
 
-use super::{Pool, plain, seeded, set_input};
+use super::draw::set_input;
+use super::patterns::Pool;
+use super::plain;
+use super::random::seeded;
 use crate::model::case::Case;
 use crate::model::device::Device;
 use crate::model::input::{Base, Input, Sequence};
-use crate::model::shape::{Form, Shape};
+use crate::model::plan::Plan;
+use crate::model::shape::Shape;
 use crate::spec::{Target, Var};
 
 /// Where a planted cell goes when the input changes its length.
@@ -61,6 +65,12 @@ impl Mutator<'_> {
         self.seconds(&like.with_input(plain::computed()).with_shape(shape)).is_some()
     }
 
+    /// What a plan needs built: each piece of code, with its group size if that is compiled in.
+    pub fn builds(&self, plan: &Plan, case: &Case) -> impl Iterator<Item = (u128, u64)> + use<> {
+        let per_wg = self.device.specialises && case.variant.specialise;
+        plan.builds().into_iter().map(move |(key, wg)| (key, if per_wg { wg } else { 0 }))
+    }
+
     /// Whether each group size costs a build.
     pub fn builds_each_wg(&self, case: &Case) -> bool {
         self.device.specialises && case.variant.specialise || self.target.builds_with(Var::WG)
@@ -80,13 +90,13 @@ impl Mutator<'_> {
         }
     }
 
-    /// A shape with the input of `like`, fitted to it in each way that may keep its point.
+    /// Cases of a shape with the input of `like`, resized in each way that may keep it failing.
     pub fn fitted(&self, like: &Case, shape: Shape) -> Vec<Case> {
         self.cases(like, shape, || {
             let (input, lengths) = (&like.input, (like.shape.size, shape.size));
             let mut anchors = [Anchor::Packed, Anchor::End, Anchor::Start];
-            // The end of the elements is not that of most segments.
-            if shape.form == Form::Segments {
+            // Most segments do not end where the elements do, so positions are best kept from the start.
+            if shape.form.is_ragged() {
                 anchors.reverse();
             }
             let mut inputs = anchors.map(|anchor| resized(input, lengths, anchor)).to_vec();
@@ -99,7 +109,7 @@ impl Mutator<'_> {
         })
     }
 
-    /// A shape with plain inputs; a short one has every element tried alone.
+    /// Cases of a shape with ordinary inputs. In a short line, each element is also tried alone.
     pub fn plain(&self, like: &Case, shape: Shape) -> Vec<Case> {
         let (reduction, len) = (self.target.reduction(&like.variant), shape.line_length());
         let each = (0..if len <= 12 { len } else { 0 }).map(|at| plain::one_hot(&reduction, at));
@@ -116,7 +126,7 @@ impl Mutator<'_> {
             || self.plain(case, case.shape).iter().any(|plain| plain.input == values)
     }
 
-    /// A shape with inputs of every pattern. They depend on the shape alone, not on any run's seed.
+    /// Cases of a shape with inputs of every kind. They depend on the shape alone, not on any run's seed.
     pub fn varied(&self, like: &Case, shape: Shape, count: u64) -> Vec<Case> {
         let draw = |turn| {
             let (mut case, pool) = (like.with_shape(shape), Pool { seed: 0, slots: 24 });

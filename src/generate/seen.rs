@@ -6,7 +6,7 @@ use crate::model::case::Case;
 
 const SLOTS: usize = 1 << 21;
 
-/// What tells a case from others. Poison and repeats do not.
+/// A hash of a case. Cases that differ only in their poison or their repeats count as the same.
 pub struct Fingerprint(u64);
 
 impl Fingerprint {

@@ -2,13 +2,13 @@
 
 use rand::RngExt;
 
-use super::{Random, log_uniform, pick};
+use super::random::{Random, log_uniform, pick};
 
 /// Group sizes that people choose, and primes.
 const AWKWARD: [u64; 20] =
     [10, 12, 13, 17, 24, 48, 50, 97, 100, 125, 180, 200, 240, 250, 251, 500, 509, 768, 1000, 1021];
 
-/// One of each kind of group size, for when each costs a build and few can be tried.
+/// The group size for this turn, from a list with one of each kind. It serves where each costs a build.
 pub fn varied_wg(turn: usize, limit: u64) -> Option<u64> {
     [256, 250, limit, 3, 1, 96, 33, 64, 2, 1024, 16, limit - 1, 512, 32, 1025, 128]
         .get(turn)
@@ -72,7 +72,7 @@ pub fn size(
     near(rng, edge)
 }
 
-/// A size at or past one of the marks where an index, a counter or a grid runs out of bits.
+/// A size at or past one of the limits where an index, a counter or a grid runs out of bits.
 pub fn giant_size(rng: &mut Random, wg: u64, sweep: u64, element_bytes: u64) -> u64 {
     let mark = match rng.random_range(0..100) {
         0..20 => wg * pick(rng, &[65536, 65536, 131_072, 32768]),
@@ -85,7 +85,7 @@ pub fn giant_size(rng: &mut Random, wg: u64, sweep: u64, element_bytes: u64) -> 
         82..92 => 1 << 31,
         _ => 1 << 32,
     };
-    // Most such faults show anywhere past their mark, and few before it.
+    // Most such faults show at any size past the limit, and few before it.
     mark + match rng.random_range(0..10) {
         0 => return near(rng, mark),
         1..3 => rng.random_range(1..=4),
@@ -104,7 +104,7 @@ pub fn vast_size(rng: &mut Random, wg: u64) -> u64 {
     if rng.random() { size.next_multiple_of(wg) } else { size }
 }
 
-/// The shape of a case, which tells where its boundaries are.
+/// The length of a line and the groups that share it, from which the edges of their parts follow.
 #[derive(Clone, Copy, Debug)]
 pub struct Boundaries {
     pub size: u64,
@@ -131,7 +131,7 @@ impl Boundaries {
     pub fn spot(&self, rng: &mut Random) -> u64 {
         let last = self.size - 1;
         let any = rng.random_range(0..=last);
-        // A long input is there to try its far end.
+        // The point of a long input is its far end, so its start is seldom chosen.
         let kinds = if self.size > 1 << 20 { 0..70u32 } else { 0..100 };
         let spot = match rng.random_range(kinds) {
             0..16 => last,

@@ -4,11 +4,16 @@ use std::sync::Arc;
 
 use itertools::{Itertools, iproduct};
 
+use super::draw::{offset, set_input};
+use super::list::List;
 use super::patterns::Pool;
-use super::{List, Round, Space, extents, offset, plain, seeded, set_input};
+use super::random::seeded;
+use super::round::Round;
+use super::space::Space;
+use super::{extents, plain};
 use crate::model::case::{Case, Memory, Variant};
 use crate::model::device::Device;
-use crate::model::shape::{Dim, Form, Shape};
+use crate::model::shape::{Dim, Shape};
 use crate::spec::Target;
 
 /// The most cells that one sweep may have on a device.
@@ -33,7 +38,7 @@ fn variants(target: &Target, space: &Space) -> Vec<Variant> {
     iproduct!(space.reductions(target), combinations).map(variant).unique().collect()
 }
 
-/// A few lines serve where the user names no number.
+/// The value of a dimension for which the user gives none: enough for a few lines.
 pub fn usual(dim: Dim) -> Option<u64> {
     match dim {
         Dim::Rows => Some(3),
@@ -84,11 +89,8 @@ pub fn cell(
         if target.computes_input() { Vec::new() } else { plain::all(&reduction, &blank.shape) };
     let mut plain = plain.into_iter().take(count * 2 / 3);
     let case = |turn| {
-        let lines = if blank.shape.form == Form::Whole {
-            0
-        } else {
-            blank.shape.rows << 32 ^ blank.shape.inner << 16
-        };
+        let Shape { form, rows, inner, .. } = blank.shape;
+        let lines = if form.has_lines() { rows << 32 ^ inner << 16 } else { 0 };
         let mut rng = seeded([seed, size, wg, turn as u64 ^ lines]);
         let mut case = first.clone();
         if turn > 0 && first.shape == first.shape.dense() {

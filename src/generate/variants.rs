@@ -4,7 +4,8 @@ use foldhash::HashSet;
 use itertools::Itertools;
 use rand::RngExt;
 
-use super::{Random, Space, pick};
+use super::random::{Random, pick};
+use super::space::Space;
 use crate::model::case::{Memory, Variant, View};
 use crate::model::device::Device;
 use crate::spec::{Axis, Target};
@@ -32,7 +33,7 @@ fn pairs(target: &Target, variant: &Variant) -> Vec<(String, String)> {
 }
 
 impl Coverage {
-    /// A variant that adds much to the coverage, unless `space` rules out all of the target's.
+    /// A variant with many pairs of values that are still untried. There is none if `space` rules out all.
     pub fn choose(
         &mut self,
         target: &Target,
@@ -79,7 +80,7 @@ impl Coverage {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::generate::seeded;
+    use crate::generate::random::seeded;
     use crate::model::api::Api;
     use crate::model::device::DeviceKind;
 

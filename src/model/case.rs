@@ -1,13 +1,15 @@
 //! One test of a target, and the text in which it is stored.
 
+pub mod settings;
+
 use std::fmt;
 use std::sync::Arc;
 
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
-use strum::{Display, EnumString, VariantArray};
 
-use crate::model::element::{Bits, Element};
+pub use self::settings::{Memory, Poison, Standard, View};
+use crate::model::element::Element;
 use crate::model::generated::Generated;
 use crate::model::input::{Base, Input, Sequence};
 use crate::model::operator::{Operator, Reduction};
@@ -16,55 +18,6 @@ pub use crate::model::shape::{AUTO, LARGEST, show_wg};
 
 /// The most often that a case may be repeated.
 pub const MAX_REPEATS: u32 = 100_000;
-
-/// How OpenCL memory is allocated and passed.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
-#[derive(Display, EnumString, VariantArray, Serialize, Deserialize)]
-#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
-pub enum Memory {
-    #[default]
-    Buffer,
-    Svm,
-    Usm,
-}
-
-/// How a Python function sees lines, beyond their padding.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
-#[derive(Display, EnumString, Serialize, Deserialize)]
-#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
-pub enum View {
-    #[default]
-    Contiguous,
-    /// The first dimension is the one whose elements are adjacent.
-    Transposed,
-    /// Every row is the same memory.
-    Broadcast,
-}
-
-/// A version of OpenCL C.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-#[derive(Display, EnumString, VariantArray, Serialize, Deserialize)]
-#[strum(ascii_case_insensitive)]
-pub enum Standard {
-    #[strum(to_string = "CL1.2", serialize = "1.2")]
-    Cl12,
-    #[strum(to_string = "CL2.0", serialize = "2.0")]
-    Cl20,
-    #[strum(to_string = "CL3.0", serialize = "3.0")]
-    Cl30,
-}
-
-/// What fills the memory that a kernel must not rely on.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Poison {
-    /// A value that changes the result.
-    #[default]
-    Finite,
-    /// NaN, which `fmax` hides but a multiplication by zero does not. Integers get a second value.
-    Nan,
-    /// As `Finite`, but with this value around the input; it tells what a kernel reads there.
-    Around(Bits),
-}
 
 /// The axes of a case that decide what is built and which worker runs it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -187,7 +140,7 @@ impl Case {
         params.chain(axes.into_iter().flatten()).join(" ")
     }
 
-    /// Those and the padding, which a command line has no other way to give.
+    /// The same axes, and the padding too, as `--axes` takes them.
     pub fn axes_and_gaps(&self) -> String {
         let Shape { step_gap, pitch_gap, pitch2_gap, .. } = self.shape;
         let given = |gap| (gap > 0).then_some(gap);

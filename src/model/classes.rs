@@ -17,7 +17,7 @@ const SIZES: [(u64, &str); 11] = [
     (u64::MAX, "2^31.."),
 ];
 
-/// Kinds stand together, because a fault of shape follows the kind more than the magnitude.
+/// Group sizes are ordered by kind, since whether one is a power of two matters more than how large it is.
 const WGS: [&str; 14] = [
     "auto",
     "1",

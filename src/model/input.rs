@@ -17,7 +17,7 @@ pub const PERIOD: u64 = 1021;
 /// What SplitMix64 adds to its state for each output; it makes the generator addressable.
 pub const GOLDEN_GAMMA: u64 = 0x9e37_79b9_7f4a_7c15;
 
-/// The values of a stream where nothing is planted.
+/// The values of a sequence, apart from the few that are set one by one.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Base {
     Flat(Bits),
@@ -48,7 +48,7 @@ impl Noise {
     }
 }
 
-/// `count` teeth, `step` apart from `first` on, with `rest` everywhere else.
+/// The value `tooth` at `count` positions that are `step` apart from `first` on, and `rest` everywhere else.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Comb {
     pub rest: Bits,
@@ -65,7 +65,7 @@ impl Comb {
     }
 }
 
-/// One scalar sequence: a base with a few cells set apart.
+/// A sequence of scalars: a base, in which a few *planted* cells have values of their own.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Sequence {
     pub base: Base,
@@ -211,8 +211,8 @@ impl Sequence {
 /// The most patterns, and the most lengths of segments, that an input may have.
 const MAX_PATTERNS: usize = 256;
 
-/// A case's data. The lines take turns at a few patterns, each of which has a sequence for each
-/// component of each operand, or one that serves them all.
+/// A case's data. Line i holds pattern `i % patterns`. A pattern has a sequence for each component
+/// of each operand, or one that serves them all.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Input {
     /// Pattern after pattern, the same number for each.
@@ -241,7 +241,7 @@ impl Input {
         Self { streams, patterns: 1, phase: 0, start: None, cuts: Vec::new(), eps: None }
     }
 
-    /// An input whose lines take turns at these patterns, of which there is at least one.
+    /// An input whose lines cycle through these patterns, of which there is at least one.
     pub fn of_patterns(patterns: &[impl AsRef<[Sequence]>]) -> Self {
         let each = patterns.iter().map(|pattern| pattern.as_ref().len()).max().unwrap_or(1);
         let streams =
@@ -258,7 +258,7 @@ impl Input {
         &self.streams[(line % self.patterns as u64) as usize * each..][..each]
     }
 
-    /// The same input, but for lines that start with the pattern and the length of this one.
+    /// The same input, rotated so that its first line has the pattern and the length of this line.
     pub fn starting_at_line(&self, line: u64) -> Self {
         let mut input = self.clone();
         input.streams.rotate_left(line as usize % self.patterns * self.pattern(0).len());
@@ -288,7 +288,7 @@ impl Input {
         self.stream(stream).at(scalar, self.phase, index)
     }
 
-    /// Whether every line is made of stretches of one value, with or without a comb over them.
+    /// Whether every line is a constant or a comb, apart from its planted cells.
     pub fn is_piecewise(&self) -> bool {
         self.streams.iter().all(|stream| matches!(stream.base, Base::Flat(_) | Base::Comb(_)))
     }

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::element::Bits;
 use super::input::Input;
-use super::shape::{Form, Shape};
+use super::shape::Shape;
 
 /// `runs` runs of `len` cells each. With m = `first + n * every`, cell i of run n is at
 /// `at + m / wrap * outer + m % wrap * across + i * stride`.
@@ -94,20 +94,20 @@ impl LineSet {
 /// All lines of a case.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Lines {
-    /// The sets that take turns, and for segments then the one that takes the rest of the elements
-    /// and the empty ones after it.
+    /// First the sets whose lines alternate. Segments have up to two more: the segment that holds
+    /// the remaining elements, and the empty ones after it.
     pub sets: SmallVec<[LineSet; 1]>,
-    /// How many sets take turns.
+    /// How many sets alternate.
     turns: usize,
     /// The lines of those sets.
     regular: u64,
-    /// The elements of one turn of segments.
+    /// For segments, the number of elements after which their lengths repeat.
     pub cycle: u64,
 }
 
 impl Lines {
     pub fn new(shape: &Shape, input: &Input) -> Self {
-        if shape.form == Form::Segments {
+        if shape.form.is_ragged() {
             return Self::segments(shape, input);
         }
         let (regular, every) = (shape.lines(), input.patterns as u64);
@@ -166,7 +166,7 @@ impl Lines {
     /// The cells of a set's elements, in a buffer with this layout.
     pub fn cells(&self, set: &LineSet, layout: &Shape) -> Lattice {
         let LineSet { first, every, count: runs, len, offset } = *set;
-        if layout.form == Form::Segments {
+        if layout.form.is_ragged() {
             return Lattice { runs, outer: self.cycle, ..Lattice::run(offset, len) };
         }
         let (wrap, outer, stride) = (layout.inner, layout.pitch(), layout.step());
@@ -177,8 +177,8 @@ impl Lines {
     pub fn line(&self, line: u64, layout: &Shape) -> Lattice {
         let set = &self.sets[self.set_of(line)];
         let cells = self.cells(set, layout);
-        // The empty segments at the end take no turns.
-        let at = if set.offset == layout.size && layout.form == Form::Segments {
+        // The empty segments at the end all start at the same place.
+        let at = if set.offset == layout.size && layout.form.is_ragged() {
             set.offset
         } else {
             cells.start((line - set.first) / set.every)
@@ -196,7 +196,7 @@ impl Lines {
 
     /// The line and the position in it of a cell of a buffer with this layout, unless it is padding.
     pub fn locate(&self, cell: u64, layout: &Shape) -> Option<(u64, u64)> {
-        if layout.form != Form::Segments {
+        if !layout.form.is_ragged() {
             let (row, within) = (cell / layout.pitch(), cell % layout.pitch());
             let (at, column) = (within.checked_div(layout.step())?, within % layout.step());
             let inside = at < layout.size && column < layout.inner;
@@ -233,7 +233,7 @@ impl Staircase {
     }
 }
 
-/// Results that are known in closed form, so that they can be checked where they lie.
+/// Results that are known in closed form, so that they can be checked without being read back.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Predicted {
     /// The plan's buffer, and the cells in it.
@@ -275,7 +275,7 @@ pub struct WrongResults {
     pub of: u64,
     /// The number of the further output that they belong to, if they do.
     pub further: Option<usize>,
-    /// The first few in the order in which they lie, and among them the one that the outcome shows.
+    /// The first few in memory order. They include the one whose values the outcome shows.
     pub first: Vec<WrongResult>,
 }
 

@@ -1,5 +1,7 @@
 //! The buffers and launches that a case is lowered to; workers run them and reproducers print them.
 
+mod cost;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,13 +11,11 @@ use smallvec::SmallVec;
 
 use crate::model::adapter::Call;
 use crate::model::api::Api;
-use crate::model::case::Case;
-use crate::model::device::{Device, DeviceKind};
+use crate::model::device::Device;
 use crate::model::element::{Bits, Element, Scalar};
 use crate::model::fused::MAX_FURTHER;
 use crate::model::input::Input;
-use crate::model::operator::Operator;
-use crate::model::shape::{Form, Shape};
+use crate::model::shape::Shape;
 
 /// Bytes of poison before every buffer, and the least that follow one.
 pub const GUARD_BYTES: u64 = 256;
@@ -39,7 +39,7 @@ pub struct Kernel {
     pub program: u128,
     /// A digest of the program and the name.
     pub key: u128,
-    /// Whether it declares only the names of a generated kernel, and so can share a program with others.
+    /// Whether foldfuzz generated it. Its names are then known, so several can be compiled as one program.
     pub is_generated: bool,
 }
 
@@ -70,7 +70,7 @@ pub enum Contents {
     },
     /// This value in every component.
     Filled(Bits),
-    /// These lines, which are no part of the case, as the `layout` places them.
+    /// Lines of its own, such as a weight, as the `layout` places them.
     Formula(Box<Input>),
     /// These values in the first elements, and poison in the rest.
     Listed(Vec<Bits>),
@@ -289,10 +289,10 @@ pub struct Results<'a> {
     pub positions: &'a [u8],
     /// All the bytes of each further output.
     pub further: [&'a [u8]; MAX_FURTHER],
-    /// How many results differ from their closed form, if they were checked where they lie. The
-    /// bytes then hold only some results, with the first of those among them, or none at all.
+    /// If the values and positions were checked on the device, how many differ from their closed form.
+    /// Only a window around the first of those was then read back, or nothing if none differs.
     pub flagged: Option<u64>,
-    /// The number of the cell that the bytes start with.
+    /// The number of the first cell in that window.
     pub first: u64,
 }
 
@@ -446,112 +446,9 @@ impl Plan {
             && self.buffers.iter().all(|buffer| buffer.guarded_bytes() <= device.max_allocation)
     }
 
-    /// A rough guess at how long one run of the plan takes. It orders the search and sets the
-    /// watchdog, and is a guess so that neither depends on a clock.
-    pub fn seconds(&self, device: &Device, case: &Case, sanitized: bool) -> f64 {
-        if let Some(call) = self.call() {
-            return call.seconds(device, case, sanitized) + self.judging_seconds(case);
-        }
-        // Nanoseconds for a launch, a group, a work-item, an element, and one step of a serial loop.
-        let [launch, group, item, element, step] = match device.kind {
-            DeviceKind::Simulator => [3e6, 5e4, 4e4, 3e3, 0.0],
-            DeviceKind::Gpu if sanitized => [2e7, 1e3, 1e2, 1e1, 1e4],
-            DeviceKind::Gpu => [5e3, 0.8, 0.004, 0.004, 60.0],
-            DeviceKind::Cpu => [2e4, 30.0, 8.0, 2.0, 0.0],
-        };
-        if case.shape.form != Form::Whole
-            || case.shape.is_padded()
-            || self.scans
-            || case.variant.op.is_fused()
-        {
-            return self.line_seconds(device, case, [launch, group, item, element, step]);
-        }
-        // A computed input touches no memory.
-        let computed =
-            self.buffers.iter().all(|buffer| !matches!(buffer.contents, Contents::Input { .. }));
-        let [item, element] =
-            if computed && device.kind == DeviceKind::Cpu { [1.0, 0.4] } else { [item, element] };
-        let item = item + self.work as f64 * element;
-        let items = |launch: &Launch| launch.geometry.items.iter().product::<u64>() as f64;
-        // A runtime that chooses the group size takes one that divides the work-items.
-        let wg = |Launch { geometry, .. }: &Launch| match geometry.block {
-            Some(_) => geometry.wg(),
-            None => 1 << geometry.items[0].trailing_zeros().min(5),
-        };
-        let each = |one: &Launch| launch + items(one) * (item + group / wg(one) as f64);
-        let serial = self
-            .launches()
-            .first()
-            .map_or(0.0, |first| case.shape.size as f64 / items(first) * step);
-        let work = self.launches().iter().map(each).sum::<f64>()
-            + case.shape.size as f64 * element
-            + serial;
-        work * if case.variant.optimise { 1e-9 } else { 6e-9 }
-    }
-
-    /// The guess where padding, lines and results may each take more time than the elements.
-    fn line_seconds(&self, device: &Device, case: &Case, costs: [f64; 5]) -> f64 {
-        let [launch, group, item, element, step] = costs;
-        // What writing a byte and checking a result cost, in elements. A CPU's loops along a line
-        // are quicker than its loops across a whole array, which stride.
-        let (element, byte, result) = match device.kind {
-            DeviceKind::Cpu if case.shape.form != Form::Axis => (element / 4.0, 0.5, 12.0),
-            _ => (element, 0.12, 3.0),
-        };
-        let items = |launch: &Launch| launch.geometry.items.iter().product::<u64>() as f64;
-        let each = |one: &Launch| {
-            launch
-                + items(one)
-                    * (item + self.work as f64 * element + group / one.geometry.wg() as f64)
-        };
-        let (shape, launches) = (&case.shape, self.launches());
-        // However many groups there are, one of them may have to walk the longest line.
-        let longest = shape.size as f64 / self.lanes as f64;
-        // A fused operator makes several passes, and a CPU takes long over an exponential.
-        let passes = match case.variant.op {
-            op if !op.is_fused() => 1.0,
-            op if device.kind == DeviceKind::Cpu
-                && (op.exponentiates() || op == Operator::Reference) =>
-            {
-                50.0
-            }
-            _ if device.kind == DeviceKind::Cpu => 8.0,
-            _ => 3.0,
-        };
-        let serial = launches
-            .first()
-            .map_or(0.0, |first| longest.max(shape.elements() as f64 / items(first)));
-        let results = self.results().map(|cells| cells.count).sum::<u64>().max(shape.lines());
-        let work = launches.iter().map(each).sum::<f64>()
-            + (serial * step + shape.elements() as f64 * element) * passes;
-        let around = (self.bytes() as f64 * byte + results as f64 * result) * element;
-        (work * if case.variant.optimise { 1.0 } else { 6.0 } + around) * 1e-9
-            + self.judging_seconds(case)
-    }
-
     /// The cells of the values and of the positions.
     pub fn results(&self) -> impl Iterator<Item = Cells> {
         self.outputs.iter().filter(|it| it.holds != Holds::Named).map(|it| it.cells)
     }
 
-    /// A guess at the time that the host needs for results that have no closed form.
-    fn judging_seconds(&self, case: &Case) -> f64 {
-        let (lines, tied) = (case.shape.lines(), self.positions.is_some());
-        let nanoseconds = |cells: Cells| match cells.count as f64 {
-            count if self.scans && (tied || !case.input.is_piecewise()) => 100.0 * count,
-            count if case.variant.element.lanes > 1 && cells.each => 100.0 * count,
-            _ if cells.each && !tied || case.shape.form == Form::Whole && !cells.each => 0.0,
-            count if cells.count != lines || case.variant.element.lanes > 1 => {
-                count + 10.0 * lines as f64
-            }
-            count if tied => 20.0 * count,
-            _ => 0.0,
-        };
-        let further: u64 = self.further.iter().map(|output| output.1.count).sum();
-        let referred = match case.variant.op {
-            Operator::Reference => lines.min(3) as f64 * (6e5 + 500.0 * case.shape.size as f64),
-            _ => 0.0,
-        };
-        (self.results().map(nanoseconds).sum::<f64>() + 80.0 * further as f64 + referred) * 1e-9
-    }
 }

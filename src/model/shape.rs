@@ -159,7 +159,8 @@ impl Dim {
 /// The dimensions beside the size and the group size.
 pub const LINE_DIMS: [Dim; 5] = [Dim::Rows, Dim::Inner, Dim::Step, Dim::Pitch, Dim::Pitch2];
 
-/// Padding is held apart from the dimensions, so that a shape stays legal when they change.
+/// The extents of a case's dimensions. Padding is kept as gaps and not as strides, so that a shape
+/// stays legal when a dimension changes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Shape {
     pub form: Form,
@@ -256,7 +257,7 @@ impl Shape {
         })
     }
 
-    /// The dimensions that say something about this shape: those of its form, and the padded ones.
+    /// The dimensions that describe this shape: those of its form, and the strides that are padded.
     pub fn dims(&self) -> impl Iterator<Item = Dim> + use<> {
         let shape = *self;
         Dim::VARIANTS.iter().copied().filter(move |dim| match dim {

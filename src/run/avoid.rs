@@ -1,4 +1,4 @@
-//! Keeps a search from spending its time on cases that are sure to cost a worker again.
+//! Skips cases that are like those that crashed or hung a worker, since each restart takes long.
 
 use std::collections::VecDeque;
 use std::hash::BuildHasher;
@@ -6,11 +6,11 @@ use std::hash::BuildHasher;
 use itertools::Itertools;
 
 use crate::model::case::Case;
-use crate::model::shape::{Form, Shape};
+use crate::model::shape::Shape;
 
 const FEATURES: usize = 39;
 const REMEMBERED: usize = 2048;
-/// The seconds that deaths may cost, by a rough count, before any case is skipped.
+/// About how many seconds crashes and hangs may cost before any case is skipped.
 const TOLERATED: f64 = 3.0;
 
 /// Classes that a case belongs to, the broadest first.
@@ -19,9 +19,9 @@ type Features = [u64; FEATURES];
 fn features(case: &Case) -> Features {
     let Case { shape: Shape { size, wg, .. }, offset, variant, .. } = case;
     let (size, wg) = (*size, (*wg).max(1));
-    // What sets lines apart is the same for all whole arrays.
     let (shape, lines) = (case.shape, case.shape.lines());
-    let bulk = if shape.form == Form::Whole { 0 } else { shape.bulk() };
+    // For one array, the features of `size` already say how large it is.
+    let bulk = if shape.form.has_lines() { shape.bulk() } else { 0 };
     let hash = foldhash::fast::FixedState::default();
     let flags = [
         wg.is_power_of_two(),
@@ -69,12 +69,12 @@ fn features(case: &Case) -> Features {
     flags.map(u64::from).into_iter().chain(values).collect_array().expect("as many as FEATURES")
 }
 
-/// What some deaths have in common.
+/// What some cases that killed their worker have in common.
 struct Cluster {
     /// The places and values of the features that they share.
     shared: Vec<(usize, u64)>,
     deaths: u32,
-    /// The few of those features that no survivor has, by which cases are skipped.
+    /// A few of those features that no surviving case has together. A case that has them is skipped.
     sign: Vec<(usize, u64)>,
     matches: u64,
 }
@@ -90,7 +90,7 @@ pub struct Avoid {
     clusters: Vec<Cluster>,
     survivors: VecDeque<Features>,
     cost: f64,
-    /// Whether it is forgotten after this round, so that every round pays for its lessons again.
+    /// Whether it lasts for one round only, so that the next round starts to learn anew.
     brief: bool,
 }
 
@@ -115,7 +115,7 @@ impl Avoid {
         subsets.find(|subset| !self.is_safe(subset)).unwrap_or_else(|| shared.to_vec())
     }
 
-    /// Notes a case that cost its worker, and about this many seconds.
+    /// Notes a case that crashed or hung its worker, which cost about this many seconds.
     pub fn died(&mut self, case: &Case, seconds: f64) {
         self.cost += seconds;
         let own = features(case);

@@ -1,4 +1,4 @@
-//! Reads what a target says about its fused operators, and holds its arguments to them.
+//! Reads what a target says about its fused operators, and checks its signature against them.
 
 use super::lines::LineKeys;
 use super::signature::Signature;

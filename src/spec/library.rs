@@ -440,7 +440,7 @@ impl Target {
             let applies = match key.as_str() {
                 "array" | "arguments" => python,
                 "ops" => self.text.reference.is_empty(),
-                // The adapter's word holds for the device that it has named.
+                // The adapter's version of the protocol holds only for the device that it has named.
                 "protocol" => handshake.iter().all(|(key, said)| {
                     let api = self.library().and_then(|library| library.api);
                     key != "device" || api.is_none_or(|api| api.conventions().word == said)

@@ -1,4 +1,4 @@
-//! Holds a target's arguments to its `shape` and to what it `gives`.
+//! Checks a target's arguments against its `shape` and to what it `gives`.
 
 use strum::VariantArray;
 

@@ -23,10 +23,10 @@ use crate::model::shape::Shape;
 /// A pass that leaves nearly all its elements would need a launch for each of them.
 const MAX_PASSES: usize = 64;
 const MAX_CACHED_KERNELS: usize = 4096;
-/// No buffer or launch is described past this; sums of such numbers still fit 64 bits.
+/// The most cells of a buffer or work-items of a launch. Sums of such numbers still fit 64 bits.
 const VAST: u64 = 1 << 52;
 
-/// Why a case has no plan. Most that the generator draws and drops end here, so it costs no text.
+/// Why a case has no plan. The search draws and drops many such cases, so this allocates nothing.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum NoPlan {
     Excluded(&'static str),
@@ -262,7 +262,7 @@ impl<'a> Lowering<'a> {
         }
         values.groups = groups?;
         let geometry = self.geometry(stage, &values)?;
-        // An epilogue of one group is never told that it is one; it is told how many came before.
+        // A second kernel of one group has no use for its own `groups`, so it gets the first kernel's.
         let epilogue = second && stage.groups == Expr::Number(1);
         let scalars =
             Values { groups: if epilogue { first_groups } else { values.groups }, ..values };

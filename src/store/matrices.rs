@@ -29,15 +29,11 @@ const LARGEST_SPARSE_GRID: usize = 1 << 16;
 pub(super) const SIZE_BY_WG: [Dim; 2] = [Dim::Size, Dim::Wg];
 
 /// The dimensions down the side and along the top of each matrix that a form has.
-fn sides(form: Form) -> &'static [[Dim; 2]] {
+fn sides(form: Form) -> impl Iterator<Item = [Dim; 2]> {
     use Dim::{Inner, Rows, Size, Wg};
     const ALL: [[Dim; 2]; 6] =
         [SIZE_BY_WG, [Rows, Size], [Rows, Wg], [Inner, Size], [Inner, Wg], [Inner, Rows]];
-    match form {
-        Form::Whole => &ALL[..1],
-        Form::Rows | Form::Segments => &ALL[..3],
-        Form::Axis => &ALL,
-    }
+    ALL.into_iter().filter(move |sides| sides.iter().all(|&dim| form.has(dim)))
 }
 
 /// The values of a matrix's two dimensions, or the row and column of their classes.
@@ -231,7 +227,7 @@ impl Matrices {
         outcomes: &[Outcome],
     ) {
         let codes = outcomes.iter().map(|outcome| code_of(&mut self.legend, outcome)).collect_vec();
-        for &sides in sides(cases[0].shape.form) {
+        for sides in sides(cases[0].shape.form) {
             let at = self.open(key, sides, command == Command::Run);
             let matrix = &mut self.all[at];
             for (case, outcome, &code) in izip!(cases, outcomes, &codes) {
@@ -241,7 +237,7 @@ impl Matrices {
                 if !matrix.offer(&self.legend, place, code) {
                     continue;
                 }
-                if case.shape.form != Form::Whole {
+                if case.shape.form.has_lines() {
                     matrix.shapes.insert(place, case.shape.dense().to_string());
                 }
                 // A sweep's seed gives its inputs again.
@@ -253,9 +249,9 @@ impl Matrices {
         }
     }
 
-    /// Enters the finding that explains a case which was added. `names` are the target's and the device's.
+    /// Records the finding that explains a case which was added before.
     pub fn blame(&mut self, [target, device]: [&str; 2], case: &Case, id: &str) {
-        for &sides in sides(case.shape.form) {
+        for sides in sides(case.shape.form) {
             let at =
                 self.open((target, device, case.variant.element, case.variant.op), sides, false);
             let matrix = &mut self.all[at];
@@ -264,7 +260,7 @@ impl Matrices {
         }
     }
 
-    /// Has a finding's cells name the one that it was joined to.
+    /// Replaces a finding's id by that of the finding into which it was merged.
     pub fn rename(&mut self, from: &str, to: &str) {
         let ids = self.all.iter_mut().flat_map(|matrix| &mut matrix.counts.ids);
         ids.filter(|id| *id == from).for_each(|id| *id = to.into());
@@ -292,7 +288,7 @@ impl Matrices {
         }
     }
 
-    /// Whether every code has a label, which a damaged file may not grant.
+    /// Whether every code has a label. In a damaged file, one may not.
     pub(super) fn is_sound(&self) -> bool {
         let mut codes = self.all.iter().flat_map(|matrix| matrix.cells.values());
         self.legend.len() < 256 && codes.all(|&code| self.label(code).is_some())

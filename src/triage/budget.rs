@@ -18,7 +18,7 @@ const REQUEST: f64 = 3e-4;
 const ADAPTER_BUILD: f64 = 4.0;
 /// The seconds for which an endless build of a generated kernel is waited for.
 const ENDLESS_BUILD: f64 = 12.0;
-/// The clock ends experiments that have taken this many times their budget.
+/// Experiments also end once they have taken this many times their budget by the clock.
 const CLOCK_FACTOR: f64 = 8.0;
 
 /// An executor with a budget of modelled seconds for runs, builds, fresh workers and hangs.
@@ -87,7 +87,7 @@ impl<'a, E: Executor> Budgeted<'a, E> {
             {
                 self.left -= ENDLESS_BUILD;
             }
-            // Its other inputs would most likely cost a worker each.
+            // Other inputs of the same shape would most likely kill the worker too, so they are skipped.
             let alike = |case: &Case| {
                 (case.shape, &case.variant) == (cases[place].shape, &cases[place].variant)
             };
@@ -111,10 +111,7 @@ impl<'a, E: Executor> Budgeted<'a, E> {
         let alone = plan.jit_seconds().map_or(alone, |jit| jit.min(1.0));
         let compiled = plan.call().filter(|it| matches!(it.adapter.program, Program::Compiled(_)));
         let adapter = compiled.is_some_and(|call| self.built.insert((call.program, u64::MAX)));
-        let specialised = device.specialises && case.variant.specialise;
-        let keys =
-            plan.builds().into_iter().map(|(key, wg)| (key, if specialised { wg } else { 0 }));
-        let builds = keys.filter(|&key| self.built.insert(key)).count();
+        let builds = self.mutator.builds(&plan, case).filter(|&key| self.built.insert(key)).count();
         plan.seconds(device, case, self.executor.sanitizer().is_some()) * f64::from(case.repeats)
             + alone * builds as f64
             + if adapter { ADAPTER_BUILD } else { 0.0 }

@@ -57,7 +57,7 @@ impl<E: Executor> Study<'_, E> {
                 && tried.outcome.hits >= strategy.hits
                 && error(&tried.outcome) >= strategy.error
         };
-        // Where each failure costs a worker, nothing is run after the first.
+        // If each failure kills its worker, nothing is run after the first.
         let length = if self.is_costly(fault) { 1 } else { cases.len().max(1) };
         for (start, chunk) in (0..).step_by(length).zip(cases.chunks(length)) {
             let Some(found) = self.experiments(fault, chunk)?.iter().position(shows) else {
@@ -94,7 +94,7 @@ impl<E: Executor> Study<'_, E> {
         Shrinker::new(mutator, &smallest, false, test).shrink_input()
     }
 
-    /// Under a tolerance, the smallest case that fails often does so by a hair, and looks like
+    /// Under a tolerance, the smallest case that fails often does so only just, and looks like
     /// rounding. This gives the smallest whose error is plain, or else one whose error is far larger.
     pub(super) fn clarify(
         &mut self,

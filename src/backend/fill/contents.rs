@@ -34,7 +34,7 @@ fn level(bits: Bits) -> Values {
     Values::Bits(Staircase::level(bits))
 }
 
-/// The value that a sequence has wherever it has no tooth and no plant, if it has one.
+/// The constant that a sequence holds apart from a comb's teeth and planted cells, if it has one.
 fn background(sequence: &Sequence) -> Option<Bits> {
     match &sequence.base {
         Base::Flat(value) => Some(*value),
@@ -59,7 +59,7 @@ impl Image {
         self.add_contents(buffer, input, first, keep);
     }
 
-    /// The bytes after a buffer's lead that are more than a stretch of poison.
+    /// How many bytes from a buffer's first element on hold anything but plain poison.
     pub fn content_bytes(buffer: &Buffer) -> u64 {
         let count = match (&buffer.contents, buffer.layout) {
             (Contents::Input { .. }, Some(layout)) => layout.extent(),

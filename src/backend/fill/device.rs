@@ -239,7 +239,7 @@ impl<R: Runtime> Filler<R> {
         runtime.launch(&self.patches.function, &geometry, 0, &args, None)
     }
 
-    /// Holds the kernels to what the host does, since the compiler under test has built them.
+    /// Checks that the kernels do what the host does, since the compiler that built them may be at fault.
     fn test(&mut self, runtime: &mut R) -> Result<(), Outcome> {
         let (mut image, bytes) = sample::image();
         let mut expected = vec![0; bytes as usize];

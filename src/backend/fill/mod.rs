@@ -13,7 +13,8 @@ use crate::model::element::{Bits, Scalar};
 use crate::model::lines::{ClosedForm, Interval, Lattice, Predicted, Staircase};
 use crate::model::plan::Plan;
 
-/// A resident input is compared in full this often, which costs about as much as one reduction.
+/// An input that stays on the device from case to case is *resident*. It is compared in full this often,
+/// which costs about as much as one reduction.
 const AUDIT_INTERVAL: u32 = 32;
 
 /// The bytes at each end of a resident input that are compared every time.
@@ -36,6 +37,7 @@ impl Source {
     }
 }
 
+/// A stretch of the arena that holds a source: it is written before the launches, checked after them, or both.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Fill {
     pub at: u64,
@@ -80,7 +82,7 @@ pub enum Values {
     },
 }
 
-/// Components of `width` bytes at the bytes that `cells` names.
+/// Scattered scalars of `width` bytes that lie over a fill. `cells` counts in bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Patch {
     pub cells: Lattice,
@@ -89,10 +91,11 @@ pub struct Patch {
     pub duty: Duty,
 }
 
+/// What is done with the cells of a patch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Duty {
     Write,
-    /// Also checked after the launch, when `under` is put back.
+    /// They are written, and after the launch checked and reset to `under`, the value of the fill beneath.
     Restore {
         under: Bits,
     },
@@ -170,19 +173,19 @@ impl Image {
         self.kept.clear();
     }
 
-    /// Stops relying on the tiles as well.
+    /// Stops relying on the arena and on the copy of the tiles that the device has.
     pub fn clear(&mut self) {
         self.forget();
         self.tiles = Tiles::default();
     }
 
-    /// Whether part of an input is taken on trust from an earlier image.
+    /// Whether part of an input was left by an earlier image, and not written again.
     pub fn reuses(&self) -> bool {
         self.reused
     }
 
-    /// Has the check hold a job's results to their closed form. `starts` has where each of the
-    /// plan's buffers has its lead.
+    /// Makes the check compare a job's results with their closed form. `starts` has the offset of
+    /// each of the plan's buffers in the arena.
     pub fn predict(&mut self, job: usize, plan: &Plan, starts: &[u64], predicted: &[Predicted]) {
         let mut last_table = None;
         for &Predicted { buffer: number, cells, ref form } in predicted {
@@ -197,7 +200,7 @@ impl Image {
                 },
                 ClosedForm::Within(interval) => (Values::Within(interval), scalar.mask(), 0),
                 ClosedForm::Table { ref intervals, phase } => {
-                    // The stretches of a line share theirs.
+                    // Consecutive stretches of a line share one table, which is stored once.
                     let known = last_table.filter(|&(table, _)| Arc::ptr_eq(table, intervals));
                     let start = known
                         .map_or_else(|| self.tiles.intervals(intervals, width), |known| known.1);

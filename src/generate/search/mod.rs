@@ -14,13 +14,18 @@ use rand::RngExt;
 use self::opening::Amount;
 pub use self::opening::Opening;
 use super::auto::AutoClasses;
+use super::draw::set_input;
+use super::epoch::Epoch;
+use super::kernel;
+use super::mutator::Mutator;
 use super::patterns::Pool;
+use super::random::seeded;
+use super::round::Round;
 use super::seen::Seen;
+use super::space::Space;
 use super::variants::Coverage;
-use super::{Epoch, Mutator, Round, Space, kernel, seeded, set_input};
 use crate::model::case::{Variant, View};
 use crate::model::device::{Device, DeviceKind};
-use crate::model::shape::Form;
 use crate::spec::Target;
 
 /// Kinds of round, which share the estimated time.
@@ -44,15 +49,19 @@ const TIERS: [(Tier, f64); 5] = [
 ];
 
 const MAX_CASES: usize = 4096;
-/// A target that yields nothing this often in a row has nothing to yield.
+/// The cases for one goal are few, since a slow function must be waited for through all of them, and
+/// a library that compiles for each shape gets one shape for each goal.
+const CASES_PER_GOAL: u64 = 8;
+/// A target is given up after this many rounds in a row for which no case could be made.
 const PATIENCE: u32 = 24;
-/// About what an epoch takes on a GPU.
+/// About how many seconds an epoch takes on a GPU.
 const EPOCH_SECONDS: f64 = 15.0;
 
+/// One target, and how far the search of it has come.
 struct Source {
     target: Arc<Target>,
     constants: Vec<u64>,
-    /// Variants that have been built, for the tiers that would rather not wait for a build.
+    /// The variants that were built last. The costly tiers reuse them, to save a build.
     recent: Vec<Variant>,
     slices: usize,
     vast_slices: usize,
@@ -61,7 +70,7 @@ struct Source {
 }
 
 impl Source {
-    /// Few vast cases can be afforded, so the operators take turns at them, each in its narrowest
+    /// Only a few cases past 2^31 elements can be afforded, so the operators take turns at them, each in its narrowest
     /// type, and a library is called in its plainest way.
     fn next_vast(&self, space: &Space, drawn: Variant) -> Variant {
         let reductions = space.reductions(&self.target);
@@ -93,12 +102,12 @@ impl Source {
             && (tier == Tier::Small || !self.target.generates())
             && (tier != Tier::Vast
                 || self.target.computes_input()
-                || self.target.form() != Form::Whole)
+                || self.target.form().has_lines())
     }
 }
 
 impl Tier {
-    /// Whether one case is a round's worth.
+    /// Whether a single case takes as long as a round should.
     fn is_large(self) -> bool {
         matches!(self, Self::Giant | Self::Vast)
     }
@@ -139,8 +148,8 @@ impl Search {
     ) -> Self {
         let small = space.sanitize || device.kind == DeviceKind::Simulator;
         let source = |(place, target): (usize, &Arc<Target>)| Source {
-            // A target may be listed again to get more turns. A built-in has no goals, since nobody
-            // has chosen its many types and operators.
+            // A target that is listed twice, to get more turns, needs only one opening. A built-in needs
+            // none, since the user did not ask for each of its many types and operators.
             opening: match targets[..place].iter().any(|it| Arc::ptr_eq(it, target)) {
                 false if !target.is_built_in() => Opening::of(target, space, small),
                 _ => Opening::default(),
@@ -152,7 +161,7 @@ impl Search {
             vast_slices: 0,
             empty_rounds: 0,
         };
-        // The costly tiers start in debt, so that the first rounds are quick.
+        // The costly tiers start as if they had used some time, so that the first rounds are quick.
         let accounts = [0.0, 0.1, 0.02, 0.06, 1.0].map(|debt| (debt, 0));
         Self {
             sources: targets.iter().enumerate().map(source).collect(),
@@ -194,7 +203,8 @@ impl Search {
         })
     }
 
-    /// Keeps to one epoch's cases. A later one takes up each rotation at a place of its own.
+    /// Limits the search to one epoch. A later epoch starts at a random turn of the targets, the
+    /// operators and the group sizes, so that epochs do not all begin alike.
     fn in_epoch(mut self, epoch: Epoch) -> Self {
         self.left = Some(epoch.cases(self.left));
         if epoch != Epoch::FIRST {
@@ -218,7 +228,7 @@ impl Search {
         }
     }
 
-    /// The estimated seconds so far, by which a case is affordable or not.
+    /// The estimated seconds so far. The more they are, the costlier the cases that are allowed.
     fn spent(&self) -> f64 {
         self.earlier + self.accounts.iter().map(|account| account.0).sum::<f64>()
     }
@@ -249,6 +259,29 @@ impl Search {
         self.device.api.conventions().build_seconds
     }
 
+    fn is_opening(&self) -> bool {
+        !self.amount.is_enough() || self.sources.iter().any(|it| it.opening.goal().is_some())
+    }
+
+    /// The target whose goal is next. Targets take turns.
+    fn next_to_open(&self) -> Option<usize> {
+        let open = self.sources.iter().positions(|it| it.opening.goal().is_some()).collect_vec();
+        open.get(self.number as usize % open.len().max(1)).copied()
+    }
+
+    /// The cases for the next goal. A small count of cases is shared among all goals.
+    fn cases_for_goal(&self) -> usize {
+        let goals: usize = self.sources.iter().map(|it| it.opening.goals_left()).sum();
+        let share = self.left.map_or(CASES_PER_GOAL, |left| left / goals.max(1) as u64);
+        share.clamp(1, CASES_PER_GOAL) as usize
+    }
+
+    /// Generates only the opening. Returns its number of cases, and what each target's part of it met.
+    pub fn rehearse(mut self) -> (u64, Vec<Opening>) {
+        while self.is_opening() && self.round().is_some() {}
+        (self.amount.cases, self.sources.into_iter().map(|source| source.opening).collect())
+    }
+
     fn round(&mut self) -> Option<Round> {
         let (owed, opens) = (self.is_opening(), self.next_to_open());
         let account = if opens.is_some() { 0 } else { self.tier() };
@@ -269,7 +302,7 @@ impl Search {
         } else {
             self.device.api.conventions().parallel_builds
         };
-        // A batch for a library has the GPU change hands twice.
+        // For each batch the GPU switches to the library's process and back, so its rounds are longer.
         let longer =
             if self.device.kind == DeviceKind::Gpu && self.sources[index].target.is_library() {
                 3.0
@@ -319,12 +352,12 @@ impl Search {
             cases.push(case);
             (seconds, most) = (seconds + cost, most - 1);
         }
-        // A goal that has no case says nothing of the target's other cases.
+        // That no case meets one goal does not mean that the target has no cases at all.
         let is_barren = cases.is_empty() && opens.is_none();
         self.amount.add(&cases);
         self.accounts[account].0 += if is_barren { self.round_seconds() } else { seconds };
         self.accounts[account].1 += 1;
-        // It is passed on so that the records count it; the worker allocates nothing for it.
+        // A case that needs too much memory is passed on only so that the records count it.
         cases.extend(too_large.filter(|_| most > 0 && tier.is_large()));
         self.left = self.left.map(|left| left - cases.len() as u64);
         if self.built.len() > 1 << 16 {

@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 
 use itertools::{Itertools, chain, iproduct};
 
-use super::Search;
-use crate::generate::{Aspect, Space};
+use crate::generate::aspect::Aspect;
+use crate::generate::space::Space;
 use crate::model::case::Case;
 use crate::model::classes;
 use crate::model::shape::Dim;
@@ -14,12 +14,9 @@ use crate::spec::Target;
 /// An opening makes this many cases, or fewer if they have this many elements in all.
 const CASES: u64 = 128;
 const ELEMENTS: u64 = 1 << 28;
-/// The cases for one goal are few, since a slow function must be waited for through all of them, and
-/// a library that compiles for each shape gets one shape for each goal.
-const CASES_PER_GOAL: u64 = 8;
 
-/// Code that was not judged at these values has been shown only toys: a line that needs several
-/// steps of a usual group, and enough lines to have a first, a middle and a last.
+/// A pass means little unless it reached these values: a line that needs several steps of a usual
+/// group, and enough lines to have a first, a middle and a last.
 const TELLING: [(Dim, u64); 3] = [(Dim::Size, 257), (Dim::Rows, 3), (Dim::Inner, 3)];
 /// Each class of a dimension is tried up to this value.
 const LARGEST: [(Dim, u64); 3] = [(Dim::Size, 4097), (Dim::Rows, 257), (Dim::Inner, 33)];
@@ -89,7 +86,7 @@ impl Opening {
         let longest = telling.iter().filter_map(|&(dim, usual)| {
             Some(Aspect::Any.at_least(dim, listed(dim).filter(|&class| class > usual)?))
         });
-        // A function's first call is waited for long, so it gets the size that is least likely to hang.
+        // A library's first call has a long timeout, so it gets the size that is least likely to hang.
         let least = space.list(Dim::Size).and_then(|list| list.values().find(|&size| size > 0));
         let least = Aspect::Class(Dim::Size, classes::of(Dim::Size, least.unwrap_or(1)));
         let (first, sizes): (Vec<_>, Vec<_>) =
@@ -114,7 +111,11 @@ impl Opening {
         self.goals.front()
     }
 
-    /// How many cases it has made, as far as they count towards its least number.
+    pub(super) fn goals_left(&self) -> usize {
+        self.goals.len()
+    }
+
+    /// How many cases it has made, up to the number that is enough.
     pub fn cases(&self) -> u64 {
         self.amount.cases
     }
@@ -144,36 +145,12 @@ impl Opening {
     }
 }
 
-impl Search {
-    pub(super) fn is_opening(&self) -> bool {
-        !self.amount.is_enough() || self.sources.iter().any(|it| it.opening.goal().is_some())
-    }
-
-    /// The target whose goal is next. Targets take turns.
-    pub(super) fn next_to_open(&self) -> Option<usize> {
-        let open = self.sources.iter().positions(|it| it.opening.goal().is_some()).collect_vec();
-        open.get(self.number as usize % open.len().max(1)).copied()
-    }
-
-    /// The cases for the next goal. A small count of cases is shared among all goals.
-    pub(super) fn cases_for_goal(&self) -> usize {
-        let goals: usize = self.sources.iter().map(|it| it.opening.goals.len()).sum();
-        let share = self.left.map_or(CASES_PER_GOAL, |left| left / goals.max(1) as u64);
-        share.clamp(1, CASES_PER_GOAL) as usize
-    }
-
-    /// Goes through the opening alone. Gives its count of cases, and each target's part of it.
-    pub fn rehearse(mut self) -> (u64, Vec<Opening>) {
-        while self.is_opening() && self.round().is_some() {}
-        (self.amount.cases, self.sources.into_iter().map(|source| source.opening).collect())
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use std::sync::Arc;
 
     use super::*;
+    use crate::generate::Search;
     use crate::model::api::Api;
     use crate::model::device::Device;
     use crate::spec::TargetText;

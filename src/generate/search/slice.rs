@@ -5,22 +5,25 @@ use rand::RngExt;
 use rayon::prelude::*;
 
 use super::{Search, Source, Tier};
+use crate::generate::aspect::Aspect;
+use crate::generate::draw::{offset, set_input};
 use crate::generate::extents::{self, Extents, Scale};
 use crate::generate::patterns::Pool;
+use crate::generate::random::{Random, pick, seeded};
 use crate::generate::seen::Fingerprint;
-use crate::generate::{self, Aspect, Random, pick, seeded, set_input, shapes};
+use crate::generate::shapes;
 use crate::model::case::{AUTO, Case, Variant};
 use crate::model::plan::Plan;
-use crate::model::shape::{Form, Shape};
+use crate::model::shape::Shape;
 use crate::spec::Axis;
 
 /// Draws before a slice is given up; a `require` that few shapes meet needs many.
 const TRIES: usize = 400;
-/// Inputs that are drawn for a shape before one that it has had is taken.
+/// How often an input is drawn again because the case has been run before.
 const INPUT_DRAWS: usize = 8;
 /// Where the user's sizes are long, a case of more groups than this costs as much as dozens of others.
 const MANY_GROUPS: u64 = 1 << 17;
-/// The most of the time so far that one case may take, which makes the search go from cheap to costly.
+/// One case may take this share of the time so far, so the search goes from cheap cases to costly ones.
 const LARGEST_SHARE: f64 = 0.12;
 /// A library's compilations that take more seconds than this get at most this share of the time.
 const SLOW_JIT: f64 = 2.0;
@@ -32,13 +35,13 @@ pub(super) struct Slice {
     tier: Tier,
     /// What its first case must have, if it is a part of the opening.
     goal: Option<Aspect>,
-    /// Those with lines have no input yet.
+    /// Cases with several lines get their inputs later, from [`Search::draw_lines`].
     pub cases: Vec<Case>,
     pub pool: Pool,
     pub seconds: f64,
     /// The estimated seconds of its build, once it has had that.
     pub build: Option<f64>,
-    /// Those of a library's compiler, if that is what builds it.
+    /// The same seconds if a library compiles as it runs, and otherwise zero.
     jit: f64,
     /// Whether a case was passed over because it cannot be afforded yet.
     pub waits: bool,
@@ -73,10 +76,10 @@ impl Search {
         // A library that takes no group size still has groups, so the shape keeps its boundaries.
         let launched =
             |shape: Shape, wg| Shape { wg: if target.only_auto() { AUTO } else { wg }, ..shape };
-        // A grid that is the same for two vast shapes has stopped growing.
+        // If two huge shapes get the same number of groups, the grid has a cap.
         let cap =
             |groups: [u64; 2]| if groups[0] == groups[1] { groups[0].clamp(1, 1 << 16) } else { 1 };
-        if line.form != Form::Whole {
+        if line.form.has_lines() {
             let grid_cap = cap([1 << 30, 1 << 31].map(|rows| {
                 target.groups(&slice.variant, &Shape { size: 1, rows, ..line }, &self.device)
             }));
@@ -123,11 +126,6 @@ impl Search {
         launched(extents::padded(Shape { size, ..line }, target.dims(), rng), wg)
     }
 
-    fn builds(&self, plan: &Plan, case: &Case) -> impl Iterator<Item = (u128, u64)> {
-        let per_wg = self.device.specialises && case.variant.specialise;
-        plan.builds().into_iter().map(move |(key, wg)| (key, if per_wg { wg } else { 0 }))
-    }
-
     /// Adds one case to a slice, unless none can be found.
     fn extend(&mut self, index: usize, slice: &mut Slice, rng: &mut Random) -> bool {
         let spent = self.spent();
@@ -146,12 +144,13 @@ impl Search {
         let mut chosen = None;
         let mut unbuilt = 0;
         for attempt in 0..TRIES {
-            // Once the slice has had its build, it falls back on that group size, then on that shape.
+            // A slice pays for one build. If a draw needs another, it takes the group size of an earlier
+            // case, and after a few more tries its whole shape.
             let anchor =
                 (unbuilt > 0).then(|| &slice.cases[rng.random_range(0..slice.cases.len())]);
             let varied = shapes::varied_wg(source.slices, self.device.max_wg)
                 .filter(|&wg| attempt < 4 && slice.cases.is_empty() && self.space.allows_wg(wg));
-            // A library's fastest paths need a dense and aligned input, so its vast slices start with those.
+            // A library's fastest paths need a dense and aligned input, so its largest cases start with those.
             let plain = slice.tier == Tier::Vast
                 && source.target.is_library()
                 && slice.cases.len() < 2
@@ -178,7 +177,7 @@ impl Search {
             case.offset = match anchor {
                 Some(anchor) if unbuilt > 4 || slice.jit > 0.0 => anchor.offset,
                 _ if plain => 0,
-                _ => generate::offset(&source.target, &case.variant, rng),
+                _ => offset(&source.target, &case.variant, rng),
             };
             self.space.fix(&mut case);
             if slice.cases.is_empty() && slice.goal.as_ref().is_some_and(|goal| !goal.holds(&case))
@@ -186,14 +185,9 @@ impl Search {
                 continue;
             }
             let plan = source.target.plan(&case, &self.device).ok();
-            let fits = |plan: &Plan| {
-                plan.fits(&self.device) && plan.bytes() <= self.space.memory_cap(&self.device)
-            };
-            if shape.form != Form::Whole
-                && plan
-                    .as_ref()
-                    .is_some_and(|plan| plan.bytes() > self.space.memory_cap(&self.device))
-            {
+            let too_large = plan.as_ref().is_some_and(|it| it.bytes() > self.space.memory_cap(&self.device));
+            let fits = |plan: &Plan| !too_large && plan.fits(&self.device);
+            if too_large && shape.form.has_lines() {
                 slice.too_large.get_or_insert_with(|| case.clone());
             }
             let Some(plan) = plan.filter(fits).filter(|_| shape.size > 0 || !reduction.op.is_arg())
@@ -203,7 +197,7 @@ impl Search {
                 continue;
             };
             let builds =
-                self.builds(&plan, &case).filter(|build| !self.built.contains(build)).count();
+                self.mutator(index).builds(&plan, &case).filter(|build| !self.built.contains(build)).count();
             let seconds = plan.seconds(&self.device, &case, self.space.sanitize);
             if builds > 0 && slice.build.is_some() {
                 unbuilt += 1;
@@ -240,7 +234,7 @@ impl Search {
         }
         self.space.fix(&mut case);
         let keys: Vec<_> =
-            if builds > 0 { self.builds(&plan, &case).collect() } else { Vec::new() };
+            if builds > 0 { self.mutator(index).builds(&plan, &case).collect() } else { Vec::new() };
         self.built.extend(keys);
         if builds > 0 {
             slice.jit = plan.jit_seconds().unwrap_or(0.0);
@@ -261,8 +255,8 @@ impl Search {
         }
     }
 
-    /// Gives a round's cases with lines their inputs, each from its pool. Those take several times as
-    /// long to draw as to launch, and a slice has too few to be worth waking other threads for.
+    /// Draws the inputs of a whole round in parallel. Inputs of several lines take longer to draw than
+    /// to launch, and one slice has too few of them to share among threads.
     pub(super) fn draw_lines(
         &mut self,
         index: usize,
@@ -329,14 +323,14 @@ impl Search {
             rejected: None,
             too_large: None,
         };
-        // A build is worth a handful of cases, however costly they are.
+        // After a build, run a few cases even if they are over the budget.
         let wants = |slice: &Slice| {
             slice.seconds < seconds
                 || slice.build.is_some()
                     && (slice.cases.len() < 4 || slice.seconds < slice.jit / 2.0)
                     && !tier.is_large()
         };
-        // What a library has compiled is worth the rest of the round.
+        // Once a library has compiled something, the rest of the round may use it.
         let room = |slice: &Slice| {
             slice.cases.len() < if slice.jit > 0.0 { most } else { share.min(most) }
         };

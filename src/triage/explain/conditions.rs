@@ -2,7 +2,7 @@
 
 use itertools::{Itertools, iproduct};
 
-use crate::model::shape::{Dim, Form, Shape};
+use crate::model::shape::{Dim, Shape};
 use crate::spec::Values;
 
 /// Conditions that hold no number from the samples.
@@ -13,8 +13,8 @@ const RELATIONS: &str = "size <= wg, size < wg, size >= wg, size > wg, size <= w
 
 const MODULI: [u64; 13] = [2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 3];
 
-/// Past this, a product of dimensions is only tried here and there, so its bound is rounded down to
-/// the power of two at which an index runs out of bits.
+/// Few shapes this large are tried, so a bound on a product of dimensions is rounded down to a power
+/// of two, where an index would run out of bits.
 const ROUNDED: u64 = 1 << 20;
 
 /// Conditions that keep a quantity off the values that it has in the failing cases.
@@ -27,7 +27,7 @@ fn bounds(name: &str, values: impl Iterator<Item = i64>) -> Vec<String> {
         .collect()
 }
 
-/// `guard` stands before the demand for a multiple.
+/// Conditions on a remainder. The text `guard` is put before each that asks for a multiple.
 fn remainders(name: &str, value: u64, guard: &str) -> impl Iterator<Item = String> {
     MODULI.into_iter().flat_map(move |modulus| {
         [
@@ -39,12 +39,12 @@ fn remainders(name: &str, value: u64, guard: &str) -> impl Iterator<Item = Strin
 
 type Product = fn(&Shape) -> u64;
 
-/// Bounds on how far the lines reach, where every failing case has several and is large.
+/// Bounds on the offset of the last line, if every failing case is large and one has several lines.
 fn of_products(shapes: &[Shape]) -> Vec<String> {
-    let axis = if shapes[0].form == Form::Axis { " * inner" } else { "" };
+    let form = shapes[0].form;
     let padded = |dim| shapes.iter().any(|shape| shape.dims().contains(&dim));
     let products: [(bool, String, Product); 3] = [
-        (shapes[0].form != Form::Segments, format!("rows * size{axis}"), Shape::elements),
+        (!form.is_ragged(), form.elements_text(), Shape::elements),
         (padded(Dim::Pitch), "rows * pitch".into(), Shape::extent),
         (padded(Dim::Pitch2), "rows * pitch2".into(), |shape| shape.of_operand(1).extent()),
     ];
@@ -64,10 +64,10 @@ fn of_lines(shapes: &[Shape]) -> Vec<String> {
     let dims = shapes.iter().flat_map(|shape| shape.dims().skip(2)).sorted().dedup().collect_vec();
     let mut all = Vec::new();
     for &dim in &dims {
-        let dense: &[&str] = match (dim, shapes[0].form) {
-            (Dim::Step, Form::Axis) => &["step == inner"],
+        let dense: &[&str] = match (dim, shapes[0].form.has(Dim::Inner)) {
+            (Dim::Step, true) => &["step == inner"],
             (Dim::Step, _) => &["step == 1"],
-            (Dim::Pitch, Form::Axis) => &["pitch == size * inner", "pitch == size * step"],
+            (Dim::Pitch, true) => &["pitch == size * inner", "pitch == size * step"],
             (Dim::Pitch, _) => &["pitch == size", "pitch == size * step"],
             (Dim::Pitch2, _) => &["pitch2 == pitch"],
             (Dim::Inner, _) => &["rows == inner", "size == inner"],

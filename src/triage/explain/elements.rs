@@ -9,7 +9,7 @@ use crate::model::input::Sequence;
 use crate::model::lines::Lines;
 use crate::model::operator::{Gives, Reduction};
 use crate::model::outcome::{Answer, Outcome, Reason};
-use crate::model::shape::{Form, Shape};
+use crate::model::shape::Shape;
 
 /// The most elements that are each tried alone.
 const MAX_ELEMENTS: u64 = 3000;
@@ -62,7 +62,7 @@ pub fn number(answer: &Option<Answer>) -> Option<f64> {
 impl Explainer<'_> {
     /// Says which elements of a shape are lost or counted twice.
     fn try_each_element(&mut self, size: u64, wg: u64) -> Option<Vec<String>> {
-        let reduction = self.mutator.target.reduction(&self.case.variant);
+        let reduction = self.reduction();
         let blank =
             self.case.with_input(Sequence::flat(plain::background(&reduction))).resized(size, wg);
         let baseline = self.once(blank.clone()).filter(Experiment::passes)?.outcome;
@@ -101,7 +101,7 @@ impl Explainer<'_> {
 
     /// Says whether the result depends on memory that the kernel should not have used.
     pub(super) fn surroundings(&mut self, outcome: &Outcome) -> Option<String> {
-        let reduction = self.mutator.target.reduction(&self.case.variant);
+        let reduction = self.reduction();
         let around = |case: &Case, value| Case { poison: Poison::Around(value), ..case.clone() };
         let finite = self.once(Case { poison: Poison::Finite, ..self.case.clone() })?.outcome;
         let quiet = self.once(around(&self.case, reduction.neutral()))?.outcome;
@@ -138,7 +138,7 @@ impl Explainer<'_> {
 
     /// Says whether the answer is a value that the kernel made up, as it does from a wrong identity.
     fn identity(&self, outcome: &Outcome) -> Option<String> {
-        let reduction = self.mutator.target.reduction(&self.case.variant);
+        let reduction = self.reduction();
         let (actual, value) = (outcome.actual.as_ref()?, number(&outcome.actual)?);
         let (case, scalar) = (&self.case, reduction.element.scalar);
         let line = outcome.wrong().map_or(0, |wrong| wrong.first[0].line);
@@ -161,7 +161,7 @@ impl Explainer<'_> {
 
     /// Says whether the fault goes away when every partial sum fits a result that is narrower than `acc`.
     fn narrow_total(&mut self) -> Option<String> {
-        let reduction = self.mutator.target.reduction(&self.case.variant);
+        let reduction = self.reduction();
         let (acc, result) = (reduction.acc, reduction.result);
         if result.scalar.holds(acc.scalar) || !reduction.op.adds() {
             return None;
@@ -208,11 +208,11 @@ impl Explainer<'_> {
         if sentences.is_empty() && self.plain && !self.few_runs && totals {
             let Shape { size, wg, .. } = case.shape;
             sentences.extend(self.try_each_element(size, wg).unwrap_or_default());
-            // The first case's groups, but only a few, show whether every group loses the same.
+            // A few groups of the size that first failed show whether every group loses the same elements.
             let (unit, long) = (first.wg.max(1), first.size);
             let few = if long <= 3 * unit { long } else { 2 * unit + long % unit };
             if (few, first.wg) != (size, wg)
-                && case.shape.form != Form::Segments
+                && !case.shape.form.is_ragged()
                 && few <= MAX_ELEMENTS
             {
                 sentences.extend(self.try_each_element(few, first.wg).unwrap_or_default());

@@ -10,14 +10,13 @@ use crate::model::input::{Input, Sequence};
 use crate::model::lines::{Lines, WrongResult, WrongResults};
 use crate::model::operator::{Gives, Reduction};
 use crate::model::outcome::Outcome;
-use crate::model::shape::Form;
 use crate::oracle;
 
 /// Of this many lines, this many elements are each tried alone, to see which results they reach.
 const MAX_LINES: u64 = 24;
 const MAX_POSITIONS: u64 = 8;
 
-/// Primes that every type can count to.
+/// Numbers of distinct lines to cycle through. They are primes that every type can count to.
 const TURNS: [u64; 5] = [97, 101, 103, 107, 109];
 
 pub(super) fn wrong(tried: &Experiment) -> &[WrongResult] {
@@ -36,11 +35,7 @@ impl Explainer<'_> {
     }
 
     pub(super) fn noun(&self) -> &'static str {
-        match self.case.shape.form {
-            Form::Rows => "row",
-            Form::Segments => "segment",
-            Form::Whole | Form::Axis => "line",
-        }
+        self.case.shape.form.line_noun()
     }
 
     pub(super) fn length_of(&self, line: u64) -> u64 {
@@ -62,7 +57,7 @@ impl Explainer<'_> {
             None => String::new(),
         };
         let bounds = match wrong.first.iter().map(|it| it.line).all_equal_value() {
-            Ok(line) if self.case.shape.form == Form::Segments => {
+            Ok(line) if self.case.shape.form.is_ragged() => {
                 let cells =
                     Lines::new(&self.case.shape, &self.case.input).line(line, &self.case.shape);
                 format!(" (offsets {} and {})", cells.at, cells.at + cells.len)
@@ -123,7 +118,7 @@ impl Explainer<'_> {
         let cases = sources.iter().map(alone).collect_vec();
         self.once(self.with_values(blank.into())).filter(Experiment::passes)?;
         let results = (self.run)(&cases)?;
-        // The lines past those take the same patterns, so a wrong one may only have lost its own.
+        // Later lines repeat these patterns, so a wrong result there may be the line's own mistake.
         let reached = sources.iter().zip(&results).flat_map(|(&(line, at), tried)| {
             let stays = wrong(tried).iter().all(|it| it.line != line);
             let others = wrong(tried).iter().map(|it| it.line).dedup();
@@ -152,14 +147,14 @@ impl Explainer<'_> {
         })
     }
 
-    /// Names the line that a far line's result comes from. Each run gives the lines a different
-    /// number of results to take turns at, and so tells that line's remainder by this number.
+    /// Finds which of very many lines a wrong result comes from. Each run makes the results repeat
+    /// with another prime period, and so gives the remainder of that line's number by the prime.
     pub(super) fn far_line(&mut self, outcome: &Outcome) -> Option<String> {
         let (reduction, shape, noun) = (self.reduction(), self.case.shape, self.noun());
         let (line, len) = (outcome.wrong()?.first[0].line, shape.line_length());
         if !(MAX_LINES..1 << 26).contains(&shape.lines())
             || len == 0
-            || shape.form == Form::Segments
+            || shape.form.is_ragged()
             || reduction.gives != Gives::Total
         {
             return None;
@@ -189,7 +184,7 @@ impl Explainer<'_> {
             };
             let left: Vec<_> =
                 suspects.take().map_or_else(first, |all| all.into_iter().filter(fits).collect());
-            // One run more than it takes to single a line out could refute it.
+            // A line is named only after one run more than it takes to single it out, which could refute it.
             let certain =
                 TURNS.iter().take_while(|&&it| it < turns).product::<u64>() >= shape.lines();
             match left[..] {

@@ -48,9 +48,9 @@ pub struct Explainer<'a> {
     pub plain: bool,
     /// Whether runs are so costly that only a few can be made.
     pub few_runs: bool,
-    /// Whether each failure costs a worker, while a pass costs little.
+    /// Whether each failure kills its worker, and so takes far longer than a pass.
     pub fatal: bool,
-    /// Whether another fault is known to spoil a shape.
+    /// Whether a case is known to fail for another fault.
     pub spoiled: &'a dyn Fn(&Case) -> bool,
     /// Runs cases, unless its budget is spent.
     pub run: &'a mut dyn FnMut(&[Case]) -> Option<Vec<Experiment>>,

@@ -7,7 +7,7 @@ use crate::model::outcome::Outcome;
 impl Explainer<'_> {
     /// Whether the case fails with the very same result when harmless values surround its input.
     pub fn ignores_poison(&mut self, outcome: &Outcome) -> bool {
-        let neutral = self.mutator.target.reduction(&self.case.variant).neutral();
+        let neutral = self.reduction().neutral();
         self.once(Case { poison: Poison::Around(neutral), ..self.case.clone() }).is_some_and(|it| {
             it.shows
                 && it.outcome.actual == outcome.actual

@@ -16,9 +16,9 @@ pub struct Sample {
     pub offset: u64,
     pub params: Vec<(String, i64)>,
     pub failed: bool,
-    /// Whether it was judged within a tolerance, under which a small error sinks as lines grow.
+    /// Whether it was judged within a tolerance, which can hide a small error in a long line.
     pub inexact: bool,
-    /// The variables that mean nothing for its target, since a library's launches are its own affair.
+    /// The variables that mean nothing for its target, since foldfuzz does not see a library's launches.
     pub unknown: &'static [Var],
 }
 
@@ -96,7 +96,7 @@ fn count(expr: &Expr) -> usize {
     }
 }
 
-/// A second condition must clear this share of the passing samples to be worth its length.
+/// A second condition is added only if it admits this further share of the passing samples.
 const WORTHWHILE: f64 = 0.15;
 
 fn parse(text: &str, like: &Sample) -> Option<Rule> {
@@ -112,8 +112,8 @@ fn rules(failing: &[&Sample]) -> impl Iterator<Item = Rule> {
         .filter(has_meaning)
 }
 
-/// The longest line whose passing says anything. Under a tolerance an error sinks as lines grow,
-/// so a fault that shows at many lengths may only be hidden in lines longer than any that failed.
+/// The longest line whose passing counts as evidence. A tolerance grows with the line, so in lines
+/// longer than any that failed, the fault may be there and merely hidden.
 pub fn longest_telling(samples: &[Sample]) -> u64 {
     let failing = samples.iter().filter(|sample| sample.failed && sample.inexact);
     failing.map(|sample| sample.shape.size).max().filter(|&size| size > 32).unwrap_or(u64::MAX)
@@ -134,7 +134,7 @@ pub fn fit(samples: &[&Sample]) -> Option<(Rule, usize)> {
         let choices = (0..sound.len()).combinations(length);
         let choices = choices.map(|choice| (cleared(&choice), choice)).collect_vec();
         let most = choices.iter().map(|choice| choice.0).max()?;
-        // A familiar condition is preferred to one that clears a few more samples by chance.
+        // A familiar condition is preferred to one that admits a few more samples by chance.
         choices.into_iter().find(|choice| choice.0 >= 3 && choice.0 * 100 >= most * 99)
     };
     let one = best(1)?;
@@ -149,7 +149,7 @@ pub fn fit(samples: &[&Sample]) -> Option<(Rule, usize)> {
     Some((parse(&text, failing[0])?, cleared))
 }
 
-/// Whether two rules together clear so much more than any one rule that there must be two causes.
+/// Whether two rules together admit so many more passing samples than any one rule that there must be two causes.
 pub fn are_two(samples: &[&Sample], rules: [&Rule; 2]) -> bool {
     let passing = samples.iter().filter(|sample| !sample.failed);
     let both = passing.filter(|sample| rules.iter().all(|rule| rule.admits(sample))).count();

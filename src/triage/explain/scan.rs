@@ -8,7 +8,7 @@ use crate::generate::plain;
 use crate::model::case::{AUTO, Case};
 use crate::model::input::{Input, Sequence};
 use crate::model::outcome::Outcome;
-use crate::model::shape::{Form, Shape};
+use crate::model::shape::Shape;
 
 /// Of a scan's line, this many elements are each tried alone.
 const MAX_SCANNED: u64 = 1100;
@@ -30,7 +30,7 @@ struct Spoiled {
 
 impl Explainer<'_> {
     /// In the smallest case a group often has one work-item, and then a carry is one element and
-    /// every slip looks like a move by one. So a line of several groups of several is asked first.
+    /// every mistake looks like a shift by one. So a line of several larger groups is tried first.
     pub(super) fn along_scan(&mut self, outcome: &Outcome) -> Option<String> {
         self.reduction().gives.lead()?;
         let (line, own) = (outcome.wrong()?.first[0].line, self.case.shape);
@@ -42,7 +42,7 @@ impl Explainer<'_> {
             if own.wg == AUTO { vec![AUTO] } else { vec![own.wg.max(4), 32, self.first.shape.wg] };
         let fits = |shape: &Shape| {
             shape.size <= MAX_SCANNED
-                && own.form != Form::Segments
+                && !own.form.is_ragged()
                 && self.mutator.allows(&self.case, *shape)
         };
         let wide = wgs.into_iter().map(wider).find(fits);

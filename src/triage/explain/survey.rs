@@ -9,11 +9,11 @@ use crate::generate::{Random, extents, log_uniform, pick, plain, seeded, shapes}
 use crate::model::case::{AUTO, Case};
 use crate::model::input::Sequence;
 use crate::model::outcome::Verdict;
-use crate::model::shape::{Dim, Form, Shape};
+use crate::model::shape::{Dim, Shape};
 
 /// A rule that fresh cases keep refuting is given up.
 const MAX_REVISIONS: u64 = 5;
-/// A fatal fault's rule is revised at each failure, and so more often.
+/// If a fault kills its worker, the rule is revised after each failure, and so needs more revisions.
 const MAX_FATAL_REVISIONS: u64 = 12;
 
 /// A shape whose run is thought to take more seconds than this gets only a few inputs.
@@ -50,7 +50,7 @@ impl Explainer<'_> {
             let spots = [(); 3].map(|()| edges.spot(rng));
             plain.extend(spots.map(|at| first.with_input(plain::one_hot(&reduction, at))));
         }
-        if shape.form == Form::Segments && self.plain && !costly {
+        if shape.form.is_ragged() && self.plain && !costly {
             // Evenly cut segments say little about a shape.
             plain.extend(mutator.varied(like, shape, 4));
         } else if self.case.shape.elements() == 0 && !costly && reduction.op.direction().is_some() {
@@ -119,13 +119,13 @@ impl Explainer<'_> {
             };
             shape = shape.with(dim, value.max(shape.least(dim))).unwrap_or(shape);
         }
-        if shape.lines() > 1 << 8 && shape.form != Form::Segments && rng.random_ratio(3, 4) {
+        if shape.lines() > 1 << 8 && !shape.form.is_ragged() && rng.random_ratio(3, 4) {
             shape.size = log_uniform(rng, 0, (MANY / shape.lines()).max(2));
         }
         // A bound on a product is tested by a shape that just meets it.
         let product = constants.last().filter(|&&bound| bound >= 1 << 20 && own.lines() > 1);
         if let Some(bound) =
-            product.filter(|_| shape.form != Form::Segments && rng.random_ratio(1, 8))
+            product.filter(|_| !shape.form.is_ragged() && rng.random_ratio(1, 8))
         {
             shape.size = log_uniform(rng, 1 << 10, 1 << 20);
             return Shape { rows: bound / shape.size, inner: 1, ..shape.dense() };
@@ -133,7 +133,7 @@ impl Explainer<'_> {
         if dims.is_empty() { shape } else { extents::padded(shape, dims, rng) }
     }
 
-    /// The group sizes to keep to where each costs a build, and otherwise none.
+    /// The few group sizes to try if each costs a build. An empty list allows any.
     fn few_wgs(&self, turn: u64, marks: &[u64], rng: &mut Random) -> Vec<u64> {
         let limit = self.mutator.device.max_wg;
         let mut wgs = Vec::new();
@@ -184,7 +184,7 @@ impl Explainer<'_> {
             let Some(seconds) = self.mutator.seconds(&like) else { continue };
             let budget =
                 &mut left[usize::from(seconds > 3e-4 * f64::from(like.repeats) && !self.few_runs)];
-            // A costly shape gets too few inputs to clear it of a fault that needs special values.
+            // A costly shape gets few inputs, so its passing says nothing of a fault that needs special values.
             let conclusive = self.plain || seconds <= COSTLY.max(4.0 * own);
             let wanted =
                 conclusive && rule.is_none_or(|rule| rule.admits(&self.sample(&like, false)));
@@ -211,8 +211,8 @@ impl Explainer<'_> {
         let sample = |cell: &Vec<Case>| {
             let results = results.by_ref().take(cell.len()).collect_vec();
             let failed = results.iter().any(|tried| tried.shows);
-            // Among lines, that a case with no elements passes is not worth a clause of the rule.
-            let tells = || cell[0].shape.form == Form::Whole || cell[0].shape.elements() > 0;
+            // Where there are lines, a case with no elements passes too easily to count towards a rule.
+            let tells = || !cell[0].shape.form.has_lines() || cell[0].shape.elements() > 0;
             // The inputs that could not be judged may be the very ones that show the fault.
             let is_doubtful = |tried: &Experiment| tried.outcome.verdict == Verdict::Inconclusive;
             let passed = results.iter().any(Experiment::passes) && !results.iter().any(is_doubtful);
@@ -255,7 +255,7 @@ impl Explainer<'_> {
             };
             let Some(rule) = rule else { break };
             if tested.as_ref() == Some(&rule) {
-                // That one element has nothing to be combined with is no rule worth printing.
+                // A rule that admits only lines too short to need any combining says nothing useful.
                 let trivial = !all.iter().any(|sample| {
                     rule.admits(sample)
                         && sample.shape.size > 2

@@ -46,7 +46,7 @@ impl Explainer<'_> {
 
     /// Whether the case passes once one of the elements that tie wins outright.
     fn passes_without_tie(&mut self) -> bool {
-        let (case, reduction) = (&self.case, self.mutator.target.reduction(&self.case.variant));
+        let (case, reduction) = (&self.case, self.reduction());
         let places = [0, case.shape.line_length().saturating_sub(1)];
         let cases = places.map(|at| case.with_input(plain::one_hot(&reduction, at)));
         let tied = case.with_input(Sequence::flat(plain::marker(&reduction)));
@@ -56,7 +56,7 @@ impl Explainer<'_> {
 
     /// Says what the input must hold, if a run without it passes.
     pub(super) fn needed_values(&mut self, outcome: &Outcome) -> Option<String> {
-        let reduction = self.mutator.target.reduction(&self.case.variant);
+        let reduction = self.reduction();
         let (scalar, op) = (reduction.element.scalar, reduction.op);
         let (value, small) =
             (move |bits| scalar.float(bits), move |number: f64| scalar.of_integer(number as i128));

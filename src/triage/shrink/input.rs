@@ -104,7 +104,7 @@ impl Shrinker<'_> {
         self.alter(|case| case.input.phase = 0);
     }
 
-    /// Keeps the fewest of the patterns that the lines take turns at.
+    /// Keeps the fewest of the patterns that the lines cycle through.
     fn patterns(&mut self) {
         let (best, count) = (self.best.clone(), self.best.input.patterns);
         let fewer = iproduct!(1..count, 0..count as u64);
@@ -116,7 +116,7 @@ impl Shrinker<'_> {
         self.adopt(fewer.map(|choice| best.with_input(input(choice))));
     }
 
-    /// Keeps the fewest and shortest of the lengths that segments take turns at.
+    /// Keeps the fewest and shortest of the lengths that segments cycle through.
     fn cuts(&mut self) {
         let with = |case: &Case, cuts| case.with_input(Input { cuts, ..case.input.clone() });
         let (best, own) = (self.best.clone(), self.best.input.cuts.clone());

@@ -6,9 +6,9 @@ use super::Shrinker;
 use super::shape::{around, is_costly, powers};
 use crate::model::case::{AUTO, Case};
 use crate::model::input::Input;
-use crate::model::shape::{Dim, Form, Shape};
+use crate::model::shape::{Dim, Shape};
 
-/// No offset runs out of bits before this one.
+/// The smallest offset at which an index type can overflow, that of a 16-bit one.
 const FIRST_MARK: u64 = 1 << 15;
 
 /// The same padding, but of one element wherever there is any.
@@ -21,7 +21,7 @@ fn barely_padded(shape: Shape) -> Shape {
 /// A dense shape of about as many lines as their length, whose last line starts at `mark`.
 fn reaching(mark: u64, like: Shape) -> Shape {
     let len = 1 << mark.ilog2().div_ceil(2);
-    let (rows, size) = (mark / len + 1, if like.form == Form::Segments { mark + len } else { len });
+    let (rows, size) = (mark / len + 1, if like.form.is_ragged() { mark + len } else { len });
     Shape { size, rows, inner: 1, ..like.dense() }
 }
 
@@ -59,8 +59,8 @@ impl Shrinker<'_> {
     /// Tries every shape of a few short lines, since lowering one dimension at a time may pass them by.
     fn tiny(&mut self) {
         let (best, most) = (self.best.shape, if self.few_runs { 2 } else { 3 });
-        let rows = if best.form == Form::Whole { 1..=1 } else { 0..=most };
-        let inner = 1..=if best.form == Form::Axis { most } else { 1 };
+        let rows = if best.form.has(Dim::Rows) { 0..=most } else { 1..=1 };
+        let inner = 1..=if best.form.has(Dim::Inner) { most } else { 1 };
         let wgs = if best.wg == AUTO { vec![AUTO] } else { self.small_wgs().0 };
         let (own, legal) = (self.best.clone(), self.mutator);
         let paddings = [best.dense(), barely_padded(best)].into_iter().unique();
@@ -75,7 +75,7 @@ impl Shrinker<'_> {
     /// Tries one cut on the edge of a chunk, with one element after it.
     fn two_segments(&mut self) {
         let (mutator, like) = (self.mutator, self.best.clone());
-        if like.shape.form != Form::Segments || is_costly(mutator, &like) {
+        if !like.shape.form.is_ragged() || is_costly(mutator, &like) {
             return;
         }
         let cut_at = |edge: u64| {
@@ -88,7 +88,8 @@ impl Shrinker<'_> {
         self.adopt(cases.filter(|case| case.shape.rank() < like.shape.rank()));
     }
 
-    /// Finds the first power of two that an offset must reach, where no one dimension need be large.
+    /// Finds the least power of two that the last line's offset must reach, for a fault that needs no
+    /// single dimension to be large.
     fn offsets(&mut self) {
         let best = self.best.shape;
         let marks = powers(best.bulk()).filter(|&mark| mark >= FIRST_MARK);

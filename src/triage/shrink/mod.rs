@@ -21,7 +21,7 @@ use crate::model::input::{Input, Sequence};
 /// finds none.
 pub type FirstFailure<'a> = &'a mut dyn FnMut(&[Case]) -> Option<usize>;
 
-/// Passes that still gain after this many turns gain too little.
+/// The most times that all passes are repeated; later repeats gain too little.
 const MAX_TURNS: usize = 12;
 
 pub struct Shrinker<'a> {
@@ -76,7 +76,7 @@ impl<'a> Shrinker<'a> {
         if usual == smallest || self.adopt([usual.clone()]) {
             return smallest;
         }
-        // Only other shapes can fail by default, and one of those is simpler than any that does not.
+        // This shape fails only with specialisation off. Prefer any shape that fails as users run it.
         let (wgs, inputs) = ([1, 2, 3, 4, 8, 64], self.inputs());
         let small = wgs
             .into_iter()
@@ -162,7 +162,7 @@ impl<'a> Shrinker<'a> {
                 best.variant.kernel.as_ref().and_then(|it| it.choices.clone()).unwrap_or_default();
             let mut simpler = kernel::simpler(self.mutator, &best.variant).into_iter();
             let mut fails = |variant: Variant| {
-                // What a kernel could not do without, it seldom can once it is simpler still.
+                // A simplification that once hid the fault seldom works later, so it is not tried again.
                 let kept =
                     variant.kernel.as_ref().and_then(|it| it.choices.clone()).unwrap_or_default();
                 let change = own
@@ -198,7 +198,7 @@ impl<'a> Shrinker<'a> {
         }
         let best = self.best.clone();
         let current = mutator.target.reduction(&best.variant);
-        // Each costs a build, and a fault that spares the first few is rarely in the next.
+        // Each costs a build, and a fault that the first few do not show is rarely in the next.
         let reductions = space.reductions(mutator.target);
         reductions.iter().take_while(|&&reduction| reduction != current).take(4).any(|reduction| {
             let flat = Sequence::flat(reduction.neutral()).into();

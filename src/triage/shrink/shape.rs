@@ -1,5 +1,6 @@
-//! Shrinks the size and the group size. Failure is not monotonic in either, so structured candidates
-//! come first and halving last.
+//! Shrinks the size and the group size.
+//!
+//! A fault may show at one value and not at the next, so likely values are tried before bisection.
 
 use itertools::{Itertools, chain, iproduct};
 
@@ -36,7 +37,7 @@ impl<'a> Shrinker<'a> {
         move |like, shape| {
             let fitted = mutator.fitted(like, shape);
             if fitted.first().is_some_and(|case| is_costly(mutator, case)) {
-                // A fault of many lines lies in none of their positions.
+                // A fault that needs many lines seldom depends on a position within them.
                 return fitted.into_iter().take(if shape.lines() > 3 { 1 } else { 2 }).collect();
             }
             let few = if few_runs { 1 } else { usize::MAX };
@@ -137,7 +138,7 @@ impl<'a> Shrinker<'a> {
         let marks = around(marks.chain(self.mutator.target.constants()));
         let least = self.best.shape.least(dim);
         adopt(self, &mut chain!(marks, remainders, tails, just_past, least..=least + 8));
-        // If none of the nearest values fails, the mark was hit, and bisecting would only cost time.
+        // If none of the next smaller values fails, this is the threshold, and bisecting would waste time.
         let own = value(self);
         let mut nearest = [1, 2, 4, unit].into_iter().map(|less| own.saturating_sub(less));
         if self.best.shape.bulk() > 1 << 12 && !adopt(self, &mut nearest) {

@@ -1,0 +1,112 @@
+//! Guesses how long a plan takes, so that neither the search nor the watchdog depends on a clock.
+
+use super::{Cells, Contents, Holds, Launch, Plan};
+use crate::model::case::Case;
+use crate::model::device::{Device, DeviceKind};
+use crate::model::operator::Operator;
+use crate::model::shape::Dim;
+
+impl Plan {
+    /// A rough guess at how long one run of the plan takes.
+    pub fn seconds(&self, device: &Device, case: &Case, sanitized: bool) -> f64 {
+        if let Some(call) = self.call() {
+            return call.seconds(device, case, sanitized) + self.judging_seconds(case);
+        }
+        // Nanoseconds for a launch, a group, a work-item, an element, and one step of a serial loop.
+        let [launch, group, item, element, step] = match device.kind {
+            DeviceKind::Simulator => [3e6, 5e4, 4e4, 3e3, 0.0],
+            DeviceKind::Gpu if sanitized => [2e7, 1e3, 1e2, 1e1, 1e4],
+            DeviceKind::Gpu => [5e3, 0.8, 0.004, 0.004, 60.0],
+            DeviceKind::Cpu => [2e4, 30.0, 8.0, 2.0, 0.0],
+        };
+        if case.shape.form.has_lines()
+            || case.shape.is_padded()
+            || self.scans
+            || case.variant.op.is_fused()
+        {
+            return self.line_seconds(device, case, [launch, group, item, element, step]);
+        }
+        // A computed input touches no memory.
+        let computed =
+            self.buffers.iter().all(|buffer| !matches!(buffer.contents, Contents::Input { .. }));
+        let [item, element] =
+            if computed && device.kind == DeviceKind::Cpu { [1.0, 0.4] } else { [item, element] };
+        let item = item + self.work as f64 * element;
+        let items = |launch: &Launch| launch.geometry.items.iter().product::<u64>() as f64;
+        // A runtime that chooses the group size takes one that divides the work-items.
+        let wg = |Launch { geometry, .. }: &Launch| match geometry.block {
+            Some(_) => geometry.wg(),
+            None => 1 << geometry.items[0].trailing_zeros().min(5),
+        };
+        let each = |one: &Launch| launch + items(one) * (item + group / wg(one) as f64);
+        let serial = self
+            .launches()
+            .first()
+            .map_or(0.0, |first| case.shape.size as f64 / items(first) * step);
+        let work = self.launches().iter().map(each).sum::<f64>()
+            + case.shape.size as f64 * element
+            + serial;
+        work * if case.variant.optimise { 1e-9 } else { 6e-9 }
+    }
+
+    /// The guess for a case in which the padding, the lines or the results may take longer than the elements.
+    fn line_seconds(&self, device: &Device, case: &Case, costs: [f64; 5]) -> f64 {
+        let [launch, group, item, element, step] = costs;
+        // What writing a byte and checking a result cost, in elements. On a CPU a kernel for rows
+        // reads adjacent elements, which is quicker than the strided reads of other kernels.
+        let (element, byte, result) = match device.kind {
+            DeviceKind::Cpu if !case.shape.form.has(Dim::Inner) => (element / 4.0, 0.5, 12.0),
+            _ => (element, 0.12, 3.0),
+        };
+        let items = |launch: &Launch| launch.geometry.items.iter().product::<u64>() as f64;
+        let each = |one: &Launch| {
+            launch
+                + items(one)
+                    * (item + self.work as f64 * element + group / one.geometry.wg() as f64)
+        };
+        let (shape, launches) = (&case.shape, self.launches());
+        // However many groups there are, one of them may have to walk the longest line.
+        let longest = shape.size as f64 / self.lanes as f64;
+        // A fused operator makes several passes, and a CPU takes long over an exponential.
+        let passes = match case.variant.op {
+            op if !op.is_fused() => 1.0,
+            op if device.kind == DeviceKind::Cpu
+                && (op.exponentiates() || op == Operator::Reference) =>
+            {
+                50.0
+            }
+            _ if device.kind == DeviceKind::Cpu => 8.0,
+            _ => 3.0,
+        };
+        let serial = launches
+            .first()
+            .map_or(0.0, |first| longest.max(shape.elements() as f64 / items(first)));
+        let results = self.results().map(|cells| cells.count).sum::<u64>().max(shape.lines());
+        let work = launches.iter().map(each).sum::<f64>()
+            + (serial * step + shape.elements() as f64 * element) * passes;
+        let around = (self.bytes() as f64 * byte + results as f64 * result) * element;
+        (work * if case.variant.optimise { 1.0 } else { 6.0 } + around) * 1e-9
+            + self.judging_seconds(case)
+    }
+
+    /// A guess at the time that the host needs for results that have no closed form.
+    fn judging_seconds(&self, case: &Case) -> f64 {
+        let (lines, tied) = (case.shape.lines(), self.cells(Holds::Positions).is_some());
+        let nanoseconds = |cells: Cells| match cells.count as f64 {
+            count if self.scans && (tied || !case.input.is_piecewise()) => 100.0 * count,
+            count if case.variant.element.lanes > 1 && cells.each => 100.0 * count,
+            _ if cells.each && !tied || !case.shape.form.has_lines() && !cells.each => 0.0,
+            count if cells.count != lines || case.variant.element.lanes > 1 => {
+                count + 10.0 * lines as f64
+            }
+            count if tied => 20.0 * count,
+            _ => 0.0,
+        };
+        let further: u64 = self.named_outputs().iter().map(|output| output.cells.count).sum();
+        let referred = match case.variant.op {
+            Operator::Reference => lines.min(3) as f64 * (6e5 + 500.0 * case.shape.size as f64),
+            _ => 0.0,
+        };
+        (self.results().map(nanoseconds).sum::<f64>() + 80.0 * further as f64 + referred) * 1e-9
+    }
+}
