@@ -118,7 +118,7 @@ pub fn init(name: &Path, force: bool, drafting: &Drafting, selection: &Selection
     let draft = subject.draft(&path, drafting, selection)?;
     say(save(&path, &draft, force)?);
     say(match draft.trust {
-        Trust::Confirmed => format!("Next: {}", run_command(&path)?),
+        Trust::Fits => format!("Next, check `ops`, and then: {}", run_command(&path)?),
         _ => format!(
             "Next, compare the guesses with your host code, and then: {}",
             run_command(&path)?
@@ -146,7 +146,7 @@ fn target_file(subject: &Subject, drafting: &Drafting, selection: &Selection) ->
     let draft = subject.draft(&path, drafting, selection)?;
     match &draft.trust {
         Trust::Untried(cause) => bail!(NothingRan(cause.clone())),
-        Trust::Confirmed => warn(save(&path, &draft, false)?),
+        Trust::Fits => warn(save(&path, &draft, false)?),
         Trust::Doubtful => bail!(
             "{}\nThat is neither a finding nor a pass, since the draft may be wrong. Compare the guesses with your host code, and then: {}",
             save(&path, &draft, false)?,

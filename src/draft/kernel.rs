@@ -265,10 +265,7 @@ impl Drafter<'_> {
         // The survey has workers of its own, so this one gives its memory back.
         *observer = Observer::new(observer.device.clone());
         let device = &observer.device;
-        let heading = format!(
-            "Drafted by experiments on {}. What is not marked as a guess was confirmed by running.",
-            device.id
-        );
+        let heading = text::heading(&device.id);
         let write = |survey: &Survey| {
             let mut toml = text::describe(&heading, &instance.build, &description)?;
             text::conditions(&mut toml, &description, survey);
@@ -296,7 +293,7 @@ impl Drafter<'_> {
             text: write(&survey)?,
             notes: notes(&instance.build, &description, &survey, device),
             trust: if clean && !description.is_partial || description.doubts.is_empty() {
-                Trust::Confirmed
+                Trust::Fits
             } else {
                 Trust::Doubtful
             },
@@ -449,7 +446,12 @@ fn notes(
         .map(|key| format!("It FAILS on the inputs that `{key}` would leave out."));
     let doubts = description.doubts.iter().map(|doubt| format!("Check: {doubt}."));
     chain!(
-        [format!("`{kernel}` computes the {op}{scan} of {lines} of {element}."), verdict],
+        [
+            format!(
+                "`{kernel}` looks like the {op}{scan} of {lines} of {element}; that is a guess from small inputs."
+            ),
+            verdict
+        ],
         domains,
         doubts
     )

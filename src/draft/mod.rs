@@ -33,7 +33,8 @@ struct Undrafted(String);
 /// Whether a failure under a draft would be the kernel's.
 #[derive(Debug, PartialEq)]
 pub enum Trust {
-    Confirmed,
+    /// It would, if the kernel is meant to compute the operator that was guessed.
+    Fits,
     /// Small cases fail and a guess of the draft may be the cause, or it covers only a part of the kernel.
     Doubtful,
     /// Nothing was run, for this reason.

@@ -7,7 +7,7 @@ use itertools::{Itertools, chain, iproduct};
 
 use super::data::{FLAVOURS, Flavour};
 use super::survey::{run_alone, runner};
-use super::text::{Toml, quote};
+use super::text::{Toml, heading, quote};
 use super::{Draft, Trust, magnitudes};
 use crate::backend::adapter;
 use crate::model::api::Api;
@@ -52,12 +52,12 @@ fn keys(form: Form, gives: Gives, scalars: &[Scalar], ops: &[&str]) -> Vec<(&'st
     keys.into_iter().flatten().collect()
 }
 
-fn write(heading: &str, function: &str, keys: &[(&str, String)]) -> String {
+fn write(heading: &str, function: &str, keys: &[(&str, String)]) -> Toml {
     let mut toml = Toml::default();
     toml.comment(heading);
     toml.key("python", quote(function));
     keys.iter().for_each(|(key, value)| toml.key(key, value));
-    toml.text
+    toml
 }
 
 /// A target with what its function says of itself. The inner error is the function's.
@@ -188,7 +188,7 @@ pub fn draft(
             continue;
         }
         let all = keys(form, gives, &[Scalar::F32, Scalar::I32], &ops.split(' ').collect_vec());
-        let target = match load(path, write("", &function, &all))? {
+        let target = match load(path, write("", &function, &all).text)? {
             Ok(target) => target,
             Err(cause) => {
                 unloaded.get_or_insert(cause);
@@ -215,20 +215,19 @@ pub fn draft(
             "ops" => format!("op={}", quote(&op)),
             key => format!("{key}={value}"),
         };
-        let heading = format!(
-            "Drafted by experiments on {}, and confirmed by running. Add the other types that the function takes.",
-            device.id
-        );
+        let heading = heading(&device.id) + " Add the other types that the function takes.";
+        let mut toml = write(&heading, &function, &keys[..keys.len() - 1]);
+        toml.guessed_operator(reduction.op);
         return Ok(Draft {
-            text: write(&heading, &function, &keys),
+            text: toml.text,
             notes: vec![
-                format!("It passes on {} as the {op} of {scalar}, on small inputs.", device.id),
+                format!("It looks like the {op} of {scalar} on {}; that is a guess from small inputs.", device.id),
                 format!(
                     "In a test, the same is: foldfuzz.check({name}, {})",
                     keys.iter().rev().map(keyword).join(", ")
                 ),
             ],
-            trust: Trust::Confirmed,
+            trust: Trust::Fits,
         });
     }
     if let Some(cause) = unloaded.filter(|_| chosen.is_none()) {

@@ -8,11 +8,19 @@ use itertools::{Itertools, chain};
 use super::description::{Description, Initial, Role};
 use super::instance::Build;
 use super::survey::{ALIGNED, Survey};
-use crate::model::operator::Gives;
+use crate::model::operator::{Gives, Operator};
 use crate::model::shape::Form;
 
 /// The most characters of a comment on a line of its own.
 const WIDTH: usize = 100;
+
+/// Experiments cannot tell a faulty sum from a correct kernel that is a sum only of short lines.
+pub fn heading(device: &str) -> String {
+    format!(
+        "Drafted by experiments on {device}. They show what the code does with a few small inputs, \
+         not what it is meant to do, so the operator is a guess."
+    )
+}
 
 pub fn quote(text: &str) -> String {
     toml::Value::from(text).to_string()
@@ -47,6 +55,12 @@ impl Toml {
             line += &format!(" {word}");
         }
         self.text += &(line + "\n");
+    }
+
+    /// The operator, with the key that makes every finding say that it was guessed.
+    pub fn guessed_operator(&mut self, op: Operator) {
+        self.list("ops", [op]);
+        self.key("guessed", "true # delete this once you have checked `ops` and the rest");
     }
 
     /// A line that the user may take out of its comment.
@@ -99,7 +113,7 @@ pub fn describe(heading: &str, build: &Build, description: &Description) -> Resu
     } else if acc != element {
         toml.key("acc", quote(&acc.to_string()));
     }
-    toml.list("ops", [description.op]);
+    toml.guessed_operator(description.op);
     if !description.steps.is_empty() {
         let steps = description.steps.iter().join(", ");
         toml.key(
@@ -121,6 +135,7 @@ pub fn describe(heading: &str, build: &Build, description: &Description) -> Resu
 
 /// Adds the conditions that the description needs, and offers those that the survey found.
 pub fn conditions(toml: &mut Toml, description: &Description, survey: &Survey) {
+    let op = description.op;
     let needs_size = description.form != Form::Segments && !description.groups.contains("size");
     let needed = chain!(
         needs_size.then(|| "size > 0".into()),
@@ -146,7 +161,7 @@ pub fn conditions(toml: &mut Toml, description: &Description, survey: &Survey) {
         };
         toml.offer(
             &format!(
-                "The kernel FAILS outside this condition. If your host code keeps to it, {place}."
+                "Outside this condition it FAILS as a {op}. If your host code keeps to it, {place}."
             ),
             &format!("require = {}", quote(&chain(needed, [rule]).join(" and "))),
         );
@@ -154,7 +169,7 @@ pub fn conditions(toml: &mut Toml, description: &Description, survey: &Survey) {
     for &key in &survey.domains {
         let place = if key == ALIGNED { ", in place of the one above" } else { "" };
         let reason = format!(
-            "The kernel FAILS on the inputs that this leaves out. If yours never has them, use it{place}."
+            "It FAILS as a {op} on the inputs that this leaves out. If yours never has them, use it{place}."
         );
         toml.offer(&reason, key);
     }

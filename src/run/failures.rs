@@ -204,7 +204,16 @@ impl Triage {
                 self.unconfirmed += u64::from(is_weary);
                 return Ok(earlier);
             }
-            match self.study(round, place)? {
+            let mut studied = self.study(round, place)?;
+            if let Some(cause) = studied.as_mut().filter(|_| target.is_guessed()) {
+                cause.finding.explanation.push(format!(
+                    "The operator, `{}`, was guessed by a draft that nobody has checked, as were the \
+                     arguments. If the code is meant to do something else, this may be no fault: \
+                     correct the target file. If the file is right, delete its `guessed`.",
+                    case.variant.op
+                ));
+            }
+            match studied {
                 Some(cause) if cause.finding.is_provisional() => {
                     return Ok(Some(self.admit_provisional(round, cause)));
                 }

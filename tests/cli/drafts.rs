@@ -287,6 +287,25 @@ fn an_operator_that_equals_a_known_one_on_some_inputs_is_not_taken_for_it() {
 }
 
 #[test]
+fn a_finding_says_that_the_operator_was_guessed_until_a_person_has_checked_the_draft() {
+    let scratch = Scratch::with_fault("");
+    let limits = "--seed 1 --cases 500 --axes specialise=off --max-memory 1MiB --no-shrink";
+    let says_so = |line: &str, op: &str| {
+        let findings = scratch.run(&format!("run {line} {limits} --fail-fast"), 1).findings();
+        findings[0]["explanation"].to_string().contains(&format!("`{op}`, was guessed"))
+    };
+    // Either may be right, as a maximum that is clamped at 0 and a sum over a window, or be a fault.
+    for (op, step) in [("max", "s = fmax(s, v)"), ("sum", "if (i < 32) s += v")] {
+        scratch.write(&format!("{op}.cl"), &over_rows("", step));
+        assert!(says_so(&format!("{op}.cl"), op));
+        let text = fs::read_to_string(scratch.path(&format!("{op}.toml"))).unwrap();
+        assert!(text.contains("is a guess") && !text.contains("confirmed"), "{text}");
+        scratch.write("checked.toml", &text.replace("guessed = true", ""));
+        assert!(!says_so("checked.toml", op));
+    }
+}
+
+#[test]
 fn a_mode_is_not_taken_for_a_dimension_and_a_wrong_identity_is_still_drafted() {
     let scratch = Scratch::with_fault("");
     scratch.write("k.cl", &over_rows(", int mode", "s = mode == 1 ? s + v : fmax(s, v)"));
