@@ -72,7 +72,7 @@ impl<'a> Subject<'a> {
             );
             return draft::python::draft(self.file, function, path, &|api| device(selection, api));
         }
-        let device = match device(selection, draft::api_of(self.file)) {
+        let device = match device(selection, Api::of_sources(&[self.file])) {
             Err(error) if error.is::<NothingRan>() => Err(error.to_string()),
             device => Ok(device?),
         };
@@ -162,8 +162,9 @@ pub fn target_files(
     drafting: &Drafting,
     selection: &Selection,
 ) -> Result<Vec<String>> {
-    let is_source =
-        |name: &String| has_extension(Subject::new(name.as_ref()).file, &["cl", "cu", "cuh", "py"]);
+    let kernels = Api::with_devices().into_iter().flat_map(|api| api.dialect().extensions);
+    let extensions: Vec<&str> = kernels.copied().chain(["py"]).collect();
+    let is_source = |name: &String| has_extension(Subject::new(name.as_ref()).file, &extensions);
     ensure!(
         *drafting == Drafting::default() || names.iter().any(is_source),
         "--kernel, -I and -D are for a kernel file; a target file has the keys `kernel` and `options`"

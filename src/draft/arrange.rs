@@ -1,4 +1,4 @@
-//! Goes from one line in one group to the kernel's shape and its launch.
+//! Given how a kernel reduces one line in one group, finds its shape and how it is launched.
 
 use std::cmp::Reverse;
 
@@ -11,7 +11,7 @@ use super::grade::starts_right;
 use super::lab::{Lab, Score};
 use super::line::{Line, SHORT, look};
 use super::recognise::Skew;
-use crate::model::operator::{Gives, Operator};
+use crate::model::operator::Gives;
 use crate::model::shape::{Form, Shape};
 
 /// More elements than one group takes, unless it loops until the input ends.
@@ -64,7 +64,7 @@ pub fn arrange(lab: &mut Lab, line: &Line) -> Result<Option<Fit>> {
     }
     let joins = single.gives == Gives::Total
         && single.results != single.input()
-        && (!single.op.is_fused() || matches!(single.op, Operator::Mean | Operator::Absmax));
+        && single.op.has_partial_results();
     if joins && let Some(fit) = arranger.partials(&single, false)? {
         return Ok(Some(fit));
     } else if let Some(rows) = arranger.lines(&single, Form::Rows)? {
@@ -105,7 +105,7 @@ impl Arranger<'_, '_> {
 
     fn add_wg(&mut self, single: &Description) -> Result<()> {
         let shape = self.line.point.shape;
-        // A kernel may loop for ever on less than a warp.
+        // A kernel may loop for ever in a group that is smaller than a warp.
         for wg in [shape.wg / 4, shape.wg / 2, 2 * shape.wg].into_iter().filter(|&wg| wg >= 32) {
             if look(self.lab, single, shape.resized(self.size(wg), wg).into())? == Some(Skew::NONE)
             {
@@ -147,7 +147,7 @@ impl Arranger<'_, '_> {
                 if score.total() > best.1.total() {
                     best = (candidate, score);
                 } else if self.lab.failures() > failures {
-                    // Its other values would most likely cost a worker each too.
+                    // The scalar's other values would most likely crash too.
                     slots.retain(|&other| Some(other) != slot);
                 }
             }
@@ -324,12 +324,9 @@ impl Arranger<'_, '_> {
             (wg, size, 2, many),
         ];
         let others = self.wgs[1..].iter().map(|&wg| (wg, self.size(wg), 5, 3));
-        let shape = |(wg, size, count, inner)| match form {
-            Form::Segments => Shape { form, rows: count, ..Shape::new(size * count + 1, wg) },
-            Form::Axis => {
-                Shape { form, rows: rows.unwrap_or(count), inner, ..Shape::new(size, wg) }
-            }
-            _ => Shape { form, rows: count, ..Shape::new(size, wg) },
+        let shape = |(wg, size, count, inner)| {
+            let size = if form.is_ragged() { size * count + 1 } else { size };
+            Shape::of(form, [size, wg, rows.unwrap_or(count), inner])
         };
         chain(first, others).map(shape).unique().map(Point::from).collect()
     }
@@ -360,7 +357,7 @@ impl Arranger<'_, '_> {
     /// A group, a warp or a work-item for each line, and the usual grids of two sides.
     fn line_launchers(description: &Description) -> Vec<Launcher> {
         let lines = description.lines();
-        let plain = [lines.into(), format!("cdiv({lines}, wg / 32)"), format!("cdiv({lines}, wg)")];
+        let plain = [lines.clone(), format!("cdiv({lines}, wg / 32)"), format!("cdiv({lines}, wg)")];
         let grids: &[[&str; 2]] = match description.form {
             Form::Axis => &[["rows", "1"], ["inner", "rows"], ["cdiv(inner, wg)", "rows"]],
             _ => &[["1", "rows"]],
@@ -424,12 +421,12 @@ impl Arranger<'_, '_> {
             let ones = start.slots.iter().positions(|slot| slot.term == "1").collect_vec();
             starts = vec![start.with_terms(&ones, "inner")];
         }
-        // Few scalars are soon put right one by one, and then none is changed that need not be.
+        // With few scalars, changing them one by one is quick, and changes none that need not be.
         starts.insert(if free.len() <= 2 && !columns { 0 } else { starts.len() }, start);
         self.reach(starts, &self.line_points(form, columns.then_some(1)))
     }
 
-    /// Rows that are the special case of an axis, if they are.
+    /// The description along an axis, if the rows were only that with `inner` held at 1.
     fn along_axis(&mut self, rows: &Fit) -> Result<Option<Fit>> {
         let mut ones = Vec::new();
         for slot in rows.description.counts() {

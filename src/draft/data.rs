@@ -1,15 +1,15 @@
-//! The small, tame values that experiments put in a kernel's buffers.
+//! The small values that experiments put in a kernel's buffers.
 
 use rand::RngExt;
 
 use crate::generate::{Random, pick, seeded};
 use crate::model::element::Scalar;
-use crate::model::operator::Operator;
+use crate::model::operator::{Finish, Fold, Operator};
 
 /// So small that it matters little where a kernel adds it.
 pub const EPS: f64 = 1e-6;
 
-/// The inputs that together tell every operator from every other.
+/// The kinds of input that together tell every operator from every other.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Flavour {
     Mixed,
@@ -39,13 +39,20 @@ pub fn ordinary(scalar: Scalar, rng: &mut Random) -> f64 {
     }
 }
 
-/// Cells that tell the lines that a kernel may read apart, even to an operator that saturates.
+/// Where a kernel may start to read. Each gets a bit of its own, so that even `and` and `or` show it.
 const MARKED: [usize; 6] = [0, 1, 15, 16, 60, 240];
 
 impl Flavour {
+    /// Whether an operator's results stay in the range of a type.
+    pub fn suits(self, op: Operator, output: Scalar) -> bool {
+        matches!(self, Self::Factors | Self::Masks)
+            || op.fold() != Fold::Multiply
+            || !output.is_float()
+    }
+
     pub fn values(self, scalar: Scalar, count: usize) -> Vec<f64> {
         let rng = &mut seeded([self as u64]);
-        // With this bit, a word is a map that `compose` does not forget.
+        // Without this bit, `compose` would multiply by zero and lose all earlier elements.
         let unsigned = !scalar.has_negatives() && scalar.bytes() > 1;
         let high = if unsigned { 2f64.powi(scalar.width() as i32 / 2) } else { 0.0 };
         let value = |at: usize| {
@@ -75,13 +82,22 @@ impl Flavour {
 
 /// A value that changes the result of any [`line`] that it joins.
 pub fn loud(op: Operator, scalar: Scalar) -> f64 {
-    match (op, op.direction(), scalar.is_float()) {
-        (Operator::And | Operator::Min, ..) if scalar == Scalar::Bool => 0.0,
+    match (op.fold(), op.direction(), scalar.is_float()) {
+        (Fold::And | Fold::Min, ..) if scalar == Scalar::Bool => 0.0,
         (_, Some(-1), true) => -9.0,
         (_, _, true) => 9.0,
         (_, Some(-1), _) if scalar.is_signed() => -125.0,
-        (_, Some(-1), _) | (Operator::And, ..) => 1.0,
+        (_, Some(-1), _) | (Fold::And, ..) => 1.0,
         _ => 125.0,
+    }
+}
+
+/// The size below which a result has the error of its terms, and no longer one relative to itself.
+pub fn least_size(op: Operator, length: usize) -> f64 {
+    match (op.fold(), op.finish()) {
+        (Fold::Multiply, _) | (_, Finish::Share) => 1e-4,
+        (_, Finish::Mean) if op.keeps_elements() => 1.0 / length as f64,
+        _ => 1.0,
     }
 }
 
@@ -107,23 +123,23 @@ pub fn line(op: Operator, scalar: Scalar, length: usize, number: u64, turn: u64)
         return line;
     }
     let half = 2f64.powi(scalar.width() as i32 / 2);
-    let (background, plants) = match op {
-        Operator::Product => (1.0, 6),
-        Operator::And => (127.0, 4),
-        Operator::Or => (0.0, 4),
-        Operator::Compose => (half, 24),
+    let (background, plants) = match op.fold() {
+        Fold::Multiply => (1.0, 6),
+        Fold::And => (127.0, 4),
+        Fold::Or => (0.0, 4),
+        Fold::Compose => (half, 24),
         _ => (0.0, 16 + number as usize % 8),
     };
     let mut line = vec![background; length];
     for plant in 0..plants {
         let place = [length - 1, 0].get(plant).copied().unwrap_or(rng.random_range(0..length));
         let bit = f64::from(1 << ((plant as u64 + number) % 7));
-        line[place] = match op {
-            Operator::Product if scalar.is_float() => pick(rng, &[-1.0, 0.5, 1.5, 2.0]),
-            Operator::Product => pick(rng, &[3.0, 5.0, 7.0]),
-            Operator::And => 127.0 - bit,
-            Operator::Or => bit,
-            Operator::Compose => 3.0 * half + ordinary(scalar, rng),
+        line[place] = match op.fold() {
+            Fold::Multiply if scalar.is_float() => pick(rng, &[-1.0, 0.5, 1.5, 2.0]),
+            Fold::Multiply => pick(rng, &[3.0, 5.0, 7.0]),
+            Fold::And => 127.0 - bit,
+            Fold::Or => bit,
+            Fold::Compose => 3.0 * half + ordinary(scalar, rng),
             _ if scalar.is_signed() && plant % 4 == 1 => -ordinary(scalar, rng),
             _ => ordinary(scalar, rng),
         };

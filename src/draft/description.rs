@@ -1,13 +1,13 @@
-//! A hypothesis on how a kernel is called, in the words of a target file.
+//! A guess at how a kernel is called, in the words of a target file.
 
 use std::ops::Range;
 
-use itertools::Itertools;
+use itertools::{Itertools, chain};
 
 use super::signature::{Kind, Signature};
 use crate::model::element::{Element, Scalar};
 use crate::model::operator::{Gives, Operator};
-use crate::model::shape::Form;
+use crate::model::shape::{Dim, Form};
 
 /// What a buffer that the kernel writes holds before the launch.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -100,7 +100,7 @@ pub struct Description {
     pub steps: &'static [i64],
     /// Dynamic shared memory. Until it is known, experiments give plenty.
     pub shared: Option<String>,
-    /// What must hold for the arguments to say all about the input.
+    /// Conditions on the shape, for a kernel that is not told all of it.
     pub require: Vec<String>,
     /// Why a wrong result may be the fault of the description.
     pub doubts: Vec<String>,
@@ -154,8 +154,8 @@ impl Description {
         Self {
             args: args.collect(),
             slots,
-            op: Operator::Sum,
-            form: Form::Whole,
+            op: Operator::default(),
+            form: Form::default(),
             gives: Gives::Total,
             results: input,
             cells: "1".into(),
@@ -190,6 +190,11 @@ impl Description {
 
     pub fn with_role(&self, arg: usize, role: Role) -> Self {
         self.with(|it| it.args[arg].role = role)
+    }
+
+    /// The description in which this argument says where each segment starts.
+    pub fn with_offsets(&self, arg: usize) -> Self {
+        Self { form: Form::Segments, ..self.with_role(arg, Role::Offsets) }
     }
 
     /// The numbers of the arguments that have this role.
@@ -258,39 +263,23 @@ impl Description {
         !matches!(self.gives, Gives::Total | Gives::All) || self.cells == "size"
     }
 
-    pub fn lines(&self) -> &'static str {
-        match self.form {
-            Form::Whole => "1",
-            Form::Rows | Form::Segments => "rows",
-            Form::Axis => "rows * inner",
-        }
+    pub fn lines(&self) -> String {
+        self.form.lines_text()
     }
 
-    pub fn elements(&self) -> &'static str {
-        match self.form {
-            Form::Whole | Form::Segments => "size",
-            Form::Rows => "rows * size",
-            Form::Axis => "rows * size * inner",
-        }
+    pub fn elements(&self) -> String {
+        self.form.elements_text()
     }
 
     /// The counts that a kernel may compare an index with, from 1 up.
-    pub fn bounds(&self) -> Vec<&'static str> {
-        let sides: &[&str] = match self.form {
-            Form::Whole => &[],
-            Form::Rows | Form::Segments => &["rows"],
-            Form::Axis => &["rows", "inner"],
-        };
-        [&["1"], sides, &[self.lines(), "size", self.elements()]]
-            .concat()
-            .into_iter()
-            .unique()
-            .collect()
+    pub fn bounds(&self) -> Vec<String> {
+        let sides = self.form.line_dims().iter().map(Dim::to_string);
+        chain!(["1".into()], sides, [self.lines(), "size".into(), self.elements()]).unique().collect()
     }
 
     /// The number of cells of the results, unless they are padded.
     pub fn result_count(&self) -> String {
-        if self.is_each() { self.elements().into() } else { times(&[self.lines(), &self.cells]) }
+        if self.is_each() { self.elements() } else { times(&[&self.lines(), &self.cells]) }
     }
 
     /// An argument's entry in `args`.

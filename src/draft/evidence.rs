@@ -1,25 +1,26 @@
-//! Tests that a kernel did an operator's work itself, and that no other operator explains its results.
+//! Tests that a kernel did an operator's work itself, and that it does nothing more.
 
 use std::ops::Range;
 
 use anyhow::{Result, bail};
 use itertools::{Itertools, chain};
+use strum::VariantArray;
 
 use super::data::Flavour;
 use super::description::{Description, Initial, Role, times};
-use super::experiment::{Experiment, Fill, Point};
-use super::grade::{starts_exactly, starts_right};
+use super::experiment::{Experiment, Data, Point};
+use super::grade::starts_right;
 use super::lab::Lab;
 use super::line::look;
 use super::recognise::Skew;
-use super::{Undrafted, magnitudes};
+use super::outcome::Undrafted;
 use crate::model::operator::{Gives, Operator};
 
 const FRESH_TURNS: Range<u64> = 2..10;
 
 /// The smallest of the points at which the kernel is seen to join elements. Where there is a partial
 /// result for nearly each element, a copy would pass, and in place so would a kernel that does nothing.
-fn witness(lab: &mut Lab, description: &Description, points: &[Point]) -> Result<Option<Point>> {
+pub fn witness(lab: &mut Lab, description: &Description, points: &[Point]) -> Result<Option<Point>> {
     let reduces = |point: &&Point| {
         let cells = match description.gives {
             Gives::Total => point.value(description, &description.cells),
@@ -28,10 +29,10 @@ fn witness(lab: &mut Lab, description: &Description, points: &[Point]) -> Result
         cells.is_some_and(|cells| 2 * cells <= Point::span(&point.shape, 0).1)
     };
     // The search has tried so much on its two inputs that some descriptions pass them by chance.
-    let fills = FRESH_TURNS.map(|turn| Fill::Lines { turn }).collect_vec();
+    let inputs = FRESH_TURNS.map(|turn| Data::Lines { turn }).collect_vec();
     for &point in points.iter().filter(reduces).sorted_by_key(|point| point.shape.elements()) {
-        let runs = lab.run(description, &[point], &fills)?.unwrap_or_default();
-        if 2 * runs.iter().filter(|run| starts_right(description, run)).count() >= fills.len() {
+        let runs = lab.run(description, &[point], &inputs)?.unwrap_or_default();
+        if 2 * runs.iter().filter(|run| starts_right(description, run)).count() >= inputs.len() {
             return Ok(Some(point));
         }
     }
@@ -75,8 +76,9 @@ fn rests_on_a_two(description: &Description, points: &[Point]) -> bool {
 /// other results for each value, while a stride only moves the line and a flag has few settings.
 fn fixes_a_length(lab: &mut Lab, description: &Description, point: Point) -> Result<bool> {
     // Only the first operand of a dot product is looked for elsewhere, so the second becomes ones.
-    let description = &match description.all(&Role::Second)[..] {
-        [at] => description.with_role(at, Role::Ones).with(|it| it.op = Operator::Sum),
+    let plain = Operator::VARIANTS.iter().find(|op| op.over_products() == Some(description.op));
+    let description = &match (&description.all(&Role::Second)[..], plain) {
+        (&[at], Some(&op)) => description.with_role(at, Role::Ones).with(|it| it.op = op),
         _ => description.clone(),
     };
     for slot in description.ones() {
@@ -88,8 +90,8 @@ fn fixes_a_length(lab: &mut Lab, description: &Description, point: Point) -> Res
             continue;
         }
         let mut results = |term| {
-            let fills = [Flavour::Mixed, Flavour::Rising].map(Fill::Everywhere);
-            let runs = lab.run(&description.with_term(slot, term), &[point], &fills)?;
+            let inputs = [Flavour::Mixed, Flavour::Rising].map(Data::Everywhere);
+            let runs = lab.run(&description.with_term(slot, term), &[point], &inputs)?;
             let written = |run: &Experiment| run.buffers[description.results].written().to_vec();
             anyhow::Ok(runs.map(|runs| runs.iter().map(written).collect_vec()))
         };
@@ -148,38 +150,6 @@ pub fn doubt_fixed_steps(lab: &mut Lab, description: &mut Description, point: Po
             description.doubts.push(format!(
                 "`{name}` spaces the elements, and no description explains a value above 1"
             ));
-        }
-    }
-    Ok(())
-}
-
-/// Ends the draft if the kernel equals the description's operator only on the experiments' usual values.
-pub fn rule_out_other_operators(
-    lab: &mut Lab,
-    description: &Description,
-    points: &[Point],
-) -> Result<()> {
-    let (op, input) = (description.op, description.element().scalar);
-    let Some(point) = witness(lab, description, points)? else {
-        bail!(Undrafted(format!("it gives the {op} of some lines, but not of others like them")));
-    };
-    let output = description.result().scalar;
-    for values in magnitudes::values(op, input, output) {
-        let fills = values.iter().map(|&value| Fill::Planted(value)).collect_vec();
-        let Some(runs) = lab.run(description, &[point], &fills)? else { continue };
-        // A kernel that is wrong about the usual magnitude too has a fault that the others say nothing of.
-        if !starts_right(description, &runs[0]) {
-            continue;
-        }
-        for (run, value) in runs.iter().zip(values) {
-            let scalar = description.args[description.results].element.scalar;
-            let written = run.buffers[description.results].written();
-            let results = written.iter().map(|&bits| scalar.float(bits)).collect_vec();
-            if !starts_exactly(description, run, value)
-                && !magnitudes::left_range(op, value, &results)
-            {
-                bail!(Undrafted(magnitudes::refutation(op, value)));
-            }
         }
     }
     Ok(())

@@ -8,17 +8,17 @@ use itertools::{Itertools, chain};
 use regex::Regex;
 
 use super::description::Description;
+use super::file::{TargetFile, list};
 use super::parse::{Definition, Unit};
 use super::signature::{Kind, Signature};
-use super::text::{Toml, quote};
-use crate::model::api::Api;
 use crate::model::case::{Case, Variant};
 use crate::model::device::{Device, Feature};
+use crate::model::operator::Operator;
 use crate::model::plan::Kernel;
 use crate::model::shape::Shape;
 use crate::spec::{self, Target};
 
-/// Each costs a build.
+/// The most choices of values that are tried, since each needs a build.
 const MAX_VARIANTS: usize = 6;
 
 const WG: &str = "{wg}";
@@ -30,7 +30,7 @@ pub const TYPES: [&str; 2] = ["float", "int"];
 fn integers(name: &str, allows_zero: bool) -> Vec<&'static str> {
     let has = |words: &[&str]| words.iter().any(|word| name.to_lowercase().contains(word));
     let values = match () {
-        // A switch is no loop's step.
+        // Zero is safe for a switch, since no loop steps by it.
         _ if has(&["ispow", "is_", "use_", "has_", "enable"]) => return vec!["0", "1"],
         _ if has(&["init", "ident", "neutral", "zero"]) => ["0", "1", WG],
         _ if has(&["vec", "unroll", "per_", "items", "wpt", "elem"]) => ["1", WG, "0"],
@@ -186,9 +186,9 @@ pub struct Build {
 }
 
 impl Build {
-    pub fn write(&self, toml: &mut Toml) -> Result<()> {
-        toml.key("source", quote(&self.source));
-        toml.key("kernel", quote(&self.kernel));
+    pub fn write(&self, file: &mut TargetFile) -> Result<()> {
+        file.set("source", &self.source);
+        file.set("kernel", &self.kernel);
         if !self.options.is_empty() {
             let is_plain =
                 |word: &str| word.chars().all(|c| c.is_alphanumeric() || "-_=./{}+,:".contains(c));
@@ -200,23 +200,23 @@ impl Build {
                 }
             };
             let words: Vec<String> = self.options.iter().map(word).try_collect()?;
-            toml.key("options", quote(&words.join(" ")));
+            file.set("options", words.join(" "));
         }
         if !self.needs.is_empty() {
-            toml.list("needs", &self.needs);
+            file.set("needs", list(&self.needs));
         }
         Ok(())
     }
 
-    /// A target at `path` that has these keys, and whose others say nothing.
+    /// A target at `path` that builds the kernel as the draft will. It is never launched.
     pub fn skeleton(&self, path: &Path) -> Result<Target> {
-        let mut toml = Toml::default();
-        self.write(&mut toml)?;
-        toml.list("types", ["f32"]);
-        toml.list("ops", ["sum"]);
-        toml.list("args", ["in", "out[1]"]);
-        toml.key("groups", "1");
-        spec::load_unsaved(path, toml.text)
+        let mut file = TargetFile::default();
+        self.write(&mut file)?;
+        file.set("types", list(["f32"]));
+        file.set("ops", list([Operator::default()]));
+        file.set("args", list(["in", "out[1]"]));
+        file.set("groups", 1);
+        file.load(path)
     }
 }
 
@@ -259,10 +259,4 @@ impl Instance {
         let kind = &self.signature.parameters[description.input()].kind;
         matches!(kind, Kind::Global { of, .. } if *of == Some(description.element()))
     }
-}
-
-/// The language of a kernel file, as a target file's `source` decides it.
-pub fn api_of(file: &Path) -> Api {
-    let extension = file.extension().unwrap_or_default().to_ascii_lowercase();
-    if extension == "cu" || extension == "cuh" { Api::Cuda } else { Api::OpenCl }
 }

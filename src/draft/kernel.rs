@@ -6,21 +6,23 @@ use anyhow::{Context, Result, anyhow, bail};
 use itertools::{Itertools, chain};
 
 use super::description::{Description, Role};
+use super::file::TargetFile;
 use super::instance::{self, Build, Choice, Instance, TYPES, Unknowns};
-use super::lab::{GaveUp, Lab};
+use super::lab::{self, Lab};
 use super::options::Options;
+use super::outcome::{Draft, GaveUp, Trust, Undrafted};
 use super::parse::{Definition, Unit};
+use super::search::{Found, search};
 use super::signature::{Kind, Signature, Unresolved};
-use super::survey::{Survey, survey};
-use super::{Draft, Trust, Undrafted, line, search, text};
-use crate::backend::observe::KernelFacts;
-use crate::backend::{self, adapter};
+use super::survey::{self, Survey};
+use super::{extremes, line, text};
+use crate::backend::{self, KernelFacts, adapter};
 use crate::model::api::Api;
 use crate::model::device::{Device, DeviceKind};
 use crate::model::operator::Operator;
-use crate::model::shape::Form;
+use crate::model::shape::Dim;
 use crate::spec;
-use crate::worker::Observer;
+use crate::worker::Runner;
 
 /// Without `--kernel`, this many of a file's kernels are tried before the user must choose.
 const MAX_TRIED: usize = 4;
@@ -42,8 +44,8 @@ struct Drafter<'a> {
     path: PathBuf,
     api: Api,
     options: Options,
-    /// The device, or why there is none.
-    observer: Result<Observer, String>,
+    /// The runner of the device, or why there is no device.
+    runner: Result<Runner, String>,
     /// The last source that was parsed, by its options.
     parsed: (Vec<String>, Unit),
 }
@@ -75,19 +77,19 @@ fn named_operator(name: &str) -> Option<Operator> {
 }
 
 pub fn draft(request: &Request, path: &Path, device: Result<Device, String>) -> Result<Draft> {
-    let (file, api) = (request.file, instance::api_of(request.file));
+    let (file, api) = (request.file, Api::of_sources(&[request.file]));
     let defines = request.defines.iter().map(|it| it.replace("{T}", TYPES[0])).collect_vec();
     // This reports a file that cannot be read under the name that the user gave it.
     spec::joined_source(file, &[])?;
     let options = Options::new(file, request.includes, &defines)?;
-    let observer = device.map(Observer::new);
+    let runner = device.map(lab::runner);
     let mut drafter =
-        Drafter { file, path: path.into(), api, options, observer, parsed: Default::default() };
+        Drafter { file, path: path.into(), api, options, runner, parsed: Default::default() };
     drafter.parse(&[])?;
     let all =
         drafter.parsed.1.kernels.iter().unique_by(|kernel| &kernel.name).cloned().collect_vec();
     if all.is_empty() {
-        let mark = if api == Api::Cuda { "__global__" } else { "__kernel" };
+        let mark = api.dialect().kernel_mark;
         bail!(
             "{} has no {mark} function. If a macro switches one on or makes one, give it with -D, or its header with -I",
             file.display()
@@ -149,11 +151,11 @@ impl Drafter<'_> {
 
     fn build(&mut self, kernel: &Definition, choice: &Choice) -> Result<Build> {
         self.parse(&choice.defines)?;
-        let needs = if self.api == Api::OpenCl { self.parsed.1.needs() } else { Vec::new() };
-        if let Ok(Observer { device, .. }) = &self.observer
+        let needs = self.parsed.1.needs();
+        if let Ok(Runner { device, .. }) = &self.runner
             && let Some(feature) = needs.iter().find(|&&feature| !device.has(feature))
         {
-            self.observer = Err(format!("{} lacks {feature}", device.id));
+            self.runner = Err(format!("{} lacks {feature}", device.id));
         }
         let defines = choice.defines.iter().map(|define| format!("-D{define}"));
         Ok(Build {
@@ -167,27 +169,25 @@ impl Drafter<'_> {
         })
     }
 
-    /// Compiles a skeleton, if there is a compiler. The error is its log.
+    /// Compiles a kernel, if there is a compiler. The error is its log. Only a device gives facts.
     fn compile(&mut self, skeleton: &spec::Target) -> Result<Result<Option<KernelFacts>, String>> {
-        Ok(match &mut self.observer {
-            Ok(observer) => {
-                let kernel = instance::kernel(skeleton, WG, &observer.device)?;
-                observer.build(&kernel)?.map(Some)
+        Ok(match &mut self.runner {
+            Ok(runner) => {
+                let kernel = instance::kernel(skeleton, WG, &runner.device)?;
+                runner.inspect(&kernel)?.map(Some)
             }
-            Err(_)
-                if self.api == Api::Cuda
-                    && (backend::has_nvrtc() || backend::find_nvcc().is_some()) =>
-            {
-                let device = Device { api: Api::Cuda, ..adapter::host_device() };
-                backend::compile_cuda(&*instance::kernel(skeleton, WG, &device)?).map(|()| None)
+            Err(_) => {
+                let device = Device { api: self.api, ..adapter::host_device() };
+                // A kernel that needs a feature has no plan on that device, and so is not compiled.
+                let kernel = instance::kernel(skeleton, WG, &device).ok();
+                kernel.and_then(|kernel| backend::compile(&kernel)).unwrap_or(Ok(())).map(|()| None)
             }
-            Err(_) => Ok(None),
         })
     }
 
     /// Tries values for the unknowns, which grow as the compiler names what it lacks.
     fn draft(&mut self, kernel: &Definition, mut unknowns: Unknowns) -> Result<Draft> {
-        let allows_zero = self.observer.as_ref().is_ok_and(|it| it.device.kind != DeviceKind::Gpu);
+        let allows_zero = self.runner.as_ref().is_ok_and(|it| it.device.kind != DeviceKind::Gpu);
         let (mut tried, mut first_log, mut unfit) = (Vec::new(), None, None);
         while let Some(choice) =
             unknowns.choices(kernel, allows_zero).into_iter().find(|it| !tried.contains(it))
@@ -250,12 +250,9 @@ impl Drafter<'_> {
         facts: KernelFacts,
         guesses: &[&String],
     ) -> Result<Draft> {
-        let observer = self.observer.as_mut().map_err(|cause| anyhow!("{cause}"))?;
+        let runner = self.runner.as_mut().map_err(|cause| anyhow!("{cause}"))?;
         let required = facts.required_block.filter(|_| !instance.builds_with_wg());
-        let found = search::search(&mut Lab::new(observer, instance, facts))?;
-        let cause =
-            "no operator of foldfuzz explains what it wrote, whichever roles its arguments had";
-        let (mut description, wg) = found.ok_or(Undrafted(cause.into()))?;
+        let Found { mut description, wg, witness } = search(&mut Lab::new(runner, instance, facts))?;
         description.require.extend(required.map(|_| format!("wg == {wg}")));
         if !guesses.is_empty() {
             description
@@ -263,24 +260,24 @@ impl Drafter<'_> {
                 .push(format!("the value of {} is a guess", guesses.iter().join(" and of ")));
         }
         // The survey has workers of its own, so this one gives its memory back.
-        *observer = Observer::new(observer.device.clone());
-        let device = &observer.device;
-        let heading = text::heading(&device.id);
-        let write = |survey: &Survey| {
-            let mut toml = text::describe(&heading, &instance.build, &description)?;
-            text::conditions(&mut toml, &description, survey);
-            anyhow::Ok(toml.text)
-        };
-        let target =
-            spec::load_unsaved(&self.path, write(&Survey::default())?).map_err(|error| {
-                Undrafted(format!("a target file cannot say what it does: {error}"))
-            })?;
-        let survey = survey(target, device, wg).with_context(|| {
-            format!(
-                "this draft could not be tried:\n{}\n",
-                write(&Survey::default()).unwrap_or_default()
-            )
+        runner.renew();
+        let device = &runner.device;
+        let file = text::describe(TargetFile::tried_on(&device.id), &instance.build, &description)?;
+        let bare = text::conditions(file.clone(), &description, &Survey::default());
+        let target = bare.load(&self.path).map_err(|error| {
+            Undrafted(format!("a target file cannot say what it does: {error}"))
         })?;
+        let (mut runner, target) = survey::runner(target, device);
+        let reduction = &target.reductions()[0];
+        let mut like = survey::blank(&target, reduction, witness.shape, 0);
+        like.variant.specialise = !device.specialises;
+        let last = witness.shape.line_length() - 1 - u64::from(description.ends_in_zero);
+        let survey = extremes::try_on(&mut runner, reduction, &like, last)
+            .and_then(|()| survey::survey(&mut runner, &target, wg))
+            .map_err(|error| match error.is::<Undrafted>() {
+                true => error,
+                false => error.context(format!("this draft could not be tried:\n{}\n", bare.text())),
+            })?;
         if !survey.reduced && !description.ends_in_zero && !description.fails_with_both {
             let example = survey.example.as_deref().unwrap_or("no case could run");
             bail!(Undrafted(format!(
@@ -288,9 +285,9 @@ impl Drafter<'_> {
                 description.op
             )));
         }
-        let clean = survey.failed == 0 && survey.domains.is_empty();
+        let clean = survey.failed == 0 && survey.restrictions.is_empty();
         Ok(Draft {
-            text: write(&survey)?,
+            text: text::conditions(file, &description, &survey).text(),
             notes: notes(&instance.build, &description, &survey, device),
             trust: if clean && !description.is_partial || description.doubts.is_empty() {
                 Trust::Fits
@@ -301,7 +298,7 @@ impl Drafter<'_> {
     }
 
     fn untried(&self, instance: &Instance) -> Result<Draft> {
-        let cause = self.observer.as_ref().err().map_or("", String::as_str);
+        let cause = self.runner.as_ref().err().map_or("", String::as_str);
         let Some(description) = guess(instance) else {
             bail!(Undrafted(format!(
                 "`{}` has no pointer that could be its input",
@@ -314,7 +311,7 @@ impl Drafter<'_> {
             cause.lines().next().unwrap_or_default()
         );
         Ok(Draft {
-            text: text::describe(&heading, &instance.build, &description)?.text,
+            text: text::describe(TargetFile::with_heading(&heading), &instance.build, &description)?.text(),
             notes: vec![format!("It is untried, and all but its types are guesses: {cause}")],
             trust: Trust::Untried(cause.into()),
         })
@@ -337,7 +334,7 @@ fn guess(instance: &Instance) -> Option<Description> {
         .for_each(|at| description.args[at].count = "size".into());
     let named = named_operator(&instance.build.kernel)
         .filter(|op| !op.is_fused() && !op.is_arg() && op.operands() == 1);
-    description.op = named.unwrap_or(Operator::Sum);
+    description.op = named.unwrap_or_default();
     (description.cells, description.groups) = ("groups".into(), "cdiv(size, wg)".into());
     description.shared = instance.signature.shares.then(|| "2 * wg".into());
     Some(description)
@@ -397,14 +394,8 @@ fn explain(
              the kernel has an operator of its own. This is a start:\n"
                 .into(),
         );
-        lines.push(
-            text::describe(
-                "`ops`, `args` and `groups` are guesses.",
-                &instance.build,
-                &description,
-            )?
-            .text,
-        );
+        let file = TargetFile::with_heading("`ops`, `args` and `groups` are guesses.");
+        lines.push(text::describe(file, &instance.build, &description)?.text());
     }
     Ok(lines.join("\n").trim_end().into())
 }
@@ -417,10 +408,9 @@ fn notes(
     device: &Device,
 ) -> Vec<String> {
     let lines = match description.form {
-        Form::Whole => "one array",
-        Form::Rows => "each row",
-        Form::Axis => "each line along an axis",
-        Form::Segments => "each segment",
+        form if form.has(Dim::Inner) => "each line along an axis".into(),
+        form if form.has_lines() => format!("each {}", form.line_noun()),
+        _ => "one array".into(),
     };
     let scan = if description.gives.lead().is_some() { " scan" } else { "" };
     let (kernel, op, element, id) =
@@ -440,10 +430,9 @@ fn notes(
             format!("On {id} it passes at {passed} small shapes and FAILS at {failed} ({example}).")
         }
     };
-    let domains = survey
-        .domains
-        .iter()
-        .map(|key| format!("It FAILS on the inputs that `{key}` would leave out."));
+    let keys = survey.restrictions.iter().map(|restriction| restriction.key());
+    let restrictions =
+        keys.map(|(key, value)| format!("It FAILS on the inputs that `{key} = {value}` would leave out."));
     let doubts = description.doubts.iter().map(|doubt| format!("Check: {doubt}."));
     chain!(
         [
@@ -452,7 +441,7 @@ fn notes(
             ),
             verdict
         ],
-        domains,
+        restrictions,
         doubts
     )
     .collect()

@@ -1,41 +1,30 @@
 //! Runs experiments on one build of a kernel, and gives up before they can harm a device.
 
-use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 use itertools::{Itertools, iproduct};
 
 use super::description::Description;
-use super::experiment::{Experiment, Fill, Point};
+use super::experiment::{Experiment, Data, Point};
 use super::grade::{FULL_MARKS, marks};
 use super::instance::Instance;
-use crate::backend::observe::KernelFacts;
+use super::outcome::{GaveUp, GpuTimeout};
+use crate::backend::KernelFacts;
 use crate::model::device::{Device, DeviceKind};
 use crate::model::outcome::Verdict;
 use crate::model::plan::Kernel;
-use crate::worker::Observer;
+use crate::worker::{Runner, Watchdog};
 
-/// Each costs a worker, and so up to a second.
+/// After each crash a new worker must start, which takes up to a second.
 const MAX_CRASHES: u32 = 24;
 const MAX_CPU_HANGS: u32 = 3;
 
 /// A search ends well before this, unless a kernel has scores of scalars to find values for.
 const MAX_LAUNCHES: usize = 100_000;
 
-/// Two inputs are enough for a winner in two places, and for high and low poison.
-const TURNS: [Fill; 2] = [Fill::Lines { turn: 0 }, Fill::Lines { turn: 1 }];
-
-/// The experiments on a kernel had to end; those on another may go on.
-#[derive(Debug, thiserror::Error)]
-#[error("the experiments were given up, since {0}")]
-pub struct GaveUp(String);
-
-/// A launch on a GPU did not return. Others may be using it, so nothing more is launched.
-#[derive(Debug, thiserror::Error)]
-#[error(
-    "a launch on {0} did not return, so the experiments were stopped; write the target file by hand"
-)]
-pub struct GpuTimeout(pub String);
+/// Two inputs are enough to put the winner in two places, and to try high and low poison.
+const TURNS: [Data; 2] = [Data::Lines { turn: 0 }, Data::Lines { turn: 1 }];
 
 /// The marks of a description at each of some points.
 #[derive(Clone, Debug, Default)]
@@ -56,8 +45,16 @@ impl Score {
     }
 }
 
+/// A runner for experiments, whose buffers are small and whose launches are short.
+pub fn runner(device: Device) -> Runner {
+    // A GPU may be serving others, and a simulator is slow.
+    let base = Watchdog::BASE * if device.kind == DeviceKind::Cpu { 1 } else { 4 };
+    let watchdog = Watchdog { fixed: None, base, build: Duration::from_secs(120) };
+    Runner::new(device, Vec::new(), watchdog, 24 << 20, Default::default())
+}
+
 pub struct Lab<'a> {
-    observer: &'a mut Observer,
+    runner: &'a mut Runner,
     pub instance: &'a Instance,
     pub facts: KernelFacts,
     pub launches: usize,
@@ -68,15 +65,15 @@ pub struct Lab<'a> {
 }
 
 impl<'a> Lab<'a> {
-    pub fn new(observer: &'a mut Observer, instance: &'a Instance, facts: KernelFacts) -> Self {
-        Self { observer, instance, facts, launches: 0, crashes: 0, hangs: 0, unbuilt: Vec::new() }
+    pub fn new(runner: &'a mut Runner, instance: &'a Instance, facts: KernelFacts) -> Self {
+        Self { runner, instance, facts, launches: 0, crashes: 0, hangs: 0, unbuilt: Vec::new() }
     }
 
     pub fn device(&self) -> &Device {
-        &self.observer.device
+        &self.runner.device
     }
 
-    /// How many workers the experiments have cost.
+    /// How many experiments have crashed or hung.
     pub fn failures(&self) -> u32 {
         self.crashes + self.hangs
     }
@@ -98,31 +95,31 @@ impl<'a> Lab<'a> {
             && !self.unbuilt.contains(&wg)
     }
 
-    /// Launches a description with each fill at each point, which all have one group size. `None`
+    /// Launches a description on each kind of input at each point, which all have one group size. `None`
     /// means that some launch could not be made, or failed.
     pub fn run(
         &mut self,
         description: &Description,
         points: &[Point],
-        fills: &[Fill],
+        inputs: &[Data],
     ) -> Result<Option<Vec<Experiment>>> {
         let kernel = self.instance.kernel(points[0].shape.wg, self.device())?;
-        self.run_on(&kernel, description, points, fills)
+        self.run_on(&kernel, description, points, inputs)
     }
 
     pub fn run_on(
         &mut self,
-        kernel: &Arc<Kernel>,
+        kernel: &Kernel,
         description: &Description,
         points: &[Point],
-        fills: &[Fill],
+        inputs: &[Data],
     ) -> Result<Option<Vec<Experiment>>> {
-        let prepare = |(&point, &fill)| {
-            let experiment = Experiment::new(description, point, fill)?;
+        let prepare = |(&point, &input)| {
+            let experiment = Experiment::new(description, point, input)?;
             let shares = self.instance.signature.shares;
             Some((experiment.launch(description, self.device(), shares)?, experiment))
         };
-        let prepared: Option<(Vec<_>, Vec<_>)> = iproduct!(points, fills).map(prepare).collect();
+        let prepared: Option<(Vec<_>, Vec<_>)> = iproduct!(points, inputs).map(prepare).collect();
         let wg = points[0].shape.wg;
         let Some((launches, mut runs)) = prepared.filter(|_| self.allows(wg)) else {
             return Ok(None);
@@ -131,9 +128,9 @@ impl<'a> Lab<'a> {
         if self.launches > MAX_LAUNCHES {
             bail!(GaveUp(format!("they passed the limit of {MAX_LAUNCHES} launches")));
         }
-        let failure = match self.observer.launch(kernel, launches)? {
+        let failure = match self.runner.observe(kernel, launches)? {
             Ok(changes) => {
-                runs.iter_mut().zip(&changes).for_each(|(run, changes)| run.record(changes));
+                runs.iter_mut().zip(changes).for_each(|(run, it)| run.record(description, it));
                 return Ok(Some(runs));
             }
             Err(failure) => failure,
@@ -177,7 +174,7 @@ impl<'a> Lab<'a> {
         Ok(self.score(description, points)?.is_perfect())
     }
 
-    /// The first of some descriptions that does.
+    /// The first of some descriptions that explains them.
     pub fn first_confirmed(
         &mut self,
         candidates: impl IntoIterator<Item = Description>,
@@ -193,6 +190,6 @@ impl<'a> Lab<'a> {
 
     /// Whether another kernel builds.
     pub fn builds(&mut self, kernel: &Kernel) -> Result<bool> {
-        Ok(self.observer.build(kernel)?.is_ok())
+        Ok(self.runner.inspect(kernel)?.is_ok())
     }
 }

@@ -2,18 +2,18 @@
 
 use anyhow::Result;
 use itertools::{Itertools, chain, iproduct};
+use strum::VariantArray;
 
 use super::data::FLAVOURS;
 use super::description::{Description, Initial, Role, Slot};
-use super::experiment::{Experiment, Fill, Point};
+use super::experiment::{Experiment, Data, Point};
 use super::lab::Lab;
 use super::recognise::{Skew, locate, recognise};
 use super::signature::{Kind, Signature};
 use crate::model::element::{Element, Scalar};
 use crate::model::operator::Operator;
-use crate::model::shape::Form;
 
-/// A line so short that it may serve as every count at once, and that whole vectors fill.
+/// The first length to try. It is safe to pass for every integer at once, and a multiple of any vector's.
 pub const SHORT: u64 = 16;
 
 /// A description that explains one line.
@@ -25,7 +25,7 @@ pub struct Line {
     pub free: Vec<usize>,
 }
 
-/// The descriptions for each choice of the input, and of what its type stands for.
+/// The *readings* of a signature: a description for each choice of the input, and of its type.
 pub fn readings(signature: &Signature) -> Vec<Description> {
     let pointers = signature.parameters.iter().enumerate().filter_map(|(at, it)| match it.kind {
         Kind::Global { of, constant } => Some((at, of, constant)),
@@ -63,7 +63,7 @@ pub fn readings(signature: &Signature) -> Vec<Description> {
     all
 }
 
-/// How far from the usual the first values of the scalars are.
+/// The values that the scalars get in the first launch of a reading.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Opening {
     /// Every count is the line's length. Offsets and strides then only move the line.
@@ -82,7 +82,7 @@ fn unusual(reading: &Description, on_gpu: bool) -> Vec<Description> {
         if scalar.is_float() || scalar.bytes() < 4 || lanes > 1 {
             continue;
         }
-        all.push(reading.with_role(at, Role::Offsets).with(|it| it.form = Form::Segments));
+        all.push(reading.with_offsets(at));
         // Dimensions and then strides, and perhaps a scalar that counts the dimensions.
         let table = reading.with(|it| {
             it.args[at].role = Role::Table(it.slots.len()..it.slots.len() + 4);
@@ -125,7 +125,7 @@ impl Opening {
 }
 
 fn run(lab: &mut Lab, description: &Description, point: Point) -> Result<Option<Vec<Experiment>>> {
-    lab.run(description, &[point], &FLAVOURS.map(Fill::Everywhere))
+    lab.run(description, &[point], &FLAVOURS.map(Data::Everywhere))
 }
 
 /// Where the description's operator finds its line at a point, if anywhere.
@@ -156,9 +156,13 @@ fn find_as_it_is(lab: &mut Lab, opening: &Description, point: Point) -> Result<V
     if !written.iter().any(varies) {
         return Ok(Vec::new());
     }
-    let identities = [Operator::Max, Operator::Min, Operator::Product, Operator::And];
+    // Groups can only join their results in one cell if the order does not matter.
+    let joins = |op: &Operator| op.is_repeatable() && op.fold().commutes();
+    let identities = Operator::VARIANTS.iter().copied().filter(joins);
+    let identities = identities.filter(|op| op.identity(Scalar::I32, true) != 0);
+    let identities = identities.sorted_by_key(|op| op.direction().is_none());
     let initials = chain(
-        [Initial::Poison, Initial::Zero].map(|initial| (initial, Operator::Sum)),
+        [Initial::Poison, Initial::Zero].map(|initial| (initial, Operator::default())),
         identities.map(|op| (Initial::Identity, op)),
     );
     for (initial, op) in initials.take(if scratch.is_empty() { 1 } else { usize::MAX }) {
@@ -248,20 +252,18 @@ fn straighten(
     for slot in description.slots.iter_mut().filter(|it| it.term == "eps" && !op.is_weighted()) {
         slot.term = "identity".into();
     }
-    // Ones hid a weight, or the second operand of a dot product.
+    // A buffer of ones may be a weight or a second operand, since multiplying by it changed nothing.
     for (at, role) in iproduct!(description.all(&Role::Ones), [Role::Weight, Role::Second]) {
-        let candidate = match role {
-            Role::Weight if op.is_weighted() && factors.contains(&at) => {
+        let candidate = match (&role, op.over_products()) {
+            (Role::Weight, _) if op.is_weighted() && factors.contains(&at) => {
                 description.with_role(at, role)
             }
-            Role::Second
-                if op == Operator::Sum && description.args[at].element == description.element() =>
-            {
-                description.with_role(at, role).with(|it| it.op = Operator::Dot)
+            (Role::Second, Some(op)) if description.args[at].element == description.element() => {
+                Description { op, ..description.with_role(at, role) }
             }
             _ => continue,
         };
-        let alike = (candidate.op == Operator::Dot).then(|| like_input(&candidate, at, &free));
+        let alike = (candidate.op.operands() == 2).then(|| like_input(&candidate, at, &free));
         for candidate in chain([candidate], alike) {
             if look(lab, &candidate, point)? == Some(Skew::NONE) {
                 return Ok(Some(Line { description: candidate, point, free }));

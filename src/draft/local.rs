@@ -1,12 +1,10 @@
 //! Finds how much local memory a launch must give a kernel.
 
-use std::sync::Arc;
-
 use anyhow::Result;
 use itertools::{Itertools, chain};
 
 use super::description::{Arg, Description, Initial, Role, times};
-use super::experiment::{Fill, Point};
+use super::experiment::{Data, Point};
 use super::lab::Lab;
 use crate::model::element::Scalar;
 use crate::model::plan::Kernel;
@@ -73,10 +71,10 @@ fn size_arguments(lab: &mut Lab, description: &mut Description, points: &[Point]
     let most = if lab.instance.builds_with_wg() { 1 } else { usize::MAX };
     for alike in points.chunk_by(|a, b| a.shape.wg == b.shape.wg).take(most) {
         let kernel = lab.instance.kernel(alike[0].shape.wg, lab.device())?;
-        let kernel = Arc::new(watcher(&kernel, &lab.facts.parameters, &locals, watched));
+        let kernel = watcher(&kernel, &lab.facts.parameters, &locals, watched);
         if !runs.is_empty() || lab.builds(&kernel)? {
             runs.extend(
-                lab.run_on(&kernel, &watching, alike, &[Fill::Lines { turn: 0 }])?
+                lab.run_on(&kernel, &watching, alike, &[Data::Lines { turn: 0 }])?
                     .unwrap_or_default(),
             );
         }

@@ -29,16 +29,6 @@ const LAST_WORD: &str = "foldfuzz_last_word";
 /// Words that say nothing of a signature.
 const IGNORED: &str = "__attribute__(...)= __restrict__= __restrict= restrict=";
 
-/// Macros that spell OpenCL C as CUDA, so that one grammar reads both.
-const OPENCL: &str = "__OPENCL_VERSION__=120 __OPENCL_C_VERSION__=120 cl_khr_fp64 \
-    kernel=__global__ __kernel=__global__ local=__shared__ __local=__shared__ constant=const \
-    __constant=const global= __global= private= __private= read_only= __read_only= write_only= \
-    __write_only=";
-
-const CUDA: &str = "__CUDACC__ __NVCC__ __CUDA_ARCH__=900 CUDART_VERSION=12080 \
-    __CUDACC_VER_MAJOR__=12 __launch_bounds__(...)= __align__(...)= __cluster_dims__(...)= \
-    __maxnreg__(...)= __forceinline__= __noinline__= __host__= __device__= __grid_constant__=";
-
 /// A parameter, a field or a typedef.
 #[derive(Clone, Debug, Default)]
 pub struct Declaration {
@@ -105,8 +95,8 @@ fn preprocess(source: &str, api: Api, defines: &[String]) -> Result<String> {
     input.write_all(source.lines().filter(|line| !is_include(line)).join("\n").as_bytes())?;
     input.write_all(format!("\n\n{LAST_WORD}\n").as_bytes())?;
     input.rewind()?;
-    let (language, own) = if api == Api::Cuda { ("c++", CUDA) } else { ("c", OPENCL) };
-    let own = [IGNORED, own].into_iter().flat_map(str::split_whitespace);
+    let language = if api.dialect().is_cpp { "c++" } else { "c" };
+    let own = [IGNORED, api.dialect().parsing_macros].into_iter().flat_map(str::split_whitespace);
     let defines = chain(own, defines.iter().map(String::as_str));
     let kibibytes = MAX_MEMORY_MIB << 10;
     let limited =

@@ -3,14 +3,14 @@
 use itertools::{Itertools, chain, iproduct};
 use strum::VariantArray;
 
-use super::data::Flavour;
 use super::description::{Description, Initial, Role};
-use super::experiment::{Experiment, Fill, predictor};
+use super::experiment::{Experiment, Data};
+use super::grade::Expected;
 use crate::model::element::Bits;
 use crate::model::operator::{Gives, Operator};
 use crate::model::shape::Shape;
 
-/// How a line and its results lie while scalars still have the wrong values.
+/// How far a line and its results are out of place while scalars still have the wrong values.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Skew {
     /// Where the line starts, and where its results do.
@@ -57,12 +57,8 @@ fn suspects(description: &Description, run: &Experiment) -> (Vec<u64>, Vec<u64>,
 /// The least skew under which the description explains one line in each of the `runs`.
 pub fn locate(description: &Description, runs: &[Experiment]) -> Option<Skew> {
     let (op, at, size) = (description.op, description.results, runs[0].point.shape.size);
-    let predictor = predictor(description, at);
-    // Other floats leave the range when they are multiplied.
-    let suits = |run: &&Experiment| {
-        let tame = matches!(run.fill, Fill::Everywhere(Flavour::Factors | Flavour::Masks));
-        tame || op != Operator::Product || !predictor.output.is_float()
-    };
+    let output = description.args[at].element.scalar;
+    let suits = |run: &&Experiment| matches!(run.data, Data::Everywhere(it) if it.suits(op, output));
     let runs = runs.iter().filter(suits).collect_vec();
     let (starts, steps, extras) = suspects(description, runs[0]);
     let given = runs[0].buffers[description.input()].given();
@@ -84,24 +80,16 @@ pub fn locate(description: &Description, runs: &[Experiment]) -> Option<Skew> {
                 Some(bias) if op.is_weighted() => line.bias = vec![bias; size as usize],
                 start => line.start = start,
             }
-            let expected = predictor.results(description.gives, &line);
-            let agrees = |expected, cells| predictor.agrees(expected, cells, size as usize);
+            let expected = Expected::new(description, at, &line);
             places.retain(|&(place, stride)| {
-                let cells = (0..each).map(|i| run.buffers[at].after(place + i * stride));
-                match description.gives {
-                    _ if op.is_arg() => predictor.finds_winner(&line.x, cells),
-                    Gives::Total => predictor.agrees(expected[0], cells, size as usize),
-                    _ => cells
-                        .zip(expected.iter().cycle())
-                        .all(|(cell, &it)| agrees(it, [cell].into_iter())),
-                }
+                expected.is_met_by((0..each).map(|i| run.buffers[at].after(place + i * stride)))
             });
             if places.is_empty() {
                 break;
             }
             totals.extend(match op.is_arg() {
                 true => places.first().map(|&(place, _)| run.buffers[at].after(place)),
-                false => expected.last().copied(),
+                false => expected.results.last().copied(),
             });
         }
         // A constant is no evidence.
@@ -112,7 +100,7 @@ pub fn locate(description: &Description, runs: &[Experiment]) -> Option<Skew> {
     None
 }
 
-/// The ways in which a line's results may lie, the most telling first. `written` cells changed.
+/// The ways in which a line's results may lie if `written` cells changed, the most specific first.
 fn layouts(
     op: Operator,
     written: u64,
@@ -121,7 +109,7 @@ fn layouts(
     if op.is_elementwise() {
         return vec![(Gives::Each, "1")];
     }
-    let joins = !op.is_fused() || matches!(op, Operator::Mean | Operator::Absmax);
+    let joins = op.has_partial_results();
     let (several, scans) = (written > 1 && !op.is_arg(), !op.is_fused());
     let layouts = [
         (several && scans, Gives::Scan, "1"),
@@ -144,9 +132,9 @@ pub fn recognise(
     runs: &[Experiment],
     written: &[usize],
 ) -> Vec<(Description, Skew)> {
-    // Positions come first, since a kernel that gives them may give the extreme too.
+    // A second operand is looked for later. Positions come first, since a kernel that gives them may give the extreme too.
     let ops =
-        Operator::VARIANTS.iter().filter(|op| ![Operator::Dot, Operator::Reference].contains(op));
+        Operator::VARIANTS.iter().filter(|op| op.operands() == 1 && !op.is_user_defined());
     let ops = ops.copied().sorted_by_key(|op| !op.is_arg());
     let (element, shape) = (description.element(), runs[0].point.shape);
     let mut found = Vec::new();

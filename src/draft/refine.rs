@@ -1,4 +1,4 @@
-//! Finds the roles that dense inputs hide, and marks what no experiment could tell.
+//! Finds the roles that only padding, offsets or other first values show, and marks those that no experiment could tell.
 
 use anyhow::Result;
 use itertools::{Itertools, chain, iproduct};
@@ -7,8 +7,8 @@ use super::arrange::Fit;
 use super::description::{Description, Initial, Role, times};
 use super::experiment::Point;
 use super::lab::Lab;
-use crate::model::operator::{Gives, Operator};
-use crate::model::shape::Form;
+use crate::model::operator::Gives;
+use crate::model::shape::Dim;
 
 struct Refiner<'a, 'b> {
     lab: &'a mut Lab<'b>,
@@ -31,7 +31,7 @@ pub fn refine(lab: &mut Lab, fit: &Fit) -> Result<(Description, Vec<Point>)> {
     Ok((refiner.description, refiner.points))
 }
 
-/// A buffer that is a weight while the bias is zero is one, even if the two are wrong together.
+/// Takes a buffer for the weight if it acts as one while the bias is zero, even if the two are wrong together.
 pub fn weight_apart_from_bias(
     lab: &mut Lab,
     description: Description,
@@ -105,7 +105,7 @@ impl Refiner<'_, '_> {
         for slot in slots {
             let [start, identity] =
                 ["start", "identity"].map(|term| description.with_term(slot, term));
-            // What pads an extreme may have passed with any value that does not win.
+            // A scalar that fills the idle lanes of a maximum passes with any value that does not win.
             let pads =
                 description.op.direction().is_some() && description.slots[slot].scalar.is_float();
             if self.adopt([start.clone()])? {
@@ -128,7 +128,7 @@ impl Refiner<'_, '_> {
             let description = self.description.clone();
             let (larger, mut least) = match &description.slots[slot] {
                 it if it.is_settled() => continue,
-                it if it.scalar.is_float() => ("2.0".into(), vec!["1.0"]),
+                it if it.scalar.is_float() => ("2.0".into(), vec!["1.0".into()]),
                 it => (format!("4 * ({})", it.term), description.bounds()),
             };
             // One of two sizes may only bound the work-items that store the total.
@@ -138,14 +138,14 @@ impl Refiner<'_, '_> {
                 && description.cells == "wg"
                 && sizes > 1
             {
-                least.insert(1, "wg");
+                least.insert(1, "wg".into());
             }
             // No point has a dimension of 1, so a mode that must be 2 or more would pass for one.
-            let is_past_two = |term: &&str| {
+            let is_past_two = |term: &String| {
                 self.points.iter().any(|point| point.value(&description, term) > Some(2))
             };
             if least.len() > 1 && least[1..].iter().all(is_past_two) {
-                least.insert(1, "2");
+                least.insert(1, "2".into());
             }
             if !self.lab.confirms(&description.with_term(slot, &larger), &self.points)?
                 || !self.adopt(least.iter().map(|term| description.with_term(slot, term)))?
@@ -185,7 +185,7 @@ impl Refiner<'_, '_> {
         // The most groups write the most.
         let description = self.description.with(|it| it.steps = &it.steps[..it.steps.len().min(1)]);
         let runs = self.lab.observe(&description, &self.points)?.concat();
-        let units = ["1", description.lines(), "groups", "groups * wg", description.elements()];
+        let units = ["1", &description.lines(), "groups", "groups * wg", &description.elements()];
         for at in description.all(&Role::Scratch) {
             let counts =
                 iproduct!(units, ["1", "2", "4"]).map(|(unit, count)| times(&[count, unit]));
@@ -197,13 +197,13 @@ impl Refiner<'_, '_> {
             };
             let (count, arg) = (counts.into_iter().find(holds), &mut self.description.args[at]);
             arg.guess = count.is_none().then_some("more cells than this were written");
-            arg.count = count.unwrap_or(description.elements().into());
+            arg.count = count.unwrap_or(description.elements());
         }
         Ok(())
     }
 
-    /// Has scalars that are `dense`, or a width times that, say `word` instead, if the kernel then
-    /// explains the points that `pad` makes. Those become the points.
+    /// Replaces the term `dense`, or a width times it, by `word`, if the description then explains
+    /// the points as `pad` changes them. Later experiments use the padded points.
     fn tell(&mut self, dense: &str, word: &str, pad: impl Fn(&mut Point)) -> Result<bool> {
         let description = &self.description;
         let widths = chain(["1".into()], description.widths()).collect_vec();
@@ -223,7 +223,7 @@ impl Refiner<'_, '_> {
         // Bytes come first, since a count of elements that is taken for bytes misaligns.
         let changes = changes.sorted_by_key(|change| change.1 == word).collect_vec();
         // Each operand of a dot product may have a scalar of its own.
-        let most = if description.op == Operator::Dot { 2 } else { 1 };
+        let most = description.op.operands();
         let sets = (1..=most).flat_map(|count| changes.iter().combinations(count));
         let layouts = chain(
             [description.padded_results],
@@ -247,11 +247,11 @@ impl Refiner<'_, '_> {
     /// Finds the scalars that are a pitch, a step or an offset.
     fn padding(&mut self) -> Result<()> {
         let form = self.description.form;
-        let step = if form == Form::Axis { "inner" } else { "1" };
-        if matches!(form, Form::Rows | Form::Axis) {
+        let step = if form.has(Dim::Inner) { "inner" } else { "1" };
+        if form.has(Dim::Pitch) {
             self.tell(&times(&["size", step]), "pitch", |it| it.shape.pitch_gap = 3)?;
         }
-        if form != Form::Segments {
+        if form.has(Dim::Step) {
             self.tell(step, "step", |it| it.shape.step_gap = 2)?;
         }
         // A pointer to bytes or to vectors says nothing of the alignment that the kernel needs.

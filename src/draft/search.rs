@@ -1,11 +1,13 @@
 //! Searches for the description that best explains one build of a kernel.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use itertools::{Itertools, iproduct};
 
 use super::arrange::{Fit, arrange};
 use super::description::Description;
-use super::lab::{GaveUp, Lab};
+use super::experiment::Point;
+use super::lab::Lab;
+use super::outcome::{GaveUp, Undrafted};
 use super::line::{self, Line, Opening, SHORT};
 use super::{evidence, local, refine};
 use crate::model::shape::Shape;
@@ -16,17 +18,17 @@ const WGS: [u64; 6] = [256, 64, 32, 128, 512, 1024];
 /// The search ends after about this many launches, and not by a clock, so that it always ends alike.
 const MAX_LAUNCHES: usize = 20_000;
 
-/// A buffer that is taken for the input may hold offsets or dimensions.
+/// After this many crashes, a buffer is no longer tried as the input: it may hold offsets or dimensions.
 const MAX_CRASHES_OF_READING: u32 = 5;
 
-/// A fault may spoil some points, so a description that explains this share is not looked beyond.
+/// Stop at the first description that explains this share of the launches; the rest may be the kernel's fault.
 const ENOUGH_PERCENT: usize = 60;
 
 fn rank(fit: &Fit) -> (bool, usize) {
     (fit.description.doubts.is_empty(), fit.share)
 }
 
-/// The best description that a line leads to, if under it the kernel does the work.
+/// The best description that a line leads to, unless it leaves the reduction to the host.
 fn fit(lab: &mut Lab, line: &Line) -> Result<Option<Fit>> {
     let Some(fit) = arrange(lab, line)? else { return Ok(None) };
     Ok(evidence::reduces(lab, &fit.description, &fit.points)?.then_some(fit))
@@ -100,8 +102,15 @@ fn explore_faults(lab: &mut Lab, best: &mut Option<Fit>) -> Result<()> {
     Ok(())
 }
 
-/// The best description, and the group size that it was found with.
-pub fn search(lab: &mut Lab) -> Result<Option<(Description, u64)>> {
+pub struct Found {
+    pub description: Description,
+    /// The group size that it was found with.
+    pub wg: u64,
+    /// The smallest point at which the kernel was seen to reduce.
+    pub witness: Point,
+}
+
+pub fn search(lab: &mut Lab) -> Result<Found> {
     let mut best = None;
     let explored = explore(lab, &mut best).and_then(|()| match best {
         None => explore_faults(lab, &mut best),
@@ -111,9 +120,13 @@ pub fn search(lab: &mut Lab) -> Result<Option<(Description, u64)>> {
         Err(error) if best.is_none() || !error.is::<GaveUp>() => return Err(error),
         _ => lab.forgive_crashes(),
     }
-    let Some(fit) = best else { return Ok(None) };
+    let cause = "no operator of foldfuzz explains what it wrote, whichever roles its arguments had";
+    let fit = best.ok_or(Undrafted(cause.into()))?;
     let (description, points) = refine::refine(lab, &fit)?;
-    evidence::rule_out_other_operators(lab, &description, &points)?;
+    let Some(witness) = evidence::witness(lab, &description, &points)? else {
+        let op = description.op;
+        bail!(Undrafted(format!("it gives the {op} of some lines, but not of others like them")));
+    };
     let mut description = refine::weight_apart_from_bias(lab, description, &points)?;
     evidence::rule_out_other_operands(lab, &description, &points)?;
     evidence::doubt_fixed_steps(lab, &mut description, fit.points[0])?;
@@ -123,5 +136,5 @@ pub fn search(lab: &mut Lab) -> Result<Option<(Description, u64)>> {
     description
         .doubts
         .extend((!names.is_empty()).then(|| format!("the entries for {names} are guesses")));
-    Ok(Some((description, fit.points[0].shape.wg)))
+    Ok(Found { description, wg: fit.points[0].shape.wg, witness })
 }

@@ -71,7 +71,7 @@ fn built_in(name: &str, api: Api) -> Option<Element> {
     let stem = name.trim_end_matches(|c: char| c.is_ascii_digit());
     let lanes = if stem == name { 1 } else { name[stem.len()..].parse().ok()? };
     let scalar = stem.trim_end_matches('_').parse().ok().filter(|_| stem == stem.to_lowercase())?;
-    let padded = lanes == 3 && api == Api::OpenCl;
+    let padded = lanes == 3 && api.dialect().pads_three;
     [1, 2, 3, 4, 8, 16].contains(&lanes).then_some(Element { scalar, lanes, padded })
 }
 
@@ -156,7 +156,7 @@ impl Signature {
         };
         Ok(Self {
             parameters: kernel.parameters.iter().map(parameter).try_collect()?,
-            shares: api == Api::Cuda && (kernel.shares || unit.shares),
+            shares: !api.dialect().local_arguments && (kernel.shares || unit.shares),
         })
     }
 }

@@ -6,26 +6,45 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use itertools::{Itertools, chain};
 
-use super::lab::GpuTimeout;
+use super::outcome::GpuTimeout;
 use crate::generate::{Space, sweep};
 use crate::model::case::{Case, Variant};
 use crate::model::device::{Device, DeviceKind};
+use crate::model::operator::Reduction;
 use crate::model::outcome::{Outcome, Traits, Verdict};
-use crate::model::shape::{Form, Shape};
+use crate::model::shape::{Dim, Shape};
 use crate::spec::{Target, Var};
 use crate::triage::explain::rule::{self, Rule, Sample};
 use crate::worker::{Runner, Watchdog};
 
 const INPUTS_PER_SHAPE: usize = 4;
 
-/// The workers that each kind of shape may cost before the rest of its kind are left out.
+/// After this many crashes or hangs at one kind of shape, the rest of that kind are left out.
 const MAX_DEATHS: usize = 2;
 
-/// Keys that keep inputs with these traits away from a kernel.
-const DOMAINS: [(Traits, &str); 2] =
-    [(Traits::INFINITE, "infinities = false"), (Traits::SHIFTED, "shifted = false")];
+/// A key of a target file that keeps some inputs away from a kernel.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Restriction {
+    Finite,
+    Unshifted,
+    Aligned,
+}
 
-pub const ALIGNED: &str = "align = 256";
+impl Restriction {
+    /// The one that keeps inputs with these traits away, if any does.
+    fn against(traits: Traits) -> Option<Self> {
+        let all = [(Traits::INFINITE, Self::Finite), (Traits::SHIFTED, Self::Unshifted)];
+        all.into_iter().find(|it| traits.contains(it.0)).map(|it| it.1)
+    }
+
+    pub fn key(self) -> (&'static str, toml_edit::Value) {
+        match self {
+            Self::Finite => ("infinities", false.into()),
+            Self::Unshifted => ("shifted", false.into()),
+            Self::Aligned => ("align", 256.into()),
+        }
+    }
+}
 
 /// Conditions that hosts commonly keep to, and that a rule may have beside another.
 const COMMON: [&str; 8] = [
@@ -53,7 +72,7 @@ pub struct Survey {
     /// A condition that no failing shape meets.
     pub rule: Option<String>,
     /// Keys that would leave out the inputs on which it fails at shapes that otherwise pass.
-    pub domains: Vec<&'static str>,
+    pub restrictions: Vec<Restriction>,
 }
 
 pub fn runner(target: Target, device: &Device) -> (Runner, Arc<Target>) {
@@ -69,6 +88,14 @@ pub fn run_alone(runner: &mut Runner, case: &Case) -> Result<Outcome> {
         bail!(GpuTimeout(runner.device.id.clone()));
     }
     Ok(outcome)
+}
+
+/// A case whose input changes nothing, with the value number `choice` of each parameter.
+pub fn blank(target: &Target, reduction: &Reduction, shape: Shape, choice: usize) -> Case {
+    let mut variant = Variant::new(reduction.element, reduction.op);
+    let params = target.params().iter();
+    variant.params = params.map(|(name, all)| (name.clone(), all[choice % all.len()])).collect();
+    Case::blank(variant, reduction, shape)
 }
 
 fn shapes(target: &Target, device: &Device, own_wg: u64) -> Vec<Shape> {
@@ -89,11 +116,8 @@ fn shapes(target: &Target, device: &Device, own_wg: u64) -> Vec<Shape> {
     });
     let shape = |(turn, (size, wg)): (usize, (u64, u64))| {
         let [rows, inner] = [[3, 2], [1, 5], [9, 1], [1, 3]][turn % 4];
-        match target.shape(size, wg) {
-            shape if shape.form == Form::Whole => shape,
-            shape if shape.form == Form::Axis => Shape { rows, inner, ..shape },
-            shape => Shape { rows: rows + turn as u64 % 2, ..shape },
-        }
+        let more = if target.form().has(Dim::Inner) { 0 } else { turn as u64 % 2 };
+        Shape::of(target.form(), [size, wg, rows + more, inner])
     };
     shapes.enumerate().map(shape).collect()
 }
@@ -143,8 +167,8 @@ fn only_wg(samples: &[Sample], own_wg: u64) -> Option<u64> {
 }
 
 /// Surveys a draft whose description was found in groups of `own_wg`.
-pub fn survey(target: Target, device: &Device, own_wg: u64) -> Result<Survey> {
-    let (mut runner, target) = runner(target, device);
+pub fn survey(runner: &mut Runner, target: &Target, own_wg: u64) -> Result<Survey> {
+    let device = &runner.device.clone();
     let reduction = target.reductions()[0];
     let space = Space { axes: "specialise=off".into(), ..Space::default() };
     let (mut survey, mut samples, mut examples) = (Survey::default(), Vec::new(), Vec::new());
@@ -155,7 +179,7 @@ pub fn survey(target: Target, device: &Device, own_wg: u64) -> Result<Survey> {
             shape.wg != own_wg,
         )
     };
-    let kinds = shapes(&target, device, own_wg).into_iter().into_group_map_by(kind);
+    let kinds = shapes(target, device, own_wg).into_iter().into_group_map_by(kind);
     let mut all_deaths = 0;
     for (_, shapes) in kinds.into_iter().sorted_by_key(|kind| kind.0) {
         let mut deaths = 0;
@@ -163,39 +187,30 @@ pub fn survey(target: Target, device: &Device, own_wg: u64) -> Result<Survey> {
             if deaths >= MAX_DEATHS || all_deaths >= 3 * MAX_DEATHS {
                 break;
             }
-            let params = target
-                .params()
-                .iter()
-                .map(|(name, values)| (name.clone(), values[turn % 2 % values.len()]));
-            let variant = Variant {
-                params: params.collect(),
-                ..Variant::new(reduction.element, reduction.op)
-            };
-            let blank = Case::blank(variant, &reduction, shape);
-            let (mut failed, mut judged, mut domains) = (false, false, Vec::new());
-            for case in sweep::cell(&target, device, &space, 0, &blank, INPUTS_PER_SHAPE).0 {
-                if case.offset != 0 && survey.domains.contains(&ALIGNED) {
+            let blank = blank(target, &reduction, shape, turn % 2);
+            let (mut failed, mut judged, mut restrictions) = (false, false, Vec::new());
+            for case in sweep::cell(target, device, &space, 0, &blank, INPUTS_PER_SHAPE).0 {
+                if case.offset != 0 && survey.restrictions.contains(&Restriction::Aligned) {
                     continue;
                 }
-                let outcome = run_alone(&mut runner, &case)?;
+                let outcome = run_alone(runner, &case)?;
                 if outcome.verdict.is_finding()
                     && case.offset != 0
-                    && run_alone(&mut runner, &Case { offset: 0, ..case.clone() })?.verdict
+                    && run_alone(runner, &Case { offset: 0, ..case.clone() })?.verdict
                         == Verdict::Pass
                 {
-                    survey.domains.push(ALIGNED);
+                    survey.restrictions.push(Restriction::Aligned);
                     continue;
                 }
                 survey.reduced |= outcome.verdict == Verdict::Pass && shape.size > 1;
                 judged |= outcome.verdict.is_judged();
-                let domain = DOMAINS.iter().find(|it| outcome.traits.contains(it.0));
-                match domain.filter(|_| outcome.verdict == Verdict::Mismatch) {
-                    Some((_, key)) => domains.push(*key),
+                match Restriction::against(outcome.traits).filter(|_| outcome.verdict == Verdict::Mismatch) {
+                    Some(restriction) => restrictions.push(restriction),
                     None if outcome.verdict.is_finding() => {
-                        let costs_worker =
+                        let died =
                             outcome.is_fatal() || outcome.verdict == Verdict::ApiError;
-                        deaths += usize::from(costs_worker);
-                        all_deaths += usize::from(costs_worker);
+                        deaths += usize::from(died);
+                        all_deaths += usize::from(died);
                         examples.push((shape, outcome.label()));
                         failed = true;
                         break;
@@ -203,10 +218,10 @@ pub fn survey(target: Target, device: &Device, own_wg: u64) -> Result<Survey> {
                     None => {}
                 }
             }
-            survey.domains.extend(domains.into_iter().filter(|_| !failed && shape.wg == own_wg));
+            survey.restrictions.extend(restrictions.into_iter().filter(|_| !failed && shape.wg == own_wg));
             samples.extend(judged.then(|| Sample {
                 inexact: false,
-                ..Sample::new(&target, device, &blank, failed)
+                ..Sample::new(target, device, &blank, failed)
             }));
         }
     }
@@ -217,7 +232,7 @@ pub fn survey(target: Target, device: &Device, own_wg: u64) -> Result<Survey> {
     survey.example = example.map(|(shape, label)| format!("{label} at {shape}"));
     survey.failed = samples.iter().filter(|it| it.failed).count();
     survey.passed = samples.len() - survey.failed;
-    survey.domains = survey.domains.into_iter().unique().collect();
+    survey.restrictions = survey.restrictions.into_iter().unique().collect();
     survey.rule = (survey.failed > 0).then(|| condition(&samples, &target.param_names())).flatten();
     // Smaller groups were not tried on a GPU, and a kernel that is particular about them needs a warp.
     if let Some(rule) = &mut survey.rule

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::series::{self, LEAST_POINTS};
 use super::{bounds, host, show_bytes};
-use crate::backend::{BlockContent, Damage, ProbeDevice, open_probe_device};
+use crate::backend::{BlockContent, Damage, Phase, ProbeDevice, open_probe_device};
 use crate::model::device::{Device, DeviceKind};
 use crate::model::element::Scalar;
 use crate::model::outcome::{Answer, Limit, Outcome, Verdict};
@@ -42,53 +42,39 @@ impl Order {
     }
 }
 
-/// What a worker is about to do, so that a death has an owner.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Stage {
-    /// The probe's own work on this many bytes, whose slowness is no finding.
-    Preparing(u64),
-    /// The calls under test, on this many bytes.
-    Testing(u64),
-}
+/// A worker reports its own work, whose slowness is no finding, as it does a build.
+const PREPARING: Phase = Phase::Building { job: None };
+/// It reports this before the calls under test.
+const TESTING: Phase = Phase::Running { job: None };
 
-/// What a worker sends.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum News {
-    /// The device's free memory, or why it did not open.
-    Opened(Result<Option<u64>, Outcome>),
-    Stage(Stage),
-    Measured(Outcome, Vec<Series>),
-}
+type Progress<'a> = &'a dyn Fn(Phase);
 
-type Tell<'a> = &'a mut dyn FnMut(Stage);
-
-/// An open device that takes orders.
-pub struct Meter {
+/// An open device on which trials are made.
+pub struct ProbeRunner {
     handle: Box<dyn ProbeDevice>,
     is_gpu: bool,
     /// The allocation that the last fill left.
     held: Option<(Kind, u64)>,
 }
 
-impl Meter {
-    pub fn open(device: &Device) -> Result<Self, Outcome> {
-        Ok(Self::around(open_probe_device(device)?, device))
-    }
-
-    pub(super) fn around(handle: Box<dyn ProbeDevice>, device: &Device) -> Self {
-        Self { handle, is_gpu: device.kind == DeviceKind::Gpu, held: None }
+impl ProbeRunner {
+    pub fn open(device: &Device) -> Result<Self, String> {
+        let handle = open_probe_device(device).map_err(|failure| {
+            format!("cannot probe {}: {}: {}", device.id, failure.label(), failure.detail())
+        })?;
+        Ok(Self { handle, is_gpu: device.kind == DeviceKind::Gpu, held: None })
     }
 
     pub fn free_bytes(&self) -> Option<u64> {
         if self.is_gpu { self.handle.free_bytes() } else { host::available() }
     }
 
-    pub fn measure(&mut self, order: &Order, tell: Tell) -> (Outcome, Vec<Series>) {
+    pub fn measure(&mut self, order: &Order, progress: Progress) -> (Outcome, Vec<Series>) {
         let mut series = Vec::new();
         let outcome = match order.trial {
-            Trial::Fill(fill) => self.fill(fill, order.room, tell),
-            Trial::Soak(soak) => self.soak(soak, order.time, &mut series, tell),
-            Trial::Capacity(capacity) => self.capacity(capacity, &mut series, tell),
+            Trial::Fill(fill) => self.fill(fill, order.room, progress),
+            Trial::Soak(soak) => self.soak(soak, order.time, &mut series, progress),
+            Trial::Capacity(capacity) => self.capacity(capacity, &mut series, progress),
         };
         series.retain(|series| !series.points.is_empty());
         (outcome.unwrap_or_else(|outcome| outcome), series)
@@ -120,11 +106,11 @@ impl Meter {
         }
     }
 
-    fn fill(&mut self, fill: Fill, room: u64, tell: Tell) -> Result<Outcome, Outcome> {
+    fn fill(&mut self, fill: Fill, room: u64, progress: Progress) -> Result<Outcome, Outcome> {
         let (bytes, content) =
             (fill.room(), BlockContent { background: POISON, slope: 0, fill: Some(fill) });
         let room = room.max(bytes);
-        tell(Stage::Preparing(room));
+        progress(PREPARING);
         if fill.tight || !self.held.is_some_and(|(kind, held)| kind == fill.memory && held >= bytes)
         {
             self.release();
@@ -136,9 +122,9 @@ impl Meter {
         self.handle
             .write_words(0, 0..bytes, &content)
             .map_err(|failure| self.excuse(failure, room))?;
-        tell(Stage::Testing(fill.size));
+        progress(TESTING);
         self.handle.fill(0, &fill)?;
-        tell(Stage::Preparing(bytes));
+        progress(PREPARING);
         let Some(damage) = self.handle.verify(0, bytes, &content)? else {
             return Ok(Outcome::of(Verdict::Pass));
         };
@@ -176,9 +162,9 @@ impl Meter {
         soak: Soak,
         time: Option<Duration>,
         series: &mut Vec<Series>,
-        tell: Tell,
+        progress: Progress,
     ) -> Result<Outcome, Outcome> {
-        tell(Stage::Preparing(0));
+        progress(PREPARING);
         self.release();
         self.handle.push(SOAK_BYTES, soak.memory)?;
         self.handle.write_words(
@@ -189,7 +175,7 @@ impl Meter {
         // PoCL compiles a kernel at its first launch.
         self.handle.bump(0, false)?;
         self.handle.drain()?;
-        tell(Stage::Testing(0));
+        progress(TESTING);
         series.extend(
             [Quantity::HostMemory, Quantity::DeviceMemory]
                 .map(|quantity| Series { quantity, points: Vec::with_capacity(MAX_POINTS + 1) }),
@@ -197,16 +183,16 @@ impl Meter {
         let free_at_first = self.handle.free_bytes();
         let round = (soak.size / (2 * LEAST_POINTS as u64)).clamp(1, ROUND);
         let (start, mut done, mut stride) = (Instant::now(), 0, round);
-        let mut told = start;
+        let mut reported = start;
         while done < soak.size {
             for _ in 0..round.min(soak.size - done) {
                 self.cycle(soak)?;
                 done += 1;
             }
             self.handle.drain()?;
-            if told.elapsed() > HEARTBEAT {
-                told = Instant::now();
-                tell(Stage::Testing(0));
+            if reported.elapsed() > HEARTBEAT {
+                reported = Instant::now();
+                progress(TESTING);
             }
             if !done.is_multiple_of(stride) {
                 continue;
@@ -262,17 +248,17 @@ impl Meter {
         &mut self,
         capacity: Capacity,
         series: &mut Vec<Series>,
-        tell: Tell,
+        progress: Progress,
     ) -> Result<Outcome, Outcome> {
         self.release();
         let (mut points, mut best) = (Vec::<(u64, u64)>::new(), 0);
         let climbed = capacity.steps().into_iter().try_for_each(|used| {
-            tell(Stage::Preparing(used));
+            progress(PREPARING);
             self.extend(capacity, points.last().map_or(0, |point| point.0), used)?;
             // A slow pass is tried again, as another process may have had the device.
             let mut rate = 0;
             for pass in 0..5 {
-                tell(Stage::Preparing(used));
+                progress(PREPARING);
                 rate = self.bandwidth(capacity, used)?.max(rate);
                 if 3 * rate > 2 * best && (pass > 0 || !self.is_gpu) {
                     break;

@@ -10,6 +10,6 @@ pub mod tests;
 
 pub use bounds::{Bounds, Choice, Skip};
 pub use host::{crowding, show_bytes};
-pub use measure::{Meter, News, Order, Stage};
+pub use measure::{Order, ProbeRunner};
 pub use plan::{is_large, plan};
 pub use series::{SLOWER, least_growth};

@@ -20,7 +20,7 @@ const MAX_WORKERS: usize = 4;
 #[derive(Default)]
 pub struct Compilers(Vec<Runner>);
 
-/// Fills in the outcomes of one share. A kernel that costs a worker is not tried again.
+/// The outcomes of one worker's share. A kernel that crashes or hangs is not tried again.
 fn run_share(
     runner: &mut Runner,
     target: usize,
@@ -36,7 +36,7 @@ fn run_share(
         {
             outcome.get_or_insert(Outcome::because(
                 Verdict::Excluded,
-                "skipped, as its kernel had cost a worker",
+                "skipped: its kernel crashed or hung in another case",
             ));
         }
     }

@@ -1,4 +1,4 @@
-//! Keeps the record's account of which kinds of case one device has judged, and which it owes.
+//! Counts which kinds of case one device has judged, and which it must judge for the run to pass.
 
 use std::collections::HashMap;
 
@@ -40,7 +40,7 @@ fn attempts(aspect: &Aspect) -> Attempts {
     }
 }
 
-/// The kinds that are worth a word only if a case of them was tried and none was judged.
+/// The kinds of case that are reported only if some were tried and none was judged.
 fn incidental(target: &Target) -> impl Iterator<Item = Aspect> {
     let sides = target.dims().iter().copied().filter(|dim| Dim::SIDES.contains(dim));
     let sides = sides.filter(|&dim| dim != Dim::Wg || !target.only_auto());
@@ -57,10 +57,10 @@ impl<'a> Covering<'a> {
         Self { job, device, open: HashMap::new() }
     }
 
-    /// Enters what the job asks of this device.
+    /// Records the kinds of case that the job asks of this device.
     pub fn begin(&mut self, claim: &mut Claim) {
         let (job, device) = (self.job, self.device);
-        let (cases, mut openings) = job.rehearse(device);
+        let (cases, mut openings) = job.opening(device);
         for number in job.targets_on(device) {
             let target = &*job.targets[number];
             if job.work == Work::Search && target.is_built_in() {
@@ -82,7 +82,7 @@ impl<'a> Covering<'a> {
         }
     }
 
-    /// Enters a goal that the search's opening meets, in which it makes this many cases.
+    /// Records a goal of the search's first rounds, which have this many `cases`.
     fn ask(&mut self, claim: &mut Claim, name: &'a str, goal: Aspect, cases: u64) {
         // A user who gives a count of cases has asked for that many, and for the choices that they listed.
         let counted = self.job.settings.cases.is_some();
@@ -116,7 +116,7 @@ impl<'a> Covering<'a> {
                 Outcome::because(Verdict::Refused, "it passes a limit of the device or of memory")
             });
             let is_reduction = matches!(goal, Aspect::Reduction(..));
-            // The user knows of what `require` leaves out.
+            // What `require` leaves out needs no report, since the user wrote it.
             if is_reduction
                 || outcome.reason().is_none() && matches!(goal, Aspect::Class(Dim::Wg, _))
             {
@@ -164,8 +164,8 @@ impl<'a> Covering<'a> {
                 matches!(dim, Dim::Size | Dim::Rows | Dim::Inner)
                     && job.settings.space.list(**dim).is_none()
             };
-            let is_told = job.work == Work::Search && (name != BUILT_INS || !has_own);
-            for &dim in target.dims().iter().filter(is_free).filter(|_| is_told) {
+            let is_reported = job.work == Work::Search && (name != BUILT_INS || !has_own);
+            for &dim in target.dims().iter().filter(is_free).filter(|_| is_reported) {
                 let judged =
                     results().filter(|it| it.1.verdict.is_judged() && it.0.shape.elements() > 0);
                 judged

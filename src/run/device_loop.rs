@@ -1,4 +1,4 @@
-//! One device's share of a job: runs its rounds, has their failures triaged, and records them.
+//! Runs a job's rounds on one device, has their failures studied, and records them.
 
 use std::borrow::Cow;
 use std::collections::{HashMap, VecDeque};
@@ -17,7 +17,6 @@ use super::health::Health;
 use super::rounds::NumberedRound;
 use super::shared::Shared;
 use crate::generate::{Round, Search};
-use crate::model::api::Api;
 use crate::model::case::Case;
 use crate::model::device::Device;
 use crate::model::outcome::{Outcome, Reason, Verdict};
@@ -45,14 +44,14 @@ struct TargetState {
     /// Whether it is known to hang, so that the next hang need not be waited for as long.
     hangs: bool,
     avoid: Avoid,
-    /// The bulk from which cases are left out, since the kernel is too slow for them.
+    /// Cases of this many elements or more are left out, since the kernel is too slow for them.
     too_slow: Option<u64>,
 }
 
 impl TargetState {
-    /// The watchdog's base, on a device where a hang is or is not `spared` a second run.
-    fn patience(&self, spared: bool) -> Duration {
-        match (spared, self.hangs) {
+    /// The least time that a case is given before it is called a hang.
+    fn patience(&self, avoids_hangs: bool) -> Duration {
+        match (avoids_hangs, self.hangs) {
             (_, true) => Watchdog::SHORT,
             (true, false) => Watchdog::UNCONFIRMED,
             (false, false) => Watchdog::BASE,
@@ -67,7 +66,7 @@ pub struct DeviceLoop<'a> {
     device: &'a Device,
     runner: Runner,
     compilers: Compilers,
-    /// The generated kernels of which a case was judged.
+    /// How many generated kernels have had a case judged.
     kernels: u64,
     states: HashMap<usize, TargetState>,
     start: Instant,
@@ -76,11 +75,11 @@ pub struct DeviceLoop<'a> {
     judged: u64,
     /// Where an earlier process left off.
     resumed: Cursor,
-    /// Whether the round in hand was drawn by a search.
+    /// Whether the current round was drawn by a search.
     drawn: bool,
     health: Health,
     covering: Covering<'a>,
-    /// When the search gives up on what it still lacks, once its time and its opening are over.
+    /// After its time is up, the search tries until then to judge the kinds of case that a pass needs.
     overtime: Option<Instant>,
     /// Whether time ran out before the rounds did.
     cut: bool,
@@ -119,7 +118,7 @@ impl<'a> DeviceLoop<'a> {
         earlier + self.start.elapsed().saturating_sub(self.paused)
     }
 
-    /// Whether there is time for a round. If so, sets when it is no longer waited for.
+    /// Whether there is time for a round. If so, sets how long the runner waits for it.
     fn has_time(&mut self, round: &Round) -> bool {
         let (job, now) = (self.shared.job, Instant::now());
         let Some(left) = job.settings.time.map(|time| time.saturating_sub(self.elapsed())) else {
@@ -170,7 +169,7 @@ impl<'a> DeviceLoop<'a> {
         while let Some(next) = coming.pop_front().or_else(|| rounds.recv().ok()) {
             coming.extend(rounds.try_iter().take(self.runner.prefetch_depth() - 1 - coming.len()));
             let has_hung =
-                |state: &&TargetState| state.hangs && next.drawn && job.spares(self.device);
+                |state: &&TargetState| state.hangs && next.drawn && job.avoids_hangs(self.device);
             let given_up = self.unbuildable() + self.states.values().filter(has_hung).count();
             if !self.has_time(&next.round) || given_up >= targets || job.is_stopped() {
                 break;
@@ -187,7 +186,7 @@ impl<'a> DeviceLoop<'a> {
                 renewed = Instant::now();
             }
         }
-        // A target that never builds is judged at the job's end, which a resumed run must reach too.
+        // A target that never builds is reported at the job's end, so a resumed run must try it again.
         let done = (!job.is_stopped() || job.has_expired() && job.work == Work::Search)
             && self.unbuildable() == 0;
         let record = &mut self.shared.recorder().record;
@@ -297,7 +296,7 @@ impl<'a> DeviceLoop<'a> {
         }
 
         let seconds = self.elapsed().as_secs_f64();
-        // It is held until the round is entered, so that its counts are those of recorded rounds.
+        // The lock is held until the round is recorded, so that findings count only recorded failures.
         let (mut held, mut owners) = (None, Vec::new());
         if outcomes.iter().any(|outcome| outcome.verdict.is_finding()) {
             let began = Instant::now();
@@ -313,7 +312,7 @@ impl<'a> DeviceLoop<'a> {
                 outcomes: &mut outcomes,
                 owners: &mut owners,
                 progress,
-                make_way: &mut || self.runner.renew(),
+                end_workers: &mut || self.runner.renew(),
             })? {
                 self.runner.renew();
                 self.compilers.renew();
@@ -337,7 +336,7 @@ impl<'a> DeviceLoop<'a> {
                 return Ok(Some(Halt::Stopped));
             }
         }
-        // Its failures have their findings, even where the round is not recorded.
+        // The round's findings are published by now, even if the round itself is not recorded.
         let is_last = shared.job.has_expired() && shared.job.work == Work::Search;
         let stopped = halt.is_some() && shared.job.is_stopped() && !is_last;
         if stopped || matches!(halt, Some(Halt::Unusable(_))) {
@@ -382,7 +381,7 @@ impl<'a> DeviceLoop<'a> {
         Ok(halt)
     }
 
-    /// Fills in outcomes. Cases that would only cost another worker are skipped.
+    /// Fills in outcomes. Cases that would most likely crash or hang again are skipped.
     fn run(
         &mut self,
         target: usize,
@@ -390,16 +389,15 @@ impl<'a> DeviceLoop<'a> {
         outcomes: &mut [Option<Outcome>],
     ) -> Result<(), Halt> {
         let (searching, sweeping) = (self.drawn, self.shared.job.work == Work::Sweep);
-        let spares = self.shared.job.spares(self.device);
+        let avoids_hangs = self.shared.job.avoids_hangs(self.device);
         let state = self.states.entry(target).or_default();
-        if self.shared.job.targets[target].generates()
-            && self.device.api == Api::OpenCl
-            && !(spares && state.hangs)
+        if worker::is_shared_out(&self.shared.job.targets[target], self.device)
+            && !(avoids_hangs && state.hangs)
         {
-            self.runner.watchdog.base = state.patience(spares);
+            self.runner.watchdog.base = state.patience(avoids_hangs);
             return self.compilers.run(self.shared.job, &mut self.runner, target, cases, outcomes);
         }
-        let skipped = |why| Some(Outcome::because(Verdict::Excluded, format!("skipped, as {why}")));
+        let skipped = |why| Some(Outcome::because(Verdict::Excluded, format!("skipped: {why}")));
         let mut deadly: Option<&Case> = None;
         while outcomes.contains(&None) {
             for (case, outcome) in cases.iter().zip(&mut *outcomes).filter(|it| it.1.is_none()) {
@@ -407,21 +405,21 @@ impl<'a> DeviceLoop<'a> {
                     dead.shape.dense() == case.shape.dense() && dead.variant == case.variant
                 };
                 let repeats_a_death = sweeping && deadly.is_some_and(same_cell);
-                if searching && spares && state.hangs {
+                if searching && avoids_hangs && state.hangs {
                     *outcome = skipped("the target has hung this GPU; --risk-hangs goes on");
                 } else if searching && state.too_slow.is_some_and(|bulk| case.shape.bulk() >= bulk)
                 {
                     let slow = skipped("the kernel is too slow for this size; raise --timeout");
                     *outcome = slow.map(|it| it.with_reason(Reason::SlowKernel));
                 } else if repeats_a_death || searching && state.avoid.skips(case) {
-                    *outcome = skipped("like cases cost a worker each");
+                    *outcome = skipped("similar cases crashed or hung");
                 }
             }
             let waiting = (0..cases.len()).filter(|&place| outcomes[place].is_none()).collect_vec();
-            // After a death the rest of a search's round goes in small steps, each of which teaches.
+            // After a death the rest of the round goes in small batches, so that more can be skipped.
             let step = waiting.get(48).copied().filter(|_| searching && deadly.is_some());
             let step = step.unwrap_or(cases.len());
-            self.runner.watchdog.base = state.patience(spares);
+            self.runner.watchdog.base = state.patience(avoids_hangs);
             let dead = self.runner.advance(target, &cases[..step], &mut outcomes[..step])?;
             let judged = |place: &&usize| {
                 Some(**place) != dead
@@ -433,10 +431,10 @@ impl<'a> DeviceLoop<'a> {
                 let timed_out = matches!(verdict, Some(Verdict::Hang | Verdict::Inconclusive));
                 state.avoid.died(&cases[place], if timed_out { 2.0 } else { 0.4 });
                 deadly = Some(&cases[place]);
-                // A search hears of a first hang at once; later ones are then given less time.
+                // The round ends at a first hang, so that it is studied at once and later ones get less time.
                 let first_hang = verdict == Some(Verdict::Hang)
                     && !state.hangs
-                    && (spares || self.shared.job.settings.cases.is_none());
+                    && (avoids_hangs || self.shared.job.settings.cases.is_none());
                 let first_death = !std::mem::replace(&mut state.has_died, true);
                 if searching
                     && (first_hang
@@ -444,15 +442,15 @@ impl<'a> DeviceLoop<'a> {
                         || first_death && self.shared.job.settings.fail_fast)
                 {
                     // A kernel that was only slow can still do far smaller cases.
-                    let spared = |case: &Case| {
-                        timed_out && !spares && case.shape.bulk() < cases[place].shape.bulk() / 64
+                    let is_far_smaller = |case: &Case| {
+                        timed_out && !avoids_hangs && case.shape.bulk() < cases[place].shape.bulk() / 64
                     };
                     let left = cases
                         .iter()
                         .zip(&mut *outcomes)
-                        .filter(|it| it.1.is_none() && !spared(it.0));
+                        .filter(|it| it.1.is_none() && !is_far_smaller(it.0));
                     left.for_each(|(_, outcome)| {
-                        *outcome = skipped("its round had crashed or hung")
+                        *outcome = skipped("other cases of its batch crashed or hung")
                     });
                 }
             }

@@ -7,7 +7,6 @@ use anyhow::Result;
 
 use super::job::Job;
 use crate::generate::Mutator;
-use crate::model::api::Api;
 use crate::model::case::Case;
 use crate::model::device::{Device, DeviceKind};
 use crate::model::outcome::Outcome;
@@ -150,9 +149,8 @@ impl Executor for WorkerExecutor<'_> {
 
     fn sanitizers(&self) -> Vec<Self> {
         let own = self.device();
-        let simulates = own.api == Api::OpenCl && own.kind != DeviceKind::Simulator;
-        let Some(Ok(oclgrind)) = simulates.then(worker::oclgrind) else { return Vec::new() };
+        let Some(Ok(oclgrind)) = own.has_a_simulator().then(worker::oclgrind) else { return Vec::new() };
         let oclgrind = alike(oclgrind, own);
-        Sanitizer::all(own.api).iter().map(|&tool| self.on(&oclgrind, Some(tool))).collect()
+        own.api.dialect().sanitizers.iter().map(|&tool| self.on(&oclgrind, Some(tool))).collect()
     }
 }

@@ -1,4 +1,4 @@
-//! Gives every failure of a round to a finding: a known one, a widened one, or a new one.
+//! Assigns every failure of a round to a finding, which may be new or may grow to cover it.
 
 use std::env;
 
@@ -23,10 +23,10 @@ const MANY_FINDINGS: usize = 8;
 const MAX_STUDIES: u32 = 16;
 /// After this many failures that did not show again, only some are tried again.
 const MANY_UNCONFIRMED: u64 = 8;
-/// Shrinking may slip from one fault to another, so a failure can need several studies.
+/// Shrinking may end at another fault than it began with, so a failure can need several studies.
 const STUDIES_PER_FAILURE: usize = 4;
 
-const SPARED: &str = "It hung once on a GPU, and was not run again to confirm or shrink it. A GPU that \
+const HUNG_ONCE: &str = "It hung once on a GPU, and was not run again to confirm or shrink it. A GPU that \
     is busy with other work can look the same. --risk-hangs runs it again.";
 const CUT_SHORT: &str = "Its study was cut short, so a smaller case may fail too. The next night, or a \
     run with this one as its baseline, shrinks and explains it under the same id.";
@@ -56,7 +56,7 @@ pub struct Failures<'a> {
     /// The search's judged cases before the round, and its seconds at the round's end.
     pub progress: (u64, f64),
     /// Ends the search's workers, which may be running later rounds.
-    pub make_way: &'a mut dyn FnMut(),
+    pub end_workers: &'a mut dyn FnMut(),
 }
 
 impl Failures<'_> {
@@ -129,7 +129,7 @@ impl Triage {
             }
         }
         self.absorb_provisional(&mut round)?;
-        // A fault that shrinking slipped into stays unpublished until the search meets it too.
+        // A fault that only shrinking has met stays unpublished until the search meets it too.
         round.shared.recorder().update(self.findings().filter(|finding| finding.failures > 0));
         Ok(before != (self.studies, self.unconfirmed))
     }
@@ -138,19 +138,19 @@ impl Triage {
     fn absorb_provisional(&mut self, round: &mut Failures) -> Result<()> {
         for earlier in std::mem::take(&mut self.provisional) {
             let mut met = self.causes.iter_mut().filter(|cause| cause.finding.failures > 0);
-            let Some(Cause { finding: heir, .. }) = met.find(|it| round.accounts_for(it, &earlier))
+            let Some(Cause { finding: successor, .. }) = met.find(|it| round.accounts_for(it, &earlier))
             else {
                 self.provisional.push(earlier);
                 continue;
             };
-            heir.failures += earlier.failures;
-            if heir.id != earlier.id {
+            successor.failures += earlier.failures;
+            if successor.id != earlier.id {
                 round
                     .owners
                     .iter_mut()
                     .filter(|it| it.1 == earlier.id)
-                    .for_each(|it| it.1.clone_from(&heir.id));
-                round.shared.recorder().withdraw(&earlier.id, &heir.id)?;
+                    .for_each(|it| it.1.clone_from(&successor.id));
+                round.shared.recorder().withdraw(&earlier.id, &successor.id)?;
             }
         }
         Ok(())
@@ -173,7 +173,7 @@ impl Triage {
             if let Some(owner) = explains(&self.causes) {
                 return Ok(Some(owner));
             } else if job.is_stopped() {
-                // Behind an earlier run's finding, a new fault would stay hidden.
+                // Only this run's findings may take it, or a new fault would hide behind a known one.
                 let record = &round.shared.recorder().record;
                 let is_fresh =
                     |it: &&Finding| it.is_provisional() || record.status_of(&it.id) == Status::New;
@@ -191,17 +191,17 @@ impl Triage {
                 return Ok(Some(owner));
             }
             // After many failures that did not show again, ever fewer are tried.
-            let is_weary =
+            let skips_rerun =
                 self.unconfirmed >= MANY_UNCONFIRMED && !self.unconfirmed.is_power_of_two();
             let earlier = self.provisional.iter().find(is_alike).map(id);
-            if is_weary && earlier.is_none() && seen.may_be_the_machines() {
+            if skips_rerun && earlier.is_none() && seen.may_be_the_machines() {
                 self.unconfirmed += 1;
                 round.withdraw(place, "not tried again, as many others had passed when they were");
                 return Ok(None);
             } else if earlier.is_some()
-                && (is_weary || seen.verdict == Verdict::Hang && job.spares(device))
+                && (skips_rerun || seen.verdict == Verdict::Hang && job.avoids_hangs(device))
             {
-                self.unconfirmed += u64::from(is_weary);
+                self.unconfirmed += u64::from(skips_rerun);
                 return Ok(earlier);
             }
             let mut studied = self.study(round, place)?;
@@ -224,13 +224,13 @@ impl Triage {
         Ok(latest)
     }
 
-    /// Enters a fault that has been studied, and gives its id.
+    /// Adds a fault that has been studied, or merges it with a known one, and gives its id.
     fn admit(&mut self, round: &Failures, mut cause: Cause) -> String {
         if let Some(same) = self.causes.iter_mut().find(|known| known.is_same_fault(&cause)) {
             same.merge(cause, &round.shared.job.targets[round.target].param_names());
             return same.finding.id.clone();
         }
-        // What an earlier run could only report is no news when it has been studied.
+        // A fault that an earlier run reported without a study keeps its id, so that it does not count as new.
         let record = &round.shared.recorder().record;
         let is_its = |earlier: &&Finding| {
             record.status_of(&earlier.id) == Status::Known
@@ -246,7 +246,7 @@ impl Triage {
         id
     }
 
-    /// Enters a failure that could not be studied, and gives the id of its finding.
+    /// Adds a failure that could not be studied, and gives the id of its finding.
     fn admit_provisional(&mut self, round: &Failures, cause: Cause) -> String {
         let own = &cause.finding;
         let is_alike = |other: &Finding| other.outcome.fails_like(&own.outcome);
@@ -298,7 +298,7 @@ impl Triage {
             round.withdraw(place, &trouble);
             return Ok(None);
         }
-        (round.make_way)();
+        (round.end_workers)();
         let failure = format!("{name} on {}: {} for {case}", device.id, seen.label());
         (shared.events)(Event::Studying(failure.clone()));
         let earlier = round.cases[..place].iter().zip(&*round.outcomes);
@@ -315,8 +315,8 @@ impl Triage {
         if shared.recorder().record.findings.len() >= MANY_FINDINGS {
             study.explain_briefly();
         }
-        let spared = seen.verdict == Verdict::Hang && shared.job.spares(device);
-        let confirmation = match spared {
+        let hung_once = seen.verdict == Verdict::Hang && shared.job.avoids_hangs(device);
+        let confirmation = match hung_once {
             _ if shared.job.is_stopped() => Err(Halt::Stopped.into()),
             true => accept_hang(&mut study.worker, case, &seen),
             false => confirm(&mut study.worker, case, &seen, &history),
@@ -335,13 +335,13 @@ impl Triage {
             }
             Ok(Confirmation::Confirmed(first)) => {
                 let space =
-                    (shared.job.settings.shrink && !spared).then_some(&shared.job.settings.space);
+                    (shared.job.settings.shrink && !hung_once).then_some(&shared.job.settings.space);
                 self.studies += 1;
                 let mut cause = study.cause(*first, found_after, space);
                 let finding = &mut cause.finding;
                 (finding.unconfirmed, finding.cut_short) =
-                    (spared, space.is_some() && shared.job.is_stopped());
-                finding.explanation.extend(spared.then(|| SPARED.into()));
+                    (hung_once, space.is_some() && shared.job.is_stopped());
+                finding.explanation.extend(hung_once.then(|| HUNG_ONCE.into()));
                 finding.explanation.extend(finding.cut_short.then(|| CUT_SHORT.into()));
                 Ok(Some(cause))
             }

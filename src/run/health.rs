@@ -42,7 +42,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_errors_on_several_targets_with_no_result_between_condemn_a_device() {
+    fn only_errors_on_several_targets_with_no_result_between_set_a_device_aside() {
         let mut health = Health::default();
         (0..BAD_ROUNDS).for_each(|_| health.observe(0, &[Outcome::of(Verdict::Crash)]));
         assert_eq!(health.complaint(), None);

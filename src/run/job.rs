@@ -7,7 +7,6 @@ use std::time::Duration;
 use itertools::Itertools;
 
 use crate::model::device::{Device, DeviceKind};
-use crate::model::sanitizer::Sanitizer;
 use crate::spec::Target;
 use crate::store::{Command, Record, Schedule, Settings, Work};
 use crate::worker::{Runner, Watchdog};
@@ -29,20 +28,20 @@ pub struct Job {
     pub obstacles: Vec<String>,
     /// Set to end the job early, with its reports written.
     pub stop: Arc<AtomicBool>,
-    /// Set with it when `--deadline` is why.
+    /// Set together with `stop` when `--deadline` has passed.
     pub expired: Arc<AtomicBool>,
 }
 
 impl Job {
     pub fn runner(&self, device: &Device) -> Runner {
-        // A search has other things to try while a compiler struggles; a chosen case is waited for.
+        // A search can skip a slow build, but a case that the user chose is waited for.
         let build = Duration::from_secs(if matches!(self.work, Work::Search) { 30 } else { 180 });
         let watchdog = Watchdog { fixed: self.settings.timeout, base: Watchdog::BASE, build };
         let memory_cap = self.settings.space.memory_cap(device);
         let (targets, stop) = (self.targets.clone(), self.stop.clone());
         let mut runner = Runner::new(device.clone(), targets, watchdog, memory_cap, stop);
         if self.settings.space.sanitize {
-            runner.tools = Sanitizer::all(device.api).to_vec();
+            runner.tools = device.api.dialect().sanitizers.to_vec();
         }
         runner
     }
@@ -77,8 +76,8 @@ impl Job {
         self.targets.iter().position(|target| target.name() == name)
     }
 
-    /// Whether a hang on this device is not to be run again. Others may be waiting for a GPU.
-    pub(super) fn spares(&self, device: &Device) -> bool {
+    /// Whether a case that hung this device is never run again, since others may be waiting for a GPU.
+    pub(super) fn avoids_hangs(&self, device: &Device) -> bool {
         device.kind == DeviceKind::Gpu && !self.schedule.probes.choice.risk_hangs
     }
 
@@ -86,7 +85,7 @@ impl Job {
         self.stop.load(Ordering::Relaxed)
     }
 
-    /// Whether `--fail-fast` has what it waits for.
+    /// Whether `--fail-fast` was given, and there is a new finding.
     pub(super) fn has_failed_fast(&self, record: &Record) -> bool {
         self.settings.fail_fast && record.has_new_finding()
     }

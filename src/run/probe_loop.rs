@@ -7,14 +7,13 @@ use itertools::iproduct;
 
 use super::job::{InternalError, Job};
 use super::shared::{Event, Shared};
-use crate::model::api::Api;
 use crate::model::device::{Device, DeviceKind};
 use crate::model::finding::{Finding, Reproduced};
 use crate::model::outcome::{Outcome, Reason, Verdict};
 use crate::model::trial::{Fill, Probe, Trial, Tried};
 use crate::probe::{self, Bounds, Order, is_large, show_bytes};
 use crate::triage::trial::{TrialStudy, confirm, finding_id};
-use crate::worker::{Halt, Prober};
+use crate::worker::{Halt, Runner};
 
 /// How often one call's small fills, or its large ones, may crash before the rest are left out.
 const MAX_CRASHES: usize = 20;
@@ -31,7 +30,7 @@ pub fn steps<'a>(shared: &'a Shared) -> Vec<ProbeStep<'a>> {
         let due = schedule.shard.is_none_or(|shard| shard.owns(number))
             && !record.checkpoint.probe_steps.contains(&number)
             && !record.tracking.set_aside.contains_key(&device.id)
-            && device.api != Api::Host
+            && device.api.dialect().has_devices
             && (device.kind != DeviceKind::Simulator || job.targets.is_empty());
         Some((number, probe, job.device(&device.id).filter(|_| due)?))
     };
@@ -41,9 +40,9 @@ pub fn steps<'a>(shared: &'a Shared) -> Vec<ProbeStep<'a>> {
 pub fn run(shared: &Shared, steps: &[ProbeStep]) -> Result<()> {
     for &(number, probe, device) in steps.iter().take_while(|_| !shared.job.is_stopped()) {
         match open(shared.job, device) {
-            Ok((prober, bounds)) => {
+            Ok((runner, bounds)) => {
                 let (seen, findings) = Default::default();
-                ProbeLoop { shared, bounds, prober, seen, findings }.work(probe)?;
+                ProbeLoop { shared, bounds, runner, seen, findings }.work(probe)?;
             }
             Err(Halt::Stopped) => {}
             Err(halt) => shared.obstruct(halt.to_string()),
@@ -56,15 +55,21 @@ pub fn run(shared: &Shared, steps: &[ProbeStep]) -> Result<()> {
     Ok(())
 }
 
-fn open<'a>(job: &'a Job, device: &'a Device) -> Result<(Prober<'a>, Bounds<'a>), Halt> {
+fn open<'a>(job: &'a Job, device: &'a Device) -> Result<(Runner, Bounds<'a>), Halt> {
+    let mut runner = job.runner(device);
     // Beside targets, `--timeout` is meant for their cases.
-    let timeout = job.settings.timeout.filter(|_| job.targets.is_empty());
-    let mut prober = Prober::new(device, timeout, &job.stop);
-    let bounds = Bounds::new(&job.schedule.probes.choice, device, prober.free_bytes()?);
-    Ok((prober, bounds))
+    runner.watchdog.fixed.take_if(|_| !job.targets.is_empty());
+    let bounds = Bounds::new(&job.schedule.probes.choice, device, runner.free_bytes()?);
+    Ok((runner, bounds))
 }
 
-/// Makes the trial of a finding with this verdict again, if the job was asked for that much.
+/// Makes a trial in a fresh worker. `None` means that the run was stopped or the device is lost.
+fn probe_afresh(runner: &mut Runner, order: Order) -> Option<Tried> {
+    runner.renew();
+    runner.probe(order).ok()
+}
+
+/// Makes the trial of a finding with this verdict again, if its probe is part of the job.
 pub fn rerun(
     job: &Job,
     trial: Trial,
@@ -75,19 +80,19 @@ pub fn rerun(
     if !probes.searches.contains(&trial.probe()) && !probes.trials.contains(&trial) {
         return Err("its probe is not in this run".into());
     }
-    let (mut prober, bounds) = open(job, device).map_err(|halt| halt.to_string())?;
+    let (mut runner, bounds) = open(job, device).map_err(|halt| halt.to_string())?;
     if verdict == Verdict::Hang && bounds.avoids_hangs() {
         return Err("a GPU is not made to hang on purpose".into());
     }
     bounds.admit(&trial).map_err(|outcome| outcome.detail().to_owned())?;
-    prober.attempt(Order::of(trial)).map(|tried| tried.outcome).map_err(|halt| halt.to_string())
+    runner.probe(Order::of(trial)).map(|tried| tried.outcome).map_err(|halt| halt.to_string())
 }
 
-/// One step.
+/// One probe on one device.
 struct ProbeLoop<'a> {
     shared: &'a Shared<'a>,
     bounds: Bounds<'a>,
-    prober: Prober<'a>,
+    runner: Runner,
     seen: Vec<Tried>,
     /// Confirmed, and waiting to be studied.
     findings: Vec<Finding>,
@@ -117,7 +122,7 @@ impl ProbeLoop<'_> {
         let (start, earlier) = (Instant::now(), shared.recorder().record.seconds);
         // What a resumed run has recorded is not made again, which might hang a GPU once more.
         let recorded = shared.recorder().record.trials.clone();
-        let (total, mut behind) = (orders.iter().map(|it| it.trial.size()).sum::<u64>(), 0);
+        let (total, mut done) = (orders.iter().map(|it| it.trial.size()).sum::<u64>(), 0);
         for (number, &order) in orders.iter().enumerate() {
             // Soaks share the time out among themselves.
             if order.time.is_none()
@@ -125,7 +130,7 @@ impl ProbeLoop<'_> {
             {
                 let cut =
                     format!("{id}: --time ran out with {} trials left", orders.len() - number);
-                // A probe's own search is asked for no more than its time.
+                // Running out of time keeps a run from passing only if the user named the trial.
                 if job.schedule.probes.trials.contains(&order.trial) {
                     shared.obstruct(cut)
                 } else {
@@ -150,9 +155,9 @@ impl ProbeLoop<'_> {
             } else if verdict < Verdict::Refused {
                 shared.note(format!("{id}: {verdict}: {}", tried.outcome.detail()));
             }
-            behind += order.trial.size();
+            done += order.trial.size();
             let mut recorder = shared.recorder();
-            recorder.progress = behind as f64 / total as f64;
+            recorder.progress = done as f64 / total as f64;
             old.map_or_else(|| recorder.enter_trial(&tried), |_| Ok(()))?;
             self.seen.push(tried);
             if verdict == Verdict::Hang && self.bounds.avoids_hangs() {
@@ -169,11 +174,11 @@ impl ProbeLoop<'_> {
     fn attempt(&mut self, order: Order) -> Result<Tried, Halt> {
         let Order { trial, .. } = order;
         let left_out = self.bounds.admit(&trial).err().or_else(|| self.futile(trial.fill()?));
-        let Some(outcome) = left_out else { return self.prober.attempt(order) };
+        let Some(outcome) = left_out else { return self.runner.probe(order) };
         Ok(Tried { device: self.bounds.device.id.clone(), trial, outcome, series: Vec::new() })
     }
 
-    /// The outcome of a fill whose call is missing, or has already cost many workers or a hang.
+    /// The outcome of a fill that is not worth trying: its call is missing, often crashed, or hung.
     fn futile(&self, fill: Fill) -> Option<Outcome> {
         let gave = |verdict| {
             let seen = self.seen.iter().filter(move |it| it.outcome.verdict == verdict);
@@ -206,7 +211,7 @@ impl ProbeLoop<'_> {
             return Ok(());
         }
         (self.shared.events)(Event::Studying(format!("{label} for {trial} on {device}")));
-        match confirm(order, tried, &self.bounds, &mut |order| self.prober.attempt_afresh(order)) {
+        match confirm(order, tried, &self.bounds, &mut |order| probe_afresh(&mut self.runner, order)) {
             None => {
                 let detail = format!("{trial} gave {label}, which fresh workers did not confirm");
                 if self.shared.job.has_expired() {
@@ -230,7 +235,7 @@ impl ProbeLoop<'_> {
     fn study(&mut self, finding: Finding, searched: bool) -> Result<()> {
         let (shared, label, unconfirmed) =
             (self.shared, finding.outcome.label(), finding.unconfirmed);
-        let run = &mut |order| self.prober.attempt_afresh(order);
+        let run = &mut |order| probe_afresh(&mut self.runner, order);
         let mut study = TrialStudy::new(finding, &self.seen, &self.bounds, run);
         if searched && shared.job.settings.shrink && !unconfirmed {
             let id = &self.bounds.device.id;
@@ -243,8 +248,8 @@ impl ProbeLoop<'_> {
         let mut finding = study.finding();
         let bytes = finding.test.trial().map_or(0, |trial| trial.bytes().0);
         // The reproducer has none of the worker's checks, so what is free is read once more.
-        self.prober.renew();
-        let untried = match self.prober.free_bytes() {
+        self.runner.renew();
+        let untried = match self.runner.free_bytes() {
             _ if finding.verdict() == Verdict::Hang && self.bounds.avoids_hangs() => {
                 Some(Reproduced::NotTried)
             }
@@ -252,7 +257,7 @@ impl ProbeLoop<'_> {
             Ok(_) => Some(Reproduced::CouldNotTell("too little memory was free to run it".into())),
             Err(halt) => Some(Reproduced::CouldNotTell(halt.to_string())),
         };
-        self.prober.renew();
+        self.runner.renew();
         shared.recorder().record.checkpoint.failures.insert(finding.id.clone(), finding.failures);
         shared.publish(&mut finding, untried)
     }

@@ -13,10 +13,10 @@ use crate::model::outcome::{Outcome, Reason, Verdict};
 use crate::store::Recheck;
 use crate::worker::Watchdog;
 
-/// The passes that a crash or hang which came and went needs, at most, to be called fixed.
+/// A crash or hang that came and went must pass at most this often to be called fixed.
 const MAX_TRIES: u32 = 30;
 
-/// Settles the findings that await it. Gives each target's triage, which knows its open findings.
+/// Runs again each finding that still waits for that. Gives each target's triage, with its open findings.
 pub fn settle_all(shared: &Shared) -> Result<Vec<Triage>> {
     let (job, findings) = (shared.job, shared.recorder().record.findings.clone());
     let mut triages: Vec<Triage> = job.targets.iter().map(|_| Triage::default()).collect();
@@ -99,7 +99,7 @@ fn rerun(job: &Job, finding: &Finding, device: &Device) -> Result<Outcome, Strin
     if finding.sanitizer.is_some() && !job.settings.space.sanitize {
         return Err("it needs --sanitize".into());
     }
-    if finding.verdict() == Verdict::Hang && job.spares(device) {
+    if finding.verdict() == Verdict::Hang && job.avoids_hangs(device) {
         return Err("a hang on a GPU needs --risk-hangs".into());
     }
     let target = job.target_named(&finding.target).expect("its cases fit a target");

@@ -1,4 +1,4 @@
-//! Enters results and findings in a run's record and its output folder.
+//! Writes results and findings to a run's record and its output folder.
 
 use std::fs;
 use std::path::Path;
@@ -16,7 +16,7 @@ use crate::{report, repro};
 pub struct Recorder {
     pub record: Record,
     pub folder: Folder,
-    /// The cells of a sweep or replay that are behind, or the share of a probe that is.
+    /// How many shapes of a sweep or replay are done, or what share of a probe is.
     pub progress: f64,
 }
 
@@ -51,13 +51,13 @@ impl Recorder {
         }
     }
 
-    /// Removes a finding that has turned out to be the one named `heir`.
-    pub fn withdraw(&mut self, id: &str, heir: &str) -> Result<()> {
+    /// Removes a finding that has turned out to be the one named `successor`.
+    pub fn withdraw(&mut self, id: &str, successor: &str) -> Result<()> {
         let record = &mut self.record;
         record.findings.retain(|finding| finding.id != id);
         record.checkpoint.failures.remove(id);
         record.tracking.rechecks.remove(id);
-        record.matrices.rename(id, heir);
+        record.matrices.rename(id, successor);
         self.save()?;
         let _ = fs::remove_dir_all(finding_folder(self.folder.path(), id));
         Ok(())

@@ -85,8 +85,8 @@ impl Job {
         (numbers.iter().map(|&number| self.targets[number].clone()).collect(), numbers)
     }
 
-    /// How many cases a search opens with on a device, and each target's part, by its number.
-    pub(super) fn rehearse(&self, device: &Device) -> (u64, HashMap<usize, Opening>) {
+    /// How many cases the first rounds of a search have on a device, and the goals of each target in them.
+    pub(super) fn opening(&self, device: &Device) -> (u64, HashMap<usize, Opening>) {
         if self.work != Work::Search {
             return Default::default();
         }

@@ -1,4 +1,4 @@
-//! What the loops of a job have in common, and how either publishes a finding.
+//! What the loops of a job have in common, and how they publish a finding.
 
 use std::path::PathBuf;
 use std::sync::atomic::Ordering;
@@ -35,7 +35,7 @@ impl Shared<'_> {
         self.recorder().record.note(text);
     }
 
-    /// Enters a reason why the job cannot pass.
+    /// Records a reason why the job cannot pass.
     pub fn obstruct(&self, reason: String) {
         self.recorder().record.claim.obstruct(reason);
     }
@@ -54,7 +54,7 @@ impl Shared<'_> {
         let device = job.device(&finding.device).expect("a device of the job");
         finding.reproduced = match (self.write_reproducer(finding), untried) {
             (Err(error), _) => Reproduced::CouldNotTell(format!("{error:#}")),
-            _ if job.is_stopped() || finding.verdict() == Verdict::Hang && job.spares(device) => {
+            _ if job.is_stopped() || finding.verdict() == Verdict::Hang && job.avoids_hangs(device) => {
                 Reproduced::NotTried
             }
             (_, Some(untried)) => untried,

@@ -92,7 +92,7 @@ fn run(shared: &Shared) -> Result<()> {
     supervise(shared, probes, |recorder| recorder.progress).map(drop)
 }
 
-/// Runs each task in a thread of its own. `done` gives the share of the work that is behind.
+/// Runs each task in a thread of its own. `done` gives the share of the work that is done.
 fn supervise<T: Send>(
     shared: &Shared,
     tasks: impl IntoIterator<Item = impl FnOnce() -> Result<T> + Send>,
@@ -122,8 +122,8 @@ fn supervise<T: Send>(
     })
 }
 
-/// A user's target that builds on no device is bad input. A night goes on without it. One
-/// that builds on some is only noted.
+/// A user's target that builds on no device is an error, except in a campaign, which goes on without
+/// it. One that builds on some devices gets a note.
 fn check_built(job: &Job, unbuilt: &[HashMap<usize, String>], record: &mut Record) -> Result<()> {
     let mut result = Ok(());
     for (number, target) in job.targets.iter().enumerate() {

@@ -21,7 +21,7 @@ const OVERDUE: &str = "Shrinking took far longer than its cases should and was s
 /// Experiments on one target, in workers of their own.
 pub struct Study<'a, E> {
     pub worker: Budgeted<'a, E>,
-    /// The faults that are known already; experiments keep off them.
+    /// The faults that are known already, which experiments avoid.
     known: &'a [Cause],
     pub(super) explain_seconds: f64,
     /// Whether the clock ended shrinking.
@@ -42,7 +42,7 @@ impl<'a, E: Executor> Study<'a, E> {
         self.explain_seconds = EXPLAIN_SECONDS / 4.0;
     }
 
-    /// Tells whether a known fault spoils a case's shape for experiments on this one.
+    /// Tells whether a known fault would show at a case's shape, and so hide the one that is studied.
     pub(super) fn spoiled(&self, fault: &Confirmed) -> impl Fn(&Case) -> bool + use<'a, E> {
         let Mutator { target, device, .. } = self.worker.mutator;
         let (known, studied) = (self.known, fault.outcome.clone());
@@ -57,7 +57,7 @@ impl<'a, E: Executor> Study<'a, E> {
     ) -> Option<Vec<Experiment>> {
         let primed: Vec<Case> =
             cases.iter().flat_map(|case| fault.before.iter().chain([case])).cloned().collect();
-        // A batch that dies must be run again to find the owner, at the cost of a second worker.
+        // A batch that dies must run again to find the case to blame, which would end a second worker.
         let length = if self.is_fatal(fault) && fault.before.is_empty() { 1 } else { usize::MAX };
         let mut outcomes = Vec::new();
         for batch in primed.chunks(length) {
@@ -77,9 +77,9 @@ impl<'a, E: Executor> Study<'a, E> {
         self.is_fatal(fault) || self.worker.executor.sanitizer().is_some()
     }
 
-    /// Whether each failure costs a worker.
+    /// Whether each failure ends the worker, so that a new one must start.
     fn is_fatal(&self, fault: &Confirmed) -> bool {
-        let sticky = self.worker.mutator.device.api.conventions().sticky_errors
+        let sticky = self.worker.mutator.device.api.dialect().sticky_errors
             && fault.outcome.verdict == Verdict::ApiError;
         fault.outcome.is_fatal()
             || sticky

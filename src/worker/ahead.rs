@@ -6,24 +6,25 @@ use std::sync::Arc;
 use super::protocol::{Reply, Request};
 use crate::backend::Phase;
 use crate::generate::Round;
-use crate::model::api::Api;
 use crate::model::case::Case;
 use crate::model::device::{Device, DeviceKind};
 use crate::spec::Target;
+
+/// The rounds that are sent ahead share the memory of one case, so each may take one part in this many.
+const SHARES: u64 = 4;
 
 /// How many rounds a worker of this device works on side by side.
 pub fn streams(device: &Device) -> usize {
     let cores = std::thread::available_parallelism().map_or(1, |count| count.get() as u64);
     // Each stream keeps an arena of up to 512 MiB.
-    device.api.conventions().streams.min(cores).min(device.global_memory >> 32).max(1) as usize
+    device.api.dialect().streams.min(cores).min(device.global_memory >> 32).max(1) as usize
 }
 
-/// Whether a round may be sent ahead. The inputs of all streams take at most what one case may, and a
-/// quarter of a GPU.
+/// Whether a round may be sent ahead. Together they take at most a quarter of a GPU's memory.
 pub fn suits(round: &Round, target: &Target, device: &Device, memory_cap: u64) -> bool {
     // On a CPU, long inputs gain nothing by it, and two workers might hold one each.
     let longest = if device.kind == DeviceKind::Gpu {
-        memory_cap.min(device.global_memory / 4) / Api::Cuda.conventions().streams
+        memory_cap.min(device.global_memory / 4) / SHARES
     } else {
         128 << 20
     };
@@ -34,12 +35,15 @@ pub fn suits(round: &Round, target: &Target, device: &Device, memory_cap: u64) -
                     case.variant.element.bytes() * case.variant.op.operands() as u64,
                 ) <= longest
         };
-    // Generated OpenCL kernels go to several workers.
-    let shared_out = target.generates() && device.api == Api::OpenCl;
     device.kind != DeviceKind::Simulator
-        && !shared_out
+        && !is_shared_out(target, device)
         && !target.is_unbatched()
         && round.cases.iter().all(fits)
+}
+
+/// Whether a target's rounds are split among several workers, since each can build only one kernel at a time.
+pub fn is_shared_out(target: &Target, device: &Device) -> bool {
+    target.generates() && device.api.dialect().parallel_builds == 1
 }
 
 struct Sent {
@@ -60,7 +64,7 @@ impl Ahead {
         self.sent.iter().any(|sent| Arc::ptr_eq(&sent.round, round))
     }
 
-    /// Enters a round, and gives the request to send.
+    /// Remembers a round, and gives the request to send.
     pub fn add<'a>(&mut self, round: &'a Arc<Round>) -> Request<&'a Case> {
         let (ticket, phase) = (self.tickets, Phase::Running { job: None });
         self.tickets += 1;

@@ -1,15 +1,20 @@
 //! Finds devices, each runtime in a worker of its own, since merely loading one can crash.
 
 use std::collections::HashMap;
-use std::time::{Duration, Instant};
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
+use itertools::iproduct;
 use serde::{Deserialize, Serialize};
 
-use super::process::{Heard, Process};
+use super::client::{Client, Watch};
+use super::process;
 use super::protocol::{Reply, Request};
+use crate::backend::Phase;
 use crate::model::api::Api;
 use crate::model::device::Device;
+use crate::model::outcome::Verdict;
 use crate::model::sanitizer::Sanitizer;
 
 /// A driver that has to wake a GPU can take many seconds.
@@ -31,21 +36,26 @@ pub struct Found {
     pub absent: Vec<String>,
 }
 
-fn ask(api: Api, icd: Option<&str>, tool: Option<Sanitizer>) -> Result<Process> {
-    let mut process = Process::spawn(icd, true, tool)?;
-    process.send(&<Request>::List(api));
-    Ok(process)
+fn ask(api: Api, icd: Option<&str>, tool: Option<Sanitizer>) -> Result<Client> {
+    let mut client = Client::new(process::spawn(icd, true, tool)?);
+    client.link.send(&Request::List(api));
+    Ok(client)
 }
 
-fn receive(mut process: Process, what: &str) -> Found {
-    let problem = match process.listen(Instant::now() + TIMEOUT) {
-        Heard::Reply(Reply::Devices(devices, absent)) => {
-            return Found { devices, absent, notes: Vec::new() };
-        }
-        Heard::Death(death) => format!("crashed ({}) {}", death.error(), death.detail()),
-        _ => "did not answer".into(),
+fn receive(mut client: Client, what: &str) -> Result<Found> {
+    let stop = &AtomicBool::new(false);
+    let watch = Watch { stop, cutoff: None, allowance: &|_, _| TIMEOUT, timed: &|_| {} };
+    let found = |reply| match reply {
+        Reply::Devices(devices, absent) => Some(Found { devices, absent, notes: Vec::new() }),
+        _ => None,
     };
-    Found { notes: vec![format!("{what}, asked for its devices, {problem}")], ..Found::default() }
+    let problem = match client.wait(None, Phase::Running { job: None }, &watch, found)? {
+        Ok(found) => return Ok(found),
+        Err(loss) if loss.outcome.verdict == Verdict::Hang => "did not answer".into(),
+        Err(loss) => format!("crashed ({}) {}", loss.outcome.error(), loss.outcome.detail()),
+    };
+    let notes = vec![format!("{what}, asked for its devices, {problem}")];
+    Ok(Found { notes, ..Found::default() })
 }
 
 impl Found {
@@ -60,17 +70,15 @@ pub fn discover(languages: &[Api], runtimes: &[NamedRuntime]) -> Result<Found> {
     for &api in languages {
         asked.push((ask(api, None, None)?, api.to_string(), None));
     }
-    for runtime in runtimes.iter().filter(|_| languages.contains(&Api::OpenCl)) {
-        asked.push((
-            ask(Api::OpenCl, Some(&runtime.icd), None)?,
-            runtime.name.clone(),
-            Some(runtime),
-        ));
+    for (&api, runtime) in iproduct!(languages, runtimes) {
+        if api.dialect().named_runtimes {
+            asked.push((ask(api, Some(&runtime.icd), None)?, runtime.name.clone(), Some(runtime)));
+        }
     }
     let mut all = Found::default();
     let mut counts: HashMap<String, usize> = HashMap::new();
-    for (process, what, runtime) in asked {
-        let found = receive(process, &what);
+    for (client, what, runtime) in asked {
+        let found = receive(client, &what)?;
         if let Some(NamedRuntime { name, icd }) = runtime.filter(|_| found.devices.is_empty()) {
             let reasons = found.reasons();
             all.notes.push(format!("the runtime {name} at {icd} has no device. {reasons}"));
@@ -93,6 +101,8 @@ pub fn discover(languages: &[Api], runtimes: &[NamedRuntime]) -> Result<Found> {
 
 /// The device that Oclgrind simulates.
 pub fn oclgrind() -> Result<Device> {
-    let found = receive(ask(Api::OpenCl, None, Some(Sanitizer::Oclgrind))?, "Oclgrind");
+    let tool = Sanitizer::Oclgrind;
+    let api = Api::with_devices().into_iter().find(|api| api.dialect().sanitizers.contains(&tool));
+    let found = receive(ask(api.context("Oclgrind checks no API")?, None, Some(tool))?, "Oclgrind")?;
     found.devices.first().cloned().ok_or(anyhow!("Oclgrind has no device. {}", found.reasons()))
 }

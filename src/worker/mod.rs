@@ -1,10 +1,10 @@
 //! Disposable processes, the only ones that touch a driver.
 
 mod ahead;
+mod client;
 mod discover;
-mod observer;
+pub mod experiment;
 pub mod pocl_cache;
-mod prober;
 mod process;
 mod protocol;
 mod runner;
@@ -12,10 +12,10 @@ mod serve;
 mod stream;
 mod watchdog;
 
+pub use self::ahead::is_shared_out;
+pub use self::client::Halt;
 pub use self::discover::{Found, NamedRuntime, discover, oclgrind};
-pub use self::observer::Observer;
-pub use self::prober::Prober;
-pub use self::process::{Halt, SUBCOMMAND};
+pub use self::process::SUBCOMMAND;
 pub use self::runner::Runner;
 pub use self::serve::serve;
 pub use self::watchdog::Watchdog;

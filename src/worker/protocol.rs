@@ -5,20 +5,21 @@ use std::io::{self, Read, Write};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::backend::Phase;
-use crate::backend::observe::{Observation, Question};
+use super::experiment::{Changes, RawLaunch};
+use crate::backend::{KernelFacts, Phase};
 use crate::model::api::Api;
 use crate::model::case::Case;
 use crate::model::device::Device;
 use crate::model::outcome::Outcome;
-use crate::probe::{News, Order};
+use crate::model::trial::Series;
+use crate::probe::Order;
 use crate::spec::TargetText;
 
 /// A worker whose memory is corrupt may announce any length.
 const LONGEST: usize = 1 << 28;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct StreamSetup {
+pub struct Setup {
     pub device: Device,
     /// Whether a sanitizer checks the accesses, in place of guard zones.
     pub bare: bool,
@@ -29,7 +30,7 @@ pub struct StreamSetup {
 pub enum Request<C = Case> {
     List(Api),
     /// The number says how many rounds that are sent ahead may be worked on side by side.
-    Open(Box<StreamSetup>, usize),
+    Open(Box<Setup>, usize),
     /// Gives a target a number. It has no reply.
     Load(usize, TargetText),
     /// Builds a case without running it; the outcome is a pass if it builds.
@@ -41,10 +42,18 @@ pub enum Request<C = Case> {
         target: usize,
         cases: Vec<C>,
     },
-    /// Makes a probe's trial; with none, only opens the device for the probes.
-    Probe(Box<Device>, Option<Order>),
-    /// Builds or launches a kernel that has no target file yet.
-    Observe(Box<Device>, Question),
+    /// Opens the device and allocates nothing, since probes measure memory.
+    OpenForProbes(Box<Device>),
+    FreeBytes,
+    Probe(Order),
+    /// Sends a kernel that has no target file, which later requests name by its key. It has no reply.
+    LoadKernel {
+        source: String,
+        options: Vec<String>,
+        name: String,
+    },
+    Inspect(u128),
+    Observe(u128, Vec<RawLaunch>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -57,8 +66,10 @@ pub enum Reply {
     /// The device is unusable, and the worker is leaving.
     Broken(Outcome),
     Misdescribed(String),
-    Probe(News),
-    Observed(Observation),
+    FreeBytes(Option<u64>),
+    Measured(Outcome, Vec<Series>),
+    Facts(Result<KernelFacts, Outcome>),
+    Changes(Vec<Changes>),
     Ahead(usize, Box<Reply>),
 }
 

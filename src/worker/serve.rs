@@ -11,11 +11,13 @@ use std::sync::{Arc, Mutex};
 use anyhow::{Context, Result};
 use rustix::process::{self, Resource, Rlimit, Signal};
 
-use super::protocol::{self, Reply, Request, StreamSetup};
+use super::protocol::{self, Reply, Request, Setup};
 use super::stream::Stream;
 use crate::backend::{self, Stop};
 use crate::model::case::Case;
 use crate::model::outcome::{Outcome, Verdict};
+use crate::model::plan::Kernel;
+use crate::probe::ProbeRunner;
 use crate::spec::Target;
 
 /// The worker's end of the socket.
@@ -54,7 +56,7 @@ fn answer(done: Result<Reply, Stop>) -> Reply {
 }
 
 /// Starts a thread that opens a stream of its own when its first round comes.
-fn spawn_stream(setup: StreamSetup, outbox: Outbox) -> Sender<Prefetched> {
+fn spawn_stream(setup: Setup, outbox: Outbox) -> Sender<Prefetched> {
     let (rounds, inbox) = mpsc::channel::<Prefetched>();
     std::thread::spawn(move || {
         let mut stream = None;
@@ -88,12 +90,14 @@ pub fn serve() -> Result<()> {
     let inbox = requests(socket.try_clone()?);
     let outbox = Outbox(Mutex::new(socket).into());
 
-    let (mut own, mut meter, mut targets) = (None, None, HashMap::new());
-    let mut observed = backend::observe::ObservedDevice::default();
+    let (mut own, mut probes, mut targets) = (None, None::<ProbeRunner>, HashMap::new());
+    let mut kernels = HashMap::new();
+    let progress = &|phase| outbox.send(Reply::Phase(phase));
     // Where a device has several streams, the rounds that are sent ahead go to these in turn.
     let mut threads = Vec::new();
     for request in inbox {
         let stream = own.as_mut().context("no device is open");
+        let probing = probes.as_mut().context("no device is open for probes");
         outbox.send(match request {
             Request::List(api) => {
                 let (devices, notes) = backend::list(api);
@@ -104,23 +108,29 @@ pub fn serve() -> Result<()> {
                 threads = (0..if streams > 1 { streams } else { 0 }).map(spawn).collect();
                 Reply::Opened(Stream::open(*setup).map(|stream| own = Some(stream)))
             }
-            Request::Probe(device, order) => {
-                let send = |reply| outbox.send(reply);
-                Reply::Probe(super::prober::answer(&mut meter, &device, order, &send))
+            Request::OpenForProbes(device) => {
+                Reply::Opened(ProbeRunner::open(&device).map(|opened| probes = Some(opened)))
             }
-            Request::Observe(device, question) => {
-                let progress = |phase| outbox.send(Reply::Phase(phase));
-                Reply::Observed(observed.answer(&device, question, &progress))
+            Request::FreeBytes => Reply::FreeBytes(probing?.free_bytes()),
+            Request::Probe(order) => {
+                let (outcome, series) = probing?.measure(&order, progress);
+                Reply::Measured(outcome, series)
+            }
+            Request::LoadKernel { source, options, name } => {
+                let kernel = Kernel::new(stream?.device.api, source.into(), options, name);
+                kernels.insert(kernel.key, Arc::new(kernel));
+                continue;
+            }
+            Request::Inspect(key) => answer(stream?.inspect(&kernels[&key], progress)),
+            Request::Observe(key, launches) => {
+                answer(stream?.observe(&kernels[&key], &launches, progress))
             }
             Request::Load(number, text) => {
                 targets.insert(number, Arc::new(Target::new(text)?));
                 continue;
             }
             Request::Prepare(target, case) => answer(stream?.prepare(&targets[&target], &case)),
-            Request::Run(target, cases) => {
-                let progress = |phase| outbox.send(Reply::Phase(phase));
-                answer(stream?.run(&targets[&target], &cases, &progress))
-            }
+            Request::Run(target, cases) => answer(stream?.run(&targets[&target], &cases, progress)),
             Request::Ahead { ticket, target, cases } => {
                 let round = Prefetched { ticket, target: targets[&target].clone(), cases };
                 // An adapter is started once, by the worker's own stream.

@@ -1,11 +1,13 @@
-//! One thread's hold on a device: lowers cases, runs them and judges them.
+//! One thread's connection to a device, which turns cases into plans, runs them and judges them.
 
 use std::collections::hash_map::Entry;
+use std::sync::Arc;
 
 use foldhash::HashMap;
 use rayon::prelude::*;
 
-use super::protocol::{Reply, StreamSetup};
+use super::experiment::{self, RawLaunch};
+use super::protocol::{Reply, Setup};
 use crate::backend::{Backend, Phase, Stop, Task};
 use crate::model::case::Case;
 use crate::model::device::{Device, Feature};
@@ -13,23 +15,25 @@ use crate::model::element::Scalar;
 use crate::model::lines::Predicted;
 use crate::model::operator::Operator;
 use crate::model::outcome::{Outcome, Reason, Verdict};
-use crate::model::plan::{Plan, Results};
+use crate::model::plan::{Kernel, Plan, Results};
 use crate::oracle::{self, Expectation, Function};
 use crate::spec::Target;
 
-/// Fewer cases than this are lowered sooner than other threads wake.
+/// With fewer cases than this, making their plans is quicker than waking other threads.
 const PARALLEL_CASES: usize = 128;
+
+type Progress<'a> = &'a (dyn Fn(Phase) + Sync);
 
 pub struct Stream {
     backend: Backend,
-    device: Device,
+    pub device: Device,
     memory_cap: u64,
     /// The `reference` of each target that has needed one, by the target's name.
     functions: HashMap<String, Function>,
 }
 
 impl Stream {
-    pub fn open(StreamSetup { device, bare, memory_cap }: StreamSetup) -> Result<Self, String> {
+    pub fn open(Setup { device, bare, memory_cap }: Setup) -> Result<Self, String> {
         Ok(Self {
             backend: Backend::open(&device, bare)?,
             device,
@@ -69,12 +73,32 @@ impl Stream {
         Ok(Reply::Outcomes(vec![outcome]))
     }
 
+    pub fn inspect(&mut self, kernel: &Arc<Kernel>, progress: Progress) -> Result<Reply, Stop> {
+        Ok(Reply::Facts(match self.backend.inspect(&experiment::unlaunched(kernel), progress) {
+            Err(Stop::Misdescribed(log)) => Err(Outcome::because(Verdict::BuildError, log)),
+            facts => facts?,
+        }))
+    }
+
+    pub fn observe(
+        &mut self,
+        kernel: &Arc<Kernel>,
+        launches: &[RawLaunch],
+        progress: Progress,
+    ) -> Result<Reply, Stop> {
+        let plans: Vec<_> = launches.iter().map(|launch| launch.plan(kernel)).collect();
+        if plans.iter().any(|plan| plan.bytes() > self.memory_cap) {
+            Err(Outcome::because(Verdict::Excluded, "the buffers are too large"))?;
+        }
+        experiment::observe(&mut self.backend, launches, &plans, progress).map(Reply::Changes)
+    }
+
     /// Calls a function only to learn what kind of result it has, for which no oracle is needed.
     fn ask(
         &mut self,
         target: &Target,
         cases: &[Case],
-        progress: &(dyn Fn(Phase) + Sync),
+        progress: Progress,
     ) -> Result<Reply, Stop> {
         let ask = |case: &Case| {
             let plan = match plan(target, &self.device, self.memory_cap, case) {
@@ -93,7 +117,7 @@ impl Stream {
         &mut self,
         target: &Target,
         cases: &[Case],
-        progress: &(dyn Fn(Phase) + Sync),
+        progress: Progress,
     ) -> Result<Reply, Stop> {
         if target.asks() {
             return self.ask(target, cases, progress);
@@ -119,7 +143,7 @@ impl Stream {
             };
         let device = &self.device;
 
-        // A job for each launch of a case, and for each job the case that it belongs to.
+        // Each repeat of a case is a job, and `owners` has the case of each job.
         let (mut jobs, mut owners) =
             (Vec::with_capacity(cases.len()), Vec::with_capacity(cases.len()));
         for (number, (case, lowered)) in cases.iter().zip(&lowered).enumerate() {
@@ -211,7 +235,7 @@ impl Lowered {
 
 fn plan(target: &Target, device: &Device, memory_cap: u64, case: &Case) -> Result<Plan, Outcome> {
     let plan = target.lower(case, device)?;
-    // What passes the device's own limits is the back end's to refuse.
+    // A plan that is past the device's own limits is refused later, with the name of the limit.
     if plan.bytes() > memory_cap && plan.fits(device) {
         let needs = bytesize::ByteSize(plan.bytes());
         return Err(Outcome::because(
@@ -222,7 +246,7 @@ fn plan(target: &Target, device: &Device, memory_cap: u64, case: &Case) -> Resul
     Ok(plan)
 }
 
-/// The outcome of a case's repeats.
+/// The worst outcome of a case's repeats, with the count of those that failed.
 fn worst(repeats: impl Iterator<Item = Outcome>) -> Outcome {
     let join = |a: Outcome, b: Outcome| Outcome {
         hits: a.hits + b.hits,

@@ -5,6 +5,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use crate::backend::Phase;
+use crate::model::device::Device;
 use crate::model::outcome::{Outcome, Reason, Verdict};
 
 /// How long a case may take before it is called a hang.
@@ -18,13 +19,13 @@ pub struct Watchdog {
 
 impl Watchdog {
     pub const BASE: Duration = Duration::from_secs(3);
-    /// For a hang that will not be run again, so that a busy device is not taken for one.
+    /// Where a hang is not run again to confirm it, the wait is longer, since the device may only be busy.
     pub const UNCONFIRMED: Duration = Duration::from_secs(15);
     const SLACK: f64 = 100.0;
     /// Enough for a small case, once it is known that the kernel does hang.
     pub const SHORT: Duration = Duration::from_millis(400);
 
-    /// The time for work that is estimated at `seconds`, and that may be a `single` run of a case.
+    /// The time allowed for work that is estimated at `seconds`. `single` says that it is one run of one case.
     pub fn limit(&self, seconds: f64, single: bool) -> Duration {
         let estimate = Duration::from_secs_f64(seconds.min(1e4));
         match self.fixed {
@@ -32,6 +33,10 @@ impl Watchdog {
             Some(fixed) => fixed + 10 * estimate,
             None => self.base + estimate.mul_f64(Self::SLACK),
         }
+    }
+
+    pub(super) fn build_on(&self, device: &Device) -> Duration {
+        self.build.max(device.api.dialect().build_timeout)
     }
 
     /// A generated kernel builds in well under a second, so a compiler that takes this long is at fault.
@@ -46,8 +51,8 @@ impl Watchdog {
     }
 }
 
-/// The longest that each function's first call in a process has taken, by its target's origin. All of
-/// a run's workers go by it, since a failure is studied in fresh ones.
+/// The longest that each function's first call in a process has taken, by its target's origin. It is
+/// shared by all of a run's workers, since a failure is studied in fresh ones.
 static FIRST_CALLS: Mutex<BTreeMap<String, Duration>> = Mutex::new(BTreeMap::new());
 
 /// The most that a first call may take beyond the time of its case.

@@ -1,4 +1,4 @@
-//! Sending rounds ahead changes no case and no verdict, on one desk or on several.
+//! Sending rounds ahead changes no case and no verdict, on one stream or on several.
 
 use std::collections::{HashMap, HashSet};
 use std::process::Command;
@@ -76,7 +76,7 @@ fn a_search_of_one_shape_seldom_runs_an_input_twice() {
 
 #[test]
 #[ignore = "needs NVRTC"]
-fn cuda_desks_take_turns_and_a_failure_among_them_has_the_right_owner() {
+fn cuda_streams_take_turns_and_a_failure_among_them_has_the_right_owner() {
     let (scratch, driver) = (Scratch::with_fault(""), tempfile::tempdir().unwrap());
     let mut build = Command::new("c++");
     build.args(["-O2", "-shared", "-fPIC", &format!("{ROOT}/tests/fixtures/cuda-driver.cpp")]);

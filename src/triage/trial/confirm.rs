@@ -9,7 +9,7 @@ use crate::model::plan::digest;
 use crate::model::trial::{Soak, Trial, Tried};
 use crate::probe::{Bounds, Order, is_large, series};
 
-/// Fresh workers that a failure gets in which to show again.
+/// How many fresh workers a failure is tried in.
 pub(super) const TRIES: u32 = 3;
 
 /// Makes a trial in a fresh worker. `None` means that the run was interrupted.
@@ -33,7 +33,7 @@ pub(super) fn last_step(tried: &Tried) -> Option<u64> {
     Some(tried.series.first()?.points.last()?.0)
 }
 
-/// Whether a second run bears the first out: memory grows as fast, or bandwidth falls as soon.
+/// Whether a second run confirms the first: memory grows as fast, or bandwidth falls as soon.
 pub(super) fn agrees(first: &Tried, second: &Tried) -> bool {
     let rate = |tried: &Tried| series::leak(&tried.series).map(|leak| leak.1.per_launch);
     let cliff = |tried: &Tried| series::cliff(&tried.series.first()?.points, 0);

@@ -1,4 +1,4 @@
-//! Words a probe's finding, from the trials that failed like it and those that passed.
+//! Explains a probe's finding, from the trials that failed like it and those that passed.
 
 use itertools::Itertools;
 

@@ -1,4 +1,4 @@
-//! Shrinks a failing trial, through none that its bounds leave out.
+//! Shrinks a failing trial, without trying any that the user's flags or the device rule out.
 
 use std::time::{Duration, Instant};
 
@@ -135,7 +135,7 @@ impl<'a> TrialStudy<'a> {
         let passing = self.passes.iter().map(|trial| trial.size() / fill.pattern);
         let mut low =
             passing.filter(|&n| n < high && self.passes.contains(&sized(n))).max().unwrap_or(0);
-        // Lengths go wrong at round numbers, so each of those is followed by its neighbour.
+        // A fault tends to start at a round length, so each of those is followed by its neighbour.
         let mut neighbour = Some(high - 1).filter(|_| high.trailing_zeros() >= 16);
         while high - low > 1 {
             let round = neighbour.is_none();
