@@ -1,104 +1,179 @@
-//! The operators that a reduction can apply.
+//! The operators that a reduction can apply, and what follows from their entries in the table.
 
+mod evaluate;
+mod fold;
+mod table;
+
+use std::fmt;
 use std::str::FromStr;
 
-use serde::{Deserialize, Serialize};
+use itertools::Itertools;
 use strum::{Display, VariantArray};
 
+pub use self::evaluate::Operands;
+pub use self::fold::{Fold, POSITION_POISON};
+pub use self::table::{Finish, Loud, Map, Operator};
 use crate::model::element::{Bits, Element, Scalar};
 use crate::model::fused::Fused;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-#[derive(Display, VariantArray, Serialize, Deserialize)]
-#[strum(serialize_all = "snake_case")]
-pub enum Operator {
-    Sum,
-    Product,
-    Min,
-    Max,
-    And,
-    Or,
-    Xor,
-    Argmin,
-    Argmax,
-    /// The number of elements that are not zero.
-    Count,
-    Dot,
-    Sumsq,
-    /// See [`compose`].
-    Compose,
-    // From here on they are fused: see [`Operator::is_fused`].
-    Mean,
-    Absmax,
-    Norm,
-    Var,
-    SampleVar,
-    Logsumexp,
-    Softmax,
-    LogSoftmax,
-    RmsNorm,
-    LayerNorm,
-    /// Whatever the target's `reference` computes.
-    Reference,
+impl Map {
+    /// Whether a term is the product of two elements.
+    pub fn multiplies(self) -> bool {
+        matches!(self, Self::Square | Self::TimesPartner | Self::SquaredDeviation)
+    }
 }
 
 impl Operator {
-    /// Whether the result is a position in the input.
-    pub fn is_arg(self) -> bool {
-        matches!(self, Self::Argmin | Self::Argmax)
+    pub fn name(self) -> &'static str {
+        self.definition().name
     }
 
-    /// Whether partial results are added.
-    pub fn adds(self) -> bool {
-        matches!(self, Self::Sum | Self::Count | Self::Dot | Self::Sumsq)
+    pub fn map(self) -> Map {
+        self.definition().map
     }
 
-    /// 1 if the operator picks the largest element, -1 if the smallest.
-    pub fn direction(self) -> Option<i128> {
-        match self {
-            Self::Max | Self::Argmax => Some(1),
-            Self::Min | Self::Argmin => Some(-1),
-            _ => None,
-        }
+    /// How its partial results are joined.
+    pub fn fold(self) -> Fold {
+        self.definition().fold
     }
 
-    /// Whether it does more than fold a line, so that its results are judged within a tolerance.
-    pub fn is_fused(self) -> bool {
-        self >= Self::Mean
-    }
-
-    /// Whether it gives a result for each element.
-    pub fn is_elementwise(self) -> bool {
-        matches!(self, Self::Softmax | Self::LogSoftmax | Self::RmsNorm | Self::LayerNorm)
-    }
-
-    /// Whether it adds up exponentials.
-    pub fn exponentiates(self) -> bool {
-        matches!(self, Self::Logsumexp | Self::Softmax | Self::LogSoftmax)
-    }
-
-    /// Whether it subtracts the mean.
-    pub fn centres(self) -> bool {
-        matches!(self, Self::Var | Self::SampleVar | Self::LayerNorm)
-    }
-
-    /// Whether it may take a weight, a bias and an `eps`.
-    pub fn is_weighted(self) -> bool {
-        matches!(self, Self::RmsNorm | Self::LayerNorm | Self::Reference)
+    pub fn finish(self) -> Finish {
+        self.definition().finish
     }
 
     /// The names of the further outputs that can be checked.
     pub fn further_outputs(self) -> &'static [&'static str] {
-        match self {
-            Self::Var | Self::SampleVar => &["mean"],
-            Self::RmsNorm => &["rstd"],
-            Self::LayerNorm => &["mean", "var", "rstd"],
-            _ if self.exponentiates() => &["max", "logsumexp"],
-            _ => &[],
+        self.definition().further
+    }
+
+    /// Whether its results are judged within a tolerance, on loud inputs.
+    pub fn is_fused(self) -> bool {
+        self.definition().loud.is_some()
+    }
+
+    /// Whether only the target's `reference` knows what it computes.
+    pub fn is_user_defined(self) -> bool {
+        self.finish() == Finish::UserDefined
+    }
+
+    /// Whether the result is a position in the input.
+    pub fn is_arg(self) -> bool {
+        self.finish() == Finish::Position
+    }
+
+    /// Whether the result is a sum that can be exact.
+    pub fn adds(self) -> bool {
+        self.fold() == Fold::Add && !self.is_fused()
+    }
+
+    /// 1 if the result is the largest element or its position, -1 if the smallest.
+    pub fn direction(self) -> Option<i128> {
+        self.fold().direction().filter(|_| self.map() == Map::Same)
+    }
+
+    /// Whether the elements are folded as they are.
+    pub fn keeps_elements(self) -> bool {
+        self.map() == Map::Same && !self.is_user_defined()
+    }
+
+    /// Whether the size of an element shows in the result, as it does not in a count.
+    pub fn weighs_elements(self) -> bool {
+        self.map() != Map::NonZero
+    }
+
+    /// Whether it multiplies elements, so that it leaves a type's range sooner than they do.
+    pub fn multiplies(self) -> bool {
+        self.map().multiplies() || self.fold() == Fold::Multiply
+    }
+
+    /// Whether it gives a result for each element.
+    pub fn is_elementwise(self) -> bool {
+        matches!(self.finish(), Finish::Share | Finish::LogShare | Finish::Normalise)
+    }
+
+    /// Whether it adds up exponentials.
+    pub fn exponentiates(self) -> bool {
+        self.map() == Map::Exponential
+    }
+
+    /// Whether it subtracts the mean.
+    pub fn centres(self) -> bool {
+        self.map() == Map::SquaredDeviation
+    }
+
+    /// Whether it divides a total by the line's length.
+    pub fn divides_by_length(self) -> bool {
+        matches!(self.finish(), Finish::Mean | Finish::SampleMean | Finish::Normalise)
+    }
+
+    /// Whether it may take a weight, a bias and an `eps`.
+    pub fn is_weighted(self) -> bool {
+        matches!(self.finish(), Finish::Normalise | Finish::UserDefined)
+    }
+
+    /// Whether its result can fit a type that its total does not, which `rescales` promises to handle.
+    pub fn may_rescale(self) -> bool {
+        self.finish() == Finish::Root
+    }
+
+    /// Whether the results for the parts of a line fold to the result for all of it.
+    pub fn has_partial_results(self) -> bool {
+        let needs_whole_line = self.centres() || self.exponentiates();
+        matches!(self.finish(), Finish::Total | Finish::Position | Finish::Mean) && !needs_whole_line
+    }
+
+    /// Whether it can run again on its own partial results, which its map then leaves as they are.
+    pub fn is_repeatable(self) -> bool {
+        self.finish() == Finish::Total && matches!(self.map(), Map::Same | Map::Magnitude)
+    }
+
+    pub fn operands(self) -> usize {
+        if self.map() == Map::TimesPartner { 2 } else { 1 }
+    }
+
+    /// The operator that does the same to the products of two inputs, if there is one.
+    pub fn over_products(self) -> Option<Self> {
+        let alike = |op: &Self| (op.fold(), op.finish()) == (self.fold(), self.finish());
+        let mut paired = Self::VARIANTS.iter().copied().filter(|op| op.operands() == 2);
+        paired.find(alike).filter(|_| self.keeps_elements())
+    }
+
+    /// The element that counts for nothing. Without `infinities`, a float extreme has a finite one.
+    pub fn identity(self, scalar: Scalar, infinities: bool) -> Bits {
+        match self.map() {
+            Map::Exponential => Fold::Max.identity(scalar, infinities),
+            Map::Magnitude => 0,
+            _ => self.fold().identity(scalar, infinities),
         }
     }
 
-    /// The operator that combines its partial results.
+    /// Says why elements of this type cannot be reduced into `acc`, if they cannot.
+    pub fn check(self, element: Element, acc: Element) -> Result<(), String> {
+        let (from, to, fold) = (element.scalar, acc.scalar, self.fold());
+        let accumulates = fold.is_arithmetic() && !self.is_fused();
+        let is_word = from == to && matches!(to, Scalar::U16 | Scalar::U32 | Scalar::U64);
+        let reason = if acc.lanes != 1 && acc.lanes != element.lanes {
+            "`acc` must be a scalar or have as many components as the type"
+        } else if self.is_fused() && (element.lanes > 1 || !from.is_float() || !to.is_float()) {
+            "it needs f16, bf16, f32 or f64"
+        } else if (self.is_arg() || !fold.commutes()) && element.lanes > 1 {
+            "it needs a scalar type"
+        } else if fold == Fold::Compose && !is_word {
+            "it needs u16, u32 or u64, with no other `acc`"
+        } else if fold.is_bitwise() && (from.is_float() || to.is_float()) {
+            "it needs an integer type"
+        } else if accumulates && to == Scalar::Bool {
+            "set `acc` to a numeric type"
+        } else if accumulates && self.weighs_elements() && from.is_float() && !to.is_float() {
+            "floats need a float `acc`"
+        } else if !accumulates && !to.holds(from) {
+            "`acc` must hold every value of the type"
+        } else {
+            return Ok(());
+        };
+        Err(format!("{self} cannot reduce {element} into {acc}: {reason}"))
+    }
+
     pub fn joined_by(self) -> Self {
         match self {
             Self::Absmax => Self::Max,
@@ -106,71 +181,16 @@ impl Operator {
             _ => self,
         }
     }
-
-    pub fn operands(self) -> usize {
-        if self == Self::Dot { 2 } else { 1 }
-    }
-
-    /// The result for no elements. Without `infinities`, a float extreme starts from a finite limit.
-    pub fn identity(self, acc: Scalar, infinities: bool) -> Bits {
-        let beyond = u64::from(infinities && acc.is_float());
-        match self {
-            Self::Product => acc.of_integer(1),
-            Self::Min | Self::Argmin => acc.highest() + beyond,
-            Self::Max | Self::Argmax | Self::Logsumexp | Self::Softmax | Self::LogSoftmax => {
-                acc.lowest() + beyond
-            }
-            Self::And => acc.mask(),
-            Self::Compose => 1 << (acc.width() / 2),
-            _ => 0,
-        }
-    }
-
-    /// Says why elements of this type cannot be reduced into `acc`, if they cannot.
-    pub fn check(self, element: Element, acc: Element) -> Result<(), String> {
-        let (from, to) = (element.scalar, acc.scalar);
-        let reason = match self {
-            _ if acc.lanes != 1 && acc.lanes != element.lanes => {
-                "`acc` must be a scalar or have as many components as the type"
-            }
-            _ if self.is_fused() && (element.lanes > 1 || !from.is_float() || !to.is_float()) => {
-                "it needs f16, bf16, f32 or f64"
-            }
-            Self::Argmin | Self::Argmax | Self::Compose if element.lanes > 1 => {
-                "it needs a scalar type"
-            }
-            Self::Compose
-                if from != to || !matches!(to, Scalar::U16 | Scalar::U32 | Scalar::U64) =>
-            {
-                "it needs u16, u32 or u64, with no other `acc`"
-            }
-            Self::And | Self::Or | Self::Xor if from.is_float() || to.is_float() => {
-                "it needs an integer type"
-            }
-            Self::Sum | Self::Product | Self::Count | Self::Dot | Self::Sumsq => match to {
-                Scalar::Bool => "set `acc` to a numeric type",
-                _ if self != Self::Count && from.is_float() && !to.is_float() => {
-                    "floats need a float `acc`"
-                }
-                _ => return Ok(()),
-            },
-            _ if !to.holds(from) => "`acc` must hold every value of the type",
-            _ => return Ok(()),
-        };
-        Err(format!("{self} cannot reduce {element} into {acc}: {reason}"))
-    }
 }
 
-/// Applies the map `first`, then `second`.
-///
-/// A word holds the map x -> m·x + c, with m in its high half and c in its low half. Composition is
-/// associative and does not commute, so it shows whether a reduction keeps its operands in order.
 pub fn compose(scalar: Scalar, first: Bits, second: Bits) -> Bits {
-    let half = scalar.width() / 2;
-    let low = (1 << half) - 1;
-    let m = (first >> half) * (second >> half);
-    let c = (first & low) * (second >> half) + (second & low);
-    (m & low) << half | c & low
+    Fold::Compose.words(scalar, first, second)
+}
+
+impl fmt::Display for Operator {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.pad(self.name())
+    }
 }
 
 impl FromStr for Operator {
@@ -178,34 +198,12 @@ impl FromStr for Operator {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let name = text.trim().to_lowercase().replace(['_', '-', ' '], "");
-        let name = match name.as_str() {
-            "add" | "plus" | "+" | "total" => "sum",
-            "prod" | "mul" | "multiply" | "multiplies" | "times" | "*" => "product",
-            "minimum" | "fmin" => "min",
-            "maximum" | "fmax" => "max",
-            "bitand" | "all" | "&" => "and",
-            "bitor" | "any" | "|" => "or",
-            "bitxor" | "^" => "xor",
-            "minloc" => "argmin",
-            "maxloc" => "argmax",
-            "countnonzero" => "count",
-            "dotproduct" | "innerproduct" => "dot",
-            "sumsquares" | "sumofsquares" => "sumsq",
-            "average" | "avg" => "mean",
-            "maxabs" => "absmax",
-            "nrm2" | "l2norm" => "norm",
-            "variance" => "var",
-            "lse" => "logsumexp",
-            other => other,
+        let is_named = |op: &Self| {
+            op.name().replace('_', "") == name || op.definition().aliases.contains(&name.as_str())
         };
-        Self::VARIANTS
-            .iter()
-            .copied()
-            .find(|op| op.to_string().replace('_', "") == name)
-            .ok_or_else(|| {
-                let names: Vec<_> = Self::VARIANTS.iter().map(Self::to_string).collect();
-                format!("`{text}` is not an operator; use one of {}", names.join(" "))
-            })
+        Self::VARIANTS.iter().copied().find(is_named).ok_or_else(|| {
+            format!("`{text}` is not an operator; use one of {}", Self::VARIANTS.iter().join(" "))
+        })
     }
 }
 
@@ -285,5 +283,10 @@ impl Reduction {
     /// An input element that leaves the result as it is.
     pub fn neutral(&self) -> Bits {
         self.op.identity(self.element.scalar, self.infinities)
+    }
+
+    /// Whether the result for 1, 2, 3 and so on has a formula, so that a kernel may compute its input.
+    pub fn has_ramp_formula(&self) -> bool {
+        self.op.adds() && self.op.keeps_elements() && self.element == Scalar::U64.into()
     }
 }
