@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import gc
-import importlib.util
 import json
+import math
 import mmap
 import os
 import re
 import sys
-import traceback
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
@@ -17,16 +17,14 @@ import numpy
 
 from ._arrays import Arrays, arrays_of
 from ._cases import DTYPES, WIDTHS, Case, parse
+from ._channel import CHANNEL, MEMORY, describe, say
 from ._compilers import Configurations, Monitor, SkippedError, keep_compiling, specialisations
 from ._memory import Memory
+from ._reference import Reference
 from ._results import NoResultError, WrongResultError, cells_of, kind_of, number_of
-from ._signature import SignatureError, guess_array, meanings
-from ._snapshot import CarryError
+from ._signature import guess_array, meanings
 
-CHANNEL = int(os.environ.get("FOLDFUZZ_CHANNEL", "-1"))
-MEMORY = int(os.environ.get("FOLDFUZZ_MEMORY", "-1"))
-
-# Triton's word for a launch past the device's limits, and the libraries' for a full device.
+# Triton's error for a launch past the device's limits, and the libraries' error for a full device.
 REFUSALS = {"OutOfResources", "OutOfMemoryError"}
 # PyTorch on a CPU, CUDA's libraries and JAX have no class of their own for that.
 EXHAUSTED = re.compile("DefaultCPUAllocator|CUDA error: out of memory|_STATUS_ALLOC_FAILED|RESOURCE_EXHAUSTED")
@@ -51,24 +49,6 @@ def versions(function: Function) -> str:
     modules = {name: sys.modules.get(name) for name in [own, *names]}
     found = {name: getattr(it, "__version__", getattr(it, "VERSION_TEXT", "")) for name, it in modules.items()}
     return ",".join(f"{name}-{''.join(str(version).split())}" for name, version in found.items() if version)
-
-
-def say(text: str) -> None:
-    sys.stdout.flush()
-    line = text.replace("\n", "\t").encode(errors="replace") + b"\n"
-    while line:
-        line = line[os.write(CHANNEL, line) :]
-
-
-def describe(error: BaseException) -> str:
-    """The error, the last line that led to it in the first file that this package called, and the traceback."""
-    frames = traceback.extract_tb(error.__traceback__)
-    theirs = [it for it in frames if not it.filename.startswith((os.path.dirname(__file__), "<frozen"))]
-    if not theirs:
-        return str(error)
-    last = [frame for frame in theirs if frame.filename == theirs[0].filename][-1]
-    place = f"{os.path.basename(last.filename)}:{last.lineno}"
-    return f"{error} ({place})\nTraceback:\n{''.join(traceback.format_list(theirs[:4] + theirs[4:][-4:]))}".rstrip()
 
 
 def reply_to(error: Exception, case: Case) -> str:
@@ -98,7 +78,10 @@ class Adapter:
         self.modules = 0
 
     def call(self, case: Case, find: Callable[[str, int, int], tuple[Any, int]]) -> Any:
-        """`find` gives a flat array and an element in it, for the type, the length and the place of an input."""
+        """`find` gives a flat array and the number of an input's first element in it.
+
+        It takes the input's type, its length and its place. The length is -1 for one that is laid out as `x` is.
+        """
         self.configurations.number = case.params.get("config")
         # The last call may have imported a compiler.
         if self.modules != len(sys.modules):
@@ -129,25 +112,48 @@ class Adapter:
         if not self.arguments:
             return x, {}
         values = {"wg": case.wg, "op": case.op, "eps": case.eps, "start": number_of(case.start, name), **case.params}
-        if case.y:
-            values["y"] = arrays.given(arrays.view(*find(name, -1, case.y), case), name)
-        for table, of, length, at in case.tables():
-            flat, first = find(of, length, at)
-            values[table] = arrays.given(flat[first : first + length], name)
+        for key, of, at, lengths in case.arrays:
+            count = -1 if lengths is None else math.prod(lengths)
+            flat, first = find(of, count, at)
+            array = arrays.view(flat, first, case) if lengths is None else flat[first : first + count]
+            values[key] = arrays.given(array, name)
         return x, {key: values.get(meaning) for key, meaning in self.arguments.items()}
+
+    def map(self, length: int) -> None:
+        if length != len(self.shared):
+            self.shared = mmap.mmap(MEMORY, length)
+
+    def bound(self, length: int, request: dict[str, Any]) -> str:
+        """Has the function say what is right for one line, as a `reference`."""
+        self.map(length)
+        inputs, outputs = (
+            [(name, numpy.ndarray(lengths, DTYPES[of], self.shared, at)) for name, of, at, lengths in request[key]]
+            for key in ("inputs", "outputs")
+        )
+        try:
+            self.reference.bound(inputs, outputs, request["scalars"], request["precision"])
+        except NoResultError as error:
+            return f"invalid {error}"
+        except Exception as error:  # noqa: BLE001 - the function is the user's
+            return f"error {type(error).__name__} {describe(error)[:MAX_MESSAGE]}"
+        return "ok 0"
+
+    @functools.cached_property
+    def reference(self) -> Reference:
+        return Reference(self.function)
 
     def answer(self, line: str) -> str:
         """Runs one case of protocol 1, whose inputs are copied from the host."""
         case, lead, guard, length = parse(line)
-        if length != len(self.shared):
-            self.shared = mmap.mmap(MEMORY, length)
+        self.map(length)
         operands, end = [], lead + case.extent()
 
         def find(of: str, count: int, at: int) -> tuple[Any, int]:
-            first, count = (lead, end + guard) if count < 0 else (0, count)
+            guarded = count < 0
+            first, count = (lead, end + guard) if guarded else (0, count)
             host = numpy.frombuffer(self.shared, DTYPES[of], count, at - first * WIDTHS[of])
             sent = self.arrays.send(host, of)
-            if at in (case.x, case.y) and guard:
+            if guarded and guard:
                 operands.append((host, sent))
             return sent, first
 
@@ -209,12 +215,15 @@ class Adapter:
         return f"ok {round(1000 * monitor.stop())}"
 
     def converse(self) -> None:
-        with open(CHANNEL, encoding="ascii", closefd=False) as requests:
+        with open(CHANNEL, encoding="utf-8", closefd=False) as requests:
             for line in requests:
                 word, _, rest = line.strip().partition(" ")
                 if word == "batch":
                     name, length, cases = rest.split(" ", 2)
                     say(self.run_batch(name, int(length), json.loads(cases)))
+                elif word == "bound":
+                    length, request = rest.split(" ", 1)
+                    say(self.bound(int(length), json.loads(request)))
                 else:
                     say(self.release() if word == "release" else self.answer(line))
 
@@ -228,19 +237,21 @@ def serve(
     array: str = "",
     device: str = "",
     asks: bool = False,
+    reference: bool = False,
     **policies: str | int | bool,
 ) -> NoReturn:
     """Answers foldfuzz's cases with `function`, which raises NotImplementedError to decline one.
 
     `array` is numpy, cupy, torch, jax or pyopencl. `policies` are further words of the handshake, such
     as `ties="first"` or `max_size=2**31 - 1`. With `asks`, each reply only says what kind of result the function has.
+    A `reference` is given only those of its parameters that a request names.
     """
     if CHANNEL < 0:
         sys.exit("This is an adapter; name it in a foldfuzz target file.")
     for descriptor in (CHANNEL, MEMORY):
         os.set_inheritable(descriptor, False)
     array = array or guess_array(function)
-    arrays, arguments = arrays_of(array, device), meanings(function, params, ops)
+    arrays, arguments = arrays_of(array, device), {} if reference else meanings(function, params, ops)
     adapter, wg = Adapter(function, arrays, arguments, asks), "wg" in arguments.values()
     words = {
         "types": ",".join(types),
@@ -250,6 +261,7 @@ def serve(
         "foreign": "yes" if arrays.foreign else "",
         "array": array,
         "arguments": ",".join(f"{name}:{meaning}" for name, meaning in arguments.items()),
+        "named": "yes",
         "version": versions(function),
         "configs": adapter.configurations.describe(),
         **specialisations(array, wg),
@@ -261,31 +273,3 @@ def serve(
     gc.freeze()
     adapter.converse()
     sys.exit(0)
-
-
-def main(copy: str, path: str, name: str, settings: str) -> None:
-    """Serves the function `name` in `copy`, which is the file at `path` as foldfuzz read it.
-
-    `settings` has the keywords of `serve`, in JSON.
-    """
-    try:
-        # The first entry is the working folder, which a built-in has no business with.
-        sys.path[:1] = [os.path.dirname(path)] * os.path.isabs(path)
-        spec = importlib.util.spec_from_file_location("foldfuzz_target", copy)
-        assert spec and spec.loader
-        module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-        module.__file__ = path if os.path.isabs(path) else copy
-        spec.loader.exec_module(module)
-        function = getattr(module, name, None)
-        if not callable(function):
-            say(f"missing {os.path.basename(path)} has no function `{name}`")
-            return
-        serve(function, **json.loads(settings))
-    except SignatureError as error:
-        say(f"missing {error}")
-    except CarryError as error:
-        say(f"missing it cannot be sent to a worker, since {error}")
-    except ModuleNotFoundError as error:
-        say(f"missing {sys.executable} has no module `{error.name}`")
-    except Exception as error:  # noqa: BLE001 - the file is the user's
-        say(f"missing {type(error).__name__}: {describe(error)}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from typing import NamedTuple
 
 # NumPy has no bfloat16, so those travel as their bits.
@@ -40,6 +41,8 @@ class Case(NamedTuple):
     start: int
     eps: float
     params: dict[str, int]
+    # The name, the type, the place and the lengths of each input but `x`. One with no lengths is laid out as `x` is.
+    arrays: list[tuple[str, str, int, list[int] | None]]
 
     def extent(self) -> int:
         return self.size if self.shape == "segments" else self.rows * self.pitch
@@ -52,16 +55,6 @@ class Case(NamedTuple):
             return (self.rows, self.size, self.inner), (self.pitch, self.step, 1)
         return (self.size,), (self.step,)
 
-    def tables(self) -> list[tuple[str, str, int, int]]:
-        """The name, the type, the length and the place of each further input."""
-        tables = [
-            ("offsets", "i64", self.rows + 1, self.offsets),
-            ("weight", self.type, self.size, self.weight),
-            ("bias", self.type, self.size, self.bias),
-            ("label", "i64", self.rows * self.inner, self.label),
-        ]
-        return [table for table in tables if table[3]]
-
 
 class Request(NamedTuple):
     """A line of protocol 1: a case, the elements of poison around its input, and the memory's length."""
@@ -73,7 +66,7 @@ class Request(NamedTuple):
 
 
 def parse(line: str) -> Request:
-    words = line.split()
+    _, arrays, *words = line.split()
     fused = words[1:5] if words[0] == "fused" else ["0"] * 4
     words = words[5:] if words[0] == "fused" else words
     lines, words = (words[1:11], words[11:]) if words[0] == "lines" else ([], words)
@@ -85,4 +78,5 @@ def parse(line: str) -> Request:
     shape, view = lines[0] if lines else "whole", VIEWS[params.pop("@view", 0)]
     places = (x, y, out, offsets, *map(int, fused[:3]))
     numbers = (size, wg, rows, inner, pitch, step, results, *places, start, float(fused[3]))
-    return Request(Case._make((*words[1:4], shape, view, *numbers, params)), lead, guard, length)
+    case = Case._make((*words[1:4], shape, view, *numbers, params, json.loads(arrays)))
+    return Request(case, lead, guard, length)

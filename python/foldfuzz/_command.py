@@ -31,7 +31,8 @@ class Run(NamedTuple):
     status: int
     # It is empty if the command ended before it had a folder.
     summary: dict[str, Any]
-    errors: str
+    # The message of the error that ended it, if one did.
+    error: str
 
 
 def program() -> Path:
@@ -74,6 +75,9 @@ def run(words: list[str], flags: Mapping[str, Any], out: Path) -> Run:
     command = [str(program()), *words, *given, f"--out={out}"]
     # The command ends with the process that FOLDFUZZ_CALLER names, however that one ends.
     environment = os.environ | {"PYTHON": sys.executable, "FOLDFUZZ_CALLER": str(os.getpid())}
+    error_file = out.with_name("error")
+    error_file.unlink(missing_ok=True)
+    environment["FOLDFUZZ_ERROR_FILE"] = str(error_file)
     with (
         shown_prints(out.with_name("prints")) as prints,
         subprocess.Popen(
@@ -85,7 +89,7 @@ def run(words: list[str], flags: Mapping[str, Any], out: Path) -> Run:
         ) as process,
     ):
         try:
-            errors = process.communicate()[1].decode(errors="replace")
+            printed = process.communicate()[1].decode(errors="replace")
         except BaseException:
             process.terminate()
             try:
@@ -94,4 +98,6 @@ def run(words: list[str], flags: Mapping[str, Any], out: Path) -> Run:
                 process.kill()
             raise
     summary = out / "summary.json"
-    return Run(process.returncode, json.loads(summary.read_bytes()) if summary.exists() else {}, errors)
+    # A command that panics or is killed leaves only what it printed.
+    error = error_file.read_text("utf-8", "replace") if error_file.exists() else printed
+    return Run(process.returncode, json.loads(summary.read_bytes()) if summary.exists() else {}, error)

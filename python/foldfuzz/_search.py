@@ -107,8 +107,6 @@ class Search:
 
     def in_callers_words(self, text: str, target: Path) -> str:
         """Rewords a message of the command for someone who wrote a call, and never saw the files that it made."""
-        text = re.sub(r"(?m)^(seed \d+ on |checking |found |to go on, | *\d+ s: | *--> | *\d* \|).*\n?", "", text)
-        text = re.sub(r"(?m)^error: |\n+For more information, try '--help'\.", "", text)
         text = re.sub(rf"({re.escape(str(target.parent))}/)?sent_reference\.py:reference ", "", text)
         text = text.replace(str(target), self.name).replace(" in its target file", "")
         text = re.sub(r"add a line such as: (\w+) = ", r"pass \1=", text)
@@ -149,7 +147,7 @@ class Search:
             reasons = [self.in_callers_words(reason, target) for reason in reasons]
             raise Error("\n  ".join([f"{self.name} could not be checked:", *reasons]))
         if done.status != Status.PASSED:
-            raise Error(self.in_callers_words(done.errors, target) or f"foldfuzz ended with status {done.status}")
+            raise Error(self.in_callers_words(done.error, target) or f"foldfuzz ended with status {done.status}")
         untried = [self.in_callers_words(sentence, target) for sentence in summary.get("untried", [])]
         return Report(self.subject, summary["cases"], untried, summary["seed"], summary["seconds"])
 

@@ -10,17 +10,18 @@ use super::{Random, pick, plain};
 use crate::model::element::{Bits, Format, Scalar};
 use crate::model::fused::{Eps, USUAL_EPS, noise};
 use crate::model::input::{Input, PERIOD, Sequence};
-use crate::model::operator::{Operator, Reduction};
+use crate::model::operator::{Loud, Reduction};
 use crate::model::shape::Shape;
 
-/// This far below the maximum, 2^32 elements together weigh less than a thousandth of it.
+/// A logit this far below the maximum is all but silent: there, 2^32 elements together weigh less than a thousandth of it.
 const SILENT: f64 = 31.0;
-/// Past these lengths, the rounding of a sum of equal terms would hide a mistake in a line whose
-/// mean is beside its spread, or far beyond it.
+/// Past these lengths, the rounding of a sum of equal terms would hide a mistake: the first is for a
+/// line whose mean is about as large as its spread, the second for one whose mean is far larger.
 const MAX_OFF_CENTRE: u64 = 1 << 10;
 const MAX_FAR: u64 = 1 << 8;
 /// Up to these lengths a line may lie so far from zero that a mean square keeps nothing of its
-/// variance. A `reference` has the shorter, past which its nudges no longer cover a serial sum.
+/// variance. A `reference` has the shorter limit, past which its tolerance would not cover the
+/// rounding of a serial sum.
 const MAX_REMOTE: u64 = 1 << 20;
 const MAX_REMOTE_REFERRED: u64 = 1 << 16;
 /// Past this many elements, all lines have one background, which can then stay on the device.
@@ -38,8 +39,8 @@ fn format(scalar: Scalar) -> Format {
 fn loudness(reduction: &Reduction) -> f64 {
     let half = [reduction.acc, reduction.result].iter().any(|of| of.scalar == Scalar::F16);
     match reduction.op {
-        // It may exponentiate.
-        Operator::Reference => 16.0,
+        // A user's function may exponentiate.
+        op if op.is_user_defined() => 16.0,
         op if half && (!op.is_elementwise() || reduction.acc.scalar == Scalar::F16) => 16.0,
         _ => 1024.0,
     }
@@ -64,7 +65,7 @@ pub fn tag(reduction: &Reduction, line: u64) -> Bits {
     reduction.element.scalar.of_float(value)
 }
 
-/// Lines whose results each hang on one of `places`, and differ from one another.
+/// Lines whose results each depend on one of `places`, and differ from one another.
 pub fn tagged(reduction: &Reduction, places: &[u64], len: u64) -> Input {
     let pattern = |(line, &at): (u64, &u64)| {
         // A lone element normalises to the same whatever its size.
@@ -77,7 +78,8 @@ pub fn tagged(reduction: &Reduction, places: &[u64], len: u64) -> Input {
     Input::of_patterns(&(0..).zip(places).map(pattern).collect_vec())
 }
 
-/// Plain inputs for a shape that has elements: one on each edge, then one that is not silent.
+/// Plain inputs for a shape that has elements: a loud element on each edge in turn, and then a line
+/// in which every element counts.
 pub fn plain(reduction: &Reduction, shape: &Shape) -> Vec<Input> {
     let (len, turns) = (shape.line_length(), plain::turns(reduction, shape, 3));
     let edges =
@@ -90,7 +92,7 @@ pub fn plain(reduction: &Reduction, shape: &Shape) -> Vec<Input> {
     };
     let audible =
         (len <= MAX_OFF_CENTRE).then(|| Input::of_patterns(&(0..turns).map(level).collect_vec()));
-    // A lone element that is not zero is all mean, which sound spellings subtract differently.
+    // A lone element equals its mean, and sound kernels round that difference in many ways unless it is 0.
     let lone = (len == 1 && reduction.op.centres()).then(|| Sequence::flat(0).into());
     edges.chain(audible).chain(lone).collect()
 }
@@ -98,7 +100,7 @@ pub fn plain(reduction: &Reduction, shape: &Shape) -> Vec<Input> {
 /// The kind of values that a line has.
 struct Style {
     base: Sequence,
-    /// A plant is `level` plus a multiple of `scale`.
+    /// A planted element is `level` plus a multiple of `scale`.
     level: f64,
     scale: f64,
     multiples: &'static [f64],
@@ -125,9 +127,9 @@ impl Drawer<'_> {
         noise(self.reduction.element.scalar, self.seed, around)
     }
 
-    /// Plants of about `scale` on a background of `level`.
+    /// Planted elements of about `scale` on a background of `level`.
     fn about(&self, level: f64, scale: f64, rng: &mut Random) -> Style {
-        let rising = self.reduction.op == Operator::Mean || rng.random();
+        let rising = self.reduction.op.definition().loud == Some(Loud::OneSigned) || rng.random();
         Style {
             base: self.flat(level),
             level,
@@ -137,15 +139,15 @@ impl Drawer<'_> {
     }
 
     fn style(&self, eps: Option<f64>, rng: &mut Random) -> Style {
-        match self.reduction.op {
-            // What it computes is not known, so it gets the lines of every operator.
-            Operator::Reference if rng.random_ratio(2, 5) => self.logits(rng),
-            Operator::Reference => {
+        let op = self.reduction.op;
+        match op.definition().loud {
+            Some(Loud::Every) if rng.random_ratio(2, 5) => self.logits(rng),
+            Some(Loud::Every) => {
                 let eps = eps.unwrap_or_else(|| pick(rng, &[USUAL_EPS.into(), 1e-6]));
                 self.values(Some(eps), rng)
             }
-            op if op.exponentiates() => self.logits(rng),
-            op => self.values(eps.filter(|_| op.is_weighted()), rng),
+            Some(Loud::Logits) => self.logits(rng),
+            _ => self.values(eps.filter(|_| op.is_weighted()), rng),
         }
     }
 
@@ -154,7 +156,7 @@ impl Drawer<'_> {
         // The exponential of this overflows, and that of its negative is lost.
         let beyond = f64::from(format(acc.scalar).max_exponent + 1).max(100.0);
         let level = match rng.random_range(0..10) {
-            0..3 if fused.shifted && (acc.scalar.bytes() > 2 || op == Operator::Reference) => {
+            0..3 if fused.shifted && (acc.scalar.bytes() > 2 || op.is_user_defined()) => {
                 beyond * pick(rng, &[1.0, -1.0, 1.0, 2.0, -2.0, 8.0])
             }
             0..2 if fused.shifted && !fused.acc_stated => beyond * pick(rng, &[1.0, -1.0]),
@@ -163,8 +165,8 @@ impl Drawer<'_> {
         };
         let base = match rng.random_range(0..20) {
             0..3 if infinities => self.flat(f64::NEG_INFINITY),
-            3 if fused.shifted || op != Operator::Reference => self.flat(level.min(0.0) - 1e4),
-            // The rest weighs as much as a plant, so that parts of the line weigh unequally.
+            3 if fused.shifted || !op.is_user_defined() => self.flat(level.min(0.0) - 1e4),
+            // Together the background weighs as much as a planted element, so parts of the line differ.
             4..8 => self.flat(level - (self.len as f64).ln().round()),
             8..11 if self.noisy && level.abs() < 8.0 && self.len <= 64 => {
                 self.noise(&[-4.0, -2.0, -0.5, 1.0])
@@ -191,11 +193,11 @@ impl Drawer<'_> {
     fn values(&self, eps: Option<f64>, rng: &mut Random) -> Style {
         let Reduction { op, element, acc, result, fused, .. } = *self.reduction;
         let (own, wide, len) = (format(element.scalar), format(acc.scalar), self.len as f64);
-        let referred = op == Operator::Reference;
+        let referred = op.is_user_defined();
         let roomy = [element, acc, result].iter().all(|of| of.scalar != Scalar::F16);
         let remote = match op {
             _ if !fused.shifted || acc.scalar.bytes() == 2 && fused.acc_stated => false,
-            Operator::Reference => self.len <= MAX_REMOTE_REFERRED,
+            _ if referred => self.len <= MAX_REMOTE_REFERRED,
             _ => op.centres() && acc.scalar != Scalar::F16 && self.len <= MAX_REMOTE,
         };
         match (rng.random_range(0..26), eps) {
@@ -211,14 +213,14 @@ impl Drawer<'_> {
             }
             (0..4, _) if remote => self.remote(rng),
             (0..4, _)
-                if op == Operator::Norm
+                if op.may_rescale()
                     && fused.rescales
                     && own.max_exponent >= wide.max_exponent =>
             {
                 let exponent = own.max_exponent / 2 + rng.random_range(1..own.max_exponent / 3);
                 self.about(0.0, 2f64.powi(pick(rng, &[1, -1]) * exponent), rng)
             }
-            // A stray zero is now as far from the rest as a plant.
+            // On this background, a zero that a kernel adds by mistake stands out too.
             (4..8, _)
                 if self.len <= if fused.shifted || !op.centres() { MAX_OFF_CENTRE } else { 16 } =>
             {
@@ -249,7 +251,7 @@ impl Drawer<'_> {
             }
             (15, _) => self.about(0.0, 0.0, rng),
             (16..19, _) if roomy => {
-                // An `eps` that is not known would be all there is to a tiny line.
+                // An unknown `eps` would decide the result of a tiny line.
                 let least = if op.is_weighted() && eps.is_none() { 2 } else { 0 };
                 let most = if referred && !fused.shifted { 2 } else { SCALES.len() };
                 self.about(0.0, 2f64.powi(pick(rng, &SCALES[least..most])), rng)
@@ -269,7 +271,7 @@ impl Drawer<'_> {
         rng: &mut Random,
     ) -> Sequence {
         let (scalar, mut line) = (self.reduction.element.scalar, style.base.clone());
-        // More plants try more places at once, but each is then a smaller part of the result.
+        // More planted elements try more places at once, but each is then a smaller part of the result.
         let most =
             if scalar.bytes() > 2 && self.reduction.result.scalar.bytes() > 2 { 6 } else { 3 };
         if style.multiples == FALLING
@@ -306,9 +308,9 @@ pub fn patterns(
     let varied = matches!(reduction.fused.eps, Eps::Varied(_));
     let eps = varied.then(|| pick(rng, &[USUAL_EPS, 1e-6, 1e-3, 0.25, 1.0]).to_bits());
     let used = reduction.fused.eps.of(&Input { eps, ..Sequence::flat(0).into() });
-    // Lines at far different levels show what one of them takes from another. A reference gets
-    // more of them, since it has no result for some styles.
-    let thirds = if reduction.op == Operator::Reference { 2 } else { 1 };
+    // Lines at very different levels show when one leaks into another. A reference gets more such
+    // cases, since it has no result for some kinds of line.
+    let thirds = if reduction.op.is_user_defined() { 2 } else { 1 };
     let unlike = shape.elements() <= MAX_UNLIKE && rng.random_ratio(thirds, 3);
     let mut style = drawer.style(used, rng);
     let partner = |number: u8| {

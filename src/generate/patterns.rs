@@ -8,9 +8,10 @@ use super::shapes::Boundaries;
 use super::{Random, log_uniform, pick, plain, seeded, values};
 use crate::model::element::{Bits, Scalar};
 use crate::model::input::{Base, Comb, Input, Noise, PERIOD, Sequence};
-use crate::model::operator::{NanPolicy, Operator, Reduction};
+use crate::model::operator::{Fold, NanPolicy, Reduction};
 
-/// A set of bases that many cases share, so that they share tables and tiles too.
+/// A set of bases that many cases share, so that the oracle's tables and the device's copies of them
+/// are made once.
 #[derive(Clone, Copy)]
 pub struct Pool {
     pub seed: u64,
@@ -33,7 +34,7 @@ impl Style {
     }
 }
 
-/// Draws one stream. Whatever shapes the base comes from `shared`, and the plants from `rng`.
+/// Draws one sequence. Its base comes from `shared`, and its planted elements from `rng`.
 struct Draw<'a> {
     reduction: &'a Reduction,
     scalar: Scalar,
@@ -74,7 +75,7 @@ pub fn line(
         let shared = seeded([pool.seed, slot, lane.into()]);
         input.streams.push(Draw { reduction, scalar, shape, rng, shared, noisy }.stream(pattern));
     }
-    if reduction.op == Operator::Dot {
+    if reduction.op.operands() == 2 {
         let style = if noisy { rng.random_range(0..4) } else { 0 };
         let partners: Vec<_> =
             input.streams.iter().map(|stream| partner(stream, scalar, style)).collect();
@@ -104,14 +105,13 @@ fn partner(first: &Sequence, scalar: Scalar, style: u32) -> Sequence {
 
 impl Draw<'_> {
     fn stream(&mut self, pattern: u32) -> Sequence {
-        let mut stream = match self.reduction.op {
-            Operator::Count => self.count(pattern),
-            Operator::Product => self.product(pattern),
-            Operator::Min | Operator::Max | Operator::Argmin | Operator::Argmax => {
-                self.extreme(pattern)
-            }
-            Operator::And | Operator::Or | Operator::Xor => self.bitwise(pattern),
-            Operator::Compose => {
+        let mut stream = match self.reduction.op.fold() {
+            Fold::Add if self.reduction.op.weighs_elements() => self.sum(pattern),
+            Fold::Add => self.count(pattern),
+            Fold::Multiply => self.product(pattern),
+            Fold::Min | Fold::Max => self.extreme(pattern),
+            Fold::And | Fold::Or | Fold::Xor => self.bitwise(pattern),
+            Fold::Compose => {
                 // Odd multipliers lose nothing, so every element and its place show in the result.
                 let odd = self.reduction.neutral();
                 let mask = self.scalar.mask() ^ odd;
@@ -122,14 +122,13 @@ impl Draw<'_> {
                     }
                 }
             }
-            _ => self.sum(pattern),
         };
         let keeps_one = self.shape.size > 2 || self.reduction.nan == Some(NanPolicy::Propagate);
         // A NaN could take the place of the one normal number among subnormals.
         let tiny = pattern == 93 && self.reduction.op.direction().is_some();
-        // And it could be one more than a count has room for.
+        // A NaN could also make a count one more than its type holds.
         let full =
-            self.reduction.op == Operator::Count && self.shape.size > plain::room(self.reduction);
+            !self.reduction.op.weighs_elements() && self.shape.size > plain::room(self.reduction);
         if self.scalar.is_float()
             && self.reduction.nan.is_some()
             && keeps_one
@@ -172,7 +171,7 @@ impl Draw<'_> {
         let own =
             self.scalar.format().map_or(self.scalar.highest(), |format| 1 << format.precision);
         match self.reduction.op {
-            Operator::Sum => each.min(own),
+            op if op.keeps_elements() => each.min(own),
             _ if self.scalar.is_float() => each.min(own).isqrt(),
             _ => each.isqrt().min(own),
         }
@@ -215,7 +214,7 @@ impl Draw<'_> {
             {
                 // Several binades near 1, or one of any magnitude.
                 let fraction = scalar.format().map_or(0, |format| format.fraction_mask());
-                let roomy = self.reduction.op == Operator::Sum
+                let roomy = self.reduction.op.keeps_elements()
                     && scalar != Scalar::F16
                     && acc != Scalar::F16;
                 let shift =
@@ -227,7 +226,7 @@ impl Draw<'_> {
                 )
             }
             52..60
-                if self.reduction.op == Operator::Sum
+                if self.reduction.op.keeps_elements()
                     && acc.holds(scalar)
                     && self.reduction.acc.lanes == self.reduction.element.lanes =>
             {
@@ -250,7 +249,7 @@ impl Draw<'_> {
                     scalar.of_float(pick(rng, &[f64::INFINITY, f64::NEG_INFINITY]))
                 })
             }
-            68 if self.noisy && scalar.is_float() && self.reduction.op == Operator::Sum && tiny => {
+            68 if self.noisy && scalar.is_float() && self.reduction.op.keeps_elements() && tiny => {
                 // Beside a normal number they may be flushed, but must not spoil it.
                 let normal = if self.reduction.subnormals { 0 } else { scalar.of_integer(1) };
                 let (at, stream) = (
@@ -264,7 +263,7 @@ impl Draw<'_> {
             } else {
                 0
             }),
-            // What is too long to be dense takes the place of the dense patterns.
+            // A line that is too long for a dense sum to be exact gets a comb in place of those patterns.
             0..40 | 69..78 => self.comb(0, scalar.of_integer(1)),
             _ => {
                 let count = log_uniform(self.rng, 1, 16);
@@ -280,7 +279,7 @@ impl Draw<'_> {
     /// Whether a sum is rounded to a type that could not have accumulated it.
     fn narrows(&self) -> bool {
         let Reduction { op, acc, result, .. } = *self.reduction;
-        op == Operator::Sum && self.scalar.has_negatives() && !result.scalar.holds(acc.scalar)
+        op.keeps_elements() && self.scalar.has_negatives() && !result.scalar.holds(acc.scalar)
     }
 
     /// Large terms that cancel, among small ones. The total is small and exact, unless a partial sum
@@ -303,7 +302,7 @@ impl Draw<'_> {
         stream
     }
 
-    /// One lane of as many groups as the sum has room for, or one unbroken run.
+    /// The same work-item's element in as many groups as the sum has room for, or one unbroken run.
     fn comb(&mut self, rest: Bits, tooth: Bits) -> Sequence {
         let step = if self.rng.random_ratio(1, 6) { 1 } else { self.shape.chunk(self.rng) };
         let lane = Boundaries::lane(self.rng, step).min(self.shape.size - 1);
@@ -464,10 +463,10 @@ impl Draw<'_> {
     fn bitwise(&mut self, pattern: u32) -> Sequence {
         let (scalar, neutral) = (self.scalar, self.reduction.neutral());
         let width = scalar.mask().count_ones();
-        if self.noisy && pattern < if self.reduction.op == Operator::Xor { 60 } else { 10 } {
+        if self.noisy && pattern < if self.reduction.op.fold() == Fold::Xor { 60 } else { 10 } {
             return self.noise([0], scalar.mask());
         }
-        // Each bit is set apart in one place only, so that each place is checked.
+        // Each bit differs in one element only, so that losing any of those elements shows.
         let count = if pattern >= 95 { 0 } else { width.min(12) };
         let mut bit = self.rng.random_range(0..width);
         self.plants(Sequence::flat(neutral), count.into(), |_| {

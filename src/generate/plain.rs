@@ -6,7 +6,7 @@ use smallvec::smallvec;
 use super::loud;
 use crate::model::element::{Bits, Scalar};
 use crate::model::input::{Base, Comb, Input, Noise, Sequence};
-use crate::model::operator::{Operator, Reduction};
+use crate::model::operator::{Fold, Reduction};
 use crate::model::shape::Shape;
 use crate::oracle;
 
@@ -40,17 +40,17 @@ pub fn background(reduction: &Reduction) -> Bits {
 /// An ordinary value that changes the result when it takes the place of the [`background`].
 pub fn marker(reduction: &Reduction) -> Bits {
     let scalar = reduction.element.scalar;
-    match reduction.op {
-        op if op.is_fused() => loud::tag(reduction, 0),
-        Operator::Min | Operator::Argmin if scalar.has_negatives() => scalar.of_integer(-1),
-        Operator::Min | Operator::Argmin => u64::from(scalar != Scalar::Bool),
-        Operator::Product => scalar.of_integer(2),
-        Operator::And | Operator::Compose => reduction.neutral() ^ 1,
+    match reduction.op.fold() {
+        _ if reduction.op.is_fused() => loud::tag(reduction, 0),
+        Fold::Min if scalar.has_negatives() => scalar.of_integer(-1),
+        Fold::Min => u64::from(scalar != Scalar::Bool),
+        Fold::Multiply => scalar.of_integer(2),
+        Fold::And | Fold::Compose => reduction.neutral() ^ 1,
         _ => scalar.of_integer(1),
     }
 }
 
-/// An input whose result hangs on the one element at `at`.
+/// An input whose result depends on the one element at `at`.
 pub fn one_hot(reduction: &Reduction, at: u64) -> Input {
     Sequence::flat(background(reduction)).with([(at, marker(reduction))]).into()
 }
@@ -58,7 +58,7 @@ pub fn one_hot(reduction: &Reduction, at: u64) -> Input {
 /// A small value that gives line number `line` a result of its own, where the type has enough.
 pub fn tag(reduction: &Reduction, line: u64) -> Bits {
     let (scalar, number) = (reduction.element.scalar, i128::from(line) + 1);
-    match reduction.op {
+    match reduction.op.fold() {
         _ if scalar == Scalar::Bool => {
             if line.is_multiple_of(2) {
                 marker(reduction)
@@ -66,15 +66,15 @@ pub fn tag(reduction: &Reduction, line: u64) -> Bits {
                 reduction.neutral()
             }
         }
-        Operator::Min | Operator::Argmin if scalar.has_negatives() => scalar.of_integer(-number),
-        Operator::Product => scalar.of_integer(number + 1),
-        Operator::And | Operator::Compose => reduction.neutral() ^ (line + 1),
+        Fold::Min if scalar.has_negatives() => scalar.of_integer(-number),
+        Fold::Multiply => scalar.of_integer(number + 1),
+        Fold::And | Fold::Compose => reduction.neutral() ^ (line + 1),
         _ => scalar.of_integer(number),
     }
 }
 
-/// How many lines apart two are that a kernel may take for each other: a row, and as far as an offset
-/// goes back when it wraps in 32 bits, counted in elements or in bytes.
+/// The distances, in lines, at which a kernel may take one line for another: one row, and the jump of
+/// an offset that wraps in 32 bits, whether it counts elements or bytes.
 fn mistakable(shape: &Shape, element_bytes: u64) -> impl Iterator<Item = u64> {
     let (pitch, step) = (shape.pitch(), shape.step());
     let wraps = [1 << 32, (1 << 32) / element_bytes].into_iter();
@@ -84,12 +84,12 @@ fn mistakable(shape: &Shape, element_bytes: u64) -> impl Iterator<Item = u64> {
     wrapped.chain([shape.inner]).filter(|&apart| apart > 0 && shape.rows > 1)
 }
 
-/// At how many patterns the lines take turns: `wanted`, unless [`mistakable`] lines would then be
-/// equal, or there are fewer lines or results.
+/// How many different inputs the lines take in turn. That is `wanted`, unless [`mistakable`] lines
+/// would then be equal, or there are too few lines or possible results.
 pub fn turns(reduction: &Reduction, shape: &Shape, wanted: u64) -> usize {
     let most = match reduction.op {
         op if op.is_arg() => shape.line_length(),
-        Operator::Count => shape.line_length() + 1,
+        op if !op.weighs_elements() => shape.line_length() + 1,
         _ if reduction.element.scalar == Scalar::Bool => 2,
         _ => u64::MAX,
     };
@@ -100,7 +100,7 @@ pub fn turns(reduction: &Reduction, shape: &Shape, wanted: u64) -> usize {
     fitting.take(1).chain([most, shape.lines()]).min().unwrap_or(1).max(1) as usize
 }
 
-/// Lines of `len` elements whose results each hang on one of `places`, and differ from one another.
+/// Lines of `len` elements whose results each depend on one of `places`, and differ from one another.
 pub fn tagged(reduction: &Reduction, places: &[u64], len: u64) -> Input {
     if reduction.op.is_fused() {
         return loud::tagged(reduction, places, len);
@@ -112,7 +112,7 @@ pub fn tagged(reduction: &Reduction, places: &[u64], len: u64) -> Input {
         |at: u64, back: u64| if back <= at { at - back } else { len.max(back) + at - back };
     let pattern = |(line, &at): (u64, &u64)| {
         let plants = match reduction.op {
-            Operator::Count => (0..(line + 1) % (len + 1))
+            op if !op.weighs_elements() => (0..(line + 1) % (len + 1))
                 .map(|back| (before(at, back), marker(reduction)))
                 .collect(),
             op if op.is_arg() && scalar == Scalar::Bool => {
@@ -121,28 +121,30 @@ pub fn tagged(reduction: &Reduction, places: &[u64], len: u64) -> Input {
             op if op.is_arg() => vec![(before(places[0], line), tag(reduction, line))],
             _ => vec![(at, tag(reduction, line))],
         };
-        let partner = (reduction.op == Operator::Dot).then(|| Sequence::flat(scalar.of_integer(1)));
+        let partner = (reduction.op.operands() == 2).then(|| Sequence::flat(scalar.of_integer(1)));
         let operands = [Sequence::flat(background).with(plants)].into_iter().chain(partner);
-        let lanes = if reduction.op == Operator::Dot { reduction.element.lanes.into() } else { 1 };
+        let lanes = if reduction.op.operands() == 2 { reduction.element.lanes.into() } else { 1 };
         operands.flat_map(|sequence| vec![sequence; lanes]).collect_vec()
     };
     Input::of_patterns(&(0..).zip(places).map(pattern).collect_vec())
 }
 
-/// Inputs whose result hangs on every element, or as many as can be; none where there are none.
+/// Inputs whose result depends on every element, or on as many as an exact sum has room for. An
+/// extreme has none.
 pub fn dense(reduction: &Reduction, size: u64, wg: u64) -> Vec<Input> {
     let scalar = reduction.element.scalar;
     let one = scalar.of_integer(1);
     let noise = |palette, mask| Sequence::from(Base::Noise(Noise { seed: 0, mask, palette }));
-    let streams = match reduction.op {
-        op if op.adds() && size.saturating_mul(9) <= room(reduction) => {
+    let streams = match reduction.op.fold() {
+        _ if reduction.op.is_fused() => Vec::new(),
+        Fold::Add if size.saturating_mul(9) <= room(reduction) => {
             vec![
                 Sequence::flat(one),
                 noise([1, 2, 3].iter().map(|&value| scalar.of_integer(value)).collect(), 0),
             ]
         }
-        op if op.adds() && size <= room(reduction) => vec![Sequence::flat(one)],
-        op if op.adds() => {
+        Fold::Add if size <= room(reduction) => vec![Sequence::flat(one)],
+        Fold::Add => {
             let count = room(reduction).min(size / wg);
             let comb = |lane| Comb {
                 rest: 0,
@@ -153,11 +155,11 @@ pub fn dense(reduction: &Reduction, size: u64, wg: u64) -> Vec<Input> {
             };
             [wg - 1, 0].map(|lane| Base::Comb(comb(lane)).into()).into()
         }
-        Operator::Xor => vec![noise(smallvec![0], scalar.mask())],
-        Operator::Product if !reduction.acc.scalar.has_negatives() => {
+        Fold::Xor => vec![noise(smallvec![0], scalar.mask())],
+        Fold::Multiply if !reduction.acc.scalar.has_negatives() => {
             vec![Sequence::flat(scalar.of_integer(3))]
         }
-        Operator::Compose => {
+        Fold::Compose => {
             vec![noise(smallvec![reduction.neutral()], scalar.mask() ^ reduction.neutral())]
         }
         _ => Vec::new(),
@@ -195,7 +197,7 @@ pub fn all(reduction: &Reduction, shape: &Shape) -> Vec<Input> {
         let over = |mut input: Input| {
             let base = input.streams.remove(0).base;
             let first_operand = |(number, _): &(usize, _)| {
-                reduction.op != Operator::Dot
+                reduction.op.operands() == 1
                     || (number / usize::from(reduction.element.lanes)).is_multiple_of(2)
             };
             let mut input = tags.clone();
@@ -224,7 +226,7 @@ pub fn all(reduction: &Reduction, shape: &Shape) -> Vec<Input> {
     inputs.retain(|input| {
         (input.is_piecewise() || !slow)
             && (shape.size == 0
-                || reduction.op == Operator::Reference
+                || reduction.op.is_user_defined()
                 || oracle::expect(reduction, input, shape).is_ok())
     });
     inputs

@@ -1,4 +1,4 @@
-//! How the program that stands before a library is started, and what a case asks of it.
+//! Adapters, the programs through which a library is called: how one is started and what it is asked.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use crate::model::case::{AUTO, Case, View};
 use crate::model::device::{Device, DeviceKind};
 use crate::model::element::Scalar;
 use crate::model::operator::{Gives, Reduction};
-use crate::model::shape::Form;
+use crate::model::shape::Dim;
 use crate::system::tool::Tool;
 
 pub const HEADER: &str = include_str!("../../kernels/lib/foldfuzz.hpp");
@@ -23,12 +23,13 @@ macro_rules! package {
 }
 
 /// The files of the Python package, which adapters import.
-pub const PACKAGE: [(&str, &str); 21] = package!(
+pub const PACKAGE: [(&str, &str); 25] = package!(
     "__init__.py",
     "_adapter.py",
     "_arrays.py",
     "_capture.py",
     "_cases.py",
+    "_channel.py",
     "_check.py",
     "_command.py",
     "_compilers.py",
@@ -38,13 +39,16 @@ pub const PACKAGE: [(&str, &str); 21] = package!(
     "_output.py",
     "_paste.py",
     "_pytest.py",
+    "_reference.py",
     "_report.py",
     "_restore.py",
     "_results.py",
     "_search.py",
     "_settings.py",
     "_signature.py",
-    "_snapshot.py"
+    "_snapshot.py",
+    "_start.py",
+    "_tolerance.py"
 );
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Display, VariantArray)]
@@ -145,6 +149,29 @@ pub struct Adapter {
     pub batched: bool,
 }
 
+/// What a `reference` is given for one line.
+pub struct LineCall<'a> {
+    /// The line, and then the arrays that go with it.
+    pub arrays: Vec<(&'a str, Vec<f64>)>,
+    pub scalars: serde_json::Map<String, serde_json::Value>,
+    /// The name of each output, and its number of results for the line.
+    pub outputs: Vec<(&'a str, u64)>,
+    pub precision: Precision,
+}
+
+/// The relative errors of the function under test, which `_tolerance.py` explains.
+#[derive(Serialize)]
+pub struct Precision {
+    pub unit: f64,
+    pub step: f64,
+    pub drift: f64,
+    pub half: bool,
+}
+
+/// A result of a `reference`, and how far below and above it a sound function may be. Those two are
+/// NaN where that cannot be said.
+pub type Bounds = [f64; 3];
+
 /// One reduction of a library.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Call {
@@ -161,7 +188,7 @@ pub struct Call {
 }
 
 impl Call {
-    /// A rough guess at how long the call takes, with its input's way to the device.
+    /// A rough guess at how long the call takes, the copy of its input to the device included.
     pub fn seconds(&self, device: &Device, case: &Case, sanitized: bool) -> f64 {
         let bytes = (self.reduction.element.bytes() * self.reduction.op.operands() as u64) as f64;
         if matches!(&self.adapter.program, Program::Python(function) if function.interpreted) {
@@ -175,7 +202,7 @@ impl Call {
             DeviceKind::Gpu if self.adapter.formulas && !self.has_lines => [5e5, 0.02],
             DeviceKind::Gpu => [2e5, 0.6 * bytes],
             // A function may well loop over its input in Python.
-            DeviceKind::Cpu if device.api == Api::Host => [5e4, 40.0],
+            DeviceKind::Cpu if !device.api.dialect().has_devices => [5e4, 40.0],
             DeviceKind::Cpu if case.shape.wg == AUTO => [3e5, 1.0 + 0.5 * bytes],
             // With a group size, each element usually has a work-item of its own.
             DeviceKind::Cpu => [3e5, 10.0 + bytes],
@@ -183,13 +210,14 @@ impl Call {
         // Results and offsets travel too.
         let results = if self.reduction.gives == Gives::Total { 0 } else { case.shape.elements() };
         let moved = case.shape.extent() + 2 * results + 4 * case.shape.lines().saturating_sub(1);
-        // On a GPU it may give a long line to one group, or along an axis to one thread.
-        let step = match (self.reduction.gives, case.shape.form) {
+        // On a GPU, a library may give a long line to one group, or to one thread if it is strided.
+        let form = case.shape.form;
+        let step = match (self.reduction.gives, form.has(Dim::Inner)) {
             _ if !self.adapter.batched || device.kind != DeviceKind::Gpu => 0.0,
-            (Gives::Scan | Gives::ExclusiveScan, Form::Axis) => 400.0,
+            (Gives::Scan | Gives::ExclusiveScan, true) => 400.0,
             (Gives::Scan | Gives::ExclusiveScan, _) => 100.0,
-            (Gives::Each, Form::Axis) => 20.0,
-            (Gives::Total, Form::Whole) => 0.0,
+            (Gives::Each, true) => 20.0,
+            (Gives::Total, _) if !form.has_lines() => 0.0,
             _ => 0.5,
         };
         (call + element * moved as f64 + step * case.shape.size as f64) * 1e-9

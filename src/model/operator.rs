@@ -106,6 +106,11 @@ impl Operator {
         matches!(self.finish(), Finish::Mean | Finish::SampleMean | Finish::Normalise)
     }
 
+    /// What it takes off the length before it divides by that.
+    pub fn correction(self) -> u64 {
+        (self.finish() == Finish::SampleMean).into()
+    }
+
     /// Whether it may take a weight, a bias and an `eps`.
     pub fn is_weighted(self) -> bool {
         matches!(self.finish(), Finish::Normalise | Finish::UserDefined)

@@ -1,137 +1,83 @@
-//! The right results of every line of a case, and of every start of a line.
+//! What is known of the right results of a case, and the oracles that can say.
 
 use smallvec::SmallVec;
 
-use super::expected::{Expected, Total, Unsound};
-use super::fused::{self, Known};
-use super::reference::Component;
-use super::tally::Tally;
-use crate::model::input::Input;
+use super::expected::{Total, Unsound};
+use super::statistics::Statistics;
+use super::statistics::estimate::Estimate;
 use crate::model::lines::{LineSet, Lines};
-use crate::model::operator::{NanPolicy, Operator, Reduction};
 use crate::model::outcome::Traits;
-use crate::model::shape::Shape;
 
-const INEXACT_SCAN: Unsound = "a scan is judged only where every partial result is exact";
+pub const NO_RESULT: Unsound = "no line of the case has a defined result";
+
+/// A source of right results for one case: exact arithmetic, a fused operator's formula, or a
+/// user's `reference`.
+pub trait Oracle {
+    /// Why it has no answer. That may be simply that no sound check exists.
+    type Error: From<Unsound>;
+
+    /// What is right for the lines of one set, which are all equal.
+    fn line(&mut self, set: &LineSet) -> Result<Line, Self::Error>;
+
+    /// Fails if the lines together leave nothing to judge, so that a pass would mean nothing.
+    fn review(&self, expectation: &Expectation) -> Result<(), Unsound>;
+}
+
+/// An oracle's answer for one set of lines.
+pub struct Line {
+    pub total: Option<Total>,
+    pub known: Option<Known>,
+    pub traits: Traits,
+}
+
+/// What the results for each element of a line, and its further outputs, follow from.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Known {
+    /// The line has no defined result.
+    Undefined,
+    Statistics(Statistics),
+    /// What a `reference` gave for each of the plan's outputs.
+    Listed(Vec<Vec<Option<Estimate>>>),
+}
 
 /// How to judge a case's results.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Expectation {
     pub lines: Lines,
     /// One for each set of lines. A line has none if its result is not defined, as for some empty
-    /// ones and for a NaN that nothing is promised for. None of its scan is judged then.
+    /// ones and for one with a NaN that the target promises nothing for. Its scan is not judged then.
     pub totals: SmallVec<[Option<Total>; 1]>,
-    /// For a fused operator, what else is known of each set.
+    /// One for each set too, but none at all for an exact operator.
     pub known: Vec<Known>,
     pub traits: Traits,
 }
 
 impl Expectation {
+    pub(super) fn ask<O: Oracle>(oracle: &mut O, lines: Lines) -> Result<Self, O::Error> {
+        let (mut totals, mut known, mut traits) = (SmallVec::new(), Vec::new(), Traits::default());
+        for set in &lines.sets {
+            let line = oracle.line(set)?;
+            totals.push(line.total);
+            known.extend(line.known);
+            traits |= line.traits;
+        }
+        let expectation = Self { lines, totals, known, traits };
+        oracle.review(&expectation)?;
+        Ok(expectation)
+    }
+
+    /// Whether there are lines, and none of them has a defined total.
+    pub(super) fn lacks_totals(&self) -> bool {
+        !self.totals.is_empty() && self.totals.iter().all(Option::is_none)
+    }
+
     /// Whether some line has elements and no defined result, so that a function may refuse the input.
     pub fn leaves_a_line_open(&self) -> bool {
         let open = |number: usize| match self.known.get(number) {
             None => self.totals[number].is_none(),
             Some(Known::Listed(outputs)) => outputs[0].iter().all(Option::is_none),
-            Some(known) => *known == Known::Nothing,
+            Some(known) => *known == Known::Undefined,
         };
         self.lines.sets.iter().enumerate().any(|(number, set)| set.len > 0 && open(number))
-    }
-}
-
-/// The right results for an input, or why no sound check exists.
-///
-/// Whether a result must be exact is decided from the data alone, so an input that was shrunk or
-/// typed in is judged as soundly as a generated one.
-pub fn expect(reduction: &Reduction, input: &Input, shape: &Shape) -> Result<Expectation, Unsound> {
-    if reduction.op.is_fused() {
-        return fused::expect(reduction, input, shape);
-    }
-    let lines = Lines::new(shape, input);
-    let (mut totals, mut traits, mut undefined) = (SmallVec::new(), Traits::default(), None);
-    for set in &lines.sets {
-        let mut prefixes = Prefixes::new(reduction, input, set.first);
-        let tallies = prefixes.tallies(set.len);
-        traits = tallies.iter().fold(traits, |all, tally| all.with(tally.traits(reduction), true));
-        let inexact =
-            |tally: &Tally| matches!(tally.expected(reduction), Ok(Expected::Near { .. }));
-        let spoiled = reduction.nan.is_none() && tallies.iter().any(|tally| tally.nans.is_some());
-        totals.push(match total(reduction, &tallies) {
-            // Some scans subtract, so their errors are not those of any order of addition.
-            Ok(_) if reduction.gives.lead().is_some() && tallies.iter().any(inexact) => {
-                return Err(INEXACT_SCAN);
-            }
-            Ok(total) => Some(total),
-            Err(reason) if set.len > 0 && !spoiled => return Err(reason),
-            Err(reason) => {
-                undefined = Some(reason);
-                None
-            }
-        });
-    }
-    let judged = |(set, total): (&LineSet, &Option<Total>)| {
-        total.is_some() && (set.len > 0 || !traits.contains(Traits::NAN))
-    };
-    match undefined.filter(|_| !lines.sets.iter().zip(&totals).any(judged)) {
-        Some(reason) => Err(reason),
-        None => Ok(Expectation { lines, totals, known: Vec::new(), traits }),
-    }
-}
-
-fn total(reduction: &Reduction, tallies: &[Tally]) -> Result<Total, Unsound> {
-    let expected = |tally: &Tally| tally.expected(reduction)?.rounded(reduction);
-    Ok(Total {
-        lanes: tallies.iter().map(expected).collect::<Result<_, _>>()?,
-        position: reduction.op.is_arg().then(|| tallies[0].position(reduction)).transpose()?,
-        skip_nan: reduction.nan == Some(NanPolicy::Ignore)
-            && tallies.iter().any(|tally| tally.nans.is_some()),
-    })
-}
-
-/// The results for the starts of one line. Each costs little if it is longer than the last.
-pub struct Prefixes<'a> {
-    reduction: &'a Reduction,
-    start: Option<Tally>,
-    components: SmallVec<[(Component<'a>, Tally); 1]>,
-}
-
-impl<'a> Prefixes<'a> {
-    pub fn new(reduction: &'a Reduction, input: &'a Input, line: u64) -> Self {
-        // The start joins the result as it is, whatever the operator first does to an element.
-        let op = if reduction.op.adds() { Operator::Sum } else { reduction.op };
-        let start = input.start.filter(|_| reduction.starts);
-        let start = start.map(|bits| Tally::of(&Reduction { op, ..*reduction }, bits, 0));
-        let component = |lane| (Component::new(reduction, input, line, lane), Tally::EMPTY);
-        Self {
-            reduction,
-            start,
-            components: (0..reduction.element.lanes.into()).map(component).collect(),
-        }
-    }
-
-    /// A tally for each component of the accumulator.
-    pub(super) fn tallies(&mut self, len: u64) -> SmallVec<[Tally; 1]> {
-        let reduction = self.reduction;
-        let lanes = self.components.iter_mut().map(|(component, tally)| {
-            let known = std::mem::replace(tally, Tally::EMPTY);
-            *tally = component.extend(if known.len > len { Tally::EMPTY } else { known }, len);
-            tally.clone()
-        });
-        let started = |tally: Tally| match &self.start {
-            Some(start) => start.then(&tally, reduction),
-            None => tally,
-        };
-        match reduction.acc.lanes {
-            1 => lanes
-                .reduce(|all, next| all.then(&next, reduction))
-                .into_iter()
-                .map(started)
-                .collect(),
-            _ => lanes.map(started).collect(),
-        }
-    }
-
-    /// The right result for the first `len` elements.
-    pub fn total(&mut self, len: u64) -> Result<Total, Unsound> {
-        total(self.reduction, &self.tallies(len))
     }
 }

@@ -2,15 +2,14 @@
 
 use std::ops::Range;
 
-use approx::abs_diff_eq;
 use itertools::Itertools;
 use rayon::prelude::*;
 use smallvec::{SmallVec, smallvec};
 
-use super::expectation::{Expectation, Prefixes};
-use super::expected::{Expected, Position, Total};
-use super::fused::Output;
+use super::expectation::Expectation;
+use super::expected::{Distance, Position, Total};
 use super::partials::Partials;
+use super::rights::Rights;
 use super::tally::key;
 use crate::model::case::Case;
 use crate::model::element::{Bits, Scalar};
@@ -18,46 +17,9 @@ use crate::model::input::Input;
 use crate::model::lines::{WrongResult, WrongResults};
 use crate::model::operator::{Gives, NanPolicy, Reduction, Ties};
 use crate::model::outcome::{Answer, Outcome, Reason, Trouble, Verdict};
-use crate::model::plan::{Cells, Plan, Results};
-use crate::model::shape::Form;
+use crate::model::plan::{Cells, Holds, Plan, Results};
 
-#[derive(Clone, Copy)]
-struct Distance {
-    off: f64,
-    allowed: f64,
-}
-
-impl Expected {
-    pub fn admits(&self, folded: Bits) -> bool {
-        let actual = f64::from_bits(folded);
-        match self {
-            Self::Integer(bits) => *bits == folded,
-            Self::Float(values) => {
-                values.iter().any(|v| v.to_bits() == folded || v.is_nan() && actual.is_nan())
-            }
-            &Self::Near { value, below, above } => {
-                abs_diff_eq!(actual, value, epsilon = if actual < value { below } else { above })
-            }
-        }
-    }
-
-    /// For an inexact result, how far from it `folded` lies, and how far it may lie on that side.
-    fn distance(&self, folded: Bits) -> Option<Distance> {
-        let Self::Near { value, below, above } = *self else { return None };
-        let off = f64::from_bits(folded) - value;
-        Some(Distance { off: off.abs(), allowed: if off < 0.0 { below } else { above } })
-    }
-
-    fn example(&self, acc: Scalar) -> Bits {
-        match self {
-            Self::Integer(bits) => *bits,
-            Self::Float(values) => values[0].to_bits(),
-            Self::Near { value, .. } => acc.float(acc.of_float(*value)).to_bits(),
-        }
-    }
-}
-
-/// Folded results in the result's type, unless the host's sum has outgrown it.
+/// Folded results in the result's type, or in f64 if the host's sum does not fit that type.
 fn answer(acc: Scalar, lanes: SmallVec<[Bits; 2]>) -> Answer {
     let narrowed = || lanes.iter().map(|&bits| Scalar::F64.convert(bits, acc));
     let same = |(narrow, &wide): (Bits, &Bits)| {
@@ -72,7 +34,7 @@ fn answer(acc: Scalar, lanes: SmallVec<[Bits; 2]>) -> Answer {
     }
 }
 
-/// The candidate that wins, and whether that is right.
+/// The candidate position that wins, and whether that is right.
 fn choose(
     reduction: &Reduction,
     input: &Input,
@@ -101,7 +63,7 @@ fn choose(
         {
             (at, true)
         }
-        // An index that went negative tells more than the runner-up.
+        // Show the right index if it is there and has only overflowed its type.
         best => {
             let wrapped = candidates.lane(0).find(|&bits| bits == wanted.index & index.mask());
             (wrapped.or(best).or(candidates.lane(0).next()).unwrap_or(index.mask()), false)
@@ -125,10 +87,10 @@ type Wrong<'a> = (u64, Option<u64>, Check<'a>);
 #[derive(Default)]
 struct Misses<'a> {
     count: u64,
-    /// The first few. If the plainest comes later, it takes the last place.
+    /// The first few. If the worst comes later, it takes the last place.
     listed: Vec<Wrong<'a>>,
-    /// The place of the one that misses by the most times its tolerance, or else of the first.
-    plainest: usize,
+    /// The place in `listed` of the one that misses by the most times its tolerance, or else of the first.
+    worst: usize,
 }
 
 impl<'a> Misses<'a> {
@@ -137,10 +99,10 @@ impl<'a> Misses<'a> {
             Some(Distance { off, allowed }) if !off.is_nan() => off / allowed,
             _ => f64::INFINITY,
         };
-        let plainer = self.listed.get(self.plainest).is_some_and(|it| times(&wrong) > times(it));
-        if plainer {
+        let worse = self.listed.get(self.worst).is_some_and(|it| times(&wrong) > times(it));
+        if worse {
             self.listed.truncate(LISTED - 1);
-            self.plainest = self.listed.len();
+            self.worst = self.listed.len();
         }
         if self.listed.len() < LISTED {
             self.listed.push(wrong);
@@ -166,6 +128,9 @@ struct Judge<'a> {
     case: &'a Case,
     plan: &'a Plan,
     results: Results<'a>,
+    /// The cells of the values and of the positions, each with the bytes that were read of them.
+    values: Option<(Cells, &'a [u8])>,
+    positions: Option<(Cells, &'a [u8])>,
     /// The cells of the values, or else of the positions.
     cells: Cells,
     /// The number of the further output that those are, if they are one.
@@ -194,8 +159,8 @@ impl<'a> Judge<'a> {
     }
 
     /// The cells of one result among the bytes that were read.
-    fn partials(&self, cells: Option<Cells>, bytes: &'a [u8], number: u64) -> Option<Partials<'a>> {
-        let cells = cells?;
+    fn partials(&self, read: Option<(Cells, &'a [u8])>, number: u64) -> Option<Partials<'a>> {
+        let (cells, bytes) = read?;
         let buffer = &self.plan.buffers[cells.buffer];
         let width = cells.count / self.count;
         let first = number * width;
@@ -205,19 +170,17 @@ impl<'a> Judge<'a> {
     }
 
     fn check(&self, number: u64, line: u64, len: u64, total: &Total) -> Check<'a> {
-        let Self { reduction, plan, results, .. } = *self;
-        let values = plan.values.map(|_| self.cells);
-        let positions = self.partials(plan.positions, results.positions, number);
+        let (reduction, positions) = (self.reduction, self.partials(self.positions, number));
         let of_position = total.position.zip(positions).map(|(wanted, cells)| {
             let (chosen, right) = choose(reduction, &self.case.input, (line, len), wanted, &cells);
             let expected = Answer { scalar: Scalar::U64, lanes: smallvec![wanted.index] };
             let actual = Answer { scalar: cells.buffer.element.scalar, lanes: smallvec![chosen] };
             Check { right, expected, actual, cells, distance: None }
         });
-        let of_values = self.partials(values, results.values, number).map(|cells| {
+        let of_values = self.partials(self.values, number).map(|cells| {
             let scalar = cells.buffer.element.scalar;
             let fold = |lane| match self.gives {
-                Gives::Total => cells.fold(reduction.op.joined_by(), lane, total.skip_nan),
+                Gives::Total => cells.fold(reduction.op.fold(), lane, total.skip_nan),
                 _ => cells.only(lane),
             };
             let folded: SmallVec<_> = (0..total.lanes.len()).map(fold).collect();
@@ -239,41 +202,24 @@ impl<'a> Judge<'a> {
 
     /// Checks those of these results that are defined.
     fn checks(&self, numbers: Range<u64>) -> impl Iterator<Item = Wrong<'a>> {
-        let Self { expectation: Expectation { lines, totals, known, .. }, reduction, case, .. } =
-            *self;
-        let output = (self.gives == Gives::Each)
-            .then(|| Output::new(reduction, &case.input, self.plan, self.further));
-        let mut prefixes: Vec<Prefixes> = Vec::new();
-        if reduction.gives.lead().is_some() {
-            prefixes.extend(
-                lines.sets.iter().map(|set| Prefixes::new(reduction, &case.input, set.first)),
-            );
-        }
+        let Self { expectation, reduction, case, plan, further, .. } = *self;
+        let mut rights = Rights::new(expectation, reduction, &case.input, plan, further);
         numbers.filter_map(move |number| {
             let (line, at) = self.locate(number)?;
-            let set = lines.set_of(line);
-            if let Some(output) = &output {
-                let total = output.at(&known[set], line, at.unwrap_or(0))?.into();
-                return Some((line, at, self.check(number, line, lines.sets[set].len, &total)));
-            }
-            let whole = totals[set].as_ref()?;
-            let check = match reduction.gives.lead().zip(at).map(|(lead, at)| lead + at) {
-                Some(len) => self.check(number, line, len, &prefixes[set].total(len).ok()?),
-                None => self.check(number, line, lines.sets[set].len, whole),
-            };
-            Some((line, at, check))
+            let (total, len) = rights.at(line, at.unwrap_or(0))?;
+            Some((line, at, self.check(number, line, len, &total)))
         })
     }
 
     /// The results among the bytes that were read.
     fn numbers(&self) -> Range<u64> {
-        let Results { values, positions, first, flagged, .. } = self.results;
-        let bytes = if self.plan.values.is_some() { values } else { positions };
+        let Results { first, flagged, .. } = self.results;
+        let bytes = self.values.or(self.positions).map_or(&[][..], |read| read.1);
         let read = bytes.len() as u64 / self.plan.buffers[self.cells.buffer].element.bytes();
         if flagged.is_some() { first..first + read } else { 0..self.count }
     }
 
-    fn mismatch(&self, Misses { count, listed: mut wrong, plainest }: Misses) -> Outcome {
+    fn mismatch(&self, Misses { count, listed: mut wrong, worst }: Misses) -> Outcome {
         let listed = |(line, at, check): &Wrong| {
             let pairs = check.expected.numbers().zip(check.actual.numbers());
             let differs = |(a, b): &(f64, f64)| a.to_bits() != b.to_bits();
@@ -288,15 +234,14 @@ impl<'a> Judge<'a> {
             }
         };
         let first = wrong.iter().map(listed).collect();
-        let (line, at, check) = wrong.swap_remove(plainest);
+        let (line, at, check) = wrong.swap_remove(worst);
         let of = if self.cells.each { self.case.shape.elements() } else { self.count };
-        let single = self.case.shape.form == Form::Whole && at.is_none() && self.further.is_none();
+        let single = !self.case.shape.form.has_lines() && at.is_none() && self.further.is_none();
         let place = (!single).then(|| {
             let unit = if self.cells.each { "position" } else { "cell" };
             let at = at.map(|at| format!(", {unit} {at}")).unwrap_or_default();
-            let output =
-                self.further.map(|number| format!("in `{}`, ", self.plan.further[number].0));
-            let output = output.unwrap_or_default();
+            let output = self.further.map(|number| self.plan.named_outputs()[number].name);
+            let output = output.map(|name| format!("in `{name}`, ")).unwrap_or_default();
             format!("{output}line {line}{at} is wrong ({} of {of} results)", count.min(of))
         });
         let unwritten = check.cells.unwritten();
@@ -364,24 +309,6 @@ impl Answer {
 }
 
 impl Total {
-    /// Whether a kernel that gave one's result for the other would be found out.
-    pub fn differs_from(&self, other: &Self) -> bool {
-        let apart = |(a, b): (&Expected, &Expected)| match (a, b) {
-            (Expected::Float(values), other) | (other, Expected::Float(values)) => {
-                !values.iter().any(|value| other.admits(value.to_bits()))
-            }
-            (
-                Expected::Near { value, below, above },
-                Expected::Near { value: other, below: under, above: over },
-            ) => value - other > below + over || other - value > above + under,
-            _ => a != b,
-        };
-        match self.position.zip(other.position) {
-            Some((a, b)) => a.index != b.index,
-            None => self.lanes.iter().zip(&other.lanes).any(apart),
-        }
-    }
-
     fn example(&self, scalar: Scalar) -> Answer {
         answer(scalar, self.lanes.iter().map(|expected| expected.example(scalar)).collect())
     }
@@ -403,34 +330,22 @@ impl Expectation {
         plan: &Plan,
         results: Results,
     ) -> Outcome {
-        let cells = plan.results().next().expect("a plan has values or positions");
-        let count = if reduction.gives == Gives::Total { case.shape.lines() } else { cells.count };
-        let gives = reduction.gives;
+        let read = |number: usize| (plan.outputs[number].cells, results.outputs[number]);
+        let [values, positions] =
+            [Holds::Values, Holds::Positions].map(|holds| plan.output_number(holds).map(read));
+        let (cells, gives) = (plan.outputs[0].cells, reduction.gives);
+        let count = if gives == Gives::Total { case.shape.lines() } else { cells.count };
+        let (expectation, further) = (self, None);
         let judge = Judge {
-            expectation: self,
-            reduction,
-            case,
-            plan,
-            results,
-            cells,
-            further: None,
-            gives,
-            count,
+            expectation, reduction, case, plan, results, values, positions, cells, further, gives, count,
         };
-        let further = plan.further.iter().zip(results.further).enumerate().map(
-            |(number, (&(_, cells), values))| {
-                let results = Results { values, ..Results::default() };
-                Judge {
-                    results,
-                    cells,
-                    further: Some(number),
-                    gives: Gives::Each,
-                    count: cells.count,
-                    ..judge
-                }
-                .outcome()
-            },
-        );
+        let named = plan.output_number(Holds::Named).unwrap_or(plan.outputs.len());
+        let further = (named..plan.outputs.len()).map(|number| {
+            let (cells, bytes) = read(number);
+            let (values, further) = (Some((cells, bytes)), Some(number - named));
+            let (results, gives, count) = (Results::default(), Gives::Each, cells.count);
+            Judge { results, values, cells, further, gives, count, ..judge }.outcome()
+        });
         let outcome = match judge.outcome() {
             outcome if outcome.verdict.is_finding() => outcome,
             outcome => further.into_iter().find(|it| it.verdict.is_finding()).unwrap_or(outcome),

@@ -1,13 +1,10 @@
 //! Combines the partial results that a kernel leaves for the host.
 
-use std::cmp::Ordering;
-
 use rayon::prelude::*;
 use smallvec::{SmallVec, smallvec};
 
-use super::tally::join_words;
 use crate::model::element::{Bits, Scalar};
-use crate::model::operator::Operator;
+use crate::model::operator::Fold;
 use crate::model::plan::{Buffer, Contents};
 
 /// More cells than this are shared among threads, in parts of this length.
@@ -23,20 +20,6 @@ pub struct Partials<'a> {
     pub bytes: &'a [u8],
     /// The number of the first of them in the buffer.
     pub first: u64,
-}
-
-fn fold_floats(op: Operator, start: f64, floats: impl Iterator<Item = f64>) -> f64 {
-    let pick = |wanted| {
-        move |a: f64, b: f64| {
-            if b.is_nan() || !a.is_nan() && b.total_cmp(&a) == wanted { b } else { a }
-        }
-    };
-    match op.direction() {
-        Some(1) => floats.fold(start, pick(Ordering::Greater)),
-        Some(_) => floats.fold(start, pick(Ordering::Less)),
-        None if op == Operator::Product => floats.product(),
-        None => floats.fold(start, |a, b| a + b),
-    }
 }
 
 /// The sum of floats of `N` bytes that lie end to end.
@@ -67,18 +50,19 @@ impl Partials<'_> {
     }
 
     /// The result for one component: an integer's bits, or a float's once widened to f64.
-    pub fn fold(&self, op: Operator, lane: usize, skip_nan: bool) -> Bits {
+    pub fn fold(&self, fold: Fold, lane: usize, skip_nan: bool) -> Bits {
         let acc = self.buffer.element.scalar;
-        let identity = op.identity(acc, true);
+        let identity = fold.identity(acc, true);
         if !acc.is_float() {
             let join = |a, b| {
-                join_words(op, acc, a, if acc == Scalar::Bool { (b != 0).into() } else { b })
+                fold.words(acc, a, if acc == Scalar::Bool { (b != 0).into() } else { b })
             };
             let parts = self.by_parts(|part| part.lane(lane).fold(identity, join));
             return parts.into_iter().fold(identity, join);
         }
         let start = acc.float(identity);
-        let plain_sum = op.adds() && !skip_nan && self.buffer.element.lanes == 1;
+        let plain_sum = fold == Fold::Add && !skip_nan && self.buffer.element.lanes == 1;
+        let join = |a, b| fold.floats(a, b);
         let parts = self.by_parts(|part| match acc {
             Scalar::F32 if plain_sum => {
                 add_floats(start, part.bytes, |cell| f32::from_le_bytes(cell).into())
@@ -86,10 +70,10 @@ impl Partials<'_> {
             Scalar::F64 if plain_sum => add_floats(start, part.bytes, f64::from_le_bytes),
             _ => {
                 let floats = part.lane(lane).map(|bits| acc.float(bits));
-                fold_floats(op, start, floats.filter(|value| !(skip_nan && value.is_nan())))
+                floats.filter(|value| !(skip_nan && value.is_nan())).fold(start, join)
             }
         });
-        fold_floats(op, start, parts.into_iter()).to_bits()
+        parts.into_iter().fold(start, join).to_bits()
     }
 
     /// One component of the first cell, in the form that [`fold`](Self::fold) gives.
@@ -105,7 +89,7 @@ impl Partials<'_> {
     /// Says which cells still hold their poison, if any does.
     pub fn unwritten(&self) -> Option<String> {
         let Buffer { role, ref contents, poison, element, .. } = *self.buffer;
-        // In a narrow type the poison is too often a result as well.
+        // In a narrow integer type, a real result equals the poison too often to tell them apart.
         if *contents != Contents::Poisoned
             || element.scalar.bytes() < 4 && !element.scalar.is_float()
         {
@@ -124,32 +108,22 @@ impl Partials<'_> {
 mod tests {
     use super::*;
 
-    fn fold(scalar: Scalar, op: Operator, values: impl Iterator<Item = i128>) -> Bits {
+    fn fold(scalar: Scalar, fold: Fold, values: impl Iterator<Item = i128>) -> Bits {
         let cells = values.flat_map(|value| {
             scalar.of_integer(value).to_le_bytes().into_iter().take(scalar.bytes() as usize)
         });
-        let buffer = Buffer {
-            role: "out",
-            element: scalar.into(),
-            lead: 0,
-            count: 0,
-            guard: 0,
-            contents: Contents::Poisoned,
-            poison: 0,
-            layout: None,
-            read_only: false,
-        };
-        Partials { buffer: &buffer, bytes: &cells.collect::<Vec<_>>(), first: 0 }.fold(op, 0, false)
+        let buffer = Buffer::new("out", scalar.into(), 0, Contents::Poisoned);
+        Partials { buffer: &buffer, bytes: &cells.collect::<Vec<_>>(), first: 0 }.fold(fold, 0, false)
     }
 
     #[test]
     fn every_cell_counts_once_across_strands_and_parts() {
         for count in [1, STRANDS, STRANDS + 1, PART_CELLS, 2 * PART_CELLS + 21].map(|n| n as i128) {
             let sum = count * (count + 1) / 2;
-            assert_eq!(fold(Scalar::U64, Operator::Sum, 1..=count), sum as u64);
+            assert_eq!(fold(Scalar::U64, Fold::Add, 1..=count), sum as u64);
             for scalar in [Scalar::F32, Scalar::F64] {
-                assert_eq!(fold(scalar, Operator::Sum, 1..=count), (sum as f64).to_bits());
-                assert_eq!(fold(scalar, Operator::Max, 1..=count), (count as f64).to_bits());
+                assert_eq!(fold(scalar, Fold::Add, 1..=count), (sum as f64).to_bits());
+                assert_eq!(fold(scalar, Fold::Max, 1..=count), (count as f64).to_bits());
             }
         }
     }

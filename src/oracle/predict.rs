@@ -1,21 +1,22 @@
 //! Puts the right results of a case in closed form, so that they can be checked where they lie.
 //!
-//! A prediction only lets results pass. Those that it does not are read back, and the judge decides.
+//! A closed form can only pass a result. One that it rejects is read back, and the judge decides.
 
 use std::sync::Arc;
 
 use itertools::Itertools;
 
-use super::expectation::{Expectation, Prefixes};
+use super::exact::Prefixes;
+use super::expectation::{Expectation, Known};
 use super::expected::{Expected, Total};
-use super::fused::{Known, Output};
+use super::rights::Elementwise;
 use crate::model::element::Scalar;
 use crate::model::input::{Base, Input, PERIOD};
 use crate::model::lines::{ClosedForm, Interval, Lattice, LineSet, Predicted, Staircase};
 use crate::model::operator::{Gives, Reduction};
-use crate::model::plan::{Cells, Plan};
+use crate::model::plan::{Cells, Holds, Output, Plan};
 
-/// Up to this many results are read back sooner than they are described.
+/// Up to this many results take less time to read back than to describe.
 const FEW_RESULTS: u64 = 16;
 const MAX_PREDICTIONS: usize = 1024;
 /// The longest line whose results are all listed, if they do not repeat.
@@ -24,10 +25,8 @@ const MAX_TABLE: u64 = 1 << 22;
 /// The floats that a result may be; any, where none is expected. Its ends are rounded to the
 /// nearest, so it holds all that the judge admits.
 fn interval(expected: Option<&Expected>, scalar: Scalar) -> Interval {
-    let ends = match expected {
-        Some(&Expected::Near { value, below, above }) => [value - below, value + above],
-        Some(Expected::Float(values)) => [values[0]; 2],
-        _ => return Interval { low: 0, span: scalar.mask() },
+    let Some(ends) = expected.and_then(Expected::ends) else {
+        return Interval { low: 0, span: scalar.mask() };
     };
     let [low, high] = ends.map(|end| Scalar::ordered(scalar.width(), scalar.of_float(end)));
     Interval { low, span: high - low }
@@ -68,7 +67,7 @@ struct Stretch {
     phase: u64,
 }
 
-/// Cuts a line where its plants and the ends of its comb are, or else at every element.
+/// Cuts a line at its planted elements and at the ends of its comb. Noise is cut at every element.
 fn stretches(input: &Input, set: &LineSet) -> Option<Vec<Stretch>> {
     let pattern = input.pattern(set.first);
     let bases = pattern.iter().map(|sequence| &sequence.base);
@@ -113,13 +112,15 @@ impl Predictor<'_> {
     fn level(&mut self, total: &Total, place: impl Fn(Cells) -> Lattice) -> Option<()> {
         let index = total.position.filter(|at| !(at.tied && at.any_equal)).map(|at| at.index);
         let index = index.map(Expected::Integer);
-        for (cells, expected) in
-            [(self.plan.values, total.lanes.first()), (self.plan.positions, index.as_ref())]
-        {
-            let Some(cells) = cells else { continue };
+        for &Output { holds, cells, .. } in &self.plan.outputs {
+            let expected = match holds {
+                Holds::Values => total.lanes.first(),
+                Holds::Positions => index.as_ref(),
+                Holds::Named => continue,
+            };
             let scalar = self.plan.buffers[cells.buffer].element.scalar;
             // A position that its type cannot hold is wrong whatever its bits.
-            if Some(cells) == self.plan.positions && total.position?.index > scalar.highest() {
+            if holds == Holds::Positions && total.position?.index > scalar.highest() {
                 return None;
             }
             self.push(cells.buffer, place(cells), uniform(expected?, scalar)?)?;
@@ -127,15 +128,15 @@ impl Predictor<'_> {
         Some(())
     }
 
-    /// Predicts a result for each of the `cells` of a set's lines. Between their plants, those
-    /// repeat as the base and the weights do.
+    /// Predicts a result for each of the `cells` of a set's lines. Between planted elements,
+    /// the results repeat as the input's base and the weights do.
     fn each(&mut self, input: &Input, set: &LineSet, known: &Known, cells: Lattice) -> Option<()> {
-        let (reduction, buffer, len) = (self.reduction, self.plan.values?.buffer, cells.len);
+        let (reduction, buffer, len) = (self.reduction, self.plan.cells(Holds::Values)?.buffer, cells.len);
         let (output, sequence) =
-            (Output::new(reduction, input, self.plan, None), input.sequence(set.first, 0));
-        let weighted = reduction.fused.weight.or(reduction.fused.bias).is_some();
+            (Elementwise::new(reduction, input, self.plan, None), input.sequence(set.first, 0));
+        let weighted = output.factors.0.iter().any(Option::is_some);
         let (period, plants) = match (known, &sequence.base) {
-            (Known::Nothing, _) => return Some(()),
+            (Known::Undefined, _) => return Some(()),
             (Known::Statistics(it), _) if it.total.value.is_nan() => {
                 return self.push(
                     buffer,
@@ -181,11 +182,11 @@ impl Predictor<'_> {
         &mut self,
         input: &Input,
         set: &LineSet,
-        lead: u64,
+        included: u64,
         line: impl Fn(Cells) -> Lattice,
     ) -> Option<()> {
         let reduction = self.reduction;
-        let (mut prefixes, shift) = (Prefixes::new(reduction, input, set.first), 1 - lead);
+        let (mut prefixes, shift) = (Prefixes::new(reduction, input, set.first), 1 - included);
         if shift == 1
             && set.len > 0
             && let Ok(total) = prefixes.total(0)
@@ -220,7 +221,7 @@ impl Predictor<'_> {
                 // A sum that wraps in the result's own type stays on its line modulo the width.
                 error.is_some_and(|error| error == 0 || wraps && acc.of_integer(error) == 0)
             };
-            let (cells, result) = (self.plan.values?, reduction.result.scalar);
+            let (cells, result) = (self.plan.cells(Holds::Values)?, reduction.result.scalar);
             let fits = |number: Option<i128>| {
                 number.is_some_and(|n| {
                     if result.is_float() {
@@ -267,9 +268,9 @@ impl Expectation {
             };
             match (reduction.gives.lead(), total) {
                 _ if reduction.gives == Gives::Each => {
-                    predictor.each(input, set, &self.known[number], line(plan.values?))?
+                    predictor.each(input, set, &self.known[number], line(plan.cells(Holds::Values)?))?
                 }
-                (Some(lead), Some(_)) => predictor.scan(input, set, lead, line)?,
+                (Some(included), Some(_)) => predictor.scan(input, set, included, line)?,
                 (None, Some(total)) => predictor.level(total, line)?,
                 (_, None) => {}
             }

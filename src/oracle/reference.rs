@@ -1,196 +1,160 @@
-//! Tallies a whole input: element by element, or in a few steps from tables.
+//! The oracle that asks a target's `reference` what is right, one line at a time.
 
-use std::ops::Range;
-use std::sync::{Arc, LazyLock, RwLock};
+use serde_json::{Map, json};
 
-use foldhash::HashMap;
-use itertools::Itertools;
-use rayon::prelude::*;
-
-use super::tally::{Body, Tally, seen};
+use super::expectation::{Expectation, Known, Line, NO_RESULT, Oracle};
+use super::expected::{RULED_OUT_INFINITY, SUBNORMAL, TOO_LOOSE, Unsound};
+use super::rights::Elementwise;
+use super::statistics::estimate::{Arithmetic, Estimate, ulp};
+use crate::model::adapter::{Bounds, LineCall, Precision};
+use crate::model::case::Case;
 use crate::model::element::Scalar;
-use crate::model::input::{Base, Comb, Input, PERIOD, Sequence};
-use crate::model::operator::{Operator, Reduction};
+use crate::model::input::Input;
+use crate::model::lines::{LineSet, Lines};
+use crate::model::operator::{Gives, NanPolicy, Reduction};
+use crate::model::outcome::Traits;
+use crate::model::plan::{Contents, Output, Plan, Span};
 
-/// Up to this length, walking a run costs less than fetching its table.
-const SHORT: u64 = 12;
-const PARALLEL: u64 = 1 << 14;
-/// A table's shortest runs have two to this power elements.
-const FINEST: u32 = 2;
-/// A table takes about 64 KiB, and a search of one sum has about 800 in use at a time.
-const MAX_TABLES: usize = 2048;
+/// A kernel whose `acc` is not stated may add this many terms in turn in its 16-bit type.
+const NARROW_ADDITIONS: f64 = 16.0;
 
-/// One component of an input, with its partner in the second operand.
-pub struct Component<'a> {
+/// Calls the function, and gives the results of each output. An error says what is wrong with it.
+type Function<'a> = dyn FnMut(&LineCall) -> Result<Vec<Vec<Bounds>>, String> + 'a;
+
+struct Referred<'a, 'f> {
+    function: &'a mut Function<'f>,
     reduction: &'a Reduction,
-    streams: [&'a Sequence; 2],
-    phase: u64,
+    case: &'a Case,
+    plan: &'a Plan,
+    output: Elementwise<'a>,
 }
 
-type TableKey = (Operator, Scalar, Scalar, [Base; 2]);
-static TABLES: LazyLock<RwLock<HashMap<TableKey, Arc<Table>>>> = LazyLock::new(RwLock::default);
+enum Failure {
+    Unsound(Unsound),
+    Broken(String),
+}
 
-impl<'a> Component<'a> {
-    pub fn new(reduction: &'a Reduction, input: &'a Input, line: u64, lane: usize) -> Self {
-        let partner = lane + (reduction.op.operands() - 1) * usize::from(reduction.element.lanes);
-        Self {
-            reduction,
-            streams: [lane, partner].map(|number| input.sequence(line, number)),
-            phase: input.phase,
-        }
+impl From<Unsound> for Failure {
+    fn from(reason: Unsound) -> Self {
+        Self::Unsound(reason)
     }
+}
 
-    fn element(&self, index: u64) -> Tally {
-        let at = |stream: &Sequence| stream.at(self.reduction.element.scalar, self.phase, index);
-        let partner = if self.reduction.op == Operator::Dot { at(self.streams[1]) } else { 0 };
-        Tally::of(self.reduction, at(self.streams[0]), partner)
+/// As [`expect`](super::expect), by a `reference`. The outer error says what is wrong with that.
+pub fn expect_of(
+    function: &mut Function,
+    reduction: &Reduction,
+    case: &Case,
+    plan: &Plan,
+) -> Result<Result<Expectation, Unsound>, String> {
+    let output = Elementwise::new(reduction, &case.input, plan, None);
+    let mut oracle = Referred { function, reduction, case, plan, output };
+    match Expectation::ask(&mut oracle, Lines::new(&case.shape, &case.input)) {
+        Ok(expectation) => Ok(Ok(expectation)),
+        Err(Failure::Unsound(reason)) => Ok(Err(reason)),
+        Err(Failure::Broken(problem)) => Err(problem),
     }
+}
 
-    fn join(&self, parts: impl IntoIterator<Item = Tally>) -> Tally {
-        parts
-            .into_iter()
-            .reduce(|all, next| all.then(&next, self.reduction))
-            .unwrap_or(Tally::EMPTY)
+/// The relative errors of a function on lines of `len` elements.
+fn precision(reduction: &Reduction, len: u64) -> Precision {
+    let (element, acc, len) = (reduction.element.scalar, reduction.acc.scalar, len as f64);
+    let (unit, narrow) = (ulp(acc).min(ulp(Scalar::F32)), acc.bytes() == 2);
+    let step = if narrow { ulp(acc) } else { Arithmetic::of(reduction, len).stepwise };
+    let additions = if reduction.fused.acc_stated { len } else { len.min(NARROW_ADDITIONS) };
+    Precision {
+        unit,
+        step,
+        drift: (len * unit).max(additions * ulp(acc)) / 2.0,
+        half: acc == Scalar::F16 || element == Scalar::F16 && !reduction.fused.acc_stated,
     }
+}
 
-    /// The plain reference: every element, one by one.
-    pub fn walk(&self, range: Range<u64>) -> Tally {
-        if range.end - range.start < PARALLEL {
-            return self.join(range.map(|index| self.element(index)));
-        }
-        let elements = range.into_par_iter().map(|index| self.element(index));
-        elements.reduce(|| Tally::EMPTY, |all, next| all.then(&next, self.reduction))
+/// What is out of the ordinary in a line, or why it cannot be judged.
+fn traits(reduction: &Reduction, line: &[f64]) -> Result<Traits, Unsound> {
+    let any = |test: &dyn Fn(f64) -> bool| line.iter().any(|&x| test(x));
+    let smallest = Arithmetic::new(reduction.element.scalar, 0.0).smallest;
+    let infinite = any(&f64::is_infinite);
+    if reduction.fused.acc_stated && line.len() as f64 * ulp(reduction.acc.scalar) > 0.5 {
+        return Err(TOO_LOOSE);
+    } else if infinite && !reduction.infinities {
+        return Err(RULED_OUT_INFINITY);
+    } else if !reduction.subnormals && any(&|x| x != 0.0 && x.abs() < smallest) {
+        return Err(SUBNORMAL);
     }
+    Ok(Traits::default().with(Traits::INFINITE, infinite).with(Traits::NAN, any(&f64::is_nan)))
+}
 
-    /// The fast reference: lengthens the tally of the line's start to `size` elements, at a cost that
-    /// grows with the plants but not with the size.
-    pub fn extend(&self, mut all: Tally, size: u64) -> Tally {
-        let done = all.len;
-        let [first, second] = self.streams.map(|stream| {
-            let plants = stream.plants(size);
-            plants[plants.partition_point(|plant| plant.0 < done)..].iter().map(|plant| plant.0)
-        });
-        for at in first.merge(second).dedup().chain([size]) {
-            if all.len < at {
-                all = all.then(&self.unplanted(all.len..at), self.reduction);
-            }
-            if at < size {
-                all = all.then(&self.element(at), self.reduction);
-            }
-        }
-        all
-    }
-
-    fn unplanted(&self, range: Range<u64>) -> Tally {
-        let (reduction, len) = (self.reduction, range.end - range.start);
-        match self.streams.map(|stream| &stream.base) {
-            [Base::Flat(a), Base::Flat(b)] => Tally::of(reduction, *a, *b).repeat(len, reduction),
-            _ if len <= SHORT => self.walk(range),
-            [Base::Flat(_) | Base::Noise(_), Base::Flat(_) | Base::Noise(_)] => {
-                self.periodic(range)
-            }
-            [Base::Comb(comb), Base::Comb(other)] if comb == other => {
-                self.combed(comb, [comb.rest, comb.tooth], range)
-            }
-            [Base::Comb(comb), Base::Flat(partner)] => self.combed(comb, [*partner; 2], range),
-            [Base::Ramp { start: 1, step: 1 }, _]
-                if reduction.op == Operator::Sum
-                    && reduction.element == Scalar::U64.into()
-                    && reduction.acc == reduction.element =>
-            {
-                // The input of kernels that compute it from the index, far too long to walk.
-                let triangle = |n: u64| (u128::from(n) * u128::from(n + 1) / 2) as u64;
-                let body = Body::Word(triangle(range.end).wrapping_sub(triangle(range.start)));
-                let seen = seen::POSITIVE | if range.end >= 128 { seen::WIDE } else { 0 };
-                Tally { len, terms: len, seen, nans: None, body }
-            }
-            _ => self.walk(range),
-        }
-    }
-
-    fn combed(&self, comb: &Comb, partners: [u64; 2], range: Range<u64>) -> Tally {
-        let rest = Tally::of(self.reduction, comb.rest, partners[0]);
-        let tooth = Tally::of(self.reduction, comb.tooth, partners[1]);
-        let gap = |len| rest.repeat(len, self.reduction);
-        let (skipped, reached) = (comb.teeth_before(range.start), comb.teeth_before(range.end));
-        if skipped == reached {
-            return gap(range.end - range.start);
-        }
-        let [first, last] = [skipped, reached - 1].map(|number| comb.first + number * comb.step);
-        let unit = self.join([tooth.clone(), gap((comb.step - 1).min(last - first))]);
-        let middle = unit.repeat(reached - skipped - 1, self.reduction);
-        self.join([gap(first - range.start), middle, tooth, gap(range.end - last - 1)])
-    }
-
-    fn periodic(&self, range: Range<u64>) -> Tally {
-        let table = self.table();
-        let start = (self.phase + range.start) % PERIOD;
-        let end = start + (range.end - range.start);
-        if end <= PERIOD {
-            return self.query(&table.levels, start..end);
-        }
-        self.join([
-            self.query(&table.levels, start..PERIOD),
-            table.whole.repeat(end / PERIOD - 1, self.reduction),
-            self.query(&table.levels, 0..end % PERIOD),
-        ])
-    }
-
-    /// The tally of the bases at one place in their period.
-    fn leaf(&self, place: u64) -> Tally {
-        let at = |stream: &Sequence| stream.base_at(self.reduction.element.scalar, 0, place);
-        let partner = if self.reduction.op == Operator::Dot { at(self.streams[1]) } else { 0 };
-        Tally::of(self.reduction, at(self.streams[0]), partner)
-    }
-
-    fn query(&self, levels: &[Vec<Tally>], mut places: Range<u64>) -> Tally {
-        let mut all = Tally::EMPTY;
-        while places.start < places.end {
-            let level = places.start.trailing_zeros().min((places.end - places.start).ilog2());
-            if level < FINEST {
-                all = all.then(&self.leaf(places.start), self.reduction);
-                places.start += 1;
-            } else {
-                let run = &levels[(level - FINEST) as usize][(places.start >> level) as usize];
-                all = all.then(run, self.reduction);
-                places.start += 1 << level;
-            }
-        }
-        all
-    }
-
-    fn build_table(&self) -> Table {
-        let run = |at: u64| self.join((at << FINEST..(at + 1) << FINEST).map(|at| self.leaf(at)));
-        let pair = |level: &Vec<Tally>| {
-            let pairs = level.chunks_exact(2).map(|pair| pair[0].then(&pair[1], self.reduction));
-            (level.len() > 1).then(|| pairs.collect())
+impl<'a> Referred<'a, '_> {
+    /// The call for the lines of a set.
+    fn call(&self, set: &LineSet) -> LineCall<'a> {
+        let Self { reduction, case, plan, .. } = *self;
+        let number = |scalar: Scalar, bits| match scalar.is_float() {
+            true => json!(scalar.float(bits)),
+            false => json!(scalar.integer(bits)),
         };
-        let finest = (0..PERIOD >> FINEST).map(run).collect();
-        let levels = std::iter::successors(Some(finest), pair).collect_vec();
-        Table { whole: self.query(&levels, 0..PERIOD), levels }
-    }
-
-    fn table(&self) -> Arc<Table> {
-        let Reduction { op, element, acc, .. } = *self.reduction;
-        let key = (op, element.scalar, acc.scalar, self.streams.map(|stream| stream.base.clone()));
-        if let Some(table) = TABLES.read().expect("no panic while locked").get(&key) {
-            return table.clone();
+        let params = case.variant.params.iter().map(|(name, value)| (name.clone(), json!(value)));
+        let eps = reduction.fused.eps.of(&case.input).map(|eps| ("eps".into(), json!(eps)));
+        let named = plan.scalars.iter().map(|&(name, of, bits)| (name.into(), number(of, bits)));
+        let mut scalars: Map<_, _> = params.chain(eps).chain(named).collect();
+        let mut arrays = Vec::new();
+        for given in &plan.inputs {
+            let buffer = &plan.buffers[given.buffer];
+            let (input, operand): (&Input, _) = match &buffer.contents {
+                Contents::Formula(own) => (own, 0),
+                &Contents::Input { operand } => (&case.input, operand),
+                _ => continue,
+            };
+            let (scalar, sequence) = (buffer.element.scalar, input.sequence(set.first, operand));
+            if given.span == Span::Lines {
+                scalars.insert(given.name.into(), number(scalar, sequence.at(scalar, 0, 0)));
+            } else {
+                let value = |at| scalar.float(sequence.at(scalar, input.phase, at));
+                arrays.push((given.name, (0..set.len).map(value).collect()));
+            }
         }
-        let table = Arc::new(self.build_table());
-        // How NaN is tallied depends on the target's policy, which the key leaves out.
-        if table.whole.nans.is_none() {
-            let mut tables = TABLES.write().expect("no panic while locked");
-            let dropped = (tables.len() >= MAX_TABLES).then(|| std::mem::take(&mut *tables));
-            tables.insert(key, table.clone());
-            // Freeing takes milliseconds, which other threads should not wait for.
-            drop((tables, dropped));
-        }
-        table
+        let output = |&Output { name, cells, .. }: &Output| {
+            (name, if cells.each { set.len } else { cells.count / case.shape.lines() })
+        };
+        let outputs = plan.outputs.iter().map(output).collect();
+        LineCall { arrays, scalars, outputs, precision: precision(reduction, set.len) }
     }
 }
 
-/// The tallies of one period, in aligned runs whose length doubles from level to level.
-struct Table {
-    levels: Vec<Vec<Tally>>,
-    whole: Tally,
+impl Oracle for Referred<'_, '_> {
+    type Error = Failure;
+
+    fn line(&mut self, set: &LineSet) -> Result<Line, Failure> {
+        let (reduction, call) = (self.reduction, self.call(set));
+        let traits = traits(reduction, &call.arrays[0].1)?;
+        if set.len == 0 || traits.contains(Traits::NAN) && reduction.nan.is_none() {
+            return Ok(Line { total: None, known: Some(Known::Undefined), traits });
+        }
+        let narrow = 2.0 * ulp(reduction.element.scalar);
+        let estimate = |&[value, below, above]: &Bounds| {
+            let promised = !value.is_nan() || reduction.nan == Some(NanPolicy::Propagate);
+            let error = below.min(above) + narrow * value.abs();
+            (promised && !below.is_nan()).then_some(Estimate { value, error, lean: above - below })
+        };
+        let outputs = (self.function)(&call).map_err(Failure::Broken)?;
+        let known = Known::Listed(outputs.iter().map(|it| it.iter().map(estimate).collect()).collect());
+        let total = self.output.at(&known, 0, 0).filter(|_| reduction.gives == Gives::Total);
+        Ok(Line { total: total.map(Into::into), known: Some(known), traits })
+    }
+
+    fn review(&self, expectation: &Expectation) -> Result<(), Unsound> {
+        let judged = |known: &Known| match known {
+            Known::Listed(outputs) => {
+                (0..outputs[0].len() as u64).any(|at| self.output.at(known, 0, at).is_some())
+            }
+            _ => false,
+        };
+        if self.case.shape.elements() > 0 && !expectation.known.iter().any(judged) {
+            Err("the reference has no finite result for these values")
+        } else if self.reduction.gives != Gives::Each && expectation.lacks_totals() {
+            Err(NO_RESULT)
+        } else {
+            Ok(())
+        }
+    }
 }

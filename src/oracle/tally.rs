@@ -2,7 +2,7 @@
 
 use super::dyadic::{Dyadic, split};
 use crate::model::element::{Bits, Scalar};
-use crate::model::operator::{NanPolicy, Operator, Reduction, compose};
+use crate::model::operator::{Fold, NanPolicy, Reduction};
 
 /// Kinds of element that a run may hold, as bits of [`Tally::seen`].
 pub mod seen {
@@ -17,7 +17,7 @@ pub mod seen {
     /// A product of two elements that their own type would round.
     pub const ROUNDED: u16 = 1 << 7;
     /// A product of two elements that is not finite, or not normal, in their own type.
-    pub const WILD: u16 = 1 << 8;
+    pub const OUT_OF_RANGE: u16 = 1 << 8;
     pub const SUBNORMAL: u16 = 1 << 9;
     pub const ZERO: u16 = MINUS_ZERO | PLUS_ZERO;
     pub const INFINITY: u16 = MINUS_INFINITY | PLUS_INFINITY;
@@ -68,33 +68,6 @@ pub fn key(scalar: Scalar, direction: i128, bits: Bits) -> i128 {
     direction * if scalar.is_float() && rank == -1 { 0 } else { rank }
 }
 
-/// Joins two results of an operator on integers, wrapping in the width of `acc`.
-pub fn join_words(op: Operator, acc: Scalar, a: Bits, b: Bits) -> Bits {
-    acc.mask()
-        & match op {
-            Operator::And => a & b,
-            Operator::Or => a | b,
-            Operator::Xor => a ^ b,
-            Operator::Product => a.wrapping_mul(b),
-            Operator::Compose => compose(acc, a, b),
-            Operator::Min | Operator::Argmin => {
-                if acc.integer(b) < acc.integer(a) {
-                    b
-                } else {
-                    a
-                }
-            }
-            Operator::Max | Operator::Argmax => {
-                if acc.integer(b) > acc.integer(a) {
-                    b
-                } else {
-                    a
-                }
-            }
-            _ => a.wrapping_add(b),
-        }
-}
-
 fn classify(value: f64) -> u16 {
     let negative = value.is_sign_negative();
     let pick = |minus, plus| if negative { minus } else { plus };
@@ -111,39 +84,34 @@ fn classify(value: f64) -> u16 {
 impl Tally {
     pub const EMPTY: Self = Self { len: 0, terms: 0, seen: 0, nans: None, body: Body::Empty };
 
-    /// The tally of the one element `a`, which for `dot` is paired with `b`.
+    /// The tally of the one element `a`, which an operator of two inputs pairs with `b`.
     pub fn of(reduction: &Reduction, a: Bits, b: Bits) -> Self {
         let (op, scalar, acc) = (reduction.op, reduction.element.scalar, reduction.acc.scalar);
-        let b = if op == Operator::Dot { b } else { a };
+        let (map, counts, is_product) = (op.map(), !op.weighs_elements(), op.fold() == Fold::Multiply);
+        let b = if op.operands() == 2 { b } else { a };
         let (x, y) = (scalar.float(a), scalar.float(b));
         let mut tally = Self { len: 1, ..Self::EMPTY };
         if x.is_nan() || y.is_nan() {
             tally.nans = Some((0, 0));
             // NaN is not zero, so it is counted unless it is ignored.
-            if op != Operator::Count || reduction.nan == Some(NanPolicy::Ignore) {
+            if !counts || reduction.nan == Some(NanPolicy::Ignore) {
                 return tally;
             }
         }
-        let squares = matches!(op, Operator::Dot | Operator::Sumsq);
+        let squares = map.multiplies();
         let magnitude = |bits, value: f64| match scalar.is_float() {
             true => split(value),
             false => (scalar.integer(bits).unsigned_abs(), 0),
         };
-        let term = match op {
-            Operator::Count => f64::from(u8::from(x != 0.0)),
-            _ if squares => x * y,
-            _ => x,
-        };
+        let term = map.apply(x, y, 0.0);
         let subnormal =
             scalar.format().is_some_and(|format| x != 0.0 && x.abs() < format.smallest_normal());
         tally.seen = classify(term) | if subnormal { seen::SUBNORMAL } else { 0 };
-        tally.terms = u64::from(term.abs() != if op == Operator::Product { 1.0 } else { 0.0 });
+        tally.terms = u64::from(term.abs() != if is_product { 1.0 } else { 0.0 });
         let wraps = !acc.has_negatives();
-        tally.body = match op {
-            _ if op.direction().is_some() => {
-                Body::Extreme { key: key(scalar, op.direction().unwrap_or(1), a), span: (0, 0) }
-            }
-            Operator::Count => {
+        tally.body = match op.direction() {
+            Some(direction) => Body::Extreme { key: key(scalar, direction, a), span: (0, 0) },
+            _ if counts => {
                 tally.seen |= if x.is_nan() {
                     0
                 } else {
@@ -156,7 +124,7 @@ impl Tally {
                     }
                 }
             }
-            Operator::Product if !wraps => {
+            _ if is_product && !wraps => {
                 let plain = x != 0.0 && x.is_finite();
                 let log = if plain { x.abs().log2() } else { 0.0 };
                 let whole = magnitude(a, x).0;
@@ -190,7 +158,7 @@ impl Tally {
     /// The tally of this run followed by `next`.
     pub fn then(&self, next: &Self, reduction: &Reduction) -> Self {
         let shift = |span: Span| (span.0 + self.len, span.1 + self.len);
-        let word = |a, b| join_words(reduction.op, reduction.acc.scalar, a, b);
+        let word = |a, b| reduction.op.fold().words(reduction.acc.scalar, a, b);
         let body = match (&self.body, &next.body) {
             (Body::Word(a), Body::Word(b)) => Body::Word(word(*a, *b)),
             (Body::Sum { positive, negative }, Body::Sum { positive: more, negative: less }) => {
@@ -263,11 +231,11 @@ fn narrow_product(scalar: Scalar, mantissa: u128, x: f64, y: f64) -> u16 {
     let range = format.smallest_normal()..=scalar.float(scalar.highest());
     let normal = |value: f64| range.contains(&value.abs());
     match (x * y).abs() {
-        product if product.is_nan() => seen::WILD,
+        product if product.is_nan() => seen::OUT_OF_RANGE,
         _ if x == 0.0 || y == 0.0 => 0,
-        _ if x.abs() < *range.start() || y.abs() < *range.start() => seen::WILD,
+        _ if x.abs() < *range.start() || y.abs() < *range.start() => seen::OUT_OF_RANGE,
         _ if x.is_infinite() || y.is_infinite() => 0,
-        product if !normal(product) => seen::WILD,
+        product if !normal(product) => seen::OUT_OF_RANGE,
         _ if mantissa >> format.precision != 0 => seen::ROUNDED,
         _ => 0,
     }

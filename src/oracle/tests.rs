@@ -1,4 +1,4 @@
-//! Holds the fast reference to the plain one, and both to reductions really carried out.
+//! Holds tallies from tables to those of a plain walk, and both to reductions really carried out.
 
 use itertools::iproduct;
 use proptest::prelude::*;
@@ -7,8 +7,8 @@ use rand::RngExt;
 use rand::seq::SliceRandom;
 use strum::VariantArray;
 
-use super::reference::Component;
-use super::tally::{Body, Tally, join_words};
+use super::component::Component;
+use super::tally::{Body, Tally};
 use super::*;
 
 use crate::generate::{Pool, Random, draw_input, log_uniform, plain, seeded};
@@ -90,7 +90,7 @@ fn carry_out(r: &Reduction, input: &Input, size: u64, rng: &mut Random) -> Bits 
     let (scalar, acc) = (r.element.scalar, r.acc.scalar);
     let apply = |op: Operator, a: Bits, b: Bits| match (acc.is_float(), acc.float(a), acc.float(b))
     {
-        (false, ..) => join_words(op, acc, a, b),
+        (false, ..) => op.fold().words(acc, a, b),
         (_, x, y) => acc.of_float(match op {
             Operator::Product => x * y,
             Operator::Min | Operator::Argmin => x.min(y),
@@ -126,7 +126,7 @@ proptest! {
     #![proptest_config(ProptestConfig { cases: 12, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
     #[test]
-    fn the_fast_reference_agrees_with_the_plain_one(seed: u64) {
+    fn a_tally_from_tables_equals_that_of_a_plain_walk(seed: u64) {
         let mut rng = seeded([seed]);
         for reduction in reductions() {
             let (input, size) = drawn(&reduction, 20_000, &mut rng);

@@ -6,7 +6,7 @@ use minijinja::{Value, context};
 use super::cells::{self, Assignment, Block, Values, place};
 use super::literal::{self, constant};
 use super::subject::Subject;
-use crate::model::api::Api;
+use super::toolchain::{Build, Toolchain};
 use crate::model::case::Case;
 use crate::model::element::Scalar;
 use crate::model::lines::Lattice;
@@ -69,10 +69,10 @@ fn assign(name: &str, table: &str, scalar: Scalar, assignment: &Assignment) -> S
 /// A buffer's name and size, and the statements that make its host copy.
 pub fn print(subject: &Subject, case: &Case, plan: &Plan, number: usize) -> Value {
     let (buffer, name) = (&plan.buffers[number], name(plan, number));
-    let (scalar, api) = (buffer.element.scalar, subject.device.api.conventions());
+    let (scalar, api) = (buffer.element.scalar, subject.device.api.dialect());
     let bytes = (buffer.bytes() + subject.guard(buffer) * buffer.element.bytes()).max(1);
     let host = literal::host_type(scalar);
-    let is_c = subject.device.api == Api::OpenCl && plan.call().is_none();
+    let is_c = Toolchain::of(subject.device.api).build == Build::AtRunTime && plan.call().is_none();
     let cast = if is_c { String::new() } else { format!("({host} *)") };
     let mut statements = format!("{host} *{name} = {cast}poisoned({bytes}, {});", poison(buffer));
     let mut tables =

@@ -11,8 +11,7 @@ use super::{buffers, literal, results, script};
 use crate::model::adapter::{Adapter, Call, Compiler, HEADER};
 use crate::model::case::Case;
 use crate::model::element::Scalar;
-use crate::model::operator::Operator;
-use crate::model::plan::Plan;
+use crate::model::plan::{Plan, Span};
 use crate::model::shape::Dim;
 
 /// Inputs start on a page, as they do in an adapter's shared memory.
@@ -22,8 +21,7 @@ pub fn print(subject: &Subject, adapter: &Adapter, compiler: Compiler) -> Result
     let [program, call_file] =
         ["repro", "library_call"].map(|stem| format!("{stem}.{}", compiler.extension()));
     let cases = subject.cases().map(|(case, plan)| {
-        let inputs = (0..plan.buffers.len()).filter(|&at| at != case.variant.op.operands());
-        let inputs = inputs.map(|at| buffers::print(subject, case, plan, at));
+        let inputs = plan.inputs.iter().map(|it| buffers::print(subject, case, plan, it.buffer));
         context! { buffers => inputs.collect_vec(), call => call(subject, case, plan) }
     });
     let values = context! {
@@ -53,17 +51,20 @@ pub fn print(subject: &Subject, adapter: &Adapter, compiler: Compiler) -> Result
 /// The statements that call the library, and leave its result where a kernel's would be.
 fn call(subject: &Subject, case: &Case, plan: &Plan) -> String {
     let Call { reduction, params, has_lines, .. } = plan.call().expect("it is a library's plan");
-    let (op, scalar, operands) = (reduction.op, reduction.element.scalar, reduction.op.operands());
+    let (op, scalar, output) = (reduction.op, reduction.element.scalar, plan.outputs[0].cells.buffer);
     let library_type = |scalar: Scalar| match scalar {
         Scalar::Bool => "bool".into(),
         Scalar::F16 | Scalar::Bf16 => format!("foldfuzz::{scalar}"),
         _ => literal::host_type(scalar),
     };
-    let (host, rounded) = (library_type(scalar), plan.buffers[operands].element.scalar);
+    let (host, rounded) = (library_type(scalar), plan.buffers[output].element.scalar);
     let mut lines = vec![format!("Call<{host}> call{{}};")];
-    for (number, field) in ["x", "y"][..operands].iter().enumerate() {
-        let name = buffers::name(plan, number);
-        lines.push(format!("call.{field} = ({host} *){name} + {};", case.offset));
+    for input in &plan.inputs {
+        let (field, name) = (input.name, buffers::name(plan, input.buffer));
+        lines.push(match input.span {
+            Span::Elements => format!("call.{field} = ({host} *){name} + {};", case.offset),
+            _ => format!("call.{field} = decltype(call.{field})({name});"),
+        });
     }
     let guard = subject.guard(&plan.buffers[0]);
     let sizes =
@@ -76,11 +77,6 @@ fn call(subject: &Subject, case: &Case, plan: &Plan) -> String {
         let dims = [Dim::Rows, Dim::Inner, Dim::Pitch, Dim::Step];
         lines.extend(dims.map(|dim| format!("call.{dim} = {};", shape.get(dim))));
         lines.push(format!("call.extent = {};", shape.extent()));
-        lines.extend(
-            plan.buffers[operands + 1..]
-                .iter()
-                .map(|it| format!("call.{0} = decltype(call.{0})({0});", it.role)),
-        );
         lines.extend(
             op.is_weighted()
                 .then(|| format!("call.eps = {:e};", reduction.fused.eps.passed(&case.input))),
@@ -96,13 +92,14 @@ fn call(subject: &Subject, case: &Case, plan: &Plan) -> String {
         lines.push(format!("call.params[{}] = {value};", literal::string(name)));
     }
     let (name, result) =
-        (buffers::name(plan, operands), literal::host_type(plan.buffers[operands].element.scalar));
-    let bit = if matches!(op, Operator::And | Operator::Or | Operator::Xor) { "bit_" } else { "" };
+        (buffers::name(plan, output), literal::host_type(plan.buffers[output].element.scalar));
+    let bit = if op.fold().is_bitwise() { "bit_" } else { "" };
     let returned = format!("Library::template reduce<Op::{bit}{op}>(call)");
-    lines.push(match (has_lines, plan.buffers[operands].count) {
+    lines.push(match (has_lines, plan.buffers[output].count) {
         (_, count) if literal::is_short_float(rounded) => {
-format!("auto results = results_as<{}>({returned}, {count});\nauto {name} = (uint16_t *)results.data();", library_type(rounded))
-}
+            let results = format!("results_as<{}>({returned}, {count})", library_type(rounded));
+            format!("auto results = {results};\nauto {name} = (uint16_t *)results.data();")
+        }
         (false, _) => format!("{result} {name}[] = {{({result}){returned}}};"),
         (true, count) => format!("auto {name} = results_as<{result}>({returned}, {count});"),
     });

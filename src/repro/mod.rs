@@ -1,5 +1,6 @@
 //! Writes a finding's stand-alone reproducer, and runs it to see that it works.
 
+mod assertions;
 mod buffers;
 mod cells;
 mod confirm;
@@ -10,15 +11,16 @@ mod nested;
 mod probe;
 mod program;
 mod python;
+mod python_literal;
 mod results;
 mod right;
 mod script;
 mod source;
 mod subject;
-mod tables;
 mod template;
 #[cfg(test)]
 mod tests;
+mod toolchain;
 
 use std::path::Path;
 

@@ -6,8 +6,8 @@ use minijinja::{Value, context};
 
 use super::subject::{BYTES_PER_SECOND, Failure};
 use super::template::{Files, render, render_c};
-use super::{literal, script, source};
-use crate::model::api::Api;
+use super::toolchain::Toolchain;
+use super::{literal, script};
 use crate::model::device::{Device, DeviceKind};
 use crate::model::trial::{GUARD, Quantity, Trial};
 use crate::probe::{SLOWER, least_growth};
@@ -16,7 +16,8 @@ use crate::probe::{SLOWER, least_growth};
 const LAUNCHES_PER_SECOND: u64 = 2000;
 
 pub fn print(device: &Device, failure: &Failure, trial: Trial) -> Result<Files> {
-    let cuda = device.api == Api::Cuda;
+    let Toolchain { files, templates: [_, program_template, kernel_template], memory, .. } =
+        Toolchain::of(device.api);
     let on_device = failure.error == Quantity::DeviceMemory.to_string();
     let least = least_growth(if on_device { Quantity::DeviceMemory } else { Quantity::HostMemory });
     let (own, seconds) = match trial {
@@ -42,15 +43,14 @@ pub fn print(device: &Device, failure: &Failure, trial: Trial) -> Result<Files> 
     let launches = !matches!(trial, Trial::Fill(_));
     let values = context! {
         gpu => device.kind == DeviceKind::Gpu,
-        memory => if cuda { "cuda".into() } else { trial.memory().to_string() },
+        memory => memory.map_or(trial.memory().to_string(), Into::into),
         kernels => launches,
-        cuda,
         ..context! { ..failure.values(seconds), ..own }
     };
-    let [program, kernel] = source::file_names(device.api);
-    let mut files = vec![(program, render_c(include_str!("templates/probe.jinja"), &values)?)];
+    let [program, kernel] = files.map(String::from);
+    let mut files = vec![(program, render_c(program_template, &values)?)];
     if launches {
-        files.push((kernel, render(include_str!("templates/probe-kernel.jinja"), &values)?));
+        files.push((kernel, render(kernel_template, &values)?));
     }
     files.push(script::print(device, None, values)?);
     Ok(files)

@@ -4,28 +4,25 @@ use anyhow::Result;
 use itertools::Itertools;
 use minijinja::{Value, context};
 
-use super::source::{self, Programs};
+use super::source::Programs;
 use super::subject::Subject;
 use super::template::{Files, render_c};
 use super::{buffers, literal, results, script};
-use crate::model::api::Api;
+use super::toolchain::Toolchain;
 use crate::model::case::Memory;
 use crate::model::element::Scalar;
 use crate::model::plan::{Arg, GUARD_BYTES, Launch, Plan};
 use crate::spec;
 
-/// OpenCL kernels get sub-buffers, whose start NVIDIA's driver 580 wants at a multiple of 512.
-const SUB_BUFFER_GUARD_BYTES: u64 = 4 * GUARD_BYTES;
-
 pub fn print(subject: &Subject) -> Result<Files> {
-    let cuda = subject.device.api == Api::Cuda;
+    let toolchain = Toolchain::of(subject.device.api);
     let programs = Programs::of(subject.cases().map(|(_, plan)| plan));
     // A case that passes an offset pointer needs SVM or USM, so those serve every case.
     let memories = subject.cases().map(|(case, _)| case.variant.memory);
     let memory = memories.filter(|&memory| memory != Memory::Buffer).last().unwrap_or_default();
     let front = match memory {
         _ if subject.failure.sanitizer.is_some() || !subject.may_use_poison() => 0,
-        Memory::Buffer if !cuda => SUB_BUFFER_GUARD_BYTES,
+        Memory::Buffer => toolchain.front_bytes,
         _ => GUARD_BYTES,
     };
     let cases = subject.cases().map(|(case, plan)| {
@@ -46,19 +43,19 @@ pub fn print(subject: &Subject) -> Result<Files> {
     let math = ["NAN", "INFINITY", "isnan", "fabs", "signbit"].iter().any(|it| code.contains(it));
     let values = context! {
         math => math || !short_floats.is_empty(),
-        memory => if cuda { "cuda".into() } else { memory.to_string() },
+        memory => toolchain.memory.map_or(memory.to_string(), Into::into),
         kernels => kernels.collect_vec(),
-                guards => buffers::guards(subject, subject.plan.buffers.len(), front),
+        guards => buffers::guards(subject, subject.plan.buffers.len(), front),
         short_floats,
         cases,
         results,
         front,
         ..subject.values()
     };
-    let [program, kernel] = source::file_names(subject.device.api);
+    let [program, kernel] = toolchain.files.map(String::from);
     files.extend([
         (kernel, text),
-        (program, render_c(include_str!("templates/program.jinja"), &values)?),
+        (program, render_c(toolchain.templates[0], &values)?),
         script::for_kernel(subject, &programs)?,
     ]);
     Ok(files)

@@ -5,47 +5,18 @@ use itertools::Itertools;
 use minijinja::context;
 
 use super::cells::{self, Assignment, Block, Values};
-use super::right::Right;
+use super::python_literal::{dtype, float, string, value};
 use super::subject::Subject;
 use super::template::{Files, render};
-use super::{literal, nested, right, script};
+use super::toolchain::Toolchain;
+use super::{assertions, literal, nested, right, script};
 use crate::backend::adapter;
 use crate::model::adapter::{Adapter, Array, Call, Function, PACKAGE, Program};
-use crate::model::api::Api;
 use crate::model::case::{Case, View};
-use crate::model::element::{Bits, Scalar};
-use crate::model::lines::Lattice;
-use crate::model::operator::{Operator, Reduction};
+use crate::model::element::Scalar;
 use crate::model::outcome::Verdict;
-use crate::model::plan::{Buffer, Plan};
-use crate::model::shape::{Form, Shape};
-use crate::oracle::Expected;
-
-const OPERANDS: [&str; 2] = ["x", "y"];
-const MAX_ASSERTIONS: usize = 16;
-
-/// JSON's strings are Python's too.
-fn string(text: &str) -> String {
-    serde_json::Value::from(text).to_string()
-}
-
-fn float(value: f64) -> String {
-    format!("{value:?}").replace("NaN", "np.nan").replace("inf", "np.inf")
-}
-
-fn value(scalar: Scalar, bits: Bits) -> String {
-    if scalar.is_float() { float(scalar.float(bits)) } else { scalar.integer(bits).to_string() }
-}
-
-/// NumPy has no bfloat16; float32 holds each of its values.
-fn dtype(scalar: Scalar) -> String {
-    match scalar {
-        Scalar::Bool => "np.bool_".into(),
-        Scalar::Bf16 => "np.float32".into(),
-        _ if scalar.is_float() => format!("np.float{}", scalar.width()),
-        _ => format!("np.{}int{}", if scalar.is_signed() { "" } else { "u" }, scalar.width()),
-    }
-}
+use crate::model::plan::{Buffer, Plan, Span};
+use crate::model::shape::Shape;
 
 fn assign(name: &str, scalar: Scalar, assignment: &Assignment) -> String {
     let Assignment { first, stride, count, ref values } = *assignment;
@@ -90,7 +61,7 @@ fn fill(name: &str, scalar: Scalar, Block { lines, assignments }: &Block) -> Str
 /// The statements that make a case's inputs, and their copies that the library gets.
 fn inputs(subject: &Subject, case: &Case, plan: &Plan, array: Option<Array>) -> Vec<String> {
     let mut lines = Vec::new();
-    for (operand, name) in named_inputs(case, plan) {
+    for (operand, name) in named_inputs(plan) {
         let (buffer, scalar) = (&plan.buffers[operand], plan.buffers[operand].element.scalar);
         let (length, poison) =
             (buffer.lead + buffer.count + subject.guard(buffer), value(scalar, buffer.poison));
@@ -113,8 +84,8 @@ fn inputs(subject: &Subject, case: &Case, plan: &Plan, array: Option<Array>) -> 
             Some(Array::Cupy) => format!("cupy.asarray({name})"),
             Some(Array::Pyopencl) => format!("pyopencl.array.to_device(queue, {name})"),
             Some(Array::Torch) => {
-                let cuda = if subject.device.api == Api::Cuda { ", device=\"cuda\"" } else { "" };
-                format!("torch.tensor({name}{cuda}){}", if bf16 { ".bfloat16()" } else { "" })
+                let device = Toolchain::of(subject.device.api).torch_device;
+                format!("torch.tensor({name}{device}){}", if bf16 { ".bfloat16()" } else { "" })
             }
         };
         lines.push(format!("sent_{name} = {sent}"));
@@ -130,17 +101,16 @@ fn module_of(function: &Function) -> String {
 /// An input as a window on its copy, with poison around it.
 fn window(function: &Function, case: &Case, plan: &Plan, name: &str) -> String {
     let Shape { form, size, rows, inner, .. } = case.shape;
-    if let Some(buffer) = plan.find(name).filter(|_| !OPERANDS.contains(&name)) {
-        return format!("sent_{name}[:{}]", plan.buffers[buffer].count);
+    if let Some(input) = plan.input(name).filter(|_| !is_operand(plan, name)) {
+        return format!("sent_{name}[:{}]", plan.buffers[input.buffer].count);
     }
-    let (pitch, step) = (case.shape.pitch(), case.shape.step());
-    let view = match form {
-        Form::Whole | Form::Segments if step == 1 => String::new(),
-        Form::Whole | Form::Segments => format!("[::{step}]"),
-        Form::Rows if !case.shape.is_padded() => format!(".reshape({rows}, {size})"),
-        Form::Axis if !case.shape.is_padded() => format!(".reshape({rows}, {size}, {inner})"),
-        Form::Rows => format!(".reshape({rows}, {pitch})[:, :{}:{step}]", size * step),
-        Form::Axis => format!(
+    let (pitch, step, extents) = (case.shape.pitch(), case.shape.step(), case.shape.extents().join(", "));
+    let view = match form.input_dims().len() {
+        1 if step == 1 => String::new(),
+        1 => format!("[::{step}]"),
+        _ if !case.shape.is_padded() => format!(".reshape({extents})"),
+        2 => format!(".reshape({rows}, {pitch})[:, :{}:{step}]", size * step),
+        _ => format!(
             ".reshape({rows}, {pitch})[:, :{}].reshape({rows}, {size}, {step})[:, :, :{inner}]",
             size * step
         ),
@@ -153,27 +123,18 @@ fn window(function: &Function, case: &Case, plan: &Plan, name: &str) -> String {
             "transposed({lines}, sent_{name}[{end}:], {})",
             if case.shape.pitch_gap > 0 { 3 } else { 0 }
         ),
-        View::Broadcast => format!(
-            "{}.broadcast_to({lines}[:1], ({}))",
-            module_of(function),
-            dims(&case.shape).iter().join(", ")
-        ),
-    }
-}
-
-fn dims(&Shape { form, size, rows, inner, .. }: &Shape) -> Vec<u64> {
-    match form {
-        Form::Whole | Form::Segments => vec![size],
-        Form::Rows => vec![rows, size],
-        Form::Axis => vec![rows, size, inner],
+        View::Broadcast => format!("{}.broadcast_to({lines}[:1], ({extents}))", module_of(function)),
     }
 }
 
 /// The names of a case's inputs, each with the number of its buffer.
-fn named_inputs(case: &Case, plan: &Plan) -> Vec<(usize, &'static str)> {
-    let operands = case.variant.op.operands();
-    let further = plan.buffers.iter().map(|buffer| buffer.role).enumerate().skip(operands + 1);
-    OPERANDS.into_iter().take(operands).enumerate().chain(further).collect()
+fn named_inputs(plan: &Plan) -> impl Iterator<Item = (usize, &'static str)> {
+    plan.inputs.iter().map(|input| (input.buffer, input.name))
+}
+
+/// Whether an input has the case's shape, and so its padding and its view.
+fn is_operand(plan: &Plan, name: &str) -> bool {
+    plan.input(name).is_some_and(|input| input.span == Span::Elements)
 }
 
 /// The statements of a case as its reader would write them, if its inputs are dense and short to spell.
@@ -183,10 +144,10 @@ fn plain_case(subject: &Subject, function: &Function, case: &Case, plan: &Plan) 
         return None;
     }
     let statement = |(number, name): (usize, &str)| {
-        let (buffer, is_operand) = (&plan.buffers[number], OPERANDS.contains(&name));
+        let (buffer, is_operand) = (&plan.buffers[number], is_operand(plan, name));
         let (scalar, dims) = (
             buffer.element.scalar,
-            if is_operand { dims(&case.shape) } else { vec![buffer.count] },
+            if is_operand { case.shape.extents().collect() } else { vec![buffer.count] },
         );
         let show = |bits| {
             value(scalar, bits).replace("np.", if array == Array::Torch { "torch." } else { "np." })
@@ -197,9 +158,9 @@ fn plain_case(subject: &Subject, function: &Function, case: &Case, plan: &Plan) 
             Scalar::Bool => "bool".into(),
             _ => dtype(scalar).replace("np.", ""),
         };
-        let cuda = if subject.device.api == Api::Cuda { ", device=\"cuda\"" } else { "" };
+        let device = Toolchain::of(subject.device.api).torch_device;
         let mut made = match array {
-            Array::Torch => format!("torch.tensor({lists}, dtype=torch.{dtype}{cuda})"),
+            Array::Torch => format!("torch.tensor({lists}, dtype=torch.{dtype}{device})"),
             Array::Jax => format!("jax.numpy.array({lists}, \"{dtype}\")"),
             Array::Numpy | Array::Cupy => format!("{module}.array({lists}, \"{dtype}\")"),
             Array::Pyopencl => return None,
@@ -220,7 +181,7 @@ fn plain_case(subject: &Subject, function: &Function, case: &Case, plan: &Plan) 
         })
     };
     let inputs: Vec<_> =
-        named_inputs(case, plan).into_iter().map(statement).collect::<Option<_>>()?;
+        named_inputs(plan).map(statement).collect::<Option<_>>()?;
     let call = call_function(function, case, plan, plan.call()?, &str::to_owned);
     Some(format!("{}\n{call}", inputs.join("\n")))
 }
@@ -236,9 +197,7 @@ fn call_function(
     let start = case.input.start.unwrap_or(call.reduction.neutral());
     let argument = |(name, given): &(String, String)| match given.as_str() {
         "wg" => format!(", {name}={}", case.shape.wg),
-        role @ ("offsets" | "weight" | "bias" | "label") if plan.find(role).is_some() => {
-            format!(", {name}={}", input(role))
-        }
+        array if array != "x" && plan.input(array).is_some() => format!(", {name}={}", input(array)),
         "eps" if call.reduction.op.is_fused() => {
             format!(", {name}={}", float(call.reduction.fused.eps.passed(&case.input)))
         }
@@ -246,7 +205,6 @@ fn call_function(
             format!(", {name}={}", value(case.variant.element.scalar, start))
         }
         "op" => format!(", {name}=\"{}\"", case.variant.op),
-        "y" if case.variant.op.operands() == 2 => format!(", {name}={}", input("y")),
         _ => match call.params.iter().find(|param| param.0 == *given) {
             Some((_, value)) => format!(", {name}={value}"),
             None => format!(", {name}=None"),
@@ -258,14 +216,14 @@ fn call_function(
 
 /// `length` is that of the shared memory.
 fn call_command(subject: &Subject, case: &Case, plan: &Plan, length: u64) -> String {
-    let (input, operands) = (&plan.buffers[0], case.variant.op.operands());
+    let (input, output) = (&plan.buffers[0], plan.outputs[0].cells.buffer);
     let start =
         |(at, buffer): (usize, &Buffer)| shared_at(plan, at) + buffer.lead * buffer.element.bytes();
     let starts = plan.buffers.iter().enumerate().map(start).collect_vec();
-    let request =
-        string(&adapter::request(plan, &case.input, subject.guard(input), length, &starts));
+    let request = adapter::request(plan, &case.input, subject.guard(input), length, &starts);
+    let request = format!("{}, {}", string(&adapter::arrays(plan, &starts)), string(&request));
     let (result, count, at) =
-        (plan.buffers[operands].element.scalar, plan.buffers[operands].count, starts[operands]);
+        (plan.buffers[output].element.scalar, plan.buffers[output].count, starts[output]);
     let has_lines = plan.call().is_some_and(|call| call.has_lines);
     let cells = |dtype| {
         format!("ask({request}, np.uint8)\nactual = np.frombuffer(memory, {dtype}, {count}, {at})")
@@ -281,133 +239,6 @@ fn call_command(subject: &Subject, case: &Case, plan: &Plan, length: u64) -> Str
         }
         _ => format!("actual = ask({request}, {})", dtype(result)),
     }
-}
-
-/// A condition that holds when an integer result is right. Unsigned arithmetic wraps, but a function
-/// that works in a wider type need not.
-fn equals(subject: &Subject, actual: &str, expected: &str) -> String {
-    let Reduction { op, element, result, .. } = subject.target.reduction(&subject.case.variant);
-    let is_unsigned = |scalar: Scalar| !scalar.is_signed() && !scalar.is_float();
-    if !is_unsigned(result.scalar) || !(op.adds() || op == Operator::Product) {
-        return format!("{actual} == {expected}");
-    }
-    let wrapped = format!("{actual} % 2**{} == {expected}", result.scalar.width());
-    let factors = if op == Operator::Sum { 1 } else { 2 * u32::from(op != Operator::Count) };
-    let most = (element.scalar.mask().checked_pow(factors))
-        .and_then(|term| term.checked_mul(subject.case.shape.size + 1))
-        .filter(|&most| op.adds() && is_unsigned(element.scalar) && most <= i64::MAX as u64);
-    most.map_or(wrapped.clone(), |most| {
-        format!("0 <= {actual} <= {} and {wrapped}", most.max(result.scalar.mask()))
-    })
-}
-
-/// Whether a float result must be right as it is returned, since it is one of the elements.
-fn is_unrounded(subject: &Subject) -> bool {
-    let Reduction { op, element, result, .. } = subject.target.reduction(&subject.case.variant);
-    op.direction().is_some() && element == result
-}
-
-/// The statements that hold an array of results to tables of what is right.
-fn check_tables(subject: &Subject) -> Option<String> {
-    let (rights, cells) = (right::results(subject), subject.plan.results().next()?);
-    let result = subject.plan.buffers[cells.buffer].element.scalar;
-    let row = |it: &Right| {
-        let (cell, Lattice { at, len, stride, .. }) = (it.cell(subject, cells), it.elements);
-        let at = subject.case.offset + at;
-        match (it.total.position, &it.total.lanes[0]) {
-            (Some(position), _) => {
-                format!("({cell}, {}, x[{at}:{}:{stride}])", position.index, at + len * stride)
-            }
-            (_, Expected::Integer(bits)) => format!("({cell}, {})", value(result, *bits)),
-            (_, expected) => format!("({cell}, {})", right::range(expected).map(float).join(", ")),
-        }
-    };
-    let rounded = match result {
-        _ if is_unrounded(subject) => "actual[at]".into(),
-        Scalar::Bf16 => "bf16(actual[at])".into(),
-        _ => format!("actual[at].astype({})", dtype(result)),
-    };
-    let (names, wrong, words) = match rights.first()?.total.position {
-        Some(position) if position.any_equal => (
-            "expected, line",
-            "not (0 <= actual[at] < len(line) and actual[at] % 1 == 0 and np.array_equal(line[int(actual[at])], line[expected], equal_nan=True))".into(),
-            "position {expected}",
-        ),
-        Some(_) => ("expected, line", "actual[at] != expected".into(), "position {expected}"),
-        None if result.is_float() => ("low, high", format!("not within(float({rounded}), low, high)"), "{low} to {high}"),
-        None => ("expected", format!("not ({})", equals(subject, "actual[at].item()", "expected")), "{expected}"),
-    };
-    Some(format!(
-        "for at, {names} in {}:\n    if {wrong}:\n        print(f\"result {{at}}: expected {words}, actual {{actual[at]}}\")\n        return True",
-        literal::list('[', rights.iter().map(row), ']')
-    ))
-}
-
-/// The lines of a test that hold the first wrong result to what is right, or some results if it is
-/// not known which was wrong.
-fn assertions(subject: &Subject) -> Vec<String> {
-    let rights = right::results(subject);
-    let wrong = subject.failure.wrong.first().map(|it| (it.line, it.at.unwrap_or(0)));
-    let chosen = match rights.iter().find(|it| Some((it.line, it.at)) == wrong) {
-        Some(right) => std::slice::from_ref(right),
-        None => &rights[..rights.len().min(MAX_ASSERTIONS)],
-    };
-    chosen.iter().filter_map(|right| assertion(subject, right)).collect()
-}
-
-fn assertion(subject: &Subject, right: &Right) -> Option<String> {
-    let cells = subject.plan.results().next()?;
-    let scalar = subject.plan.buffers[cells.buffer].element.scalar;
-    let actual = format!("actual.reshape(-1)[{}].item()", right.cell(subject, cells));
-    Some(match (right.total.position, &right.total.lanes[0]) {
-        (Some(position), _) => format!("{actual} == {}", position.index),
-        (_, Expected::Integer(bits)) => equals(subject, &actual, &value(scalar, *bits)),
-        (_, expected) => match right::range(expected) {
-            [low, _] if low.is_nan() => format!("np.isnan({actual})"),
-            [low, high] if low == high => format!("{actual} == {}", float(high)),
-            [low, high] => format!("{} <= {actual} <= {}", float(low), float(high)),
-        },
-    })
-}
-
-/// A condition that holds when `actual` is wrong, and the right result in words.
-fn check(subject: &Subject) -> Option<(String, String)> {
-    let (case, expectation) = (subject.case, right::results(subject).pop()?.total);
-    if let Some(position) = expectation.position {
-        let (at, lead, size) = (position.index, case.offset, case.shape.size);
-        let same =
-            format!("np.array_equal(x[{lead} + int(actual)], x[{}], equal_nan=True)", lead + at);
-        return Some(match position.any_equal {
-            true => (
-                format!("not (0 <= actual < {size} and actual % 1 == 0 and {same})"),
-                format!("position {at} or that of an equal element"),
-            ),
-            false => (format!("actual != {at}"), format!("position {at}")),
-        });
-    }
-    let (acc, expected) =
-        (subject.target.reduction(&case.variant).result.scalar, &expectation.lanes[0]);
-    let rounded = match is_unrounded(subject) {
-        true => "float(actual)".into(),
-        false => format!("float({}(actual))", dtype(acc)),
-    };
-    let wrong = match expected {
-        Expected::Integer(bits) => {
-            format!("not ({})", equals(subject, "actual", &value(acc, *bits)))
-        }
-        // The text of a float tells the zeros apart, and makes NaN equal to NaN.
-        Expected::Float(values) => {
-            format!(
-                "repr({rounded}) not in map(repr, [{}])",
-                values.iter().map(|&it| float(it)).join(", ")
-            )
-        }
-        Expected::Near { .. } => {
-            let [low, high] = right::range(expected).map(float);
-            format!("not {low} <= {rounded} <= {high}")
-        }
-    };
-    Some((wrong, right::in_words(acc, expected)))
 }
 
 pub fn print(subject: &Subject, adapter: &Adapter) -> Result<Files> {
@@ -426,10 +257,10 @@ pub fn print(subject: &Subject, adapter: &Adapter) -> Result<Files> {
         inputs(subject, case, plan, array).into_iter().chain([call]).join("\n")
     });
     let (case, input) = (subject.case, &subject.plan.buffers[0]);
-    let guarded =
-        if subject.failure.verdict == Verdict::Overrun { case.variant.op.operands() } else { 0 };
+    let overran = subject.failure.verdict == Verdict::Overrun;
+    let guarded = subject.plan.inputs.iter().filter(|it| overran && it.span == Span::Elements);
     let has_lines = subject.plan.call().is_some_and(|call| call.has_lines);
-    let (wrong, expected) = check(subject).filter(|_| !has_lines).unzip();
+    let rights = right::results(subject);
     let (mut files, command): (Files, _) = match &adapter.program {
         Program::Command(words) => (
             PACKAGE.map(|(name, text)| (name.into(), text.into())).into(),
@@ -443,37 +274,32 @@ pub fn print(subject: &Subject, adapter: &Adapter) -> Result<Files> {
     let configuration =
         subject.target.configuration(&case.variant).map(|configuration| configuration.0);
     let plain =
-        function.filter(|_| guarded == 0 && !subject.may_use_poison()).and_then(|function| {
+        function.filter(|_| !overran && !subject.may_use_poison()).and_then(|function| {
             let plain = |(case, plan)| plain_case(subject, function, case, plan);
             subject.cases().map(plain).collect::<Option<Vec<_>>>()
         });
     let lines = function.iter().flat_map(|function| function.definition.lines()).map(str::to_owned);
     let (imports, definition): (Vec<_>, Vec<_>) = lines.partition(|it| it.starts_with("import "));
+    let poison = match input.element.scalar {
+        Scalar::Bool => format!("bool({})", input.poison),
+        Scalar::Bf16 if function.is_none() => input.poison.to_string(),
+        scalar => value(scalar, input.poison),
+    };
     let values = context! {
-            cases => cases.collect_vec(),
-            array => array.map(|array| array.to_string()),
-            shared_bytes,
-            guarded => OPERANDS[..guarded].to_vec(),
-            lead => input.lead,
-            end => input.lead + input.count,
-            poison => match input.element.scalar {
-                Scalar::Bool => format!("bool({})", input.poison),
-                Scalar::Bf16 if function.is_none() => input.poison.to_string(),
-                scalar => value(scalar, input.poison),
-            },
-            command,
-            wrong, expected, has_lines,
-    tables => has_lines.then(|| check_tables(subject)),
-        assertions => assertions(subject),
-        plain,
-        imports,
+        cases => cases.collect_vec(),
+        array => array.map(|array| array.to_string()),
+        guarded => guarded.map(|input| input.name).collect_vec(),
+        lead => input.lead,
+        end => input.lead + input.count,
+        checks => assertions::checks(subject, &rights),
+        assertions => assertions::assertions(subject, &rights),
         definition => definition.join("\n"),
-        configuration,
         name => function.map(|function| &function.name),
         transposes => subject.cases().any(|(case, _)| case.variant.view == View::Transposed),
         wide => case.variant.element.bytes() == 8,
+        shared_bytes, poison, command, has_lines, plain, imports, configuration,
         ..subject.values()
-        };
+    };
     let template = include_str!("templates/python.jinja");
     files.push(("repro.py".into(), render(template, &values)?));
     if function.is_some() {

@@ -3,35 +3,24 @@
 use itertools::Itertools;
 use minijinja::{Value, context};
 
+use super::buffers;
 use super::cells::place;
 use super::literal::{self, constant, double};
-use super::right::{self, in_words};
+use super::right::{self, Ranges, Right};
 use super::subject::Subject;
-use super::{buffers, tables};
 use crate::model::element::Scalar;
-use crate::model::operator::{Gives, Operator};
-use crate::model::plan::{Cells, Contents};
-use crate::oracle::{Expected, Position, Total};
+use crate::model::operator::{Fold, Gives};
+use crate::model::plan::{Cells, Holds};
+use crate::oracle::Expected;
 
 /// Each buffer to read back, with the statements that then check it. Positions come first, while
 /// the host's copy of the input is as it was.
 pub fn print(subject: &Subject) -> Vec<Value> {
     let (plan, rights) = (&subject.plan, right::results(subject));
-    let Some(first) = rights.first().map(|right| &right.total) else { return Vec::new() };
-    let single = subject.target.is_single()
-        && !subject.case.shape.is_padded()
-        && !subject.case.variant.op.is_fused();
-    let positions = plan.positions.zip(first.position).map(|(cells, right)| match single {
-        true => (cells, check_position(subject, cells, right)),
-        false => (cells, tables::check_positions(subject, cells, &rights)),
-    });
-    let values = right::values(subject).map(|cells| match single {
-        true => (
-            cells,
-            (0..first.lanes.len()).map(|lane| check_value(subject, cells, first, lane)).join("\n"),
-        ),
-        false => (cells, tables::check_values(subject, cells, &rights)),
-    });
+    let Some(first) = rights.first() else { return Vec::new() };
+    let positions = plan.cells(Holds::Positions).filter(|_| first.total.position.is_some());
+    let positions = positions.map(|cells| (cells, check_positions(subject, cells, &rights)));
+    let values = right::values(subject).map(|cells| (cells, check_values(subject, cells, &rights)));
     let result = |(Cells { buffer, count, .. }, statements): (Cells, String)| {
         let bytes =
             (plan.buffers[buffer].lead + count).max(1) * plan.buffers[buffer].element.bytes();
@@ -40,12 +29,52 @@ pub fn print(subject: &Subject) -> Vec<Value> {
     positions.into_iter().chain(values).map(result).collect()
 }
 
-pub fn fail_if(wrong: &str, print: &str) -> String {
+/// The constants of some results, which one piece of code checks in turn.
+struct Table {
+    /// Where each result is.
+    places: Vec<u64>,
+    declarations: String,
+}
+
+impl Table {
+    /// An expression for the current result's item.
+    fn column(&mut self, kind: &str, name: &str, items: impl Iterator<Item = impl ToString>) -> String {
+        let items = items.map(|item| item.to_string()).collect_vec();
+        if let [only] = &items[..] {
+            self.declarations += &format!("{kind} {name} = {only};\n");
+            return name.into();
+        }
+        let list = literal::list('{', items.into_iter(), '}');
+        self.declarations += &format!("{kind} {name}[] = {list};\n");
+        format!("{name}[k]")
+    }
+
+    /// A block that runs `body` for each result, with its place in `at`.
+    fn each(mut self, body: &str) -> String {
+        let places = std::mem::take(&mut self.places);
+        let stride = places.get(1).map_or(1, |second| second.wrapping_sub(places[0]));
+        let even = places.iter().tuple_windows().all(|(a, b)| a < b && b - a == stride);
+        let body = match places[..] {
+            [only] => format!("size_t at = {only};\n{body}"),
+            _ => {
+                let at = match even {
+                    true => place(places[0], stride, "k"),
+                    false => self.column("size_t", "places", places.iter()),
+                };
+                let count = places.len();
+                format!("for (size_t k = 0; k < {count}; k++) {{\nsize_t at = {at};\n{body}\n}}")
+            }
+        };
+        format!("{{\n{}{body}\n}}", self.declarations)
+    }
+}
+
+fn fail_if(wrong: &str, print: &str) -> String {
     format!("if ({wrong}) {{\nprintf({print});\nreturn 1;\n}}")
 }
 
 /// The type in which a result is held, and how it is printed: the format, and a cast to suit it.
-pub fn printed(acc: Scalar) -> (String, &'static str, &'static str) {
+fn printed(acc: Scalar) -> (String, &'static str, &'static str) {
     match acc {
         _ if acc.is_float() => ("double".into(), "%.17g", ""),
         _ if acc.is_signed() => (literal::host_type(acc), "%lld", "(long long)"),
@@ -53,130 +82,120 @@ pub fn printed(acc: Scalar) -> (String, &'static str, &'static str) {
     }
 }
 
-/// The statements that declare `actual` as one result. `at` words the place of its only cell, or of
-/// the partial result that a counter names.
-pub fn fold(
-    subject: &Subject,
-    cells: Cells,
-    actual: &str,
-    at: &dyn Fn(Option<&str>) -> String,
-    skip_nan: bool,
-) -> String {
-    let (acc, op) =
-        (subject.plan.buffers[cells.buffer].element.scalar, subject.case.variant.op.joined_by());
-    let (name, host) = (buffers::name(&subject.plan, cells.buffer), printed(acc).0);
-    let cell = |counter| literal::number(acc, &format!("{name}[{}]", at(counter)));
+/// The statements that fold `partial` into `actual`.
+fn combine(fold: Fold, acc: Scalar) -> String {
+    match (fold.symbol(), fold.direction()) {
+        (Some(wins), Some(direction)) if acc.is_float() => format!(
+            "if (isnan(partial) || partial {wins} actual) actual = partial;\n\
+             if (partial == actual && {}signbit(partial)) actual = partial; // -0 is below 0.",
+            if direction == 1 { "!" } else { "" }
+        ),
+        (Some(symbol), None) if acc.is_float() => format!("actual {symbol}= partial;"),
+        // Unsigned arithmetic wraps where signed would be undefined.
+        (Some(symbol), None) => format!("actual {symbol}= (uint64_t)partial;"),
+        _ => format!("actual = {};", fold.in_c(acc, ["actual", "partial"], |it| constant(acc, it))),
+    }
+}
+
+/// The statements that declare `actual` as the result whose cells start at `at`.
+fn actual(subject: &Subject, cells: Cells, skip_nan: bool) -> String {
+    let (element, fold) = (subject.plan.buffers[cells.buffer].element, subject.case.variant.op.fold());
+    let (acc, name) = (element.scalar, buffers::name(&subject.plan, cells.buffer));
+    let (host, cell) = (printed(acc).0, |at: &str| literal::number(acc, &format!("{name}[{at}]")));
     let totals = subject.target.reduction(&subject.case.variant).gives == Gives::Total;
     let (width, skip_nan) = (right::width(subject, cells), skip_nan && acc.is_float() && totals);
     if width == 1 && !skip_nan {
-        return format!("{host} {actual} = {};", cell(None));
+        return format!("{host} actual = {};", cell("at"));
     }
-    let identity = op.identity(acc, true);
+    let identity = fold.identity(acc, true);
     let identity =
         if acc.is_float() { double(acc.float(identity)) } else { constant(acc, identity) };
     let skip = if skip_nan { "if (isnan(partial)) continue;\n" } else { "" };
     format!(
-        "{host} {actual} = {identity};\nfor (size_t i = 0; i < {width}; i++) {{\n\
+        "{host} actual = {identity};\nfor (size_t i = 0; i < {width}; i++) {{\n\
          {host} partial = {};\n{skip}{}\n}}",
-        cell(Some("i")),
-        combine(op, acc, actual)
+        cell(&format!("at + {}", place(0, element.slots(), "i"))),
+        combine(fold, acc)
     )
 }
 
-fn check_value(subject: &Subject, cells: Cells, total: &Total, lane: usize) -> String {
-    let buffer = &subject.plan.buffers[cells.buffer];
-    let (acc, slots) = (buffer.element.scalar, buffer.element.slots());
-    let first = buffer.lead * slots + lane as u64;
-    let (actual, label) = match total.lanes.len() {
-        1 => ("actual".into(), String::new()),
-        _ => (format!("actual{lane}"), format!("component {lane}: ")),
+/// A condition that holds when the float `actual` is outside its range.
+fn outside(ranges: &Ranges, low: &str, high: &str) -> String {
+    let mut wrong = format!("!({low} <= actual && actual <= {high})");
+    if ranges.has_signed_zero() {
+        let other_sign = |end| format!("!signbit(actual) != !signbit({end})");
+        wrong += &format!(" || ({} && {})", other_sign(low), other_sign(high));
+    }
+    if ranges.has_nan() { format!("isnan({low}) ? !isnan(actual) : {wrong}") } else { wrong }
+}
+
+fn check_values(subject: &Subject, cells: Cells, rights: &[Right]) -> String {
+    let element = subject.plan.buffers[cells.buffer].element;
+    let (acc, name) = (element.scalar, buffers::name(&subject.plan, cells.buffer));
+    let components = rights
+        .iter()
+        .flat_map(|right| (right.cell(subject, cells) * element.slots()..).zip(&right.total.lanes));
+    let (places, expected): (Vec<u64>, Vec<&Expected>) = components.unzip();
+    let mut table = Table { places, declarations: String::new() };
+    let ((host, format, cast), ranges) = (printed(acc), Ranges::of(expected.iter().copied()));
+    let (wrong, words, values) = if ranges.are_numbers() {
+        let item = |it: &&Expected| match it {
+            Expected::Integer(bits) => constant(acc, *bits),
+            _ => it.ends().map(|ends| double(ends[1])).unwrap_or_default(),
+        };
+        let expected = table.column(&host, "expected", expected.iter().map(item));
+        (format!("actual != {expected}"), format.into(), format!("{cast}{expected}"))
+    } else {
+        let [low, high] = [("low", 0), ("high", 1)].map(|(name, end)| {
+            table.column("double", name, ranges.0.iter().map(|range| double(range[end])))
+        });
+        (outside(&ranges, &low, &high), format!("{format} to {format}"), format!("{low}, {high}"))
     };
-    let at = |counter: Option<&str>| counter.map_or(first.to_string(), |i| place(first, slots, i));
-    let fold = fold(subject, cells, &actual, &at, total.skip_nan);
-    let (expected, (_, format, cast)) = (&total.lanes[lane], printed(acc));
-    let words = in_words(acc, expected);
-    let print = format!("\"{label}expected {words}, actual {format}\\n\", {cast}{actual}");
-    format!("{fold}\n{}", fail_if(&differs(acc, expected, &actual), &print))
-}
-
-/// The statements that fold `partial` into `actual`.
-fn combine(op: Operator, acc: Scalar, actual: &str) -> String {
-    let (order, zero) = if op.direction() == Some(1) { ('>', "!") } else { ('<', "") };
-    // Unsigned arithmetic wraps where signed would be undefined.
-    let operand = if acc.is_float() { "partial" } else { "(uint64_t)partial" };
-    match op {
-        _ if op.direction().is_some() && acc.is_float() => format!(
-            "if (isnan(partial) || partial {order} {actual}) {actual} = partial;\n\
-             if (partial == {actual} && {zero}signbit(partial)) {actual} = partial; // -0 is below 0."
-        ),
-        _ if op.direction().is_some() => {
-            format!("if (partial {order} {actual}) {actual} = partial;")
-        }
-        Operator::Compose => {
-            let (half, low) = (acc.width() / 2, acc.mask() >> (acc.width() / 2));
-            format!(
-                "uint64_t factor = partial >> {half};\n\
-                 {actual} = ({actual} >> {half}) * factor << {half} | (({actual} * factor + partial) & {low:#x});"
-            )
-        }
-        Operator::And => format!("{actual} &= partial;"),
-        Operator::Or => format!("{actual} |= partial;"),
-        Operator::Xor => format!("{actual} ^= partial;"),
-        Operator::Product => format!("{actual} *= {operand};"),
-        _ => format!("{actual} += {operand};"),
-    }
-}
-
-/// A condition that holds when `actual` is wrong.
-fn differs(acc: Scalar, expected: &Expected, actual: &str) -> String {
-    match expected {
-        Expected::Integer(bits) => format!("{actual} != {}", constant(acc, *bits)),
-        Expected::Near { .. } => {
-            let [low, high] = right::range(expected).map(double);
-            format!("!({actual} >= {low} && {actual} <= {high})")
-        }
-        Expected::Float(values) => match values[..] {
-            [zero] if zero == 0.0 => {
-                let not = if zero.is_sign_negative() { "!" } else { "" };
-                format!("{actual} != 0 || {not}signbit({actual})")
-            }
-            [nan] if nan.is_nan() => format!("!isnan({actual})"),
-            _ => {
-                values.iter().dedup().map(|&it| format!("{actual} != {}", double(it))).join(" && ")
-            }
-        },
-    }
+    let actual = actual(subject, cells, rights.iter().any(|right| right.total.skip_nan));
+    let print = format!(
+        "\"{name}[%zu]: expected {words}, actual {format}\\n\", at, {values}, {cast}actual"
+    );
+    table.each(&format!("{actual}\n{}", fail_if(&wrong, &print)))
 }
 
 /// The right position beats every other, so the host need only look for it among the candidates.
-fn check_position(subject: &Subject, cells: Cells, right: Position) -> String {
-    let (Subject { plan, case, .. }, index) = (subject, right.index);
-    let (name, candidates) = (buffers::name(plan, cells.buffer), &plan.buffers[cells.buffer]);
-    let input = plan.buffers.iter().position(|it| matches!(it.contents, Contents::Input { .. }));
-    let (mut test, mut words) = (format!("at == {index}"), format!("position {index}"));
-    if let Some(input) = input.filter(|_| right.any_equal) {
-        let (buffer, scalar) = (&plan.buffers[input], case.variant.element.scalar);
-        let cell = format!("{}[{}]", buffers::name(plan, input), place(buffer.lead, 1, "at"));
-        let (cell, winner) = (literal::number(scalar, &cell), case.input.at(scalar, 0, index));
-        let equal = match scalar.float(winner) {
-            value if value.is_nan() => format!("isnan({cell})"),
-            value if scalar.is_float() => format!("{cell} == {}", double(value)),
-            _ => format!("{cell} == {}", constant(scalar, winner)),
+fn check_positions(subject: &Subject, cells: Cells, rights: &[Right]) -> String {
+    let (plan, scalar) = (&subject.plan, subject.case.variant.element.scalar);
+    let (name, width) = (buffers::name(plan, cells.buffer), right::width(subject, cells));
+    let positions = || rights.iter().filter_map(|right| right.total.position);
+    let places = rights.iter().map(|right| right.cell(subject, cells)).collect();
+    let mut table = Table { places, declarations: String::new() };
+    let expected = table.column("uint64_t", "expected", positions().map(|it| it.index));
+    let ties = positions().any(|it| it.any_equal && it.tied);
+    let lengths = rights.iter().map(|right| right.elements.len);
+    let length = if ties || width > 1 { table.column("size_t", "length", lengths) } else { "".into() };
+    let mut test = format!("found |= position == {expected};");
+    if ties {
+        let (input, step) = (plan.inputs[0].buffer, rights[0].elements.stride);
+        let starts = rights.iter().map(|right| plan.buffers[input].lead + right.elements.at);
+        let start = table.column("size_t", "start", starts);
+        let element = |at| format!("{}[{start} + {}]", buffers::name(plan, input), place(0, step, at));
+        let [own, winner] = ["position", &expected].map(|at| literal::number(scalar, &element(at)));
+        let nans = match scalar.is_float() {
+            true => format!(" || (isnan({own}) && isnan({winner}))"),
+            false => String::new(),
         };
-        test = format!("at < {} && {equal}", case.shape.size);
-        words += " or that of an equal element";
+        test = format!(
+            "// An equal element is as good.\nif (position < {length}) found |= {own} == {winner}{nans};"
+        );
     }
-    if cells.count == 1 {
-        let print = format!("\"expected {words}, actual %lld\\n\", (long long)at");
-        return format!("uint64_t at = {name}[0];\n{}", fail_if(&format!("!({test})"), &print));
+    if width > 1 {
+        let candidates = &plan.buffers[cells.buffer];
+        let poison = constant(candidates.element.scalar, candidates.poison);
+        let unwritten = format!("position >= {length} && {name}[at + i] == {poison}");
+        let print = format!("\"`{name}[%zu]` was never written\\n\", at + i");
+        test = format!("{test}\n{}", fail_if(&unwritten, &print));
     }
-    let poison = constant(candidates.element.scalar, candidates.poison);
-    let unwritten = format!("at >= {} && {name}[i] == {poison}", case.shape.size);
-    format!(
-        "int found = 0;\nfor (size_t i = 0; i < {}; i++) {{\nuint64_t at = {name}[i];\n\
-         if ({test}) found = 1;\n{}\n}}\n{}",
-        cells.count,
-        fail_if(&unwritten, &format!("\"`{name}[%zu]` was never written\\n\", i")),
-        fail_if("!found", &format!("\"expected {words} in `{name}`\\n\""))
-    )
+    let print = format!(
+        "\"{name}[%zu]: expected position %lld, actual %lld\\n\", at, (long long){expected}, (long long){name}[at]"
+    );
+    table.each(&format!(
+        "int found = 0;\nfor (size_t i = 0; i < {width}; i++) {{\nuint64_t position = {name}[at + i];\n{test}\n}}\n{}",
+        fail_if("!found", &print)
+    ))
 }

@@ -3,12 +3,12 @@
 use itertools::Itertools;
 
 use super::subject::Subject;
-use crate::model::element::Scalar;
-use crate::model::lines::Lattice;
+use crate::backend::adapter::ReferenceAdapter;
+use crate::model::lines::{Lattice, Lines};
 use crate::model::operator::Gives;
 use crate::model::outcome::Verdict;
-use crate::model::plan::Cells;
-use crate::oracle::{self, Expected, Function, Output, Prefixes, Total};
+use crate::model::plan::{Cells, Holds};
+use crate::oracle::{self, Expected, Rights, Total};
 
 /// Up to this many results are all checked. Of more, only the wrong ones that the finding lists, and
 /// the first and the last.
@@ -32,8 +32,8 @@ pub fn results(subject: &Subject) -> Vec<Right> {
     let Subject { target, case, failure, plan, .. } = subject;
     let (reduction, shape) = (target.reduction(&case.variant), case.shape);
     let expectation = match target.reference() {
-        Some(reference) => Function::start(&reference)
-            .and_then(|mut it| it.expect(&reduction, case, plan))
+        Some(reference) => ReferenceAdapter::start(&reference)
+            .and_then(|mut it| oracle::expect_of(&mut |call| it.ask(call), &reduction, case, plan))
             .ok()
             .and_then(Result::ok),
         None => oracle::expect(&reduction, &case.input, &shape).ok(),
@@ -41,7 +41,7 @@ pub fn results(subject: &Subject) -> Vec<Right> {
     let gives = if failure.further.is_some() { Gives::Each } else { reduction.gives };
     let is_report = failure.sanitizer.is_some() && failure.verdict != Verdict::Mismatch;
     let Some((expectation, cells)) =
-        expectation.zip(values(subject).or(plan.positions)).filter(|_| !is_report)
+        expectation.zip(values(subject).or(plan.cells(Holds::Positions))).filter(|_| !is_report)
     else {
         return Vec::new();
     };
@@ -66,27 +66,18 @@ pub fn results(subject: &Subject) -> Vec<Right> {
             .dedup()
             .collect();
     }
+    let mut rights = Rights::new(&expectation, &reduction, &case.input, plan, failure.further);
     let right = |(line, at): (u64, u64)| {
-        let elements = lines.line(line, &layout);
-        let (total, len) = match reduction.gives.lead() {
-            _ if gives == Gives::Each => {
-                let output = Output::new(&reduction, &case.input, plan, failure.further);
-                (output.at(&expectation.known[lines.set_of(line)], line, at)?.into(), elements.len)
-            }
-            Some(lead) => {
-                expectation.totals[lines.set_of(line)].as_ref()?;
-                (Prefixes::new(&reduction, &case.input, line).total(lead + at).ok()?, lead + at)
-            }
-            None => (expectation.totals[lines.set_of(line)].clone()?, elements.len),
-        };
-        Some(Right { line, at, total, elements: Lattice { len, ..elements } })
+        let (total, len) = rights.at(line, at)?;
+        let elements = Lattice { len, ..lines.line(line, &layout) };
+        Some(Right { line, at, total: total.into_owned(), elements })
     };
     chosen.into_iter().filter_map(right).collect()
 }
 
 /// The values that are checked: a further output's if that was wrong.
 pub fn values(Subject { failure, plan, .. }: &Subject) -> Option<Cells> {
-    failure.further.map(|number| plan.further[number].1).or(plan.values)
+    failure.further.map(|number| plan.named_outputs()[number].cells).or(plan.cells(Holds::Values))
 }
 
 /// How many of `cells` the host folds into one result.
@@ -106,7 +97,7 @@ impl Right {
         buffer.lead
             + match buffer.layout.filter(|_| cells.each) {
                 Some(layout) => {
-                    let line = crate::model::lines::Lines::new(&layout, &case.input)
+                    let line = Lines::new(&layout, &case.input)
                         .line(self.line, &layout);
                     line.at + self.at * line.stride
                 }
@@ -115,34 +106,26 @@ impl Right {
     }
 }
 
-pub fn in_words(acc: Scalar, expected: &Expected) -> String {
-    match expected {
-        Expected::Integer(bits) => acc.show(*bits),
-        Expected::Float(values) => {
-            values.iter().map(|it| Scalar::F64.show(it.to_bits())).join(" or ")
-        }
-        Expected::Near { value, below, above } if below == above => {
-            format!("{value:?} within {above:.2e}")
-        }
-        Expected::Near { value, below, above } => {
-            format!("{value:?} within -{below:.2e} and +{above:.2e}")
-        }
-    }
-}
+/// The least and the greatest right value of each of some float results, as [`Expected::ends`] has
+/// them. A reproducer's comparison has only the clauses that these need.
+pub struct Ranges(pub Vec<[f64; 2]>);
 
-/// The least and the greatest float that is right, with -0 below 0; NaN twice if that is right.
-pub fn range(expected: &Expected) -> [f64; 2] {
-    match expected {
-        Expected::Near { value, below, above } => [value - below, value + above],
-        Expected::Float(values) => {
-            let ends = values.iter().copied().minmax_by(f64::total_cmp).into_option();
-            ends.map_or([f64::NAN; 2], Into::into)
-        }
-        Expected::Integer(_) => unreachable!("a float's expectation"),
+impl Ranges {
+    pub fn of<'a>(results: impl Iterator<Item = &'a Expected>) -> Self {
+        Self(results.filter_map(Expected::ends).collect())
     }
-}
 
-/// Whether `==` with the range's upper end tells a right result from a wrong one.
-pub fn is_plain([low, high]: [f64; 2]) -> bool {
-    low == high && (low != 0.0 || low.to_bits() != high.to_bits())
+    pub fn has_nan(&self) -> bool {
+        self.0.iter().any(|range| range[0].is_nan())
+    }
+
+    /// Whether one of them allows one zero and not the other, which `<=` does not tell apart.
+    pub fn has_signed_zero(&self) -> bool {
+        self.0.iter().any(|[low, high]| *low == 0.0 && low.to_bits() == high.to_bits())
+    }
+
+    /// Whether `==` tells a right result from a wrong one in each.
+    pub fn are_numbers(&self) -> bool {
+        self.0.iter().all(|[low, high]| low == high) && !self.has_signed_zero()
+    }
 }

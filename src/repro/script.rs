@@ -8,13 +8,11 @@ use super::source::Programs;
 use super::subject::Subject;
 use super::template::render;
 use crate::model::adapter::{Adapter, Compiler, Program};
-use crate::model::api::Api;
+use super::toolchain::{Build, Finds, Toolchain};
 use crate::model::device::Device;
 use crate::model::sanitizer::Sanitizer;
 use crate::store::hide_home;
 use crate::system::tool::{PYTHON, Tool};
-
-const CC: Tool = Tool { variable: "CC", names: &["cc"] };
 
 /// A word that the shell takes as it is.
 fn quote(word: &str) -> String {
@@ -27,14 +25,15 @@ fn quote_all(words: impl IntoIterator<Item = String>) -> String {
 
 /// The script for a device. `own` has the failure's values, and those of its kind of test.
 pub fn print(device: &Device, library: Option<Tool>, own: Value) -> Result<(String, String)> {
-    let cuda = device.api == Api::Cuda;
-    let platform = if cuda { String::new() } else { format!("{}: ", device.platform) };
-    let Tool { variable, names } = library.unwrap_or(if cuda { Compiler::Nvcc.tool() } else { CC });
+    let toolchain = Toolchain::of(device.api);
+    let by_name = toolchain.finds_device == Finds::ByName;
+    let platform = if by_name { String::new() } else { format!("{}: ", device.platform) };
+    let Tool { variable, names } = library.unwrap_or(toolchain.compiler());
     let usual = context! {
         tool => context! { variable, names => names.to_vec() },
         device => quote(&(platform + &device.name)),
         rusticl => device.platform.contains("rusticl"),
-        cuda,
+        nvcc => toolchain.build == Build::Nvcc,
     };
     let text = render(include_str!("templates/script.jinja"), &context! { ..usual, ..own })?;
     Ok(("run.sh".into(), text))
@@ -71,13 +70,14 @@ pub fn for_library(
         let in_home = folder.strip_prefix("~/").map(|rest| format!("\"$HOME\"/{}", quote(rest)));
         in_home.unwrap_or(quote(&folder))
     });
-    // The platform alone finds a first device's like on another machine; a command wants it whole.
-    let device = subject.device;
+    // For a platform's first device, the platform's name alone also works on another machine. A command
+    // expects both names.
+    let (device, finds) = (subject.device, Toolchain::of(subject.device.api).finds_device);
     let whole = device.address.ordinal != 0 || matches!(adapter.program, Program::Command(_));
     let name = format!("{}: {}", device.platform, if whole { &device.name } else { "" });
     let library = context! {
-        device => (device.api == Api::OpenCl).then(|| quote(&name)),
-        gpu => (device.api == Api::Cuda).then(|| quote(&device.name)),
+        device => (finds == Finds::ByPlatformAndName).then(|| quote(&name)),
+        gpu => (finds == Finds::ByName).then(|| quote(&device.name)),
         flags => compiler.map(|compiler| compiler.flags().join(" ")),
         options => quote_all(adapter.options.clone()),
         sycl => compiler == Some(Compiler::Sycl),

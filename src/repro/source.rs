@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 
-use crate::model::api::Api;
+use super::toolchain::{Build, Toolchain};
 use crate::model::plan::{ARG_INFO, Kernel, Plan};
 use crate::store::hide_home;
 
@@ -43,9 +43,9 @@ impl Programs {
 
     /// The options that build a kernel's program from [`text`](Self::text).
     pub fn options(&self, kernel: &Kernel) -> Vec<String> {
-        let options = match kernel.api {
-            Api::Cuda => cuda_options(kernel).1,
-            _ => kernel.options.iter().cloned().chain([ARG_INFO.into()]).collect(),
+        let options = match Toolchain::of(kernel.api).build {
+            Build::Nvcc => cuda_options(kernel).1,
+            Build::AtRunTime => kernel.options.iter().cloned().chain([ARG_INFO.into()]).collect(),
         };
         let choice =
             (self.programs.len() > 1).then(|| format!("-D{CHOICE}={}", self.number(kernel)));
@@ -58,8 +58,10 @@ impl Programs {
         let body = if shared { body } else { "" };
         let around = self.programs.iter().map(|program| {
             let (prelude, append) = program.source.split_once(body).expect("it contains the body");
-            let (head, tail) =
-                if program.api == Api::Cuda { self.cuda_ends(program) } else { Default::default() };
+            let (head, tail) = match Toolchain::of(program.api).build {
+                Build::Nvcc => self.cuda_ends(program),
+                Build::AtRunTime => Default::default(),
+            };
             (head + prelude, ended(append) + &tail)
         });
         let (preludes, appends): (Vec<_>, Vec<_>) = around.unzip();
@@ -93,12 +95,6 @@ impl Programs {
         });
         (head + "#define main main_of_the_source\n" + &macros, addresses.collect())
     }
-}
-
-/// The names of the host program's file and the kernel's.
-pub fn file_names(api: Api) -> [String; 2] {
-    if api == Api::Cuda { ["repro.cu", "kernel.cu"] } else { ["repro.c", "kernel.cl"] }
-        .map(Into::into)
 }
 
 /// Joins a text for each program, under conditions where they differ.

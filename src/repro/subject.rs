@@ -6,7 +6,6 @@ use minijinja::{Value, context};
 use crate::model::case::{Case, MAX_REPEATS};
 use crate::model::device::Device;
 use crate::model::lines::WrongResult;
-use crate::model::operator::Operator;
 use crate::model::outcome::{Answer, Verdict};
 use crate::model::plan::{Buffer, Plan};
 use crate::model::sanitizer::Sanitizer;
@@ -93,7 +92,7 @@ impl<'a> Subject<'a> {
         if self.failure.sanitizer.is_some() { 0 } else { buffer.guard }
     }
 
-    /// Whether the fault may rest on poison. A wrong result that is tiny beside it does not.
+    /// Whether the fault may rest on poison. It does not if the wrong result is tiny beside the poison.
     pub fn may_use_poison(&self) -> bool {
         let (Failure { verdict, actual, .. }, op) = (self.failure, self.case.variant.op);
         if self.failure.ignores_poison {
@@ -102,7 +101,7 @@ impl<'a> Subject<'a> {
         let Some(Answer { scalar, lanes }) = actual else { return true };
         let largest = lanes.iter().map(|&bits| scalar.float(bits).abs()).max_by(f64::total_cmp);
         let dwarfs = |it: &Buffer| Some(it.element.scalar.float(it.poison).abs() / 1e3) > largest;
-        let carries_values = !op.is_arg() && op != Operator::Count && !op.is_fused();
+        let carries_values = !op.is_arg() && op.weighs_elements() && !op.is_fused();
         !(*verdict == Verdict::Mismatch && carries_values && self.plan.buffers.iter().all(dwarfs))
     }
 

@@ -10,8 +10,8 @@ use crate::backend::{Phase, Progress, Task};
 use crate::model::outcome::{Outcome, Verdict};
 
 impl Adapters {
-    /// The failure of each job, if it has one. An error ends the adapter, unless it is that the arena
-    /// cannot be shared. The arena has `bytes`, and `job` is the number of the only one.
+    /// The failure of each job, if it has one. An error ends the adapter, unless it says that the arena
+    /// cannot be shared. `bytes` is the arena's size, and `job` names the job if there is only one.
     pub fn call_all(
         &mut self,
         jobs: &[Task],
@@ -26,19 +26,20 @@ impl Adapters {
             return Ok(vec![Some(failure); jobs.len()]);
         }
         let process = self.running.get_mut(&call_of(jobs[0].plan).program).expect("it has started");
+        let named = process.takes_names;
         let case = |(place, job): (usize, &Task)| {
-            protocol::batched(job.plan, job.input, &layout.firsts(place, job.plan))
+            protocol::batched(job.plan, job.input, &layout.firsts(place, job.plan), named)
         };
         process.send(&format!(
             "batch {arena} {} [{}]\n",
             bytes / 8 * 8,
             jobs.iter().enumerate().map(case).join(",")
         ));
-        // A compiler that the adapter does not know of is given its time at the first of each kind.
+        // The first call of each kind gets more time, in case a compiler runs that the adapter cannot see.
         let fresh =
             jobs.iter().filter(|job| process.compiled.insert(super::class(job.plan))).count() > 0;
         let first_calls = !std::mem::replace(&mut process.holds_arena, true) || fresh;
-        let patience = self.device.api.conventions().jit_timeout * first_calls.into();
+        let patience = self.device.api.dialect().jit_timeout * first_calls.into();
         let mut failures = vec![None; jobs.len()];
         loop {
             let line = process.await_line(patience, job, progress)?;

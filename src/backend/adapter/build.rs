@@ -8,8 +8,10 @@ use std::process::{Command, Stdio};
 use std::{env, iter};
 
 use itertools::Itertools;
+use serde_json::{Value, json};
 
-use crate::model::adapter::{Adapter, Compiler, Function, HEADER, PACKAGE, Program};
+use crate::model::adapter::{Adapter, Compiler, HEADER, PACKAGE, Program};
+use crate::model::fused::Reference;
 use crate::model::plan::digest;
 use crate::system::tool::PYTHON;
 use crate::system::{files, process};
@@ -141,39 +143,58 @@ pub fn preprocess(adapter: &Adapter, compiler: Compiler) -> Result<(), String> {
     if build.is_fresh() { Ok(()) } else { build.run(&["-E".into()]) }
 }
 
-fn python(adapter: &Adapter, function: &Function) -> Result<Command, String> {
-    let path = adapter.folder.clone().unwrap_or_default().join(&function.file);
+/// The command that serves the function `name`, whose file was at `path` and held `source`.
+fn python(path: &Path, source: &str, name: &str, settings: Value) -> Result<Command, String> {
     // Triton reads a kernel's source from its file, so the text must have one. A copy is needed only
     // for a built-in, or for a file that has changed since it was read.
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let file = path.file_name().unwrap_or_default().to_string_lossy();
     let unchanged = path.is_absolute()
-        && files::read_text(&path, files::MAX_TEXT_BYTES).is_ok_and(|text| text == *adapter.source);
+        && files::read_text(path, files::MAX_TEXT_BYTES).is_ok_and(|text| text == source);
     let copy = match unchanged {
-        true => path.clone(),
-        false => cache_files(&[(&name, &adapter.source)], "")?.join(&*name),
+        true => path.to_owned(),
+        false => cache_files(&[(&file, source)], "")?.join(&*file),
     };
-    let device = adapter.api.filter(|_| !function.foreign);
-    let settings = serde_json::json!({
-        "array": function.array.map(|array| array.to_string()).unwrap_or_default(),
-        "device": device.map_or("", |api| api.conventions().word),
-        "ops": function.ops,
-        "params": function.params,
-        "asks": function.asks,
-    });
     let mut command = Command::new(PYTHON.find()?);
-    command.args(["-c", "import sys, foldfuzz._adapter as it; it.main(*sys.argv[1:])"]);
-    command.arg(copy).arg(&path).arg(&function.name).arg(settings.to_string());
+    command.args(["-c", "import sys, foldfuzz._start as it; it.main(*sys.argv[1:])"]);
+    command.arg(copy).arg(path).arg(name).arg(settings.to_string());
     Ok(command)
+}
+
+/// Lets a command import this release's Python package.
+fn with_package(mut command: Command) -> Result<Command, String> {
+    let inherited = env::var_os("PYTHONPATH").filter(|paths| !paths.is_empty());
+    // An installed package of that name may be another release's.
+    let paths =
+        iter::once(cache_files(&PACKAGE, "")?).chain(inherited.iter().flat_map(env::split_paths));
+    // JAX would take most of a GPU at once.
+    command.env("XLA_PYTHON_CLIENT_PREALLOCATE", "false").env_remove(process::CALLER);
+    command.envs(env::join_paths(paths).map(|paths| ("PYTHONPATH", paths)));
+    Ok(command)
+}
+
+/// The command that starts the adapter of a `reference`.
+pub fn reference(Reference { file, source, name, .. }: &Reference) -> Result<Command, String> {
+    with_package(python(file, source, name, json!({ "array": "numpy", "reference": true }))?)
 }
 
 /// The command that starts an adapter, which is built first if it must be.
 pub fn command(adapter: &Adapter) -> Result<Command, String> {
-    let module = cache_files(&PACKAGE, "")?;
     let mut command = match &adapter.program {
         Program::Compiled(compiler) => {
             Command::new(CachedAdapter::new(adapter, *compiler)?.program()?)
         }
-        Program::Python(function) => python(adapter, function)?,
+        Program::Python(function) => {
+            let path = adapter.folder.clone().unwrap_or_default().join(&function.file);
+            let device = adapter.api.filter(|_| !function.foreign);
+            let settings = json!({
+                "array": function.array.map(|array| array.to_string()).unwrap_or_default(),
+                "device": device.map_or("", |api| api.dialect().word),
+                "ops": function.ops,
+                "params": function.params,
+                "asks": function.asks,
+            });
+            python(&path, &adapter.source, &function.name, settings)?
+        }
         Program::Command(words) => {
             let beside = adapter.folder.as_ref().map(|folder| folder.join(&words[0]));
             let mut command =
@@ -182,14 +203,8 @@ pub fn command(adapter: &Adapter) -> Result<Command, String> {
             command
         }
     };
-    let inherited = env::var_os("PYTHONPATH").filter(|paths| !paths.is_empty());
-    // An installed package of that name may be another release's.
-    let paths = iter::once(module).chain(inherited.iter().flat_map(env::split_paths));
-    // JAX would take most of a GPU at once.
-    command.env("XLA_PYTHON_CLIENT_PREALLOCATE", "false").env_remove(process::CALLER);
-    command.envs(env::join_paths(paths).map(|paths| ("PYTHONPATH", paths)));
     if let Some(folder) = adapter.folder.as_ref().filter(|folder| folder.is_dir()) {
         command.current_dir(folder);
     }
-    Ok(command)
+    with_package(command)
 }

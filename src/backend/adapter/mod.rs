@@ -5,6 +5,7 @@ mod build;
 mod memory;
 mod process;
 mod protocol;
+mod reference;
 
 use std::io::{Read, Seek};
 use std::path::Path;
@@ -19,7 +20,8 @@ pub use self::build::{build, is_built};
 pub use self::memory::SharedMemory;
 use self::process::AdapterProcess;
 use self::protocol::Handshake;
-pub use self::protocol::request;
+pub use self::protocol::{arrays, request};
+pub use self::reference::ReferenceAdapter;
 use super::fill::{Checked, Image, host};
 use super::layout::{self, Layout};
 use super::{Judge, Phase, Progress, Results, Task, limits};
@@ -134,7 +136,8 @@ pub struct Adapters {
     memory: Option<SharedMemory>,
 }
 
-/// Libraries compile a kernel when it is first called, and some again for larger inputs.
+/// The kind of a call. A library compiles a kernel for the first of each kind, some of them again for
+/// each magnitude of size.
 fn class(plan: &Plan) -> (u128, u64, u32) {
     let (key, wg) = plan.builds()[0];
     (key, wg, (plan.buffers[0].count + 1).ilog2())
@@ -161,7 +164,7 @@ impl Adapters {
             self.attempt(number, job, progress, judge).unwrap_or_else(|failure| {
                 // After most of CUDA's errors, every later call in that process fails too.
                 let text = format!("{} {}", failure.error(), failure.detail()).to_lowercase();
-                let sticky = self.device.api.conventions().sticky_errors && text.contains("cuda");
+                let sticky = self.device.api.dialect().sticky_errors && text.contains("cuda");
                 if failure.verdict == Verdict::Crash || failure.verdict.is_finding() && sticky {
                     self.running.remove(&call_of(job.plan).program);
                 }
@@ -238,33 +241,35 @@ impl Adapters {
         let layout = Layout::new(&[plan], ALIGNMENT);
         let memory = self.memory.as_mut().expect("an adapter has started");
         memory.reserve(layout.bytes)?;
-        let operands = call.reduction.op.operands();
         let (length, leads) = (memory.contents().len() as u64, &layout.starts[0]);
         let starts = layout.firsts(0, plan);
         self.image.begin();
-        for (buffer, &lead) in
-            plan.buffers.iter().zip(leads).take(if call.has_lines { usize::MAX } else { operands })
-        {
-            self.image.add(buffer, input, lead, false);
+        let result = plan.outputs[0].cells.buffer;
+        for (number, (buffer, &lead)) in plan.buffers.iter().zip(leads).enumerate() {
+            // A single total comes back in the reply.
+            if call.has_lines || number != result {
+                self.image.add(buffer, input, lead, false);
+            }
         }
         self.image.predict(0, plan, leads, job.predicted.unwrap_or_default());
         host::write(&self.image, memory.contents());
 
         let guard = if self.bare { 0 } else { plan.buffers[0].guard };
         let mut request = request(job.plan, job.input, guard, length, &starts);
+        let process = self.running.get_mut(&call.program).expect("it has started");
+        if process.takes_names {
+            request.insert_str(0, &arrays(job.plan, &starts));
+        }
         if short.is_some() {
             request.insert_str(0, &protocol::formula(job.input.stream(0), size));
         }
-        let process = self.running.get_mut(&call.program).expect("it has started");
-        let compiles = self.device.api != Api::Host && process.compiled.insert(class(job.plan));
-        let patience = self.device.api.conventions().jit_timeout * compiles.into();
+        let compiles = self.device.api.dialect().has_devices && process.compiled.insert(class(job.plan));
+        let patience = self.device.api.dialect().jit_timeout * compiles.into();
         process.send(&request);
         let line = process.await_line(patience, Some(number), progress)?;
         let bits = protocol::reply(&process.only(line)?)?;
 
-        let cell = &bits.to_le_bytes()[..plan.buffers[operands].element.bytes() as usize];
-        let part = |wanted: bool| if wanted { cell } else { &[] };
-        let (values, positions) = (part(plan.values.is_some()), part(plan.positions.is_some()));
+        let cell = &bits.to_le_bytes()[..plan.buffers[result].element.bytes() as usize];
         let Checked { damage, flagged } = host::check(&self.image, memory.contents());
         let shared = &*memory.contents();
         let results = match call.has_lines {

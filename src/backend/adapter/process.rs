@@ -30,6 +30,8 @@ pub struct AdapterProcess {
     pub compiled: HashSet<(u128, u64, u32)>,
     /// Whether it has the arena open.
     pub holds_arena: bool,
+    /// Whether its handshake has asked for arrays by name.
+    pub takes_names: bool,
 }
 
 impl AdapterProcess {
@@ -52,15 +54,28 @@ impl AdapterProcess {
             channel: BufReader::new(ours),
             compiled: HashSet::default(),
             holds_arena: false,
+            takes_names: false,
         };
         let line =
             process.read().map_err(|end| format!("{} before its handshake", end.detail()))?;
-        Ok((process, protocol::handshake(&line)?))
+        let mut handshake = protocol::handshake(&line)?;
+        // This word concerns only the requests, so it does not become a key of the target.
+        let named = handshake.extract_if(.., |word| word.0 == "named").last();
+        process.takes_names = named.is_some_and(|word| word.1 == "yes");
+        Ok((process, handshake))
     }
 
     /// Sends a request. If the adapter is dead, the next [`read`](Self::read) says how it died.
     pub fn send(&mut self, request: &str) {
         let _ = self.channel.get_mut().write_all(request.as_bytes());
+    }
+
+    /// Sends a request, and waits up to `time` for the one line of its reply.
+    pub fn ask(&mut self, request: &str, time: Duration) -> Result<String, Outcome> {
+        // This fails only on a closed socket, which the read then reports.
+        let _ = self.channel.get_ref().set_read_timeout(Some(time));
+        self.send(request);
+        self.read()
     }
 
     /// Whether the adapter says anything, or dies, within `time`.

@@ -1,18 +1,21 @@
 //! Writes and reads the lines of the adapter protocol.
 
+use std::fmt;
 use std::sync::LazyLock;
 
 use itertools::Itertools;
 use regex::Regex;
+use serde_json::json;
+use smallvec::{SmallVec, smallvec};
 
 use crate::backend::opencl::code_name;
-use crate::model::adapter::Returned;
+use crate::model::adapter::{LineCall, Returned};
 use crate::model::case::View;
-use crate::model::element::{Bits, Element};
+use crate::model::element::{Bits, Element, Scalar};
 use crate::model::input::{Base, Comb, Input, Sequence};
 use crate::model::operator::Reduction;
 use crate::model::outcome::{Outcome, Reason, Verdict};
-use crate::model::plan::{Body, Buffer, Plan};
+use crate::model::plan::{Body, Buffer, Given, Plan, Span};
 use crate::model::shape::Shape;
 
 /// The keys and values that follow the version.
@@ -52,7 +55,7 @@ pub fn handshake(line: &str) -> Result<Handshake, String> {
     }
 }
 
-/// The line that lays a stream's teeth and plants over one period of its base.
+/// The line that says which elements of a long input differ from its repeating base.
 pub fn formula(stream: &Sequence, size: u64) -> String {
     let teeth = match stream.base {
         Base::Comb(Comb { tooth, first, step, count, .. }) => [tooth, first, step, count],
@@ -62,15 +65,71 @@ pub fn formula(stream: &Sequence, size: u64) -> String {
     format!("formula {}\n", teeth.into_iter().chain(plants).join(" "))
 }
 
+/// An array in the shared memory, which is displayed as JSON without spaces.
+pub struct NamedArray<'a> {
+    pub name: &'a str,
+    pub scalar: Scalar,
+    /// The byte at which it starts.
+    pub at: u64,
+    /// None for an array that is laid out as the request's lines are. Others are dense.
+    pub lengths: Option<SmallVec<[u64; 2]>>,
+}
+
+impl fmt::Display for NamedArray<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, r#"["{}","{}",{},"#, self.name, self.scalar, self.at)?;
+        match &self.lengths {
+            Some(lengths) => write!(f, "[{}]]", lengths.iter().format(",")),
+            None => f.write_str("null]"),
+        }
+    }
+}
+
+/// A plan's inputs after the first, which the request itself describes.
+fn further_inputs(plan: &Plan, starts: &[u64]) -> impl fmt::Display {
+    let array = |&Given { name, span, buffer }: &Given| {
+        let Buffer { element, count, .. } = plan.buffers[buffer];
+        let lengths = (span != Span::Elements).then(|| smallvec![count]);
+        NamedArray { name, scalar: element.scalar, at: starts[buffer], lengths }
+    };
+    plan.inputs[1..].iter().map(array).format(",")
+}
+
+/// What precedes a [`request`] to an adapter that takes arrays by name.
+pub fn arrays(plan: &Plan, starts: &[u64]) -> String {
+    format!("arrays [{}] ", further_inputs(plan, starts))
+}
+
+/// The request for what a `reference` gives, in a shared memory of this length.
+pub fn bound(length: u64, inputs: &[NamedArray], outputs: &[NamedArray], call: &LineCall) -> String {
+    let [inputs, outputs] = [inputs, outputs].map(|arrays| arrays.iter().format(","));
+    let (scalars, precision) = (json!(call.scalars), json!(call.precision));
+    let arrays = format!(r#""inputs":[{inputs}],"outputs":[{outputs}]"#);
+    format!("bound {length} {{{arrays},\"scalars\":{scalars},\"precision\":{precision}}}\n")
+}
+
+/// Where the inputs start that have a fixed place in a request, or 0 for those that a plan lacks.
+fn fixed_places(plan: &Plan, starts: &[u64]) -> [u64; 6] {
+    let mut places = [0; 6];
+    let names = ["y", "offsets", "weight", "bias", "label"];
+    places[0] = starts[plan.inputs[0].buffer];
+    for input in &plan.inputs[1..] {
+        if let Some(place) = names.iter().position(|&name| name == input.name) {
+            places[1 + place] = starts[input.buffer];
+        }
+    }
+    places
+}
+
 /// `length` is that of the shared memory, and the first element of each of the plan's buffers is at
 /// one of `starts` in it.
 pub fn request(plan: &Plan, input: &Input, guard: u64, length: u64, starts: &[u64]) -> String {
     let Body::Call { call, wg, .. } = &plan.body else { unreachable!("a library's plan") };
     let (Buffer { element, lead, layout, .. }, reduction) = (&plan.buffers[0], &call.reduction);
-    let (op, shape, operands) =
-        (reduction.op, layout.expect("an input has a layout"), reduction.op.operands());
-    let (results, size) = (&plan.buffers[operands], shape.size);
-    let (result, x, y) = (results.element, starts[0], if operands == 2 { starts[1] } else { 0 });
+    let (op, shape) = (reduction.op, layout.expect("an input has a layout"));
+    let (output, size) = (plan.outputs[0].cells.buffer, shape.size);
+    let Buffer { element: result, count, .. } = plan.buffers[output];
+    let [x, y, offsets, weight, bias, label] = fixed_places(plan, starts);
     let params = call.params.iter().map(|(name, value)| format!(" {name}={value}")).join("");
     let params = if call.view == View::Contiguous {
         params
@@ -86,9 +145,7 @@ pub fn request(plan: &Plan, input: &Input, guard: u64, length: u64, starts: &[u6
     let (Shape { form, rows, inner, .. }, gives) = (shape, reduction.gives);
     let (pitch, step, start) =
         (shape.pitch(), shape.step(), input.start.unwrap_or(reduction.neutral()));
-    let [offsets, weight, bias, label] = ["offsets", "weight", "bias", "label"]
-        .map(|role| plan.find(role).map_or(0, |buffer| starts[buffer]));
-    let (out, count, eps) = (starts[operands], results.count, reduction.fused.eps.passed(input));
+    let (out, eps) = (starts[output], reduction.fused.eps.passed(input));
     let fused = if op.is_fused() {
         format!("fused {weight} {bias} {label} {eps:e} ")
     } else {
@@ -100,29 +157,19 @@ pub fn request(plan: &Plan, input: &Input, guard: u64, length: u64, starts: &[u6
 }
 
 /// One case of a batch, whose buffers' first elements are at `starts`.
-pub fn batched(plan: &Plan, input: &Input, starts: &[u64]) -> String {
+pub fn batched(plan: &Plan, input: &Input, starts: &[u64], named: bool) -> String {
     let Body::Call { call, wg, .. } = &plan.body else { unreachable!("a library's plan") };
     let (reduction, shape) =
         (&call.reduction, plan.buffers[0].layout.expect("an input has a layout"));
-    let (Shape { form, size, rows, inner, .. }, operands) = (shape, reduction.op.operands());
+    let (Shape { form, size, rows, inner, .. }, output) = (shape, plan.outputs[0].cells.buffer);
     let (Buffer { element: result, count, .. }, Reduction { element, op, .. }) =
-        (&plan.buffers[operands], reduction);
-    let place = |role| plan.find(role).map_or(0, |buffer| starts[buffer]);
-    let y = if operands == 2 { starts[1] } else { 0 };
-    let numbers = [
-        size,
-        *wg,
-        rows,
-        inner,
-        shape.pitch(),
-        shape.step(),
-        *count,
-        starts[0],
-        y,
-        starts[operands],
-    ];
-    let numbers =
-        numbers.into_iter().chain(["offsets", "weight", "bias", "label"].map(place)).format(",");
+        (&plan.buffers[output], reduction);
+    let [x, y, offsets, weight, bias, label] = fixed_places(plan, starts);
+    let lengths = [size, *wg, rows, inner, shape.pitch(), shape.step(), *count];
+    let places = [x, y, starts[output], offsets, weight, bias, label];
+    let numbers = lengths.into_iter().chain(places).format(",");
+    let arrays = named.then(|| further_inputs(plan, starts));
+    let arrays = arrays.iter().format_with("", |list, f| f(&format_args!(",[{list}]")));
     let params = call
         .params
         .iter()
@@ -130,7 +177,7 @@ pub fn batched(plan: &Plan, input: &Input, starts: &[u64]) -> String {
     let (start, eps, view) =
         (input.start.unwrap_or(reduction.neutral()), reduction.fused.eps.passed(input), call.view);
     format!(
-        r#"["{element}","{result}","{op}","{form}","{view}",{numbers},{start},{eps:e},{{{params}}}]"#
+        r#"["{element}","{result}","{op}","{form}","{view}",{numbers},{start},{eps:e},{{{params}}}{arrays}]"#
     )
 }
 

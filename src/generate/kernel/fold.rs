@@ -1,40 +1,28 @@
 //! The algorithms by which a group joins or scans a value from each of its work-items, in local memory.
 
+use super::language::Teams;
 use super::spelling::Writer;
 use super::tree::{Block, Statement, plain, when};
 use crate::model::device::{Device, Feature};
 use crate::model::element::Scalar;
-use crate::model::operator::Operator;
+use crate::model::operator::Fold;
 
-/// A local array, and the operator that is folded in it.
-pub type Array = (&'static str, Operator);
-
-/// The word for an operator in the names of built-in functions.
-pub fn word(op: Operator) -> String {
-    if op == Operator::Sum { "add".into() } else { op.to_string() }
-}
+/// A local array, and how its cells are joined.
+pub type Array = (&'static str, Fold);
 
 impl Writer<'_> {
     pub fn has_atomics(&self) -> bool {
         matches!(self.reduction.acc.scalar, Scalar::U32 | Scalar::I32)
     }
 
-    pub fn atomic(&self, op: Operator, place: &str, value: &str) -> Statement {
-        let (word, acc) = (word(op), self.acc());
-        plain(match self.is_cuda() {
-            true => format!(
-                "atomic{}{}(({acc} *){place}, {value})",
-                word[..1].to_uppercase(),
-                &word[1..]
-            ),
-            false => format!("atomic_{word}({place}, {value})"),
-        })
+    pub fn atomic(&self, op: Fold, place: &str, value: &str) -> Statement {
+        plain((self.language.atomic)(op, self.acc(), place, value))
     }
 
     /// Whether the device has a collective function of this kind for the reduction.
     fn offers(&self, device: &Device, feature: Feature) -> bool {
-        let fits = self.reduction.acc.scalar.bytes() >= 4 && self.reduction.op != Operator::Xor;
-        fits && !self.is_cuda() && device.has(feature)
+        let fits = self.reduction.acc.scalar.bytes() >= 4 && !self.own_fold().is_bitwise();
+        fits && self.language.teams == Teams::Collectives && device.has(feature)
     }
 
     /// A loop over `d`, each of whose steps the whole group takes together.
@@ -105,7 +93,7 @@ impl Writer<'_> {
             arrays.iter().map(|&array| plain(text(array))).collect::<Block>()
         };
         let store = each(&|(s, _)| format!("{s}[{l}] = {value}"));
-        let teams = self.is_cuda() || self.offers(device, Feature::Subgroups);
+        let teams = self.language.teams == Teams::Shuffles || self.offers(device, Feature::Subgroups);
         let allowed = [
             &[true; 8][..],
             &[self.has_atomics(), teams, self.offers(device, Feature::Collectives)],
@@ -162,7 +150,7 @@ impl Writer<'_> {
             9 => return (self.in_teams(arrays, value), total),
             _ => {
                 let calls = each(&|(s, op)| {
-                    format!("{s}[{l}] = work_group_reduce_{}(({acc}){value})", word(op))
+                    format!("{s}[{l}] = work_group_reduce_{op}(({acc}){value})")
                 });
                 return (calls, total);
             }
@@ -174,16 +162,17 @@ impl Writer<'_> {
     fn in_teams(&mut self, arrays: &[Array], value: &str) -> Block {
         let (l, n, acc) = (self.lane, self.width, self.acc());
         let mut block = Block::new();
-        let [first, team, teams] = match self.is_cuda() {
+        let shuffles = self.language.teams == Teams::Shuffles;
+        let [first, team, teams] = match shuffles {
             true => [format!("{l} % 32 == 0"), format!("{l} / 32"), format!("{n} / 32")],
             false => {
                 ["get_sub_group_local_id() == 0", "get_sub_group_id()", "get_num_sub_groups()"]
                     .map(String::from)
             }
         };
-        self.require.extend(self.is_cuda().then_some("wg % 32 == 0"));
+        self.require.extend(shuffles.then_some("wg % 32 == 0"));
         for &(s, op) in arrays {
-            if self.is_cuda() {
+            if shuffles {
                 let other = plain(format!("{acc} other = __shfl_xor_sync(~0u, {s}1, d)"));
                 let body = vec![other, self.absorb(op, &format!("{s}1"), "other")];
                 let head = ["int d = 16", "d > 0", "d /= 2"].map(String::from);
@@ -192,7 +181,7 @@ impl Writer<'_> {
                     self.repeat(&format!("fold.warp-{s}"), head, body),
                 ]);
             } else {
-                block.push(plain(format!("{acc} {s}1 = sub_group_reduce_{}({value})", word(op))));
+                block.push(plain(format!("{acc} {s}1 = sub_group_reduce_{op}({value})")));
             }
             block.push(when(&first, vec![plain(format!("{s}[{team}] = {s}1"))]));
         }
@@ -201,7 +190,7 @@ impl Writer<'_> {
 
     /// Leaves the inclusive scan of the lanes' `value` in `s`, for every lane to read.
     pub fn scan(&mut self, device: &Device, value: &str) -> Block {
-        let (l, n, op) = (self.lane, self.width, self.reduction.op);
+        let (l, n, op) = (self.lane, self.width, self.own_fold());
         let (arrays, store) = ([("s", op)], vec![plain(format!("s[{l}] = {value}"))]);
         match self.choose.among(
             "fold.algorithm",
@@ -219,7 +208,7 @@ impl Writer<'_> {
                     .concat()
             }
             _ => vec![
-                plain(format!("s[{l}] = work_group_scan_inclusive_{}({value})", word(op))),
+                plain(format!("s[{l}] = work_group_scan_inclusive_{op}({value})")),
                 self.barrier(),
             ],
         }

@@ -2,6 +2,7 @@
 
 mod choices;
 mod fold;
+mod language;
 mod program;
 mod spelling;
 #[cfg(test)]
@@ -15,11 +16,11 @@ use self::choices::Source;
 use super::{Mutator, Pool, Random, Space, pick, plain, set_input};
 use crate::model::case::{Case, Variant};
 use crate::model::generated::Choices;
-use crate::model::shape::Form;
+use crate::model::shape::Dim;
 
 /// Enough to keep several compilers at work.
 const KERNELS_PER_ROUND: usize = 16;
-/// A launch costs a thousandth of a build.
+/// A launch costs a thousandth of a build, so each kernel gets several cases.
 const CASES_PER_KERNEL: usize = 6;
 const TRIES: usize = 40;
 
@@ -61,7 +62,7 @@ fn cases_of_one(mutator: Mutator, space: &Space, rng: &mut Random) -> Vec<Case> 
         ];
         let size = space.sizes.as_ref().map_or(pick(rng, &sizes), |list| list.draw(rng, true));
         let mut case = Case::blank(variant.clone(), &reduction, target.shape(size, wg));
-        if target.form() == Form::Rows {
+        if target.form().has(Dim::Rows) {
             case.shape.rows =
                 space.rows.as_ref().map_or(rng.random_range(1..=3), |list| list.draw(rng, true));
         }
@@ -91,7 +92,7 @@ pub fn round(mutator: Mutator, space: &Space, most: usize, rng: &mut Random) -> 
     let kernels = (0..KERNELS_PER_ROUND).flat_map(|_| cases_of_one(mutator, space, rng));
     let cases = kernels.take(most).collect_vec();
     let builds = cases.len().div_ceil(CASES_PER_KERNEL);
-    (cases, builds as f64 * mutator.device.api.conventions().build_seconds)
+    (cases, builds as f64 * mutator.device.api.dialect().build_seconds)
 }
 
 fn choices_of(variant: &Variant) -> Option<&Choices> {

@@ -6,11 +6,10 @@ use super::choices::{Chooser, Source};
 use super::fold::Array;
 use super::spelling::Writer;
 use super::tree::{Block, Printer, braced, plain, when};
-use crate::model::api::Api;
 use crate::model::device::Device;
 use crate::model::generated::{Generated, REQUIRE};
-use crate::model::operator::{Operator, Reduction};
-use crate::model::shape::Form;
+use crate::model::operator::Reduction;
+use crate::model::shape::{Dim, Form};
 
 /// The cells of a static local array. The targets in `kernels/gen` allow no larger group.
 pub const MAX_WG: u64 = 256;
@@ -30,22 +29,21 @@ impl Program<'_> {
     /// A pointer to local memory, up to its name.
     fn local_pointer(&self) -> String {
         let volatile = if self.is_volatile { "volatile " } else { "" };
-        format!("{volatile}{}{} *", if self.w.is_cuda() { "" } else { "local " }, self.w.acc())
+        format!("{volatile}{}{} *", self.w.language.local_pointer, self.w.acc())
     }
 
-    /// Declares the local arrays. Gives the name of the argument that holds local memory in OpenCL.
+    /// Declares the local arrays. Gives the name for an argument that holds local memory.
     fn declare_arrays(&mut self, body: &mut Block) -> &'static str {
         let (pointer, acc, n) = (self.local_pointer(), self.w.acc(), self.w.width);
         if self.w.choose.flag("memory.static") {
-            let space = if self.w.is_cuda() { "__shared__" } else { "local" };
+            let space = self.w.language.local_array;
             let volatile = if self.is_volatile { "volatile " } else { "" };
             let names = self.arrays.iter().map(|array| format!("{}[{MAX_WG}]", array.0)).join(", ");
             body.push(plain(format!("{volatile}{space} {acc} {names}")));
             return "unused";
         }
-        if self.w.is_cuda() {
-            // Kernels of any type can declare the same array.
-            body.push(plain("extern __shared__ double cells[]"));
+        if let Some(cells) = self.w.language.sized_cells {
+            body.push(plain(cells));
             body.push(plain(format!("{pointer}s = ({pointer})cells")));
         }
         body.extend(
@@ -65,10 +63,8 @@ impl Program<'_> {
                 (format!("struct box a = {{1, {identity}}}"), "a.value")
             }
             _ => {
-                let stem = self.w.reduction.acc.scalar.c_name(Api::OpenCl);
-                let stem =
-                    if self.w.is_cuda() { stem.replace("long", "longlong") } else { stem.into() };
-                (format!("{stem}2 a = {{1, {identity}}}"), "a.y")
+                let pair = (self.w.language.pair)(self.w.reduction.acc.scalar);
+                (format!("{pair} a = {{1, {identity}}}"), "a.y")
             }
         };
         body.push(plain(declaration));
@@ -81,11 +77,10 @@ impl Program<'_> {
 
     /// Joins the work-item's share of the elements to `value`.
     fn load(&mut self, value: &str) -> Block {
-        let (op, l, n, group) = (self.w.reduction.op, self.w.lane, self.w.width, self.w.group);
-        let (item, items) = match (self.rows, self.w.is_cuda()) {
-            (true, _) => (l.into(), n.into()),
-            (_, true) => (format!("{group} * {n} + {l}"), format!("gridDim.x * {n}")),
-            _ => ("get_global_id(0)".to_owned(), "get_global_size(0)".to_owned()),
+        let (op, l, n, group) = (self.w.own_fold(), self.w.lane, self.w.width, self.w.group);
+        let [item, items] = match self.rows {
+            true => [l.into(), n.into()],
+            false => (self.w.language.global_ids)([l, n, group]),
         };
         let take = |this: &Self, at: &str| this.w.absorb(op, value, &this.element(at));
         let strided =
@@ -156,7 +151,7 @@ impl Program<'_> {
         let arrays = self.arrays.iter().map(|array| format!("{pointer}{}", array.0)).join(", ");
         let head = format!(
             "{}{attribute}void fold({arrays}, {} a, int never)",
-            self.w.function(),
+            self.w.language.function,
             self.w.acc()
         );
         let body = self.w.declare_ids().into_iter().chain(self.w.disguise("fold", work)).collect();
@@ -169,7 +164,7 @@ impl Program<'_> {
     }
 
     fn total(&mut self, value: &str) -> Block {
-        let (l, n, group, op) = (self.w.lane, self.w.width, self.w.group, self.w.reduction.op);
+        let (l, n, group, op) = (self.w.lane, self.w.width, self.w.group, self.w.own_fold());
         let (mut body, mut cell) = (self.load(value), String::new());
         body.extend(self.together(value, |this, value| {
             let work;
@@ -212,7 +207,7 @@ impl Program<'_> {
 
     /// Scans a row a group's width at a time, with the total so far in `carry`.
     fn scan(&mut self, carry: &str) -> Block {
-        let (l, n, op, acc) = (self.w.lane, self.w.width, self.w.reduction.op, self.w.acc());
+        let (l, n, op, acc) = (self.w.lane, self.w.width, self.w.own_fold(), self.w.acc());
         let (at, identity) = (format!("i + {l}"), self.w.identity());
         let mut turn =
             vec![plain(format!("{acc} x = {at} < size ? {} : {identity}", self.element(&at)))];
@@ -240,29 +235,22 @@ impl Program<'_> {
 /// The kernel that these choices give, for a target of `kernels/gen`.
 pub fn write(source: Source, device: &Device, form: Form, reduction: &Reduction) -> Generated {
     let mut w = Writer::new(Chooser::new(source), device.api, reduction);
-    let (op, scans) = (reduction.op, reduction.gives.lead().is_some());
-    let other = if op == Operator::Max { Operator::Min } else { Operator::Max };
+    let (op, scans) = (w.own_fold(), reduction.gives.lead().is_some());
+    let other = w.other_fold();
     let second = [None, Some(op), Some(other)]
         [usize::from(w.choose.among("second", 1, &[true, !scans, !scans]))];
     let arrays = [("s", op)].into_iter().chain(second.map(|op| ("t", op))).collect();
     let (is_volatile, functions) = (w.choose.flag("memory.volatile"), w.functions());
     let mut program =
-        Program { w, device, rows: form == Form::Rows, arrays, is_volatile, functions };
+        Program { w, device, rows: form.has(Dim::Rows), arrays, is_volatile, functions };
 
     let mut body = Block::from_iter(program.w.declare_ids());
     let local = program.declare_arrays(&mut body);
     let value = program.declare_value(&mut body);
     body.extend(if scans { program.scan(value) } else { program.total(value) });
 
-    let (acc, pointer) = (program.w.acc(), program.local_pointer());
-    let head = match device.api {
-        Api::Cuda => format!(
-            "extern \"C\" __global__ void k(const {acc} *in, {acc} *out, int size, int never)"
-        ),
-        _ => format!(
-            "kernel void k(global const {acc} *in, global {acc} *out, {pointer}{local}, int size, int never)"
-        ),
-    };
+    let local = format!("{}{local}", program.local_pointer());
+    let head = (program.w.language.head)(program.w.acc(), &local);
     let Program { w, functions, .. } = program;
     let mut printer = Printer::default();
     if !w.require.is_empty() {

@@ -3,16 +3,18 @@
 //! The argument `never` is always 0, which no compiler can know.
 
 use super::choices::Chooser;
+use super::language::Language;
 use super::tree::{Block, LOOP_FORMS, LoopForm, Statement, braced, plain, when};
 use crate::model::api::Api;
 use crate::model::element::Scalar;
-use crate::model::operator::{Operator, Reduction};
+use crate::model::operator::{Fold, Reduction};
 use crate::spec;
 
 /// A kernel that is being written.
 pub struct Writer<'a> {
     pub choose: Chooser<'a>,
-    pub api: Api,
+    api: Api,
+    pub language: &'static Language,
     pub reduction: &'a Reduction,
     /// The work-item's number in its group, and the group's size.
     pub lane: &'static str,
@@ -22,7 +24,7 @@ pub struct Writer<'a> {
     pub index: &'static str,
     /// How two values are joined: by an operator, by `min` or `max`, or by a function of the kernel's own.
     joins: u8,
-    /// Whether a barrier stands in a function, and whether it also orders global memory.
+    /// Which barrier is used: the plain one, one in a function, or one that orders global memory too.
     barrier: u8,
     /// Conditions on the shape that the kernel needs.
     pub require: Vec<&'static str>,
@@ -30,7 +32,8 @@ pub struct Writer<'a> {
 
 impl<'a> Writer<'a> {
     pub fn new(mut choose: Chooser<'a>, api: Api, reduction: &'a Reduction) -> Self {
-        let [lane, width, group] = ids(api);
+        let language = Language::of(api);
+        let [lane, width, group] = language.ids;
         let named = !choose.flag("spelling.ids");
         let indexes = [Scalar::U32.c_name(api), "int", "size_t", Scalar::U16.c_name(api)];
         Self {
@@ -42,17 +45,23 @@ impl<'a> Writer<'a> {
                 1,
                 &[true, reduction.op.direction().is_some(), true],
             ),
-            barrier: choose.among("spelling.barrier", 1, &[true, true, api == Api::OpenCl]),
+            barrier: choose.among("spelling.barrier", 1, &[true, true, language.barriers.len() > 1]),
             require: Vec::new(),
             choose,
             api,
+            language,
             reduction,
             group,
         }
     }
 
-    pub fn is_cuda(&self) -> bool {
-        self.api == Api::Cuda
+    pub fn own_fold(&self) -> Fold {
+        self.reduction.op.fold()
+    }
+
+    /// A fold that differs from the kernel's own, and suits every type.
+    pub fn other_fold(&self) -> Fold {
+        if self.own_fold() == Fold::Max { Fold::Min } else { Fold::Max }
     }
 
     pub fn acc(&self) -> &'static str {
@@ -63,22 +72,17 @@ impl<'a> Writer<'a> {
         spec::literal(self.reduction.acc.scalar, self.reduction.identity(), self.api)
     }
 
-    /// What starts the definition of a function that the kernel calls.
-    pub fn function(&self) -> &'static str {
-        if self.is_cuda() { "__device__ " } else { "" }
-    }
-
     /// Declares the lane and the width, if they have names.
     pub fn declare_ids(&self) -> Option<Statement> {
-        let [lane, width, _] = ids(self.api);
+        let [lane, width, _] = self.language.ids;
         (self.lane != lane).then(|| plain(format!("{} l = {lane}, n = {width}", self.index)))
     }
 
     /// The functions that joins and barriers call.
     pub fn functions(&self) -> Block {
-        let (function, acc) = (self.function(), self.acc());
+        let (function, acc) = (self.language.function, self.acc());
         let join = (self.joins == 2).then(|| {
-            let body = plain(format!("return {}", operator(self.reduction.op, "a", "b")));
+            let body = plain(format!("return {}", operator(self.own_fold(), "a", "b")));
             braced(format!("{function}{acc} op({acc} a, {acc} b)"), vec![body])
         });
         let sync = (self.barrier == 1)
@@ -87,33 +91,28 @@ impl<'a> Writer<'a> {
     }
 
     /// Both values must have the accumulator's type.
-    pub fn join(&self, op: Operator, a: &str, b: &str) -> String {
+    pub fn join(&self, op: Fold, a: &str, b: &str) -> String {
         let scalar = self.reduction.acc.scalar;
         match self.joins {
-            2 if op == self.reduction.op => format!("op({a}, {b})"),
+            2 if op == self.own_fold() => format!("op({a}, {b})"),
             1 if scalar.is_float() => {
-                format!("f{op}{}({a}, {b})", if self.is_cuda() { "f" } else { "" })
+                format!("f{op}{}({a}, {b})", self.language.float_suffix)
             }
-            // CUDA's `min` and `max` have no form for narrow types.
-            1 if !self.is_cuda() || scalar.bytes() >= 4 => format!("{op}({a}, {b})"),
+            1 if self.language.narrow_extremes || scalar.bytes() >= 4 => format!("{op}({a}, {b})"),
             _ => operator(op, a, b),
         }
     }
 
     /// Joins `value` to `place`.
-    pub fn absorb(&self, op: Operator, place: &str, value: &str) -> Statement {
+    pub fn absorb(&self, op: Fold, place: &str, value: &str) -> Statement {
         match op {
-            Operator::Sum if self.joins == 0 => plain(format!("{place} += {value}")),
+            Fold::Add if self.joins == 0 => plain(format!("{place} += {value}")),
             _ => plain(format!("{place} = {}", self.join(op, place, value))),
         }
     }
 
     fn bare_barrier(&self) -> Statement {
-        plain(match self.barrier {
-            _ if self.is_cuda() => "__syncthreads()",
-            2 => "barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)",
-            _ => "barrier(CLK_LOCAL_MEM_FENCE)",
-        })
+        plain(self.language.barriers[usize::from(self.barrier == 2)])
     }
 
     pub fn barrier(&self) -> Statement {
@@ -184,19 +183,10 @@ impl<'a> Writer<'a> {
     }
 }
 
-/// The language's own lane, width and group.
-fn ids(api: Api) -> [&'static str; 3] {
-    match api {
-        Api::Cuda => ["threadIdx.x", "blockDim.x", "blockIdx.x"],
-        _ => ["get_local_id(0)", "get_local_size(0)", "get_group_id(0)"],
-    }
-}
-
-fn operator(op: Operator, a: &str, b: &str) -> String {
-    match op {
-        Operator::Min => format!("{b} < {a} ? {b} : {a}"),
-        Operator::Max => format!("{b} > {a} ? {b} : {a}"),
-        Operator::Xor => format!("{a} ^ {b}"),
-        _ => format!("{a} + {b}"),
+fn operator(fold: Fold, a: &str, b: &str) -> String {
+    let symbol = fold.symbol().expect("the targets in kernels/gen do not compose");
+    match fold.direction() {
+        Some(_) => format!("{b} {symbol} {a} ? {b} : {a}"),
+        None => format!("{a} {symbol} {b}"),
     }
 }

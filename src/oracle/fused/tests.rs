@@ -4,15 +4,29 @@ use itertools::iproduct;
 use rayon::prelude::*;
 use strum::VariantArray;
 
-use super::*;
 use crate::generate::{Pool, draw_input, plain, seeded};
-use crate::model::fused::{Eps, Fused};
+use crate::model::element::Scalar;
+use crate::model::fused::{Eps, Fused, biases, weights};
+use crate::model::input::Input;
+use crate::model::operator::{Gives, Operands, Operator, Reduction};
+use crate::model::shape::Shape;
+use crate::oracle::rights::Elementwise;
+use crate::oracle::statistics::Factors;
+use crate::oracle::{Expectation, expect};
+
+/// The values of the weight and the bias.
+fn factor_values(reduction: &Reduction, input: &Input) -> [Input; 2] {
+    [weights, biases].map(|of| Input { phase: input.phase, ..of(reduction.element.scalar).into() })
+}
+
+/// A test that gives a normalisation `eps` as an argument gives it a weight and a bias too.
+fn factors<'a>(reduction: &Reduction, values: &'a [Input; 2]) -> Factors<'a> {
+    let given = reduction.op.is_weighted() && matches!(reduction.fused.eps, Eps::Varied(_));
+    Factors(values.each_ref().map(|values| given.then_some((reduction.element.scalar, values))))
+}
 
 fn reduction(op: Operator, scalar: Scalar) -> Reduction {
-    let weighted = op.is_weighted().then_some(scalar);
     let fused = Fused {
-        weight: weighted,
-        bias: weighted,
         eps: Eps::Varied(Scalar::F32),
         shifted: true,
         acc_stated: true,
@@ -44,7 +58,8 @@ fn compute(
     let top = line.iter().copied().fold(f64::MIN, f64::max);
     let mean = if reduction.op.centres() { sum(&|x| x) / n } else { 0.0 };
     let (squares, lse) = (sum(&|x| (x - mean).powi(2)), top + sum(&|x| (x - top).exp()).ln());
-    let (eps, factors) = (reduction.fused.eps.passed(input), Factors::new(reduction, input));
+    let values = factor_values(reduction, input);
+    let (eps, factors) = (reduction.fused.eps.passed(input), factors(reduction, &values));
     let each = |result: &dyn Fn(f64) -> f64| {
         (0..).zip(&line).map(|(at, &x)| result(x) * factors.at(at)[0] + factors.at(at)[1]).collect()
     };
@@ -73,8 +88,9 @@ fn serially_in_f32(terms: Vec<f64>) -> f64 {
 fn passes_judge(reduction: &Reduction, input: &Input, len: u64, results: &[f64]) -> Option<bool> {
     let Expectation { totals, known, .. } = expect(reduction, input, &Shape::new(len, 1)).ok()?;
     let scalar = reduction.result.scalar;
-    let output =
-        Output { reduction, input, further: None, scalar, factors: Factors::new(reduction, input) };
+    let values = factor_values(reduction, input);
+    let factors = factors(reduction, &values);
+    let output = Elementwise { reduction, input, further: None, scalar, factors };
     Some((0..).zip(results).all(|(at, &result)| {
         let expected = totals[0]
             .as_ref()
@@ -109,6 +125,22 @@ fn sound_arithmetic_passes_on_drawn_inputs_of_which_most_are_judged() {
             }
         }
         assert!(judged >= 170, "{judged} of 200 for {reduction:?}");
+    }
+}
+
+#[test]
+fn evaluating_an_operator_from_the_table_gives_results_that_the_oracle_admits() {
+    for reduction in reductions() {
+        let (op, scalar) = (reduction.op, reduction.element.scalar);
+        let reduction = Reduction { fused: unweighted(op, scalar).fused, ..reduction };
+        let input = Input::parse("list 1 -3 0.5 2", scalar).unwrap();
+        let line = Operands { x: vec![1.0, -3.0, 0.5, 2.0], eps: 1e-5, ..Operands::default() };
+        let results = op.evaluate(Scalar::F64, reduction.gives, &line);
+        let verdict = |factor: f64| {
+            let scaled: Vec<_> = results.iter().map(|&it| factor * f64::from_bits(it)).collect();
+            passes_judge(&reduction, &input, 4, &scaled)
+        };
+        assert_eq!([1.0, 1.2].map(verdict), [Some(true), Some(false)], "{op} {scalar}");
     }
 }
 
@@ -162,7 +194,7 @@ fn verdicts(reduction: &Reduction, text: &str, len: u64, given: f64) -> [Option<
 
 fn unweighted(op: Operator, scalar: Scalar) -> Reduction {
     let weighted = reduction(op, scalar);
-    Reduction { fused: Fused { weight: None, bias: None, ..weighted.fused }, ..weighted }
+    Reduction { fused: Fused { eps: Eps::Fixed(1e-5f32.into()), ..weighted.fused }, ..weighted }
 }
 
 #[test]

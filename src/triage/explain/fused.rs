@@ -11,6 +11,7 @@ use crate::model::input::{Base, Input, Sequence};
 use crate::model::lines::Lines;
 use crate::model::operator::{Operator, Reduction};
 use crate::model::outcome::{Outcome, Traits};
+use crate::model::plan::Plan;
 use crate::oracle::{Mistake, Pass};
 
 /// The most elements that are each tried alone.
@@ -53,8 +54,8 @@ fn sentence(mistake: &Mistake, op: Operator, len: u64) -> String {
         }
         Mistake::Zeros(count, pass) => format!("{} added{}", zeros(*count), within(pass, "to")),
         Mistake::Padded(count) => format!("{} added, and counted in the length", zeros(*count)),
-        Mistake::Divisor(divisor, Pass::Variance) if op == Operator::SampleVar => {
-            format!("the squares were divided by {}, not {}", divisor - 1, len - 1)
+        Mistake::Divisor(divisor, Pass::Variance) if op.correction() > 0 => {
+            format!("the squares were divided by {}, not {}", divisor - op.correction(), len - op.correction())
         }
         Mistake::Divisor(divisor, pass) => {
             format!("divided by {divisor}, not {len}{}", within(pass, "in"))
@@ -73,7 +74,8 @@ fn sentence(mistake: &Mistake, op: Operator, len: u64) -> String {
     }
 }
 
-/// The mistakes worth trying on lines of `len` elements. Of those at `suspects`, each fails alone.
+/// The mistakes worth trying on lines of `len` elements. `suspects` are the positions that fail when
+/// they hold a line's only loud element.
 fn candidates(reduction: &Reduction, len: u64, wg: u64, suspects: &[Vec<u64>]) -> Vec<Mistake> {
     let op = reduction.op;
     let passes =
@@ -84,7 +86,7 @@ fn candidates(reduction: &Reduction, len: u64, wg: u64, suspects: &[Vec<u64>]) -
         .filter(|&it| it > len)
         .unique()
         .collect_vec();
-    let divides = op == Operator::Mean || op.centres() || op == Operator::RmsNorm;
+    let divides = op.divides_by_length();
     let divisors =
         longer.iter().copied().chain([len - 1, wg]).filter(|&it| divides && it != len && it > 0);
     let mut all = iproduct!(divisors, passes)
@@ -114,11 +116,11 @@ fn candidates(reduction: &Reduction, len: u64, wg: u64, suspects: &[Vec<u64>]) -
     all
 }
 
-/// How many of the wrong results a mistake gives; none if it would give another for any.
+/// How many of the wrong results a mistake gives, or None if it contradicts any result.
 fn explained(
     mistake: &Mistake,
     reduction: &Reduction,
-    case: &Case,
+    (case, plan): (&Case, &Plan),
     outcome: &Outcome,
 ) -> Option<usize> {
     let alone = outcome.actual.as_ref().map(|actual| (0, 0, actual.scalar.float(actual.lanes[0])));
@@ -135,7 +137,7 @@ fn explained(
     let (lines, mut count) = (Lines::new(&case.shape, &case.input), 0);
     for results in results.chunk_by(|a, b| a.0 == b.0) {
         let line = (results[0].0, lines.sets[lines.set_of(results[0].0)].len);
-        let Some(given) = mistake.results(reduction, &case.input, line) else { continue };
+        let Some(given) = mistake.results(reduction, (&case.input, plan), line) else { continue };
         for (expected, actual) in
             results.iter().filter_map(|&(_, at, actual)| Some((given(at)?, actual)))
         {
@@ -181,7 +183,7 @@ impl Explainer<'_> {
         let (shifted, finite) =
             (outcome.traits.contains(Traits::SHIFTED), super::number(&outcome.actual)?.is_finite());
         let (masked, referred) =
-            (outcome.traits.contains(Traits::INFINITE), op == Operator::Reference);
+            (outcome.traits.contains(Traits::INFINITE), op.is_user_defined());
         let squares_overflow =
             scalar == Scalar::F16 && largest > 255.0 && !op.exponentiates() && !referred;
         let sentence = if masked && self.passes_with(|x| x.max(top.max(0.0) - 1e4)) {
@@ -243,15 +245,16 @@ impl Explainer<'_> {
         let suspects = chain!([failing.clone()], failing.iter().take(8).map(|&at| vec![at]));
         let suspects = suspects.filter(|places| !places.is_empty()).unique().collect_vec();
         let tried = cases.iter().zip(&results).filter(|(_, tried)| tried.shows || tried.passes());
-        let tried = chain!([(&case, outcome)], tried.map(|(case, tried)| (case, &tried.outcome)))
-            .collect_vec();
+        let tried = chain!([(&case, outcome)], tried.map(|(case, tried)| (case, &tried.outcome)));
+        let plan = |case| self.mutator.target.plan(case, self.mutator.device).ok();
+        let tried = tried.filter_map(|(case, outcome)| Some((case, outcome, plan(case)?))).collect_vec();
         let failures = tried.iter().filter(|it| it.1.verdict.is_finding()).count();
         let fits = |mistake: &Mistake| {
             let counts: Option<Vec<_>> = tried
                 .iter()
-                .map(|(case, outcome)| explained(mistake, &reduction, case, outcome))
+                .map(|(case, outcome, plan)| explained(mistake, &reduction, (case, plan), outcome))
                 .collect();
-            // Where it leaves a line nothing to divide by, it says nothing.
+            // A mistake predicts nothing for a line that it would divide by zero, so three matches do.
             counts.is_some_and(|counts| {
                 counts.iter().filter(|&&count| count > 0).count() >= failures.min(3)
             })
@@ -280,15 +283,8 @@ impl Explainer<'_> {
         });
         let further = outcome.wrong().and_then(|wrong| wrong.further);
         let name = |number: usize| {
-            Some(
-                self.mutator
-                    .target
-                    .plan(&self.case, self.mutator.device)
-                    .ok()?
-                    .further
-                    .swap_remove(number)
-                    .0,
-            )
+            let plan = self.mutator.target.plan(&self.case, self.mutator.device).ok()?;
+            Some(plan.named_outputs()[number].name)
         };
         let mut sentences =
             Vec::from_iter(further.and_then(name).map(|name| {

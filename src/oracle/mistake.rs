@@ -1,10 +1,10 @@
 //! Mistakes that kernels make in fused operators, and the results that each would give.
 
-use super::statistics::{Passes, Statistics};
-use super::{Factors, passes};
+use super::expected::Expected;
+use super::statistics::{Factors, Passes, Statistics};
 use crate::model::input::Input;
-use crate::model::operator::{Operator, Reduction};
-use crate::oracle::expected::Expected;
+use crate::model::operator::Reduction;
+use crate::model::plan::Plan;
 
 /// The passes over a line in which a mistake is made.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -20,7 +20,7 @@ pub enum Mistake {
     Doubled(Vec<u64>, Pass),
     /// This many zeros take part in the sums.
     Zeros(u64, Pass),
-    /// They count towards the length as well.
+    /// This many zeros take part in the sums, and count towards the length as well.
     Padded(u64),
     Divisor(u64, Pass),
     /// The mean is not subtracted.
@@ -79,16 +79,16 @@ impl Mistake {
     pub fn results<'a>(
         &'a self,
         reduction: &'a Reduction,
-        input: &'a Input,
+        (input, plan): (&'a Input, &'a Plan),
         (line, len): (u64, u64),
     ) -> Option<impl Fn(u64) -> Option<Expected> + 'a> {
-        (reduction.op != Operator::Reference).then_some(())?;
+        (!reduction.op.is_user_defined()).then_some(())?;
         let scalar = reduction.element.scalar;
         let element = move |at| scalar.float(input.sequence(line, 0).at(scalar, input.phase, at));
-        let mut passes = passes(reduction, input, line, len).ok()?;
+        let mut passes = Passes::of(reduction, input, line, len).ok()?;
         self.spoil(&mut passes, element);
         let (statistics, factors) =
-            (Statistics::new(reduction, &passes).ok()??, Factors::new(reduction, input));
+            (Statistics::new(reduction, &passes).ok()??, Factors::of(reduction, plan));
         Some(move |at: u64| {
             let estimate = if reduction.op.is_elementwise() {
                 let [weight, bias] = factors.at(at);

@@ -1,11 +1,17 @@
 //! What a fused operator works out from a whole line, and the results that follow from it.
 
-use super::census::Census;
-use super::estimate::{Arithmetic, Estimate, ulp};
+mod census;
+pub mod estimate;
+
+use self::census::Census;
+use self::estimate::{Arithmetic, Estimate, ulp};
+use super::expected::{OVERFLOWS, SUBNORMAL, TOO_LOOSE, Unsound};
+use crate::model::element::Scalar;
 use crate::model::fused::Eps;
-use crate::model::operator::{NanPolicy, Operator, Reduction};
+use crate::model::input::Input;
+use crate::model::operator::{Finish, NanPolicy, Reduction};
 use crate::model::outcome::Traits;
-use crate::oracle::expected::{OVERFLOWS, TOO_LOOSE, Unsound};
+use crate::model::plan::{Contents, Plan};
 
 /// A sum or a variance that is less certain than this says too little about a result.
 const MAX_RELATIVE_ERROR: f64 = 0.25;
@@ -18,7 +24,29 @@ const MAX_SHORTFALL: f64 = 0.2;
 /// A kernel whose `acc` is not stated may round logits up to this size to its 16-bit type.
 const MAX_ROUNDED_LOGIT: f64 = 12.0;
 
-pub const SUBNORMAL: Unsound = "a device may flush a subnormal element to zero";
+/// The weight and the bias, where there is one: its type and its values.
+#[derive(Clone, Copy, Default)]
+pub struct Factors<'a>(pub [Option<(Scalar, &'a Input)>; 2]);
+
+impl<'a> Factors<'a> {
+    /// A kernel that serves several operators has their buffers even for one that takes neither.
+    pub fn of(reduction: &Reduction, plan: &'a Plan) -> Self {
+        let find = |name| {
+            let buffer = &plan.buffers[plan.input(name)?.buffer];
+            let Contents::Formula(values) = &buffer.contents else { return None };
+            let values: &Input = values;
+            Some((buffer.element.scalar, values))
+        };
+        Self(if reduction.op.is_weighted() { ["weight", "bias"].map(find) } else { [None; 2] })
+    }
+
+    pub fn at(&self, at: u64) -> [f64; 2] {
+        let value = |(scalar, values): (Scalar, &Input)| {
+            scalar.float(values.sequence(0, 0).base_at(scalar, values.phase, at))
+        };
+        [self.0[0].map_or(1.0, value), self.0[1].map_or(0.0, value)]
+    }
+}
 
 /// The elements as each pass of a kernel counts them. Only a mistake makes the two differ.
 #[derive(Clone, Debug)]
@@ -37,17 +65,11 @@ pub struct Passes {
 }
 
 impl Passes {
-    pub fn new(census: Census, len: u64, eps: Option<f64>) -> Self {
-        let len = len as f64;
-        Self {
-            mean: census,
-            spread: None,
-            len,
-            divisor: len,
-            spread_divisor: len,
-            eps,
-            after_root: 0.0,
-        }
+    /// The passes of a kernel that makes no mistake, over `len` elements of a line.
+    pub fn of(reduction: &Reduction, input: &Input, line: u64, len: u64) -> Result<Self, Unsound> {
+        let mean = Census::of(input.sequence(line, 0), reduction.element.scalar, input.phase, len)?;
+        let (len, eps) = (len as f64, reduction.fused.eps.of(input));
+        Ok(Self { mean, spread: None, len, divisor: len, spread_divisor: len, eps, after_root: 0.0 })
     }
 
     fn spread(&self) -> &Census {
@@ -71,7 +93,8 @@ pub struct Statistics {
 }
 
 impl Statistics {
-    /// None for a line that has no result: an empty one, or one with a NaN that nothing is promised for.
+    /// None for a line that has no result: one that is too short, or has a NaN that the target
+    /// promises nothing for.
     pub fn new(reduction: &Reduction, passes: &Passes) -> Result<Option<Self>, Unsound> {
         let (op, values) = (reduction.op, passes.spread().values());
         let arithmetic = Arithmetic::of(reduction, passes.len);
@@ -83,32 +106,37 @@ impl Statistics {
         let (nan, infinite) =
             (values.clone().any(f64::is_nan), values.clone().any(f64::is_infinite));
         let masked = op.exponentiates() && values.clone().all(|x| x != f64::INFINITY);
-        let least = match op {
-            Operator::Absmax | Operator::Norm => 0.0,
-            Operator::SampleVar => 2.0,
-            _ => 1.0,
+        let least = match op.finish() {
+            Finish::Total | Finish::Root => 0.0,
+            _ => 1.0 + op.correction() as f64,
         };
+        // An extreme is one of the terms, so it has a result whatever the others are.
+        let picks = op.fold().direction().is_some();
         if passes.len < least {
             return Ok(None);
-        } else if infinite && !(reduction.infinities && (masked || op == Operator::Absmax)) {
+        } else if infinite && !(reduction.infinities && (masked || picks)) {
             return Err("the input holds an infinity, for which the result is not defined");
         } else if nan && reduction.nan == Some(NanPolicy::Propagate) {
             let [centre, scale, total] = [Estimate::NAN; 3];
             return Ok(Some(Self { centre, scale, total, traits: Traits::NAN, ..blank }));
         } else if nan
             && (reduction.nan.is_none()
-                || op != Operator::Absmax
+                || !picks
                 || values.clone().all(f64::is_nan))
         {
             return Ok(None);
         } else if values.clone().any(|x| x != 0.0 && x.abs() < subnormal) {
             return Err(SUBNORMAL);
         }
-        let largest = values.map(f64::abs).fold(0.0, f64::max);
-        let mut statistics = match op {
-            Operator::Absmax => Self { total: Estimate::exact(largest), ..blank },
-            Operator::Norm => blank.norm(reduction, passes, largest)?,
+        let mut statistics = match op.finish() {
+            _ if picks => {
+                let terms = values.filter(|x| !x.is_nan()).map(|x| op.map().apply(x, x, 0.0));
+                let winner = terms.reduce(|a, b| op.fold().floats(a, b));
+                Self { total: Estimate::exact(winner.unwrap_or(0.0)), ..blank }
+            }
             _ if op.exponentiates() => blank.exponentials(reduction, passes)?,
+            Finish::Root => blank.norm(reduction, passes)?,
+            Finish::Total | Finish::Mean if !op.centres() => blank.sum(reduction, passes)?,
             _ => blank.moments(reduction, passes)?,
         };
         statistics.traits =
@@ -116,7 +144,22 @@ impl Statistics {
         Ok(Some(statistics))
     }
 
-    fn norm(self, reduction: &Reduction, passes: &Passes, largest: f64) -> Result<Self, Unsound> {
+    /// The sum or the mean of terms that each depend on one element only.
+    fn sum(self, reduction: &Reduction, passes: &Passes) -> Result<Self, Unsound> {
+        let (op, Arithmetic { steps, stepwise, smallest, largest, .. }) = (reduction.op, self.arithmetic);
+        let terms = passes.mean.map(|x| op.map().apply(x, x, 0.0));
+        let (size, divisor) =
+            (terms.sum(f64::abs), if op.divides_by_length() { passes.divisor } else { 1.0 });
+        if 4.0 * size > largest || op.divides_by_length() && passes.len * smallest > 1.0 {
+            return Err(OVERFLOWS);
+        }
+        let total = self.arithmetic.mean(&terms, divisor);
+        let error = total.blurred(steps).error + stepwise / 2.0 * (size / divisor);
+        Ok(Self { total: Estimate { error, ..total }, ..self })
+    }
+
+    fn norm(self, reduction: &Reduction, passes: &Passes) -> Result<Self, Unsound> {
+        let largest = passes.spread().values().map(f64::abs).fold(0.0, f64::max);
         if largest == 0.0 {
             return Ok(self);
         }
@@ -164,8 +207,8 @@ impl Statistics {
             2.0 * ulp * if guessed { top.abs().min(MAX_ROUNDED_LOGIT) } else { top.abs() };
         let terms = census.map(|x| (x - top).exp());
         // A running sum is not changed by a term below its last place.
-        let audible = terms.sum(|term| (term / ulp).min(1.0));
-        let mut sum = Arithmetic::new(reduction.acc.scalar, audible).sum(&terms, smallest);
+        let significant = terms.sum(|term| (term / ulp).min(1.0));
+        let mut sum = Arithmetic::new(reduction.acc.scalar, significant).sum(&terms, smallest);
         sum.error += census.sum(|x| (x - top).exp() * self.exp_error(x, top));
         if 2.0 * sum.value > largest.min(1.0 / smallest) {
             return Err(OVERFLOWS);
@@ -173,7 +216,7 @@ impl Statistics {
             return Err(TOO_LOOSE);
         }
         let (blur, log) = (sum.error / (sum.value - sum.error), sum.value.ln());
-        // The input's type holds 1 and the maximum, so rounding to it costs nothing where one term is all.
+        // The input's type holds 1 and the maximum exactly, so a sum of one term loses nothing in it.
         let rounded = (stepwise * (1.0 + log + (top + log).abs() / 2.0)).min(4.0 * log.abs());
         Ok(Self {
             centre: Estimate::exact(top),
@@ -187,28 +230,23 @@ impl Statistics {
         })
     }
 
+    /// The mean of the squares or of the squared deviations, and the normalisation that it gives.
     fn moments(self, reduction: &Reduction, passes: &Passes) -> Result<Self, Unsound> {
         let (op, census, arithmetic) = (reduction.op, passes.spread(), self.arithmetic);
         let Arithmetic { ulp, steps, stepwise, smallest, largest, .. } = arithmetic;
-        let power = if op == Operator::Mean { 1 } else { 2 };
-        if 4.0 * census.sum(|x| x.abs().powi(power)) > largest || passes.len * smallest > 1.0 {
+        if 4.0 * census.sum(|x| x * x) > largest || passes.len * smallest > 1.0 {
             return Err(OVERFLOWS);
         }
-        let mean = arithmetic.mean(&passes.mean, passes.divisor);
-        if op == Operator::Mean {
-            let terms = passes.mean.sum(f64::abs) / passes.divisor;
-            let error = mean.blurred(steps).error + stepwise / 2.0 * terms;
-            return Ok(Self { total: Estimate { error, ..mean }, ..self });
-        }
-        let mean = mean.blurred(stepwise);
-        let divisor = passes.spread_divisor - f64::from(op == Operator::SampleVar);
+        let mean = arithmetic.mean(&passes.mean, passes.divisor).blurred(stepwise);
+        let divisor = passes.spread_divisor - op.correction() as f64;
         let squares = |about: f64| arithmetic.mean(&census.map(|x| (x - about).powi(2)), divisor);
         let centre = if op.centres() { mean } else { Estimate::default() };
         let mut variance = squares(centre.value).blurred(steps + stepwise);
         variance.error += stepwise * Arithmetic::new(reduction.element.scalar, 0.0).smallest;
         let far = centre.value.abs() > FAR_MEAN * variance.value.sqrt();
         if op.centres() {
-            // A running mean's error meets every deviation, and a final one's only adds its square.
+            // The error of a running mean multiplies every deviation, while that of a mean taken
+            // in a pass of its own adds only its square.
             let (off, deviation) = (mean.error, census.sum(|x| (x - mean.value).abs()) / divisor);
             let met = variance.value.sqrt().min((2.0 + passes.len.log2()) * deviation);
             let coarse =
@@ -220,7 +258,7 @@ impl Statistics {
             };
             variance.error += either_way;
             variance.lean = 4.0 * off * (met + off) - either_way;
-            // Here the mean square less the squared mean is a sensible spelling too.
+            // For such a line, the mean square less the squared mean is a sound formula too.
             if !far || variance.value == 0.0 || !reduction.fused.shifted {
                 let cancelled = squares(0.0).blurred(steps + 4.0 * ulp + stepwise).error;
                 variance.error = variance.error.max(cancelled + 4.0 * off * mean.value.abs());
@@ -238,7 +276,7 @@ impl Statistics {
         }
         let eps = match passes.eps {
             Some(eps) if eps < smallest => Estimate::new(eps, eps),
-            // A kernel in f64 may spell it as an f32.
+            // A kernel in f64 may write eps as an f32 constant.
             Some(eps) => Estimate::new(eps, eps * (ulp.max(f32::EPSILON.into()) + stepwise)),
             None if census.values().all(|x| x == 0.0) => {
                 return Ok(Self { total: variance, traits: Traits::TINY, ..self });
@@ -266,7 +304,7 @@ impl Statistics {
     /// A further output of the line.
     pub fn named(&self, name: &str) -> Option<Estimate> {
         match name {
-            // A maximum may pass NaN over.
+            // A kernel's maximum may skip NaN.
             "max" if self.centre.value.is_nan() => None,
             "mean" | "max" => Some(self.centre),
             "rstd" => Some(self.scale).filter(|scale| scale.value != 0.0),
@@ -279,21 +317,21 @@ impl Statistics {
         let Self { centre, scale, total, arithmetic, .. } = *self;
         let (away, rounding) =
             (x - centre.value, 2.0 * arithmetic.ulp * (x.abs() + centre.value.abs()));
-        let estimate = match reduction.op {
+        let estimate = match reduction.op.finish() {
             _ if total.value.is_nan() => Estimate::NAN,
-            Operator::LogSoftmax => Estimate::new(x - total.value, total.error + rounding),
+            Finish::LogShare => Estimate::new(x - total.value, total.error + rounding),
             // exp(x - logsumexp) has the logarithm's error as well.
-            Operator::Softmax => Estimate::exact(away.exp() * scale.value).blurred(
+            Finish::Share => Estimate::exact(away.exp() * scale.value).blurred(
                 self.exp_error(x, centre.value) + scale.relative_error().max(total.error.exp_m1()),
             ),
             _ => Estimate::new(away * scale.value, (centre.error + rounding) * scale.value)
                 .blurred(scale.relative_error()),
         };
-        // Many kernels keep this in the input's type.
+        // Many kernels round this to the input's type before they apply the weight.
         estimate.stored(reduction.element.scalar)
     }
 
-    /// That result with them.
+    /// A normalised result times its weight, plus its bias.
     pub fn weighted(
         reduction: &Reduction,
         normalised: Estimate,

@@ -45,8 +45,8 @@ impl Estimate {
         Self { error, lean: self.lean * (1.0 + by), ..self }
     }
 
-    /// After a stay in this type, which may truncate twice and flush a subnormal. None if it may
-    /// overflow there.
+    /// The value once it has been stored in this type, which may truncate it twice and flush a
+    /// subnormal. None if it may overflow there.
     pub fn stored(self, scalar: Scalar) -> Option<Self> {
         if !self.value.is_finite() {
             return Some(Self::exact(self.value));
@@ -70,7 +70,7 @@ impl Estimate {
     }
 }
 
-/// How well a line of some length can be worked on in one type.
+/// The errors and the range of arithmetic in one type, on a line of some length.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Arithmetic {
     pub ulp: f64,
@@ -78,7 +78,7 @@ pub struct Arithmetic {
     pub steps: f64,
     /// The relative error of a running mean or a rescaled sum, which every element rounds anew.
     pub running: f64,
-    /// Whether the line is so long that a running mean would stall, and so is no sound spelling.
+    /// Whether the line is so long that a running mean would stall, so that no sound kernel keeps one.
     stalls: bool,
     /// The unit in the last place of the input's type, if each step may be rounded to that; else 0.
     pub stepwise: f64,
