@@ -31,7 +31,7 @@ use crate::model::device::{Device, DeviceKind};
 use crate::model::input::Input;
 use crate::model::lines::Predicted;
 use crate::model::outcome::Outcome;
-use crate::model::plan::{Plan, Results};
+use crate::model::plan::{Kernel, Plan, Results};
 
 /// The devices that run `api`, and notes on what is missing.
 pub fn list(api: Api) -> (Vec<Device>, Vec<String>) {
@@ -39,6 +39,15 @@ pub fn list(api: Api) -> (Vec<Device>, Vec<String>) {
         Api::OpenCl => opencl::list(),
         Api::Cuda => cuda::list(),
         Api::Host => (vec![adapter::host_device()], Vec::new()),
+    }
+}
+
+/// Compiles a kernel without a device, if its interface has a compiler for that and it is installed.
+/// The error is the compiler's log.
+pub fn compile(kernel: &Kernel) -> Option<Result<(), String>> {
+    match kernel.api {
+        Api::Cuda => (has_nvrtc() || find_nvcc().is_some()).then(|| compile_cuda(kernel)),
+        Api::OpenCl | Api::Host => None,
     }
 }
 

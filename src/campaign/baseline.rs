@@ -1,4 +1,4 @@
-//! What a run takes over from an earlier one: findings, history, a seed and an order of targets.
+//! What a run inherits from an earlier one: findings, history, a seed and an order of targets.
 
 use std::collections::BTreeMap;
 
@@ -17,14 +17,14 @@ fn version(device: &Device) -> String {
     format!("{} ({})", device.driver, device.name)
 }
 
-/// Takes over a baseline's history and open findings, which are known until they are rechecked.
+/// Copies a baseline's history and open findings. They count as known until they are run again.
 pub fn inherit(record: &mut Record, baseline: &Record) {
     let open = baseline.findings.iter().filter(|finding| {
         finding.status != Status::Fixed
             && baseline.tracking.rechecks.get(&finding.id) != Some(&Recheck::RuledOut)
     });
     for finding in open.clone() {
-        // Its one failure is that of its own case.
+        // The count starts again at one, for the finding's own case.
         record.findings.push(Finding { status: Status::Known, failures: 1, ..finding.clone() });
         record.checkpoint.failures.insert(finding.id.clone(), 1);
         let recheck = match record.devices.iter().any(|device| device.id == finding.device) {
@@ -70,18 +70,19 @@ pub fn inherit(record: &mut Record, baseline: &Record) {
         baseline.tracking.titles.clone().into_iter().chain(titles).filter(recalled).collect();
 }
 
-/// After [`inherit`], for a baseline that never came to its end: what was new then is new still.
-pub fn keep_untold(record: &mut Record, baseline: &Record) {
-    let untold = baseline.findings.iter().filter(|finding| finding.status == Status::New);
-    record.tracking.untold = untold.map(|finding| finding.id.clone()).collect();
+/// Follows [`inherit`] for an unfinished baseline: its new findings were never reported, so they
+/// stay new.
+pub fn keep_unreported(record: &mut Record, baseline: &Record) {
+    let unreported = baseline.findings.iter().filter(|finding| finding.status == Status::New);
+    record.tracking.unreported = unreported.map(|finding| finding.id.clone()).collect();
     record.tracking.nights.pop();
     for place in 0..record.findings.len() {
         record.findings[place].status = record.status_of(&record.findings[place].id);
     }
 }
 
-/// The seed of a search's shards. They cannot communicate, but they have the same baseline; a date
-/// would part them at midnight.
+/// The seed of a search's shards. They cannot communicate, so it comes from their common baseline.
+/// The date would not do, since shards may start on either side of midnight.
 pub fn shard_seed(baseline: Option<&Record>) -> u64 {
     baseline.map_or(0, |baseline| seeded([baseline.seed]).random::<u32>().into())
 }

@@ -53,7 +53,8 @@ pub fn compare(old: &Record, dir: &Path) -> Result<Record> {
     earlier.retain(|finding| !met.contains(&finding.id));
     let passed = store::passes(dir, &earlier)?;
     for (mut finding, passed) in earlier.into_iter().zip(passed) {
-        // One pass says little of a fault that comes and goes, or needs other cases or a sanitizer.
+        // One pass does not show that a fault is gone if it is intermittent, or needs earlier cases
+        // or a sanitizer.
         let simple =
             !finding.is_intermittent() && finding.before.is_empty() && finding.sanitizer.is_none();
         if passed && simple {

@@ -1,4 +1,4 @@
-//! A campaign's corpus: the cases that each night runs first, and that its findings join.
+//! A campaign's corpus: the cases that each night runs first, to which new findings are added.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -66,7 +66,7 @@ pub(super) fn extend(folder: &Path, record: &Record) -> Result<()> {
         let on_gpu = record.device(&finding.device).is_some_and(|it| it.kind == DeviceKind::Gpu);
         finding.status != Status::Fixed
             && (!record.tracking.rechecks.contains_key(&finding.id)
-                || record.tracking.untold.contains(&finding.id))
+                || record.tracking.unreported.contains(&finding.id))
             && !(on_gpu && finding.verdict() == Verdict::Hang)
     });
     for finding in fresh {

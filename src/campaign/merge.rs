@@ -14,7 +14,8 @@ use crate::run::Recorder;
 use crate::spec::TargetText;
 use crate::store::{self, Folder, Recheck, Record, Shard, StoredJob};
 
-/// The sum of some folders. Each is read in turn, so memory does not grow with their rows.
+/// The merged record of some folders. They are read one by one, so memory does not grow with their
+/// rows.
 pub struct Merger {
     record: Record,
     /// Each folder, and the length of its `cases.csv` that its record accounts for.
@@ -43,7 +44,7 @@ fn difference(a: &StoredJob, b: &StoredJob) -> Option<&'static str> {
     differences.into_iter().find_map(|(differs, what)| differs.then_some(what))
 }
 
-/// The shards that have been met, which must all be of one job.
+/// The shards that have been read so far, which must all belong to one job.
 #[derive(Default)]
 struct Shards {
     /// The first folder, and its job if it is a shard.
@@ -142,7 +143,7 @@ impl Merger {
         let record = &mut self.record;
         let recheck = part.tracking.rechecks.get(&finding.id).cloned();
         let by_id = record.findings.iter().position(|known| known.id == finding.id);
-        // Shards study a fault apart, and may shrink it to different cases.
+        // Each shard shrinks a fault by itself, and they may end at different cases.
         let by_cause = || {
             let fresh = |f: &Finding| f.status == Status::New;
             let same = |known: &Finding| {
@@ -156,7 +157,7 @@ impl Merger {
             return record.findings.push(finding);
         };
         let (known, theirs) = (&record.findings[at], record.tracking.rechecks.get(&finding.id));
-        // That a fault showed outweighs that it passed, which outweighs that it was not tried.
+        // A failure in any shard counts before a pass, and a pass before a case that was not tried.
         let weight = |finding: &Finding, recheck: Option<&Recheck>| match (finding.status, recheck)
         {
             (Status::Fixed, _) => 1,
@@ -187,7 +188,7 @@ impl Merger {
     fn settle(&mut self) {
         let Record { findings, tracking, devices, targets, checkpoint, .. } = &mut self.record;
         for finding in findings.iter_mut().filter(|finding| finding.status == Status::New) {
-            if tracking.rechecks.contains_key(&finding.id) && !tracking.untold.contains(&finding.id)
+            if tracking.rechecks.contains_key(&finding.id) && !tracking.unreported.contains(&finding.id)
             {
                 finding.status = Status::Known;
             }
@@ -198,7 +199,8 @@ impl Merger {
         checkpoint.finished = true;
     }
 
-    /// Writes the joined folder beside `out`, and then moves it there whole. `keep` comes before that.
+    /// Writes the merged folder beside `out`, calls `keep`, and then moves it into place in one
+    /// step.
     pub fn write(
         mut self,
         out: &Path,

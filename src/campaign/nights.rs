@@ -39,8 +39,8 @@ impl Nights {
         nights.sorted_by_key(|path| (name(path)[..now.len()] <= *now, path.clone())).rev().collect()
     }
 
-    /// Whether a night is this campaign's. If its file is gone, that was most likely moved, and
-    /// `certain` then demands the same name.
+    /// Whether a night belongs to this campaign. If the night's campaign file no longer exists, it
+    /// was most likely moved; with `certain`, it must then at least have the same name.
     fn owns(&self, night: &Path, record: &Record, certain: bool) -> bool {
         let own = Path::new(&self.campaign);
         campaign_of(night, record).map(PathBuf::from).is_none_or(|file| {
@@ -66,8 +66,9 @@ impl Nights {
         (!is_finished(&night, &record) && resume::is_current(&record)).then_some(night)
     }
 
-    /// Waits until no other night of this campaign is under way, since each must know what the last
-    /// has found. The turn ends with the file. `waiting` is called if it does not come at once.
+    /// Waits until no other night of this campaign is running, since each must know what the
+    /// previous one found. The lock lasts until the returned file is dropped. `waiting` is called
+    /// if the lock is not free at once.
     pub fn take_turn(&self, waiting: impl FnOnce()) -> Result<File> {
         let file =
             File::open(&self.campaign).with_context(|| format!("cannot read {}", self.campaign))?;

@@ -1,4 +1,4 @@
-//! Brings the record of an unfinished run to where the run can go on.
+//! Prepares the record of an unfinished run, so that the run can continue.
 
 use std::fs;
 use std::path::Path;
@@ -20,7 +20,8 @@ pub fn has_changed(text: &TargetText) -> bool {
     })
 }
 
-/// The record's devices that are among those `found`. Their limits shape the cases, so the stored ones hold.
+/// The record's devices that are among those `found`. The stored limits are kept, since the cases
+/// depend on them.
 pub fn devices(record: &mut Record, found: &[Device]) -> Vec<Device> {
     let mut devices = Vec::new();
     record.tracking.set_aside.clear();
@@ -41,12 +42,13 @@ pub fn devices(record: &mut Record, found: &[Device]) -> Vec<Device> {
     devices
 }
 
-/// Takes back what the rounds in flight had added to the findings, as those rounds will run again.
+/// Removes what unfinished rounds had added to the findings, since those rounds will run again.
 pub fn rewind(dir: &Path, record: &mut Record) {
     let Record { findings, checkpoint, tracking, .. } = record;
     findings.retain_mut(|finding| {
         finding.failures = checkpoint.failures.get(&finding.id).copied().unwrap_or(0);
-        // A study that a signal cut short has not found the smallest case, which makes the id.
+        // If a signal stopped the shrinking, the smallest case is not known, and so neither is the
+        // id.
         let cut_short = finding.failures == 0
             && finding.reproduced == Reproduced::NotTried
             && finding.status != Status::Fixed

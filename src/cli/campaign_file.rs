@@ -187,7 +187,7 @@ impl CampaignFile {
                 given.extend_from_slice(own);
             }
         }
-        // A runtime that has gone is a missing device, and no reason to lose the night.
+        // A missing runtime is reported later, so that the other devices still run tonight.
         let runtime = |(name, icd): (&String, &String)| {
             let named = parse_runtime(&format!("{name}=/")).map_err(|_| {
                 anyhow!("the runtime `{name}` needs a name of letters, digits and ._-+")

@@ -11,10 +11,10 @@ use crate::system::process::end_descendants;
 
 pub static STARTED: LazyLock<Instant> = LazyLock::new(Instant::now);
 
-/// The flags of the job that is under way.
+/// The stop flags of the running job.
 static FLAGS: Mutex<Option<[Arc<AtomicBool>; 2]>> = Mutex::new(None);
 
-/// Has the command end within `time` of its start.
+/// Makes the command end within `time` of its start.
 pub fn set(time: Option<Duration>) {
     let Some(time) = time else { return };
     let for_reports = (time / 20).clamp(Duration::from_millis(300), Duration::from_secs(10));
@@ -33,7 +33,7 @@ pub fn set(time: Option<Duration>) {
     });
 }
 
-/// Makes the deadline stop this job, in place of the process.
+/// Makes the deadline stop this job, so that it need not end the process.
 pub fn guard(job: &Job) {
     *FLAGS.lock().expect("no panic while locked") = Some([job.expired.clone(), job.stop.clone()]);
 }

@@ -10,47 +10,34 @@ use super::exit::NothingRan;
 use crate::backend::adapter::host_device;
 use crate::model::api::Api;
 use crate::model::device::Device;
-use crate::model::sanitizer::Sanitizer;
 use crate::worker::{self, Found};
-
-fn advice(api: Api) -> String {
-    let pocl = "PoCL runs on any CPU (`sudo apt install pocl-opencl-icd` on Debian and Ubuntu)";
-    match api {
-        Api::Cuda => {
-            "CUDA needs an NVIDIA GPU with its driver. Other GPUs, such as AMD's under ROCm, are tested \
-             through OpenCL or a Python function."
-                .into()
-        }
-        _ => format!("For OpenCL, install a runtime: {pocl}."),
-    }
-}
 
 impl Selection {
     pub fn wants(&self, device: &Device) -> bool {
         self.devices.is_empty() || self.devices.iter().any(|text| device.matches(text))
     }
 
-    /// The selected devices that run any of `apis`; there is at least one. With `sanitize`,
-    /// Oclgrind's takes the place of the OpenCL ones.
+    /// The selected devices that run any of `apis`; there is at least one. With `sanitize`, a
+    /// sanitizer's simulated device takes the place of the real ones of its interface.
     pub fn choose(&self, apis: &[Api], sanitize: bool) -> Result<Found> {
-        let is_real = |api: &Api| *api == Api::Cuda || *api == Api::OpenCl && !sanitize;
-        let real = apis.iter().copied().filter(is_real).collect_vec();
+        let (simulated, real): (Vec<Api>, Vec<Api>) = (apis.iter())
+            .filter(|api| api.dialect().has_devices)
+            .partition(|api| sanitize && api.dialect().simulated_sanitizers);
         let Found { devices: mut all, mut notes, absent } =
             worker::discover(&real, &self.runtimes)?;
         let mut devices = all.iter().filter(|device| self.wants(device)).cloned().collect_vec();
-        if sanitize
-            && !devices.is_empty()
-            && let Err(missing) = Sanitizer::Memcheck.command()
-        {
-            notes.push(missing);
-            devices.clear();
+        for api in devices.iter().map(|it| it.api).unique().filter(|_| sanitize).collect_vec() {
+            if let Some(Err(missing)) = api.dialect().sanitizers.first().map(|it| it.command()) {
+                notes.push(missing);
+                devices.retain(|device| device.api != api);
+            }
         }
-        let only_cuda = self.devices.len() == 1 && !devices.is_empty();
-        if sanitize && apis.contains(&Api::OpenCl) && !only_cuda {
+        let only_a_real_one = self.devices.len() == 1 && !devices.is_empty();
+        if !simulated.is_empty() && !only_a_real_one {
             devices.extend(worker::oclgrind().map_err(|missing| notes.push(missing.to_string())));
         }
         // A library that uses no device runs whichever are selected.
-        if apis.contains(&Api::Host) {
+        if apis.iter().any(|api| !api.dialect().has_devices) {
             all.push(host_device());
             devices.push(host_device());
             let unwatched = "no sanitizer watches a library that uses no device";
@@ -64,7 +51,8 @@ impl Selection {
             let others =
                 all.first().map(|_| format!("The devices for these targets are {others}."));
             let lacking = real.into_iter().filter(|&api| all.iter().all(|it| it.api != api));
-            let lines = chain!(unmatched, absent, notes, others, lacking.map(advice)).join("\n");
+            let advice = lacking.map(|api| api.dialect().advice.into());
+            let lines = chain!(unmatched, absent, notes, others, advice).join("\n");
             bail!(NothingRan(format!("there is no usable device\n{lines}")));
         }
         notes.extend(absent.into_iter().filter(|_| sanitize));
@@ -72,7 +60,7 @@ impl Selection {
     }
 
     pub fn list(&self, json: bool) -> Result<()> {
-        let found = self.choose(&[Api::OpenCl, Api::Cuda], false);
+        let found = self.choose(&Api::with_devices(), false);
         let devices = found.as_ref().map_or(&[][..], |found| &found.devices);
         match json {
             true => say(crate::store::devices_json(devices)?),

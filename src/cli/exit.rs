@@ -35,10 +35,10 @@ impl ExitStatus {
     }
 
     pub fn of_record(record: &Record) -> Result<Self> {
-        // A refusal is an answer to someone who asked for that very case.
+        // A sweep or a replay asks for particular cases, so a refused one has been answered.
         let answered =
             record.command != Command::Run && record.verdicts.contains_key(&Verdict::Refused);
-        // There may be more shards than rounds.
+        // A shard may get no case at all, since there may be more shards than rounds.
         let idle = record.checkpoint.shard.is_some_and(|shard| shard.index > 0)
             && record.verdicts.is_empty()
             && record.tracking.set_aside.is_empty();
@@ -57,7 +57,7 @@ impl ExitStatus {
     }
 }
 
-/// Makes a signal set `stop`, and the flag that is returned. A second Ctrl-C ends the process.
+/// Makes a signal set both `stop` and the returned flag. A second Ctrl-C ends the process.
 pub fn on_interrupt(stop: &Arc<AtomicBool>) -> Result<Arc<AtomicBool>> {
     let interrupted = Arc::<AtomicBool>::default();
     flag::register_conditional_shutdown(

@@ -1,4 +1,4 @@
-//! `foldfuzz campaign` and `foldfuzz merge`, the commands that make a night.
+//! `foldfuzz campaign` and `foldfuzz merge`, which each add a night to a campaign.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -13,7 +13,6 @@ use super::exit::ExitStatus;
 use super::plan::{choose_targets, load_targets, plan};
 use super::{deadline, resume, start};
 use crate::campaign::{Merger, Nights, baseline, corpus};
-use crate::model::api::Api;
 use crate::model::device::{Device, DeviceKind};
 use crate::run::Started;
 use crate::store::{Invocation, Record, Work, create_dated, is_finished};
@@ -22,7 +21,7 @@ pub fn campaign(path: Option<PathBuf>, mut flags: Flags) -> Result<ExitStatus> {
     let invocation = start::invocation("campaign", &path);
     let file = path.as_deref().map(CampaignFile::read).transpose()?;
     deadline::set(flags.unattended.deadline.or(file.as_ref().and_then(|file| file.deadline)));
-    // Shards run side by side, and are no night until they are merged.
+    // Shards run side by side, so they do not wait for each other.
     let whole = file.as_ref().filter(|_| flags.unattended.shard.is_none());
     let _turn = whole.map(|file| take_turn(&file.nights())).transpose()?;
     if let Some(file) = file.as_ref().filter(|_| flags.unattended.resume && flags.out.is_none()) {
@@ -48,12 +47,12 @@ fn take_turn(nights: &Nights) -> Result<File> {
     nights.take_turn(|| warn("waiting for a night of this campaign that is under way"))
 }
 
-/// Keeps a night from passing without a device that the last one had or still missed, for as long
-/// as the campaign asks for it. A named runtime has been looked for already.
+/// Keeps a night from passing if a device that the previous night had, or was missing, is absent
+/// and the campaign still asks for it. Named runtimes are checked elsewhere.
 fn miss_devices(started: &mut Started, last: &Record, flags: &Flags) {
     let Started { job, record, .. } = started;
     let is_asked_for = |device: &&Device| {
-        let simulated = flags.sanitize && device.api == Api::OpenCl;
+        let simulated = flags.sanitize && device.api.dialect().simulated_sanitizers;
         flags.selection.wants(device)
             && device.address.icd.is_none()
             && simulated == (device.kind == DeviceKind::Simulator)
@@ -76,11 +75,11 @@ fn begin(invocation: Invocation, file: &CampaignFile, flags: Flags) -> Result<St
         flags.unattended.shard.is_none() || flags.out.is_some(),
         "a campaign's shard needs --out; `merge --campaign` makes a night of the shards"
     );
-    let (mut last, mut notes, mut untold) = (start::load_baseline(&flags)?, Vec::new(), false);
+    let (mut last, mut notes, mut unreported) = (start::load_baseline(&flags)?, Vec::new(), false);
     if last.is_none() {
         let latest;
         (latest, notes) = nights.latest();
-        untold = latest.as_ref().is_some_and(|(night, record)| !is_finished(night, record));
+        unreported = latest.as_ref().is_some_and(|(night, record)| !is_finished(night, record));
         (flags.unattended.baseline, last) = latest.unzip();
     }
     // A night goes on without the targets that cannot be loaded, unless there is no other.
@@ -104,8 +103,8 @@ fn begin(invocation: Invocation, file: &CampaignFile, flags: Flags) -> Result<St
     let mut started = start::begin(invocation, job, &flags, last.as_ref())?;
     (started.record.tracking.accepted, started.record.tracking.broken) = (file.accepted(), broken);
     last.iter().for_each(|last| miss_devices(&mut started, last, &flags));
-    if let Some(last) = last.filter(|_| untold) {
-        baseline::keep_untold(&mut started.record, &last);
+    if let Some(last) = last.filter(|_| unreported) {
+        baseline::keep_unreported(&mut started.record, &last);
     }
     Ok(started)
 }

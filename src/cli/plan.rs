@@ -27,7 +27,8 @@ use crate::worker::{self, Found};
 
 const DEFAULT_TIME: Duration = Duration::from_secs(30);
 
-/// Every size is tried with each call and pattern, and every trial is kept.
+/// A probe tries every size with each call and pattern and stores every trial, so sizes are
+/// limited.
 const MAX_PROBE_SIZES: u64 = 1024;
 
 /// Loads targets, and tells apart those whose files have the same name.
@@ -68,7 +69,7 @@ impl Flags {
     }
 }
 
-/// A dimension that the flags give values for, and that a target has not.
+/// A dimension that the flags give values for, but that the target does not have.
 fn lacks(target: &Target, space: &Space) -> Option<Dim> {
     Dim::SIDES.into_iter().find(|dim| space.list(*dim).is_some() && !target.dims().contains(dim))
 }
@@ -117,8 +118,8 @@ fn absent_devices(selection: &Selection, chosen: &[Device]) -> Result<Vec<String
     if absent(chosen).is_empty() {
         return Ok(Vec::new());
     }
-    // One may be here, and only have no target to run or have given way to a sanitizer's.
-    let mut all = worker::discover(&[Api::OpenCl, Api::Cuda], &selection.runtimes)?.devices;
+    // A device may exist and still not be chosen: it has no target, or a sanitizer replaced it.
+    let mut all = worker::discover(&Api::with_devices(), &selection.runtimes)?.devices;
     all.extend_from_slice(chosen);
     let absent = absent(&all);
     if !all.iter().any(|device| selection.wants(device)) {
@@ -160,7 +161,7 @@ pub fn plan(work: Work, targets: Vec<Arc<Target>>, flags: &Flags) -> Result<Job>
     let mut languages = targets.iter().map(|target| target.api()).unique().collect_vec();
     if targets.is_empty() {
         // Only probes are left, and they run anywhere.
-        languages = vec![Api::OpenCl, Api::Cuda];
+        languages = Api::with_devices();
     }
     let Found { devices, notes, .. } = flags.selection.choose(&languages, space.sanitize)?;
     let mut obstacles = absent_devices(&flags.selection, &devices)?;

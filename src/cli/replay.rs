@@ -30,10 +30,10 @@ enum Pending {
 
 #[derive(Default)]
 struct Gathered {
-    /// Each with the place where it stands, and the target that it names.
+    /// Each comes with its place in its file, and the target that it names.
     cases: Vec<(String, Option<String>, Pending)>,
     trials: Vec<Trial>,
-    /// Trials that a table's own run left out. Its `--skip` may have known that they hang.
+    /// Trials that were skipped in the run that wrote a table. They may be known to hang.
     excluded: usize,
 }
 
@@ -95,7 +95,7 @@ fn shape_of(row: &TableRow, target: &Target) -> Result<Shape, String> {
     }
 }
 
-/// A row stands for a case of each type and operator that it leaves open.
+/// A row that names no type or no operator stands for a case of each.
 fn of_row(row: &TableRow, target: &Target) -> Result<Vec<Replay>, String> {
     let types = row.element.iter().map(|text| text.parse()).try_collect()?;
     let ops = row.op.iter().map(|text| text.parse()).try_collect()?;

@@ -1,4 +1,4 @@
-//! `--resume`: takes up the job that a folder holds, unless the command line contradicts it.
+//! `--resume`: continues the job that a folder holds, unless the command line contradicts it.
 
 use std::fmt::Display;
 use std::path::Path;
@@ -60,7 +60,7 @@ fn contradictions(stored: &StoredJob, flags: &Flags) -> Vec<String> {
     all.into_iter().filter_map(|(differs, flag)| differs.then_some(flag)).collect()
 }
 
-/// The job in `--out` and what first started it; `None` if there is nothing to resume.
+/// The job in `--out` and the command that started it; `None` if there is nothing to resume.
 pub fn reopen(invocation: &Invocation, flags: &Flags) -> Result<Option<(Started, Invocation)>> {
     let begun = |dir: &&Path| flags.unattended.resume && dir.join(store::RECORD).exists();
     let Some(dir) = flags.out.as_deref().filter(begun) else { return Ok(None) };

@@ -1,4 +1,4 @@
-//! Starts a job in a new folder, with all that `--resume` will need, and sees it to its end.
+//! Starts a job in a new folder, stores what `--resume` will need, and runs the job.
 
 use std::path::Path;
 use std::sync::atomic::Ordering;
@@ -82,7 +82,8 @@ pub fn begin(
     Ok(Started { job, folder, record })
 }
 
-/// Runs what is left of a job, and prints its report. `keep` must succeed before it counts as finished.
+/// Runs the rest of a job and prints its report. It is marked as finished only after `keep` has
+/// succeeded.
 pub fn finish(
     started: Started,
     keep: impl FnOnce(&Path, &Record) -> Result<()>,
@@ -126,7 +127,8 @@ fn commit_at(file: &Path) -> Option<String> {
     output.status.success().then(|| String::from_utf8_lossy(&output.stdout).trim().into())
 }
 
-/// Whether an error is the machine's, such as a full disk. A mistake in a target is stored with the job.
+/// Whether an error comes from the machine, such as a full disk, so that resuming may help. A
+/// mistake in a target would recur, since the job stores its targets.
 fn is_transient(error: &anyhow::Error) -> bool {
     error.chain().any(|cause| cause.is::<std::io::Error>() || cause.is::<csv::Error>())
 }

@@ -36,11 +36,11 @@ pub fn list(all: bool) -> Result<()> {
         show(&target, types_and_ops(&target).join(": "));
     }
     let targets: Vec<_> = load::built_ins().iter().map(|name| spec::load(name)).try_collect()?;
-    let devices = worker::discover(&[Api::OpenCl, Api::Cuda], &[])?.devices;
+    let devices = worker::discover(&Api::with_devices(), &[])?.devices;
     let lacks: Vec<_> = targets.par_iter().map(load::lacks).collect();
     for (target, lacks) in targets.iter().zip(lacks) {
         let api = target.api();
-        let no_device = api != Api::Host && devices.iter().all(|it| it.api != api);
+        let no_device = api.dialect().has_devices && devices.iter().all(|it| it.api != api);
         let lacks = lacks.into_iter().chain(no_device.then(|| format!("there is no {api} device")));
         let state = match lacks.collect_vec().join("; ") {
             lacks if lacks.is_empty() => "usable".into(),

@@ -1,25 +1,52 @@
-//! The programming interfaces that a target can use, and all that differs between them.
+//! The programming interfaces that a target can use, and a table of what differs between them.
 
+use std::path::Path;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use strum::Display;
+use strum::{Display, VariantArray};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display, Serialize, Deserialize)]
+use super::element::{Element, Scalar};
+use super::sanitizer::Sanitizer;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Display, VariantArray, Serialize, Deserialize)]
 pub enum Api {
     #[strum(to_string = "OpenCL")]
     OpenCl,
     #[strum(to_string = "CUDA")]
     Cuda,
     /// No kernel at all: a library that uses no device.
+    #[default]
     #[strum(to_string = "host")]
     Host,
 }
 
 /// How an interface behaves, as far as code outside its back end must know.
-pub struct Conventions {
+pub struct Dialect {
     /// Its name in target files and in an adapter's handshake.
     pub word: &'static str,
+    /// Whether it has devices of its own to look for.
+    pub has_devices: bool,
+    /// What to do when it has none.
+    pub advice: &'static str,
+    /// Whether `--runtime` can name further implementations of it.
+    pub named_runtimes: bool,
+    /// The extensions of its source files, the usual one first.
+    pub extensions: &'static [&'static str],
+    /// Whether kernels are C++, with templates and namespaces, and not C.
+    pub is_cpp: bool,
+    /// The word that marks a function as a kernel.
+    pub kernel_mark: &'static str,
+    /// Macros under which a source can be read without its compiler, spelled as CUDA so that one
+    /// grammar serves.
+    pub parsing_macros: &'static str,
+    /// A scalar's name in a kernel.
+    pub type_name: fn(Scalar) -> &'static str,
+    /// Whether a vector of three components takes the room of four.
+    pub pads_three: bool,
+    /// The lengths of its vector types.
+    pub vector_lengths: &'static [u8],
     /// The build option that turns optimisation off.
     pub no_optimisation: &'static str,
     /// A float infinity that needs no header.
@@ -45,6 +72,12 @@ pub struct Conventions {
     /// Whether a launch counts work-items and may leave the group size to the runtime. Otherwise it
     /// counts groups.
     pub counts_items: bool,
+    /// Whether an adapter's process can open the device's memory, and so take cases in batches.
+    pub shares_memory: bool,
+    /// The tools of `--sanitize`.
+    pub sanitizers: &'static [Sanitizer],
+    /// Whether those run on a simulated device, and not on the real one.
+    pub simulated_sanitizers: bool,
     /// Whether the sanitizer reports reads of global memory that was never written.
     pub tracks_unwritten: bool,
     pub limits: LimitNames,
@@ -63,8 +96,22 @@ pub struct LimitNames {
     pub kernel_wg: &'static str,
 }
 
-const OPENCL: Conventions = Conventions {
+const OPENCL: Dialect = Dialect {
     word: "opencl",
+    has_devices: true,
+    advice: "For OpenCL, install a runtime: PoCL runs on any CPU (`sudo apt install \
+        pocl-opencl-icd` on Debian and Ubuntu).",
+    named_runtimes: true,
+    extensions: &["cl"],
+    is_cpp: false,
+    kernel_mark: "__kernel",
+    parsing_macros: "__OPENCL_VERSION__=120 __OPENCL_C_VERSION__=120 cl_khr_fp64 \
+        kernel=__global__ __kernel=__global__ local=__shared__ __local=__shared__ constant=const \
+        __constant=const global= __global= private= __private= read_only= __read_only= \
+        write_only= __write_only=",
+    type_name: opencl_type,
+    pads_three: true,
+    vector_lengths: &[2, 3, 4, 8, 16],
     no_optimisation: "-cl-opt-disable",
     infinity: "INFINITY",
     long_suffix: "L",
@@ -78,6 +125,9 @@ const OPENCL: Conventions = Conventions {
     local_arguments: true,
     pointer_offsets: false,
     counts_items: true,
+    shares_memory: false,
+    sanitizers: &[Sanitizer::Oclgrind, Sanitizer::OclgrindValues],
+    simulated_sanitizers: true,
     // Oclgrind gives such memory zeros.
     tracks_unwritten: false,
     limits: LimitNames {
@@ -92,8 +142,21 @@ const OPENCL: Conventions = Conventions {
     },
 };
 
-const CUDA: Conventions = Conventions {
+const CUDA: Dialect = Dialect {
     word: "cuda",
+    has_devices: true,
+    advice: "CUDA needs an NVIDIA GPU with its driver. Other GPUs, such as AMD's under ROCm, are \
+        tested through OpenCL or a Python function.",
+    named_runtimes: false,
+    extensions: &["cu", "cuh"],
+    is_cpp: true,
+    kernel_mark: "__global__",
+    parsing_macros: "__CUDACC__ __NVCC__ __CUDA_ARCH__=900 CUDART_VERSION=12080 \
+        __CUDACC_VER_MAJOR__=12 __launch_bounds__(...)= __align__(...)= __cluster_dims__(...)= \
+        __maxnreg__(...)= __forceinline__= __noinline__= __host__= __device__= __grid_constant__=",
+    type_name: cuda_type,
+    pads_three: false,
+    vector_lengths: &[2, 3, 4],
     no_optimisation: "-G",
     infinity: "__int_as_float(0x7f800000)",
     long_suffix: "LL",
@@ -108,6 +171,14 @@ const CUDA: Conventions = Conventions {
     local_arguments: false,
     pointer_offsets: true,
     counts_items: false,
+    shares_memory: true,
+    sanitizers: &[
+        Sanitizer::Memcheck,
+        Sanitizer::Racecheck,
+        Sanitizer::Initcheck,
+        Sanitizer::Synccheck,
+    ],
+    simulated_sanitizers: false,
     tracks_unwritten: true,
     limits: LimitNames {
         wg: "CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK",
@@ -121,20 +192,115 @@ const CUDA: Conventions = Conventions {
     },
 };
 
-const HOST: Conventions = Conventions {
+const HOST: Dialect = Dialect {
     word: "none",
+    has_devices: false,
+    named_runtimes: false,
+    extensions: &[],
+    type_name: cuda_type,
+    pads_three: false,
     long_suffix: "",
+    shares_memory: true,
+    sanitizers: &[],
+    simulated_sanitizers: false,
     jit_timeout: Duration::ZERO,
     pointer_offsets: true,
     ..OPENCL
 };
 
+fn opencl_type(scalar: Scalar) -> &'static str {
+    match scalar {
+        Scalar::I8 => "char",
+        Scalar::U8 | Scalar::Bool => "uchar",
+        Scalar::I16 => "short",
+        Scalar::U16 | Scalar::Bf16 => "ushort",
+        Scalar::I32 => "int",
+        Scalar::U32 => "uint",
+        Scalar::I64 => "long",
+        Scalar::U64 => "ulong",
+        Scalar::F16 => "half",
+        Scalar::F32 => "float",
+        Scalar::F64 => "double",
+    }
+}
+
+fn cuda_type(scalar: Scalar) -> &'static str {
+    match scalar {
+        Scalar::I8 => "signed char",
+        Scalar::U8 => "unsigned char",
+        Scalar::U16 => "unsigned short",
+        Scalar::U32 => "unsigned",
+        Scalar::I64 => "long long",
+        Scalar::U64 => "unsigned long long",
+        Scalar::F16 => "__half",
+        Scalar::Bf16 => "__nv_bfloat16",
+        Scalar::Bool => "bool",
+        Scalar::I16 | Scalar::I32 | Scalar::F32 | Scalar::F64 => opencl_type(scalar),
+    }
+}
+
 impl Api {
-    pub const fn conventions(self) -> &'static Conventions {
+    /// Those that have devices.
+    pub fn with_devices() -> Vec<Self> {
+        Self::VARIANTS.iter().copied().filter(|api| api.dialect().has_devices).collect()
+    }
+
+    /// The interface of some kernel files, by their extensions. OpenCL sources go by many, so it
+    /// has those that no other claims.
+    pub fn of_sources(files: &[impl AsRef<Path>]) -> Self {
+        let extensions = files.iter().filter_map(|file| file.as_ref().extension());
+        let claims = |api: &Self| {
+            let own = api.dialect().extensions;
+            extensions.clone().any(|it| own.iter().any(|own| it.eq_ignore_ascii_case(own)))
+        };
+        let mut others = Self::VARIANTS.iter().copied().filter(|&api| api != Self::OpenCl);
+        others.find(claims).unwrap_or(Self::OpenCl)
+    }
+
+    pub const fn conventions(self) -> &'static Dialect {
+        self.dialect()
+    }
+
+    pub const fn dialect(self) -> &'static Dialect {
         match self {
             Self::OpenCl => &OPENCL,
             Self::Cuda => &CUDA,
             Self::Host => &HOST,
         }
+    }
+}
+
+impl Scalar {
+    pub fn c_name(self, api: Api) -> &'static str {
+        (api.dialect().type_name)(self)
+    }
+
+    /// What the names of its vector types start with, as `uint` does in `uint4`.
+    pub fn vector_stem(self) -> &'static str {
+        opencl_type(self)
+    }
+}
+
+impl Element {
+    /// The name in a kernel. Where there is no packed 3-vector, that is named by its component.
+    pub fn c_name(self, api: Api) -> String {
+        let (stem, pads_three) = (self.scalar.vector_stem(), api.dialect().pads_three);
+        match self.slots() {
+            1 => self.scalar.c_name(api).into(),
+            3 if pads_three => stem.into(),
+            _ if pads_three => format!("{stem}{}", self.lanes),
+            slots => format!("{stem}{slots}"),
+        }
+    }
+
+    /// Reads a C type such as `float4`, where `float3` means what it does in `api`.
+    pub fn of_c_name(name: &str, api: Api) -> Option<Self> {
+        Self::read_c_name(name, api.dialect().pads_three)
+    }
+}
+
+impl Sanitizer {
+    pub fn all(api: Api) -> &'static [Self] {
+        api.dialect().sanitizers
     }
 }

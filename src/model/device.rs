@@ -81,6 +81,11 @@ impl Device {
         self.features.contains(&feature)
     }
 
+    /// Whether a sanitizer's simulated device can stand in for this one, to say whose a fault is.
+    pub fn has_a_simulator(&self) -> bool {
+        self.api.dialect().simulated_sanitizers && self.kind != DeviceKind::Simulator
+    }
+
     /// Why the device cannot be held to a reduction's results, if it cannot.
     pub fn falls_short_of(&self, reduction: &Reduction) -> Option<&'static str> {
         let uses = |wanted: &[Scalar]| {

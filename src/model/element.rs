@@ -8,8 +8,6 @@ use half::{bf16, f16};
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, VariantArray};
 
-use super::api::Api;
-
 /// A scalar's bit pattern, zero-extended.
 pub type Bits = u64;
 
@@ -279,25 +277,6 @@ impl Scalar {
         };
         bits.ok_or_else(|| format!("`{text}` is not a value of type {self}"))
     }
-
-    pub fn c_name(self, api: Api) -> &'static str {
-        let (opencl, cuda) = match self {
-            Self::I8 => ("char", "signed char"),
-            Self::U8 => ("uchar", "unsigned char"),
-            Self::I16 => ("short", "short"),
-            Self::U16 => ("ushort", "unsigned short"),
-            Self::I32 => ("int", "int"),
-            Self::U32 => ("uint", "unsigned"),
-            Self::I64 => ("long", "long long"),
-            Self::U64 => ("ulong", "unsigned long long"),
-            Self::F16 => ("half", "__half"),
-            Self::Bf16 => ("ushort", "__nv_bfloat16"),
-            Self::F32 => ("float", "float"),
-            Self::F64 => ("double", "double"),
-            Self::Bool => ("uchar", "bool"),
-        };
-        if api == Api::OpenCl { opencl } else { cuda }
-    }
 }
 
 /// The type of one element: a scalar, or a short vector that is reduced component by component.
@@ -325,23 +304,12 @@ impl Element {
         self.scalar.bytes() * self.slots()
     }
 
-    /// The name in a kernel. OpenCL has no packed 3-vector, so that is named by its component.
-    pub fn c_name(self, api: Api) -> String {
-        let stem = self.scalar.c_name(Api::OpenCl);
-        match api {
-            _ if self.lanes == 1 => self.scalar.c_name(api).into(),
-            Api::OpenCl if self.slots() == 3 => stem.into(),
-            Api::OpenCl => format!("{stem}{}", self.lanes),
-            Api::Cuda | Api::Host => format!("{stem}{}", self.slots()),
-        }
-    }
-
-    /// Reads a C type such as `float4`, where `float3` means what it does in `api`.
-    pub fn of_c_name(name: &str, api: Api) -> Option<Self> {
+    /// Reads a C type such as `float4`. With `pads_three`, a `float3` has a fourth component.
+    pub(super) fn read_c_name(name: &str, pads_three: bool) -> Option<Self> {
         let stem = name.trim_end_matches(|c: char| c.is_ascii_digit());
         match (&name[stem.len()..], stem.parse::<Scalar>()) {
             (lanes @ ("2" | "3" | "4"), Ok(scalar)) => {
-                let padded = lanes == "3" && api == Api::OpenCl;
+                let padded = lanes == "3" && pads_three;
                 Some(Self { scalar, lanes: lanes.parse().ok()?, padded })
             }
             _ => name.trim_end_matches("_t").parse::<Scalar>().ok().map(Self::from),
@@ -370,7 +338,7 @@ impl FromStr for Element {
         {
             return Ok(Self { scalar, lanes: shape.as_bytes()[0] - b'0', padded: shape == "3pad" });
         }
-        match Self::of_c_name(&name, Api::Cuda) {
+        match Self::read_c_name(&name, false) {
             Some(Self { lanes: 3, scalar, .. }) => Err(format!(
                 "`{text}` has two layouts: write {scalar}x3 (packed, as in CUDA) or {scalar}x3pad \
                  (padded to four components, as in OpenCL)"

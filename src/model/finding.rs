@@ -70,6 +70,8 @@ pub struct Neighbourhood {
 pub struct Comparison {
     /// What differed, such as `on intel:0` or `with optimisation off`.
     pub setting: String,
+    /// The id of the other device, if that is what differed.
+    pub device: Option<String>,
     pub verdict: Verdict,
 }
 

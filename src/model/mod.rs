@@ -15,5 +15,6 @@ pub mod operator;
 pub mod outcome;
 pub mod plan;
 pub mod sanitizer;
+mod sanitizer_reports;
 pub mod shape;
 pub mod trial;

@@ -10,9 +10,6 @@ use crate::store::{Matrix, Record, hide_home, one_line, reach};
 
 const LONGEST_LINE: usize = 1000;
 
-/// The name of the fact that lists the comparisons.
-pub const COMPARED: &str = "compared";
-
 /// A named line about a finding.
 #[derive(Serialize)]
 pub struct Fact {
@@ -46,8 +43,14 @@ pub fn lines(text: &str, most: usize) -> Vec<String> {
     kept
 }
 
+/// A finding's comparisons on one line, for a report that has no table of them.
+pub fn compared(finding: &Finding) -> Option<Fact> {
+    let all = finding.comparisons.iter().map(|it| format!("{} {}", it.verdict, it.setting));
+    (all.len() > 0).then(|| Fact::prose("compared", all.format("; ")))
+}
+
 /// What a finding's smallest case does, and where else the fault shows.
-pub fn facts(finding: &Finding) -> Vec<Fact> {
+pub fn facts(finding: &Finding, compared: Option<Fact>) -> Vec<Fact> {
     let Finding { outcome, hits, tries, .. } = finding;
     let [types, ops, devices] = reach(finding).map(|names| names.join(", "));
     let rate = match tries {
@@ -56,8 +59,6 @@ pub fn facts(finding: &Finding) -> Vec<Fact> {
         _ => format!("{hits} of {tries} runs"),
     };
     let before = finding.before.iter().join("; ");
-    let compared =
-        finding.comparisons.iter().map(|c| format!("{} {}", c.verdict, c.setting)).join("; ");
     // A case that differs only in its input would read as the failing one.
     let nearest = |case: &Case| match case.to_string() {
         text if text == finding.test.to_string() => format!("{text}, input {}", case.input_text()),
@@ -72,7 +73,7 @@ pub fn facts(finding: &Finding) -> Vec<Fact> {
         Some(Fact::prose("hit rate", rate)),
         finding.passes_when.as_ref().map(|rule| Fact::code("passes when", rule)),
         finding.nearest_pass.as_ref().map(|case| Fact::prose("nearest pass", nearest(case))),
-        (!compared.is_empty()).then(|| Fact::prose(COMPARED, compared)),
+        compared,
         Some(Fact::prose(
             "seen in",
             format!("{}: {types}; {ops}; on {devices}", count(finding.failures, "case")),

@@ -9,7 +9,7 @@ use crate::store::{Record, TargetCoverage};
 
 const STATUSES: [Status; 3] = [Status::New, Status::Known, Status::Fixed];
 
-/// A mail is read only if it is short.
+/// The most findings that are listed, since a summary may be sent as mail.
 const MAX_LINES: usize = 20;
 
 fn having(record: &Record, status: Status) -> impl Iterator<Item = &Finding> {

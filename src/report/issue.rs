@@ -42,7 +42,7 @@ pub fn markdown(record: &Record, finding: &Finding) -> String {
             plan.launches().iter().take(3).map(|it| Fact::prose("launch", excerpt::launch(it))),
         );
     }
-    facts.extend(account::facts(finding).into_iter().filter(|fact| fact.name != account::COMPARED));
+    facts.extend(account::facts(finding, None));
     blocks.push(list(&facts));
     let log = account::lines(finding.outcome.detail(), MAX_LOG_LINES);
     if !log.is_empty() {
@@ -81,9 +81,8 @@ fn lower(record: &Record, finding: &Finding) -> Option<(Target, Plan)> {
 }
 
 fn comparisons(record: &Record, finding: &Finding) -> String {
-    let row = |Comparison { setting, verdict }: &Comparison| {
-        let device =
-            record.devices.iter().find(|device| setting.split(' ').any(|word| word == device.id));
+    let row = |Comparison { setting, device, verdict }: &Comparison| {
+        let device = device.as_ref().and_then(|id| record.device(id));
         let driver = device.map(|it| format!(" ({}, driver {})", it.platform, it.driver));
         format!("| {} | {verdict} |", escape(&(setting.clone() + &driver.unwrap_or_default())))
     };

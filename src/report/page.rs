@@ -104,7 +104,7 @@ fn finding(record: &Record, finding: &Finding) -> Value {
         "remarks": record.remarks(finding).iter().map(|text| line(text)).collect_vec(),
         "verdict": badge(finding.verdict()),
         "explanation": finding.explanation.iter().map(|sentence| line(sentence)).collect_vec(),
-        "facts": account::facts(finding),
+        "facts": account::facts(finding, account::compared(finding)),
         "log": account::lines(finding.outcome.detail(), 200).join("\n"),
         "confirmation": account::confirmation(finding),
         "command": command::replay(record, finding, &format!("{folder}/case.toml")),

@@ -73,7 +73,7 @@ fn finding(record: &Record, finding: &Finding, plain: &Style) -> String {
     }
     lines.extend(finding.explanation.iter().map(|sentence| line(sentence)));
     lines.extend(account::lines(finding.outcome.detail(), MAX_LOG_LINES));
-    let mut facts = account::facts(finding);
+    let mut facts = account::facts(finding, account::compared(finding));
     facts.push(account::Fact::code("folder", format!("findings/{}", finding.id)));
     let dim = plain.clone().dim();
     lines.extend(facts.iter().map(|fact| format!("{:13}{}", dim.apply_to(fact.name), fact.text)));
@@ -112,7 +112,8 @@ fn most_telling(matrices: &Matrices) -> impl Iterator<Item = &Matrix> {
     shown.map(|(_, (_, matrix))| matrix).take(MAX_MATRICES)
 }
 
-/// At most `most` of `count` places, from shortly before `focus` if the start would miss it.
+/// At most `most` of `count` rows or columns, starting shortly before `focus` if that would else be
+/// left out.
 fn window(count: usize, most: usize, focus: usize) -> Range<usize> {
     let start = if focus < most { 0 } else { (focus - most / 2).min(count - most) };
     start..count.min(start + most)
@@ -130,7 +131,8 @@ struct ColumnFit {
 }
 
 impl ColumnFit {
-    /// Words if they fit, then marks under level headings, then marks under upright ones.
+    /// Spells verdicts out if they fit; otherwise uses marks, under headings that are written
+    /// downwards if need be.
     fn fit(grid: &Grid, room: usize, longest_word: usize, focus: usize) -> Self {
         let count = grid.columns.len();
         for (words, least, gap) in [(true, longest_word, 2), (false, 1, 2), (false, 1, 1)] {

@@ -1,4 +1,4 @@
-//! How far a run had come when its record was saved, and which share of the work is its own.
+//! How far a run had come when its record was saved, and which part of the work a shard does.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -8,7 +8,7 @@ use crate::generate::Epoch;
 use crate::model::outcome::Verdict;
 
 const MAX_SHARDS: u64 = 100_000;
-/// The most shards that share the first epoch, all of which each of them must generate.
+/// The most shards that share the first epoch. Each of them has to generate all of it.
 const FIRST_SHARDS: u64 = 64;
 
 /// One of `count` equal shares of a job's rounds.
@@ -23,7 +23,7 @@ impl Shard {
         round % self.count == self.index
     }
 
-    /// Whether it has any round of a search's epoch.
+    /// Whether this shard runs any round of a search's epoch.
     pub fn works_in(self, epoch: Epoch) -> bool {
         if epoch == Epoch::FIRST {
             self.index < FIRST_SHARDS
@@ -32,7 +32,8 @@ impl Shard {
         }
     }
 
-    /// Whether a round of such an epoch is its own. Only the first epoch is shared.
+    /// Whether this shard runs a round of such an epoch. Only the first epoch is split among
+    /// shards.
     pub fn owns_in_search(self, round: u64) -> bool {
         let first = Self { count: self.count.min(FIRST_SHARDS), ..self };
         Epoch::of_round(round) != Epoch::FIRST || first.owns(round)

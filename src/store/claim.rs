@@ -2,9 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use itertools::{Itertools, chain};
+use itertools::Itertools;
 
-use super::record::Record;
 use crate::model::shape::Dim;
 
 /// A kind of case is given up once this many shapes of it were declined, and a few more for each
@@ -23,11 +22,11 @@ pub const BUILT_INS: &str = "the built-in kernels and libraries";
 pub struct Attempts {
     /// The kind, such as `f32 sum`.
     pub kind: String,
-    /// A wider kind, beside whose failure this one's needs no mention.
+    /// A kind that includes this one. If that was never judged either, only that is reported.
     pub part_of: Option<String>,
     /// Whether the run must have tried it on this device.
     pub owed: bool,
-    /// How many cases of it some device must judge, if it is owed or was declined.
+    /// How many cases of it some device must judge, if it is required or was declined.
     pub needed: u64,
     pub judged: u64,
     /// The shapes that were unsupported, refused or inconclusive.
@@ -140,7 +139,7 @@ impl Claim {
     }
 
     /// Why the cases that a target had are not enough for a pass.
-    fn shortfalls(target: &str, devices: &BTreeMap<String, Covered>) -> Vec<String> {
+    pub(super) fn shortfalls(target: &str, devices: &BTreeMap<String, Covered>) -> Vec<String> {
         let all = Self::together(devices);
         let is_untouched = |it: &Attempts| it.judged == 0 && it.why.is_none();
         let short = all.iter().filter(|it| it.judged < it.needed && (it.owed || it.declined > 0));
@@ -168,33 +167,19 @@ impl Claim {
         }
         reasons
     }
-}
 
-impl Record {
-    /// Why this run, were it to find nothing, could not pass; a sentence each.
-    pub fn unchecked(&self) -> Vec<String> {
-        let tracking = &self.tracking;
-        // A shard has only a part of the cases, and a finding may end the search at any point.
-        let is_whole = self.checkpoint.shard.is_none() && !self.fails();
-        let targets =
-            self.claim.covered.iter().filter(|it| is_whole && !tracking.broken.contains_key(it.0));
-        let shortfalls = targets.flat_map(|(target, devices)| Claim::shortfalls(target, devices));
-        chain!(self.claim.obstacles.clone(), tracking.losses(), shortfalls).collect()
-    }
-
-    /// What the run did not cover; a sentence each.
-    pub fn untried(&self) -> Vec<String> {
+    /// What was not covered; a sentence each, which names the device if there are `several`.
+    pub(super) fn untried(&self, several: bool) -> Vec<String> {
         let mut sentences = Vec::new();
-        for (target, devices) in &self.claim.covered {
+        for (target, devices) in &self.covered {
             for (device, Covered { attempts, largest }) in devices {
-                let place =
-                    if self.devices.len() > 1 { format!(" on {device}") } else { String::new() };
+                let place = if several { format!("{target} on {device}") } else { target.clone() };
                 let holes = attempts.iter().filter(|it| it.judged == 0 && it.needed <= 1);
-                sentences.extend(never_judged(&format!("{target}{place}"), holes));
+                sentences.extend(never_judged(&place, holes));
                 if !largest.is_empty() {
                     let bounds =
                         largest.iter().map(|(dim, value)| format!("{dim} > {value}")).join(" or ");
-                    sentences.push(format!("no case of {target}{place} was judged with {bounds}"));
+                    sentences.push(format!("no case of {place} was judged with {bounds}"));
                 }
             }
         }

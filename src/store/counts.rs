@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
-use super::matrices::Cell;
 use crate::model::outcome::Verdict;
+
+/// A matrix's row and column, by the values of its two dimensions.
+pub(super) type Cell = (u64, u64);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Count {

@@ -27,18 +27,19 @@ const LOCK_PATIENCE: Duration = Duration::from_secs(2);
 /// Unless every case is logged, the rows kept for each target, device and verdict.
 const MAX_ROWS: u32 = 1000;
 
-/// Spelling out a case takes longer than a GPU takes to run it, so threads share the rows in parts of this many.
+/// Writing a case as text takes longer than a GPU takes to run it, so threads format rows in chunks
+/// of this many.
 const PART_ROWS: usize = 256;
 
 pub struct Folder {
     path: PathBuf,
-    /// `cases.csv`. Its advisory lock is the folder's, and ends with the process.
+    /// `cases.csv`. Its advisory lock guards the whole folder, and ends with the process.
     cases: csv::Writer<File>,
     /// How many columns it has.
     columns: usize,
     log_all: bool,
     logged: Logged,
-    /// Whether a write to `cases.csv` has failed. The last checkpoint must then stand.
+    /// Whether a write to `cases.csv` has failed. No later checkpoint is saved then.
     torn: bool,
 }
 
@@ -51,14 +52,15 @@ impl Folder {
         };
         let file = File::create_new(path.join("cases.csv"))
             .with_context(|| format!("cannot write in {}", path.display()))?;
-        // Some network file systems have no locks. Having created the file is claim enough there.
+        // Some network file systems have no locks. There, whoever created the file owns the folder.
         let _ = file.try_lock();
         let mut folder = Self::around(path, file, log_all, Logged::default());
         folder.cases.write_record(COLUMNS.split(','))?;
         Ok(folder)
     }
 
-    /// Where to write a folder that is to be moved to the new or empty `path`. A killed process's is cleared.
+    /// Where to write a folder that is to be moved to the new or empty `path`. What a killed
+    /// process left there is removed.
     pub fn draft_of(path: &Path) -> Result<PathBuf> {
         let path = take_empty(path)?.canonicalize()?;
         let draft = files::draft_beside(&path);
@@ -74,7 +76,7 @@ impl Folder {
         Self { path, cases, columns: COLUMNS.split(',').count(), log_all, logged, torn: false }
     }
 
-    /// Takes a folder up again, with `cases.csv` cut back to what its record accounts for.
+    /// Opens a folder for more rows, and cuts `cases.csv` back to those that its record counts.
     pub fn reopen(path: &Path, log_all: bool) -> Result<(Self, Record)> {
         let file = lock(path)?;
         let record = load(path)?;
@@ -161,7 +163,7 @@ impl Folder {
         self.torn = false;
         self.logged.bytes = self.cases.get_ref().metadata()?.len();
         record.checkpoint.logged = self.logged.clone();
-        // All else can be made again from the record.
+        // Every other file can be made again from the record.
         let (path, json) = (self.path.join(RECORD), v1::to_json::<_, RecordKeys>(record)?);
         files::replace_durably(&path, &json).with_context(|| cannot_write(&path))?;
         write_summary(&self.path, record)
@@ -241,7 +243,7 @@ pub fn clear_false_start(dir: &Path) -> Result<()> {
     let no_rows = fs::metadata(&cases).is_ok_and(|file| file.len() <= COLUMNS.len() as u64 + 1);
     if no_rows && entries(dir).all(own) {
         let _lock = lock(dir)?;
-        // Its owner may have gone on while the lock was awaited.
+        // The folder's owner may have saved a record while this process waited for the lock.
         if entries(dir).all(own) {
             entries(dir).try_for_each(fs::remove_file)?;
         }
@@ -298,7 +300,7 @@ fn read<T>(path: &Path, parse: fn(&[u8]) -> Result<T>) -> Result<T> {
     read().with_context(|| format!("cannot read {}", path.display()))
 }
 
-/// Whether a run has written all of its end. `summary.json` is the last that says so.
+/// Whether a run has finished and written its reports. `summary.json` is written last.
 pub fn is_finished(dir: &Path, record: &Record) -> bool {
     let summary = fs::read(dir.join("summary.json"))
         .ok()

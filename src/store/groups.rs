@@ -12,7 +12,7 @@ impl Record {
         finding.blame == Blame::Runtime || finding.blame == Blame::Undecided && correct
     }
 
-    /// The first finding that looks like the same fault of the runtime, if that is another target's.
+    /// The first finding that looks like the same fault of the runtime, if it is of another target.
     pub fn leader(&self, finding: &Finding) -> Option<&Finding> {
         let sign = |finding: &Finding| {
             // Generated kernels of one shape may each meet another fault.
@@ -36,12 +36,12 @@ impl Record {
         self.findings.iter().find(alike).filter(|first| first.target != finding.target)
     }
 
-    /// The findings that lead a group or stand alone.
+    /// The first finding of each group, and those that are in no group.
     pub fn leaders(&self) -> impl Iterator<Item = &Finding> {
         self.findings.iter().filter(|finding| self.leader(finding).is_none())
     }
 
-    /// What the tracking says of a finding, and which other findings are its like.
+    /// Remarks on a finding's history, and on the other findings that look like the same fault.
     pub fn remarks(&self, finding: &Finding) -> Vec<String> {
         let follows =
             |other: &&Finding| self.leader(other).is_some_and(|leader| leader.id == finding.id);

@@ -31,7 +31,7 @@ pub enum Work {
     Search,
     Sweep,
     Replay(Vec<Replay>),
-    /// It has none, but only probes.
+    /// It has no cases, only probes.
     Probe,
 }
 
@@ -57,7 +57,7 @@ pub struct Replay {
     pub has_input: bool,
 }
 
-/// What runs before and after a job's own rounds, and which share of it all is this process's.
+/// What runs before and after a job's own rounds, and which shard of it this process does.
 #[derive(Clone, Debug, Default)]
 pub struct Schedule {
     pub shard: Option<Shard>,

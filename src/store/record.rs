@@ -110,7 +110,7 @@ impl Record {
 
     /// The status of a finding that shows in this run.
     pub fn status_of(&self, id: &str) -> Status {
-        let known = self.tracking.rechecks.contains_key(id) && !self.tracking.untold.contains(id)
+        let known = self.tracking.rechecks.contains_key(id) && !self.tracking.unreported.contains(id)
             || self.tracking.accepted.contains_key(id);
         if known { Status::Known } else { Status::New }
     }
@@ -145,7 +145,7 @@ impl Record {
         }
     }
 
-    /// Takes in everything of another run but its findings.
+    /// Adds everything of another run except its findings.
     pub fn absorb(&mut self, other: &Self) {
         self.seconds = self.seconds.max(other.seconds);
         for (&verdict, count) in &other.verdicts {
@@ -204,5 +204,20 @@ impl Record {
             let (target, device, element, op) = (key.0.into(), key.1.into(), key.2, key.3);
             self.limits.insert(at, LimitMet { target, device, element, op, limit: limit.clone() });
         }
+    }
+
+    /// Why this run, were it to find nothing, could not pass; a sentence each.
+    pub fn unchecked(&self) -> Vec<String> {
+        let Self { tracking, claim, .. } = self;
+        // A shard has only a part of the cases, and a finding may end the search at any point.
+        let is_whole = self.checkpoint.shard.is_none() && !self.fails();
+        let targets = claim.covered.iter().filter(|it| is_whole && !tracking.broken.contains_key(it.0));
+        let shortfalls = targets.flat_map(|(target, devices)| Claim::shortfalls(target, devices));
+        itertools::chain!(claim.obstacles.clone(), tracking.losses(), shortfalls).collect()
+    }
+
+    /// What the run did not cover; a sentence each.
+    pub fn untried(&self) -> Vec<String> {
+        self.claim.untried(self.devices.len() > 1)
     }
 }

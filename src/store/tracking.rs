@@ -17,7 +17,7 @@ pub enum Recheck {
     MissingDevice,
     /// The target's `require` now leaves its case out, so later runs forget it.
     RuledOut,
-    /// It gave no answer, for this reason.
+    /// Running it showed neither a pass nor a failure, for this reason.
     Unsettled(String),
 }
 
@@ -52,8 +52,8 @@ pub struct Tracking {
     pub commit: Option<String>,
     /// Whether every open finding that is not accepted fails the run.
     pub strict: bool,
-    /// The findings that an unfinished night had. Nobody has been told of them, so they are still new.
-    pub untold: BTreeSet<String>,
+    /// The new findings of an unfinished night. They were never reported, so they are still new.
+    pub unreported: BTreeSet<String>,
     /// For the findings of earlier runs, by id.
     pub first_seen: BTreeMap<String, FirstSeen>,
     /// The targets that could not be run, each with the error.
@@ -81,13 +81,13 @@ pub struct Tracking {
 }
 
 impl Tracking {
-    /// Takes in what another part of the same night saw, but for its rechecks.
+    /// Adds what another shard of the same night saw, except its rechecks.
     pub(super) fn absorb(&mut self, other: &Self) {
         fn unite<T: Clone + PartialEq>(own: &mut Vec<T>, theirs: &[T]) {
             own.extend(theirs.iter().filter(|item| !own.contains(item)).cloned().collect_vec());
         }
         self.accepted.extend(other.accepted.clone());
-        self.untold.extend(other.untold.clone());
+        self.unreported.extend(other.unreported.clone());
         self.broken.extend(other.broken.clone());
         self.strict |= other.strict;
         self.set_aside.extend(other.set_aside.clone());

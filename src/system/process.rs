@@ -102,8 +102,8 @@ fn children() -> Vec<Pid> {
 
 static ADOPTS: AtomicBool = AtomicBool::new(false);
 
-/// Makes this process the parent of its descendants whose own parent ends. It does not if `exec` has
-/// left it children that it did not start.
+/// Adopts this process's descendants when their own parent ends. It does nothing if `exec` left it
+/// children that it did not start, since those must not be ended later.
 pub fn adopt_orphans() {
     let adopts =
         children().is_empty() && process::set_child_subreaper(Some(process::getpid())).is_ok();

@@ -14,7 +14,8 @@ use crate::model::plan::digest;
 use crate::model::shape::Shape;
 use crate::spec::Target;
 
-/// Past this size the very smallest case may not be reached in time, so an id holds only its magnitude.
+/// Past this size, shrinking may not reach the very smallest case in time. An id then holds only
+/// the size's magnitude, so that it stays the same.
 const EXACT_SIZES: u64 = 1 << 13;
 
 /// A device's id, a type and an operator.
@@ -49,7 +50,7 @@ pub struct Cause {
     pub finding: Finding,
     /// Whether ordinary values show it.
     pub plain: bool,
-    /// The first thing that experiments said of it, which no comparison did.
+    /// The first sentence of its explanation, leaving out those that compare runtimes.
     pub(super) account: Option<String>,
     rule: Option<Rule>,
     samples: Vec<Sample>,
@@ -82,7 +83,8 @@ pub(super) fn id_of(finding: &Finding, plain: bool, shrunk: bool) -> String {
 }
 
 impl Cause {
-    /// Gives the finding its rule, its first scope and its id. One that was not shrunk has no survey.
+    /// Gives the finding its rule, its first scope and its id. Without shrinking there is no survey
+    /// of shapes.
     pub fn new(mut finding: Finding, device: &Device, plain: bool, survey: Option<Survey>) -> Self {
         let (shrunk, (samples, rule)) = (survey.is_some(), survey.unwrap_or_default());
         let case = finding.test.case().expect("a reduction's finding").clone();
@@ -102,8 +104,8 @@ impl Cause {
         cause
     }
 
-    /// The cause of a finding that an earlier run stored. Of its samples only the neighbourhood is
-    /// left, and that needs the finding's device.
+    /// The cause of a finding that an earlier run stored. Only the verdicts around its smallest
+    /// case were stored, and making cases of them needs the finding's device.
     pub fn stored(finding: Finding, target: &Target, device: Option<&Device>) -> Option<Self> {
         let rule =
             finding.passes_when.as_ref().and_then(|text| Rule::parse(text, &target.param_names()));
@@ -160,7 +162,8 @@ impl Cause {
         if let Some((kernel, shrunk)) =
             case.variant.kernel.as_ref().zip(self.case().variant.kernel.as_ref())
         {
-            // Shrinking tries the first type first, so any other one matters.
+            // Shrinking prefers the target's first type, so a smallest case of another type needs
+            // that type.
             let element = self.case().variant.element;
             let fits = [target.reductions()[0].element, case.variant.element].contains(&element);
             return fits
@@ -168,7 +171,7 @@ impl Cause {
                 && seen.fails_like(&self.finding.outcome)
                 && kernel.includes(shrunk);
         }
-        // A write out of place spoils some results without touching a guard.
+        // A stray write may give a mismatch in one case and hit a guard in another.
         let follows = self.finding.verdict() == Verdict::Overrun
             && seen.verdict == Verdict::Mismatch
             && self.rule.is_some();
@@ -177,7 +180,8 @@ impl Cause {
         (follows || seen.fails_like(&self.finding.outcome)) && self.regions.iter().any(covers)
     }
 
-    /// Whether this fault spoils a shape whatever the input, so that experiments should keep off it.
+    /// Whether this fault makes a shape fail for every input, so that experiments on other faults
+    /// should avoid it.
     pub fn spoils(&self, target: &Target, device: &Device, case: &Case, studied: &Outcome) -> bool {
         let own = &self.finding.outcome;
         let mut certain = self.regions.iter().filter(|it| it.needs.is_plain() && it.rule.is_some());
@@ -185,7 +189,8 @@ impl Cause {
             && certain.any(|it| it.covers(target, device, case))
     }
 
-    /// Whether a failure on a device, type or operator that is new to this fault might be it.
+    /// Whether a failure might be this fault, on a device, type or operator where that has not been
+    /// seen yet.
     pub fn may_be(&self, target: &Target, device: &Device, case: &Case, seen: &Outcome) -> bool {
         let mut tried = self.regions.iter().map(|region| &region.site).chain(&self.unaffected);
         seen.fails_like(&self.finding.outcome)
@@ -199,7 +204,7 @@ impl Cause {
         is_nondeterministic(&self.finding) || self.finding.outcome.is_fatal()
     }
 
-    /// Whether `other`, which this did not explain, is the same fault after all.
+    /// Whether `other`, a failure that this finding did not explain, has the same cause after all.
     pub fn is_same_fault(&self, other: &Self) -> bool {
         let (a, b) = (&self.finding, &other.finding);
         let tight = |cause: &Self| {
@@ -213,7 +218,7 @@ impl Cause {
             _ if is_nondeterministic(a) || is_nondeterministic(b) => {
                 is_nondeterministic(a) || !tight(self)
             }
-            // Experiments have said the same of both, though only one shows on ordinary values.
+            // Both have the same explanation, though only one shows on ordinary values.
             _ if self.plain != other.plain
                 && self.account.as_ref().is_some_and(|it| b.explanation.contains(it)) =>
             {
@@ -222,7 +227,8 @@ impl Cause {
             (false, false, ..) => {
                 needs.is_plain() || others.is_plain() || !needs.shared_with(others).is_plain()
             }
-            // A wrong identity is the answer both for no elements and for elements that it beats.
+            // A wrong identity is returned both for an empty input and for elements that lose to
+            // it.
             (true, false, ..) | (false, true, ..) => {
                 let made_up = |finding: &Finding| number(&finding.outcome.actual);
                 self.case().shape.elements().min(other.case().shape.elements()) == 0
@@ -242,7 +248,8 @@ impl Cause {
     /// Merges another finding of the same fault; its rule must hold as well.
     pub fn merge(&mut self, other: Self, params: &[String]) {
         self.samples.extend(other.samples);
-        // A fault that shows by chance has just broken a rule that it had passed by chance.
+        // An intermittent fault has now failed inside its rule, so the earlier passes there were
+        // luck.
         let rules = self.rule.take().zip(other.rule);
         let rules = rules.filter(|(a, b)| a == b || !is_nondeterministic(&self.finding));
         self.rule = rules.and_then(|(a, b)| a.and(b, &self.samples, params));

@@ -5,7 +5,6 @@ use super::confirm::Confirmed;
 use super::executor::Executor;
 use super::study::Study;
 use crate::generate::Mutator;
-use crate::model::api::Api;
 use crate::model::case::{AUTO, Case, Memory};
 use crate::model::device::DeviceKind;
 use crate::model::finding::{Blame, Comparison, Finding};
@@ -106,13 +105,11 @@ impl<E: Executor> Study<'_, E> {
             {
                 elsewhere.push(alike);
             }
-            contrast.comparisons.push(Comparison {
-                setting: format!("on {}", device.id),
-                verdict: outcome.verdict,
-            });
+            let (setting, verdict) = (format!("on {}", device.id), outcome.verdict);
+            contrast.comparisons.push(Comparison { setting, device: Some(device.id), verdict });
         }
         let Mutator { device, .. } = self.worker.mutator;
-        if device.api == Api::OpenCl && device.kind != DeviceKind::Simulator {
+        if device.has_a_simulator() {
             let checked = self.sanitize(fault, case, &mut contrast);
             let (blame, sentence) = blame(&checked, &elsewhere, fault.hits < fault.tries);
             contrast.blame = blame;
@@ -148,15 +145,16 @@ impl<E: Executor> Study<'_, E> {
             build
         });
         for (number, executor) in self.worker.executor.sanitizers().into_iter().enumerate() {
-            let setting = match number {
-                0 => format!("on {}", executor.device().id),
-                _ => "under Oclgrind's check of uninitialised values".into(),
+            let device = (number == 0).then(|| executor.device().id.clone());
+            let setting = match &device {
+                Some(id) => format!("on {id}"),
+                None => "under Oclgrind's check of uninitialised values".into(),
             };
             let outcomes = self.outcomes_on(executor, fault, builds.clone());
             let shown = outcomes.iter().flatten().last();
             contrast
                 .comparisons
-                .extend(shown.map(|it| Comparison { setting, verdict: it.verdict }));
+                .extend(shown.map(|it| Comparison { setting, device, verdict: it.verdict }));
             let passes = |outcome: &Option<Outcome>| {
                 outcome.as_ref().is_some_and(|it| it.verdict == Verdict::Pass)
             };
@@ -239,7 +237,8 @@ impl<E: Executor> Study<'_, E> {
                 contrast.fails_specialised = true;
                 setting = switched("PoCL's specialisation", true);
             }
-            contrast.comparisons.push(Comparison { setting, verdict: tried.outcome.verdict });
+            let verdict = tried.outcome.verdict;
+            contrast.comparisons.push(Comparison { setting, device: None, verdict });
         }
     }
 }

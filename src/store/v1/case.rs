@@ -60,8 +60,8 @@ impl Form<Case> for StoredCase {
         let given = |dim| case.shape.dims().contains(&dim).then(|| case.shape.get(dim));
         let [rows, inner, step, pitch, pitch2] = LINE_DIMS.map(given);
         Self {
-            r#type: case.variant.element.to_string(),
-            op: case.variant.op.to_string(),
+            r#type: Form::of(&case.variant.element),
+            op: Form::of(&case.variant.op),
             size,
             wg: if wg == AUTO { StoredWg::Word("auto".into()) } else { StoredWg::Fixed(wg) },
             shape: (form != shape::Form::Whole).then(|| String::of(&form)),
@@ -78,7 +78,7 @@ impl Form<Case> for StoredCase {
 
     fn live(self) -> Result<Case, String> {
         let kernel = self.kernel.as_deref().map(|text| Generated::of_text(text).into());
-        let variant = Variant { kernel, ..Variant::new(self.r#type.parse()?, self.op.parse()?) };
+        let variant = Variant { kernel, ..Variant::new(self.r#type.live()?, self.op.live()?) };
         let wg = match self.wg {
             StoredWg::Fixed(wg @ 1..=LARGEST) => wg,
             StoredWg::Word(word) if word == "auto" => AUTO,

@@ -7,10 +7,7 @@ use std::time::Duration;
 use smallvec::SmallVec;
 
 use crate::generate::List;
-use crate::model::element::{Element, Scalar};
-use crate::model::operator::Operator;
-use crate::model::outcome::Verdict;
-use crate::model::trial::{FillCall, Probe};
+use crate::model::trial::FillCall;
 use crate::probe::Skip;
 use crate::store::checkpoint::Shard;
 
@@ -118,8 +115,8 @@ macro_rules! as_text {
     )*};
 }
 
-// These are stored as users type and read them.
-as_text!(Element, Scalar, Operator, Verdict, Probe, FillCall, Shard, Skip);
+// These are a driver's own names, and the text of two flags.
+as_text!(FillCall, Shard, Skip);
 
 /// The form of a field that is not stored, and has its default when it is read.
 impl<L: Default> Form<L> for () {

@@ -10,6 +10,7 @@ mod record;
 mod rows;
 mod summary;
 mod versioned;
+mod words;
 
 pub use case::StoredCase;
 pub use case_file::CaseFile;

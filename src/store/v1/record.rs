@@ -19,9 +19,9 @@ use crate::model::trial::{Quantity, Series, Tried};
 use crate::spec::TargetText;
 use crate::store::checkpoint::{Checkpoint, Cursor, Logged};
 use crate::store::claim::{Attempts, Claim, Covered};
-use crate::store::counts::{Count, Counts};
+use crate::store::counts::{Cell, Count, Counts};
 use crate::store::job::Command;
-use crate::store::matrices::{self, Cell, Label, Matrices, Matrix};
+use crate::store::matrices::{self, Label, Matrices, Matrix};
 use crate::store::record::{LimitMet, Record};
 use crate::store::tracking::{DriverChange, FirstSeen, Night, Recheck, Tracking};
 
@@ -117,7 +117,7 @@ structs! {
         #[serde(skip)] series: (),
     }
     StoredScope = Scope { device: String, r#type = element: String, op: String, needs: u8 }
-    StoredComparison = Comparison { setting: String, verdict: String }
+    StoredComparison = Comparison { setting: String, #[serde(default)] device: Option<String>, verdict: String }
     StoredNeighbourhood = Neighbourhood { sizes: Vec<u64>, wgs: Vec<u64>, rows: Vec<Vec<String>> }
     StoredOutcome = Outcome {
         verdict: String,
@@ -178,7 +178,7 @@ structs! {
         campaign: Option<String>,
         commit: Option<String>,
         strict: bool,
-        untold: BTreeSet<String>,
+        untold = unreported: BTreeSet<String>,
         first_seen: Map<StoredFirstSeen>,
         broken: Map<String>,
         started: String,
@@ -252,7 +252,11 @@ impl Form<Finding> for StoredFinding {
     }
 
     fn live(self) -> Result<Finding, String> {
-        let finding = self.keys.live()?;
+        let mut finding = self.keys.live()?;
+        // The first two releases name a comparison's device only in its setting.
+        for Comparison { setting, device, .. } in &mut finding.comparisons {
+            *device = device.take().or(setting.strip_prefix("on ").map(Into::into));
+        }
         let Some(Tried { trial, series, .. }) = self.probed.live()? else { return Ok(finding) };
         Ok(Finding { test: Test::Probe(trial), series, ..finding })
     }

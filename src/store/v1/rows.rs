@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use itertools::Itertools;
 
 use super::case::StoredCase;
+use super::form::Form;
 use crate::model::finding::Finding;
 use crate::model::outcome::{Answer, Outcome};
 use crate::store::text::{csv_cell, one_line};
@@ -36,7 +37,7 @@ pub fn write_row(
     let StoredCase { r#type, op, size, wg, input, axes, pitch2, kernel, .. } = test;
     let answers = [&outcome.expected, &outcome.actual].map(|it| it.as_ref().map(Answer::to_string));
     let texts = [outcome.error(), outcome.detail()].map(|text| one_line(text, LONGEST_DETAIL));
-    let verdict: &str = outcome.verdict.into();
+    let verdict = String::of(&outcome.verdict);
     let outcome = (verdict, answers, texts.each_ref().map(|text| csv_cell(text)));
     let (target, device, axes) = (csv_cell(target), csv_cell(device), csv_cell(&axes));
     let row = (target, device, r#type, op, size, wg, outcome, input, axes);
