@@ -119,7 +119,8 @@ def check(options: argparse.Namespace, name: str, expected: Table) -> Result:
             findings = search(options, name, expected, out)
             result.line = "; ".join(map(describe, findings))
             if expected.get("only_detected"):
-                assert findings, "no finding"
+                verdicts = [finding["verdict"] for finding in findings]
+                assert expected["verdict"] in verdicts, f"no {expected['verdict']} among {verdicts}"
             else:
                 check_findings(findings, expected)
                 check_explanations(findings, expected)
@@ -148,7 +149,7 @@ def main() -> int:
     parser.add_argument("--quick", action="store_true", help="leave out reproducers and rules")
     parser.add_argument("--races", choices=["too", "no", "only"], default="too", help="they need idle cores")
     parser.add_argument(
-        "--sample", type=int, default=1, metavar="N", help="study every Nth fault; only detect the others"
+        "--sample", type=int, default=1, metavar="N", help="study every Nth fault; hold the others only to their verdict"
     )
     options = parser.parse_args()
 

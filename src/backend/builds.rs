@@ -7,6 +7,7 @@ use std::rc::Rc;
 use foldhash::{HashMap, HashMapExt};
 use itertools::Itertools;
 use lru::LruCache;
+use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::runtime::{Built, Runtime, Unbuilt};
@@ -98,7 +99,23 @@ fn no_such_kernel(kernel: &Kernel, names: &[String]) -> Stop {
     Stop::Misdescribed(format!("the source has no kernel named `{}`; {others}", kernel.name))
 }
 
+/// What the runtime says of a kernel that it has built.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct KernelFacts {
+    pub max_wg: u64,
+    pub required_block: Option<[u64; 3]>,
+    /// The declaration of each parameter, as far as the runtime tells.
+    pub parameters: Vec<String>,
+}
+
 impl<F> Wanted<F> {
+    pub fn facts(&self, kernel: &Kernel) -> Result<KernelFacts, Outcome> {
+        let Built { max_wg, required_block, ref parameters, .. } =
+            self.0[&kernel.key].as_ref().map_err(Outcome::clone)?.built;
+        let parameters = parameters.iter().flatten().map(|it| it.text.clone()).collect();
+        Ok(KernelFacts { max_wg, required_block, parameters })
+    }
+
     /// A plan's kernels, or the outcome that keeps it from running.
     pub fn admit(&self, device: &Device, plan: &Plan) -> Result<Result<Entries<F>, Outcome>, Stop> {
         let mut entries = Entries::new();

@@ -6,12 +6,12 @@ use rayon::prelude::*;
 use smallvec::SmallVec;
 
 use super::adapter::Adapters;
-use super::builds::{Builds, Entries};
+use super::builds::{Builds, Entries, KernelFacts};
 use super::fill::device::{Filler, Space};
 use super::fill::{Checked, Image, host};
 use super::layout::{self, Gather, Layout, Wanted};
 use super::runtime::{Bound, Runtime};
-use super::{Judge, Phase, Progress, Results, Stop, Task, limits};
+use super::{Backend, Judge, Phase, Progress, Results, Stop, Task, limits};
 use crate::model::case::Memory;
 use crate::model::device::{Device, DeviceKind};
 use crate::model::outcome::{Outcome, Verdict};
@@ -80,8 +80,20 @@ impl<R: Runtime> Batcher<R> {
             runtime,
         })
     }
+}
 
-    pub fn prepare(&mut self, plan: &Plan) -> Result<Option<Outcome>, Stop> {
+impl<R: Runtime> Backend for Batcher<R> {
+    fn inspect(
+        &mut self,
+        plan: &Plan,
+        progress: Progress,
+    ) -> Result<Result<KernelFacts, Outcome>, Stop> {
+        let plans = [(0, plan)].into_iter();
+        let wanted = self.builds.fetch(&mut self.runtime, &self.device, plans, progress)?;
+        Ok(wanted.facts(&plan.launches()[0].kernel))
+    }
+
+    fn prepare(&mut self, plan: &Plan) -> Result<Option<Outcome>, Stop> {
         if plan.call().is_some() {
             return Ok(self.adapters.prepare(plan));
         }
@@ -96,7 +108,7 @@ impl<R: Runtime> Batcher<R> {
         })
     }
 
-    pub fn run(
+    fn run(
         &mut self,
         jobs: &[Task],
         progress: Progress,
@@ -116,7 +128,9 @@ impl<R: Runtime> Batcher<R> {
         }
         Ok(self.adapters.run(jobs, progress, judge))
     }
+}
 
+impl<R: Runtime> Batcher<R> {
     fn run_on_arena(
         &mut self,
         jobs: &[Task],
@@ -351,7 +365,6 @@ impl<R: Runtime> Batcher<R> {
             };
             Judged {
                 numbers: &numbers,
-                plans: &plans,
                 results: batch.iter().enumerate().map(wanted).collect(),
                 judge,
             }
@@ -424,7 +437,7 @@ impl<R: Runtime> Batcher<R> {
         for buffer in &plan.buffers {
             let mut buffer = buffer.clone();
             // initcheck must see what was never written. Oclgrind would give it zeros, and hide that.
-            if buffer.contents == Contents::Poisoned && !device.api.conventions().tracks_unwritten {
+            if buffer.contents == Contents::Poisoned && !device.api.dialect().tracks_unwritten {
                 buffer.contents = Contents::Filled(buffer.poison);
             }
             let buffer = &buffer;
@@ -438,7 +451,7 @@ impl<R: Runtime> Batcher<R> {
                 image.add_contents(buffer, input, 0, false);
                 host::write(image, &mut contents);
                 let lead = buffer.lead * buffer.element.bytes();
-                match device.api.conventions().tracks_unwritten {
+                match device.api.dialect().tracks_unwritten {
                     true => runtime.write(&space.block, lead, &contents)?,
                     // Oclgrind 21.10 takes what is written at an offset for uninitialised.
                     false => runtime.write(
@@ -466,7 +479,7 @@ impl<R: Runtime> Batcher<R> {
             outputs.push(bytes.to_vec());
         }
         let outputs: Vec<_> = outputs.iter().map(Vec::as_slice).collect();
-        Ok(judge(ready.number, Results::of(plan, &outputs)))
+        Ok(judge(ready.number, Results::whole(&outputs)))
     }
 }
 
@@ -499,7 +512,6 @@ fn launch<'a, R: Runtime<Block: 'a>>(
 /// What is needed to judge the jobs of a batch.
 struct Judged<'a> {
     numbers: &'a [usize],
-    plans: &'a [&'a Plan],
     results: Vec<Wanted>,
     judge: Judge<'a>,
 }
@@ -517,11 +529,11 @@ impl Judged<'_> {
     ) -> Vec<Outcome> {
         let outcome = |(place, failure): (usize, Option<Outcome>)| {
             failure.unwrap_or_else(|| {
-                self.results[place].judge(self.plans[place], &find, |results| (self.judge)(self.numbers[place], results))
+                self.results[place]
+                    .judge(&find, |results| (self.judge)(self.numbers[place], results))
             })
         };
-        let bytes: u64 =
-            self.ranges().map(|range| range.end - range.start).sum();
+        let bytes: u64 = self.ranges().map(|range| range.end - range.start).sum();
         if failures.len() >= PARALLEL_JOBS || (failures.len() > 1 && bytes >= PARALLEL_BYTES) {
             failures.into_par_iter().enumerate().map(outcome).collect()
         } else {

@@ -28,12 +28,11 @@ impl Wanted {
     /// Hands `judge` the results, whose bytes `find` gives.
     pub fn judge<'a, T>(
         &self,
-        plan: &Plan,
         find: impl Fn(Range<u64>) -> &'a [u8],
         judge: impl FnOnce(Results) -> T,
     ) -> T {
         let outputs: SmallVec<[_; 6]> = self.ranges.iter().cloned().map(find).collect();
-        judge(Results { flagged: self.flagged, first: self.first, ..Results::of(plan, &outputs) })
+        judge(Results { outputs: &outputs, flagged: self.flagged, first: self.first })
     }
 }
 

@@ -9,7 +9,7 @@ use crate::model::outcome::{Limit, Outcome, Verdict};
 use crate::model::plan::{Arg, Launch, Plan};
 
 fn names(device: &Device) -> &'static LimitNames {
-    &device.api.conventions().limits
+    &device.api.dialect().limits
 }
 
 /// Refuses `wanted` if it is over the limit that `name` reports.
@@ -26,7 +26,7 @@ pub fn check_device(device: &Device, plan: &Plan, allocation: u64) -> Result<(),
     for launch in plan.launches() {
         let geometry = &launch.geometry;
         within(geometry.wg(), names.wg, device.max_wg)?;
-        let (block, extent) = match (device.api.conventions().counts_items, geometry.block) {
+        let (block, extent) = match (device.api.dialect().counts_items, geometry.block) {
             (true, block) => (block.unwrap_or([1; 3]), geometry.items),
             (false, Some(block)) => (block, geometry.grid()),
             (false, None) => {
@@ -50,7 +50,7 @@ pub fn check_memory(device: &Device, plan: &Plan, memory: Memory) -> Result<(), 
     let skips = |arg: &Arg| matches!(arg, Arg::Buffer { skip: 1.., .. });
     if !device.memories.contains(&memory) {
         unsupported(format!("the device has no {memory} memory"))
-    } else if !device.api.conventions().pointer_offsets
+    } else if !device.api.dialect().pointer_offsets
         && memory == Memory::Buffer
         && plan.launches().iter().any(|launch| launch.args.iter().any(skips))
     {

@@ -89,7 +89,7 @@ fn cases(target: &Target, device: &Device, count: u64) -> Vec<Case> {
 
 /// Each case's outcome, with or without its closed form, and how many cases have one.
 fn run(
-    backend: &mut Backend,
+    backend: &mut dyn Backend,
     target: &Target,
     device: &Device,
     cases: &[Case],
@@ -138,7 +138,7 @@ fn a_plain_walk_passes_with_closed_forms_and_without() {
             let target = target(form, gives, types, -1);
             let cases = cases(&target, &device, 200);
             for predict in [true, false] {
-                let (outcomes, predicted) = run(&mut backend, &target, &device, &cases, predict);
+                let (outcomes, predicted) = run(&mut *backend, &target, &device, &cases, predict);
                 assert!(!predict || predicted > 20, "{form} {gives}: {predicted}");
                 for (outcome, case) in outcomes.iter().zip(&cases) {
                     assert_eq!(
@@ -163,8 +163,8 @@ fn one_wrong_result_is_found_and_placed_as_the_plain_judge_places_it() {
         {
             let target = target(form, gives, types, spoiled);
             let cases = cases(&target, &device, 300);
-            let [fast, plain] =
-                [true, false].map(|predict| run(&mut backend, &target, &device, &cases, predict).0);
+            let [fast, plain] = [true, false]
+                .map(|predict| run(&mut *backend, &target, &device, &cases, predict).0);
             assert!(
                 plain.iter().any(|outcome| outcome.verdict == Verdict::Mismatch),
                 "{form} {gives}"

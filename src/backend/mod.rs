@@ -10,7 +10,6 @@ mod layout;
 mod limits;
 #[cfg(test)]
 mod line_tests;
-pub mod observe;
 mod opencl;
 mod probing;
 mod runtime;
@@ -22,6 +21,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::builds::KernelFacts;
 pub use self::cuda::{compile_cuda, find_nvcc, has_nvrtc};
 use self::execute::{Batcher, Mode};
 pub use self::probing::{BlockContent, Damage, ProbeDevice, open_probe_device};
@@ -104,59 +104,41 @@ type Progress<'a> = &'a (dyn Fn(Phase) + Sync);
 type Judge<'a> = &'a (dyn Fn(usize, Results) -> Outcome + Sync);
 
 /// An open device.
-pub struct Backend(Batchers);
-
-enum Batchers {
-    OpenCl(Box<Batcher<opencl::OpenCl>>),
-    Cuda(Box<Batcher<cuda::Cuda>>),
-    Host(Box<Batcher<host::Host>>),
-}
-
-impl Backend {
-    /// With `bare`, each buffer is an allocation of its exact size, for a sanitizer to watch.
-    pub fn open(device: &Device, bare: bool) -> Result<Self, String> {
-        let mode = match device.kind {
-            _ if bare => Mode::Bare,
-            DeviceKind::Gpu => Mode::FillOnDevice,
-            DeviceKind::Cpu | DeviceKind::Simulator => Mode::FillOnHost,
-        };
-        Self::open_as(device, mode)
-            .map_err(|failure| format!("cannot open {}: {}", device.id, failure.detail()))
-    }
-
-    fn open_as(device: &Device, mode: Mode) -> Result<Self, Outcome> {
-        let open = match device.api {
-            Api::OpenCl => {
-                Batchers::OpenCl(Batcher::new(opencl::OpenCl::open(device)?, device, mode)?.into())
-            }
-            Api::Cuda => {
-                Batchers::Cuda(Batcher::new(cuda::Cuda::open(device)?, device, mode)?.into())
-            }
-            Api::Host => Batchers::Host(Batcher::new(host::Host::default(), device, mode)?.into()),
-        };
-        Ok(Self(open))
-    }
+pub trait Backend {
+    /// Builds the plan's first kernel, whatever its arguments. An outcome says why that failed.
+    fn inspect(
+        &mut self,
+        plan: &Plan,
+        progress: Progress,
+    ) -> Result<Result<KernelFacts, Outcome>, Stop>;
 
     /// Builds the plan's kernels and checks their signatures. An outcome says why it cannot run.
-    pub fn prepare(&mut self, plan: &Plan) -> Result<Option<Outcome>, Stop> {
-        match &mut self.0 {
-            Batchers::OpenCl(batcher) => batcher.prepare(plan),
-            Batchers::Cuda(batcher) => batcher.prepare(plan),
-            Batchers::Host(batcher) => batcher.prepare(plan),
-        }
-    }
+    fn prepare(&mut self, plan: &Plan) -> Result<Option<Outcome>, Stop>;
 
     /// One outcome for each job. `judge` gets a job's number and its results.
-    pub fn run(
+    fn run(
         &mut self,
         jobs: &[Task],
         progress: Progress,
         judge: Judge,
-    ) -> Result<Vec<Outcome>, Stop> {
-        match &mut self.0 {
-            Batchers::OpenCl(batcher) => batcher.run(jobs, progress, judge),
-            Batchers::Cuda(batcher) => batcher.run(jobs, progress, judge),
-            Batchers::Host(batcher) => batcher.run(jobs, progress, judge),
-        }
-    }
+    ) -> Result<Vec<Outcome>, Stop>;
+}
+
+/// With `bare`, each buffer is an allocation of its exact size, for a sanitizer to watch.
+pub fn open(device: &Device, bare: bool) -> Result<Box<dyn Backend>, String> {
+    let mode = match device.kind {
+        _ if bare => Mode::Bare,
+        DeviceKind::Gpu => Mode::FillOnDevice,
+        DeviceKind::Cpu | DeviceKind::Simulator => Mode::FillOnHost,
+    };
+    open_as(device, mode)
+        .map_err(|failure| format!("cannot open {}: {}", device.id, failure.detail()))
+}
+
+fn open_as(device: &Device, mode: Mode) -> Result<Box<dyn Backend>, Outcome> {
+    Ok(match device.api {
+        Api::OpenCl => Box::new(Batcher::new(opencl::OpenCl::open(device)?, device, mode)?),
+        Api::Cuda => Box::new(Batcher::new(cuda::Cuda::open(device)?, device, mode)?),
+        Api::Host => Box::new(Batcher::new(host::Host::default(), device, mode)?),
+    })
 }

@@ -9,7 +9,9 @@ use super::*;
 use crate::model::element::{Element, Scalar};
 use crate::model::input::{Base, Comb, Noise, Sequence};
 use crate::model::outcome::Verdict;
-use crate::model::plan::{Arg, Body, Buffer, Cells, Contents, Geometry, Holds, Kernel, Launch, PAD_BYTE};
+use crate::model::plan::{
+    Arg, Body, Buffer, Cells, Contents, Geometry, Holds, Kernel, Launch, PAD_BYTE,
+};
 use crate::model::shape::Shape;
 
 const SOURCE: &str = "
@@ -33,13 +35,13 @@ fn devices() -> Vec<Device> {
     devices
 }
 
-pub fn backends(modes: &[Mode]) -> impl Iterator<Item = (Device, Backend)> {
+pub fn backends(modes: &[Mode]) -> impl Iterator<Item = (Device, Box<dyn Backend>)> {
     itertools::iproduct!(devices(), modes)
         // Oclgrind 21.10 cannot interpret foldfuzz's own kernels, and never has to.
         .filter(|(device, mode)| {
             device.kind != DeviceKind::Simulator || **mode != Mode::FillOnDevice
         })
-        .map(|(device, &mode)| (device.clone(), Backend::open_as(&device, mode).unwrap()))
+        .map(|(device, &mode)| (device.clone(), super::open_as(&device, mode).unwrap()))
 }
 
 pub const GUARDED: &[Mode] = &[Mode::FillOnHost, Mode::FillOnDevice];
@@ -96,7 +98,7 @@ fn bases(scalar: Scalar) -> [Base; 4] {
 }
 
 /// Runs copies, and passes those that saw exactly what `Input::at` says.
-fn run_copies(backend: &mut Backend, cases: &[(Plan, Input)], memory: Memory) -> Vec<Outcome> {
+fn run_copies(backend: &mut dyn Backend, cases: &[(Plan, Input)], memory: Memory) -> Vec<Outcome> {
     let jobs: Vec<_> =
         cases.iter().map(|(plan, input)| Task { plan, input, memory, predicted: None }).collect();
     let judge = |number: usize, results: Results| {
@@ -116,7 +118,7 @@ fn run_copies(backend: &mut Backend, cases: &[(Plan, Input)], memory: Memory) ->
     backend.run(&jobs, &|_| {}, &judge).unwrap()
 }
 
-fn run_plans(backend: &mut Backend, plans: &[Plan]) -> Result<Vec<Outcome>, Stop> {
+fn run_plans(backend: &mut dyn Backend, plans: &[Plan]) -> Result<Vec<Outcome>, Stop> {
     let input = &Sequence::flat(1).with([(7, 2)]).into();
     let jobs: Vec<_> = plans
         .iter()
@@ -141,7 +143,7 @@ fn kernels_see_exactly_the_input_in_every_layout_mode_and_memory() {
     }
     for (device, mut backend) in backends(&[Mode::FillOnHost, Mode::FillOnDevice, Mode::Bare]) {
         for &memory in &device.memories {
-            for (outcome, case) in run_copies(&mut backend, &cases, memory).iter().zip(&cases) {
+            for (outcome, case) in run_copies(&mut *backend, &cases, memory).iter().zip(&cases) {
                 assert_eq!(*outcome, Outcome::of(Verdict::Pass), "{memory} {:?}", case.1);
             }
         }
@@ -159,7 +161,7 @@ fn a_resident_input_follows_changes_of_size_and_plants() {
     };
     let cases = [300_000, 290_001, 300_100, 300_100].map(case);
     for (_, mut backend) in backends(GUARDED) {
-        let outcomes = run_copies(&mut backend, &cases, Memory::Buffer);
+        let outcomes = run_copies(&mut *backend, &cases, Memory::Buffer);
         assert_eq!(outcomes, vec![Outcome::of(Verdict::Pass); 4]);
     }
 }
@@ -177,11 +179,11 @@ fn stray_writes_are_located_and_neighbours_are_not_blamed() {
         "",
     ];
     for (device, mut backend) in backends(GUARDED) {
-        let outcomes = run_plans(&mut backend, &plans).unwrap();
+        let outcomes = run_plans(&mut *backend, &plans).unwrap();
         // Oclgrind drops a write outside its buffer.
         if device.kind != DeviceKind::Simulator {
             assert_eq!(outcomes.iter().map(Outcome::detail).collect::<Vec<_>>(), expected);
-            let far = run_plans(&mut backend, &[poke(10, 2, 360), poke(10, 2, 10)]).unwrap();
+            let far = run_plans(&mut *backend, &[poke(10, 2, 360), poke(10, 2, 10)]).unwrap();
             assert_eq!((far[0].verdict, far[1].detail()), (Verdict::Pass, expected[1]));
         }
         assert_eq!(outcomes[1].verdict, Verdict::Overrun);
@@ -194,7 +196,7 @@ fn cases_over_a_limit_are_refused_with_its_name() {
         let mut plans = [poke(1, 0, 0), poke(device.max_allocation, 0, 0), poke(1, 0, 0)];
         launch(&mut plans[0]).geometry = Geometry::linear(1, device.max_wg + 1);
         plans[2] = plan("four", Scalar::U32.into(), 1, 0, [0, 0]);
-        let outcomes = run_plans(&mut backend, &plans).unwrap();
+        let outcomes = run_plans(&mut *backend, &plans).unwrap();
         let limits: Vec<_> = outcomes.iter().map(|outcome| outcome.limit().unwrap()).collect();
         assert_eq!(limits[0].name, "CL_DEVICE_MAX_WORK_GROUP_SIZE");
         assert_eq!(limits[1].name, "CL_DEVICE_MAX_MEM_ALLOC_SIZE");
@@ -221,7 +223,7 @@ fn local_memory_runs_up_to_its_limit_and_is_refused_past_it() {
             launch(&mut plan).args[3] = Arg::Local { bytes: 1 };
             plan
         });
-        let outcomes = run_plans(&mut backend, &plans).unwrap();
+        let outcomes = run_plans(&mut *backend, &plans).unwrap();
         assert!(!outcomes.iter().any(|outcome| outcome.verdict.is_finding()), "{outcomes:?}");
         assert_eq!([outcomes[0].verdict, outcomes[4].verdict], [Verdict::Pass, Verdict::Refused]);
     }
@@ -233,7 +235,7 @@ fn a_description_that_does_not_fit_is_not_blamed_on_the_kernel() {
         let mut complaint = |change: fn(&mut Plan)| {
             let mut plan = poke(1, 0, 0);
             change(&mut plan);
-            match run_plans(&mut backend, &[plan]) {
+            match run_plans(&mut *backend, &[plan]) {
                 Err(Stop::Misdescribed(text)) => text,
                 other => panic!("{other:?}"),
             }

@@ -188,7 +188,8 @@ impl Merger {
     fn settle(&mut self) {
         let Record { findings, tracking, devices, targets, checkpoint, .. } = &mut self.record;
         for finding in findings.iter_mut().filter(|finding| finding.status == Status::New) {
-            if tracking.rechecks.contains_key(&finding.id) && !tracking.unreported.contains(&finding.id)
+            if tracking.rechecks.contains_key(&finding.id)
+                && !tracking.unreported.contains(&finding.id)
             {
                 finding.status = Status::Known;
             }

@@ -357,7 +357,8 @@ impl Arranger<'_, '_> {
     /// A group, a warp or a work-item for each line, and the usual grids of two sides.
     fn line_launchers(description: &Description) -> Vec<Launcher> {
         let lines = description.lines();
-        let plain = [lines.clone(), format!("cdiv({lines}, wg / 32)"), format!("cdiv({lines}, wg)")];
+        let plain =
+            [lines.clone(), format!("cdiv({lines}, wg / 32)"), format!("cdiv({lines}, wg)")];
         let grids: &[[&str; 2]] = match description.form {
             Form::Axis => &[["rows", "1"], ["inner", "rows"], ["cdiv(inner, wg)", "rows"]],
             _ => &[["1", "rows"]],

@@ -274,7 +274,9 @@ impl Description {
     /// The counts that a kernel may compare an index with, from 1 up.
     pub fn bounds(&self) -> Vec<String> {
         let sides = self.form.line_dims().iter().map(Dim::to_string);
-        chain!(["1".into()], sides, [self.lines(), "size".into(), self.elements()]).unique().collect()
+        chain!(["1".into()], sides, [self.lines(), "size".into(), self.elements()])
+            .unique()
+            .collect()
     }
 
     /// The number of cells of the results, unless they are padded.

@@ -8,19 +8,23 @@ use strum::VariantArray;
 
 use super::data::Flavour;
 use super::description::{Description, Initial, Role, times};
-use super::experiment::{Experiment, Data, Point};
+use super::experiment::{Data, Experiment, Point};
 use super::grade::starts_right;
 use super::lab::Lab;
 use super::line::look;
-use super::recognise::Skew;
 use super::outcome::Undrafted;
+use super::recognise::Skew;
 use crate::model::operator::{Gives, Operator};
 
 const FRESH_TURNS: Range<u64> = 2..10;
 
 /// The smallest of the points at which the kernel is seen to join elements. Where there is a partial
 /// result for nearly each element, a copy would pass, and in place so would a kernel that does nothing.
-pub fn witness(lab: &mut Lab, description: &Description, points: &[Point]) -> Result<Option<Point>> {
+pub fn witness(
+    lab: &mut Lab,
+    description: &Description,
+    points: &[Point],
+) -> Result<Option<Point>> {
     let reduces = |point: &&Point| {
         let cells = match description.gives {
             Gives::Total => point.value(description, &description.cells),

@@ -234,7 +234,11 @@ impl Experiment {
         let geometry = match &description.grid {
             Some([x, y]) => {
                 let items = [count(x)? * wg, count(y)?, 1];
-                Geometry { dimensions: 1 + usize::from(items[1] > 1), items, block: Some([wg, 1, 1]) }
+                Geometry {
+                    dimensions: 1 + usize::from(items[1] > 1),
+                    items,
+                    block: Some([wg, 1, 1]),
+                }
             }
             None => Geometry::linear(count("groups")?, wg),
         };
@@ -263,7 +267,9 @@ impl Experiment {
         let read = |role: Role, first: u64, step: u64| match description.all(&role)[..] {
             [at] => {
                 let cells = &self.buffers[at].before;
-                (0..length).map(|i| cells.element.scalar.float(cells.at(first + i * step))).collect()
+                (0..length)
+                    .map(|i| cells.element.scalar.float(cells.at(first + i * step)))
+                    .collect()
             }
             _ => Vec::new(),
         };

@@ -47,19 +47,15 @@ fn left_range(op: Operator, value: f64, results: &[f64]) -> bool {
 
 /// Ends the draft if such values show that the code is not this reduction after all. They go to the
 /// first and the `last` place of each line of a case that is otherwise `like` this one.
-pub fn try_on(
-    runner: &mut Runner,
-    reduction: &Reduction,
-    like: &Case,
-    last: u64,
-) -> Result<()> {
+pub fn try_on(runner: &mut Runner, reduction: &Reduction, like: &Case, last: u64) -> Result<()> {
     let (op, scalar) = (reduction.op, reduction.element.scalar);
     let background = if op.fold().is_arithmetic() { op.fold().identity(scalar, true) } else { 0 };
     for sign in [1.0, -1.0].into_iter().filter(|&sign| sign > 0.0 || scalar.has_negatives()) {
         for (turn, power) in powers(reduction).into_iter().enumerate() {
             let value = sign * 2f64.powi(power);
             let ends = [(0, value * 15.0 / 16.0), (last, value)];
-            let line = Sequence::flat(background).with(ends.map(|(at, x)| (at, scalar.of_float(x))));
+            let line =
+                Sequence::flat(background).with(ends.map(|(at, x)| (at, scalar.of_float(x))));
             let outcome = run_alone(runner, &like.with_input(line))?;
             let results =
                 outcome.actual.iter().map(|it| it.scalar.float(it.lanes[0])).collect_vec();

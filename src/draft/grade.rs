@@ -110,7 +110,8 @@ fn is_placed(
     };
     let all_written = || places.len() == 1 || places.iter().all(|&cell| cells.is_changed(cell));
     (*role != Role::Index || all_written())
-        && Expected::new(description, at, operands).is_met_by(places.iter().map(|&it| cells.after(it)))
+        && Expected::new(description, at, operands)
+            .is_met_by(places.iter().map(|&it| cells.after(it)))
 }
 
 /// How many cells the results reach past their end, or into their padding.
@@ -150,8 +151,9 @@ pub fn marks(description: &Description, run: &Experiment) -> u64 {
     for line in 0..shape.lines() {
         let operands = &operands(description, run, line);
         let right = outputs.iter().all(|&at| is_placed(description, run, at, line, operands));
-        let is_elsewhere =
-            || Expected::new(description, results, operands).is_among(run.buffers[results].written());
+        let is_elsewhere = || {
+            Expected::new(description, results, operands).is_among(run.buffers[results].written())
+        };
         placed += u64::from(right);
         found += u64::from(line < SOUGHT_LINES && (right || is_elsewhere()));
     }

@@ -252,7 +252,8 @@ impl Drafter<'_> {
     ) -> Result<Draft> {
         let runner = self.runner.as_mut().map_err(|cause| anyhow!("{cause}"))?;
         let required = facts.required_block.filter(|_| !instance.builds_with_wg());
-        let Found { mut description, wg, witness } = search(&mut Lab::new(runner, instance, facts))?;
+        let Found { mut description, wg, witness } =
+            search(&mut Lab::new(runner, instance, facts))?;
         description.require.extend(required.map(|_| format!("wg == {wg}")));
         if !guesses.is_empty() {
             description
@@ -276,7 +277,9 @@ impl Drafter<'_> {
             .and_then(|()| survey::survey(&mut runner, &target, wg))
             .map_err(|error| match error.is::<Undrafted>() {
                 true => error,
-                false => error.context(format!("this draft could not be tried:\n{}\n", bare.text())),
+                false => {
+                    error.context(format!("this draft could not be tried:\n{}\n", bare.text()))
+                }
             })?;
         if !survey.reduced && !description.ends_in_zero && !description.fails_with_both {
             let example = survey.example.as_deref().unwrap_or("no case could run");
@@ -311,7 +314,12 @@ impl Drafter<'_> {
             cause.lines().next().unwrap_or_default()
         );
         Ok(Draft {
-            text: text::describe(TargetFile::with_heading(&heading), &instance.build, &description)?.text(),
+            text: text::describe(
+                TargetFile::with_heading(&heading),
+                &instance.build,
+                &description,
+            )?
+            .text(),
             notes: vec![format!("It is untried, and all but its types are guesses: {cause}")],
             trust: Trust::Untried(cause.into()),
         })
@@ -431,8 +439,9 @@ fn notes(
         }
     };
     let keys = survey.restrictions.iter().map(|restriction| restriction.key());
-    let restrictions =
-        keys.map(|(key, value)| format!("It FAILS on the inputs that `{key} = {value}` would leave out."));
+    let restrictions = keys.map(|(key, value)| {
+        format!("It FAILS on the inputs that `{key} = {value}` would leave out.")
+    });
     let doubts = description.doubts.iter().map(|doubt| format!("Check: {doubt}."));
     chain!(
         [

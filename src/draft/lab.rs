@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use itertools::{Itertools, iproduct};
 
 use super::description::Description;
-use super::experiment::{Experiment, Data, Point};
+use super::experiment::{Data, Experiment, Point};
 use super::grade::{FULL_MARKS, marks};
 use super::instance::Instance;
 use super::outcome::{GaveUp, GpuTimeout};

@@ -6,7 +6,7 @@ use strum::VariantArray;
 
 use super::data::FLAVOURS;
 use super::description::{Description, Initial, Role, Slot};
-use super::experiment::{Experiment, Data, Point};
+use super::experiment::{Data, Experiment, Point};
 use super::lab::Lab;
 use super::recognise::{Skew, locate, recognise};
 use super::signature::{Kind, Signature};

@@ -83,7 +83,11 @@ fn flavoured(like: &Case, flavour: Flavour) -> Case {
 
 /// The first of a target's reductions that explains the function on every flavour of input. The
 /// first error that the function raises goes to `raised`.
-fn recognise(target: Target, device: &Device, raised: &mut Option<String>) -> Result<Option<Reduction>> {
+fn recognise(
+    target: Target,
+    device: &Device,
+    raised: &mut Option<String>,
+) -> Result<Option<Reduction>> {
     let (mut runner, target) = runner(target, device);
     let wg = if target.only_auto() { AUTO } else { 32 };
     let (shape, mut wrong) = (Shape::of(target.form(), [SIZE as u64, wg, 3, 2]), Vec::new());
@@ -137,7 +141,9 @@ pub fn draft(
     let function = format!("{}:{name}", file.file_name().unwrap_or_default().to_string_lossy());
     let (mut chosen, mut unloaded, mut raised, families) = (None, None, None, families());
     let plain = iproduct!(&families, chain(Form::having(&[Dim::Rows]), [Form::default()]));
-    for (&(gives, ref ops), form) in chain(plain, iproduct!(&families[..2], Form::having(&[Dim::Inner]))) {
+    for (&(gives, ref ops), form) in
+        chain(plain, iproduct!(&families[..2], Form::having(&[Dim::Inner])))
+    {
         // A function that cannot be loaded for one operand may yet take two.
         if unloaded.is_some() && chosen.is_none() && ops[0].operands() == 1 {
             continue;
@@ -159,7 +165,9 @@ pub fn draft(
         let Reduction { op, element, .. } = match recognise(target, device, &mut raised) {
             Ok(Some(reduction)) => reduction,
             Ok(None) => continue,
-            Err(why) if why.is::<Undrafted>() => bail!(no_description(&function, &format!("{why}."))),
+            Err(why) if why.is::<Undrafted>() => {
+                bail!(no_description(&function, &format!("{why}.")))
+            }
             Err(error) => return Err(error),
         };
         let (keys, id) = (keys(form, gives, &[element.scalar], op), &device.id);
@@ -169,7 +177,9 @@ pub fn draft(
         file.guess_operator(op);
         let keywords = keys.iter().rev().map(|(key, value)| format!("{key}={value}")).join(", ");
         let notes = vec![
-            format!("It looks like the {op} of {element} on {id}; that is a guess from small inputs."),
+            format!(
+                "It looks like the {op} of {element} on {id}; that is a guess from small inputs."
+            ),
             format!("In a test, the same is: foldfuzz.check({name}, op=\"{op}\", {keywords})"),
         ];
         return Ok(Draft { text: file.text(), notes, trust: Trust::Fits });

@@ -4,7 +4,7 @@ use itertools::{Itertools, chain, iproduct};
 use strum::VariantArray;
 
 use super::description::{Description, Initial, Role};
-use super::experiment::{Experiment, Data};
+use super::experiment::{Data, Experiment};
 use super::grade::Expected;
 use crate::model::element::Bits;
 use crate::model::operator::{Gives, Operator};
@@ -58,7 +58,8 @@ fn suspects(description: &Description, run: &Experiment) -> (Vec<u64>, Vec<u64>,
 pub fn locate(description: &Description, runs: &[Experiment]) -> Option<Skew> {
     let (op, at, size) = (description.op, description.results, runs[0].point.shape.size);
     let output = description.args[at].element.scalar;
-    let suits = |run: &&Experiment| matches!(run.data, Data::Everywhere(it) if it.suits(op, output));
+    let suits =
+        |run: &&Experiment| matches!(run.data, Data::Everywhere(it) if it.suits(op, output));
     let runs = runs.iter().filter(suits).collect_vec();
     let (starts, steps, extras) = suspects(description, runs[0]);
     let given = runs[0].buffers[description.input()].given();
@@ -133,8 +134,7 @@ pub fn recognise(
     written: &[usize],
 ) -> Vec<(Description, Skew)> {
     // A second operand is looked for later. Positions come first, since a kernel that gives them may give the extreme too.
-    let ops =
-        Operator::VARIANTS.iter().filter(|op| op.operands() == 1 && !op.is_user_defined());
+    let ops = Operator::VARIANTS.iter().filter(|op| op.operands() == 1 && !op.is_user_defined());
     let ops = ops.copied().sorted_by_key(|op| !op.is_arg());
     let (element, shape) = (description.element(), runs[0].point.shape);
     let mut found = Vec::new();

@@ -7,8 +7,8 @@ use super::arrange::{Fit, arrange};
 use super::description::Description;
 use super::experiment::Point;
 use super::lab::Lab;
-use super::outcome::{GaveUp, Undrafted};
 use super::line::{self, Line, Opening, SHORT};
+use super::outcome::{GaveUp, Undrafted};
 use super::{evidence, local, refine};
 use crate::model::shape::Shape;
 

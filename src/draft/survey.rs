@@ -204,11 +204,12 @@ pub fn survey(runner: &mut Runner, target: &Target, own_wg: u64) -> Result<Surve
                 }
                 survey.reduced |= outcome.verdict == Verdict::Pass && shape.size > 1;
                 judged |= outcome.verdict.is_judged();
-                match Restriction::against(outcome.traits).filter(|_| outcome.verdict == Verdict::Mismatch) {
+                match Restriction::against(outcome.traits)
+                    .filter(|_| outcome.verdict == Verdict::Mismatch)
+                {
                     Some(restriction) => restrictions.push(restriction),
                     None if outcome.verdict.is_finding() => {
-                        let died =
-                            outcome.is_fatal() || outcome.verdict == Verdict::ApiError;
+                        let died = outcome.is_fatal() || outcome.verdict == Verdict::ApiError;
                         deaths += usize::from(died);
                         all_deaths += usize::from(died);
                         examples.push((shape, outcome.label()));
@@ -218,11 +219,15 @@ pub fn survey(runner: &mut Runner, target: &Target, own_wg: u64) -> Result<Surve
                     None => {}
                 }
             }
-            survey.restrictions.extend(restrictions.into_iter().filter(|_| !failed && shape.wg == own_wg));
-            samples.extend(judged.then(|| Sample {
-                inexact: false,
-                ..Sample::new(target, device, &blank, failed)
-            }));
+            survey
+                .restrictions
+                .extend(restrictions.into_iter().filter(|_| !failed && shape.wg == own_wg));
+            samples.extend(
+                judged.then(|| Sample {
+                    inexact: false,
+                    ..Sample::new(target, device, &blank, failed)
+                }),
+            );
         }
     }
     survey.only_wg = only_wg(&samples, own_wg);

@@ -22,7 +22,11 @@ fn remark(arg: &Arg) -> String {
 }
 
 /// Adds the keys of a description to a file that has only its heading.
-pub fn describe(mut file: TargetFile, build: &Build, description: &Description) -> Result<TargetFile> {
+pub fn describe(
+    mut file: TargetFile,
+    build: &Build,
+    description: &Description,
+) -> Result<TargetFile> {
     description.doubts.iter().for_each(|doubt| file.comment(&format!("Check: {doubt}.")));
     build.write(&mut file)?;
     if description.form.has_lines() {
@@ -42,11 +46,15 @@ pub fn describe(mut file: TargetFile, build: &Build, description: &Description) 
     }
     file.guess_operator(description.op);
     if !description.steps.is_empty() {
-        let params = InlineTable::from_iter([("steps", Value::from_iter(description.steps.to_vec()))]);
+        let params =
+            InlineTable::from_iter([("steps", Value::from_iter(description.steps.to_vec()))]);
         file.set("params", remarked(params, "the kernel takes any number of groups"));
     }
     let args = description.args.iter().enumerate();
-    file.set("args", remarked_list(args.map(|(at, arg)| (description.entry(at), remark(arg))).collect()));
+    file.set(
+        "args",
+        remarked_list(args.map(|(at, arg)| (description.entry(at), remark(arg))).collect()),
+    );
     file.set("groups", &description.groups);
     description.grid.iter().for_each(|sides| file.set("grid", list(sides)));
     if let Some(shared) = &description.shared {
@@ -74,7 +82,9 @@ pub fn conditions(mut file: TargetFile, description: &Description, survey: &Surv
         ));
     }
     match needed.join(" and ") {
-        require if needs_size => file.set("require", remarked(require, "an empty line was not tried")),
+        require if needs_size => {
+            file.set("require", remarked(require, "an empty line was not tried"))
+        }
         require if !needed.is_empty() => file.set("require", require),
         _ => {}
     }

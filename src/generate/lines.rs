@@ -10,7 +10,7 @@ use super::shapes::Boundaries;
 use super::{loud, plain, values};
 use crate::model::element::Bits;
 use crate::model::input::{Input, Sequence};
-use crate::model::operator::{Operator, Reduction};
+use crate::model::operator::Reduction;
 use crate::model::shape::Shape;
 use crate::oracle::{self, Total};
 
@@ -109,9 +109,7 @@ impl Drawer<'_> {
         let Reduction { op, element, .. } = *self.reduction;
         match rng.random_range(0..8) {
             0 => None,
-            1 | 2 if !op.adds() && op != Operator::Compose => {
-                Some(values::any(rng, element.scalar))
-            }
+            1 | 2 if !op.adds() && op.fold().commutes() => Some(values::any(rng, element.scalar)),
             _ if op.direction().is_some() => Some(plain::tag(self.reduction, 0)),
             _ => Some(plain::tag(self.reduction, rng.random_range(0..7))),
         }
@@ -119,7 +117,12 @@ impl Drawer<'_> {
 }
 
 /// The input with NaN in one of its patterns: somewhere inside, and in a line of over three elements at both ends.
-fn with_nan(reduction: &Reduction, shape: &Shape, input: &Input, rng: &mut Random) -> Option<Input> {
+fn with_nan(
+    reduction: &Reduction,
+    shape: &Shape,
+    input: &Input,
+    rng: &mut Random,
+) -> Option<Input> {
     let (turn, mut input) = (rng.random_range(0..input.patterns), input.clone());
     let len = input.cuts.get(turn).copied().unwrap_or(shape.line_length());
     // With nothing but NaN there is no winner, and some functions raise.
@@ -129,7 +132,7 @@ fn with_nan(reduction: &Reduction, shape: &Shape, input: &Input, rng: &mut Rando
     for at in [spot, 0, len - 1].into_iter().take(if len > 3 { 3 } else { 1 }) {
         input.streams[first].plant(at, reduction.element.scalar.of_float(f64::NAN));
     }
-    (reduction.op == Operator::Reference || oracle::expect(reduction, &input, shape).is_ok())
+    (reduction.op.is_user_defined() || oracle::expect(reduction, &input, shape).is_ok())
         .then_some(input)
 }
 
@@ -164,9 +167,9 @@ fn numbers(
         return Input { start, ..Sequence::flat(reduction.neutral()).into() };
     }
     // Each pattern costs a `reference` many calls.
-    let wanted: &[u64] = match reduction.op {
-        Operator::Reference => &[3, 3, 3, 3, 3, 3, 3, 3, 3, 5],
-        _ => &[3, 3, 3, 3, 3, 3, 5, 5, 7, 11],
+    let wanted: &[u64] = match reduction.op.is_user_defined() {
+        true => &[3, 3, 3, 3, 3, 3, 3, 3, 3, 5],
+        false => &[3, 3, 3, 3, 3, 3, 5, 5, 7, 11],
     };
     let count = plain::turns(reduction, shape, pick(rng, wanted));
     let cut = shape.form.is_ragged() && shape.rows > 1 && rng.random_ratio(7, 8);

@@ -213,9 +213,7 @@ impl Drawer<'_> {
             }
             (0..4, _) if remote => self.remote(rng),
             (0..4, _)
-                if op.may_rescale()
-                    && fused.rescales
-                    && own.max_exponent >= wide.max_exponent =>
+                if op.may_rescale() && fused.rescales && own.max_exponent >= wide.max_exponent =>
             {
                 let exponent = own.max_exponent / 2 + rng.random_range(1..own.max_exponent / 3);
                 self.about(0.0, 2f64.powi(pick(rng, &[1, -1]) * exponent), rng)

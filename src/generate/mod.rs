@@ -23,7 +23,9 @@ mod values;
 mod variants;
 
 pub use self::aspect::Aspect;
-pub use self::draw::{draw_input, set_input};
+#[cfg(test)]
+pub use self::draw::draw_input;
+pub use self::draw::set_input;
 pub use self::epoch::Epoch;
 pub use self::list::List;
 pub use self::mutator::Mutator;

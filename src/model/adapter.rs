@@ -78,6 +78,11 @@ impl Compiler {
         }
     }
 
+    /// The interface that its programs use, if they can use only one.
+    pub fn api(self) -> Option<Api> {
+        (self == Self::Nvcc).then_some(Api::Cuda)
+    }
+
     pub fn extension(self) -> &'static str {
         if self == Self::Nvcc { "cu" } else { "cpp" }
     }

@@ -45,8 +45,6 @@ pub struct Dialect {
     pub type_name: fn(Scalar) -> &'static str,
     /// Whether a vector of three components takes the room of four.
     pub pads_three: bool,
-    /// The lengths of its vector types.
-    pub vector_lengths: &'static [u8],
     /// The build option that turns optimisation off.
     pub no_optimisation: &'static str,
     /// A float infinity that needs no header.
@@ -111,7 +109,6 @@ const OPENCL: Dialect = Dialect {
         write_only= __write_only=",
     type_name: opencl_type,
     pads_three: true,
-    vector_lengths: &[2, 3, 4, 8, 16],
     no_optimisation: "-cl-opt-disable",
     infinity: "INFINITY",
     long_suffix: "L",
@@ -156,7 +153,6 @@ const CUDA: Dialect = Dialect {
         __maxnreg__(...)= __forceinline__= __noinline__= __host__= __device__= __grid_constant__=",
     type_name: cuda_type,
     pads_three: false,
-    vector_lengths: &[2, 3, 4],
     no_optimisation: "-G",
     infinity: "__int_as_float(0x7f800000)",
     long_suffix: "LL",
@@ -245,6 +241,11 @@ impl Api {
         Self::VARIANTS.iter().copied().filter(|api| api.dialect().has_devices).collect()
     }
 
+    /// The one that a target file or a handshake names.
+    pub fn of_word(word: &str) -> Option<Self> {
+        Self::VARIANTS.iter().copied().find(|api| api.dialect().word == word)
+    }
+
     /// The interface of some kernel files, by their extensions. OpenCL sources go by many, so it
     /// has those that no other claims.
     pub fn of_sources(files: &[impl AsRef<Path>]) -> Self {
@@ -255,10 +256,6 @@ impl Api {
         };
         let mut others = Self::VARIANTS.iter().copied().filter(|&api| api != Self::OpenCl);
         others.find(claims).unwrap_or(Self::OpenCl)
-    }
-
-    pub const fn conventions(self) -> &'static Dialect {
-        self.dialect()
     }
 
     pub const fn dialect(self) -> &'static Dialect {
@@ -291,16 +288,5 @@ impl Element {
             _ if pads_three => format!("{stem}{}", self.lanes),
             slots => format!("{stem}{slots}"),
         }
-    }
-
-    /// Reads a C type such as `float4`, where `float3` means what it does in `api`.
-    pub fn of_c_name(name: &str, api: Api) -> Option<Self> {
-        Self::read_c_name(name, api.dialect().pads_three)
-    }
-}
-
-impl Sanitizer {
-    pub fn all(api: Api) -> &'static [Self] {
-        api.dialect().sanitizers
     }
 }

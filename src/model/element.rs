@@ -304,13 +304,12 @@ impl Element {
         self.scalar.bytes() * self.slots()
     }
 
-    /// Reads a C type such as `float4`. With `pads_three`, a `float3` has a fourth component.
-    pub(super) fn read_c_name(name: &str, pads_three: bool) -> Option<Self> {
+    /// Reads a C type such as `float4`.
+    fn read_c_name(name: &str) -> Option<Self> {
         let stem = name.trim_end_matches(|c: char| c.is_ascii_digit());
         match (&name[stem.len()..], stem.parse::<Scalar>()) {
             (lanes @ ("2" | "3" | "4"), Ok(scalar)) => {
-                let padded = lanes == "3" && pads_three;
-                Some(Self { scalar, lanes: lanes.parse().ok()?, padded })
+                Some(Self { scalar, lanes: lanes.parse().ok()?, padded: false })
             }
             _ => name.trim_end_matches("_t").parse::<Scalar>().ok().map(Self::from),
         }
@@ -338,7 +337,7 @@ impl FromStr for Element {
         {
             return Ok(Self { scalar, lanes: shape.as_bytes()[0] - b'0', padded: shape == "3pad" });
         }
-        match Self::read_c_name(&name, false) {
+        match Self::read_c_name(&name) {
             Some(Self { lanes: 3, scalar, .. }) => Err(format!(
                 "`{text}` has two layouts: write {scalar}x3 (packed, as in CUDA) or {scalar}x3pad \
                  (padded to four components, as in OpenCL)"

@@ -284,6 +284,7 @@ impl Input {
     }
 
     /// An element of the first line.
+    #[cfg(test)]
     pub fn at(&self, scalar: Scalar, stream: usize, index: u64) -> Bits {
         self.stream(stream).at(scalar, self.phase, index)
     }

@@ -124,7 +124,8 @@ impl Operator {
     /// Whether the results for the parts of a line fold to the result for all of it.
     pub fn has_partial_results(self) -> bool {
         let needs_whole_line = self.centres() || self.exponentiates();
-        matches!(self.finish(), Finish::Total | Finish::Position | Finish::Mean) && !needs_whole_line
+        matches!(self.finish(), Finish::Total | Finish::Position | Finish::Mean)
+            && !needs_whole_line
     }
 
     /// Whether it can run again on its own partial results, which its map then leaves as they are.
@@ -178,18 +179,6 @@ impl Operator {
         };
         Err(format!("{self} cannot reduce {element} into {acc}: {reason}"))
     }
-
-    pub fn joined_by(self) -> Self {
-        match self {
-            Self::Absmax => Self::Max,
-            _ if self.is_fused() => Self::Sum,
-            _ => self,
-        }
-    }
-}
-
-pub fn compose(scalar: Scalar, first: Bits, second: Bits) -> Bits {
-    Fold::Compose.words(scalar, first, second)
 }
 
 impl fmt::Display for Operator {

@@ -13,7 +13,6 @@ use crate::model::adapter::Call;
 use crate::model::api::Api;
 use crate::model::device::Device;
 use crate::model::element::{Bits, Element, Scalar};
-use crate::model::fused::MAX_FURTHER;
 use crate::model::input::Input;
 use crate::model::shape::Shape;
 
@@ -285,10 +284,6 @@ pub struct Output {
 pub struct Results<'a> {
     /// The bytes of each output, in the plan's order.
     pub outputs: &'a [&'a [u8]],
-    pub values: &'a [u8],
-    pub positions: &'a [u8],
-    /// All the bytes of each further output.
-    pub further: [&'a [u8]; MAX_FURTHER],
     /// If the values and positions were checked on the device, how many differ from their closed form.
     /// Only a window around the first of those was then read back, or nothing if none differs.
     pub flagged: Option<u64>,
@@ -298,12 +293,8 @@ pub struct Results<'a> {
 
 impl<'a> Results<'a> {
     /// All the bytes of each of a plan's outputs.
-    pub fn of(plan: &Plan, outputs: &'a [&'a [u8]]) -> Self {
-        let of = |holds| plan.output_number(holds).map_or(&[][..], |number| outputs[number]);
-        let named = plan.output_number(Holds::Named).unwrap_or(outputs.len());
-        let further = std::array::from_fn(|n| outputs.get(named + n).copied().unwrap_or_default());
-        let (values, positions) = (of(Holds::Values), of(Holds::Positions));
-        Self { outputs, values, positions, further, flagged: None, first: 0 }
+    pub fn whole(outputs: &'a [&'a [u8]]) -> Self {
+        Self { outputs, flagged: None, first: 0 }
     }
 }
 
@@ -330,14 +321,6 @@ pub struct Plan {
     pub scalars: Vec<(&'static str, Scalar, Bits)>,
     /// The function's outputs, in the order of [`Holds`].
     pub outputs: SmallVec<[Output; 3]>,
-    /// The results.
-    pub values: Option<Cells>,
-    /// For `argmin` and `argmax`, the candidate positions.
-    pub positions: Option<Cells>,
-    /// Further outputs, by name.
-    pub further: Vec<(String, Cells)>,
-    /// What a `reference` is given beside the line, by name.
-    pub given: Vec<(String, Arg)>,
     /// Steps that each work-item takes whatever the size, for the guess at the plan's time.
     pub work: u64,
     /// The work-items of a group that share a line, for the same guess.
@@ -352,9 +335,8 @@ impl Plan {
     /// A plan that has no buffers yet.
     pub fn new(body: Body) -> Self {
         let (buffers, inputs, scalars, outputs) = Default::default();
-        let (values, positions, further, given) = Default::default();
         let (work, lanes, scans, margin) = (0, 1, false, 0);
-        Self { buffers, body, inputs, scalars, outputs, values, positions, further, given, work, lanes, scans, margin }
+        Self { buffers, body, inputs, scalars, outputs, work, lanes, scans, margin }
     }
 
     /// Adds a buffer and returns its number.
@@ -367,11 +349,6 @@ impl Plan {
     pub fn add_output(&mut self, name: &'static str, holds: Holds, cells: Cells) {
         let place = self.outputs.partition_point(|output| output.holds <= holds);
         self.outputs.insert(place, Output { name, holds, cells });
-        match holds {
-            Holds::Values => self.values = Some(cells),
-            Holds::Positions => self.positions = Some(cells),
-            Holds::Named => self.further.push((name.into(), cells)),
-        }
     }
 
     pub fn input(&self, name: &str) -> Option<&Given> {
@@ -421,11 +398,6 @@ impl Plan {
         (!time.is_zero()).then_some(time.as_secs_f64())
     }
 
-    /// The first buffer that has this role.
-    pub fn find(&self, role: &str) -> Option<usize> {
-        self.buffers.iter().position(|buffer| buffer.role == role)
-    }
-
     pub fn bytes(&self) -> u64 {
         self.buffers.iter().map(Buffer::guarded_bytes).fold(0, u64::saturating_add)
     }
@@ -450,5 +422,4 @@ impl Plan {
     pub fn results(&self) -> impl Iterator<Item = Cells> {
         self.outputs.iter().filter(|it| it.holds != Holds::Named).map(|it| it.cells)
     }
-
 }

@@ -94,8 +94,7 @@ impl<'a> Component<'a> {
             }
             [Base::Comb(comb), Base::Flat(partner)] => self.combed(comb, [*partner; 2], range),
             [Base::Ramp { start: 1, step: 1 }, _]
-                if reduction.has_ramp_formula()
-                    && reduction.acc == reduction.element =>
+                if reduction.has_ramp_formula() && reduction.acc == reduction.element =>
             {
                 // Kernels that compute their input from the index get this, and it is far too long to walk.
                 let triangle = |n: u64| (u128::from(n) * u128::from(n + 1) / 2) as u64;

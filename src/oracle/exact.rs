@@ -54,7 +54,10 @@ impl Oracle for Exact<'_> {
         Ok(Line { total, known: None, traits })
     }
 
-    fn review(&self, Expectation { lines, totals, traits, .. }: &Expectation) -> Result<(), Unsound> {
+    fn review(
+        &self,
+        Expectation { lines, totals, traits, .. }: &Expectation,
+    ) -> Result<(), Unsound> {
         let judged = |(set, total): (&LineSet, &Option<Total>)| {
             total.is_some() && (set.len > 0 || !traits.contains(Traits::NAN))
         };

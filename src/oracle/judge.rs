@@ -337,7 +337,17 @@ impl Expectation {
         let count = if gives == Gives::Total { case.shape.lines() } else { cells.count };
         let (expectation, further) = (self, None);
         let judge = Judge {
-            expectation, reduction, case, plan, results, values, positions, cells, further, gives, count,
+            expectation,
+            reduction,
+            case,
+            plan,
+            results,
+            values,
+            positions,
+            cells,
+            further,
+            gives,
+            count,
         };
         let named = plan.output_number(Holds::Named).unwrap_or(plan.outputs.len());
         let further = (named..plan.outputs.len()).map(|number| {

@@ -54,9 +54,8 @@ impl Partials<'_> {
         let acc = self.buffer.element.scalar;
         let identity = fold.identity(acc, true);
         if !acc.is_float() {
-            let join = |a, b| {
-                fold.words(acc, a, if acc == Scalar::Bool { (b != 0).into() } else { b })
-            };
+            let join =
+                |a, b| fold.words(acc, a, if acc == Scalar::Bool { (b != 0).into() } else { b });
             let parts = self.by_parts(|part| part.lane(lane).fold(identity, join));
             return parts.into_iter().fold(identity, join);
         }
@@ -113,7 +112,8 @@ mod tests {
             scalar.of_integer(value).to_le_bytes().into_iter().take(scalar.bytes() as usize)
         });
         let buffer = Buffer::new("out", scalar.into(), 0, Contents::Poisoned);
-        Partials { buffer: &buffer, bytes: &cells.collect::<Vec<_>>(), first: 0 }.fold(fold, 0, false)
+        Partials { buffer: &buffer, bytes: &cells.collect::<Vec<_>>(), first: 0 }
+            .fold(fold, 0, false)
     }
 
     #[test]

@@ -131,7 +131,8 @@ impl Predictor<'_> {
     /// Predicts a result for each of the `cells` of a set's lines. Between planted elements,
     /// the results repeat as the input's base and the weights do.
     fn each(&mut self, input: &Input, set: &LineSet, known: &Known, cells: Lattice) -> Option<()> {
-        let (reduction, buffer, len) = (self.reduction, self.plan.cells(Holds::Values)?.buffer, cells.len);
+        let (reduction, buffer, len) =
+            (self.reduction, self.plan.cells(Holds::Values)?.buffer, cells.len);
         let (output, sequence) =
             (Elementwise::new(reduction, input, self.plan, None), input.sequence(set.first, 0));
         let weighted = output.factors.0.iter().any(Option::is_some);
@@ -267,9 +268,12 @@ impl Expectation {
                 None => set.side_by_side(cells.count / lines),
             };
             match (reduction.gives.lead(), total) {
-                _ if reduction.gives == Gives::Each => {
-                    predictor.each(input, set, &self.known[number], line(plan.cells(Holds::Values)?))?
-                }
+                _ if reduction.gives == Gives::Each => predictor.each(
+                    input,
+                    set,
+                    &self.known[number],
+                    line(plan.cells(Holds::Values)?),
+                )?,
                 (Some(included), Some(_)) => predictor.scan(input, set, included, line)?,
                 (None, Some(total)) => predictor.level(total, line)?,
                 (_, None) => {}

@@ -137,7 +137,8 @@ impl Oracle for Referred<'_, '_> {
             (promised && !below.is_nan()).then_some(Estimate { value, error, lean: above - below })
         };
         let outputs = (self.function)(&call).map_err(Failure::Broken)?;
-        let known = Known::Listed(outputs.iter().map(|it| it.iter().map(estimate).collect()).collect());
+        let known =
+            Known::Listed(outputs.iter().map(|it| it.iter().map(estimate).collect()).collect());
         let total = self.output.at(&known, 0, 0).filter(|_| reduction.gives == Gives::Total);
         Ok(Line { total: total.map(Into::into), known: Some(known), traits })
     }

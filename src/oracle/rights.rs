@@ -88,7 +88,10 @@ impl<'a> Rights<'a> {
             Source::Each(Elementwise::new(reduction, input, plan, further))
         } else if let Some(included) = reduction.gives.lead() {
             let sets = expectation.lines.sets.iter();
-            Source::Scan(included, sets.map(|it| Prefixes::new(reduction, input, it.first)).collect())
+            Source::Scan(
+                included,
+                sets.map(|it| Prefixes::new(reduction, input, it.first)).collect(),
+            )
         } else {
             Source::Totals
         };

@@ -87,7 +87,8 @@ impl Tally {
     /// The tally of the one element `a`, which an operator of two inputs pairs with `b`.
     pub fn of(reduction: &Reduction, a: Bits, b: Bits) -> Self {
         let (op, scalar, acc) = (reduction.op, reduction.element.scalar, reduction.acc.scalar);
-        let (map, counts, is_product) = (op.map(), !op.weighs_elements(), op.fold() == Fold::Multiply);
+        let (map, counts, is_product) =
+            (op.map(), !op.weighs_elements(), op.fold() == Fold::Multiply);
         let b = if op.operands() == 2 { b } else { a };
         let (x, y) = (scalar.float(a), scalar.float(b));
         let mut tally = Self { len: 1, ..Self::EMPTY };

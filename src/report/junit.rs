@@ -54,7 +54,9 @@ fn of_finding(record: &Record, finding: &Finding) -> TestCase {
         Status::New | Status::Known => TestCaseStatus::skipped(),
         Status::Fixed => TestCaseStatus::success(),
     };
-    let facts = account::facts(finding, account::compared(finding)).into_iter().map(|f| format!("{}: {}", f.name, f.text));
+    let facts = account::facts(finding, account::compared(finding))
+        .into_iter()
+        .map(|f| format!("{}: {}", f.name, f.text));
     let remarks = record.remarks(finding);
     let explanation = remarks.iter().chain(&finding.explanation).map(|sentence| line(sentence));
     status.set_type(finding.verdict().to_string());

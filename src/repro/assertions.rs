@@ -1,8 +1,8 @@
 //! Prints the Python that compares a function's results with the constants that the oracle worked out.
 
-use super::{literal, python_literal as python};
 use super::right::{Ranges, Right};
 use super::subject::Subject;
+use super::{literal, python_literal as python};
 use crate::model::element::Scalar;
 use crate::model::lines::Lattice;
 use crate::model::operator::Reduction;
@@ -64,8 +64,13 @@ pub fn checks(subject: &Subject, rights: &[Right]) -> Option<String> {
     let row = |right: &Right| {
         let Lattice { at, len, stride, .. } = right.elements;
         let at = subject.case.offset + at;
-        let line = if ties { format!(", x[{at}:{}:{stride}]", at + len * stride) } else { "".into() };
-        format!("({}, {}{line})", right.cell(subject, cells), constants(result.scalar, right).join(", "))
+        let line =
+            if ties { format!(", x[{at}:{}:{stride}]", at + len * stride) } else { "".into() };
+        format!(
+            "({}, {}{line})",
+            right.cell(subject, cells),
+            constants(result.scalar, right).join(", ")
+        )
     };
     // An extreme is one of the elements, so it must be right as it is returned.
     let value = match result.scalar {
@@ -73,7 +78,8 @@ pub fn checks(subject: &Subject, rights: &[Right]) -> Option<String> {
         Scalar::Bf16 => "float(bf16(actual.item(at)))".into(),
         scalar => format!("float({}(actual.item(at)))", python::dtype(scalar)),
     };
-    let names = if is_float { vec!["low".into(), "high".into()] } else { vec!["expected".to_owned()] };
+    let names =
+        if is_float { vec!["low".into(), "high".into()] } else { vec!["expected".to_owned()] };
     let (names, right) = match ties {
         true => (
             "expected, line".into(),

@@ -51,7 +51,8 @@ pub fn print(subject: &Subject, adapter: &Adapter, compiler: Compiler) -> Result
 /// The statements that call the library, and leave its result where a kernel's would be.
 fn call(subject: &Subject, case: &Case, plan: &Plan) -> String {
     let Call { reduction, params, has_lines, .. } = plan.call().expect("it is a library's plan");
-    let (op, scalar, output) = (reduction.op, reduction.element.scalar, plan.outputs[0].cells.buffer);
+    let (op, scalar, output) =
+        (reduction.op, reduction.element.scalar, plan.outputs[0].cells.buffer);
     let library_type = |scalar: Scalar| match scalar {
         Scalar::Bool => "bool".into(),
         Scalar::F16 | Scalar::Bf16 => format!("foldfuzz::{scalar}"),

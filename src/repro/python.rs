@@ -104,7 +104,8 @@ fn window(function: &Function, case: &Case, plan: &Plan, name: &str) -> String {
     if let Some(input) = plan.input(name).filter(|_| !is_operand(plan, name)) {
         return format!("sent_{name}[:{}]", plan.buffers[input.buffer].count);
     }
-    let (pitch, step, extents) = (case.shape.pitch(), case.shape.step(), case.shape.extents().join(", "));
+    let (pitch, step, extents) =
+        (case.shape.pitch(), case.shape.step(), case.shape.extents().join(", "));
     let view = match form.input_dims().len() {
         1 if step == 1 => String::new(),
         1 => format!("[::{step}]"),
@@ -123,7 +124,9 @@ fn window(function: &Function, case: &Case, plan: &Plan, name: &str) -> String {
             "transposed({lines}, sent_{name}[{end}:], {})",
             if case.shape.pitch_gap > 0 { 3 } else { 0 }
         ),
-        View::Broadcast => format!("{}.broadcast_to({lines}[:1], ({extents}))", module_of(function)),
+        View::Broadcast => {
+            format!("{}.broadcast_to({lines}[:1], ({extents}))", module_of(function))
+        }
     }
 }
 
@@ -180,8 +183,7 @@ fn plain_case(subject: &Subject, function: &Function, case: &Case, plan: &Plan) 
             _ => format!("{name} = {made}"),
         })
     };
-    let inputs: Vec<_> =
-        named_inputs(plan).map(statement).collect::<Option<_>>()?;
+    let inputs: Vec<_> = named_inputs(plan).map(statement).collect::<Option<_>>()?;
     let call = call_function(function, case, plan, plan.call()?, &str::to_owned);
     Some(format!("{}\n{call}", inputs.join("\n")))
 }
@@ -197,7 +199,9 @@ fn call_function(
     let start = case.input.start.unwrap_or(call.reduction.neutral());
     let argument = |(name, given): &(String, String)| match given.as_str() {
         "wg" => format!(", {name}={}", case.shape.wg),
-        array if array != "x" && plan.input(array).is_some() => format!(", {name}={}", input(array)),
+        array if array != "x" && plan.input(array).is_some() => {
+            format!(", {name}={}", input(array))
+        }
         "eps" if call.reduction.op.is_fused() => {
             format!(", {name}={}", float(call.reduction.fused.eps.passed(&case.input)))
         }
@@ -273,11 +277,10 @@ pub fn print(subject: &Subject, adapter: &Adapter) -> Result<Files> {
     };
     let configuration =
         subject.target.configuration(&case.variant).map(|configuration| configuration.0);
-    let plain =
-        function.filter(|_| !overran && !subject.may_use_poison()).and_then(|function| {
-            let plain = |(case, plan)| plain_case(subject, function, case, plan);
-            subject.cases().map(plain).collect::<Option<Vec<_>>>()
-        });
+    let plain = function.filter(|_| !overran && !subject.may_use_poison()).and_then(|function| {
+        let plain = |(case, plan)| plain_case(subject, function, case, plan);
+        subject.cases().map(plain).collect::<Option<Vec<_>>>()
+    });
     let lines = function.iter().flat_map(|function| function.definition.lines()).map(str::to_owned);
     let (imports, definition): (Vec<_>, Vec<_>) = lines.partition(|it| it.starts_with("import "));
     let poison = match input.element.scalar {

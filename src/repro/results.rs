@@ -38,7 +38,12 @@ struct Table {
 
 impl Table {
     /// An expression for the current result's item.
-    fn column(&mut self, kind: &str, name: &str, items: impl Iterator<Item = impl ToString>) -> String {
+    fn column(
+        &mut self,
+        kind: &str,
+        name: &str,
+        items: impl Iterator<Item = impl ToString>,
+    ) -> String {
         let items = items.map(|item| item.to_string()).collect_vec();
         if let [only] = &items[..] {
             self.declarations += &format!("{kind} {name} = {only};\n");
@@ -99,7 +104,8 @@ fn combine(fold: Fold, acc: Scalar) -> String {
 
 /// The statements that declare `actual` as the result whose cells start at `at`.
 fn actual(subject: &Subject, cells: Cells, skip_nan: bool) -> String {
-    let (element, fold) = (subject.plan.buffers[cells.buffer].element, subject.case.variant.op.fold());
+    let (element, fold) =
+        (subject.plan.buffers[cells.buffer].element, subject.case.variant.op.fold());
     let (acc, name) = (element.scalar, buffers::name(&subject.plan, cells.buffer));
     let (host, cell) = (printed(acc).0, |at: &str| literal::number(acc, &format!("{name}[{at}]")));
     let totals = subject.target.reduction(&subject.case.variant).gives == Gives::Total;
@@ -168,13 +174,15 @@ fn check_positions(subject: &Subject, cells: Cells, rights: &[Right]) -> String 
     let expected = table.column("uint64_t", "expected", positions().map(|it| it.index));
     let ties = positions().any(|it| it.any_equal && it.tied);
     let lengths = rights.iter().map(|right| right.elements.len);
-    let length = if ties || width > 1 { table.column("size_t", "length", lengths) } else { "".into() };
+    let length =
+        if ties || width > 1 { table.column("size_t", "length", lengths) } else { "".into() };
     let mut test = format!("found |= position == {expected};");
     if ties {
         let (input, step) = (plan.inputs[0].buffer, rights[0].elements.stride);
         let starts = rights.iter().map(|right| plan.buffers[input].lead + right.elements.at);
         let start = table.column("size_t", "start", starts);
-        let element = |at| format!("{}[{start} + {}]", buffers::name(plan, input), place(0, step, at));
+        let element =
+            |at| format!("{}[{start} + {}]", buffers::name(plan, input), place(0, step, at));
         let [own, winner] = ["position", &expected].map(|at| literal::number(scalar, &element(at)));
         let nans = match scalar.is_float() {
             true => format!(" || (isnan({own}) && isnan({winner}))"),

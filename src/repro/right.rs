@@ -97,8 +97,7 @@ impl Right {
         buffer.lead
             + match buffer.layout.filter(|_| cells.each) {
                 Some(layout) => {
-                    let line = Lines::new(&layout, &case.input)
-                        .line(self.line, &layout);
+                    let line = Lines::new(&layout, &case.input).line(self.line, &layout);
                     line.at + self.at * line.stride
                 }
                 None => self.line * (cells.count / case.shape.lines()) + self.at,

@@ -443,7 +443,9 @@ impl<'a> DeviceLoop<'a> {
                 {
                     // A kernel that was only slow can still do far smaller cases.
                     let is_far_smaller = |case: &Case| {
-                        timed_out && !avoids_hangs && case.shape.bulk() < cases[place].shape.bulk() / 64
+                        timed_out
+                            && !avoids_hangs
+                            && case.shape.bulk() < cases[place].shape.bulk() / 64
                     };
                     let left = cases
                         .iter()

@@ -149,7 +149,9 @@ impl Executor for WorkerExecutor<'_> {
 
     fn sanitizers(&self) -> Vec<Self> {
         let own = self.device();
-        let Some(Ok(oclgrind)) = own.has_a_simulator().then(worker::oclgrind) else { return Vec::new() };
+        let Some(Ok(oclgrind)) = own.has_a_simulator().then(worker::oclgrind) else {
+            return Vec::new();
+        };
         let oclgrind = alike(oclgrind, own);
         own.api.dialect().sanitizers.iter().map(|&tool| self.on(&oclgrind, Some(tool))).collect()
     }

@@ -138,7 +138,8 @@ impl Triage {
     fn absorb_provisional(&mut self, round: &mut Failures) -> Result<()> {
         for earlier in std::mem::take(&mut self.provisional) {
             let mut met = self.causes.iter_mut().filter(|cause| cause.finding.failures > 0);
-            let Some(Cause { finding: successor, .. }) = met.find(|it| round.accounts_for(it, &earlier))
+            let Some(Cause { finding: successor, .. }) =
+                met.find(|it| round.accounts_for(it, &earlier))
             else {
                 self.provisional.push(earlier);
                 continue;
@@ -334,8 +335,8 @@ impl Triage {
                 Err(InternalError(format!("a worker panicked on {name}, {case}: {detail}")).into())
             }
             Ok(Confirmation::Confirmed(first)) => {
-                let space =
-                    (shared.job.settings.shrink && !hung_once).then_some(&shared.job.settings.space);
+                let space = (shared.job.settings.shrink && !hung_once)
+                    .then_some(&shared.job.settings.space);
                 self.studies += 1;
                 let mut cause = study.cause(*first, found_after, space);
                 let finding = &mut cause.finding;

@@ -211,7 +211,9 @@ impl ProbeLoop<'_> {
             return Ok(());
         }
         (self.shared.events)(Event::Studying(format!("{label} for {trial} on {device}")));
-        match confirm(order, tried, &self.bounds, &mut |order| probe_afresh(&mut self.runner, order)) {
+        match confirm(order, tried, &self.bounds, &mut |order| {
+            probe_afresh(&mut self.runner, order)
+        }) {
             None => {
                 let detail = format!("{trial} gave {label}, which fresh workers did not confirm");
                 if self.shared.job.has_expired() {

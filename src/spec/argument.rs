@@ -98,7 +98,10 @@ fn parse_struct(text: &str, params: &[String]) -> Result<Argument, String> {
     const EXAMPLE: &str = "a struct has scalars and arrays, as in `{size:i64, [1, pitch]:i64}`";
     let mut fields = Vec::new();
     for entry in entries(text[1..].strip_suffix('}').ok_or(EXAMPLE)?)? {
-        match (!entry.starts_with('{')).then(|| Argument::parse(entry, params, 0, false)).transpose()? {
+        match (!entry.starts_with('{'))
+            .then(|| Argument::parse(entry, params, 0, false))
+            .transpose()?
+        {
             Some(Argument::Scalar(of, number)) => fields.push((of, number)),
             Some(Argument::Array(of, numbers)) => {
                 fields.extend(numbers.into_iter().map(|number| (of, number)))
@@ -119,7 +122,11 @@ fn parse_struct(text: &str, params: &[String]) -> Result<Argument, String> {
 impl Argument {
     /// Reads an entry of `args` that follows so many `operands`. It may start with a name, as in
     /// `mean=out:f32[rows]`.
-    pub fn parse_named(text: &str, params: &[String], operands: usize) -> Result<(Option<&'static str>, Self), String> {
+    pub fn parse_named(
+        text: &str,
+        params: &[String],
+        operands: usize,
+    ) -> Result<(Option<&'static str>, Self), String> {
         let is_name = |name: &str| {
             name.starts_with(|c: char| !c.is_ascii_digit())
                 && name.chars().all(|c| c == '_' || c.is_ascii_alphanumeric())
@@ -165,8 +172,13 @@ impl Argument {
         let is_param = params.iter().any(|param| param == word);
         let known = WORDS.iter().find(|it| it.0.eq_ignore_ascii_case(word) && !(it.2 && is_param));
         let tensor = |tensor| Ok(Self::Tensor(tensor));
-        let written = |word, usage, of, dims| Tensor { fill: fill.clone(), ..Tensor::written(word, usage, of, dims) };
-        let out = |holds, of: Option<_>, dims| written("out", Usage::Write(holds), of.unwrap_or(TypeName::Result), dims);
+        let written = |word, usage, of, dims| Tensor {
+            fill: fill.clone(),
+            ..Tensor::written(word, usage, of, dims)
+        };
+        let out = |holds, of: Option<_>, dims| {
+            written("out", Usage::Write(holds), of.unwrap_or(TypeName::Result), dims)
+        };
         match (known.map(|it| it.0), of, count, tail.is_empty()) {
             (Some("in"), None, None, _) => tensor(Tensor::operand(operands)),
             (Some(word @ "inout"), None, Some(dims), true) => {

@@ -4,13 +4,12 @@ use itertools::Itertools;
 
 use super::expr::Values;
 use super::lower::{Lowering, NO_VALUE, NoPlan, count};
-use super::poison;
 use super::signature::{Dims, Fill, Number, Tensor, Usage};
 use crate::model::case::{Case, Poison};
 use crate::model::element::{Bits, Element, Scalar};
 use crate::model::fused;
 use crate::model::input::{Input, Sequence};
-use crate::model::operator::{Gives, Operator};
+use crate::model::operator::{Fold, Gives, POSITION_POISON};
 use crate::model::plan::{Buffer, Cells, Contents, Given, Holds};
 use crate::model::shape::Shape;
 
@@ -126,21 +125,18 @@ impl Lowering<'_> {
     /// A value that changes the result if the function takes it from around the tensor.
     fn poison(&self, tensor: &Tensor, element: Element) -> Bits {
         let (scalar, kind) = (element.scalar, self.case.poison);
-        let [own, in_a_sum] = [self.reduction.op, Operator::Sum];
+        let [own, in_a_sum] = [self.reduction.op.fold(), Fold::Add]
+            .map(|fold| move || fold.poison(scalar, kind == Poison::Nan));
         match (&tensor.fill, tensor.usage, kind) {
             (Fill::Operand(_), _, Poison::Around(bits)) => bits,
             // It differs from the outputs' poison, so that a stray read does not look like a missing write.
-            (Fill::Operand(_), ..) => {
-                poison::value(own, scalar, kind) ^ if scalar.bytes() > 1 { 2 } else { 0 }
-            }
-            (Fill::Noise(_), ..) => poison::value(in_a_sum, scalar, kind),
+            (Fill::Operand(_), ..) => own() ^ if scalar.bytes() > 1 { 2 } else { 0 },
+            (Fill::Noise(_), ..) => in_a_sum(),
             // These are used as indexes, and zero does not lead far astray.
             (Fill::Labels | Fill::Offsets, ..) => 0,
-            (_, Usage::Write(Holds::Positions), _) => poison::POSITION & scalar.mask(),
-            (_, Usage::Scratch, _) if element != self.reduction.acc => {
-                poison::value(in_a_sum, scalar, kind)
-            }
-            _ => poison::value(own, scalar, kind),
+            (_, Usage::Write(Holds::Positions), _) => POSITION_POISON & scalar.mask(),
+            (_, Usage::Scratch, _) if element != self.reduction.acc => in_a_sum(),
+            _ => own(),
         }
     }
 

@@ -31,7 +31,7 @@ pub fn read_ops<'a>(table: &Table<'a>) -> Checked<Vec<(Operator, Item<'a>)>> {
     let mut ops = Vec::new();
     for item in table.get("ops").map(Item::list).unwrap_or_default() {
         let named: Vec<Operator> = item.parse(|text| text.split(',').map(str::parse).collect())?;
-        if named.contains(&Operator::Reference) {
+        if named.iter().any(|op| op.is_user_defined()) {
             return Err(item.error("in place of `ops`, write reference = \"file.py:function\""));
         }
         ops.extend(named.into_iter().map(|op| (op, item)));
@@ -73,7 +73,7 @@ impl<'a> FusedKeys<'a> {
             false => Ok(if item.truth()? { ops.to_vec() } else { Vec::new() }),
         })?;
         let weighted = ops.iter().any(|op| op.is_weighted());
-        let uses = [("eps", weighted), ("rescales", ops.contains(&Operator::Norm))];
+        let uses = [("eps", weighted), ("rescales", ops.iter().any(|op| op.may_rescale()))];
         let fused = ["tolerance", "shifted", "stepwise"]
             .map(|key| (key, ops.iter().any(|op| op.is_fused())));
         if let Some((key, item)) = uses
@@ -114,7 +114,7 @@ impl<'a> FusedKeys<'a> {
                 (Eps::Unknown, Some(of)) => Eps::Varied(of.of(reduction).scalar),
                 (eps, _) => eps,
             },
-            partners: if op == Operator::Reference {
+            partners: if op.is_user_defined() {
                 signature.operands().clamp(1, MAX_INPUTS) as u8 - 1
             } else {
                 0
@@ -122,7 +122,7 @@ impl<'a> FusedKeys<'a> {
             acc_stated,
             stepwise: match &self.stepwise {
                 Some(ops) => ops.contains(&op),
-                None => !acc_stated || op == Operator::Reference,
+                None => !acc_stated || op.is_user_defined(),
             },
             ..self.keys
         }
@@ -137,7 +137,8 @@ impl<'a> FusedKeys<'a> {
     ) -> Result<(), String> {
         let Reduction { op, gives, starts, .. } = *reduction;
         let mut named = self.signature.giving(Holds::Named).map(|output| output.name);
-        let unknown = named.find(|name| op != Operator::Reference && !op.further_outputs().contains(name));
+        let unknown =
+            named.find(|name| !op.is_user_defined() && !op.further_outputs().contains(name));
         let labelled = self.signature.takes(Span::Lines);
         Err(match unknown {
             Some(name) if op.further_outputs().is_empty() => {
@@ -147,7 +148,7 @@ impl<'a> FusedKeys<'a> {
                 "{op} has no further output `{name}`; {}",
                 suggest(name, op.further_outputs())
             ),
-            None if gives == Gives::Each && !op.is_elementwise() && op != Operator::Reference => {
+            None if gives == Gives::Each && !op.is_elementwise() && !op.is_user_defined() => {
                 format!("{op} gives one result for a line, not one for each element")
             }
             None if !op.is_fused() => return Ok(()),
@@ -156,16 +157,16 @@ impl<'a> FusedKeys<'a> {
                     "{op} gives a result for each element, so it needs a target of its own, with no `gives`"
                 )
             }
-            None if gives.lead().is_some() || op == Operator::Reference && gives == Gives::All => {
+            None if gives.lead().is_some() || op.is_user_defined() && gives == Gives::All => {
                 format!("{op} cannot give \"{gives}\"")
             }
             None if starts => format!("{op} has no use for `start`"),
-            None if partial && !matches!(op, Operator::Mean | Operator::Absmax) => {
+            None if partial && !op.has_partial_results() => {
                 format!(
                     "the host cannot combine partial results of {op}; give each line one, as in `out[rows]`"
                 )
             }
-            None if labelled && op == Operator::Reference && lines.form.is_ragged() => {
+            None if labelled && op.is_user_defined() && lines.form.is_ragged() => {
                 "segments cannot have a `label`".into()
             }
             None => return Ok(()),

@@ -171,7 +171,8 @@ impl Kernels {
 
     /// Whether the text that is compiled changes with this variable.
     pub fn builds_with(&self, var: Var) -> bool {
-        let mut exprs = self.stages().flat_map(|stage| self.templates(stage)).flat_map(Template::exprs);
+        let mut exprs =
+            self.stages().flat_map(|stage| self.templates(stage)).flat_map(Template::exprs);
         exprs.any(|expr| expr.uses(var) || expr.uses(Var::Groups) && self.first.groups.uses(var))
     }
 
@@ -254,9 +255,7 @@ impl Spec {
             return library::read(table);
         }
         let files: Vec<String> = sources(table)?.into_iter().map(Item::text).try_collect()?;
-        let cuda =
-            |file: &String| [".cu", ".cuh"].iter().any(|end| file.to_lowercase().ends_with(end));
-        let api = if files.iter().any(cuda) { Api::Cuda } else { Api::OpenCl };
+        let api = Api::of_sources(&files);
         check_format(table)?;
         let params = table.optional("params", read_params)?.unwrap_or_default();
         let names: Vec<String> = params.iter().map(|param| param.0.clone()).collect();
@@ -291,9 +290,13 @@ impl Spec {
         let require = table.optional("require", expr)?;
         let partial = lines.arrange(table, &mut kernels, &params, require.as_ref())?;
         let signature = kernels.signature(lines);
-        let reductions = read_reductions(table, &signature, Some(&kernels), lines, partial, &words)?;
-        if let Some(name) = kernels.stages().flat_map(|it| &it.names).flatten().duplicates().next() {
-            return Err(table.need("args", "")?.error(format!("two arguments have the name `{name}`")));
+        let reductions =
+            read_reductions(table, &signature, Some(&kernels), lines, partial, &words)?;
+        if let Some(name) = kernels.stages().flat_map(|it| &it.names).flatten().duplicates().next()
+        {
+            return Err(table
+                .need("args", "")?
+                .error(format!("two arguments have the name `{name}`")));
         }
         Ok(Self {
             api,
@@ -373,7 +376,8 @@ fn read_stage(table: &Table, scope: Scope, api: Api) -> Checked<Stage> {
     for item in list.list() {
         let earlier = || args.iter().flat_map(Argument::tensors);
         let operands = earlier().filter(|tensor| tensor.is_operand()).count();
-        let (name, mut arg) = item.parse(|text| Argument::parse_named(text, scope.params, operands))?;
+        let (name, mut arg) =
+            item.parse(|text| Argument::parse_named(text, scope.params, operands))?;
         scope.lines.check_argument(&arg).map_err(|message| item.error(message))?;
         let repeats = |holds| {
             let is_one = |tensor: &Tensor| tensor.holds() == Some(holds);
@@ -382,7 +386,7 @@ fn read_stage(table: &Table, scope: Scope, api: Api) -> Checked<Stage> {
         let is_repeated_factor = |tensor: &Tensor| {
             tensor.dims == Dims::Of(Span::Positions) && earlier().any(|it| it.word == tensor.word)
         };
-        let problem = if matches!(arg, Argument::Local { .. }) && !api.conventions().local_arguments {
+        let problem = if matches!(arg, Argument::Local { .. }) && !api.dialect().local_arguments {
             "CUDA has no local arguments; size dynamic shared memory with the key `shared`"
         } else if repeats(Holds::Values) {
             "a kernel has one `out` or `inout`; describe other buffers as `tmp`, or name a fused operator's, as in `mean=out[rows]`"
@@ -407,7 +411,7 @@ fn read_stage(table: &Table, scope: Scope, api: Api) -> Checked<Stage> {
     if let Some(first) = outputs.min_by_key(|it| it.holds()).filter(|_| scope.lines.referred) {
         first.usage = Usage::Write(Holds::Values);
     }
-    let foreign = if api.conventions().local_arguments { "shared" } else { "items" };
+    let foreign = if api.dialect().local_arguments { "shared" } else { "items" };
     if let Some(item) = table.get(foreign) {
         return Err(item.error(format!("`{foreign}` has no meaning in {api}")));
     }

@@ -10,6 +10,7 @@ use anyhow::{Result, bail};
 use itertools::Itertools;
 use smallvec::SmallVec;
 use strum::{Display, VariantArray};
+use toml_edit::{Decor, DocumentMut, Key};
 
 use self::python::ASKS;
 use super::expr::{Expr, number};
@@ -174,8 +175,11 @@ fn read_signature(table: &Table, lines: LineKeys, views: &[Layout]) -> Checked<S
     inputs.extend(lines.form.is_ragged().then(|| Tensor::offsets(long)));
     let optional = [
         only(Operator::is_weighted, Tensor::weight(TypeName::Input)),
-        only(|op| op.is_weighted() && op != Operator::RmsNorm, Tensor::bias(TypeName::Input)),
-        only(|op| op == Operator::Reference, Tensor::label(long)),
+        only(
+            |op| op.is_weighted() && (op.centres() || op.is_user_defined()),
+            Tensor::bias(TypeName::Input),
+        ),
+        only(Operator::is_user_defined, Tensor::label(long)),
     ];
     inputs.extend(optional.into_iter().filter(|tensor| takes(tensor.name)));
     let padded = [(Dim::Step, Layout::Strided), (Dim::Pitch, Layout::Sliced)];
@@ -203,9 +207,8 @@ fn read_calls(item: Item) -> Checked<Vec<(Operator, String)>> {
 }
 
 fn read_device(item: Item) -> Checked<Api> {
-    let languages = [Api::OpenCl, Api::Cuda, Api::Host];
-    let word = item.choice(&languages.map(|api| api.conventions().word))?;
-    Ok(languages.into_iter().find(|&it| it.conventions().word == word).expect("it was one of them"))
+    let word = item.choice(&Api::VARIANTS.iter().map(|api| api.dialect().word).collect_vec())?;
+    Ok(Api::of_word(word).expect("it was one of them"))
 }
 
 /// Each distinct list of options that the values of `params` give, for no type or operator.
@@ -280,7 +283,7 @@ pub fn read(table: &Table) -> Checked<Spec> {
     let names: Vec<String> = params.iter().map(|param| param.0.clone()).collect();
     let ops = read_ops(table)?.into_iter().map(|op| op.0).collect_vec();
     let program = read_program(table, &ops, &names)?;
-    let cuda = (program == Program::Compiled(Compiler::Nvcc)).then_some(Api::Cuda);
+    let implied = if let Program::Compiled(compiler) = program { compiler.api() } else { None };
     let limit = |key| Ok(table.optional(key, |item| item.parse(number))?.unwrap_or(u64::MAX));
     let scope = Scope { params: &names, lines };
     let compiles = |item: Item| {
@@ -288,7 +291,7 @@ pub fn read(table: &Table) -> Checked<Spec> {
             text.split(';').map(|text| Expr::parse(text, &names)).collect::<Result<Vec<_>, _>>()
         })
     };
-    let api = table.optional("device", read_device)?.or(cuda);
+    let api = table.optional("device", read_device)?.or(implied);
     let library = Library {
         program,
         views,
@@ -296,7 +299,7 @@ pub fn read(table: &Table) -> Checked<Spec> {
         version: table.optional("version", Item::text)?,
         calls: table.optional("calls", read_calls)?.unwrap_or_default(),
         batched: table.optional("protocol", |item| item.choice(&[1, 2]))? == Some(2)
-            && api != Some(Api::OpenCl),
+            && api.is_none_or(|api| api.dialect().shares_memory),
         compiles: table.each("compiles", compiles)?.concat(),
         compile_ms: table.optional("compile_ms", |item| scope.expr(item))?,
         options: read_options(table, &params)?,
@@ -323,7 +326,7 @@ pub fn read(table: &Table) -> Checked<Spec> {
         _ => Vec::new(),
     };
     Ok(Spec {
-        api: library.api.unwrap_or(Api::Host),
+        api: library.api.unwrap_or_default(),
         require: table.optional("require", |item| scope.expr(item))?,
         lines,
         signature,
@@ -422,11 +425,7 @@ impl Target {
 
     /// The target whose file also has the keys of a handshake that it did not set itself.
     pub fn with_handshake(&self, handshake: &[(String, String)]) -> Result<Self> {
-        let toml = &self.text.toml;
-        let is_python = |library: &Library| matches!(library.program, Program::Python(_));
-        let python = self.library().is_some_and(is_python);
-        let unset = |key: &str| table::with_table(toml, |table| Ok(table.get(key).is_none()));
-        let mut lines = String::from("\n# From the adapter's handshake.\n");
+        let (python, mut keys) = (self.function().is_some(), Vec::new());
         for (key, value) in handshake.iter().unique_by(|word| &word.0) {
             if !OFFERED.contains(&key.as_str()) {
                 let hint = suggest(key, OFFERED);
@@ -443,31 +442,32 @@ impl Target {
                 // The adapter's version of the protocol holds only for the device that it has named.
                 "protocol" => handshake.iter().all(|(key, said)| {
                     let api = self.library().and_then(|library| library.api);
-                    key != "device" || api.is_none_or(|api| api.conventions().word == said)
+                    key != "device" || api.is_none_or(|api| api.dialect().word == said)
                 }),
                 _ => true,
             };
-            if applies && unset(key).unwrap_or(false) {
-                lines += &format!("{key} = {}\n", toml::Value::from(value));
-            }
+            keys.extend(applies.then_some((key.as_str(), value)));
         }
-        self.with_keys(&lines)
+        self.with_keys("From the adapter's handshake.", keys)
     }
 
-    /// The target whose file has these further lines.
-    fn with_keys(&self, lines: &str) -> Result<Self> {
-        let toml = &self.text.toml;
-        // A key after a [table] would belong to that table.
-        let starts = toml.match_indices('\n').map(|(at, _)| at + 1);
-        let mut tables = starts.filter(|&at| toml[at..].trim_start_matches(' ').starts_with('['));
-        let at = tables.find(|&at| table::with_table(&toml[..at], |_| Ok(())).is_ok());
-        let (before, after) = toml.split_at(at.unwrap_or(toml.len()));
-        let text = TargetText { toml: format!("{before}{lines}{after}"), ..self.text.clone() };
+    /// The target whose file also has those of these keys that it lacks, under a comment.
+    fn with_keys(&self, comment: &str, keys: Vec<(&str, &str)>) -> Result<Self> {
+        let mut document: DocumentMut = self.text.toml.parse()?;
+        let mut heading = format!("\n# {comment}\n");
+        for (key, value) in keys {
+            if !document.contains_key(key) {
+                let key =
+                    Key::new(key).with_leaf_decor(Decor::new(std::mem::take(&mut heading), " "));
+                document.insert_formatted(&key, toml_edit::value(value));
+            }
+        }
+        let text = TargetText { toml: document.to_string(), ..self.text.clone() };
         table::with_table(&text.toml, |table| {
             table.need("types", "[\"f32\"]")?;
             table.get("reference").map_or_else(|| table.need("ops", "[\"sum\"]"), Ok).map(drop)
         })
-        .map_err(|error| error.render(&text.origin, toml))?;
+        .map_err(|error| error.render(&text.origin, &self.text.toml))?;
         Self::new(text)
     }
 }

@@ -139,11 +139,15 @@ impl LineKeys {
     ) -> Checked<bool> {
         let mut partial = samples.is_empty();
         for (argument, item) in stage.args.iter_mut().zip(table.need("args", "")?.list()) {
-            let Some(output) = argument.tensors_mut().find(|it| it.holds().is_some()) else { continue };
+            let Some(output) = argument.tensors_mut().find(|it| it.holds().is_some()) else {
+                continue;
+            };
             let (further, count) = (output.holds() == Some(Holds::Named), &mut output.dims);
             // A reference gives whatever its outputs have room for.
             let single = count.expr().is_some_and(|expr| {
-                samples.iter().all(|it| expr.count(it).is_none_or(|cells| cells == it.shape.lines()))
+                samples
+                    .iter()
+                    .all(|it| expr.count(it).is_none_or(|cells| cells == it.shape.lines()))
             });
             if further && !single && !self.referred {
                 return Err(item.error(

@@ -17,7 +17,9 @@ use crate::model::fused::MAX_REFERENCE_LENGTH;
 use crate::model::generated;
 use crate::model::operator::{Gives, Operator, Reduction};
 use crate::model::outcome::{Outcome, Reason, Verdict};
-use crate::model::plan::{Arg, Body, Buffer, Cells, Contents, Geometry, Holds, Kernel, Launch, Plan};
+use crate::model::plan::{
+    Arg, Body, Buffer, Cells, Contents, Geometry, Holds, Kernel, Launch, Plan,
+};
 use crate::model::shape::Shape;
 
 /// A pass that leaves nearly all its elements would need a launch for each of them.
@@ -105,15 +107,7 @@ impl Target {
             Code::Library(library) => lowering.call(library)?,
             Code::Kernels(kernels) => lowering.passes(kernels)?,
         }
-        let mut plan = lowering.plan;
-        if reduction.op == Operator::Reference {
-            let inputs = plan.inputs.iter().skip(1);
-            let inputs = inputs.map(|it| (it.name.into(), Arg::Buffer { buffer: it.buffer, skip: 0 }));
-            let scalars = plan.scalars.iter();
-            let scalars = scalars.map(|&(name, scalar, bits)| (name.into(), Arg::Value { element: scalar.into(), bits }));
-            plan.given = inputs.chain(scalars).collect();
-        }
-        Ok(plan)
+        Ok(lowering.plan)
     }
 
     fn admit(&self, case: &Case, device: &Device) -> Result<&Reduction, NoPlan> {
@@ -155,17 +149,15 @@ impl Target {
         } else if case.offset != 0 && !aligned() {
             NoPlan::Excluded("the offset is not aligned as the target needs")
         } else if shifted
-            && !self.api().conventions().pointer_offsets
+            && !self.api().dialect().pointer_offsets
             && variant.memory == Memory::Buffer
         {
             NoPlan::Unsupported("an OpenCL buffer cannot start at an offset; use memory=svm")
         } else if shape.form != self.form() || shape.dims().any(|dim| !self.dims().contains(&dim)) {
             NoPlan::Excluded("the case has a shape or padding that the target has not")
-        } else if variant.op == Operator::Reference && shape.size > MAX_REFERENCE_LENGTH {
+        } else if variant.op.is_user_defined() && shape.size > MAX_REFERENCE_LENGTH {
             NoPlan::Excluded("a `reference` is given lines of at most 2^22 elements")
-        } else if shape.inner == 0
-            || shape.form.is_ragged() && shape.rows == 0 && shape.size > 0
-        {
+        } else if shape.inner == 0 || shape.form.is_ragged() && shape.rows == 0 && shape.size > 0 {
             NoPlan::Excluded("the elements belong to no line")
         } else if [
             shape.size,
@@ -224,12 +216,9 @@ impl<'a> Lowering<'a> {
         let alike = |(a, b): (Cells, Cells)| {
             self.reduction.gives == Gives::Total || (a.count, a.each) == (b.count, b.each)
         };
-        // Only a mean and the largest magnitude have partial results.
-        let op = self.reduction.op;
-        let whole = !op.is_fused()
+        let whole = self.reduction.op.has_partial_results()
             || self.reduction.gives != Gives::Total
-            || matches!(op, Operator::Mean | Operator::Absmax);
-        let whole = whole || self.plan.results().all(|cells| cells.count == lines);
+            || self.plan.results().all(|cells| cells.count == lines);
         if !whole
             || !self.plan.outputs.iter().all(|output| even(output.cells))
             || !self.plan.results().tuple_windows().all(alike)
@@ -271,7 +260,6 @@ impl<'a> Lowering<'a> {
         let (inputs, rest) = earlier.split_at(earlier.len().min(stage.operands()));
         let (mut inputs, mut rest) = (inputs.iter(), rest.iter());
         self.plan.outputs.retain(|output| output.holds == Holds::Named);
-        (self.plan.values, self.plan.positions) = (None, None);
         let mut scratch: SmallVec<[Cells; 2]> = SmallVec::new();
         let mut args = SmallVec::new();
         for (argument, name) in stage.args.iter().zip(&stage.names) {
@@ -280,17 +268,23 @@ impl<'a> Lowering<'a> {
                     // A later launch reads what the last one wrote, and a second kernel shares its scratch.
                     let handed_on = match tensor.usage {
                         _ if tensor.is_operand() => inputs.next(),
-                        Usage::Scratch if second => rest.find(|it| self.plan.buffers[it.buffer].is_scratch()),
+                        Usage::Scratch if second => {
+                            rest.find(|it| self.plan.buffers[it.buffer].is_scratch())
+                        }
                         _ => None,
                     };
-                    let cells = handed_on.map_or_else(|| self.add(tensor, &values), |it| Ok(*it))?;
+                    let cells =
+                        handed_on.map_or_else(|| self.add(tensor, &values), |it| Ok(*it))?;
                     scratch.extend((tensor.usage == Usage::Scratch).then_some(cells));
                     if let Argument::InPlace(_, output) = argument {
                         self.add_in_place(output, cells.buffer, &values)?;
                     }
                     let Buffer { lead, element, .. } = self.plan.buffers[cells.buffer];
                     let told = self.target.takes_offset && self.launches.is_empty();
-                    Arg::Buffer { buffer: cells.buffer, skip: if told { 0 } else { lead * element.bytes() } }
+                    Arg::Buffer {
+                        buffer: cells.buffer,
+                        skip: if told { 0 } else { lead * element.bytes() },
+                    }
                 }
                 Argument::Local { of, count: cells } => {
                     let bytes = |wg| {
@@ -327,8 +321,10 @@ impl<'a> Lowering<'a> {
                 Argument::Array(of, numbers) => {
                     let element = of.of(self.reduction);
                     let listed = numbers.iter().map(|it| self.scalar(it, element.scalar, &scalars));
-                    let (count, listed) = (numbers.len() as u64, Contents::Listed(listed.try_collect()?));
-                    let array = Buffer { read_only: true, ..Buffer::new("array", element, count, listed) };
+                    let (count, listed) =
+                        (numbers.len() as u64, Contents::Listed(listed.try_collect()?));
+                    let array =
+                        Buffer { read_only: true, ..Buffer::new("array", element, count, listed) };
                     Arg::Buffer { buffer: self.plan.add(array), skip: 0 }
                 }
                 Argument::Null => Arg::Null,
@@ -405,7 +401,7 @@ impl<'a> Lowering<'a> {
             let standard =
                 variant.standard.or_else(newest).map(|standard| format!("-cl-std={standard}"));
             let unoptimised =
-                (!variant.optimise).then(|| target.api().conventions().no_optimisation.into());
+                (!variant.optimise).then(|| target.api().dialect().no_optimisation.into());
             let options = standard.into_iter().chain(unoptimised).collect();
             let kernel = Kernel::new(
                 target.api(),
@@ -440,7 +436,7 @@ impl<'a> Lowering<'a> {
         let mut options: Vec<String> = texts.collect();
         options.extend(key.standard.map(|standard| format!("-cl-std={standard}")));
         if !key.optimise {
-            options.push(api.conventions().no_optimisation.into());
+            options.push(api.dialect().no_optimisation.into());
         }
         let mut source =
             if prelude.is_empty() { prelude } else { prelude + "\n" } + &target.text.source;

@@ -9,7 +9,6 @@ mod keys;
 mod library;
 mod lines;
 mod lower;
-mod poison;
 mod reductions;
 mod signature;
 mod source;
@@ -218,13 +217,7 @@ impl Target {
             Code::Kernels(kernels) => kernels.is_told(Var::Offset),
             Code::Library(_) => spec.align.is_some(),
         };
-        Ok(Self {
-            text,
-            spec,
-            takes_offset,
-            built: RwLock::default(),
-            calls: RwLock::default(),
-        })
+        Ok(Self { text, spec, takes_offset, built: RwLock::default(), calls: RwLock::default() })
     }
 
     fn kernels(&self) -> Option<&Kernels> {
@@ -276,8 +269,7 @@ impl Target {
     pub fn reduction(&self, variant: &Variant) -> Reduction {
         let declared =
             *self.find_reduction(variant.element, variant.op).expect("a variant of this target");
-        let rounds =
-            declared.op.adds() || declared.op == Operator::Mean || declared.op == Operator::Product;
+        let rounds = declared.op.fold().is_arithmetic();
         // Each partial result that the host is left to combine has been rounded on its own.
         match self.spec.partial && rounds && !declared.result.scalar.holds(declared.acc.scalar) {
             true => Reduction { acc: declared.result, ..declared },
@@ -374,7 +366,7 @@ impl Target {
 
     /// Whether an offset moves the pointer itself, which an OpenCL buffer cannot do.
     pub fn needs_pointers_for_offsets(&self) -> bool {
-        !self.api().conventions().pointer_offsets && self.spec.align.is_some() && !self.takes_offset
+        !self.api().dialect().pointer_offsets && self.spec.align.is_some() && !self.takes_offset
     }
 
     /// Whether the runtime may choose the group size: nothing that the kernel is told may depend on it.
@@ -382,7 +374,7 @@ impl Target {
         let Some(kernels) = self.kernels() else { return self.only_auto() };
         let told =
             |var| kernels.passes(var) || self.spec.require.iter().any(|require| require.uses(var));
-        self.api().conventions().counts_items
+        self.api().dialect().counts_items
             && matches!(kernels.finish, Finish::Host)
             && kernels.first.block.is_empty()
             && self.is_single()

@@ -35,13 +35,7 @@ fn fits(
     let inputs = signature.operands();
     let in_place = first.args.iter().any(|arg| matches!(arg, Argument::InPlace(..)));
     let repeats = matches!(finish, Finish::Repeat);
-    let maps = matches!(op, Operator::Count | Operator::Dot | Operator::Sumsq)
-        || op.is_fused() && op != Operator::Absmax;
-    let computed = inputs == 0
-        && op == Operator::Sum
-        && element == Scalar::U64.into()
-        && !repeats
-        && lines.is_single();
+    let computed = inputs == 0 && reduction.has_ramp_formula() && !repeats && lines.is_single();
     let values = signature.giving(Holds::Values).next();
     Err(if op.is_arg() && signature.giving(Holds::Positions).next().is_none() {
         format!("{op} needs an argument such as `index:u32[groups]`")
@@ -51,7 +45,7 @@ fn fits(
         format!(
             "`args` has {inputs} `in`; dot needs two, a `reference` up to four, and other operators one"
         )
-    } else if repeats && (maps || op.is_arg()) {
+    } else if repeats && !op.is_repeatable() {
         format!("{op} cannot run again on its own results; use [then] or finish = \"host\"")
     } else if (repeats || in_place) && result != element {
         let key = if result == acc { "acc" } else { "result" };
@@ -86,15 +80,13 @@ pub fn read_reductions(
     let ops = read_ops(table)?;
     let fused = FusedKeys::read(table, signature, &ops.iter().map(|op| op.0).collect_vec())?;
     let [acc_of, result_of] = [read_type(table, "acc")?, read_type(table, "result")?];
-    let starts =
-table.truth("start", kernels.is_some_and(Kernels::starts))?;
+    let starts = table.truth("start", kernels.is_some_and(Kernels::starts))?;
     let relaxed =
         |flag: &str| options.iter().any(|word| word == flag || word == "-cl-fast-relaxed-math");
     let word = table.optional("nan", |item| item.choice(&["propagate", "ignore", "never"]))?;
     let nan = NanPolicy::VARIANTS.iter().copied().find(|it| Some(&*it.to_string()) == word);
     let ties = table.optional("ties", |item| item.choice(Ties::VARIANTS))?.unwrap_or_default();
-    let infinities =
-        table.truth("infinities", !relaxed("-cl-finite-math-only"))?;
+    let infinities = table.truth("infinities", !relaxed("-cl-finite-math-only"))?;
     let subnormals = table.truth("subnormals", false)?;
     let signed_zeros = !relaxed("-cl-no-signed-zeros") && !relaxed("-cl-unsafe-math-optimizations");
     let reduction = |op: Operator, element| {

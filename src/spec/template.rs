@@ -4,7 +4,7 @@ use super::expr::{Expr, VARIABLES};
 use super::suggest;
 use crate::model::api::Api;
 use crate::model::element::{Bits, Scalar};
-use crate::model::operator::{Operator, Reduction};
+use crate::model::operator::Reduction;
 
 type Speller = fn(&Reduction, Api) -> String;
 
@@ -114,7 +114,7 @@ fn placeholder(inner: &str, params: &[String], braces: Braces) -> Result<Option<
 pub fn literal(scalar: Scalar, bits: Bits, api: Api) -> String {
     if scalar.is_float() {
         let value = scalar.float(bits);
-        let infinity = api.conventions().infinity;
+        let infinity = api.dialect().infinity;
         return match scalar {
             _ if value.is_infinite() => {
                 format!("({}{infinity})", if value < 0.0 { "-" } else { "" })
@@ -124,7 +124,7 @@ pub fn literal(scalar: Scalar, bits: Bits, api: Api) -> String {
         };
     }
     let unsigned = if scalar.is_signed() || scalar.bytes() < 4 { "" } else { "U" };
-    let long = if scalar.bytes() == 8 { api.conventions().long_suffix } else { "" };
+    let long = if scalar.bytes() == 8 { api.dialect().long_suffix } else { "" };
     match scalar.integer(bits) {
         // The most negative integer has no literal in C.
         value if value < 0 => format!("({}{long}-1)", value + 1),
@@ -135,22 +135,5 @@ pub fn literal(scalar: Scalar, bits: Bits, api: Api) -> String {
 /// An expression that joins the partial results `a` and `b`.
 fn combine(reduction: &Reduction, api: Api) -> String {
     let scalar = reduction.acc.scalar;
-    // Narrow unsigned operands would be promoted to int, where a product can overflow.
-    let widen = if scalar == Scalar::U16 { "1U*" } else { "" };
-    match reduction.op {
-        Operator::Product => format!("({widen}(a)*(b))"),
-        Operator::Min | Operator::Argmin => "((b)<(a)?(b):(a))".into(),
-        Operator::Max | Operator::Argmax | Operator::Absmax => "((b)>(a)?(b):(a))".into(),
-        Operator::And => "((a)&(b))".into(),
-        Operator::Or => "((a)|(b))".into(),
-        Operator::Xor => "((a)^(b))".into(),
-        Operator::Compose => {
-            let half = scalar.width() / 2;
-            let low = literal(scalar, (1 << half) - 1, api);
-            format!(
-                "(((((a)>>{half})*((b)>>{half})&{low})<<{half})|((((a)&{low})*((b)>>{half})+((b)&{low}))&{low}))"
-            )
-        }
-        _ => "((a)+(b))".into(),
-    }
+    reduction.op.fold().in_c(scalar, ["a", "b"], |bits| literal(scalar, bits, api))
 }

@@ -110,7 +110,8 @@ impl Record {
 
     /// The status of a finding that shows in this run.
     pub fn status_of(&self, id: &str) -> Status {
-        let known = self.tracking.rechecks.contains_key(id) && !self.tracking.unreported.contains(id)
+        let known = self.tracking.rechecks.contains_key(id)
+            && !self.tracking.unreported.contains(id)
             || self.tracking.accepted.contains_key(id);
         if known { Status::Known } else { Status::New }
     }
@@ -211,7 +212,8 @@ impl Record {
         let Self { tracking, claim, .. } = self;
         // A shard has only a part of the cases, and a finding may end the search at any point.
         let is_whole = self.checkpoint.shard.is_none() && !self.fails();
-        let targets = claim.covered.iter().filter(|it| is_whole && !tracking.broken.contains_key(it.0));
+        let targets =
+            claim.covered.iter().filter(|it| is_whole && !tracking.broken.contains_key(it.0));
         let shortfalls = targets.flat_map(|(target, devices)| Claim::shortfalls(target, devices));
         itertools::chain!(claim.obstacles.clone(), tracking.losses(), shortfalls).collect()
     }

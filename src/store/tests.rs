@@ -74,7 +74,11 @@ pub fn sample(mode: Command, target: &str, sizes: &[u64], wgs: &[u64]) -> Record
         passes_when: Some("pow2(wg)".into()),
         explanation: vec!["Lane 2 of every group is never counted.".into()],
         nearest_pass: Some(case(3, 4)),
-        comparisons: vec![Comparison { setting: "on intel:0".into(), device: Some("intel:0".into()), verdict: Verdict::Mismatch }],
+        comparisons: vec![Comparison {
+            setting: "on intel:0".into(),
+            device: Some("intel:0".into()),
+            verdict: Verdict::Mismatch,
+        }],
         neighbourhood: Neighbourhood {
             sizes: (1..=5).collect(),
             wgs: (1..=5).collect(),

@@ -106,7 +106,7 @@ impl<'a, E: Executor> Budgeted<'a, E> {
     fn cost(&mut self, case: &Case) -> f64 {
         let Mutator { target, device, .. } = self.mutator;
         let Ok(plan) = target.plan(case, device) else { return 0.0 };
-        let conventions = device.api.conventions();
+        let conventions = device.api.dialect();
         let alone = conventions.build_seconds * conventions.parallel_builds as f64;
         let alone = plan.jit_seconds().map_or(alone, |jit| jit.min(1.0));
         let compiled = plan.call().filter(|it| matches!(it.adapter.program, Program::Compiled(_)));

@@ -152,9 +152,11 @@ impl<E: Executor> Study<'_, E> {
             };
             let outcomes = self.outcomes_on(executor, fault, builds.clone());
             let shown = outcomes.iter().flatten().last();
-            contrast
-                .comparisons
-                .extend(shown.map(|it| Comparison { setting, device, verdict: it.verdict }));
+            contrast.comparisons.extend(shown.map(|it| Comparison {
+                setting,
+                device,
+                verdict: it.verdict,
+            }));
             let passes = |outcome: &Option<Outcome>| {
                 outcome.as_ref().is_some_and(|it| it.verdict == Verdict::Pass)
             };

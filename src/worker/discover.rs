@@ -103,6 +103,7 @@ pub fn discover(languages: &[Api], runtimes: &[NamedRuntime]) -> Result<Found> {
 pub fn oclgrind() -> Result<Device> {
     let tool = Sanitizer::Oclgrind;
     let api = Api::with_devices().into_iter().find(|api| api.dialect().sanitizers.contains(&tool));
-    let found = receive(ask(api.context("Oclgrind checks no API")?, None, Some(tool))?, "Oclgrind")?;
+    let found =
+        receive(ask(api.context("Oclgrind checks no API")?, None, Some(tool))?, "Oclgrind")?;
     found.devices.first().cloned().ok_or(anyhow!("Oclgrind has no device. {}", found.reasons()))
 }

@@ -10,7 +10,9 @@ use crate::model::case::Memory;
 use crate::model::element::{Bits, Element};
 use crate::model::input::Sequence;
 use crate::model::outcome::{Outcome, Verdict};
-use crate::model::plan::{Arg, Body, Buffer, Cells, Contents, Geometry, Holds, Kernel, Launch, Plan, Results};
+use crate::model::plan::{
+    Arg, Body, Buffer, Cells, Contents, Geometry, Holds, Kernel, Launch, Plan, Results,
+};
 
 /// An argument in the wrong role sends accesses far astray. With this much around the buffers, few
 /// of them crash the worker.
@@ -92,7 +94,7 @@ pub(super) fn unlaunched(kernel: &Arc<Kernel>) -> Plan {
 
 /// Any failure ends the worker, since an error may be sticky and its memory corrupt.
 pub(super) fn observe(
-    backend: &mut Backend,
+    backend: &mut dyn Backend,
     launches: &[RawLaunch],
     plans: &[Plan],
     progress: &(dyn Fn(Phase) + Sync),

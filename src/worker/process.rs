@@ -31,22 +31,26 @@ struct Process {
 
 /// Starts a worker for the system's runtimes or the one at `icd`. Unless it is to `specialise`,
 /// PoCL does not compile again for each group size.
-pub fn spawn(icd: Option<&str>, specialise: bool, tool: Option<Sanitizer>) -> Result<Box<dyn Link>> {
-        let wrapper = tool.map(Sanitizer::command).transpose().map_err(anyhow::Error::msg)?;
-        // The file may have been replaced during a long run; the running image is still there.
-        let image = || format!("/proc/{}/exe", std::process::id()).into();
-        let this = std::env::current_exe().ok().filter(|path| path.exists()).unwrap_or_else(image);
-        let mut words = wrapper.into_iter().flatten().chain([this.into(), SUBCOMMAND.into()]);
-        let mut command = Command::new(words.next().expect("a program"));
-        let (socket, theirs) = UnixStream::pair()?;
-        command.args(words).stdin(OwnedFd::from(theirs));
-        command.env("POCL_WORK_GROUP_SPECIALIZATION", if specialise { "1" } else { "0" });
-        command.envs(icd.map(|icd| ("OCL_ICD_VENDORS", icd)));
-        command.envs(pocl_cache::folder().map(|folder| ("POCL_CACHE_DIR", folder)));
-        socket.set_read_timeout(Some(STALL))?;
-        socket.set_write_timeout(Some(STALL))?;
-        let printed = Printed::of(&mut command)?;
-        let child = Child::spawn_group(command).context("cannot start a worker process")?;
+pub fn spawn(
+    icd: Option<&str>,
+    specialise: bool,
+    tool: Option<Sanitizer>,
+) -> Result<Box<dyn Link>> {
+    let wrapper = tool.map(Sanitizer::command).transpose().map_err(anyhow::Error::msg)?;
+    // The file may have been replaced during a long run; the running image is still there.
+    let image = || format!("/proc/{}/exe", std::process::id()).into();
+    let this = std::env::current_exe().ok().filter(|path| path.exists()).unwrap_or_else(image);
+    let mut words = wrapper.into_iter().flatten().chain([this.into(), SUBCOMMAND.into()]);
+    let mut command = Command::new(words.next().expect("a program"));
+    let (socket, theirs) = UnixStream::pair()?;
+    command.args(words).stdin(OwnedFd::from(theirs));
+    command.env("POCL_WORK_GROUP_SPECIALIZATION", if specialise { "1" } else { "0" });
+    command.envs(icd.map(|icd| ("OCL_ICD_VENDORS", icd)));
+    command.envs(pocl_cache::folder().map(|folder| ("POCL_CACHE_DIR", folder)));
+    socket.set_read_timeout(Some(STALL))?;
+    socket.set_write_timeout(Some(STALL))?;
+    let printed = Printed::of(&mut command)?;
+    let child = Child::spawn_group(command).context("cannot start a worker process")?;
     Ok(Box::new(Process { child, socket, printed }))
 }
 

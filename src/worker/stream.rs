@@ -8,15 +8,15 @@ use rayon::prelude::*;
 
 use super::experiment::{self, RawLaunch};
 use super::protocol::{Reply, Setup};
-use crate::backend::{Backend, Phase, Stop, Task};
+use crate::backend::adapter::ReferenceAdapter;
+use crate::backend::{self, Backend, Phase, Stop, Task};
 use crate::model::case::Case;
 use crate::model::device::{Device, Feature};
 use crate::model::element::Scalar;
 use crate::model::lines::Predicted;
-use crate::model::operator::Operator;
 use crate::model::outcome::{Outcome, Reason, Verdict};
 use crate::model::plan::{Kernel, Plan, Results};
-use crate::oracle::{self, Expectation, Function};
+use crate::oracle::{self, Expectation};
 use crate::spec::Target;
 
 /// With fewer cases than this, making their plans is quicker than waking other threads.
@@ -25,17 +25,17 @@ const PARALLEL_CASES: usize = 128;
 type Progress<'a> = &'a (dyn Fn(Phase) + Sync);
 
 pub struct Stream {
-    backend: Backend,
+    backend: Box<dyn Backend>,
     pub device: Device,
     memory_cap: u64,
     /// The `reference` of each target that has needed one, by the target's name.
-    functions: HashMap<String, Function>,
+    functions: HashMap<String, ReferenceAdapter>,
 }
 
 impl Stream {
     pub fn open(Setup { device, bare, memory_cap }: Setup) -> Result<Self, String> {
         Ok(Self {
-            backend: Backend::open(&device, bare)?,
+            backend: backend::open(&device, bare)?,
             device,
             memory_cap,
             functions: HashMap::default(),
@@ -58,10 +58,15 @@ impl Stream {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(place) => {
                 let reference = target.reference().expect("the operator is the reference");
-                place.insert(Function::start(&reference).map_err(Stop::Misdescribed)?)
+                place.insert(ReferenceAdapter::start(&reference).map_err(Stop::Misdescribed)?)
             }
         };
-        let expectation = function.expect(&target.reduction(&case.variant), case, &plan);
+        let expectation = oracle::expect_of(
+            &mut |call| function.ask(call),
+            &target.reduction(&case.variant),
+            case,
+            &plan,
+        );
         Ok(Lowered::new(target, case, plan, expectation.map_err(Stop::Misdescribed)?))
     }
 
@@ -90,16 +95,11 @@ impl Stream {
         if plans.iter().any(|plan| plan.bytes() > self.memory_cap) {
             Err(Outcome::because(Verdict::Excluded, "the buffers are too large"))?;
         }
-        experiment::observe(&mut self.backend, launches, &plans, progress).map(Reply::Changes)
+        experiment::observe(&mut *self.backend, launches, &plans, progress).map(Reply::Changes)
     }
 
     /// Calls a function only to learn what kind of result it has, for which no oracle is needed.
-    fn ask(
-        &mut self,
-        target: &Target,
-        cases: &[Case],
-        progress: Progress,
-    ) -> Result<Reply, Stop> {
+    fn ask(&mut self, target: &Target, cases: &[Case], progress: Progress) -> Result<Reply, Stop> {
         let ask = |case: &Case| {
             let plan = match plan(target, &self.device, self.memory_cap, case) {
                 Ok(plan) => plan,
@@ -122,25 +122,25 @@ impl Stream {
         if target.asks() {
             return self.ask(target, cases, progress);
         }
-        let lowered: Vec<_> =
-            if cases.first().is_some_and(|case| case.variant.op == Operator::Reference) {
-                cases
-                    .iter()
-                    .map(|case| self.lower_referred(target, case, progress))
-                    .collect::<Result<_, _>>()?
-            } else {
-                let (device, memory_cap) = (&self.device, self.memory_cap);
-                let lower = |case: &Case| {
-                    let plan = plan(target, device, memory_cap, case)?;
-                    Lowered::new(
-                        target,
-                        case,
-                        plan,
-                        oracle::expect(&target.reduction(&case.variant), &case.input, &case.shape),
-                    )
-                };
-                cases.par_iter().with_min_len(PARALLEL_CASES).map(lower).collect()
+        let lowered: Vec<_> = if cases.first().is_some_and(|case| case.variant.op.is_user_defined())
+        {
+            cases
+                .iter()
+                .map(|case| self.lower_referred(target, case, progress))
+                .collect::<Result<_, _>>()?
+        } else {
+            let (device, memory_cap) = (&self.device, self.memory_cap);
+            let lower = |case: &Case| {
+                let plan = plan(target, device, memory_cap, case)?;
+                Lowered::new(
+                    target,
+                    case,
+                    plan,
+                    oracle::expect(&target.reduction(&case.variant), &case.input, &case.shape),
+                )
             };
+            cases.par_iter().with_min_len(PARALLEL_CASES).map(lower).collect()
+        };
         let device = &self.device;
 
         // Each repeat of a case is a job, and `owners` has the case of each job.

@@ -269,7 +269,9 @@ fn a_kernel_that_leaves_the_reduction_to_the_host_gets_no_draft() {
         // With no elements it leaves its output as it was, whose sum the host would take.
         in_warps(
             "global float *y, global const float *x, int n",
-            &format!("{each} for (int j = i; j < n; j += get_global_size(0)) y[i] += fabs(x[j]) * x[j];"),
+            &format!(
+                "{each} for (int j = i; j < n; j += get_global_size(0)) y[i] += fabs(x[j]) * x[j];"
+            ),
         ),
     ]);
 }

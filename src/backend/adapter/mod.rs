@@ -263,7 +263,8 @@ impl Adapters {
         if short.is_some() {
             request.insert_str(0, &protocol::formula(job.input.stream(0), size));
         }
-        let compiles = self.device.api.dialect().has_devices && process.compiled.insert(class(job.plan));
+        let compiles =
+            self.device.api.dialect().has_devices && process.compiled.insert(class(job.plan));
         let patience = self.device.api.dialect().jit_timeout * compiles.into();
         process.send(&request);
         let line = process.await_line(patience, Some(number), progress)?;
@@ -272,13 +273,13 @@ impl Adapters {
         let cell = &bits.to_le_bytes()[..plan.buffers[result].element.bytes() as usize];
         let Checked { damage, flagged } = host::check(&self.image, memory.contents());
         let shared = &*memory.contents();
-        let results = match call.has_lines {
+        let judge = |results: Results| judge(number, results);
+        let mut outcome = match call.has_lines {
             true => layout
                 .results(0, job, &flagged)
-                .results(|at| &shared[at.start as usize..at.end as usize]),
-            false => Results { values, positions, ..Results::default() },
+                .judge(|at| &shared[at.start as usize..at.end as usize], judge),
+            false => judge(Results::whole(&[cell])),
         };
-        let mut outcome = judge(number, results);
         if let Some(detail) = layout.overruns(&[plan], damage).remove(0) {
             outcome.overran(detail);
         }

@@ -101,7 +101,12 @@ pub fn arrays(plan: &Plan, starts: &[u64]) -> String {
 }
 
 /// The request for what a `reference` gives, in a shared memory of this length.
-pub fn bound(length: u64, inputs: &[NamedArray], outputs: &[NamedArray], call: &LineCall) -> String {
+pub fn bound(
+    length: u64,
+    inputs: &[NamedArray],
+    outputs: &[NamedArray],
+    call: &LineCall,
+) -> String {
     let [inputs, outputs] = [inputs, outputs].map(|arrays| arrays.iter().format(","));
     let (scalars, precision) = (json!(call.scalars), json!(call.precision));
     let arrays = format!(r#""inputs":[{inputs}],"outputs":[{outputs}]"#);

@@ -3,10 +3,10 @@
 use std::process::Stdio;
 use std::time::Duration;
 
+use super::build;
 use super::memory::SharedMemory;
 use super::process::AdapterProcess;
 use super::protocol::{self, NamedArray};
-use super::build;
 use crate::model::adapter::{Bounds, LineCall};
 use crate::model::element::Scalar;
 use crate::model::fused::Reference;
@@ -63,7 +63,8 @@ impl ReferenceAdapter {
             end += 8 * lengths.iter().product::<u64>();
             NamedArray { name, scalar: Scalar::F64, at, lengths: Some(lengths.into()) }
         };
-        let inputs: Vec<_> = call.arrays.iter().map(|it| place(it.0, &[it.1.len() as u64])).collect();
+        let inputs: Vec<_> =
+            call.arrays.iter().map(|it| place(it.0, &[it.1.len() as u64])).collect();
         let outputs: Vec<_> = call.outputs.iter().map(|it| place(it.0, &[it.1, 3])).collect();
         self.memory.reserve(end)?;
         let (cells, _) = self.memory.contents().as_chunks_mut::<8>();

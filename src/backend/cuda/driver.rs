@@ -10,6 +10,7 @@ use std::sync::{LazyLock, OnceLock};
 
 use cust::device::{Device as CudaDevice, DeviceAttribute as Attribute};
 use cust::error::CudaResult;
+use cust::function::Function;
 use libloading::Library;
 
 use crate::model::outcome::{Outcome, Verdict};
@@ -165,8 +166,8 @@ pub fn attribute(device: CudaDevice, attribute: Attribute) -> Result<u64, Outcom
     check("cuDeviceGetAttribute", device.get_attribute(attribute)).map(|value| value as u64)
 }
 
-/// The size of each parameter of a live function. Drivers before CUDA 12.4 cannot tell.
-pub fn parameter_sizes(function: CudaHandle) -> Option<Vec<u64>> {
+/// The size of each parameter of a function. Drivers before CUDA 12.4 cannot tell.
+pub fn parameter_sizes(function: &Function) -> Option<Vec<u64>> {
     type GetInfo = unsafe extern "C" fn(CudaHandle, usize, *mut usize, *mut usize) -> c_int;
     const INVALID_VALUE: c_int = 1;
     // SAFETY: the signature is that of cuda.h.
@@ -175,7 +176,7 @@ pub fn parameter_sizes(function: CudaHandle) -> Option<Vec<u64>> {
     loop {
         let (mut offset, mut size) = (0, 0);
         // SAFETY: an index past the last parameter is an error, not a fault.
-        match unsafe { get(function, sizes.len(), &mut offset, &mut size) } {
+        match unsafe { get(function.to_raw().cast(), sizes.len(), &mut offset, &mut size) } {
             0 => sizes.push(size as u64),
             INVALID_VALUE => return Some(sizes),
             _ => return None,

@@ -261,7 +261,7 @@ fn load(
     let raw: CudaHandle = function.to_raw().cast();
     let shared_allowed = (48u64 << 10).saturating_sub(local_bytes).into();
     Ok(Built {
-        parameters: symbol::parameters(&compiled.symbol, driver::parameter_sizes(raw)),
+        parameters: symbol::parameters(&compiled.symbol, driver::parameter_sizes(&function)),
         max_wg,
         required_block: None,
         local_bytes,

@@ -89,7 +89,8 @@ impl Image {
             Contents::Listed(ref values) => {
                 let (width, period) = (buffer.element.scalar.bytes(), values.len() as u64);
                 let start = self.tiles.listed(values.iter().copied(), values.len(), width);
-                let (cells, values) = (Lattice::run(0, period), Values::Tile { start, period, phase: 0 });
+                let (cells, values) =
+                    (Lattice::run(0, period), Values::Tile { start, period, phase: 0 });
                 for slot in 0..buffer.element.lanes.into() {
                     self.patch(Layer::Lines, placed.patch(cells, slot, values, buffer.poison));
                 }

@@ -58,20 +58,27 @@ pub struct Handle {
 type Release = unsafe extern "system" fn(Raw) -> cl_int;
 
 impl Handle {
-    /// Takes over a reference that `release` gives up.
-    pub fn own(raw: Raw, release: Release) -> Self {
+    /// # Safety
+    ///
+    /// `raw` must be one reference to a live object, of the kind that `release` gives up.
+    pub unsafe fn own(raw: Raw, release: Release) -> Self {
         Self { raw, release }
     }
 
     /// Owns what `create` returns, unless it sets its error code.
-    pub fn create(
+    ///
+    /// # Safety
+    ///
+    /// As for [`own`](Self::own).
+    pub unsafe fn create(
         call: &str,
         release: Release,
         create: impl FnOnce(*mut cl_int) -> Raw,
     ) -> Result<Self, Outcome> {
         let mut code = 0;
         let raw = create(&mut code);
-        check(call, code).map(|()| Self::own(raw, release))
+        // SAFETY: the call has succeeded, and the caller vouches for what it returns.
+        check(call, code).map(|()| unsafe { Self::own(raw, release) })
     }
 }
 
@@ -136,8 +143,18 @@ fn little_endian(bytes: &[u8]) -> u64 {
     bytes.iter().take(8).rev().fold(0, |number, &byte| number << 8 | u64::from(byte))
 }
 
+/// A platform or a device that the loader has listed, which lives as long as the process.
+#[derive(Clone, Copy)]
+pub struct Listed(Raw);
+
+impl Listed {
+    pub fn raw(self) -> Raw {
+        self.0
+    }
+}
+
 /// The platforms or devices that `get` lists, given its last three arguments.
-pub fn enumerate(get: impl Fn(cl_uint, *mut Raw, *mut cl_uint) -> cl_int) -> Vec<Raw> {
+pub fn enumerate(get: impl Fn(cl_uint, *mut Raw, *mut cl_uint) -> cl_int) -> Vec<Listed> {
     // PoCL 3.1 lists no device while another thread is starting it.
     static LISTING: Mutex<()> = Mutex::new(());
     let (_held, mut count) = (LISTING.lock(), 0);
@@ -148,7 +165,7 @@ pub fn enumerate(get: impl Fn(cl_uint, *mut Raw, *mut cl_uint) -> cl_int) -> Vec
     if get(count, found.as_mut_ptr(), ptr::null_mut()) != 0 {
         found.clear();
     }
-    found
+    found.into_iter().map(Listed).collect()
 }
 
 #[cfg(test)]

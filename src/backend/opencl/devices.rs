@@ -3,7 +3,7 @@
 use ocl::ffi::{self, cl_uint};
 use opencl_sys as sys;
 
-use super::api::{Info, Raw, enumerate};
+use super::api::{Info, Listed, enumerate};
 use crate::model::api::Api;
 use crate::model::case::{Memory, Standard};
 use crate::model::device::{Address, Device, DeviceKind, Feature, Omission};
@@ -11,21 +11,23 @@ use crate::model::device::{Address, Device, DeviceKind, Feature, Omission};
 /// The size of a `cl_name_version`: a version, then a name of 64 bytes.
 const NAME_VERSION_BYTES: usize = 68;
 
-pub fn platforms() -> Vec<Raw> {
+pub fn platforms() -> Vec<Listed> {
     // SAFETY: `enumerate` passes room for as many as it asks for.
     enumerate(|room, found, count| unsafe { ffi::clGetPlatformIDs(room, found, count) })
 }
 
-pub fn devices(platform: Raw) -> Vec<Raw> {
+pub fn devices(platform: Listed) -> Vec<Listed> {
     // SAFETY: as above, and the loader gave us the platform.
     enumerate(|room, found, count| unsafe {
-        ffi::clGetDeviceIDs(platform, ffi::CL_DEVICE_TYPE_ALL, room, found, count)
+        ffi::clGetDeviceIDs(platform.raw(), ffi::CL_DEVICE_TYPE_ALL, room, found, count)
     })
 }
 
-pub fn info(device: Raw, query: cl_uint) -> Info {
+pub fn info(device: Listed, query: cl_uint) -> Info {
     // SAFETY: `Info::query` passes room for the answer, and the loader gave us the device.
-    Info::query(|room, out, size| unsafe { ffi::clGetDeviceInfo(device, query, room, out, size) })
+    Info::query(|room, out, size| unsafe {
+        ffi::clGetDeviceInfo(device.raw(), query, room, out, size)
+    })
 }
 
 pub fn list() -> (Vec<Device>, Vec<String>) {
@@ -39,7 +41,7 @@ pub fn list() -> (Vec<Device>, Vec<String>) {
     for (place, &platform) in platforms.iter().enumerate() {
         // SAFETY: as in `info`.
         let name = Info::query(|room, out, size| unsafe {
-            ffi::clGetPlatformInfo(platform, ffi::CL_PLATFORM_NAME, room, out, size)
+            ffi::clGetPlatformInfo(platform.raw(), ffi::CL_PLATFORM_NAME, room, out, size)
         });
         let (name, devices) = (name.text(), devices(platform));
         let word = runtime_word(&name);
@@ -82,9 +84,14 @@ fn major(version: &str) -> u32 {
     version.chars().find_map(|c| c.to_digit(10)).unwrap_or(1)
 }
 
-fn describe(raw: Raw, platform: &str, id: String, address: Address) -> Result<Device, String> {
-    let number = |query| info(raw, query).number();
-    let text = |query| info(raw, query).text();
+fn describe(
+    device: Listed,
+    platform: &str,
+    id: String,
+    address: Address,
+) -> Result<Device, String> {
+    let number = |query| info(device, query).number();
+    let text = |query| info(device, query).text();
     let name = text(ffi::CL_DEVICE_NAME);
     if number(ffi::CL_DEVICE_AVAILABLE) == 0 || number(ffi::CL_DEVICE_COMPILER_AVAILABLE) == 0 {
         return Err(format!("the OpenCL device `{name}` is unavailable or has no compiler"));
@@ -105,9 +112,10 @@ fn describe(raw: Raw, platform: &str, id: String, address: Address) -> Result<De
         DeviceKind::Simulator => 1,
         _ => major(&text(ffi::CL_DEVICE_VERSION)),
     };
-    let standards = standards(raw, version);
+    let standards = standards(device, version);
     let c_features =
-        String::from_utf8_lossy(info(raw, sys::CL_DEVICE_OPENCL_C_FEATURES).bytes()).into_owned();
+        String::from_utf8_lossy(info(device, sys::CL_DEVICE_OPENCL_C_FEATURES).bytes())
+            .into_owned();
     // What OpenCL C 2.0 demands, 3.0 makes optional.
     let optional = |query| match version {
         3.. => number(query) != 0 && standards.len() > 1,
@@ -153,7 +161,7 @@ fn describe(raw: Raw, platform: &str, id: String, address: Address) -> Result<De
         driver: text(ffi::CL_DRIVER_VERSION),
         compute_units: number(ffi::CL_DEVICE_MAX_COMPUTE_UNITS),
         max_wg: number(ffi::CL_DEVICE_MAX_WORK_GROUP_SIZE),
-        max_block: info(raw, ffi::CL_DEVICE_MAX_WORK_ITEM_SIZES).sizes(),
+        max_block: info(device, ffi::CL_DEVICE_MAX_WORK_ITEM_SIZES).sizes(),
         // OpenCL limits work-items, not groups: a global size must fit the device's `size_t`.
         max_grid: [(1 << number(ffi::CL_DEVICE_ADDRESS_BITS).clamp(32, 63)) - 1; 3],
         local_memory: number(ffi::CL_DEVICE_LOCAL_MEM_SIZE),
@@ -185,12 +193,12 @@ fn omissions(embedded: bool, int64: bool, floats: u64) -> Vec<Omission> {
 }
 
 /// The sub-group sizes that a kernel may require.
-pub fn sub_group_sizes(device: Raw) -> Vec<u64> {
+pub fn sub_group_sizes(device: Listed) -> Vec<u64> {
     const CL_DEVICE_SUB_GROUP_SIZES_INTEL: cl_uint = 0x4108;
     info(device, CL_DEVICE_SUB_GROUP_SIZES_INTEL).all_sizes().collect()
 }
 
-fn standards(device: Raw, version: u32) -> Vec<Standard> {
+fn standards(device: Listed, version: u32) -> Vec<Standard> {
     let majors: Vec<u32> = if version >= 3 {
         let all = info(device, sys::CL_DEVICE_OPENCL_C_ALL_VERSIONS);
         // The major version is in the top ten bits.

@@ -9,7 +9,7 @@ use ocl::ffi::{self, cl_int, cl_uint};
 use opencl_sys::{self as sys, clEnqueueSVMMap, clEnqueueSVMUnmap};
 use rustix::mm::{Advice, madvise};
 
-use super::api::{Handle, Raw, check, failure};
+use super::api::{Handle, Listed, Raw, check, failure};
 use crate::model::case::Memory;
 use crate::model::outcome::Outcome;
 
@@ -33,8 +33,8 @@ type Transfer = unsafe extern "system" fn(
 /// The objects that every memory call names. They outlive every block.
 #[derive(Clone, Copy)]
 pub struct ClObjects {
-    pub platform: Raw,
-    pub device: Raw,
+    pub platform: Listed,
+    pub device: Listed,
     pub context: Raw,
     pub queue: Raw,
 }
@@ -60,9 +60,9 @@ pub struct Pointer {
 
 impl Pointer {
     /// Passes a pointer to the byte `at` this offset.
-    pub fn bind(&self, kernel: Raw, index: cl_uint, at: u64) -> cl_int {
+    pub fn bind(&self, kernel: &Handle, index: cl_uint, at: u64) -> cl_int {
         // SAFETY: the kernel is live, and the runtime only records the address.
-        unsafe { (self.set)(kernel, index, self.address.wrapping_byte_add(at as usize)) }
+        unsafe { (self.set)(kernel.raw, index, self.address.wrapping_byte_add(at as usize)) }
     }
 }
 
@@ -84,11 +84,11 @@ impl ClObjects {
         let (context, size, flags) = (self.context, bytes as usize, ffi::CL_MEM_READ_WRITE);
         let storage = match memory {
             // SAFETY: the context is live, and no host memory is lent.
-            Memory::Buffer => Storage::Buffer(Handle::create(
-                "clCreateBuffer",
-                ffi::clReleaseMemObject,
-                |code| unsafe { ffi::clCreateBuffer(context, flags, size, ptr::null_mut(), code) },
-            )?),
+            Memory::Buffer => Storage::Buffer(unsafe {
+                Handle::create("clCreateBuffer", ffi::clReleaseMemObject, |code| {
+                    ffi::clCreateBuffer(context, flags, size, ptr::null_mut(), code)
+                })
+            }?),
             Memory::Svm => {
                 // SAFETY: the context is live, and its device reports SVM.
                 let address = unsafe { sys::clSVMAlloc(context, flags, size, 0) };
@@ -112,7 +112,8 @@ impl ClObjects {
             let set = self.extension(c"clSetKernelArgMemPointerINTEL")?;
             let transfer = self.extension(c"clEnqueueMemcpyINTEL")?;
             let mut code = 0;
-            let address = allocate(self.context, self.device, ptr::null(), size, 0, &mut code);
+            let address =
+                allocate(self.context, self.device.raw(), ptr::null(), size, 0, &mut code);
             if address.is_null() {
                 let code = if code == 0 { ffi::CL_MEM_OBJECT_ALLOCATION_FAILURE } else { code };
                 return Err(failure(&name.to_string_lossy(), code));
@@ -125,8 +126,9 @@ impl ClObjects {
     /// `F` must be the type of the function `name`.
     pub unsafe fn extension<F>(self, name: &CStr) -> Result<F, Outcome> {
         // SAFETY: the platform is the loader's, and the name ends in a zero.
-        let function =
-            unsafe { ffi::clGetExtensionFunctionAddressForPlatform(self.platform, name.as_ptr()) };
+        let function = unsafe {
+            ffi::clGetExtensionFunctionAddressForPlatform(self.platform.raw(), name.as_ptr())
+        };
         if function.is_null() {
             return Err(failure(&format!("looking up {name:?}"), ffi::CL_INVALID_OPERATION));
         }
@@ -230,9 +232,11 @@ pub fn sub_buffer(parent: &Handle, at: u64, bytes: u64) -> Result<Handle, Outcom
     let region = [at as usize, bytes.max(1) as usize];
     let (flags, kind) = (ffi::CL_MEM_READ_WRITE, ffi::CL_BUFFER_CREATE_TYPE_REGION);
     // SAFETY: the parent is live, and `region` is laid out as a `cl_buffer_region`.
-    Handle::create("clCreateSubBuffer", ffi::clReleaseMemObject, |code| unsafe {
-        ffi::clCreateSubBuffer(parent.raw, flags, kind, region.as_ptr().cast(), code)
-    })
+    unsafe {
+        Handle::create("clCreateSubBuffer", ffi::clReleaseMemObject, |code| {
+            ffi::clCreateSubBuffer(parent.raw, flags, kind, region.as_ptr().cast(), code)
+        })
+    }
 }
 
 /// Without huge pages, the first touch of gigabytes takes many times as long as a kernel on them.

@@ -19,7 +19,7 @@ use lru::LruCache;
 use ocl::ffi::{self, cl_uint};
 
 pub use self::api::code_name;
-use self::api::{Handle, Raw, check, failure};
+use self::api::{Handle, Listed, Raw, check, failure};
 pub use self::devices::list;
 use self::memory::{ClBlock, ClObjects, Storage, advise_huge_pages};
 use self::program::ClFunction;
@@ -54,7 +54,7 @@ pub struct OpenCl {
     windows: HashMap<u64, Handle>,
     staging: Vec<u8>,
     _queue: Handle,
-    _context: Handle,
+    context: Handle,
 }
 
 impl OpenCl {
@@ -63,12 +63,21 @@ impl OpenCl {
         let platform = *devices::platforms().get(description.address.platform).ok_or_else(gone)?;
         let device =
             *devices::devices(platform).get(description.address.ordinal).ok_or_else(gone)?;
-        let properties = [ffi::CL_CONTEXT_PLATFORM as isize, platform as isize, 0];
+        let properties = [ffi::CL_CONTEXT_PLATFORM as isize, platform.raw() as isize, 0];
         // SAFETY: the loader gave us the device, and the properties end in a zero.
-        let context = Handle::create("clCreateContext", ffi::clReleaseContext, |code| unsafe {
-            ffi::clCreateContext(properties.as_ptr(), 1, &device, None, ptr::null_mut(), code)
-        })?;
-        let queue = new_queue(context.raw, device)?;
+        let context = unsafe {
+            Handle::create("clCreateContext", ffi::clReleaseContext, |code| {
+                ffi::clCreateContext(
+                    properties.as_ptr(),
+                    1,
+                    &device.raw(),
+                    None,
+                    ptr::null_mut(),
+                    code,
+                )
+            })
+        }?;
+        let queue = new_queue(&context, device)?;
         let alignment_bits = devices::info(device, ffi::CL_DEVICE_MEM_BASE_ADDR_ALIGN).number();
         Ok(Self {
             device: description.clone(),
@@ -79,7 +88,7 @@ impl OpenCl {
             windows: HashMap::default(),
             staging: Vec::new(),
             _queue: queue,
-            _context: context,
+            context,
         })
     }
 
@@ -96,7 +105,7 @@ impl OpenCl {
         };
         let code = match *arg {
             Bound::Window { block, at, bytes, skip } => match &block.storage {
-                Storage::Pointer(pointer) => pointer.bind(kernel, index, at + skip),
+                Storage::Pointer(pointer) => pointer.bind(&function.kernel, index, at + skip),
                 Storage::Buffer(buffer) => {
                     let raw = match self.windows.entry(at) {
                         _ if bytes == block.bytes => buffer.raw,
@@ -132,11 +141,13 @@ impl OpenCl {
     }
 }
 
-fn new_queue(context: Raw, device: Raw) -> Result<Handle, Outcome> {
+fn new_queue(context: &Handle, device: Listed) -> Result<Handle, Outcome> {
     // SAFETY: the context is live and has this device.
-    Handle::create("clCreateCommandQueue", ffi::clReleaseCommandQueue, |code| unsafe {
-        ffi::clCreateCommandQueue(context, device, 0, code)
-    })
+    unsafe {
+        Handle::create("clCreateCommandQueue", ffi::clReleaseCommandQueue, |code| {
+            ffi::clCreateCommandQueue(context.raw, device.raw(), 0, code)
+        })
+    }
 }
 
 /// Reports the first unfinished launch whenever it changes, until `done` closes.
@@ -272,7 +283,9 @@ impl Runtime for OpenCl {
             return Err(outcome);
         }
         if let Some(job) = job {
-            self.queued.push(Queued { job, event: Handle::own(event, ffi::clReleaseEvent) });
+            // SAFETY: a launch that was queued has set its event.
+            let event = unsafe { Handle::own(event, ffi::clReleaseEvent) };
+            self.queued.push(Queued { job, event });
         }
         Ok(())
     }

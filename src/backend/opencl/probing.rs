@@ -23,7 +23,7 @@ pub struct Extras {
 
 impl OpenCl {
     /// Queues the call, and returns its code.
-    fn queue_fill(&self, block: &ClBlock, fill: &Fill, event: *mut Raw) -> Result<cl_int, Outcome> {
+    fn queue_fill(&self, block: &ClBlock, fill: &Fill, event: &mut Raw) -> Result<cl_int, Outcome> {
         let (queue, bytes, none) = (self.cl.queue, fill.pattern_bytes(), ptr::null());
         let (pattern, length) = (bytes.as_ptr().cast(), bytes.len());
         let (offset, size) = (fill.offset as usize, fill.size as usize);
@@ -87,8 +87,9 @@ impl Probing for OpenCl {
 
     fn fill(&mut self, block: &ClBlock, fill: &Fill) -> Result<(), Outcome> {
         let mut event = ptr::null_mut();
-        check(&fill.call.to_string(), self.queue_fill(block, fill, &raw mut event)?)?;
-        let event = Handle::own(event, ffi::clReleaseEvent);
+        check(&fill.call.to_string(), self.queue_fill(block, fill, &mut event)?)?;
+        // SAFETY: a fill that was queued has set its event.
+        let event = unsafe { Handle::own(event, ffi::clReleaseEvent) };
         self.drain()?;
         match status(&event) {
             status @ ..0 => Err(failure("the fill's event", status)),
@@ -97,7 +98,7 @@ impl Probing for OpenCl {
     }
 
     fn renew_queue(&mut self) -> Result<(), Outcome> {
-        self._queue = new_queue(self.cl.context, self.cl.device)?;
+        self._queue = new_queue(&self.context, self.cl.device)?;
         self.cl.queue = self._queue.raw;
         Ok(())
     }
@@ -127,7 +128,8 @@ impl Probing for OpenCl {
             )
         };
         check("clEnqueueNDRangeKernel", code)?;
-        extras.last_event = Some(Handle::own(event, ffi::clReleaseEvent));
+        // SAFETY: a launch that was queued has set its event.
+        extras.last_event = Some(unsafe { Handle::own(event, ffi::clReleaseEvent) });
         Ok(())
     }
 }

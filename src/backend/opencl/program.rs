@@ -6,7 +6,7 @@ use std::ptr;
 use itertools::Itertools;
 use ocl::ffi::{self, cl_uint};
 
-use super::api::{Handle, Info, Raw, code_name};
+use super::api::{Handle, Info, code_name};
 use super::devices;
 use super::memory::ClObjects;
 use crate::backend::runtime::{Built, Unbuilt};
@@ -35,7 +35,7 @@ pub fn build(cl: ClObjects, kernel: &Kernel) -> Result<Handle, Unbuilt> {
         let program = Handle::create("clCreateProgramWithSource", ffi::clReleaseProgram, |code| {
             ffi::clCreateProgramWithSource(cl.context, 1, &source.as_ptr(), ptr::null(), code)
         })?;
-        let (raw, device) = (program.raw, cl.device);
+        let (raw, device) = (program.raw, cl.device.raw());
         let code = ffi::clBuildProgram(raw, 1, &device, options.as_ptr(), None, ptr::null_mut());
         if code == 0 {
             return Ok(program);
@@ -95,9 +95,11 @@ pub fn check_sub_group_size(cl: ClObjects, wanted: &Kernel) -> Result<(), Unbuil
 pub fn kernel(cl: ClObjects, program: &Handle, name: &str) -> Result<Built<ClFunction>, Unbuilt> {
     let c_name = CString::new(name).unwrap_or_default();
     // SAFETY: the program is live and built, and the name ends in a zero.
-    let created = Handle::create("clCreateKernel", ffi::clReleaseKernel, |code| unsafe {
-        ffi::clCreateKernel(program.raw, c_name.as_ptr(), code)
-    });
+    let created = unsafe {
+        Handle::create("clCreateKernel", ffi::clReleaseKernel, |code| {
+            ffi::clCreateKernel(program.raw, c_name.as_ptr(), code)
+        })
+    };
     let kernel = created.map_err(|failure| {
         // SAFETY: `Info::query` passes room for the answer.
         let names = Info::query(|room, out, size| unsafe {
@@ -114,7 +116,7 @@ pub fn kernel(cl: ClObjects, program: &Handle, name: &str) -> Result<Built<ClFun
     let count = Info::query(|room, out, size| unsafe {
         ffi::clGetKernelInfo(kernel.raw, ffi::CL_KERNEL_NUM_ARGS, room, out, size)
     });
-    let parameters = (0..count.number() as cl_uint).map(|at| parameter(cl, kernel.raw, at));
+    let parameters = (0..count.number() as cl_uint).map(|at| parameter(cl, &kernel, at));
     let required = group_info(cl, &kernel, ffi::CL_KERNEL_COMPILE_WORK_GROUP_SIZE).sizes();
     let max_wg = group_info(cl, &kernel, ffi::CL_KERNEL_WORK_GROUP_SIZE).number();
     Ok(Built {
@@ -134,15 +136,15 @@ pub fn local_bytes(cl: ClObjects, kernel: &Handle) -> u64 {
 fn group_info(cl: ClObjects, kernel: &Handle, query: cl_uint) -> Info {
     // SAFETY: the kernel is live, and `Info::query` passes room for the answer.
     Info::query(|room, out, size| unsafe {
-        ffi::clGetKernelWorkGroupInfo(kernel.raw, cl.device, query, room, out, size)
+        ffi::clGetKernelWorkGroupInfo(kernel.raw, cl.device.raw(), query, room, out, size)
     })
 }
 
-fn parameter(cl: ClObjects, kernel: Raw, index: cl_uint) -> Parameter {
+fn parameter(cl: ClObjects, kernel: &Handle, index: cl_uint) -> Parameter {
     // SAFETY: as in `group_info`.
     let info = |query| {
         Info::query(|room, out, size| unsafe {
-            ffi::clGetKernelArgInfo(kernel, index, query, room, out, size)
+            ffi::clGetKernelArgInfo(kernel.raw, index, query, room, out, size)
         })
     };
     let (space, passing) = match info(ffi::CL_KERNEL_ARG_ADDRESS_QUALIFIER).number() as cl_uint {

@@ -93,7 +93,8 @@ impl Writer<'_> {
             arrays.iter().map(|&array| plain(text(array))).collect::<Block>()
         };
         let store = each(&|(s, _)| format!("{s}[{l}] = {value}"));
-        let teams = self.language.teams == Teams::Shuffles || self.offers(device, Feature::Subgroups);
+        let teams =
+            self.language.teams == Teams::Shuffles || self.offers(device, Feature::Subgroups);
         let allowed = [
             &[true; 8][..],
             &[self.has_atomics(), teams, self.offers(device, Feature::Collectives)],
@@ -149,9 +150,8 @@ impl Writer<'_> {
             }
             9 => return (self.in_teams(arrays, value), total),
             _ => {
-                let calls = each(&|(s, op)| {
-                    format!("{s}[{l}] = work_group_reduce_{op}(({acc}){value})")
-                });
+                let calls =
+                    each(&|(s, op)| format!("{s}[{l}] = work_group_reduce_{op}(({acc}){value})"));
                 return (calls, total);
             }
         };

@@ -42,7 +42,9 @@ pub enum Teams {
 
 const OPENCL: Language = Language {
     head: |acc, local| {
-        format!("kernel void k(global const {acc} *in, global {acc} *out, {local}, int size, int never)")
+        format!(
+            "kernel void k(global const {acc} *in, global {acc} *out, {local}, int size, int never)"
+        )
     },
     function: "",
     ids: ["get_local_id(0)", "get_local_size(0)", "get_group_id(0)"],

@@ -45,7 +45,11 @@ impl<'a> Writer<'a> {
                 1,
                 &[true, reduction.op.direction().is_some(), true],
             ),
-            barrier: choose.among("spelling.barrier", 1, &[true, true, language.barriers.len() > 1]),
+            barrier: choose.among(
+                "spelling.barrier",
+                1,
+                &[true, true, language.barriers.len() > 1],
+            ),
             require: Vec::new(),
             choose,
             api,

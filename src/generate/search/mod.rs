@@ -256,7 +256,7 @@ impl Search {
     }
 
     fn build_seconds(&self) -> f64 {
-        self.device.api.conventions().build_seconds
+        self.device.api.dialect().build_seconds
     }
 
     fn is_opening(&self) -> bool {
@@ -279,7 +279,7 @@ impl Search {
     /// Generates only the opening. Returns its number of cases, and what each target's part of it met.
     pub fn rehearse(mut self) -> (u64, Vec<Opening>) {
         while self.is_opening() && self.round().is_some() {}
-        (self.amount.cases, self.sources.into_iter().map(|source| source.opening).collect())
+        (self.amount.cases(), self.sources.into_iter().map(|source| source.opening).collect())
     }
 
     fn round(&mut self) -> Option<Round> {
@@ -300,7 +300,7 @@ impl Search {
         let slices = if tier.is_large() || self.is_slow() {
             1
         } else {
-            self.device.api.conventions().parallel_builds
+            self.device.api.dialect().parallel_builds
         };
         // For each batch the GPU switches to the library's process and back, so its rounds are longer.
         let longer =

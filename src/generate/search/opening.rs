@@ -33,6 +33,10 @@ pub(super) struct Amount {
 impl Amount {
     pub const ENOUGH: Self = Self { cases: CASES, elements: 0 };
 
+    pub fn cases(&self) -> u64 {
+        self.cases
+    }
+
     pub fn is_enough(&self) -> bool {
         self.cases >= CASES || self.elements >= ELEMENTS
     }

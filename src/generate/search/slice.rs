@@ -185,7 +185,8 @@ impl Search {
                 continue;
             }
             let plan = source.target.plan(&case, &self.device).ok();
-            let too_large = plan.as_ref().is_some_and(|it| it.bytes() > self.space.memory_cap(&self.device));
+            let too_large =
+                plan.as_ref().is_some_and(|it| it.bytes() > self.space.memory_cap(&self.device));
             let fits = |plan: &Plan| !too_large && plan.fits(&self.device);
             if too_large && shape.form.has_lines() {
                 slice.too_large.get_or_insert_with(|| case.clone());
@@ -196,8 +197,11 @@ impl Search {
                 unbuilt += usize::from(slice.jit > 0.0 && unbuilt > 0);
                 continue;
             };
-            let builds =
-                self.mutator(index).builds(&plan, &case).filter(|build| !self.built.contains(build)).count();
+            let builds = self
+                .mutator(index)
+                .builds(&plan, &case)
+                .filter(|build| !self.built.contains(build))
+                .count();
             let seconds = plan.seconds(&self.device, &case, self.space.sanitize);
             if builds > 0 && slice.build.is_some() {
                 unbuilt += 1;
@@ -233,8 +237,11 @@ impl Search {
             case.repeats = 6;
         }
         self.space.fix(&mut case);
-        let keys: Vec<_> =
-            if builds > 0 { self.mutator(index).builds(&plan, &case).collect() } else { Vec::new() };
+        let keys: Vec<_> = if builds > 0 {
+            self.mutator(index).builds(&plan, &case).collect()
+        } else {
+            Vec::new()
+        };
         self.built.extend(keys);
         if builds > 0 {
             slice.jit = plan.jit_seconds().unwrap_or(0.0);

@@ -117,7 +117,12 @@ impl Fold {
     }
 
     /// A C expression without spaces that joins `a` and `b`. `literal` spells a constant of the type.
-    pub fn in_c(self, scalar: Scalar, [a, b]: [&str; 2], literal: impl Fn(Bits) -> String) -> String {
+    pub fn in_c(
+        self,
+        scalar: Scalar,
+        [a, b]: [&str; 2],
+        literal: impl Fn(Bits) -> String,
+    ) -> String {
         match self.symbol() {
             Some(wins) if self.direction().is_some() => format!("(({b}){wins}({a})?({b}):({a}))"),
             // Narrow unsigned operands would be promoted to int, where a product can overflow.

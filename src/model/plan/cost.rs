@@ -3,7 +3,6 @@
 use super::{Cells, Contents, Holds, Launch, Plan};
 use crate::model::case::Case;
 use crate::model::device::{Device, DeviceKind};
-use crate::model::operator::Operator;
 use crate::model::shape::Dim;
 
 impl Plan {
@@ -71,7 +70,7 @@ impl Plan {
         let passes = match case.variant.op {
             op if !op.is_fused() => 1.0,
             op if device.kind == DeviceKind::Cpu
-                && (op.exponentiates() || op == Operator::Reference) =>
+                && (op.exponentiates() || op.is_user_defined()) =>
             {
                 50.0
             }
@@ -103,9 +102,9 @@ impl Plan {
             _ => 0.0,
         };
         let further: u64 = self.named_outputs().iter().map(|output| output.cells.count).sum();
-        let referred = match case.variant.op {
-            Operator::Reference => lines.min(3) as f64 * (6e5 + 500.0 * case.shape.size as f64),
-            _ => 0.0,
+        let referred = match case.variant.op.is_user_defined() {
+            true => lines.min(3) as f64 * (6e5 + 500.0 * case.shape.size as f64),
+            false => 0.0,
         };
         (self.results().map(nanoseconds).sum::<f64>() + 80.0 * further as f64 + referred) * 1e-9
     }

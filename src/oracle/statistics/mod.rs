@@ -69,7 +69,15 @@ impl Passes {
     pub fn of(reduction: &Reduction, input: &Input, line: u64, len: u64) -> Result<Self, Unsound> {
         let mean = Census::of(input.sequence(line, 0), reduction.element.scalar, input.phase, len)?;
         let (len, eps) = (len as f64, reduction.fused.eps.of(input));
-        Ok(Self { mean, spread: None, len, divisor: len, spread_divisor: len, eps, after_root: 0.0 })
+        Ok(Self {
+            mean,
+            spread: None,
+            len,
+            divisor: len,
+            spread_divisor: len,
+            eps,
+            after_root: 0.0,
+        })
     }
 
     fn spread(&self) -> &Census {
@@ -119,11 +127,7 @@ impl Statistics {
         } else if nan && reduction.nan == Some(NanPolicy::Propagate) {
             let [centre, scale, total] = [Estimate::NAN; 3];
             return Ok(Some(Self { centre, scale, total, traits: Traits::NAN, ..blank }));
-        } else if nan
-            && (reduction.nan.is_none()
-                || !picks
-                || values.clone().all(f64::is_nan))
-        {
+        } else if nan && (reduction.nan.is_none() || !picks || values.clone().all(f64::is_nan)) {
             return Ok(None);
         } else if values.clone().any(|x| x != 0.0 && x.abs() < subnormal) {
             return Err(SUBNORMAL);
@@ -146,7 +150,8 @@ impl Statistics {
 
     /// The sum or the mean of terms that each depend on one element only.
     fn sum(self, reduction: &Reduction, passes: &Passes) -> Result<Self, Unsound> {
-        let (op, Arithmetic { steps, stepwise, smallest, largest, .. }) = (reduction.op, self.arithmetic);
+        let (op, Arithmetic { steps, stepwise, smallest, largest, .. }) =
+            (reduction.op, self.arithmetic);
         let terms = passes.mean.map(|x| op.map().apply(x, x, 0.0));
         let (size, divisor) =
             (terms.sum(f64::abs), if op.divides_by_length() { passes.divisor } else { 1.0 });

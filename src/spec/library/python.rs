@@ -44,7 +44,7 @@ pub fn widen(table: &Table, reductions: &mut [Reduction]) -> Checked<()> {
 }
 
 impl Target {
-    fn function(&self) -> Option<&Function> {
+    pub(super) fn function(&self) -> Option<&Function> {
         if let Program::Python(function) = &self.library()?.program { Some(function) } else { None }
     }
 
@@ -75,7 +75,7 @@ impl Target {
 
     /// The target that makes such calls.
     pub fn asking(&self) -> Result<Self> {
-        self.with_keys(&format!("\nreturns = \"{ASKS}\"\n"))
+        self.with_keys("The function is yet to be called.", vec![("returns", ASKS)])
     }
 
     /// The target whose file also says what such calls have shown.
@@ -87,9 +87,7 @@ impl Target {
         };
         let returns = seen.iter().filter(|it| is_half(it.0.element)).filter_map(other).join(" ");
         let each = self.leaves_gives_open() && seen.iter().any(|it| it.1.each);
-        let gives = if each { "gives = \"each\"\n" } else { "" };
-        self.with_keys(&format!(
-            "\n# From calls of the function.\nreturns = \"{returns}\"\n{gives}"
-        ))
+        let keys = [("returns", &*returns)].into_iter().chain(each.then_some(("gives", "each")));
+        self.with_keys("From calls of the function.", keys.collect())
     }
 }

@@ -211,9 +211,7 @@ impl Explainer<'_> {
             // A few groups of the size that first failed show whether every group loses the same elements.
             let (unit, long) = (first.wg.max(1), first.size);
             let few = if long <= 3 * unit { long } else { 2 * unit + long % unit };
-            if (few, first.wg) != (size, wg)
-                && !case.shape.form.is_ragged()
-                && few <= MAX_ELEMENTS
+            if (few, first.wg) != (size, wg) && !case.shape.form.is_ragged() && few <= MAX_ELEMENTS
             {
                 sentences.extend(self.try_each_element(few, first.wg).unwrap_or_default());
             }

@@ -55,7 +55,11 @@ fn sentence(mistake: &Mistake, op: Operator, len: u64) -> String {
         Mistake::Zeros(count, pass) => format!("{} added{}", zeros(*count), within(pass, "to")),
         Mistake::Padded(count) => format!("{} added, and counted in the length", zeros(*count)),
         Mistake::Divisor(divisor, Pass::Variance) if op.correction() > 0 => {
-            format!("the squares were divided by {}, not {}", divisor - op.correction(), len - op.correction())
+            format!(
+                "the squares were divided by {}, not {}",
+                divisor - op.correction(),
+                len - op.correction()
+            )
         }
         Mistake::Divisor(divisor, pass) => {
             format!("divided by {divisor}, not {len}{}", within(pass, "in"))
@@ -182,8 +186,7 @@ impl Explainer<'_> {
         let zeros = largest == 0.0 && sequence.base == Base::Flat(0);
         let (shifted, finite) =
             (outcome.traits.contains(Traits::SHIFTED), super::number(&outcome.actual)?.is_finite());
-        let (masked, referred) =
-            (outcome.traits.contains(Traits::INFINITE), op.is_user_defined());
+        let (masked, referred) = (outcome.traits.contains(Traits::INFINITE), op.is_user_defined());
         let squares_overflow =
             scalar == Scalar::F16 && largest > 255.0 && !op.exponentiates() && !referred;
         let sentence = if masked && self.passes_with(|x| x.max(top.max(0.0) - 1e4)) {
@@ -247,7 +250,8 @@ impl Explainer<'_> {
         let tried = cases.iter().zip(&results).filter(|(_, tried)| tried.shows || tried.passes());
         let tried = chain!([(&case, outcome)], tried.map(|(case, tried)| (case, &tried.outcome)));
         let plan = |case| self.mutator.target.plan(case, self.mutator.device).ok();
-        let tried = tried.filter_map(|(case, outcome)| Some((case, outcome, plan(case)?))).collect_vec();
+        let tried =
+            tried.filter_map(|(case, outcome)| Some((case, outcome, plan(case)?))).collect_vec();
         let failures = tried.iter().filter(|it| it.1.verdict.is_finding()).count();
         let fits = |mistake: &Mistake| {
             let counts: Option<Vec<_>> = tried

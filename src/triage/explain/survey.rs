@@ -124,9 +124,7 @@ impl Explainer<'_> {
         }
         // A bound on a product is tested by a shape that just meets it.
         let product = constants.last().filter(|&&bound| bound >= 1 << 20 && own.lines() > 1);
-        if let Some(bound) =
-            product.filter(|_| !shape.form.is_ragged() && rng.random_ratio(1, 8))
-        {
+        if let Some(bound) = product.filter(|_| !shape.form.is_ragged() && rng.random_ratio(1, 8)) {
             shape.size = log_uniform(rng, 1 << 10, 1 << 20);
             return Shape { rows: bound / shape.size, inner: 1, ..shape.dense() };
         }

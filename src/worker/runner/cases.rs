@@ -208,7 +208,8 @@ impl Runner {
         let wanted = worker.client.ahead.find(target, batch);
         let mut found = None;
         for (ticket, round) in worker.client.ahead.until(wanted) {
-            let (cases, phase) = (round.cases.iter().collect_vec(), worker.client.ahead.phase(ticket));
+            let (cases, phase) =
+                (round.cases.iter().collect_vec(), worker.client.ahead.phase(ticket));
             match self.wait(&mut worker, Some(ticket), phase, round.target, &cases)? {
                 Ok(outcomes) if wanted == Some(ticket) => {
                     worker.client.ahead.forget_through(ticket);

@@ -49,7 +49,8 @@ impl Runner {
         }
         self.workers.insert(WorkerKind::default(), worker);
         let (build, run) = (self.watchdog.build_on(&self.device), self.watchdog.base);
-        let allowance = |phase: &_| if matches!(phase, Phase::Building { .. }) { build } else { run };
+        let allowance =
+            |phase: &_| if matches!(phase, Phase::Building { .. }) { build } else { run };
         Ok(self.ask(WorkerKind::default(), request, &allowance, expected)?.map_err(|it| it.outcome))
     }
 }
