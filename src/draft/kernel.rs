@@ -420,7 +420,7 @@ fn notes(
         form if form.has_lines() => format!("each {}", form.line_noun()),
         _ => "one array".into(),
     };
-    let scan = if description.gives.lead().is_some() { " scan" } else { "" };
+    let scan = if description.gives.first_includes().is_some() { " scan" } else { "" };
     let (kernel, op, element, id) =
         (&build.kernel, description.op, description.element(), &device.id);
     let Survey { passed, failed, .. } = survey;

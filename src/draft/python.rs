@@ -50,7 +50,7 @@ fn families() -> Vec<(Gives, Vec<Operator>)> {
 fn keys(form: Form, gives: Gives, scalars: &[Scalar], op: Operator) -> Vec<(&'static str, Value)> {
     let keys = [
         form.has_lines().then(|| ("shape", form.to_string().into())),
-        gives.lead().map(|_| ("gives", gives.to_string().into())),
+        gives.first_includes().map(|_| ("gives", gives.to_string().into())),
         Some(("types", list(scalars))),
         (!op.weighs_elements()).then(|| ("acc", "i64".into())),
     ];

@@ -1,6 +1,7 @@
 //! Completes a case whose shape is chosen: its offset, its input and its poison.
 
-use super::patterns::{self, Pool};
+use super::patterns;
+use super::pool::Pool;
 use super::random::{Random, pick};
 use super::shapes::Boundaries;
 use super::{lines, plain};

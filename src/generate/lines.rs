@@ -4,7 +4,9 @@ use itertools::Itertools;
 use rand::RngExt;
 use smallvec::SmallVec;
 
-use super::patterns::{self, Pool, Style};
+use super::patterns::{self, Style};
+use super::places;
+use super::pool::{Pool, set_phase};
 use super::random::{Random, log_uniform, pick};
 use super::shapes::Boundaries;
 use super::{loud, plain, values};
@@ -82,7 +84,7 @@ impl Drawer<'_> {
 
     fn patterns(&self, lengths: &[u64], rng: &mut Random) -> Option<Input> {
         let (elements, pool) = (self.shape.elements(), self.pool);
-        let noisy = match self.reduction.gives.lead() {
+        let noisy = match self.reduction.gives.first_includes() {
             Some(_) => elements <= MAX_NOISY_SCAN,
             None => elements <= MAX_NOISY || self.shape.lines() == 1,
         };
@@ -100,7 +102,7 @@ impl Drawer<'_> {
             }
         }
         let mut input = Input::of_patterns(&patterns);
-        patterns::set_phase(&mut input, elements, rng);
+        set_phase(&mut input, elements, rng);
         Some(input)
     }
 
@@ -171,7 +173,7 @@ fn numbers(
         true => &[3, 3, 3, 3, 3, 3, 3, 3, 3, 5],
         false => &[3, 3, 3, 3, 3, 3, 5, 5, 7, 11],
     };
-    let count = plain::turns(reduction, shape, pick(rng, wanted));
+    let count = places::turns(reduction, shape, pick(rng, wanted));
     let cut = shape.form.is_ragged() && shape.rows > 1 && rng.random_ratio(7, 8);
     let cuts = if cut { cuts(shape, count, rng) } else { Vec::new() };
     let lengths =

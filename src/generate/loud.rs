@@ -4,9 +4,9 @@
 use itertools::Itertools;
 use rand::RngExt;
 
-use super::patterns::{self, Pool};
+use super::pool::{Pool, set_phase};
 use super::shapes::Boundaries;
-use super::{Random, pick, plain};
+use super::{Random, pick, places};
 use crate::model::element::{Bits, Format, Scalar};
 use crate::model::fused::{Eps, USUAL_EPS, noise};
 use crate::model::input::{Input, PERIOD, Sequence};
@@ -81,9 +81,9 @@ pub fn tagged(reduction: &Reduction, places: &[u64], len: u64) -> Input {
 /// Plain inputs for a shape that has elements: a loud element on each edge in turn, and then a line
 /// in which every element counts.
 pub fn plain(reduction: &Reduction, shape: &Shape) -> Vec<Input> {
-    let (len, turns) = (shape.line_length(), plain::turns(reduction, shape, 3));
+    let (len, turns) = (shape.line_length(), places::turns(reduction, shape, 3));
     let edges =
-        plain::edges(len, shape.wg.max(1)).map(|at| tagged(reduction, &vec![at; turns], len));
+        places::edges(len, shape.wg.max(1)).map(|at| tagged(reduction, &vec![at; turns], len));
     let (scalar, sign) =
         (reduction.element.scalar, if reduction.op.exponentiates() { -1.0 } else { 1.0 });
     let level = |line| {
@@ -327,7 +327,7 @@ pub fn patterns(
     };
     let mut input =
         Input { eps, ..Input::of_patterns(&lengths.iter().enumerate().map(pattern).collect_vec()) };
-    patterns::set_phase(&mut input, shape.elements(), rng);
+    set_phase(&mut input, shape.elements(), rng);
     if reduction.op.is_weighted() {
         input.phase = rng.random_range(0..PERIOD);
     }

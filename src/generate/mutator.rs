@@ -3,8 +3,8 @@
 use itertools::Itertools;
 
 use super::draw::set_input;
-use super::patterns::Pool;
 use super::plain;
+use super::pool::Pool;
 use super::random::seeded;
 use crate::model::case::Case;
 use crate::model::device::Device;

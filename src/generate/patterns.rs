@@ -4,19 +4,12 @@ use itertools::Itertools;
 use rand::RngExt;
 use smallvec::smallvec;
 
+use super::pool::{Pool, set_phase};
 use super::shapes::Boundaries;
 use super::{Random, log_uniform, pick, plain, seeded, values};
 use crate::model::element::{Bits, Scalar};
 use crate::model::input::{Base, Comb, Input, Noise, PERIOD, Sequence};
 use crate::model::operator::{Fold, NanPolicy, Reduction};
-
-/// A set of bases that many cases share, so that the oracle's tables and the device's copies of them
-/// are made once.
-#[derive(Clone, Copy)]
-pub struct Pool {
-    pub seed: u64,
-    pub slots: u64,
-}
 
 /// The kind of values that a line gets.
 #[derive(Clone, Copy)]
@@ -52,13 +45,6 @@ pub fn input(reduction: &Reduction, shape: Boundaries, pool: Pool, rng: &mut Ran
     let mut input = line(reduction, shape, pool, Style::draw(pool, true, rng), rng);
     set_phase(&mut input, shape.size, rng);
     input
-}
-
-pub fn set_phase(input: &mut Input, elements: u64, rng: &mut Random) {
-    if input.streams.iter().any(|stream| matches!(stream.base, Base::Noise(_))) {
-        // Long inputs keep one phase, so that they can stay on the device from case to case.
-        input.phase = if elements > 1 << 20 { 0 } else { rng.random_range(0..PERIOD) };
-    }
 }
 
 /// The sequences of a line that is not empty.

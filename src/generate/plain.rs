@@ -4,6 +4,7 @@ use itertools::Itertools;
 use smallvec::smallvec;
 
 use super::loud;
+use super::places::{edges, turns};
 use crate::model::element::{Bits, Scalar};
 use crate::model::input::{Base, Comb, Input, Noise, Sequence};
 use crate::model::operator::{Fold, Reduction};
@@ -73,33 +74,6 @@ pub fn tag(reduction: &Reduction, line: u64) -> Bits {
     }
 }
 
-/// The distances, in lines, at which a kernel may take one line for another: one row, and the jump of
-/// an offset that wraps in 32 bits, whether it counts elements or bytes.
-fn mistakable(shape: &Shape, element_bytes: u64) -> impl Iterator<Item = u64> {
-    let (pitch, step) = (shape.pitch(), shape.step());
-    let wraps = [1 << 32, (1 << 32) / element_bytes].into_iter();
-    let wrapped = wraps.filter(|&wrap| wrap < shape.extent()).flat_map(move |wrap| {
-        [wrap / pitch, wrap.div_ceil(pitch)].map(|rows| rows * shape.inner + wrap % pitch % step)
-    });
-    wrapped.chain([shape.inner]).filter(|&apart| apart > 0 && shape.rows > 1)
-}
-
-/// How many different inputs the lines take in turn. That is `wanted`, unless [`mistakable`] lines
-/// would then be equal, or there are too few lines or possible results.
-pub fn turns(reduction: &Reduction, shape: &Shape, wanted: u64) -> usize {
-    let most = match reduction.op {
-        op if op.is_arg() => shape.line_length(),
-        op if !op.weighs_elements() => shape.line_length() + 1,
-        _ if reduction.element.scalar == Scalar::Bool => 2,
-        _ => u64::MAX,
-    };
-    let primes = [3, 5, 7, 11].into_iter().cycle().skip_while(|&prime| prime < wanted).take(4);
-    let fitting = primes.chain((13..).step_by(2)).filter(|&count| {
-        mistakable(shape, reduction.element.bytes()).all(|apart| !apart.is_multiple_of(count))
-    });
-    fitting.take(1).chain([most, shape.lines()]).min().unwrap_or(1).max(1) as usize
-}
-
 /// Lines of `len` elements whose results each depend on one of `places`, and differ from one another.
 pub fn tagged(reduction: &Reduction, places: &[u64], len: u64) -> Input {
     if reduction.op.is_fused() {
@@ -167,24 +141,6 @@ pub fn dense(reduction: &Reduction, size: u64, wg: u64) -> Vec<Input> {
     streams.into_iter().map(Input::from).collect()
 }
 
-/// The positions that are most often lost, the likeliest first.
-pub fn edges(size: u64, wg: u64) -> impl Iterator<Item = u64> {
-    let last = size.saturating_sub(1);
-    let last_group = last / wg * wg;
-    let edges = [
-        wg.min(size).saturating_sub(1),
-        last,
-        0,
-        last_group,
-        last_group.saturating_sub(1),
-        wg / 2,
-        wg,
-        size / 2,
-        last.saturating_sub(1),
-    ];
-    edges.into_iter().filter(move |&at| at < size).unique()
-}
-
 /// Plain inputs for a shape, the most telling first.
 pub fn all(reduction: &Reduction, shape: &Shape) -> Vec<Input> {
     let (len, wg, turns) = (shape.line_length(), shape.wg.max(1), turns(reduction, shape, 3));
@@ -222,7 +178,7 @@ pub fn all(reduction: &Reduction, shape: &Shape) -> Vec<Input> {
             .collect();
     }
     // Noise in a long scan is slow to judge, and a narrow result or a tag may not fit.
-    let slow = reduction.gives.lead().is_some() && shape.elements() > 1 << 16;
+    let slow = reduction.gives.first_includes().is_some() && shape.elements() > 1 << 16;
     inputs.retain(|input| {
         (input.is_piecewise() || !slow)
             && (shape.size == 0
@@ -247,6 +203,7 @@ fn of_line(reduction: &Reduction, size: u64, wg: u64) -> Vec<Input> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::generate::places::mistakable;
     use crate::model::shape::Form;
 
     #[test]

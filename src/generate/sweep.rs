@@ -6,7 +6,7 @@ use itertools::{Itertools, iproduct};
 
 use super::draw::{offset, set_input};
 use super::list::List;
-use super::patterns::Pool;
+use super::pool::Pool;
 use super::random::seeded;
 use super::round::Round;
 use super::space::Space;

@@ -1,18 +1,16 @@
 //! One test of a target, and the text in which it is stored.
 
-pub mod settings;
-
 use std::fmt;
 use std::sync::Arc;
 
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-pub use self::settings::{Memory, Poison, Standard, View};
 use crate::model::element::Element;
 use crate::model::generated::Generated;
 use crate::model::input::{Base, Input, Sequence};
 use crate::model::operator::{Operator, Reduction};
+pub use crate::model::settings::{Memory, Poison, Standard, View};
 use crate::model::shape::Shape;
 pub use crate::model::shape::{AUTO, LARGEST, show_wg};
 

@@ -4,9 +4,9 @@ use serde::{Deserialize, Serialize};
 use strum::{Display, VariantArray};
 
 use crate::model::api::Api;
-use crate::model::case::{Memory, Standard};
 use crate::model::element::Scalar;
 use crate::model::operator::Reduction;
+use crate::model::settings::{Memory, Standard};
 
 /// Something that a kernel may need and a device may lack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Display, VariantArray, Serialize, Deserialize)]

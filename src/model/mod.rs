@@ -16,5 +16,6 @@ pub mod outcome;
 pub mod plan;
 pub mod sanitizer;
 mod sanitizer_reports;
+pub mod settings;
 pub mod shape;
 pub mod trial;

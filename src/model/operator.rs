@@ -236,7 +236,7 @@ pub enum Gives {
 
 impl Gives {
     /// For a scan, how many elements the result at position 0 includes.
-    pub fn lead(self) -> Option<u64> {
+    pub fn first_includes(self) -> Option<u64> {
         match self {
             Self::Total | Self::All | Self::Each => None,
             Self::Scan => Some(1),

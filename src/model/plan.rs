@@ -324,7 +324,7 @@ pub struct Plan {
     /// Steps that each work-item takes whatever the size, for the guess at the plan's time.
     pub work: u64,
     /// The work-items of a group that share a line, for the same guess.
-    pub lanes: u64,
+    pub items_per_line: u64,
     /// Whether the results are those of a scan.
     pub scans: bool,
     /// Bytes that stay unused before and after the buffers of its batch, where stray accesses do no harm.
@@ -335,8 +335,8 @@ impl Plan {
     /// A plan that has no buffers yet.
     pub fn new(body: Body) -> Self {
         let (buffers, inputs, scalars, outputs) = Default::default();
-        let (work, lanes, scans, margin) = (0, 1, false, 0);
-        Self { buffers, body, inputs, scalars, outputs, work, lanes, scans, margin }
+        let (work, items_per_line, scans, margin) = (0, 1, false, 0);
+        Self { buffers, body, inputs, scalars, outputs, work, items_per_line, scans, margin }
     }
 
     /// Adds a buffer and returns its number.

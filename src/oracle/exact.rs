@@ -40,7 +40,7 @@ impl Oracle for Exact<'_> {
         let stray_nan = reduction.nan.is_none() && tallies.iter().any(|it| it.nans.is_some());
         let total = match total(reduction, &tallies) {
             // Some scans subtract, so their errors are not those of any order of addition.
-            Ok(_) if reduction.gives.lead().is_some() && tallies.iter().any(inexact) => {
+            Ok(_) if reduction.gives.first_includes().is_some() && tallies.iter().any(inexact) => {
                 return Err(INEXACT_SCAN);
             }
             Ok(total) => Some(total),

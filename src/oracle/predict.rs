@@ -267,7 +267,7 @@ impl Expectation {
                 Some(layout) => self.lines.cells(set, &layout),
                 None => set.side_by_side(cells.count / lines),
             };
-            match (reduction.gives.lead(), total) {
+            match (reduction.gives.first_includes(), total) {
                 _ if reduction.gives == Gives::Each => predictor.each(
                     input,
                     set,

@@ -86,7 +86,7 @@ impl<'a> Rights<'a> {
     ) -> Self {
         let source = if further.is_some() || reduction.gives == Gives::Each {
             Source::Each(Elementwise::new(reduction, input, plan, further))
-        } else if let Some(included) = reduction.gives.lead() {
+        } else if let Some(included) = reduction.gives.first_includes() {
             let sets = expectation.lines.sets.iter();
             Source::Scan(
                 included,

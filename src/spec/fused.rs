@@ -157,7 +157,9 @@ impl<'a> FusedKeys<'a> {
                     "{op} gives a result for each element, so it needs a target of its own, with no `gives`"
                 )
             }
-            None if gives.lead().is_some() || op.is_user_defined() && gives == Gives::All => {
+            None if gives.first_includes().is_some()
+                || op.is_user_defined() && gives == Gives::All =>
+            {
                 format!("{op} cannot give \"{gives}\"")
             }
             None if starts => format!("{op} has no use for `start`"),

@@ -94,8 +94,8 @@ impl Target {
             device,
             reduction,
             plan: Plan {
-                lanes: self.lanes(case, device),
-                scans: reduction.gives.lead().is_some(),
+                items_per_line: self.items_per_line(case, device),
+                scans: reduction.gives.first_includes().is_some(),
                 ..Plan::new(Body::Launches(SmallVec::new()))
             },
             // How many groups the runtime makes is not known.
@@ -466,7 +466,7 @@ impl Target {
 
     /// The work-items of a group that share a line. That is also how many groups `wg` lines get: one
     /// where each has a work-item, and `wg` where each has a group.
-    fn lanes(&self, Case { variant, shape, .. }: &Case, device: &Device) -> u64 {
+    fn items_per_line(&self, Case { variant, shape, .. }: &Case, device: &Device) -> u64 {
         let wg = shape.wg.max(1);
         let Some(&last) = shape.form.line_dims().last() else { return wg };
         let lines = Shape { rows: 1, ..*shape }.with(last, wg).expect("a count of lines is free");

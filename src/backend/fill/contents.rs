@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::{Duty, Fill, Image, Layer, Patch, Source, Values};
+use super::{Area, Duty, Image, Layer, Patch, Source, Values};
 use crate::model::element::Bits;
 use crate::model::input::{Base, Input, Sequence};
 use crate::model::lines::{Lattice, Lines, Staircase};
@@ -51,7 +51,7 @@ impl Image {
         let first = start + buffer.lead * buffer.element.bytes();
         let end = start + buffer.bytes();
         let mut poisoned = |at: u64, until: u64, checked| {
-            self.push(Fill { at, bytes: until - at, source: poison, written: true, checked });
+            self.push(Area { at, bytes: until - at, source: poison, written: true, checked });
         };
         poisoned(start - GUARD_BYTES, first, true);
         poisoned(first + Self::content_bytes(buffer), end, buffer.read_only);
@@ -104,7 +104,7 @@ impl Image {
                 repeating(size)
             }
         };
-        let fill = Fill { at, bytes, source, written: true, checked: buffer.read_only };
+        let fill = Area { at, bytes, source, written: true, checked: buffer.read_only };
         if keep && buffer.read_only && matches!(buffer.contents, Contents::Input { .. }) {
             self.push_resident(fill);
         } else {

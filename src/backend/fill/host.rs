@@ -2,7 +2,7 @@
 
 use rayon::prelude::*;
 
-use super::{Checked, Duty, Fill, Image, Patch, Source, Values};
+use super::{Area, Checked, Duty, Image, Patch, Source, Values};
 use crate::model::element::{Bits, Scalar};
 
 /// Longer fills are shared among threads, in pieces that stay in a core's cache.
@@ -155,7 +155,7 @@ fn visit_as<const N: usize>(
 }
 
 /// Calls `visit` with a fill's first period, in two parts, cut to the fill's length.
-fn with_period<T>(fill: &Fill, tiles: &[u8], visit: impl FnOnce(&[u8], &[u8]) -> T) -> T {
+fn with_period<T>(fill: &Area, tiles: &[u8], visit: impl FnOnce(&[u8], &[u8]) -> T) -> T {
     let word;
     let (tile, phase) = match fill.source {
         Source::Word(bits) => {
@@ -171,7 +171,7 @@ fn with_period<T>(fill: &Fill, tiles: &[u8], visit: impl FnOnce(&[u8], &[u8]) ->
     visit(first, &second[..second.len().min(fill.bytes as usize - first.len())])
 }
 
-fn write_fill(fill: &Fill, tiles: &[u8], bytes: &mut [u8]) {
+fn write_fill(fill: &Area, tiles: &[u8], bytes: &mut [u8]) {
     let mut done = with_period(fill, tiles, |first, second| {
         bytes[..first.len()].copy_from_slice(first);
         bytes[first.len()..][..second.len()].copy_from_slice(second);
@@ -189,7 +189,7 @@ fn write_fill(fill: &Fill, tiles: &[u8], bytes: &mut [u8]) {
     }
 }
 
-fn first_change(fill: &Fill, tiles: &[u8], arena: &[u8]) -> Option<u64> {
+fn first_change(fill: &Area, tiles: &[u8], arena: &[u8]) -> Option<u64> {
     let bytes = &arena[fill.at as usize..][..fill.bytes as usize];
     let differs = |at: usize, expected: &[u8]| {
         let actual = &bytes[at..][..expected.len()];

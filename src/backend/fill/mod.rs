@@ -39,7 +39,7 @@ impl Source {
 
 /// A stretch of the arena that holds a source: it is written before the launches, checked after them, or both.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Fill {
+pub struct Area {
     pub at: u64,
     pub bytes: u64,
     pub source: Source,
@@ -47,7 +47,7 @@ pub struct Fill {
     pub checked: bool,
 }
 
-impl Fill {
+impl Area {
     /// At most `bytes` of this fill, from `offset` on.
     fn part(&self, offset: u64, bytes: u64) -> Self {
         let source = match self.source {
@@ -147,12 +147,12 @@ impl Checked {
 /// Fills are written first, then each layer of patches. A check undoes them in the opposite order.
 #[derive(Default)]
 pub struct Image {
-    pub fills: Vec<Fill>,
+    pub fills: Vec<Area>,
     pub layers: [Vec<Patch>; 4],
     pub tiles: Tiles,
     /// The inputs that the last image left in the arena, with their reuses since an audit.
-    resident: Vec<(Fill, u32)>,
-    kept: Vec<(Fill, u32)>,
+    resident: Vec<(Area, u32)>,
+    kept: Vec<(Area, u32)>,
     reused: bool,
 }
 
@@ -226,20 +226,20 @@ impl Image {
         }
     }
 
-    fn push(&mut self, fill: Fill) {
+    fn push(&mut self, fill: Area) {
         if fill.bytes > 0 {
             self.fills.push(fill);
         }
     }
 
-    fn push_resident(&mut self, fill: Fill) {
-        let same = |(old, _): &&(Fill, u32)| old.at == fill.at && old.source == fill.source;
+    fn push_resident(&mut self, fill: Area) {
+        let same = |(old, _): &&(Area, u32)| old.at == fill.at && old.source == fill.source;
         let Some(&(old, reuses)) = self.resident.iter().find(same) else {
             self.kept.push((fill, 0));
             return self.push(fill);
         };
         let reuses = (reuses + 1) % AUDIT_INTERVAL;
-        let there = Fill { written: false, ..fill.part(0, old.bytes) };
+        let there = Area { written: false, ..fill.part(0, old.bytes) };
         if reuses == 0 || there.bytes <= 2 * RESIDENT_EDGE {
             self.push(there);
         } else {

@@ -235,7 +235,7 @@ impl Program<'_> {
 /// The kernel that these choices give, for a target of `kernels/gen`.
 pub fn write(source: Source, device: &Device, form: Form, reduction: &Reduction) -> Generated {
     let mut w = Writer::new(Chooser::new(source), device.api, reduction);
-    let (op, scans) = (w.own_fold(), reduction.gives.lead().is_some());
+    let (op, scans) = (w.own_fold(), reduction.gives.first_includes().is_some());
     let other = w.other_fold();
     let second = [None, Some(op), Some(other)]
         [usize::from(w.choose.among("second", 1, &[true, !scans, !scans]))];

@@ -18,7 +18,7 @@ use super::draw::set_input;
 use super::epoch::Epoch;
 use super::kernel;
 use super::mutator::Mutator;
-use super::patterns::Pool;
+use super::pool::Pool;
 use super::random::seeded;
 use super::round::Round;
 use super::seen::Seen;

@@ -8,7 +8,7 @@ use super::{Search, Source, Tier};
 use crate::generate::aspect::Aspect;
 use crate::generate::draw::{offset, set_input};
 use crate::generate::extents::{self, Extents, Scale};
-use crate::generate::patterns::Pool;
+use crate::generate::pool::Pool;
 use crate::generate::random::{Random, pick, seeded};
 use crate::generate::seen::Fingerprint;
 use crate::generate::shapes;
@@ -70,8 +70,8 @@ impl Search {
             }
         };
         let (free, mut wg) = (wg.is_none(), wg.unwrap_or_else(|| draw_wg(rng)));
-        let lanes = wg.clamp(1, limit);
-        let line = target.shape(0, lanes);
+        let items = wg.clamp(1, limit);
+        let line = target.shape(0, items);
         let groups = |size| target.groups(&slice.variant, &Shape { size, ..line }, &self.device);
         // A library that takes no group size still has groups, so the shape keeps its boundaries.
         let launched =
@@ -92,7 +92,7 @@ impl Search {
                 // Few can be afforded, and most of what fails past 2^31 fails past 2^32 too.
                 Tier::Vast => Scale::Past(1 << [32, 31, 32, 32, 32][source.vast_slices % 5]),
                 Tier::Medium => Scale::Between(1 << 13, 1 << 20),
-                _ if self.is_slow() => Scale::Between(0, 4 * lanes + 64),
+                _ if self.is_slow() => Scale::Between(0, 4 * items + 64),
                 // With the user's sizes there is no other tier.
                 _ if self.space.sizes.is_some() && rng.random_ratio(1, 16) => {
                     Scale::Between(0, 1 << 20)
@@ -101,10 +101,10 @@ impl Search {
             };
             return launched(extents.draw(scale, rng), wg);
         }
-        let sweep = cap([1 << 38, 1 << 39].map(groups)) * lanes;
+        let sweep = cap([1 << 38, 1 << 39].map(groups)) * items;
         let size = match (&self.space.sizes, slice.tier) {
             (Some(list), _) => {
-                let drawn = shapes::size(rng, lanes, sweep, (0, list.last().max(1)), constants);
+                let drawn = shapes::size(rng, items, sweep, (0, list.last().max(1)), constants);
                 if list.contains(drawn) && rng.random_ratio(1, 4) {
                     drawn
                 } else {
@@ -112,12 +112,12 @@ impl Search {
                 }
             }
             (_, Tier::Giant) => {
-                shapes::giant_size(rng, lanes, sweep, slice.variant.element.bytes())
+                shapes::giant_size(rng, items, sweep, slice.variant.element.bytes())
             }
-            (_, Tier::Vast) => shapes::vast_size(rng, lanes),
-            (_, Tier::Medium) => shapes::size(rng, lanes, sweep, (1 << 13, 1 << 20), constants),
-            _ if self.is_slow() => shapes::size(rng, lanes, sweep, (0, 4 * lanes + 64), constants),
-            _ => shapes::size(rng, lanes, sweep, (0, 1 << 13), constants),
+            (_, Tier::Vast) => shapes::vast_size(rng, items),
+            (_, Tier::Medium) => shapes::size(rng, items, sweep, (1 << 13, 1 << 20), constants),
+            _ if self.is_slow() => shapes::size(rng, items, sweep, (0, 4 * items + 64), constants),
+            _ => shapes::size(rng, items, sweep, (0, 1 << 13), constants),
         };
         // Tiny groups are drawn often, and on long inputs they would take most of the time.
         if free && self.space.sizes.is_some() && groups(size) > MANY_GROUPS {

@@ -53,7 +53,7 @@ impl Operator {
         for term in line.x.iter().enumerate().map(term) {
             totals.push(self.fold().join(wide, totals[totals.len() - 1], term));
         }
-        match gives.lead() {
+        match gives.first_includes() {
             Some(included) => totals[included as usize..][..line.x.len()].into(),
             None => totals.split_off(line.x.len()),
         }

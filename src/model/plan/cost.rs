@@ -65,7 +65,7 @@ impl Plan {
         };
         let (shape, launches) = (&case.shape, self.launches());
         // However many groups there are, one of them may have to walk the longest line.
-        let longest = shape.size as f64 / self.lanes as f64;
+        let longest = shape.size as f64 / self.items_per_line as f64;
         // A fused operator makes several passes, and a CPU takes long over an exponential.
         let passes = match case.variant.op {
             op if !op.is_fused() => 1.0,

@@ -154,7 +154,7 @@ impl Explainer<'_> {
         let identity = reduction.acc.scalar.show(reduction.identity());
         let own = Answer { scalar: actual.scalar, lanes: [actual.lanes[0]].into_iter().collect() }
             .to_string();
-        ((len == 0 && !reduction.op.is_arg() || (selects || absorbs) && !in_input()) && own != identity && case.input.start.is_none() && reduction.gives.lead().is_none() && !value.is_nan()).then(|| {
+        ((len == 0 && !reduction.op.is_arg() || (selects || absorbs) && !in_input()) && own != identity && case.input.start.is_none() && reduction.gives.first_includes().is_none() && !value.is_nan()).then(|| {
             format!("The answer {own} is not in the input: it may be a wrong identity or padding. The identity of {} is {identity}.", reduction.op)
         })
     }

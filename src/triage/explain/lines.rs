@@ -217,7 +217,7 @@ impl Explainer<'_> {
             let holds = |it: &WrongResult| {
                 test(it.line, f64::from_bits(it.expected), f64::from_bits(it.actual))
             };
-            reduction.gives.lead().is_none() && wrong.first.iter().all(holds)
+            reduction.gives.first_includes().is_none() && wrong.first.iter().all(holds)
         };
         let others = || expectation.lines.sets.iter().filter_map(|set| total(set.first));
         let (noun, lines) = (self.noun(), wrong.first.iter().map(|it| it.line).dedup().count());

@@ -32,7 +32,7 @@ impl Explainer<'_> {
     /// In the smallest case a group often has one work-item, and then a carry is one element and
     /// every mistake looks like a shift by one. So a line of several larger groups is tried first.
     pub(super) fn along_scan(&mut self, outcome: &Outcome) -> Option<String> {
-        self.reduction().gives.lead()?;
+        self.reduction().gives.first_includes()?;
         let (line, own) = (outcome.wrong()?.first[0].line, self.case.shape);
         let wider = |wg: u64| {
             let size = (3 * wg.max(4) + 1).max(2 * own.size);
@@ -74,7 +74,7 @@ impl Explainer<'_> {
         let is_moved =
             spoiled.len() == results.len() && spoiled.iter().all(|(at, it)| it.positions == [*at]);
         let lacks = spoiled.first()?.1.lacks;
-        match reduction.gives.lead()? {
+        match reduction.gives.first_includes()? {
             _ if !is_moved || len < 2 => {}
             0 => return Some("The scan is moved by one: each result includes its own element, as an inclusive scan's does.".into()),
             _ if lacks => return Some("The scan is moved by one: each result lacks its own element, as an exclusive scan's does.".into()),
