@@ -143,4 +143,5 @@ operators! {
     LayerNorm = fused("layer_norm", SquaredDeviation, Add, Normalise, Signed)
         .further(&["mean", "var", "rstd"]);
     Reference = fused("reference", Same, Add, UserDefined, Every);
+    Abssum = fused("abssum", Magnitude, Add, Total, Signed).aliases(&["asum", "l1norm"]);
 }
