@@ -34,7 +34,7 @@
 namespace foldfuzz {
 using u64 = unsigned long long;
 enum class Op { sum, product, min, max, bit_and, bit_or, bit_xor, argmin, argmax, count, dot, sumsq,
-                mean, absmax, norm, var, sample_var, logsumexp, softmax, log_softmax, rms_norm, layer_norm, reference };
+                mean, absmax, norm, var, sample_var, logsumexp, softmax, log_softmax, rms_norm, layer_norm, reference, abssum };
 template <class...> struct Types {};
 
 // 16-bit floats as their bits, which convert to and from float. Cast a pointer to get a library's own type.
@@ -254,7 +254,7 @@ namespace foldfuzz {
 namespace protocol {
 constexpr const char *OPS[] = {"sum", "product", "min", "max", "and", "or", "xor", "argmin", "argmax", "count", "dot", "sumsq",
                                "mean", "absmax", "norm", "var", "sample_var", "logsumexp", "softmax", "log_softmax", "rms_norm", "layer_norm",
-                               "reference"};
+                               "reference", "abssum"};
 
 struct Request {
     std::string type, acc, op;

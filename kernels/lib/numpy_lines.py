@@ -4,13 +4,14 @@ import importlib
 from typing import Any
 
 NAMES = {"product": "prod", "count": "count_nonzero"}
+ORDERS = {"abssum": 1, "norm": 2, "absmax": float("inf")}
 
 
 def total(module: Any, special: Any, x: Any, op: str) -> Any:
     if op in ("logsumexp", "softmax", "log_softmax"):
         return getattr(special, op)(x, axis=1)
-    if op in ("norm", "absmax"):
-        return module.linalg.norm(x, 2 if op == "norm" else float("inf"), axis=1)
+    if op in ORDERS:
+        return module.linalg.norm(x, ORDERS[op], axis=1)
     return module.var(x, 1, ddof=1) if op == "sample_var" else getattr(module, NAMES.get(op, op))(x, axis=1)
 
 

@@ -17,6 +17,7 @@ TOTALS: dict[str, Function] = {
     "count": lambda x: x.count_nonzero(1),
     "mean": lambda x: x.mean(1),
     "absmax": lambda x: torch.linalg.vector_norm(x, float("inf"), 1),
+    "abssum": lambda x: torch.linalg.vector_norm(x, 1, 1),
     "norm": lambda x: torch.linalg.vector_norm(x, 2, 1),
     "var": lambda x: x.var(1, correction=0),
     "sample_var": lambda x: x.var(1),

@@ -110,7 +110,7 @@ def check(
     Args:
         function: Any callable: a function, a lambda, a partial, a module, or a compiled one.
         op: What it computes: sum, product, min, max, and, or, xor, argmin, argmax, count, dot, sumsq, mean, absmax,
-            norm, var, sample_var, logsumexp, softmax, log_softmax, rms_norm or layer_norm.
+            abssum, norm, var, sample_var, logsumexp, softmax, log_softmax, rms_norm or layer_norm.
         reference: In place of `op`, a callable or a "file.py:function" that gives the right result for one line. It
             gets the line as a NumPy array of float64.
         shape: The input is (size,) for "whole" and "segments", (rows, size) for "rows", and (rows, size, inner) for

@@ -8,7 +8,7 @@ use super::pool::{Pool, set_phase};
 use super::shapes::Boundaries;
 use super::{Random, log_uniform, pick, plain, seeded, values};
 use crate::model::element::{Bits, Scalar};
-use crate::model::input::{Base, Comb, Input, Noise, PERIOD, Sequence};
+use crate::model::input::{Base, Comb, Input, Noise, Sequence};
 use crate::model::operator::{Fold, NanPolicy, Reduction};
 
 /// The kind of values that a line gets.

@@ -203,7 +203,6 @@ fn of_line(reduction: &Reduction, size: u64, wg: u64) -> Vec<Input> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::generate::places::mistakable;
     use crate::model::shape::Form;
 
     #[test]

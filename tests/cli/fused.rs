@@ -208,3 +208,19 @@ fn a_function_may_refuse_a_nan_that_it_promises_nothing_for() {
     scratch.write("t.toml", &format!("{target}\nnan = 'propagate'"));
     scratch.run(line, 1);
 }
+
+#[test]
+fn a_sum_of_magnitudes_is_drafted_passed_and_convicted_from_its_entry_in_the_table() {
+    let scratch = Scratch::with_fault("");
+    let sound =
+        KERNEL.replace(", float by", "").replace("by * ", "").replace("+= in[", "+= fabs(in[");
+    let sound = sound.replace("+ i];", "+ i]);");
+    scratch.write("asum.cl", &sound);
+    let drafted = scratch.finish(&mut scratch.command("init asum.cl"), "");
+    assert!(drafted.text.contains("the abssum of each row"), "{}", drafted.text);
+    let sweep = "sweep asum.toml --size 1,5,300 --rows 1,4 --wg 2";
+    scratch.run(sweep, 0);
+    scratch.write("asum.cl", &sound.replace("i < size", "i < min(size, 4u)"));
+    let finding = &scratch.run(sweep, 1).findings()[0];
+    assert_eq!((finding["size"].as_u64(), finding["reproduced"].as_str()), (Some(5), Some("yes")));
+}

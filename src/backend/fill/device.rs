@@ -22,7 +22,7 @@ const TILED: u64 = 8;
 const RUNS_FIRST: u64 = 16;
 const ORDERED: u64 = 32;
 
-/// The words of a `Area` and of a `Patch` of kernels.h. Each ends in `bad`.
+/// The words of a `Fill` and of a `Patch` of kernels.h. Each ends in `bad`.
 const FILL_WORDS: usize = 6;
 const PATCH_WORDS: usize = 19;
 const SOUND: u64 = (u32::MAX as u64) << 32;
