@@ -149,7 +149,11 @@ def main() -> int:
     parser.add_argument("--quick", action="store_true", help="leave out reproducers and rules")
     parser.add_argument("--races", choices=["too", "no", "only"], default="too", help="they need idle cores")
     parser.add_argument(
-        "--sample", type=int, default=1, metavar="N", help="study every Nth fault; hold the others only to their verdict"
+        "--sample",
+        type=int,
+        default=1,
+        metavar="N",
+        help="study every Nth fault; hold the others only to their verdict",
     )
     options = parser.parse_args()
 

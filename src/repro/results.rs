@@ -19,7 +19,9 @@ pub fn print(subject: &Subject) -> Vec<Value> {
     let (plan, rights) = (&subject.plan, right::results(subject));
     let Some(first) = rights.first() else { return Vec::new() };
     let positions = plan.cells(Holds::Positions).filter(|_| first.total.position.is_some());
-    let positions = positions.map(|cells| (cells, check_positions(subject, cells, &rights)));
+    // They have a block of their own, since the check of the values declares the same names.
+    let block = |statements| format!("{{\n{statements}\n}}");
+    let positions = positions.map(|cells| (cells, block(check_positions(subject, cells, &rights))));
     let values = right::values(subject).map(|cells| (cells, check_values(subject, cells, &rights)));
     let result = |(Cells { buffer, count, .. }, statements): (Cells, String)| {
         let bytes =
@@ -46,15 +48,14 @@ impl Table {
     ) -> String {
         let items = items.map(|item| item.to_string()).collect_vec();
         if let [only] = &items[..] {
-            self.declarations += &format!("{kind} {name} = {only};\n");
-            return name.into();
+            return only.clone();
         }
         let list = literal::list('{', items.into_iter(), '}');
         self.declarations += &format!("{kind} {name}[] = {list};\n");
         format!("{name}[k]")
     }
 
-    /// A block that runs `body` for each result, with its place in `at`.
+    /// The statements that run `body` for each result, with its place in `at`.
     fn each(mut self, body: &str) -> String {
         let places = std::mem::take(&mut self.places);
         let stride = places.get(1).map_or(1, |second| second.wrapping_sub(places[0]));
@@ -70,7 +71,7 @@ impl Table {
                 format!("for (size_t k = 0; k < {count}; k++) {{\nsize_t at = {at};\n{body}\n}}")
             }
         };
-        format!("{{\n{}{body}\n}}", self.declarations)
+        self.declarations + &body
     }
 }
 

@@ -66,6 +66,7 @@ fn compute(
     match reduction.op {
         Operator::Mean => vec![sum(&|x| x) / n],
         Operator::Absmax => vec![kept().map(f64::abs).fold(0.0, f64::max)],
+        Operator::Abssum => vec![sum(&f64::abs)],
         Operator::Norm => vec![squares.sqrt()],
         Operator::Var => vec![squares / n],
         Operator::SampleVar => vec![squares / (n - 1.0)],
