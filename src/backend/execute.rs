@@ -6,16 +6,16 @@ use rayon::prelude::*;
 use smallvec::SmallVec;
 
 use super::adapter::Adapters;
-use super::builds::{Builds, Entries};
+use super::builds::{Builds, Entries, KernelFacts};
 use super::fill::device::{Filler, Space};
 use super::fill::{Checked, Image, host};
 use super::layout::{self, Gather, Layout, Wanted};
 use super::runtime::{Bound, Runtime};
-use super::{Judge, Phase, Progress, Results, Stop, Task, limits};
+use super::{Backend, Judge, Phase, Progress, Results, Stop, Task, limits};
 use crate::model::case::Memory;
 use crate::model::device::{Device, DeviceKind};
 use crate::model::outcome::{Outcome, Verdict};
-use crate::model::plan::{Arg, Buffer, Cells, Contents, PAD_BYTE, Plan, struct_bytes};
+use crate::model::plan::{Arg, Buffer, Contents, PAD_BYTE, Plan, struct_bytes};
 
 /// A batch on a CPU stays in its caches; one on a GPU hides the cost of waiting for it.
 const CPU_BATCH_BYTES: u64 = 8 << 20;
@@ -40,7 +40,7 @@ struct Ready<'a, F> {
     entries: Entries<F>,
 }
 
-/// What became of a batch, before anyone is blamed.
+/// The outcomes of one run of a batch, before its failures are run again alone.
 struct Attempt {
     outcomes: Vec<Outcome>,
     /// Whether a failure may be another job's doing.
@@ -80,8 +80,20 @@ impl<R: Runtime> Batcher<R> {
             runtime,
         })
     }
+}
 
-    pub fn prepare(&mut self, plan: &Plan) -> Result<Option<Outcome>, Stop> {
+impl<R: Runtime> Backend for Batcher<R> {
+    fn inspect(
+        &mut self,
+        plan: &Plan,
+        progress: Progress,
+    ) -> Result<Result<KernelFacts, Outcome>, Stop> {
+        let plans = [(0, plan)].into_iter();
+        let wanted = self.builds.fetch(&mut self.runtime, &self.device, plans, progress)?;
+        Ok(wanted.facts(&plan.launches()[0].kernel))
+    }
+
+    fn prepare(&mut self, plan: &Plan) -> Result<Option<Outcome>, Stop> {
         if plan.call().is_some() {
             return Ok(self.adapters.prepare(plan));
         }
@@ -96,7 +108,7 @@ impl<R: Runtime> Batcher<R> {
         })
     }
 
-    pub fn run(
+    fn run(
         &mut self,
         jobs: &[Task],
         progress: Progress,
@@ -116,7 +128,9 @@ impl<R: Runtime> Batcher<R> {
         }
         Ok(self.adapters.run(jobs, progress, judge))
     }
+}
 
+impl<R: Runtime> Batcher<R> {
     fn run_on_arena(
         &mut self,
         jobs: &[Task],
@@ -192,7 +206,7 @@ impl<R: Runtime> Batcher<R> {
         }
     }
 
-    /// Whether a job is so large that it gains by running alone, on the last job's input.
+    /// Whether a job is so large that it should run alone, and reuse the input that the last job left.
     fn keeps_input(&self, footprint: u64) -> bool {
         footprint > self.batch_bytes / 4
     }
@@ -290,7 +304,7 @@ impl<R: Runtime> Batcher<R> {
         let plans: Vec<_> = batch.iter().map(|ready| ready.job.plan).collect();
         let layout = Layout::new(&plans, self.runtime.alignment());
         if let Err(failure) = self.reserve(layout.bytes, batch[0].job.memory) {
-            // That is no lack of memory: another stream's kernel may have spoilt the context.
+            // This is not a lack of memory: a kernel on another stream may have broken the context.
             if failure.verdict == Verdict::ApiError {
                 return Err(failure);
             }
@@ -359,7 +373,7 @@ impl<R: Runtime> Batcher<R> {
             Some(filler) => {
                 let checked = filler.checked(runtime, image)?;
                 let judged = judged(&checked);
-                let gather = Gather::new(judged.results.iter().flat_map(Wanted::all));
+                let gather = Gather::new(judged.ranges());
                 let read = runtime.read(&arena.block, &gather.ranges)?;
                 (checked, judged.outcomes(failures, |range| gather.find(read, range)))
             }
@@ -423,7 +437,7 @@ impl<R: Runtime> Batcher<R> {
         for buffer in &plan.buffers {
             let mut buffer = buffer.clone();
             // initcheck must see what was never written. Oclgrind would give it zeros, and hide that.
-            if buffer.contents == Contents::Poisoned && !device.api.conventions().tracks_unwritten {
+            if buffer.contents == Contents::Poisoned && !device.api.dialect().tracks_unwritten {
                 buffer.contents = Contents::Filled(buffer.poison);
             }
             let buffer = &buffer;
@@ -437,7 +451,7 @@ impl<R: Runtime> Batcher<R> {
                 image.add_contents(buffer, input, 0, false);
                 host::write(image, &mut contents);
                 let lead = buffer.lead * buffer.element.bytes();
-                match device.api.conventions().tracks_unwritten {
+                match device.api.dialect().tracks_unwritten {
                     true => runtime.write(&space.block, lead, &contents)?,
                     // Oclgrind 21.10 takes what is written at an offset for uninitialised.
                     false => runtime.write(
@@ -458,22 +472,14 @@ impl<R: Runtime> Batcher<R> {
         if let Some(failure) = early.or(late.map(|(_, failure)| failure)) {
             return Ok(failure);
         }
-        let mut read = |cells: Option<Cells>| match cells {
-            Some(cells) if cells.count > 0 => {
-                let range = layout::range_of(plan, cells, 0);
-                runtime.read(&spaces[cells.buffer].block, &[range]).map(<[u8]>::to_vec)
-            }
-            _ => Ok(Vec::new()),
-        };
-        let (values, positions) = (&read(plan.values)?, &read(plan.positions)?);
-        let further = plan
-            .further
-            .iter()
-            .map(|output| read(Some(output.1)))
-            .collect::<Result<Vec<_>, _>>()?;
-        let further =
-            std::array::from_fn(|number| further.get(number).map_or(&[][..], Vec::as_slice));
-        Ok(judge(ready.number, Results { values, positions, further, ..Results::default() }))
+        let mut outputs = Vec::new();
+        for cells in plan.outputs.iter().map(|output| output.cells) {
+            let (block, range) = (&spaces[cells.buffer].block, layout::range_of(plan, cells, 0));
+            let bytes = if range.is_empty() { &[] } else { runtime.read(block, &[range])? };
+            outputs.push(bytes.to_vec());
+        }
+        let outputs: Vec<_> = outputs.iter().map(Vec::as_slice).collect();
+        Ok(judge(ready.number, Results::whole(&outputs)))
     }
 }
 
@@ -503,7 +509,7 @@ fn launch<'a, R: Runtime<Block: 'a>>(
     Ok(())
 }
 
-/// The jobs of a batch, as their judge sees them.
+/// What is needed to judge the jobs of a batch.
 struct Judged<'a> {
     numbers: &'a [usize],
     results: Vec<Wanted>,
@@ -511,6 +517,10 @@ struct Judged<'a> {
 }
 
 impl Judged<'_> {
+    fn ranges(&self) -> impl Iterator<Item = Range<u64>> {
+        self.results.iter().flat_map(|wanted| wanted.ranges.iter().cloned())
+    }
+
     /// Judges the jobs that have no failure yet.
     fn outcomes<'b>(
         &self,
@@ -519,11 +529,11 @@ impl Judged<'_> {
     ) -> Vec<Outcome> {
         let outcome = |(place, failure): (usize, Option<Outcome>)| {
             failure.unwrap_or_else(|| {
-                (self.judge)(self.numbers[place], self.results[place].results(&find))
+                self.results[place]
+                    .judge(&find, |results| (self.judge)(self.numbers[place], results))
             })
         };
-        let bytes: u64 =
-            self.results.iter().flat_map(Wanted::all).map(|range| range.end - range.start).sum();
+        let bytes: u64 = self.ranges().map(|range| range.end - range.start).sum();
         if failures.len() >= PARALLEL_JOBS || (failures.len() > 1 && bytes >= PARALLEL_BYTES) {
             failures.into_par_iter().enumerate().map(outcome).collect()
         } else {

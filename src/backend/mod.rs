@@ -10,7 +10,6 @@ mod layout;
 mod limits;
 #[cfg(test)]
 mod line_tests;
-pub mod observe;
 mod opencl;
 mod probing;
 mod runtime;
@@ -22,6 +21,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::builds::KernelFacts;
 pub use self::cuda::{compile_cuda, find_nvcc, has_nvrtc};
 use self::execute::{Batcher, Mode};
 pub use self::probing::{BlockContent, Damage, ProbeDevice, open_probe_device};
@@ -31,7 +31,7 @@ use crate::model::device::{Device, DeviceKind};
 use crate::model::input::Input;
 use crate::model::lines::Predicted;
 use crate::model::outcome::Outcome;
-use crate::model::plan::{Plan, Results};
+use crate::model::plan::{Kernel, Plan, Results};
 
 /// The devices that run `api`, and notes on what is missing.
 pub fn list(api: Api) -> (Vec<Device>, Vec<String>) {
@@ -39,6 +39,15 @@ pub fn list(api: Api) -> (Vec<Device>, Vec<String>) {
         Api::OpenCl => opencl::list(),
         Api::Cuda => cuda::list(),
         Api::Host => (vec![adapter::host_device()], Vec::new()),
+    }
+}
+
+/// Compiles a kernel without a device, if its interface has a compiler for that and it is installed.
+/// The error is the compiler's log.
+pub fn compile(kernel: &Kernel) -> Option<Result<(), String>> {
+    match kernel.api {
+        Api::Cuda => (has_nvrtc() || find_nvcc().is_some()).then(|| compile_cuda(kernel)),
+        Api::OpenCl | Api::Host => None,
     }
 }
 
@@ -95,59 +104,41 @@ type Progress<'a> = &'a (dyn Fn(Phase) + Sync);
 type Judge<'a> = &'a (dyn Fn(usize, Results) -> Outcome + Sync);
 
 /// An open device.
-pub struct Backend(Batchers);
-
-enum Batchers {
-    OpenCl(Box<Batcher<opencl::OpenCl>>),
-    Cuda(Box<Batcher<cuda::Cuda>>),
-    Host(Box<Batcher<host::Host>>),
-}
-
-impl Backend {
-    /// With `bare`, each buffer is an allocation of its exact size, for a sanitizer to watch.
-    pub fn open(device: &Device, bare: bool) -> Result<Self, String> {
-        let mode = match device.kind {
-            _ if bare => Mode::Bare,
-            DeviceKind::Gpu => Mode::FillOnDevice,
-            DeviceKind::Cpu | DeviceKind::Simulator => Mode::FillOnHost,
-        };
-        Self::open_as(device, mode)
-            .map_err(|failure| format!("cannot open {}: {}", device.id, failure.detail()))
-    }
-
-    fn open_as(device: &Device, mode: Mode) -> Result<Self, Outcome> {
-        let open = match device.api {
-            Api::OpenCl => {
-                Batchers::OpenCl(Batcher::new(opencl::OpenCl::open(device)?, device, mode)?.into())
-            }
-            Api::Cuda => {
-                Batchers::Cuda(Batcher::new(cuda::Cuda::open(device)?, device, mode)?.into())
-            }
-            Api::Host => Batchers::Host(Batcher::new(host::Host::default(), device, mode)?.into()),
-        };
-        Ok(Self(open))
-    }
+pub trait Backend {
+    /// Builds the plan's first kernel, whatever its arguments. An outcome says why that failed.
+    fn inspect(
+        &mut self,
+        plan: &Plan,
+        progress: Progress,
+    ) -> Result<Result<KernelFacts, Outcome>, Stop>;
 
     /// Builds the plan's kernels and checks their signatures. An outcome says why it cannot run.
-    pub fn prepare(&mut self, plan: &Plan) -> Result<Option<Outcome>, Stop> {
-        match &mut self.0 {
-            Batchers::OpenCl(batcher) => batcher.prepare(plan),
-            Batchers::Cuda(batcher) => batcher.prepare(plan),
-            Batchers::Host(batcher) => batcher.prepare(plan),
-        }
-    }
+    fn prepare(&mut self, plan: &Plan) -> Result<Option<Outcome>, Stop>;
 
     /// One outcome for each job. `judge` gets a job's number and its results.
-    pub fn run(
+    fn run(
         &mut self,
         jobs: &[Task],
         progress: Progress,
         judge: Judge,
-    ) -> Result<Vec<Outcome>, Stop> {
-        match &mut self.0 {
-            Batchers::OpenCl(batcher) => batcher.run(jobs, progress, judge),
-            Batchers::Cuda(batcher) => batcher.run(jobs, progress, judge),
-            Batchers::Host(batcher) => batcher.run(jobs, progress, judge),
-        }
-    }
+    ) -> Result<Vec<Outcome>, Stop>;
+}
+
+/// With `bare`, each buffer is an allocation of its exact size, for a sanitizer to watch.
+pub fn open(device: &Device, bare: bool) -> Result<Box<dyn Backend>, String> {
+    let mode = match device.kind {
+        _ if bare => Mode::Bare,
+        DeviceKind::Gpu => Mode::FillOnDevice,
+        DeviceKind::Cpu | DeviceKind::Simulator => Mode::FillOnHost,
+    };
+    open_as(device, mode)
+        .map_err(|failure| format!("cannot open {}: {}", device.id, failure.detail()))
+}
+
+fn open_as(device: &Device, mode: Mode) -> Result<Box<dyn Backend>, Outcome> {
+    Ok(match device.api {
+        Api::OpenCl => Box::new(Batcher::new(opencl::OpenCl::open(device)?, device, mode)?),
+        Api::Cuda => Box::new(Batcher::new(cuda::Cuda::open(device)?, device, mode)?),
+        Api::Host => Box::new(Batcher::new(host::Host::default(), device, mode)?),
+    })
 }

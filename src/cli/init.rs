@@ -72,7 +72,7 @@ impl<'a> Subject<'a> {
             );
             return draft::python::draft(self.file, function, path, &|api| device(selection, api));
         }
-        let device = match device(selection, draft::api_of(self.file)) {
+        let device = match device(selection, Api::of_sources(&[self.file])) {
             Err(error) if error.is::<NothingRan>() => Err(error.to_string()),
             device => Ok(device?),
         };
@@ -118,7 +118,7 @@ pub fn init(name: &Path, force: bool, drafting: &Drafting, selection: &Selection
     let draft = subject.draft(&path, drafting, selection)?;
     say(save(&path, &draft, force)?);
     say(match draft.trust {
-        Trust::Confirmed => format!("Next: {}", run_command(&path)?),
+        Trust::Fits => format!("Next, check `ops`, and then: {}", run_command(&path)?),
         _ => format!(
             "Next, compare the guesses with your host code, and then: {}",
             run_command(&path)?
@@ -146,7 +146,7 @@ fn target_file(subject: &Subject, drafting: &Drafting, selection: &Selection) ->
     let draft = subject.draft(&path, drafting, selection)?;
     match &draft.trust {
         Trust::Untried(cause) => bail!(NothingRan(cause.clone())),
-        Trust::Confirmed => warn(save(&path, &draft, false)?),
+        Trust::Fits => warn(save(&path, &draft, false)?),
         Trust::Doubtful => bail!(
             "{}\nThat is neither a finding nor a pass, since the draft may be wrong. Compare the guesses with your host code, and then: {}",
             save(&path, &draft, false)?,
@@ -162,8 +162,9 @@ pub fn target_files(
     drafting: &Drafting,
     selection: &Selection,
 ) -> Result<Vec<String>> {
-    let is_source =
-        |name: &String| has_extension(Subject::new(name.as_ref()).file, &["cl", "cu", "cuh", "py"]);
+    let kernels = Api::with_devices().into_iter().flat_map(|api| api.dialect().extensions);
+    let extensions: Vec<&str> = kernels.copied().chain(["py"]).collect();
+    let is_source = |name: &String| has_extension(Subject::new(name.as_ref()).file, &extensions);
     ensure!(
         *drafting == Drafting::default() || names.iter().any(is_source),
         "--kernel, -I and -D are for a kernel file; a target file has the keys `kernel` and `options`"

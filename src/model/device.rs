@@ -4,9 +4,9 @@ use serde::{Deserialize, Serialize};
 use strum::{Display, VariantArray};
 
 use crate::model::api::Api;
-use crate::model::case::{Memory, Standard};
 use crate::model::element::Scalar;
 use crate::model::operator::Reduction;
+use crate::model::settings::{Memory, Standard};
 
 /// Something that a kernel may need and a device may lack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Display, VariantArray, Serialize, Deserialize)]
@@ -79,6 +79,11 @@ pub struct Device {
 impl Device {
     pub fn has(&self, feature: Feature) -> bool {
         self.features.contains(&feature)
+    }
+
+    /// Whether a sanitizer's simulated device can stand in for this one, to say whose a fault is.
+    pub fn has_a_simulator(&self) -> bool {
+        self.api.dialect().simulated_sanitizers && self.kind != DeviceKind::Simulator
     }
 
     /// Why the device cannot be held to a reduction's results, if it cannot.

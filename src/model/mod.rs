@@ -15,5 +15,7 @@ pub mod operator;
 pub mod outcome;
 pub mod plan;
 pub mod sanitizer;
+mod sanitizer_reports;
+pub mod settings;
 pub mod shape;
 pub mod trial;

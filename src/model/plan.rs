@@ -1,20 +1,20 @@
 //! The buffers and launches that a case is lowered to; workers run them and reproducers print them.
 
+mod cost;
+
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use smallvec::SmallVec;
 
 use crate::model::adapter::Call;
 use crate::model::api::Api;
-use crate::model::case::Case;
-use crate::model::device::{Device, DeviceKind};
+use crate::model::device::Device;
 use crate::model::element::{Bits, Element, Scalar};
-use crate::model::fused::MAX_FURTHER;
 use crate::model::input::Input;
-use crate::model::operator::Operator;
-use crate::model::shape::{Form, Shape};
+use crate::model::shape::Shape;
 
 /// Bytes of poison before every buffer, and the least that follow one.
 pub const GUARD_BYTES: u64 = 256;
@@ -38,7 +38,7 @@ pub struct Kernel {
     pub program: u128,
     /// A digest of the program and the name.
     pub key: u128,
-    /// Whether it declares only the names of a generated kernel, and so can share a program with others.
+    /// Whether foldfuzz generated it. Its names are then known, so several can be compiled as one program.
     pub is_generated: bool,
 }
 
@@ -69,8 +69,9 @@ pub enum Contents {
     },
     /// This value in every component.
     Filled(Bits),
-    /// These lines, which are no part of the case, as the `layout` places them.
+    /// Lines of its own, such as a weight, as the `layout` places them.
     Formula(Box<Input>),
+    /// These values in the first elements, and poison in the rest.
     Listed(Vec<Bits>),
     /// Where each segment of the `layout` starts, and where the last one ends.
     Offsets,
@@ -97,6 +98,26 @@ pub struct Buffer {
 }
 
 impl Buffer {
+    /// A buffer that a kernel may write, with the usual guard and no layout. Its poison is zero.
+    pub fn new(role: &'static str, element: Element, count: u64, contents: Contents) -> Self {
+        Self {
+            role,
+            element,
+            lead: 0,
+            count,
+            guard: GUARD_BYTES.div_ceil(element.bytes()),
+            contents,
+            layout: None,
+            poison: 0,
+            read_only: false,
+        }
+    }
+
+    /// Whether the kernel may keep values of any type in it.
+    pub fn is_scratch(&self) -> bool {
+        self.role == "tmp"
+    }
+
     /// The bytes that a kernel may use.
     pub fn bytes(&self) -> u64 {
         (self.lead + self.count) * self.element.bytes()
@@ -107,7 +128,7 @@ impl Buffer {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Arg {
     /// A pointer to `skip` bytes past the start of a buffer's lead. In OpenCL, `skip` needs SVM or USM.
     Buffer {
@@ -140,7 +161,7 @@ pub fn struct_bytes(fields: &[(Scalar, Bits)]) -> Vec<u8> {
 }
 
 /// The work-items of a launch.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Geometry {
     pub dimensions: usize,
     /// Work-items in each dimension; unused dimensions have 1.
@@ -205,18 +226,76 @@ impl Cells {
     }
 }
 
-/// The bytes of a plan's `values` and `positions`; empty where it has none.
+/// The dimensions that a tensor spans.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Span {
+    /// A value for each element of each line.
+    Elements,
+    /// A value for each position in a line, which all lines share.
+    Positions,
+    /// A value for each line.
+    Lines,
+    /// A value for each line, and one more.
+    Bounds,
+}
+
+impl Span {
+    /// How many cells it has in a case of this shape, and their layout as lines.
+    pub fn within(self, shape: Shape) -> (u64, Shape) {
+        match self {
+            Self::Elements => (shape.extent(), shape),
+            Self::Positions => (shape.size, Shape::new(shape.size, 1)),
+            Self::Lines => (shape.lines(), shape.of_totals()),
+            Self::Bounds => (shape.lines() + 1, shape),
+        }
+    }
+}
+
+/// An input of the function under test.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Given {
+    /// The name by which a library or a `reference` knows it, such as `x` or `weight`.
+    pub name: &'static str,
+    pub span: Span,
+    pub buffer: usize,
+}
+
+/// What the cells of an output mean.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Holds {
+    /// What the operator gives.
+    Values,
+    /// Where in its line each of those values is, as `argmin` and `argmax` say.
+    Positions,
+    /// What the output's name stands for, such as each line's `mean`.
+    Named,
+}
+
+/// An output of the function under test, which is read back and judged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Output {
+    pub name: &'static str,
+    pub holds: Holds,
+    pub cells: Cells,
+}
+
+/// What was read back of a plan's outputs.
 #[derive(Clone, Copy, Default)]
 pub struct Results<'a> {
-    pub values: &'a [u8],
-    pub positions: &'a [u8],
-    /// All the bytes of each further output.
-    pub further: [&'a [u8]; MAX_FURTHER],
-    /// How many results differ from their closed form, if they were checked where they lie. The
-    /// bytes then hold only some results, with the first of those among them, or none at all.
+    /// The bytes of each output, in the plan's order.
+    pub outputs: &'a [&'a [u8]],
+    /// If the values and positions were checked on the device, how many differ from their closed form.
+    /// Only a window around the first of those was then read back, or nothing if none differs.
     pub flagged: Option<u64>,
-    /// The number of the cell that the bytes start with.
+    /// The number of the first cell in that window.
     pub first: u64,
+}
+
+impl<'a> Results<'a> {
+    /// All the bytes of each of a plan's outputs.
+    pub fn whole(outputs: &'a [&'a [u8]]) -> Self {
+        Self { outputs, flagged: None, first: 0 }
+    }
 }
 
 /// What works on a plan's buffers.
@@ -236,23 +315,61 @@ pub enum Body {
 pub struct Plan {
     pub buffers: SmallVec<[Buffer; 3]>,
     pub body: Body,
-    /// The results.
-    pub values: Option<Cells>,
-    /// For `argmin` and `argmax`, the candidate positions.
-    pub positions: Option<Cells>,
-    /// Further outputs, by name.
-    pub further: Vec<(String, Cells)>,
-    /// What a `reference` is given beside the line, by name.
-    pub given: Vec<(String, Arg)>,
+    /// The function's inputs, starting with the one whose lines are reduced.
+    pub inputs: SmallVec<[Given; 3]>,
+    /// The scalar arguments that the target file names, for a `reference`.
+    pub scalars: Vec<(&'static str, Scalar, Bits)>,
+    /// The function's outputs, in the order of [`Holds`].
+    pub outputs: SmallVec<[Output; 3]>,
     /// Steps that each work-item takes whatever the size, for the guess at the plan's time.
     pub work: u64,
     /// The work-items of a group that share a line, for the same guess.
-    pub lanes: u64,
+    pub items_per_line: u64,
     /// Whether the results are those of a scan.
     pub scans: bool,
+    /// Bytes that stay unused before and after the buffers of its batch, where stray accesses do no harm.
+    pub margin: u64,
 }
 
 impl Plan {
+    /// A plan that has no buffers yet.
+    pub fn new(body: Body) -> Self {
+        let (buffers, inputs, scalars, outputs) = Default::default();
+        let (work, items_per_line, scans, margin) = (0, 1, false, 0);
+        Self { buffers, body, inputs, scalars, outputs, work, items_per_line, scans, margin }
+    }
+
+    /// Adds a buffer and returns its number.
+    pub fn add(&mut self, buffer: Buffer) -> usize {
+        self.buffers.push(buffer);
+        self.buffers.len() - 1
+    }
+
+    /// Has these cells read back. They come after the outputs that hold the same.
+    pub fn add_output(&mut self, name: &'static str, holds: Holds, cells: Cells) {
+        let place = self.outputs.partition_point(|output| output.holds <= holds);
+        self.outputs.insert(place, Output { name, holds, cells });
+    }
+
+    pub fn input(&self, name: &str) -> Option<&Given> {
+        self.inputs.iter().find(|input| input.name == name)
+    }
+
+    /// The place in `outputs` of the first that holds this.
+    pub fn output_number(&self, holds: Holds) -> Option<usize> {
+        self.outputs.iter().position(|output| output.holds == holds)
+    }
+
+    /// The cells of the first output that holds this.
+    pub fn cells(&self, holds: Holds) -> Option<Cells> {
+        self.output_number(holds).map(|number| self.outputs[number].cells)
+    }
+
+    /// The outputs beside the values and the positions.
+    pub fn named_outputs(&self) -> &[Output] {
+        &self.outputs[self.output_number(Holds::Named).unwrap_or(self.outputs.len())..]
+    }
+
     /// The library's call, if this is the plan of a library target.
     pub fn call(&self) -> Option<&Call> {
         if let Body::Call { call, .. } = &self.body { Some(call) } else { None }
@@ -281,11 +398,6 @@ impl Plan {
         (!time.is_zero()).then_some(time.as_secs_f64())
     }
 
-    /// The first buffer that has this role.
-    pub fn find(&self, role: &str) -> Option<usize> {
-        self.buffers.iter().position(|buffer| buffer.role == role)
-    }
-
     pub fn bytes(&self) -> u64 {
         self.buffers.iter().map(Buffer::guarded_bytes).fold(0, u64::saturating_add)
     }
@@ -306,111 +418,8 @@ impl Plan {
             && self.buffers.iter().all(|buffer| buffer.guarded_bytes() <= device.max_allocation)
     }
 
-    /// A rough guess at how long one run of the plan takes. It orders the search and sets the
-    /// watchdog, and is a guess so that neither depends on a clock.
-    pub fn seconds(&self, device: &Device, case: &Case, sanitized: bool) -> f64 {
-        if let Some(call) = self.call() {
-            return call.seconds(device, case, sanitized) + self.judging_seconds(case);
-        }
-        // Nanoseconds for a launch, a group, a work-item, an element, and one step of a serial loop.
-        let [launch, group, item, element, step] = match device.kind {
-            DeviceKind::Simulator => [3e6, 5e4, 4e4, 3e3, 0.0],
-            DeviceKind::Gpu if sanitized => [2e7, 1e3, 1e2, 1e1, 1e4],
-            DeviceKind::Gpu => [5e3, 0.8, 0.004, 0.004, 60.0],
-            DeviceKind::Cpu => [2e4, 30.0, 8.0, 2.0, 0.0],
-        };
-        if case.shape.form != Form::Whole
-            || case.shape.is_padded()
-            || self.scans
-            || case.variant.op.is_fused()
-        {
-            return self.line_seconds(device, case, [launch, group, item, element, step]);
-        }
-        // A computed input touches no memory.
-        let computed =
-            self.buffers.iter().all(|buffer| !matches!(buffer.contents, Contents::Input { .. }));
-        let [item, element] =
-            if computed && device.kind == DeviceKind::Cpu { [1.0, 0.4] } else { [item, element] };
-        let item = item + self.work as f64 * element;
-        let items = |launch: &Launch| launch.geometry.items.iter().product::<u64>() as f64;
-        // A runtime that chooses the group size takes one that divides the work-items.
-        let wg = |Launch { geometry, .. }: &Launch| match geometry.block {
-            Some(_) => geometry.wg(),
-            None => 1 << geometry.items[0].trailing_zeros().min(5),
-        };
-        let each = |one: &Launch| launch + items(one) * (item + group / wg(one) as f64);
-        let serial = self
-            .launches()
-            .first()
-            .map_or(0.0, |first| case.shape.size as f64 / items(first) * step);
-        let work = self.launches().iter().map(each).sum::<f64>()
-            + case.shape.size as f64 * element
-            + serial;
-        work * if case.variant.optimise { 1e-9 } else { 6e-9 }
-    }
-
-    /// The guess where padding, lines and results may each take more time than the elements.
-    fn line_seconds(&self, device: &Device, case: &Case, costs: [f64; 5]) -> f64 {
-        let [launch, group, item, element, step] = costs;
-        // What writing a byte and checking a result cost, in elements. A CPU's loops along a line
-        // are quicker than its loops across a whole array, which stride.
-        let (element, byte, result) = match device.kind {
-            DeviceKind::Cpu if case.shape.form != Form::Axis => (element / 4.0, 0.5, 12.0),
-            _ => (element, 0.12, 3.0),
-        };
-        let items = |launch: &Launch| launch.geometry.items.iter().product::<u64>() as f64;
-        let each = |one: &Launch| {
-            launch
-                + items(one)
-                    * (item + self.work as f64 * element + group / one.geometry.wg() as f64)
-        };
-        let (shape, launches) = (&case.shape, self.launches());
-        // However many groups there are, one of them may have to walk the longest line.
-        let longest = shape.size as f64 / self.lanes as f64;
-        // A fused operator makes several passes, and a CPU takes long over an exponential.
-        let passes = match case.variant.op {
-            op if !op.is_fused() => 1.0,
-            op if device.kind == DeviceKind::Cpu
-                && (op.exponentiates() || op == Operator::Reference) =>
-            {
-                50.0
-            }
-            _ if device.kind == DeviceKind::Cpu => 8.0,
-            _ => 3.0,
-        };
-        let serial = launches
-            .first()
-            .map_or(0.0, |first| longest.max(shape.elements() as f64 / items(first)));
-        let results = self.results().map(|cells| cells.count).sum::<u64>().max(shape.lines());
-        let work = launches.iter().map(each).sum::<f64>()
-            + (serial * step + shape.elements() as f64 * element) * passes;
-        let around = (self.bytes() as f64 * byte + results as f64 * result) * element;
-        (work * if case.variant.optimise { 1.0 } else { 6.0 } + around) * 1e-9
-            + self.judging_seconds(case)
-    }
-
-    pub fn results(&self) -> impl Iterator<Item = Cells> + use<> {
-        self.values.into_iter().chain(self.positions)
-    }
-
-    /// A guess at the time that the host needs for results that have no closed form.
-    fn judging_seconds(&self, case: &Case) -> f64 {
-        let (lines, tied) = (case.shape.lines(), self.positions.is_some());
-        let nanoseconds = |cells: Cells| match cells.count as f64 {
-            count if self.scans && (tied || !case.input.is_piecewise()) => 100.0 * count,
-            count if case.variant.element.lanes > 1 && cells.each => 100.0 * count,
-            _ if cells.each && !tied || case.shape.form == Form::Whole && !cells.each => 0.0,
-            count if cells.count != lines || case.variant.element.lanes > 1 => {
-                count + 10.0 * lines as f64
-            }
-            count if tied => 20.0 * count,
-            _ => 0.0,
-        };
-        let further: u64 = self.further.iter().map(|output| output.1.count).sum();
-        let referred = match case.variant.op {
-            Operator::Reference => lines.min(3) as f64 * (6e5 + 500.0 * case.shape.size as f64),
-            _ => 0.0,
-        };
-        (self.results().map(nanoseconds).sum::<f64>() + 80.0 * further as f64 + referred) * 1e-9
+    /// The cells of the values and of the positions.
+    pub fn results(&self) -> impl Iterator<Item = Cells> {
+        self.outputs.iter().filter(|it| it.holds != Holds::Named).map(|it| it.cells)
     }
 }

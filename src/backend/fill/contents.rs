@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::{Duty, Fill, Image, Layer, Patch, Source, Values};
+use super::{Area, Duty, Image, Layer, Patch, Source, Values};
 use crate::model::element::Bits;
 use crate::model::input::{Base, Input, Sequence};
 use crate::model::lines::{Lattice, Lines, Staircase};
@@ -34,7 +34,7 @@ fn level(bits: Bits) -> Values {
     Values::Bits(Staircase::level(bits))
 }
 
-/// The value that a sequence has wherever it has no tooth and no plant, if it has one.
+/// The constant that a sequence holds apart from a comb's teeth and planted cells, if it has one.
 fn background(sequence: &Sequence) -> Option<Bits> {
     match &sequence.base {
         Base::Flat(value) => Some(*value),
@@ -51,7 +51,7 @@ impl Image {
         let first = start + buffer.lead * buffer.element.bytes();
         let end = start + buffer.bytes();
         let mut poisoned = |at: u64, until: u64, checked| {
-            self.push(Fill { at, bytes: until - at, source: poison, written: true, checked });
+            self.push(Area { at, bytes: until - at, source: poison, written: true, checked });
         };
         poisoned(start - GUARD_BYTES, first, true);
         poisoned(first + Self::content_bytes(buffer), end, buffer.read_only);
@@ -59,7 +59,7 @@ impl Image {
         self.add_contents(buffer, input, first, keep);
     }
 
-    /// The bytes after a buffer's lead that are more than a stretch of poison.
+    /// How many bytes from a buffer's first element on hold anything but plain poison.
     pub fn content_bytes(buffer: &Buffer) -> u64 {
         let count = match (&buffer.contents, buffer.layout) {
             (Contents::Input { .. }, Some(layout)) => layout.extent(),
@@ -87,15 +87,14 @@ impl Image {
                 repeating(bits)
             }
             Contents::Listed(ref values) => {
-                for ((index, &value), slot) in
-                    itertools::iproduct!((0..).zip(values), 0..buffer.element.lanes.into())
-                {
-                    self.patch(
-                        Layer::Lines,
-                        placed.patch(Lattice::run(index, 1), slot, level(value), 0),
-                    );
+                let (width, period) = (buffer.element.scalar.bytes(), values.len() as u64);
+                let start = self.tiles.listed(values.iter().copied(), values.len(), width);
+                let (cells, values) =
+                    (Lattice::run(0, period), Values::Tile { start, period, phase: 0 });
+                for slot in 0..buffer.element.lanes.into() {
+                    self.patch(Layer::Lines, placed.patch(cells, slot, values, buffer.poison));
                 }
-                repeating(0)
+                repeating(buffer.poison)
             }
             Contents::Offsets => {
                 let size = layout().size;
@@ -105,7 +104,7 @@ impl Image {
                 repeating(size)
             }
         };
-        let fill = Fill { at, bytes, source, written: true, checked: buffer.read_only };
+        let fill = Area { at, bytes, source, written: true, checked: buffer.read_only };
         if keep && buffer.read_only && matches!(buffer.contents, Contents::Input { .. }) {
             self.push_resident(fill);
         } else {
