@@ -1,5 +1,7 @@
 //! A fuzzer for parallel reductions on OpenCL and CUDA.
 
+#![recursion_limit = "256"]
+
 mod backend;
 mod campaign;
 mod cli;

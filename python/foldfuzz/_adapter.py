@@ -8,7 +8,6 @@ import json
 import math
 import mmap
 import os
-import re
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
@@ -18,16 +17,17 @@ import numpy
 from ._arrays import Arrays, arrays_of
 from ._cases import DTYPES, WIDTHS, Case, parse
 from ._channel import CHANNEL, MEMORY, describe, say
+from ._comparison import Comparison
 from ._compilers import Configurations, Monitor, SkippedError, keep_compiling, specialisations
+from ._libraries import library_of
 from ._memory import Memory
+from ._referee import Signature
 from ._reference import Reference
-from ._results import NoResultError, WrongResultError, cells_of, kind_of, number_of
+from ._results import NoResultError, WrongResultError, cells_of, is_exhausted, kind_of, number_of
 from ._signature import guess_array, meanings
 
 # Triton's error for a launch past the device's limits, and the libraries' error for a full device.
 REFUSALS = {"OutOfResources", "OutOfMemoryError"}
-# PyTorch on a CPU, CUDA's libraries and JAX have no class of their own for that.
-EXHAUSTED = re.compile("DefaultCPUAllocator|CUDA error: out of memory|_STATUS_ALLOC_FAILED|RESOURCE_EXHAUSTED")
 MAX_MESSAGE = 15000
 LIBRARIES = ("torch", "triton", "cupy", "jax", "pyopencl")
 
@@ -51,16 +51,16 @@ def versions(function: Function) -> str:
     return ",".join(f"{name}-{''.join(str(version).split())}" for name, version in found.items() if version)
 
 
-def reply_to(error: Exception, case: Case) -> str:
+def reply_to(error: Exception, case: Case | None) -> str:
     name, text = type(error).__name__, str(error)[:MAX_MESSAGE]
     # NumPy, CuPy, PyTorch and pyopencl all document an error for the extreme of nothing.
-    empty = 0 in (case.size, case.extent()) and case.op not in ("sum", "product", "count", "dot", "sumsq")
+    empty = case and 0 in (case.size, case.extent()) and case.op not in ("sum", "product", "count", "dot", "sumsq")
     words = {NoResultError: "invalid", WrongResultError: "wrong", ReturnedError: "returns"}
     if type(error) in words:
         return f"{words[type(error)]} {text}"
     if isinstance(error, NotImplementedError):
         return f"unsupported {text or 'the function raises NotImplementedError'}"
-    if isinstance(error, MemoryError) or name == "OutOfMemoryError" or EXHAUSTED.search(text):
+    if is_exhausted(error):
         return f"refused the function ran out of memory: {text or name}"
     if isinstance(error, (InputError, SkippedError)) or name in REFUSALS:
         return f"refused {text}"
@@ -76,18 +76,22 @@ class Adapter:
         self.shared: Any = b""
         self.memory: Memory | None = None
         self.modules = 0
+        self.comparison: Comparison | None = None
+
+    def choose(self, configuration: int | None) -> None:
+        self.configurations.number = configuration
+        # The last call may have imported a compiler.
+        if self.modules != len(sys.modules):
+            self.configurations.pin()
+            keep_compiling()
+            self.modules = len(sys.modules)
 
     def call(self, case: Case, find: Callable[[str, int, int], tuple[Any, int]]) -> Any:
         """`find` gives a flat array and the number of an input's first element in it.
 
         It takes the input's type, its length and its place. The length is -1 for one that is laid out as `x` is.
         """
-        self.configurations.number = case.params.get("config")
-        # The last call may have imported a compiler.
-        if self.modules != len(sys.modules):
-            self.configurations.pin()
-            keep_compiling()
-            self.modules = len(sys.modules)
+        self.choose(case.params.get("config"))
         try:
             x, further = self.inputs(case, find)
         except NotImplementedError:
@@ -137,6 +141,23 @@ class Adapter:
         except Exception as error:  # noqa: BLE001 - the function is the user's
             return f"error {type(error).__name__} {describe(error)[:MAX_MESSAGE]}"
         return "ok 0"
+
+    def compare(self, length: int, request: dict[str, Any]) -> str:
+        """Answers a case of named dimensions. With no function of its own, this adapter is a kernel's reference."""
+        self.map(length)
+        self.choose(request["numbers"].get("config"))
+        if self.comparison is None:
+            reference = Signature(self.function, None, {})
+            self.comparison = Comparison(None, reference, library_of("numpy", self.arrays), [], self.monitor.running)
+        if self.comparison.function:
+            self.monitor.set_judging(True)
+            self.monitor.busy.set()
+        try:
+            return self.comparison.answer(request, self.shared)
+        except Exception as error:  # noqa: BLE001 - whatever a library raises is the outcome of the case
+            return reply_to(error, None)
+        finally:
+            self.monitor.stop()
 
     @functools.cached_property
     def reference(self) -> Reference:
@@ -221,9 +242,9 @@ class Adapter:
                 if word == "batch":
                     name, length, cases = rest.split(" ", 2)
                     say(self.run_batch(name, int(length), json.loads(cases)))
-                elif word == "bound":
+                elif word in ("bound", "compare"):
                     length, request = rest.split(" ", 1)
-                    say(self.bound(int(length), json.loads(request)))
+                    say((self.bound if word == "bound" else self.compare)(int(length), json.loads(request)))
                 else:
                     say(self.release() if word == "release" else self.answer(line))
 
@@ -238,21 +259,32 @@ def serve(
     device: str = "",
     asks: bool = False,
     reference: bool = False,
+    comparison: dict[str, Any] | None = None,
     **policies: str | int | bool,
 ) -> NoReturn:
     """Answers foldfuzz's cases with `function`, which raises NotImplementedError to decline one.
 
     `array` is numpy, cupy, torch, jax or pyopencl. `policies` are further words of the handshake, such
     as `ties="first"` or `max_size=2**31 - 1`. With `asks`, each reply only says what kind of result the function has.
-    A `reference` is given only those of its parameters that a request names.
+    A `reference` is given only those of its parameters that a request names. A `comparison` has the reference of
+    a function of named dimensions, the `order` of their arguments, their `constants`, their `dims` and `grad`.
     """
     if CHANNEL < 0:
         sys.exit("This is an adapter; name it in a foldfuzz target file.")
     for descriptor in (CHANNEL, MEMORY):
         os.set_inheritable(descriptor, False)
-    array = array or guess_array(function)
-    arrays, arguments = arrays_of(array, device), {} if reference else meanings(function, params, ops)
+    array = array or guess_array(function, *[comparison["reference"]] if comparison else [])
+    arrays, arguments = arrays_of(array, device), {} if reference or comparison else meanings(function, params, ops)
     adapter, wg = Adapter(function, arrays, arguments, asks), "wg" in arguments.values()
+    if comparison:
+        pair = function, comparison["reference"]
+        own, theirs = (Signature(it, comparison["order"], comparison["constants"]) for it in pair)
+        adapter.comparison = Comparison(
+            own, theirs, library_of(array, arrays), comparison["grad"], adapter.monitor.running
+        )
+        policies["modules"] = adapter.comparison.modules.describe(*pair)
+        policies["arguments"] = ",".join(f"{name}:{name}" for name in params if name in own.names)
+        policies["reference_arguments"] = ",".join(name for name in params if name in theirs.names)
     words = {
         "types": ",".join(types),
         "ops": ",".join(ops),
@@ -264,7 +296,7 @@ def serve(
         "named": "yes",
         "version": versions(function),
         "configs": adapter.configurations.describe(),
-        **specialisations(array, wg),
+        **specialisations(array, wg, comparison["dims"] if comparison else ()),
         **policies,
     }
     version = 2 if arrays.batches and words["device"] == arrays.device else 1

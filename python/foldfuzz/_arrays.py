@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy
 
-from ._cases import DTYPES, TYPE_NAMES, Case
+from ._cases import DTYPES, NARROW_FLOATS, TYPE_NAMES, Case
 from ._results import FLOATS, WrongResultError, cells_of, check_range, check_shape, dtype_name, only_rounds
 
 # The poisoned elements after each column of a transposed input whose rows were padded.
@@ -177,7 +177,7 @@ class TorchArrays(DeviceArrays):
             self.use_foreign_device()
 
     def dtype(self, type_name: str) -> Any:
-        return getattr(self.module, "bfloat16" if type_name == "bf16" else DTYPES[type_name])
+        return getattr(self.module, NARROW_FLOATS.get(type_name, DTYPES[type_name]))
 
     def send(self, host: Any, type_name: str) -> Any:
         tensor = self.module.from_numpy(host.view("int16") if type_name == "bf16" else host).view(self.dtype(type_name))

@@ -13,7 +13,7 @@ import pkgutil
 import sys
 import types
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import cloudpickle
@@ -102,7 +102,7 @@ def registers_operators(namespace: dict[str, Any]) -> bool:
 class Capture:
     """Follows the names that code uses through modules and classes, until no more of either turn up."""
 
-    def __init__(self, function: Callable[..., Any], role: str, libraries: set[str]) -> None:
+    def __init__(self, objects: list[Any], role: str, libraries: set[str]) -> None:
         self.snapshot = Snapshot(os.getcwd(), set(os.environ), origins())
         # The names that any code uses, and for each holder those that code uses on it.
         self.names: set[str] = set()
@@ -120,8 +120,12 @@ class Capture:
         self.open: set[int] = set()
         self.patched: set[int] = set()
         self.libraries, scanned = libraries, set[str]()
-        self.add_value(function, f"the {role}")
-        self.find_home(getattr(function, "__self__", function) if inspect.ismethod(function) else function)
+        for number, value in enumerate(objects):
+            self.snapshot.roots.append(
+                self.add_value(value, f"the {role}" if number == 0 else "an argument of `compare`")
+            )
+            if callable(value):
+                self.find_home(value.__self__ if inspect.ismethod(value) else value)
         self.follow_names()
         while fresh := self.libraries - scanned:
             scanned |= fresh

@@ -5,14 +5,15 @@ from __future__ import annotations
 import json
 from typing import NamedTuple
 
-# NumPy has no bfloat16, so those travel as their bits.
+# NumPy has none of these, so they travel as their bits.
+NARROW_FLOATS = {"bf16": "bfloat16", "f8e4m3": "float8_e4m3fn", "f8e5m2": "float8_e5m2"}
 DTYPES = {
     "i8": "int8", "u8": "uint8", "i16": "int16", "u16": "uint16", "i32": "int32", "u32": "uint32",
     "i64": "int64", "u64": "uint64", "f16": "float16", "bf16": "uint16", "f32": "float32",
-    "f64": "float64", "bool": "bool",
+    "f64": "float64", "bool": "bool", "f8e4m3": "uint8", "f8e5m2": "uint8",
 }  # fmt: skip
-TYPE_NAMES = {dtype: name for name, dtype in DTYPES.items() if name != "bf16"} | {"bfloat16": "bf16"}
-WIDTHS = {name: 1 if name == "bool" else int(name.lstrip("bfiu")) // 8 for name in DTYPES}
+TYPE_NAMES = {NARROW_FLOATS.get(name, dtype): name for name, dtype in DTYPES.items()}
+WIDTHS = {name: 1 if dtype == "bool" else int(dtype.lstrip("afilnotu")) // 8 for name, dtype in DTYPES.items()}
 VIEWS = ("contiguous", "transposed", "broadcast")
 
 

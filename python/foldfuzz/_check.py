@@ -2,48 +2,15 @@
 
 from __future__ import annotations
 
-import datetime
 import os
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal
 
-from ._cases import TYPE_NAMES
+from ._keywords import Numbers, Time, Type, View, shared, type_table
 from ._report import Error, Report
 from ._search import Search
 from ._signature import guess_array
-
-View = Literal["contiguous", "sliced", "strided", "transposed", "offset", "broadcast"]
-# A name such as "bf16", or a dtype of NumPy, PyTorch, JAX or CuPy.
-Type = object
-Numbers = int | str | Iterable[int]
-Time = float | str | datetime.timedelta
-
-VIEWS: tuple[View, ...] = ("contiguous", "sliced", "strided", "transposed", "offset", "broadcast")
-DEVICE_KINDS = {"cpu": "none", "none": "none", "cuda": "cuda", "opencl": "opencl"}
-
-
-def type_name(dtype: Type) -> str:
-    if isinstance(dtype, str):
-        return TYPE_NAMES.get(dtype, dtype)
-    import numpy
-
-    try:
-        name = str(dtype).removeprefix("torch.") if type(dtype).__module__ == "torch" else numpy.dtype(dtype).name  # type: ignore[call-overload]
-        return TYPE_NAMES[name]
-    except (TypeError, KeyError):
-        raise Error(f"foldfuzz has no type for {dtype!r}; it takes {', '.join(TYPE_NAMES)}") from None
-
-
-def type_table(given: Type | Mapping[Any, Type] | None) -> str | dict[str, str] | None:
-    if isinstance(given, Mapping):
-        return {type_name(key): type_name(value) for key, value in given.items()}
-    return None if given is None else type_name(given)
-
-
-def duration(time: Time | None) -> str | None:
-    time = time.total_seconds() if isinstance(time, datetime.timedelta) else time
-    return time if time is None or isinstance(time, str) else f"{round(1000 * time)}ms"
 
 
 def check(
@@ -184,35 +151,13 @@ def check(
     if (op is not None) + (ops is not None) + (reference is not None) != 1:
         raise Error('say what the function computes with either `op`, as in op="sum", or `reference`')
     operators = [op] if op else [ops] if isinstance(ops, str) else list(ops or ())
-    array = array or guess_array(function)  # type: ignore[assignment]
-    several = isinstance(types, Iterable) and not isinstance(types, str)
-    kind = DEVICE_KINDS.get(str(device)) if device is not None else None
-    keys = {
-        "ops": operators or None,
-        "types": [type_name(it) for it in (types if several else [types])],  # type: ignore[attr-defined]
-        "acc": type_table(acc),
-        "result": type_table(result),
-        "array": array,
-        "device": kind,
-        "views": views if views is not None else VIEWS[:1] if array in ("jax", "pyopencl") else VIEWS,
-        "wg": wg if isinstance(wg, bool) else None,
-        "shape": shape, "gives": gives, "require": require, "params": params, "nan": nan, "ties": ties,
-        "infinities": infinities, "subnormals": subnormals, "empty": empty, "start": start, "eps": eps,
-        "tolerance": tolerance, "shifted": shifted, "rescales": rescales,
-        "stepwise": stepwise, "align": align, "strides": strides,
-        "max_size": max_size, "max_wg": max_wg, "compiles": compiles, "compile_ms": compile_ms, "protocol": protocol,
+    keys, flags = shared(locals(), array or guess_array(function))
+    keys |= {
+        "ops": operators or None, "result": type_table(result), "wg": wg if isinstance(wg, bool) else None,
+        "shape": shape, "gives": gives, "nan": nan, "ties": ties, "subnormals": subnormals, "empty": empty,
+        "start": start, "eps": eps, "rescales": rescales, "align": align, "strides": strides, "max_size": max_size,
+        "max_wg": max_wg, "protocol": protocol,
     }  # fmt: skip
-    if not keys["types"]:
-        raise Error('`types` is empty; give at least one, as in types=["f32"]')
-    flags = {
-        "device": None if kind else device,
-        "wg": None if isinstance(wg, bool) else wg,
-        "time": "10s" if time is None and cases is None else duration(time),
-        "timeout": duration(timeout),
-        "deadline": duration(deadline),
-        "size": size, "rows": rows, "inner": inner, "cases": cases, "seed": seed, "max_memory": max_memory,
-        "fail_fast": fail_fast, "no_shrink": no_shrink, "sanitize": sanitize, "risk_hangs": risk_hangs, "axes": axes,
-        "input": input,
-    }  # fmt: skip
+    flags |= {"wg": None if isinstance(wg, bool) else wg, "size": size, "rows": rows, "inner": inner}
     claim = " ".join([*([gives] if gives else []), ", ".join(operators) or "reference"])
     return Search(function, reference, keys, flags, out, claim, sys._getframe(1)).run()

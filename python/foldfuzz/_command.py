@@ -57,15 +57,16 @@ def toml(value: Any) -> str:
     return json.dumps(value.item() if hasattr(value, "item") else value, ensure_ascii=False)
 
 
+def listed(value: Any) -> str:
+    """Numbers as the command reads them."""
+    if isinstance(value, range) and value.step == 1 and value:
+        return f"{value.start}..{value.stop - 1}"
+    return ",".join(map(str, value)) if isinstance(value, Iterable) and not isinstance(value, str) else str(value)
+
+
 def flag(name: str, value: Any) -> str:
     option = f"--{name.replace('_', '-')}"
-    if value is True:
-        return option
-    if isinstance(value, range) and value.step == 1 and value:
-        value = f"{value.start}..{value.stop - 1}"
-    elif isinstance(value, Iterable) and not isinstance(value, str):
-        value = ",".join(map(str, value))
-    return f"{option}={value}"
+    return option if value is True else f"{option}={listed(value)}"
 
 
 def run(words: list[str], flags: Mapping[str, Any], out: Path) -> Run:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
 import re
 import sys
 import threading
 import time
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from ._objects import compiler_of, is_kind
@@ -36,6 +37,10 @@ class Monitor:
         # How many calls have ended, and whether one has yet given results for some elements.
         self.calls, self.has_started = 0, False
         self.seconds = 0.0
+        # Whether the time is a reference's, and not the function's.
+        self.is_judging = False
+        # The state that the calling thread has announced since the last sample.
+        self.said = ""
         self.busy = threading.Event()
         threading.Thread(target=self.watch, daemon=True).start()
 
@@ -52,9 +57,11 @@ class Monitor:
             time.sleep(SAMPLE_SECONDS)
             compiling, now = self.is_compiling(), time.monotonic()
             moved_at, calls = now if self.calls != calls else moved_at, self.calls
-            state = "compiling" if compiling else "running" if self.has_started else "starting"
-            goes_on = now - moved_at < LONGEST_SECONDS if compiling else moved_at > said_at
             with self.lock:
+                own = "compiling" if compiling else "running" if self.has_started else "starting"
+                state, said = ("judging" if self.is_judging else own), self.said or said
+                is_excused, self.said = compiling or self.is_judging, ""
+                goes_on = now - moved_at < LONGEST_SECONDS if is_excused else moved_at > said_at
                 if not self.busy.is_set():
                     said = "running"
                     continue
@@ -74,6 +81,24 @@ class Monitor:
             if counts:
                 self.say(f"started {max(0, round(1000 * (time.monotonic() - self.seconds - began)))}")
         return result
+
+    def set_judging(self, is_judging: bool) -> None:
+        with self.lock:
+            self.is_judging, self.calls = is_judging, self.calls + 1
+            self.said = "judging" if is_judging else "running" if self.has_started else "starting"
+            self.say(self.said)
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        """The call of a function, between those of its reference."""
+        self.set_judging(False)
+        began = time.monotonic() - self.seconds
+        yield
+        with self.lock:
+            if not self.has_started:
+                self.say(f"started {max(0, round(1000 * (time.monotonic() - self.seconds - began)))}")
+            self.has_started = True
+        self.set_judging(True)
 
     def stop(self) -> float:
         """Ends a batch, and gives its seconds of compiling."""
@@ -170,18 +195,23 @@ def torch_compilers() -> list[Any]:
     return [it for it in map(compiler_of, functions) if it is not None]
 
 
-def specialisations(array: str, wg: bool) -> dict[str, str]:
+def specialisations(array: str, wg: bool, dims: Sequence[str]) -> dict[str, str]:
     """The handshake's words for what a library compiles anew and how long that takes, or for an interpreter."""
+
+    def each(*forms: str) -> str:
+        return ";".join(form.format(dim) for dim in dims for form in forms)
+
     if array == "jax":
-        return {"compiles": "size;rows;inner", "compile_ms": "100"}
+        return {"compiles": each("{}") or "size;rows;inner", "compile_ms": "800" if dims else "100"}
     if compilers := torch_compilers():
-        static = any(it._dynamic is False for it in compilers)
-        classes = "size;rows;inner;pitch;step" if static else "size<=1;rows<=1;inner==1;pitch==size;step==1"
-        return {"compiles": classes, "compile_ms": "2000"}
+        if any(it._dynamic is False for it in compilers):
+            return {"compiles": each("{}") or "size;rows;inner;pitch;step", "compile_ms": "2000"}
+        return {"compiles": each("{}==1") or "size<=1;rows<=1;inner==1;pitch==size;step==1", "compile_ms": "2000"}
     if own_kernels("interpreter", "InterpretedFunction", "fn"):
         return {"interpreted": "yes"}
     if own_kernels("jit", "JITFunction", "fn"):
         # Triton tells 1 and multiples of 16 from other integers, and block sizes follow the length.
+        named = dims and f"next_pow2({dims[-1]});" + each("{}==1", "{}%16==0")
         classes = "next_pow2(size);size%16==0;rows==1;rows%16==0;inner==1;pitch%16==0;step==1;offset%16==0"
-        return {"compiles": classes + ";wg" * wg, "compile_ms": "300"}
+        return {"compiles": (named or classes) + ";wg" * wg, "compile_ms": "300"}
     return {"compile_ms": "500"} if array == "cupy" else {}

@@ -12,6 +12,7 @@ import re
 import sys
 import textwrap
 import types
+from collections.abc import Iterable
 from typing import Any
 
 import cloudpickle
@@ -22,7 +23,7 @@ from ._signature import names_in
 # The names that a pasted test has a use for.
 TAKEN = {
     "x", "y", "weight", "bias", "label", "offsets", "actual", "np", "torch", "jax", "cupy", "gc", "transposed", "tuner",
-    "float", "len", "range", "type",
+    "expected", "outputs", "kept", "upstream", "laid_out", "float", "len", "range", "type",
 }  # fmt: skip
 MAX_LITERAL = 400
 MAX_PICKLE = 6000
@@ -57,7 +58,7 @@ def import_path(value: Any) -> tuple[str, str] | None:
     )
 
 
-def name_of(function: Any, caller: types.FrameType) -> str:
+def name_of(function: Any, caller: types.FrameType, taken: Iterable[str] = (), usual: str = "function") -> str:
     """What the function is called in reports and in the pasted test."""
     inner = function.func if isinstance(function, functools.partial) else function
     name = global_name(function, caller)
@@ -69,7 +70,7 @@ def name_of(function: Any, caller: types.FrameType) -> str:
         if inner is not function or is_made and name != local_name(function, caller) or name in caller.f_globals:
             name = f"{'checked' if inner is function else 'partial'}_{name}"
     usable = re.fullmatch(r"[A-Za-z]\w{,99}", name, re.ASCII)
-    return name if usable and name not in TAKEN and not keyword.iskeyword(name) else "function"
+    return name if usable and name not in {*TAKEN, *taken} and not keyword.iskeyword(name) else usual
 
 
 def tree_of(file: str, namespace: dict[str, Any]) -> ast.AST:
@@ -110,8 +111,9 @@ def is_literal(value: Any) -> bool:
 class Source:
     """Statements that define objects by name."""
 
-    def __init__(self, caller: types.FrameType) -> None:
-        self.caller = caller
+    def __init__(self, caller: types.FrameType, place: int) -> None:
+        # The object is the argument at this place of the caller's call.
+        self.caller, self.place = caller, place
         self.lines: list[str] = []
         self.defined: dict[str, Any] = {}
 
@@ -218,10 +220,10 @@ class Source:
         raise UnspeakableError
 
     def as_written(self, value: Any) -> str:
-        """The expression that the caller has given to `check`."""
-        calls = [it for it in self.callers_nodes() if isinstance(it, ast.Call) and it.args]
+        """The expression that the caller has given to `check` or `compare`."""
+        calls = [it for it in self.callers_nodes() if isinstance(it, ast.Call) and it.args[self.place : 2]]
         calls = [it for it in calls if it.lineno <= self.caller.f_lineno <= (it.end_lineno or 0)]
-        found = [it.args[0] for it in calls if ast.unparse(it.func).endswith("check")]
+        found = [it.args[self.place] for it in calls if ast.unparse(it.func).endswith(("check", "compare"))]
         if len(found) != 1 or isinstance(found[0], (ast.Name, ast.Starred)):
             raise UnspeakableError
         return self.copied(found[0])
@@ -237,10 +239,10 @@ class Source:
         return "pickle.loads(base64.b64decode(\n" + "".join(f'    "{it}"\n' for it in textwrap.wrap(text, 100)) + "))"
 
 
-def definition(function: Any, name: str, caller: types.FrameType) -> str:
+def definition(function: Any, name: str, caller: types.FrameType, place: int) -> str:
     """Statements that give the function its name. There are none if the caller's module has it by that name."""
     for spell in (Source.expression, Source.as_written, Source.pickled):
-        source = Source(caller)
+        source = Source(caller, place)
         try:
             text = spell(source, function)
         except (UnspeakableError, RecursionError):
@@ -249,3 +251,8 @@ def definition(function: Any, name: str, caller: types.FrameType) -> str:
         if not any(it in TAKEN and not inspect.ismodule(value) for it, value in source.defined.items()):
             return "\n".join([*dict.fromkeys(source.lines), *[f"{name} = {text}"] * (text != name)])
     return f"{name} = ...  # Put the function here."
+
+
+def definitions(objects: dict[str, Any], caller: types.FrameType) -> str:
+    each = (definition(value, name, caller, place) for place, (name, value) in enumerate(objects.items()))
+    return "\n".join(filter(None, each))

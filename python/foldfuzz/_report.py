@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 # Each is given one line for every check that ends.
@@ -24,11 +24,19 @@ class Report:
     """The `seed` that gives the same cases again."""
     seconds: float
     """How long the search took."""
+    worst_error: dict[str, float] = field(default_factory=dict)
+    """From `compare`: each output's largest error, in units of the last place of the terms that went into it."""
+    remarks: list[str] = field(default_factory=list)
+    """What was worked out from an `example`."""
 
     def __str__(self) -> str:
         untried = [f"Untried: {'; '.join(self.untried)}."] if self.untried else []
         return " ".join(
-            [f"{self.subject}: passed {self.cases:,} cases in {self.seconds:.1f} s, seed {self.seed}.", *untried]
+            [
+                f"{self.subject}: passed {self.cases:,} cases in {self.seconds:.1f} s, seed {self.seed}.",
+                *untried,
+                *self.remarks,
+            ]
         )
 
 

@@ -141,11 +141,11 @@ class Restoration:
                     delattr(self.holders[number], name)
         for library, number in self.snapshot.settings.items():
             apply_settings(library, self.value(number))
-        return self.value(0)
+        return list(map(self.value, self.snapshot.roots))
 
 
 def restore(path: str) -> Any:
-    """The callable of the snapshot in a file."""
+    """The objects of the snapshot in a file."""
     with open(path, "rb") as file:
         snapshot: Snapshot = pickle.load(file)
     sys.meta_path.insert(0, Origins(snapshot.origins))

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import functools
 import math
+import re
 from typing import Any
 
 import numpy
 
-from ._cases import DTYPES, TYPE_NAMES, WIDTHS, Case
+from ._cases import DTYPES, NARROW_FLOATS, TYPE_NAMES, WIDTHS, Case
 
 FLOATS = ("f16", "bf16", "f32", "f64")
 ELEMENTWISE = ("softmax", "log_softmax", "rms_norm", "layer_norm")
 # The operators whose unsigned results wrap, with the number of elements that each term multiplies.
 SUMS = {"count": 0, "sum": 1, "dot": 2, "sumsq": 2}
+# PyTorch on a CPU, CUDA's libraries and JAX have no class of their own for a lack of memory.
+EXHAUSTED = re.compile("DefaultCPUAllocator|CUDA error: out of memory|_STATUS_ALLOC_FAILED|RESOURCE_EXHAUSTED")
 
 
 class NoResultError(Exception):
@@ -22,6 +25,14 @@ class NoResultError(Exception):
 
 class WrongResultError(Exception):
     """The function returned a value that is wrong, though a cast to the result's type might make it look right."""
+
+
+def is_exhausted(error: Exception) -> bool:
+    return (
+        isinstance(error, MemoryError)
+        or type(error).__name__ == "OutOfMemoryError"
+        or bool(EXHAUSTED.search(str(error)))
+    )
 
 
 def total_shapes(case: Case) -> list[tuple[int, ...]]:
@@ -119,7 +130,7 @@ def host_array(result: Any) -> Any:
         array = array.detach().cpu()
         array = (array.float() if dtype_name(array) == "bfloat16" else array).numpy(force=True)
     values = numpy.asarray(array.get() if hasattr(array, "get") and hasattr(array, "dtype") else array)
-    if values.dtype.name == "bfloat16":
+    if values.dtype.name in NARROW_FLOATS.values():
         values = values.astype("float32")
     # Python's integers may be too large for any dtype.
     if values.dtype.kind not in "biuf" and not (

@@ -9,14 +9,14 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from . import _folder
 from ._capture import Capture
 from ._command import Run, Status, run, toml
-from ._paste import definition, name_of
+from ._paste import definitions, name_of
 from ._report import LISTENERS, Error, Finding, Report
 from ._snapshot import CarryError
 
@@ -34,7 +34,7 @@ def _load():
     return restore(beside if os.path.exists(beside) else {file!r})
 
 
-{name} = _load()
+{names} = _load()
 """
 # The flags that apply to the cases of earlier findings too.
 REPLAY_FLAGS = ("device", "timeout", "deadline", "max_memory", "sanitize", "no_shrink", "fail_fast", "risk_hangs")
@@ -44,7 +44,7 @@ SURVEY_CASES = 100
 
 @dataclass
 class Search:
-    """One call of `check`."""
+    """One call of `check` or `compare`."""
 
     function: Callable[..., Any]
     # A callable, a `file.py:function`, or None.
@@ -57,40 +57,51 @@ class Search:
     claim: str
     # The frame of the call, where a pasted test will stand.
     caller: Any
+    # What `compare` passes as it is, by name. Its reference is then called beside the function, in one process.
+    constants: dict[str, Any] | None = None
+    # What was worked out for the caller, a sentence each.
+    remarks: list[str] = field(default_factory=list)
 
     @property
     def name(self) -> str:
-        return name_of(self.function, self.caller)
+        return name_of(self.function, self.caller, self.keys.get("inputs", ()))
 
     @property
     def subject(self) -> str:
         return f"{self.name} ({self.claim}; {self.keys['array']} {', '.join(self.keys['types'])})"
 
-    def send(self, function: Callable[..., Any], role: str, name: str, folder: Path) -> str:
-        """Writes a file from which a worker can import the callable, and gives its `file.py:name`."""
+    def send(self, objects: dict[str, Any], role: str, folder: Path) -> str:
+        """Writes a file from which a worker can import some objects by name, and gives the file's name."""
         libraries = {"numpy", self.keys["array"] if role == "function" else "numpy"}
         try:
-            snapshot = Capture(function, role, libraries).snapshot
+            snapshot = Capture(list(objects.values()), role, libraries).snapshot
         except CarryError as error:
             raise Error(f"the {role} cannot be sent to a worker: {error}") from None
         file = folder / f"{role}.pickle"
         file.write_bytes(pickle.dumps(snapshot))
         paths = [*map(os.path.abspath, sys.path), str(Path(__file__).parent.parent)]
-        loader = LOADER.format(role=role, paths=paths, file=str(file), name=name)
+        loader = LOADER.format(role=role, paths=paths, file=str(file), names=f"[{', '.join(objects)}]")
         (folder / f"sent_{role}.py").write_text(loader, "utf-8")
-        return f"sent_{role}.py:{name}"
+        return f"sent_{role}.py"
 
     def write_target(self, folder: Path) -> Path:
-        keys = self.keys | {
-            "python": self.send(self.function, "function", self.name, folder),
-            "definition": definition(self.function, self.name, self.caller) or None,
-        }
-        if isinstance(self.reference, str):
+        objects, keys = {self.name: self.function}, dict(self.keys)
+        if self.constants is not None:
+            name = name_of(self.reference, self.caller, [self.name, *keys["inputs"]], "reference")
+            objects |= {name: self.reference} | self.constants
+            keys["reference"] = f"sent_function.py:{name}"
+        elif isinstance(self.reference, str):
             keys["reference"] = os.path.abspath(self.reference)
         elif self.reference is not None:
-            keys["reference"] = self.send(self.reference, "reference", "reference", folder)
+            keys["reference"] = self.send({"reference": self.reference}, "reference", folder) + ":reference"
+        keys["python"] = f"{self.send(objects, 'function', folder)}:{self.name}"
+        keys["definition"] = definitions(objects, self.caller) or None
+        # Each input has a line of its own, at which a message can point.
+        inputs = {f"inputs.{toml(name)}": it for name, it in keys.pop("inputs", {}).items()}
         target = folder / f"{self.name}.toml"
-        target.write_text("".join(f"{key} = {toml(it)}\n" for key, it in keys.items() if it is not None), "utf-8")
+        target.write_text(
+            "".join(f"{key} = {toml(it)}\n" for key, it in (keys | inputs).items() if it is not None), "utf-8"
+        )
         return target
 
     def replay(self, cases: list[Path], target: Path, results: Path) -> Run | None:
@@ -137,19 +148,30 @@ class Search:
         summary = done.summary
         if findings := summary.get("findings"):
             if not replayed and self.always_raises(summary, target):
-                given = f"array={self.keys['array']!r} and shape={self.keys['shape']!r}"
+                given = " and ".join(f"{key}={self.keys[key]!r}" for key in ("array", "shape") if key in self.keys)
                 raised = f"{findings[0]['error']}: {findings[0]['detail']}"
+                if findings[0]["error"] == "WrongShape":
+                    raise Error(f"{self.name} does not return what its reference does: {findings[0]['detail']}")
                 raise Error(f"{self.name} raises on every case, with {given}: {raised}")
             accounts = "\n\n".join(self.account(finding, target, results) for finding in findings)
-            raise Finding(accounts + ("" if replayed else f"\nThe seed was {summary['seed']}."), findings)
+            seed = [] if replayed else [f"The seed was {summary['seed']}."]
+            raise Finding("\n".join([accounts, *self.remarks, *seed]), findings)
         if done.status == Status.UNCHECKED and summary:
             reasons = summary.get("unchecked") or ["no case was judged", *summary["notes"]]
             reasons = [self.in_callers_words(reason, target) for reason in reasons]
-            raise Error("\n  ".join([f"{self.name} could not be checked:", *reasons]))
+            raise Error("\n  ".join([f"{self.name} could not be checked:", *reasons, *self.remarks]))
         if done.status != Status.PASSED:
             raise Error(self.in_callers_words(done.error, target) or f"foldfuzz ended with status {done.status}")
         untried = [self.in_callers_words(sentence, target) for sentence in summary.get("untried", [])]
-        return Report(self.subject, summary["cases"], untried, summary["seed"], summary["seconds"])
+        return Report(
+            self.subject,
+            summary["cases"],
+            untried,
+            summary["seed"],
+            summary["seconds"],
+            summary["worst_error"],
+            self.remarks,
+        )
 
     def run_in(self, folder: Path) -> Report:
         __tracebackhide__ = True
@@ -157,7 +179,7 @@ class Search:
         if out and any(path.exists() and not path.is_dir() for path in (out, *out.parents)):
             raise Error(f"`out` must be a folder, and {out} cannot be one")
         target, results = self.write_target(folder), folder / "out"
-        origin = {"claim": self.claim, "shape": self.keys.get("shape")}
+        origin = {"claim": self.claim, "shape": self.keys.get("shape") or list(self.keys["inputs"])}
         earlier = _folder.earlier_cases(out, origin) if out else []
         replayed = self.replay(earlier, target, results) if earlier else None
         done = replayed or run(["run", str(target)], self.flags, results)

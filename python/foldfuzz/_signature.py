@@ -30,10 +30,15 @@ class SignatureError(TypeError):
     """The function has a parameter that foldfuzz cannot fill."""
 
 
+def is_module(function: Any) -> bool:
+    return any(kind.__module__ == "torch.nn.modules.module" for kind in type(function).__mro__)
+
+
 def parameters_of(function: Function) -> list[inspect.Parameter]:
-    is_module = any(kind.__module__ == "torch.nn.modules.module" for kind in type(function).__mro__)
     try:
-        return list(inspect.signature(getattr(function, "forward") if is_module else function).parameters.values())  # noqa: B009
+        return list(
+            inspect.signature(getattr(function, "forward") if is_module(function) else function).parameters.values()
+        )  # noqa: B009
     except ValueError:  # A function that is written in C may not tell.
         return [inspect.Parameter("x", inspect.Parameter.POSITIONAL_ONLY)]
 
@@ -115,13 +120,13 @@ def libraries_of(values: Iterable[Any]) -> set[str]:
     return {str(module).partition(".")[0] for module in modules} & LIBRARIES.keys()
 
 
-def guess_array(function: Function) -> str:
+def guess_array(function: Function, *others: Function) -> str:
     """Reads the first parameter's annotation, or else the libraries that the function uses, or else its file does."""
     first = next(iter(parameters_of(function)), None)
     hint = str(first.annotation).lower() if first else ""
     if array := next((array for mark, array in ANNOTATIONS.items() if mark in hint), None):
         return array
-    used, level, scope = set[str](), [function], None
+    used, level, scope = set[str](), [function, *others], None
     for _ in range(DEPTH):
         used |= libraries_of(level)
         scope = scope or next((it.__globals__ for it in level if inspect.isfunction(it)), None)

@@ -47,14 +47,14 @@ class Value:
 
 @dataclass
 class Snapshot:
-    """The first of `values` is the callable."""
-
     folder: str
     variables: set[str]
     # The file and the search path of each module that the caller has imported; None for one that it has blocked.
     origins: dict[str, tuple[str | None, list[str] | None] | None]
     holders: list[Holder] = field(default_factory=list)
     values: list[Value] = field(default_factory=list)
+    # The numbers of the values that were asked for: the callable, and whatever goes with it.
+    roots: list[int] = field(default_factory=list)
     # The number of the value that holds each library's settings.
     settings: dict[str, int] = field(default_factory=dict)
     # The entries of `linecache` for code that has no file, such as a notebook's.

@@ -2,14 +2,34 @@
 
 from __future__ import annotations
 
+import ast
 import importlib.util
 import json
 import os
 import sys
+from types import ModuleType
+from typing import Any
 
 from ._channel import describe, say
 from ._signature import SignatureError
 from ._snapshot import CarryError
+
+
+def load(name: str, copy: str, path: str) -> ModuleType:
+    spec = importlib.util.spec_from_file_location(name, copy)
+    assert spec and spec.loader
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    module.__file__ = path if os.path.isabs(path) else copy
+    spec.loader.exec_module(module)
+    return module
+
+
+def find(module: ModuleType, name: str, is_function: bool = True) -> Any:
+    if not hasattr(module, name) or is_function and not callable(getattr(module, name)):
+        raise SignatureError(
+            f"{os.path.basename(str(module.__file__))} has no {'function' if is_function else 'global'} `{name}`"
+        )
+    return getattr(module, name)
 
 
 def main(copy: str, path: str, name: str, settings: str) -> None:
@@ -25,15 +45,21 @@ def main(copy: str, path: str, name: str, settings: str) -> None:
         from ._adapter import serve
 
         sys.path[:0] = [os.path.dirname(path)] * os.path.isabs(path) + working
-        spec = importlib.util.spec_from_file_location("foldfuzz_target", copy)
-        assert spec and spec.loader
-        module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-        module.__file__ = path if os.path.isabs(path) else copy
-        spec.loader.exec_module(module)
-        function = getattr(module, name, None)
-        if not callable(function):
-            say(f"missing {os.path.basename(path)} has no function `{name}`")
-            return
+        module = load("foldfuzz_target", copy, path)
+        function = find(module, name)
+        if comparison := keywords.get("comparison"):
+            its_copy, its_path, its_name = comparison["reference"]
+            sys.path.extend([os.path.dirname(its_path)] * os.path.isabs(its_path))
+            home = module if its_path == path else load("foldfuzz_reference", its_copy, its_path)
+            comparison["reference"], comparison["order"] = (
+                find(home, its_name),
+                [it[0] for it in comparison["arguments"]],
+            )
+            comparison["constants"] = {
+                key: ast.literal_eval(given["number"]) if "number" in given else find(module, given["global"], False)
+                for key, given in comparison["arguments"]
+                if given != "tensor"
+            }
         serve(function, **keywords)
     except SignatureError as error:
         say(f"missing {error}")

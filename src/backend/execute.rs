@@ -5,7 +5,7 @@ use std::ops::Range;
 use rayon::prelude::*;
 use smallvec::SmallVec;
 
-use super::adapter::Adapters;
+use super::adapter::{Adapters, Compared};
 use super::builds::{Builds, Entries, KernelFacts};
 use super::fill::device::{Filler, Space};
 use super::fill::{Checked, Image, host};
@@ -106,6 +106,10 @@ impl<R: Runtime> Backend for Batcher<R> {
             Ok(entries) => self.over_limit(plan, &entries).map(|(_, refusal)| refusal),
             Err(outcome) => Some(outcome),
         })
+    }
+
+    fn compare(&mut self, number: usize, compared: Compared, progress: Progress) -> Outcome {
+        self.adapters.compare(number, compared, progress)
     }
 
     fn run(

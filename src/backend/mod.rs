@@ -85,6 +85,21 @@ pub enum Phase {
     },
 }
 
+impl Phase {
+    /// The same phase, of the job that `owner` gives for its own.
+    pub fn owned_by(self, owner: &dyn Fn(Option<usize>) -> Option<usize>) -> Self {
+        match self {
+            Self::Building { job } => Self::Building { job: owner(job) },
+            Self::Running { job } => Self::Running { job: owner(job) },
+            Self::Starting { job } => Self::Starting { job: owner(job) },
+            Self::Compiled(_) | Self::Started(_) => self,
+            Self::OverLimit { job, outcome } => {
+                Self::OverLimit { job: owner(Some(job)).unwrap_or(job), outcome }
+            }
+        }
+    }
+}
+
 /// Why a batch has no outcomes.
 #[derive(Debug)]
 pub enum Stop {
@@ -114,6 +129,14 @@ pub trait Backend {
 
     /// Builds the plan's kernels and checks their signatures. An outcome says why it cannot run.
     fn prepare(&mut self, plan: &Plan) -> Result<Option<Outcome>, Stop>;
+
+    /// Has an adapter call a function of named dimensions and its reference, as job `number`.
+    fn compare(
+        &mut self,
+        number: usize,
+        compared: adapter::Compared,
+        progress: Progress,
+    ) -> Outcome;
 
     /// One outcome for each job. `judge` gets a job's number and its results.
     fn run(

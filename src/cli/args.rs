@@ -6,11 +6,11 @@ use std::time::Duration;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Arg, Args, Parser, Subcommand, ValueEnum};
 
-use crate::generate::List;
 use crate::model::element::Element;
 use crate::model::operator::Operator;
 use crate::model::trial::{Kind, Probe};
 use crate::probe::Skip;
+use crate::spec::List;
 use crate::store::Shard;
 use crate::worker::{self, NamedRuntime};
 
@@ -226,6 +226,9 @@ pub struct Flags {
     /// Lengths of the last axis, for shape = "axis" [default for sweep: 2]
     #[arg(long, value_name = "LIST", value_parser = parse_inner)]
     pub inner: Option<List>,
+    /// Values of a dimension that the target names, such as n=1..8192; may be repeated
+    #[arg(long = "dim", value_name = "NAME=LIST", value_parser = parse_dim)]
+    pub dims: Vec<(String, List)>,
     /// Types, such as u8,f32,f32x3
     #[arg(long = "type", value_name = "LIST", value_delimiter = ',')]
     pub types: Vec<Element>,
@@ -295,8 +298,8 @@ pub struct TrialFlags {
 /// Rewords the flags that a probe shares with the other commands, and refuses those about cases.
 fn for_probes(flag: Arg) -> Arg {
     let help = match flag.get_id().as_str() {
-        "wg" | "rows" | "inner" | "types" | "ops" | "axes" | "input" | "seed" | "sanitize"
-        | "log" => {
+        "wg" | "rows" | "inner" | "dims" | "types" | "ops" | "axes" | "input" | "seed"
+        | "sanitize" | "log" => {
             return flag.hide(true).conflicts_with("probe");
         }
         "size" => "Sizes to try in place of the probe's own: bytes, or launches for soak",
@@ -332,6 +335,12 @@ fn parse_cases(text: &str) -> Result<u64, String> {
     Some(crate::spec::number(text)?)
         .filter(|&count| count > 0)
         .ok_or("at least one case is needed".into())
+}
+
+pub fn parse_dim(text: &str) -> Result<(String, List), String> {
+    let (name, list) =
+        text.split_once('=').ok_or("write a name and its values, as in n=1..8192")?;
+    Ok((name.trim().into(), list.parse()?))
 }
 
 pub fn parse_inner(text: &str) -> Result<List, String> {

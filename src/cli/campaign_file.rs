@@ -14,11 +14,11 @@ use serde::{Deserialize, Deserializer};
 
 use super::args::{Flags, parse_bytes, parse_runtime, parse_time};
 use crate::campaign::Nights;
-use crate::generate::List;
 use crate::model::element::Element;
 use crate::model::operator::Operator;
 use crate::model::trial::Probe;
 use crate::probe::Skip;
+use crate::spec::List;
 use crate::store::{self, Probes};
 use crate::system::files::{MAX_TEXT_BYTES, canonical, read_text};
 use crate::worker::NamedRuntime;
@@ -29,6 +29,9 @@ struct Accepted {
     id: String,
     reason: String,
 }
+
+#[derive(Deserialize)]
+struct DimValues(#[serde(deserialize_with = "sizes")] Option<List>);
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -53,6 +56,7 @@ pub struct CampaignFile {
     rows: Option<List>,
     #[serde(deserialize_with = "inner")]
     inner: Option<List>,
+    dims: BTreeMap<String, DimValues>,
     #[serde(deserialize_with = "time")]
     timeout: Option<Duration>,
     #[serde(deserialize_with = "bytes")]
@@ -200,6 +204,9 @@ impl CampaignFile {
         flags.unattended.strict |= self.strict;
         fill(&mut flags.types, &self.types);
         fill(&mut flags.ops, &self.ops);
+        let dims =
+            self.dims.iter().filter_map(|(name, list)| Some((name.clone(), list.0.clone()?)));
+        fill(&mut flags.dims, &dims.collect_vec());
         Ok(Flags {
             size: flags.size.or_else(|| self.size.clone()),
             wg: flags.wg.or_else(|| self.wg.clone()),

@@ -14,14 +14,14 @@ use super::args::{Flags, Selection, TrialFlags};
 use super::console::warn;
 use super::exit::NothingRan;
 use super::targets::types_and_ops;
-use crate::generate::{List, Space, sweep};
+use crate::generate::{Space, sweep};
 use crate::model::api::Api;
 use crate::model::device::Device;
 use crate::model::shape::Dim;
 use crate::model::trial::Probe;
 use crate::probe::Choice;
 use crate::run::{Job, load, returns};
-use crate::spec::{self, Target};
+use crate::spec::{self, List, Target};
 use crate::store::{Schedule, Settings, Work};
 use crate::worker::{self, Found};
 
@@ -59,6 +59,7 @@ impl Flags {
             wgs: self.wg.clone(),
             rows: self.rows.clone(),
             inner: self.inner.clone(),
+            dims: self.dims.iter().cloned().collect(),
             types: self.types.clone(),
             ops: self.ops.clone(),
             axes,
@@ -70,8 +71,22 @@ impl Flags {
 }
 
 /// A dimension that the flags give values for, but that the target does not have.
-fn lacks(target: &Target, space: &Space) -> Option<Dim> {
-    Dim::SIDES.into_iter().find(|dim| space.list(*dim).is_some() && !target.dims().contains(dim))
+fn lacks(target: &Target, space: &Space) -> Option<String> {
+    let names = target.named_dims().map(|dim| dim.name).collect_vec();
+    let has = |dim: Dim| match dim {
+        Dim::Size | Dim::Rows | Dim::Inner if !names.is_empty() => {
+            names.contains(&&*dim.to_string())
+        }
+        _ => target.dims().contains(&dim),
+    };
+    let name = target.name();
+    if let Some(dim) = space.dims.keys().find(|dim| !names.contains(&dim.as_str())) {
+        let own = if names.is_empty() { "none".into() } else { names.join(", ") };
+        return Some(format!("--dim names `{dim}`, but the named dimensions of {name} are {own}"));
+    }
+    let dim = Dim::SIDES.into_iter().find(|&dim| space.list(dim).is_some() && !has(dim))?;
+    let key = if names.is_empty() { "shape" } else { "dims" };
+    Some(format!("--{dim} was given, but {name} has no `{dim}`; see `{key}` in its target file"))
 }
 
 /// The targets of `run` or `sweep`, checked against the flags. With no names, the built-in kernels
@@ -136,17 +151,16 @@ pub fn plan(work: Work, targets: Vec<Arc<Target>>, flags: &Flags) -> Result<Job>
     targets.iter().try_for_each(|target| space.check(target)).map_err(Error::msg)?;
     if let Some(lacking) =
         targets.iter().map(|target| lacks(target, &space)).collect::<Option<Vec<_>>>()
-        && let Some(dim) = lacking.first()
+        && let Some(problem) = lacking.first()
     {
-        bail!(
-            "--{dim} was given, but {} has no `{dim}`; see `shape` in its target file",
-            targets[0].name()
-        );
+        bail!("{problem}");
     }
     if matches!(work, Work::Sweep) {
         ensure!(
-            space.sizes.is_some() && space.wgs.is_some(),
-            "there is no sweep to resume, and a new one needs --size and --wg"
+            space.sizes.is_some() && space.wgs.is_some()
+                || !space.dims.is_empty()
+                    && (space.wgs.is_some() || targets.iter().all(|it| it.only_auto())),
+            "there is no sweep to resume, and a new one needs --size and --wg, or --dim in place of --size"
         );
         if let Some(target) = targets.iter().find(|target| target.generates()) {
             bail!("{} has no one kernel to sweep; give `run` the sizes", target.name());

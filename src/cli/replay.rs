@@ -156,7 +156,7 @@ pub fn plan_replay(paths: &[PathBuf], chosen: Option<&str>, flags: &Flags) -> Re
         }
     }
     let is_left = !replays.is_empty() || !trials.is_empty() || targets.is_empty();
-    ensure!(is_left, "no case is left after --size, --wg, --rows, --inner, --type and --op");
+    ensure!(is_left, "no case is left after --size, --wg, --rows, --inner, --dim, --type and --op");
     let mut job = plan(Work::Replay(replays), targets, flags)?;
     job.schedule.probes.trials = trials.into_iter().unique().collect();
     let note = format!("{excluded} of the probes' rows are marked `excluded`, and were not run");

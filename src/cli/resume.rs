@@ -42,6 +42,7 @@ fn contradictions(stored: &StoredJob, flags: &Flags) -> Vec<String> {
         (differs(&flags.wg, &space.wgs), "--wg".into()),
         (differs(&flags.rows, &space.rows), "--rows".into()),
         (differs(&flags.inner, &space.inner), "--inner".into()),
+        (!flags.dims.is_empty() && flags.space().dims != space.dims, "--dim".into()),
         (differ(&flags.types, &space.types), "--type".into()),
         (differ(&flags.ops, &space.ops), "--op".into()),
         (flags.axes.is_some() && flags.space().axes != space.axes, "--axes".into()),

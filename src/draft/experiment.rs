@@ -8,7 +8,7 @@ use crate::model::element::Bits;
 use crate::model::operator::Operands;
 use crate::model::plan::{self, Geometry};
 use crate::model::shape::Shape;
-use crate::spec::{Expr, Values};
+use crate::spec::{Expr, Names, Values};
 use crate::worker::experiment::{Changes, Listed, RawLaunch};
 
 /// The cells that every buffer has beyond twice the input's, for accesses that go astray.
@@ -46,7 +46,7 @@ impl Point {
         let names = ["steps".to_owned()];
         let params = [(names[0].clone(), description.steps.last().copied().unwrap_or(1))];
         let values = Values { offset: self.offset, params: &params, ..Values::of(&self.shape) };
-        let count = |text, values| Expr::parse(text, &names).ok()?.count(&values);
+        let count = |text, values| Expr::parse(text, Names::of_params(&names)).ok()?.count(&values);
         count(text, Values { groups: count(&description.groups, values)?, ..values })
     }
 }

@@ -126,7 +126,7 @@ fn shapes(target: &Target, device: &Device, own_wg: u64) -> Vec<Shape> {
 fn condition(samples: &[&Sample], params: &[String]) -> Option<String> {
     let passing = |samples: &[&Sample]| samples.iter().filter(|it| !it.failed).count();
     let within = |text: &str| {
-        let common = Rule::parse(text, params)?;
+        let common = Rule::parse(text, params, &Shape::new(0, 1))?;
         let inside = samples.iter().copied().filter(|it| common.admits(it)).collect_vec();
         if passing(&inside) == inside.len() {
             return Some((text.to_owned(), inside.len()));

@@ -5,6 +5,7 @@ use std::fmt;
 use crate::model::case::{Case, Memory, Standard, Variant, View};
 use crate::model::classes;
 use crate::model::element::Element;
+use crate::model::named::NamedDims;
 use crate::model::operator::Operator;
 use crate::model::shape::Dim;
 
@@ -16,6 +17,8 @@ pub enum Aspect {
     /// Another aspect, together with a dimension in this class or a higher one.
     AtLeast(Box<Self>, Dim, u64),
     Class(Dim, u64),
+    /// The extents of the target's `example`.
+    Example(NamedDims),
     Padded(Dim),
     Offset,
     Param(String, i64),
@@ -35,6 +38,20 @@ impl Aspect {
         if let Self::AtLeast(other, ..) = self { other.base() } else { self }
     }
 
+    /// The least and the greatest value of a dimension that it asks for.
+    pub(super) fn wanted(&self, dim: Dim) -> Option<(u64, u64)> {
+        match *self {
+            Self::AtLeast(_, own, class) if own == dim => {
+                Some((classes::least_size(class), u64::MAX))
+            }
+            Self::AtLeast(ref other, ..) => other.wanted(dim),
+            Self::Class(own, class) if own == dim => {
+                Some((classes::least_size(class), classes::least_size(class + 1) - 1))
+            }
+            _ => None,
+        }
+    }
+
     pub fn holds(&self, case: &Case) -> bool {
         let Case { variant, shape, offset, .. } = case;
         match *self {
@@ -46,6 +63,7 @@ impl Aspect {
                     && shape.elements() > 0
             }
             Self::Class(dim, class) => classes::of(dim, shape.get(dim)) == class,
+            Self::Example(named) => shape.named == named,
             Self::Padded(dim) => shape.dims().any(|padded| padded == dim),
             Self::Offset => *offset > 0,
             Self::Param(ref name, value) => {
@@ -69,7 +87,12 @@ impl Aspect {
             Self::Memory(memory) => variant.memory = memory,
             Self::Standard(standard) => variant.standard = Some(standard),
             Self::Unoptimised => variant.optimise = false,
-            Self::Any | Self::AtLeast(..) | Self::Class(..) | Self::Padded(_) | Self::Offset => {}
+            Self::Any
+            | Self::AtLeast(..)
+            | Self::Class(..)
+            | Self::Example(_)
+            | Self::Padded(_)
+            | Self::Offset => {}
         }
     }
 }
@@ -88,6 +111,7 @@ impl fmt::Display for Aspect {
                 write!(f, "{dim} >= {}", classes::least_size(*class))
             }
             Self::Class(dim, class) => write!(f, "{dim} {}", classes::name(*dim, *class)),
+            Self::Example(named) => write!(f, "the example, {named}"),
             Self::Padded(dim) => write!(f, "a padded {dim}"),
             Self::Offset => write!(f, "an offset"),
             Self::Param(name, value) => write!(f, "{name}={value}"),

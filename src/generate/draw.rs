@@ -4,6 +4,7 @@ use super::patterns;
 use super::pool::Pool;
 use super::random::{Random, pick};
 use super::shapes::Boundaries;
+use super::tensors::Tensors;
 use super::{lines, plain};
 use crate::model::case::{Case, Memory, Poison, Variant};
 use crate::model::device::Device;
@@ -44,9 +45,12 @@ pub fn draw_input(
 /// Gives a case of a chosen shape its input and its poison.
 pub fn set_input(target: &Target, device: &Device, case: &mut Case, pool: Pool, rng: &mut Random) {
     let groups = target.groups(&case.variant, &case.shape, device);
-    case.input = match target.computes_input() {
-        true => plain::computed(),
-        false => draw_input(&target.reduction(&case.variant), &case.shape, groups, pool, rng),
+    case.input = if target.is_named() {
+        Tensors::of(target, device, case).draw(rng)
+    } else if target.computes_input() {
+        plain::computed()
+    } else {
+        draw_input(&target.reduction(&case.variant), &case.shape, groups, pool, rng)
     };
     case.fit_to_view();
     case.poison = pick(rng, &[Poison::Finite, Poison::Nan]);

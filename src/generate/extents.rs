@@ -215,5 +215,8 @@ pub fn akin(shape: Shape, rng: &mut Random) -> Shape {
             _ => other - u64::from(other.is_multiple_of(16)),
         }
     };
+    if shape.is_named() {
+        return Shape::of_named(shape.named.map(|_, value| near(value)), shape.wg);
+    }
     Shape { size: near(shape.size), rows: near(shape.rows), ..shape }
 }

@@ -6,9 +6,10 @@ use super::draw::set_input;
 use super::plain;
 use super::pool::Pool;
 use super::random::seeded;
+use super::tensors::Tensors;
 use crate::model::case::Case;
 use crate::model::device::Device;
-use crate::model::input::{Base, Input, Sequence};
+use crate::model::input::{Base, Input, Sequence, TensorInput};
 use crate::model::plan::Plan;
 use crate::model::shape::Shape;
 use crate::spec::{Target, Var};
@@ -56,8 +57,12 @@ impl Mutator<'_> {
     /// The estimated seconds of a case, if it can be run.
     pub fn seconds(&self, case: &Case) -> Option<f64> {
         let plan = self.target.plan(case, self.device).ok()?;
-        let fits = plan.fits(self.device) && plan.bytes() <= self.memory_cap;
+        let fits = plan.fits(self.device) && plan.peak_bytes() <= self.memory_cap;
         fits.then(|| plan.seconds(self.device, case, false) * f64::from(case.repeats))
+    }
+
+    pub fn tensors(&self, case: &Case) -> Tensors {
+        Tensors::of(self.target, self.device, case)
     }
 
     /// Whether a shape can be run with the other axes of `like`.
@@ -93,6 +98,18 @@ impl Mutator<'_> {
     /// Cases of a shape with the input of `like`, resized in each way that may keep it failing.
     pub fn fitted(&self, like: &Case, shape: Shape) -> Vec<Case> {
         self.cases(like, shape, || {
+            if shape.is_named() {
+                let [from, to] = [like.shape, shape].map(|it| self.tensors(&like.with_shape(it)));
+                let fit = |tensor: &TensorInput, anchor| {
+                    let lengths = (from.line_length(tensor), to.line_length(tensor));
+                    TensorInput { lines: resized(&tensor.lines, lengths, anchor), ..tensor.clone() }
+                };
+                let all = |anchor| like.input.tensors.iter().map(|it| fit(it, anchor)).collect();
+                return [Anchor::Packed, Anchor::End, Anchor::Start]
+                    .map(all)
+                    .map(Input::of_tensors)
+                    .into();
+            }
             let (input, lengths) = (&like.input, (like.shape.size, shape.size));
             let mut anchors = [Anchor::Packed, Anchor::End, Anchor::Start];
             // Most segments do not end where the elements do, so positions are best kept from the start.
@@ -111,6 +128,19 @@ impl Mutator<'_> {
 
     /// Cases of a shape with ordinary inputs. In a short line, each element is also tried alone.
     pub fn plain(&self, like: &Case, shape: Shape) -> Vec<Case> {
+        if shape.is_named() {
+            // Views are a part of the shape, as padding is.
+            let viewed = |mut input: Input| {
+                input
+                    .tensors
+                    .iter_mut()
+                    .for_each(|it| it.view = like.input.tensor(&it.name).and_then(|own| own.view));
+                input
+            };
+            let plain =
+                || self.tensors(&like.with_shape(shape)).plain().into_iter().map(viewed).collect();
+            return self.cases(like, shape, plain);
+        }
         let (reduction, len) = (self.target.reduction(&like.variant), shape.line_length());
         let each = (0..if len <= 12 { len } else { 0 }).map(|at| plain::one_hot(&reduction, at));
         self.cases(like, shape, || plain::all(&reduction, &shape).into_iter().chain(each).collect())
@@ -118,6 +148,9 @@ impl Mutator<'_> {
 
     /// Whether a case's input holds nothing but ordinary values.
     pub fn is_plain(&self, case: &Case) -> bool {
+        if case.shape.is_named() {
+            return self.plain(case, case.shape).iter().any(|plain| plain.input == case.input);
+        }
         let reduction = self.target.reduction(&case.variant);
         let values = Input { cuts: Vec::new(), ..case.input.clone() };
         let one_hot = |&(at, _): &(u64, _)| values == plain::one_hot(&reduction, at);

@@ -1,13 +1,14 @@
 //! What the user's flags allow a search or a sweep to try.
 
-use super::list::List;
+use std::collections::BTreeMap;
+
 use crate::model::case::{Case, Variant};
 use crate::model::device::{Device, DeviceKind};
 use crate::model::element::Element;
 use crate::model::input::Input;
 use crate::model::operator::{Operator, Reduction};
 use crate::model::shape::{Dim, Shape};
-use crate::spec::Target;
+use crate::spec::{List, Target};
 
 /// The part of all possible cases that the user asked for.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -16,6 +17,8 @@ pub struct Space {
     pub wgs: Option<List>,
     pub rows: Option<List>,
     pub inner: Option<List>,
+    /// The values of named dimensions.
+    pub dims: BTreeMap<String, List>,
     /// Empty for all, as is `ops`.
     pub types: Vec<Element>,
     pub ops: Vec<Operator>,
@@ -44,15 +47,20 @@ impl Space {
             Dim::Wg => self.wgs.as_ref(),
             Dim::Rows => self.rows.as_ref(),
             Dim::Inner => self.inner.as_ref(),
+            // A target may name a dimension as a preset shape does, and its flag then serves.
+            Dim::Named(name) => self.dims.get(name).or_else(|| {
+                self.list(Dim::SIDES.into_iter().find(|side| side.to_string() == name)?)
+            }),
             Dim::Step | Dim::Pitch | Dim::Pitch2 => None,
         }
     }
 
     /// Whether a shape is within the user's lists.
     pub fn allows(&self, shape: &Shape) -> bool {
-        Dim::SIDES
-            .iter()
-            .all(|&dim| self.list(dim).is_none_or(|list| list.contains(shape.get(dim))))
+        let presets = Dim::SIDES.into_iter().filter(|&dim| dim == Dim::Wg || !shape.is_named());
+        presets
+            .chain(shape.dims().filter(|dim| dim.is_named()))
+            .all(|dim| self.list(dim).is_none_or(|list| list.contains(shape.get(dim))))
     }
 
     pub fn allows_wg(&self, wg: u64) -> bool {
@@ -75,10 +83,11 @@ impl Space {
             );
             case.set_axes(&self.axes)?;
             target.complete(&mut case.variant)?;
-            self.input
-                .as_ref()
-                .map(|text| Input::parse(text, reduction.element.scalar))
-                .transpose()?;
+            let input =
+                self.input.as_ref().map(|text| Input::parse(text, reduction.element.scalar));
+            if input.transpose()?.is_some_and(|it| !it.tensors.is_empty()) && !target.is_named() {
+                return Err(format!("{} has no named tensors to give inputs to", target.name()));
+            }
         }
         Ok(())
     }

@@ -5,16 +5,16 @@ use std::sync::Arc;
 use itertools::{Itertools, iproduct};
 
 use super::draw::{offset, set_input};
-use super::list::List;
 use super::pool::Pool;
 use super::random::seeded;
 use super::round::Round;
 use super::space::Space;
+use super::tensors::Tensors;
 use super::{extents, plain};
-use crate::model::case::{Case, Memory, Variant};
+use crate::model::case::{AUTO, Case, Memory, Variant};
 use crate::model::device::Device;
 use crate::model::shape::{Dim, Shape};
-use crate::spec::Target;
+use crate::spec::{List, Target};
 
 /// The most cells that one sweep may have on a device.
 pub const MAX_CELLS: u64 = 1 << 24;
@@ -51,17 +51,28 @@ pub fn usual(dim: Dim) -> Option<u64> {
 fn side(target: &Target, space: &Space, dim: Dim) -> List {
     match space.list(dim) {
         _ if !target.dims().contains(&dim) => List::of(1),
+        None if dim == Dim::Wg && target.only_auto() => List::of(AUTO),
+        None if dim.is_named() => {
+            let example = target.example().map(|named| Shape::of_named(named, 1).get(dim));
+            List::of(example.unwrap_or(target.listed(dim).map_or(3, |list| list.nearest(3))))
+        }
         Some(list) => list.clone(),
         None => List::of(usual(dim).unwrap_or(1)),
     }
 }
 
-const SIDES: [Dim; 4] = [Dim::Wg, Dim::Inner, Dim::Rows, Dim::Size];
+/// The sides of a target's grid, the one that changes most slowly first.
+fn sides(target: &Target) -> Vec<Dim> {
+    match target.is_named() {
+        true => [Dim::Wg].into_iter().chain(target.extents()).collect(),
+        false => vec![Dim::Wg, Dim::Inner, Dim::Rows, Dim::Size],
+    }
+}
 
 pub fn cells(targets: &[Arc<Target>], space: &Space) -> u64 {
     let of_target = |target: &Arc<Target>| {
-        let sides = SIDES.map(|dim| side(target, space, dim).count());
-        sides.into_iter().fold(variants(target, space).len() as u64, u64::saturating_mul)
+        let sides = sides(target).into_iter().map(|dim| side(target, space, dim).count());
+        sides.fold(variants(target, space).len() as u64, u64::saturating_mul)
     };
     targets.iter().map(of_target).fold(0, u64::saturating_add)
 }
@@ -85,8 +96,11 @@ pub fn cell(
     };
     let seconds = plan.seconds(device, &first, space.sanitize);
     let count = if space.input.is_some() { 1 } else { count.min((0.5 / seconds) as usize).max(3) };
-    let plain =
-        if target.computes_input() { Vec::new() } else { plain::all(&reduction, &blank.shape) };
+    let plain = match target.is_named() {
+        true => Tensors::of(target, device, &first).plain(),
+        false if target.computes_input() => Vec::new(),
+        false => plain::all(&reduction, &blank.shape),
+    };
     let mut plain = plain.into_iter().take(count * 2 / 3);
     let case = |turn| {
         let Shape { form, rows, inner, .. } = blank.shape;
@@ -126,14 +140,11 @@ pub fn rounds(
     let count = (200_000 / cells(&targets, &space).max(1)).clamp(3, 24) as usize;
     let mut parts = Vec::new();
     for (index, target) in targets.iter().enumerate() {
-        let (line, [wgs, inner, rows, sizes]) =
-            (target.shape(0, 1), SIDES.map(|dim| side(target, &space, dim).values()));
-        let shapes = iproduct!(wgs, inner, rows, sizes).map(move |(wg, inner, rows, size)| Shape {
-            size,
-            wg,
-            rows,
-            inner,
-            ..line
+        let (line, dims) = (target.shape(0, 1), sides(target));
+        let values = dims.iter().map(|&dim| side(target, &space, dim).values());
+        let shapes = values.multi_cartesian_product().map(move |values| {
+            let set = |shape: Shape, (&dim, value)| shape.with(dim, value).expect("a side is free");
+            dims.iter().zip(values).fold(line, set)
         });
         parts.push(iproduct!(
             variants(target, &space).into_iter().map(move |variant| (index, variant)),

@@ -10,6 +10,7 @@ use crate::model::api::Api;
 use crate::model::case::{AUTO, Case, View};
 use crate::model::device::{Device, DeviceKind};
 use crate::model::element::Scalar;
+use crate::model::fused::Reference;
 use crate::model::operator::{Gives, Reduction};
 use crate::model::shape::Dim;
 use crate::system::tool::Tool;
@@ -23,32 +24,44 @@ macro_rules! package {
 }
 
 /// The files of the Python package, which adapters import.
-pub const PACKAGE: [(&str, &str); 25] = package!(
+pub const PACKAGE: [(&str, &str); 37] = package!(
     "__init__.py",
     "_adapter.py",
     "_arrays.py",
+    "_bounds.py",
     "_capture.py",
     "_cases.py",
     "_channel.py",
     "_check.py",
     "_command.py",
+    "_compare.py",
+    "_comparison.py",
     "_compilers.py",
+    "_example.py",
     "_folder.py",
+    "_keywords.py",
+    "_libraries.py",
     "_memory.py",
+    "_modules.py",
     "_objects.py",
     "_output.py",
     "_paste.py",
     "_pytest.py",
+    "_referee.py",
     "_reference.py",
+    "_repeats.py",
     "_report.py",
     "_restore.py",
     "_results.py",
+    "_rounding.py",
     "_search.py",
     "_settings.py",
     "_signature.py",
     "_snapshot.py",
     "_start.py",
-    "_tolerance.py"
+    "_tensors.py",
+    "_tolerance.py",
+    "_views.py"
 );
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Display, VariantArray)]
@@ -119,6 +132,32 @@ pub struct Function {
     pub asks: bool,
     /// The statements with which a pasted test gets it.
     pub definition: String,
+    pub comparison: Option<Comparison>,
+}
+
+/// How a function of named dimensions and its reference are both called.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Comparison {
+    /// In the order in which they are passed.
+    pub arguments: Vec<(String, Passed)>,
+    /// The inputs whose gradients are compared. `parameters` stands for those of a module.
+    pub grad: Vec<String>,
+    pub dims: Vec<&'static str>,
+    /// The `params` that the reference takes.
+    pub reference_arguments: Vec<String>,
+    /// Which of `function` and `reference` are PyTorch's modules, and `renamed` if their parameters'
+    /// names differ.
+    pub modules: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Passed {
+    Tensor,
+    /// As it is written.
+    Number(String),
+    /// The object of this name in the function's file.
+    Global(String),
 }
 
 /// The kind of result that a Python function was seen to return.
@@ -141,6 +180,8 @@ pub enum Program {
 #[derive(Debug, PartialEq, Eq)]
 pub struct Adapter {
     pub program: Program,
+    /// The reference that it calls beside a function of named dimensions.
+    pub reference: Option<Reference>,
     /// The text to compile or import; empty for a command.
     pub source: Arc<str>,
     pub options: Vec<String>,

@@ -207,7 +207,7 @@ const HOST: Dialect = Dialect {
 fn opencl_type(scalar: Scalar) -> &'static str {
     match scalar {
         Scalar::I8 => "char",
-        Scalar::U8 | Scalar::Bool => "uchar",
+        Scalar::U8 | Scalar::Bool | Scalar::F8E4M3 | Scalar::F8E5M2 => "uchar",
         Scalar::I16 => "short",
         Scalar::U16 | Scalar::Bf16 => "ushort",
         Scalar::I32 => "int",
@@ -220,6 +220,10 @@ fn opencl_type(scalar: Scalar) -> &'static str {
     }
 }
 
+/// The starts of the names of CUDA's narrow floats, and their headers.
+pub const CUDA_FLOAT_HEADERS: [(&str, &str); 3] =
+    [("__half", "cuda_fp16.h"), ("__nv_bfloat16", "cuda_bf16.h"), ("__nv_fp8", "cuda_fp8.h")];
+
 fn cuda_type(scalar: Scalar) -> &'static str {
     match scalar {
         Scalar::I8 => "signed char",
@@ -230,6 +234,8 @@ fn cuda_type(scalar: Scalar) -> &'static str {
         Scalar::U64 => "unsigned long long",
         Scalar::F16 => "__half",
         Scalar::Bf16 => "__nv_bfloat16",
+        Scalar::F8E4M3 => "__nv_fp8_e4m3",
+        Scalar::F8E5M2 => "__nv_fp8_e5m2",
         Scalar::Bool => "bool",
         Scalar::I16 | Scalar::I32 | Scalar::F32 | Scalar::F64 => opencl_type(scalar),
     }

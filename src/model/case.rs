@@ -17,6 +17,9 @@ pub use crate::model::shape::{AUTO, LARGEST, show_wg};
 /// The most often that a case may be repeated.
 pub const MAX_REPEATS: u32 = 100_000;
 
+/// What stands before a named dimension where it is written among others' names, as in `dims.n=17`.
+pub const DIMS: &str = "dims.";
+
 /// The axes of a case that decide what is built and which worker runs it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Variant {
@@ -88,7 +91,7 @@ impl Case {
 
     /// Keeps only as much of the input as the view can show.
     pub fn fit_to_view(&mut self) {
-        if self.variant.view == View::Broadcast {
+        if self.variant.view == View::Broadcast && !self.shape.is_named() {
             self.input = self.input.first_patterns(1);
         }
     }
@@ -97,7 +100,7 @@ impl Case {
     pub fn spell_out(&mut self) {
         let (size, scalar, phase) =
             (self.shape.size, self.variant.element.scalar, self.input.phase);
-        if size <= 32 {
+        if size <= 32 && !self.shape.is_named() {
             for stream in
                 self.input.streams.iter_mut().filter(|it| !matches!(it.base, Base::Flat(_)))
             {
@@ -163,6 +166,10 @@ impl Case {
     fn set_axis(&mut self, axis: &str) -> Option<()> {
         let variant = &mut self.variant;
         let gap = |value: &str| value.parse().ok().filter(|&gap| gap <= LARGEST);
+        if let Some(extent) = axis.strip_prefix(DIMS) {
+            self.shape = Shape::of_named(self.shape.named.set(extent)?, self.shape.wg);
+            return Some(());
+        }
         match axis.split_once('=')? {
             ("offset", value) => self.offset = value.parse().ok().filter(|&n| n <= 1 << 20)?,
             ("repeats", value) => {
@@ -198,7 +205,10 @@ impl Case {
 impl fmt::Display for Case {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let Variant { element, op, .. } = &self.variant;
-        write!(f, "{element} {op}, {}", self.shape)?;
+        match self.shape.is_named() {
+            true => write!(f, "{element}, {}", self.shape)?,
+            false => write!(f, "{element} {op}, {}", self.shape)?,
+        }
         let axes = self.axes_text();
         if axes.is_empty() { Ok(()) } else { write!(f, " ({axes})") }
     }

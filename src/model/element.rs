@@ -4,6 +4,7 @@ use std::cmp::Ordering;
 use std::fmt;
 use std::str::FromStr;
 
+use float8::{F8E4M3, F8E5M2};
 use half::{bf16, f16};
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, VariantArray};
@@ -48,6 +49,11 @@ pub enum Scalar {
     F64,
     #[strum(to_string = "bool", serialize = "boolean")]
     Bool,
+    /// It has no infinity. Only tensors with named dimensions may have this type or the next.
+    #[strum(to_string = "f8e4m3", serialize = "float8_e4m3fn", serialize = "__nv_fp8_e4m3")]
+    F8E4M3,
+    #[strum(to_string = "f8e5m2", serialize = "float8_e5m2", serialize = "__nv_fp8_e5m2")]
+    F8E5M2,
 }
 
 /// The shape of a binary floating-point type.
@@ -78,7 +84,7 @@ impl Format {
 impl Scalar {
     pub const fn bytes(self) -> u64 {
         match self {
-            Self::I8 | Self::U8 | Self::Bool => 1,
+            Self::I8 | Self::U8 | Self::Bool | Self::F8E4M3 | Self::F8E5M2 => 1,
             Self::I16 | Self::U16 | Self::F16 | Self::Bf16 => 2,
             Self::I32 | Self::U32 | Self::F32 => 4,
             Self::I64 | Self::U64 | Self::F64 => 8,
@@ -100,6 +106,8 @@ impl Scalar {
 
     pub const fn format(self) -> Option<Format> {
         let (precision, max_exponent) = match self {
+            Self::F8E4M3 => (4, 8),
+            Self::F8E5M2 => (3, 15),
             Self::F16 => (11, 15),
             Self::Bf16 => (8, 127),
             Self::F32 => (24, 127),
@@ -111,6 +119,10 @@ impl Scalar {
 
     pub const fn is_float(self) -> bool {
         self.format().is_some()
+    }
+
+    pub const fn is_fp8(self) -> bool {
+        self.is_float() && self.bytes() == 1
     }
 
     /// Whether this is a signed integer type.
@@ -132,6 +144,8 @@ impl Scalar {
     #[inline]
     pub fn float(self, bits: Bits) -> f64 {
         match self {
+            Self::F8E4M3 => F8E4M3::from_bits(bits as u8).to_f64(),
+            Self::F8E5M2 => F8E5M2::from_bits(bits as u8).to_f64(),
             Self::F16 => f16::from_bits(bits as u16).into(),
             Self::Bf16 => bf16::from_bits(bits as u16).into(),
             Self::F32 => f32::from_bits(bits as u32).into(),
@@ -144,6 +158,8 @@ impl Scalar {
     /// The bits of a value near `value`: the value itself if the type has it.
     pub fn of_float(self, value: f64) -> Bits {
         match self {
+            Self::F8E4M3 => F8E4M3::from_f64(value).to_bits().into(),
+            Self::F8E5M2 => F8E5M2::from_f64(value).to_bits().into(),
             Self::F16 => f16::from_f64(value).to_bits().into(),
             Self::Bf16 => bf16::from_f64(value).to_bits().into(),
             Self::F32 => (value as f32).to_bits().into(),
@@ -183,6 +199,8 @@ impl Scalar {
     /// The largest finite value.
     pub fn highest(self) -> Bits {
         match self {
+            // Conversions to these types saturate.
+            _ if self.is_fp8() => self.of_float(f32::MAX.into()),
             _ if self.is_float() => self.of_float(f64::INFINITY) - 1,
             _ if self.is_signed() => self.mask() >> 1,
             _ => self.mask(),
@@ -337,7 +355,13 @@ impl FromStr for Element {
         {
             return Ok(Self { scalar, lanes: shape.as_bytes()[0] - b'0', padded: shape == "3pad" });
         }
-        match Self::read_c_name(&name) {
+        match name
+            .parse::<Scalar>()
+            .ok()
+            .map(Self::from)
+            .filter(|it| it.scalar.is_fp8())
+            .or(Self::read_c_name(&name))
+        {
             Some(Self { lanes: 3, scalar, .. }) => Err(format!(
                 "`{text}` has two layouts: write {scalar}x3 (packed, as in CUDA) or {scalar}x3pad \
                  (padded to four components, as in OpenCL)"
@@ -345,7 +369,7 @@ impl FromStr for Element {
             Some(element) => Ok(element),
             None => Err(format!(
                 "`{text}` is not a type; use one of i8 u8 i16 u16 i32 u32 i64 u64 f16 bf16 f32 f64 \
-                 bool, or a vector such as f32x2, f32x3, f32x3pad or f32x4"
+                 bool f8e4m3 f8e5m2, or a vector such as f32x2, f32x3, f32x3pad or f32x4"
             )),
         }
     }

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use smallvec::{SmallVec, smallvec};
 
 use crate::model::element::{Bits, Scalar};
+use crate::model::settings::View;
 
 /// Noise repeats after this many elements, so one small table describes an input of any length.
 /// It is a prime, so that reading at a wrong power-of-two stride reads other values.
@@ -227,6 +228,63 @@ pub struct Input {
     pub cuts: Vec<u64>,
     /// The bits of an f32, for an `eps` argument.
     pub eps: Option<u32>,
+    /// What the tensors hold, where a target names its dimensions. The fields above then say nothing,
+    /// except that a constant first sequence fills the tensors that are not listed.
+    pub tensors: Vec<TensorInput>,
+}
+
+/// The values of one tensor, as lines along one of its axes. They are f64 whatever its type.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct TensorInput {
+    pub name: String,
+    /// The last axis is 0, the one before it 1, and so on.
+    pub axis: usize,
+    /// Its view, if that is not the case's.
+    pub view: Option<View>,
+    pub lines: Input,
+}
+
+impl TensorInput {
+    pub fn flat(name: &str, value: f64) -> Self {
+        Self {
+            name: name.into(),
+            axis: 0,
+            view: None,
+            lines: Sequence::flat(value.to_bits()).into(),
+        }
+    }
+
+    fn show(&self) -> String {
+        let axis = (self.axis > 0).then(|| format!(" axis -{}", self.axis + 1));
+        let view = self.view.map(|view| format!(" {view}"));
+        let lines = self.lines.show(Scalar::F64, u64::MAX);
+        format!("{}{}{}: {lines}", self.name, axis.unwrap_or_default(), view.unwrap_or_default())
+    }
+
+    fn parse(text: &str) -> Result<Self, String> {
+        let wrong = || {
+            format!(
+                "`{}` is not a tensor's input; write for example `x: all 1 & w axis -2: all 0 [7]=2`",
+                text.trim()
+            )
+        };
+        let (head, lines) =
+            text.split_once(':').filter(|it| !it.1.contains(':')).ok_or_else(wrong)?;
+        let words = head.split_whitespace().collect_vec();
+        let (name, axis, view) = match words[..] {
+            [name, "axis", axis, ref view @ ..] => (name, axis, view),
+            [name, ref view @ ..] => (name, "-1", view),
+            [] => return Err(wrong()),
+        };
+        let axis = axis.strip_prefix('-').and_then(|it| it.parse::<usize>().ok()?.checked_sub(1));
+        let view = view.iter().at_most_one().map_err(|_| wrong())?;
+        Ok(Self {
+            name: name.into(),
+            axis: axis.ok_or_else(wrong)?,
+            view: view.map(|word| word.parse()).transpose().map_err(|_| wrong())?,
+            lines: Input::parse(lines, Scalar::F64)?,
+        })
+    }
 }
 
 impl From<Sequence> for Input {
@@ -238,7 +296,22 @@ impl From<Sequence> for Input {
 impl Input {
     /// An input whose lines are all the same.
     pub fn of_line(streams: SmallVec<[Sequence; 1]>) -> Self {
-        Self { streams, patterns: 1, phase: 0, start: None, cuts: Vec::new(), eps: None }
+        let (start, cuts, eps, tensors) = Default::default();
+        Self { streams, patterns: 1, phase: 0, start, cuts, eps, tensors }
+    }
+
+    pub fn of_tensors(tensors: Vec<TensorInput>) -> Self {
+        Self { tensors, ..Sequence::flat(0).into() }
+    }
+
+    pub fn tensor(&self, name: &str) -> Option<&TensorInput> {
+        self.tensors.iter().find(|tensor| tensor.name == name)
+    }
+
+    /// The same input with other values in one of its tensors.
+    pub fn with_tensor(&self, new: TensorInput) -> Self {
+        let pick = |own: &TensorInput| if own.name == new.name { new.clone() } else { own.clone() };
+        Self::of_tensors(self.tensors.iter().map(pick).collect())
     }
 
     /// An input whose lines cycle through these patterns, of which there is at least one.
@@ -296,6 +369,9 @@ impl Input {
 
     /// The text that [`parse`](Self::parse) reads, such as `all 0 [2]=1`.
     pub fn show(&self, scalar: Scalar, size: u64) -> String {
+        if !self.tensors.is_empty() {
+            return self.tensors.iter().map(TensorInput::show).join(" & ");
+        }
         let mut text = String::new();
         let each = self.streams.len() / self.patterns;
         for (number, stream) in self.streams.iter().enumerate() {
@@ -324,6 +400,9 @@ impl Input {
     }
 
     pub fn parse(text: &str, scalar: Scalar) -> Result<Self, String> {
+        if text.contains(':') {
+            return text.split('&').map(TensorInput::parse).try_collect().map(Self::of_tensors);
+        }
         let (text, phase) = text.split_once('@').unwrap_or((text, "0"));
         let phase: u64 = phase.trim().parse().map_err(|_| format!("`@{phase}` is not a phase"))?;
         let eps = |word: &str| {

@@ -10,6 +10,7 @@ use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 use crate::model::adapter::Returned;
 use crate::model::element::{Bits, Scalar};
 use crate::model::lines::WrongResults;
+use crate::model::tensor::Miss;
 
 /// Verdicts, from the least to the most serious; a cell of a matrix shows its greatest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -108,6 +109,10 @@ pub struct Trouble {
     pub reporter: Option<String>,
     pub reason: Option<Reason>,
     pub wrong: Option<WrongResults>,
+    pub miss: Option<Miss>,
+    /// The outputs whose error is the worst that a worker has seen yet in a case that passed, each with
+    /// that error in thousandths of its last place.
+    pub worst_errors: Vec<(String, u64)>,
 }
 
 /// The ways in which an input is out of the ordinary. A fault may need some of them to show.
@@ -210,6 +215,10 @@ impl Outcome {
 
     pub fn wrong(&self) -> Option<&WrongResults> {
         self.trouble.as_ref()?.wrong.as_ref().filter(|wrong| !wrong.first.is_empty())
+    }
+
+    pub fn miss(&self) -> Option<&Miss> {
+        self.trouble.as_ref()?.miss.as_ref()
     }
 
     pub fn limit(&self) -> Option<&Limit> {

@@ -15,6 +15,7 @@ use crate::model::device::Device;
 use crate::model::element::{Bits, Element, Scalar};
 use crate::model::input::Input;
 use crate::model::shape::Shape;
+use crate::model::tensor::{PlannedTensor, Role};
 
 /// Bytes of poison before every buffer, and the least that follow one.
 pub const GUARD_BYTES: u64 = 256;
@@ -321,6 +322,8 @@ pub struct Plan {
     pub scalars: Vec<(&'static str, Scalar, Bits)>,
     /// The function's outputs, in the order of [`Holds`].
     pub outputs: SmallVec<[Output; 3]>,
+    /// All inputs and a kernel's outputs, if the target names its dimensions. `inputs` is then empty.
+    pub tensors: Vec<PlannedTensor>,
     /// Steps that each work-item takes whatever the size, for the guess at the plan's time.
     pub work: u64,
     /// The work-items of a group that share a line, for the same guess.
@@ -334,9 +337,20 @@ pub struct Plan {
 impl Plan {
     /// A plan that has no buffers yet.
     pub fn new(body: Body) -> Self {
-        let (buffers, inputs, scalars, outputs) = Default::default();
+        let (buffers, inputs, scalars, outputs, tensors) = Default::default();
         let (work, items_per_line, scans, margin) = (0, 1, false, 0);
-        Self { buffers, body, inputs, scalars, outputs, work, items_per_line, scans, margin }
+        Self {
+            buffers,
+            body,
+            inputs,
+            scalars,
+            outputs,
+            tensors,
+            work,
+            items_per_line,
+            scans,
+            margin,
+        }
     }
 
     /// Adds a buffer and returns its number.
@@ -400,6 +414,15 @@ impl Plan {
 
     pub fn bytes(&self) -> u64 {
         self.buffers.iter().map(Buffer::guarded_bytes).fold(0, u64::saturating_add)
+    }
+
+    /// The same, with what a function makes of giant tensors: themselves, and as much again for its
+    /// results and for each of their gradients.
+    pub fn peak_bytes(&self) -> u64 {
+        let giants = self.tensors.iter().filter(|it| it.full_count() > it.count());
+        let bytes = giants.map(|it| it.full_count().saturating_mul(it.scalar.bytes()));
+        let copies = if self.tensors.iter().any(|it| it.role == Role::Upstream) { 4 } else { 2 };
+        bytes.fold(self.bytes(), |all, own| all.saturating_add(own.saturating_mul(copies)))
     }
 
     /// Whether the plan is within the limits of the device, whatever those of its kernels are.

@@ -16,9 +16,10 @@ pub enum Memory {
     Usm,
 }
 
-/// How a Python function sees lines, beyond their padding.
+/// How a Python function's input lies in memory. A case of a preset shape has the last three as its
+/// padding and its offset, and not as its view.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
-#[derive(Display, EnumString, Serialize, Deserialize)]
+#[derive(Display, EnumString, VariantArray, Serialize, Deserialize)]
 #[strum(serialize_all = "lowercase", ascii_case_insensitive)]
 pub enum View {
     #[default]
@@ -27,6 +28,11 @@ pub enum View {
     Transposed,
     /// Every row is the same memory.
     Broadcast,
+    /// The first columns of longer rows.
+    Sliced,
+    /// Every few elements of a row.
+    Strided,
+    Offset,
 }
 
 /// A version of OpenCL C.

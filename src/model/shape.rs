@@ -6,6 +6,8 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, VariantArray};
 
+use super::named::NamedDims;
+
 /// The largest dimension that a case may have.
 pub const LARGEST: u64 = 1 << 40;
 
@@ -90,7 +92,7 @@ impl Form {
     pub fn has(self, dim: Dim) -> bool {
         match dim {
             Dim::Size | Dim::Wg => true,
-            Dim::Rows | Dim::Inner => self.line_dims().contains(&dim),
+            Dim::Rows | Dim::Inner | Dim::Named(_) => self.line_dims().contains(&dim),
             Dim::Step | Dim::Pitch | Dim::Pitch2 => self.preset().strides.contains(&dim),
         }
     }
@@ -122,27 +124,16 @@ impl Form {
 }
 
 /// A dimension of a case, by its name in expressions, flags and tables.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    Hash,
-    PartialOrd,
-    Ord,
-    Display,
-    EnumString,
-    VariantArray,
-    Serialize,
-    Deserialize
-)]
-#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Display)]
+#[strum(serialize_all = "lowercase")]
 pub enum Dim {
     Size,
     Wg,
     Rows,
     Inner,
+    /// One that the target names. `Size` is then the product of those.
+    #[strum(to_string = "{0}")]
+    Named(&'static str),
     /// Comes before the pitches, which are at least `size * step`.
     Step,
     Pitch,
@@ -154,6 +145,10 @@ impl Dim {
     /// Those that users choose, and that matrices are laid out by. The others are padding.
     pub const SIDES: [Self; 4] = [Self::Size, Self::Wg, Self::Rows, Self::Inner];
     pub const STRIDES: [Self; 3] = [Self::Step, Self::Pitch, Self::Pitch2];
+
+    pub fn is_named(self) -> bool {
+        matches!(self, Self::Named(_))
+    }
 }
 
 /// The dimensions beside the size and the group size.
@@ -175,13 +170,22 @@ pub struct Shape {
     pub pitch_gap: u64,
     /// The same for the second input, if it is not laid out as the first.
     pub pitch2_gap: Option<u64>,
+    pub named: NamedDims,
 }
 
 impl Shape {
     /// One dense line.
     pub fn new(size: u64, wg: u64) -> Self {
-        let (form, pitch2_gap) = (Form::Whole, None);
-        Self { form, size, wg, rows: 1, inner: 1, step_gap: 0, pitch_gap: 0, pitch2_gap }
+        let (form, pitch2_gap, named) = Default::default();
+        Self { form, size, wg, rows: 1, inner: 1, step_gap: 0, pitch_gap: 0, pitch2_gap, named }
+    }
+
+    pub fn of_named(named: NamedDims, wg: u64) -> Self {
+        Self { named, ..Self::new(named.product(), wg) }
+    }
+
+    pub fn is_named(&self) -> bool {
+        !self.named.is_empty()
     }
 
     /// Dense lines of a form. Dimensions that it does not have are 1, whatever is given for them.
@@ -196,9 +200,9 @@ impl Shape {
         self.form.input_dims().iter().map(|&dim| self.get(dim))
     }
 
-    /// This shape with another size and group size.
+    /// This shape with another size and group size. The size of named dimensions stays their product.
     pub fn resized(self, size: u64, wg: u64) -> Self {
-        Self { size, wg, ..self }
+        Self { size: if self.is_named() { self.size } else { size }, wg, ..self }
     }
 
     pub fn step(&self) -> u64 {
@@ -220,6 +224,7 @@ impl Shape {
             Dim::Wg => self.wg,
             Dim::Rows => self.rows,
             Dim::Inner => self.inner,
+            Dim::Named(name) => self.named.get(name).unwrap_or(1),
             Dim::Step => self.step(),
             Dim::Pitch => self.pitch(),
             Dim::Pitch2 => self.of_operand(1).pitch(),
@@ -230,7 +235,12 @@ impl Shape {
     /// Changing another dimension keeps the padding.
     pub fn with(mut self, dim: Dim, value: u64) -> Option<Self> {
         match dim {
+            Dim::Size if self.is_named() => return None,
             Dim::Size => self.size = value,
+            Dim::Named(name) => {
+                let named = self.named.map(|own, old| if own == name { value } else { old });
+                self = Self::of_named(named, self.wg);
+            }
             Dim::Wg => self.wg = value,
             Dim::Rows => self.rows = value,
             Dim::Inner => self.inner = value,
@@ -260,12 +270,10 @@ impl Shape {
     /// The dimensions that describe this shape: those of its form, and the strides that are padded.
     pub fn dims(&self) -> impl Iterator<Item = Dim> + use<> {
         let shape = *self;
-        Dim::VARIANTS.iter().copied().filter(move |dim| match dim {
-            Dim::Size | Dim::Wg | Dim::Rows | Dim::Inner => shape.form.has(*dim),
-            Dim::Step => shape.step_gap != 0,
-            Dim::Pitch => shape.pitch_gap != 0,
-            Dim::Pitch2 => shape.pitch2_gap.is_some(),
-        })
+        let gaps = [shape.step_gap != 0, shape.pitch_gap != 0, shape.pitch2_gap.is_some()];
+        let sides = Dim::SIDES.into_iter().filter(move |&dim| shape.form.has(dim));
+        let padded = Dim::STRIDES.into_iter().zip(gaps).filter(|it| it.1).map(|it| it.0);
+        sides.chain(shape.named.names().iter().copied().map(Dim::Named)).chain(padded)
     }
 
     pub fn lines(&self) -> u64 {
@@ -300,7 +308,7 @@ impl Shape {
     pub fn least(&self, dim: Dim) -> u64 {
         match dim {
             Dim::Size | Dim::Rows => 0,
-            Dim::Wg | Dim::Inner => 1,
+            Dim::Wg | Dim::Inner | Dim::Named(_) => 1,
             Dim::Step => self.inner,
             Dim::Pitch | Dim::Pitch2 => self.row_length(),
         }
@@ -309,7 +317,8 @@ impl Shape {
     /// Orders shapes from the simplest on. A group size that the runtime chooses comes last.
     pub fn rank(&self) -> impl Ord + use<> {
         let padding = (self.step_gap, self.pitch_gap, self.pitch2_gap);
-        (self.elements(), self.lines(), self.size, self.inner, self.wg.wrapping_sub(1), padding)
+        let wg = self.wg.wrapping_sub(1);
+        (self.elements(), self.lines(), self.size, self.inner, self.named, wg, padding)
     }
 
     pub fn is_padded(&self) -> bool {
@@ -345,6 +354,10 @@ pub fn show_wg(wg: u64) -> String {
 
 impl fmt::Display for Shape {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        if self.is_named() {
+            let all = self.named.iter().chain((self.wg != AUTO).then_some(("wg", self.wg)));
+            return all.format_with(", ", |it, f| f(&format_args!("{} {}", it.0, it.1))).fmt(f);
+        }
         write!(f, "size {}, wg {}", self.size, show_wg(self.wg))?;
         self.dims().skip(2).try_for_each(|dim| write!(f, ", {dim} {}", self.get(dim)))
     }

@@ -36,7 +36,10 @@ pub(super) fn reduction(op: Operator, element: Element, acc: Element) -> Reducti
 }
 
 fn reductions() -> Vec<Reduction> {
-    let same = Scalar::VARIANTS.iter().map(|scalar| (scalar.to_string(), scalar.to_string()));
+    let same = Scalar::VARIANTS
+        .iter()
+        .filter(|it| !it.is_fp8())
+        .map(|scalar| (scalar.to_string(), scalar.to_string()));
     let mixed = [
         ("f16", "f32"),
         ("bf16", "f32"),

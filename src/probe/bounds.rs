@@ -6,7 +6,7 @@ use super::host::{self, show_bytes};
 use crate::model::device::{Device, DeviceKind};
 use crate::model::outcome::{Limit, Outcome, Verdict};
 use crate::model::trial::{FillCall, Kind, Trial};
-use crate::spec::{Expr, Values, Var};
+use crate::spec::{Expr, Names, Values, Var};
 
 const PARAMS: [&str; 3] = ["pattern", "zero", "parts"];
 
@@ -41,7 +41,7 @@ impl FromStr for Skip {
             None if names_a_call(&lower(text)) => (lower(text), "1"),
             None => (String::new(), text),
         };
-        let when = Expr::parse(when, &PARAMS.map(String::from))?;
+        let when = Expr::parse(when, Names::of_params(&PARAMS.map(String::from)))?;
         if [Var::WG, Var::Groups, Var::ComputeUnits, Var::LocalMemory].iter().any(|&v| when.uses(v))
         {
             return Err("a probe's variables are size, offset, pattern, zero and parts".into());

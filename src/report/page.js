@@ -122,7 +122,8 @@ class HeatMap {
     byId("verdict").replaceChildren(swatch(label), " ", element("b", "", label?.text ?? "not tried"), where);
     // A cell that was not tried has a case to replay only if its row and column say everything.
     const known = example || (!matrix.grouped && !matrix.projected);
-    const sides = shape.split(", ").map((side) => ` --${side}`).join("");
+    const flag = (side) => (matrix.named && !side.startsWith("wg ") ? ` --dim ${side.replace(" ", "=")}` : ` --${side}`);
+    const sides = shape.split(", ").map(flag).join("");
     byId("command").textContent = known ? `${matrix.command}${sides} --seed ${seed}${flags}` : "";
     byId("command").parentNode.hidden = !known;
   }

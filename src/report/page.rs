@@ -41,6 +41,8 @@ struct HeatMap {
     columns: Vec<String>,
     /// Row by row, a character for each cell.
     cells: String,
+    /// Whether its target names its dimensions.
+    named: bool,
     /// By cell, the shape and any further flags.
     examples: BTreeMap<usize, (String, String)>,
     /// From each of these cells on, what cells say of their counts and findings.
@@ -164,6 +166,10 @@ fn heat_map(record: &Record, matrix: &Matrix, worst: Option<Verdict>) -> HeatMap
         limit: account::kernel_limit(record, matrix),
         worst,
         command: command::sweep(record, matrix),
+        named: record
+            .matrices
+            .iter()
+            .any(|it| it.target == matrix.target && it.sides[0].is_named()),
         corner: matrix.corner(),
         projected: matrix.is_projected(),
         grouped: grid.grouped,

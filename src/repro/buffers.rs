@@ -128,7 +128,7 @@ pub fn guards(subject: &Subject, count: usize, front: u64) -> Vec<Value> {
     ranges.collect()
 }
 
-/// The 16-bit float types for which the program needs conversions.
+/// The short float types for which the program needs conversions.
 pub fn short_floats(subject: &Subject) -> Vec<Value> {
     let plans = || subject.cases().map(|(_, plan)| plan);
     let args = plans().flat_map(Plan::launches).flat_map(|launch| &launch.args);
@@ -141,7 +141,9 @@ pub fn short_floats(subject: &Subject) -> Vec<Value> {
     let floats = held.chain(values).filter(|&of| literal::is_short_float(of)).unique();
     let describe = |scalar: Scalar| {
         let (name, format) = (scalar.to_string(), scalar.format()?);
-        Some(context! { name, fraction => format.precision - 1, bias => format.max_exponent })
+        Some(
+            context! { name, fraction => format.precision - 1, bias => (1 << (scalar.width() as i32 - format.precision - 1)) - 1, width => scalar.width(), finite => scalar == Scalar::F8E4M3 },
+        )
     };
     floats.filter_map(describe).collect()
 }

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 
 use super::subject::{Failure, Subject};
 use super::template::Files;
-use super::{library, probe, program, python};
+use super::{comparison, library, probe, program, python};
 use crate::model::adapter::Program;
 use crate::model::device::Device;
 use crate::model::trial::Trial;
@@ -17,6 +17,9 @@ pub fn write_case(dir: &Path, subject: &Subject) -> Result<()> {
     let files = match subject.plan.call().map(|call| (&call.adapter, &call.adapter.program)) {
         None => program::print(subject),
         Some((adapter, Program::Compiled(compiler))) => library::print(subject, adapter, *compiler),
+        Some((adapter, Program::Python(function))) if subject.target.is_named() => {
+            comparison::print(subject, adapter, function)
+        }
         Some((adapter, _)) => python::print(subject, adapter),
     };
     write_files(dir, files?)

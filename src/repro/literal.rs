@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use crate::model::element::{Bits, Scalar};
 
-/// The type that holds `scalar` on the host. A 16-bit float is held as its bits.
+/// The type that holds `scalar` on the host. A shorter float than f32 is held as its bits.
 pub fn host_type(scalar: Scalar) -> String {
     match scalar {
         Scalar::F32 => "float".into(),
@@ -16,7 +16,7 @@ pub fn host_type(scalar: Scalar) -> String {
 }
 
 pub fn is_short_float(scalar: Scalar) -> bool {
-    matches!(scalar, Scalar::F16 | Scalar::Bf16)
+    scalar.is_float() && scalar.bytes() < 4
 }
 
 /// A constant of [`host_type`] that has these bits.
@@ -26,7 +26,7 @@ pub fn constant(scalar: Scalar, bits: Bits) -> String {
         (_, None) if scalar.integer(bits) == i64::MIN.into() => "INT64_MIN".into(),
         (_, None) if scalar.integer(bits) > 1 << 24 => format!("{bits:#x}"),
         (_, None) => scalar.integer(bits).to_string(),
-        (Scalar::F16 | Scalar::Bf16, _) if value.is_nan() => format!("{bits:#x}"),
+        _ if is_short_float(scalar) && value.is_nan() || scalar.is_fp8() => format!("{bits:#x}"),
         (Scalar::F16 | Scalar::Bf16, _) => format!("{scalar}({})", double(value)),
         (_, Some(format)) if value.is_nan() && bits != scalar.of_float(f64::NAN) => {
             let (payload, quiet) = (format.fraction_mask() >> 1, 1 << (format.precision - 2));

@@ -3,6 +3,7 @@
 mod assertions;
 mod buffers;
 mod cells;
+mod comparison;
 mod confirm;
 mod folder;
 mod library;
@@ -65,6 +66,7 @@ fn failure(finding: &Finding) -> Result<Failure> {
         actual: finding.outcome.actual.clone(),
         wrong: finding.outcome.wrong().map_or(Vec::new(), |wrong| wrong.first.clone()),
         further: finding.outcome.wrong().and_then(|wrong| wrong.further),
+        miss: finding.outcome.miss().cloned(),
         sanitizer: sanitizer.context("the finding names an unknown sanitizer")?,
         ignores_poison: finding.outcome.reason() == Some(Reason::OwnElements),
         hits: finding.hits,

@@ -5,7 +5,7 @@ use itertools::Itertools;
 use minijinja::context;
 
 use super::cells::{self, Assignment, Block, Values};
-use super::python_literal::{dtype, float, string, value};
+use super::python_literal::{dtype, float, string, type_name, value};
 use super::subject::Subject;
 use super::template::{Files, render};
 use super::toolchain::Toolchain;
@@ -48,7 +48,7 @@ fn shared_at(plan: &Plan, buffer: usize) -> u64 {
     4096 + earlier.map(|it| (it.guarded_bytes() + 4096).next_multiple_of(4096)).sum::<u64>()
 }
 
-fn fill(name: &str, scalar: Scalar, Block { lines, assignments }: &Block) -> String {
+pub fn fill(name: &str, scalar: Scalar, Block { lines, assignments }: &Block) -> String {
     let Some(([first, end, every], start)) = lines.map(|lines| cells::line_loop(&lines, "//"))
     else {
         return assignments.iter().map(|it| assign(name, scalar, it)).join("\n");
@@ -119,7 +119,7 @@ fn window(function: &Function, case: &Case, plan: &Plan, name: &str) -> String {
     let end = case.offset + case.shape.extent();
     let lines = format!("sent_{name}[{}:{end}]{view}", case.offset);
     match case.variant.view {
-        View::Contiguous => lines,
+        View::Contiguous | View::Sliced | View::Strided | View::Offset => lines,
         View::Transposed => format!(
             "transposed({lines}, sent_{name}[{end}:], {})",
             if case.shape.pitch_gap > 0 { 3 } else { 0 }
@@ -156,11 +156,7 @@ fn plain_case(subject: &Subject, function: &Function, case: &Case, plan: &Plan) 
             value(scalar, bits).replace("np.", if array == Array::Torch { "torch." } else { "np." })
         };
         let lists = nested::lists(buffer, case, &dims, &show)?;
-        let dtype = match scalar {
-            Scalar::Bf16 => "bfloat16".into(),
-            Scalar::Bool => "bool".into(),
-            _ => dtype(scalar).replace("np.", ""),
-        };
+        let dtype = type_name(scalar);
         let device = Toolchain::of(subject.device.api).torch_device;
         let mut made = match array {
             Array::Torch => format!("torch.tensor({lists}, dtype=torch.{dtype}{device})"),

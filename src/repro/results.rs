@@ -112,6 +112,7 @@ fn actual(subject: &Subject, cells: Cells, skip_nan: bool) -> String {
     let totals = subject.target.reduction(&subject.case.variant).gives == Gives::Total;
     let (width, skip_nan) = (right::width(subject, cells), skip_nan && acc.is_float() && totals);
     if width == 1 && !skip_nan {
+        let host = if subject.target.is_named() { "double" } else { &host };
         return format!("{host} actual = {};", cell("at"));
     }
     let identity = fold.identity(acc, true);
@@ -144,7 +145,9 @@ fn check_values(subject: &Subject, cells: Cells, rights: &[Right]) -> String {
         .flat_map(|right| (right.cell(subject, cells) * element.slots()..).zip(&right.total.lanes));
     let (places, expected): (Vec<u64>, Vec<&Expected>) = components.unzip();
     let mut table = Table { places, declarations: String::new() };
-    let ((host, format, cast), ranges) = (printed(acc), Ranges::of(expected.iter().copied()));
+    // A reference allows a range of integers too.
+    let shown = if subject.target.is_named() { Scalar::F64 } else { acc };
+    let ((host, format, cast), ranges) = (printed(shown), Ranges::of(expected.iter().copied()));
     let (wrong, words, values) = if ranges.are_numbers() {
         let item = |it: &&Expected| match it {
             Expected::Integer(bits) => constant(acc, *bits),

@@ -7,7 +7,7 @@ use crate::backend::adapter::ReferenceAdapter;
 use crate::model::lines::{Lattice, Lines};
 use crate::model::operator::Gives;
 use crate::model::outcome::Verdict;
-use crate::model::plan::{Cells, Holds};
+use crate::model::plan::{Cells, Holds, Output};
 use crate::oracle::{self, Expected, Rights, Total};
 
 /// Up to this many results are all checked. Of more, only the wrong ones that the finding lists, and
@@ -30,6 +30,9 @@ pub struct Right {
 /// reading back what a kernel never wrote is itself a fault.
 pub fn results(subject: &Subject) -> Vec<Right> {
     let Subject { target, case, failure, plan, .. } = subject;
+    if target.is_named() {
+        return missed(subject).into_iter().collect();
+    }
     let (reduction, shape) = (target.reduction(&case.variant), case.shape);
     let expectation = match target.reference() {
         Some(reference) => ReferenceAdapter::start(&reference)
@@ -75,9 +78,25 @@ pub fn results(subject: &Subject) -> Vec<Right> {
     chosen.into_iter().filter_map(right).collect()
 }
 
+/// The one result that a finding among named tensors has kept.
+fn missed(subject: &Subject) -> Option<Right> {
+    let miss = subject.failure.miss.as_ref()?;
+    let tensor = subject.plan.tensors.iter().find(|tensor| tensor.name == miss.output)?;
+    let at = tensor.extents().zip(&miss.index).fold(0, |outer, (len, at)| outer * len + at);
+    let [value, allowed] = [miss.expected, miss.allowed].map(f64::from_bits);
+    let total = Expected::Near { value, below: allowed, above: allowed }.into();
+    Some(Right { line: 0, at, total, elements: Lattice::run(0, 0) })
+}
+
 /// The values that are checked: a further output's if that was wrong.
 pub fn values(Subject { failure, plan, .. }: &Subject) -> Option<Cells> {
-    failure.further.map(|number| plan.named_outputs()[number].cells).or(plan.cells(Holds::Values))
+    let is_missed =
+        |output: &&Output| failure.miss.as_ref().is_some_and(|it| it.output == output.name);
+    let named = failure.further.map(|number| &plan.named_outputs()[number]);
+    named
+        .or(plan.outputs.iter().find(is_missed))
+        .map(|output| output.cells)
+        .or(plan.cells(Holds::Values))
 }
 
 /// How many of `cells` the host folds into one result.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use itertools::Itertools;
 
 use super::toolchain::{Build, Toolchain};
+use crate::model::api::CUDA_FLOAT_HEADERS;
 use crate::model::plan::{ARG_INFO, Kernel, Plan};
 use crate::store::hide_home;
 
@@ -79,7 +80,7 @@ impl Programs {
         let (macros, number) = (cuda_options(program).0, self.number(program));
         let kernels = self.kernels.iter().filter(|kernel| kernel.program == program.program);
         let texts = kernels.clone().map(|kernel| &*kernel.name).chain([&macros, &*program.source]);
-        let floats = [("__half", "cuda_fp16.h"), ("__nv_bfloat16", "cuda_bf16.h")].into_iter();
+        let floats = CUDA_FLOAT_HEADERS.into_iter();
         let floats = floats.filter(|float| texts.clone().any(|text| text.contains(float.0)));
         let headers = CUDA_HEADERS.into_iter().chain(floats.map(|float| float.1));
         let mut head = headers.map(|header| format!("#include <{header}>\n")).join("");

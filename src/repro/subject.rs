@@ -9,6 +9,7 @@ use crate::model::lines::WrongResult;
 use crate::model::outcome::{Answer, Verdict};
 use crate::model::plan::{Buffer, Plan};
 use crate::model::sanitizer::Sanitizer;
+use crate::model::tensor::Miss;
 use crate::spec::Target;
 use crate::store::hide_home;
 
@@ -26,6 +27,8 @@ pub struct Failure {
     pub wrong: Vec<WrongResult>,
     /// The further output that they belong to, if they do.
     pub further: Option<usize>,
+    /// The wrong result, if the target names its dimensions.
+    pub miss: Option<Miss>,
     pub sanitizer: Option<Sanitizer>,
     /// Whether an experiment has shown that poison plays no part.
     pub ignores_poison: bool,

@@ -28,6 +28,7 @@ fn failure(verdict: Verdict) -> Failure {
         actual: None,
         wrong: Vec::new(),
         further: None,
+        miss: None,
         sanitizer: None,
         ignores_poison: false,
         hits: 1,

@@ -42,8 +42,7 @@ fn attempts(aspect: &Aspect) -> Attempts {
 
 /// The kinds of case that are reported only if some were tried and none was judged.
 fn incidental(target: &Target) -> impl Iterator<Item = Aspect> {
-    let sides = target.dims().iter().copied().filter(|dim| Dim::SIDES.contains(dim));
-    let sides = sides.filter(|&dim| dim != Dim::Wg || !target.only_auto());
+    let sides = target.extents().chain((!target.only_auto()).then_some(Dim::Wg));
     chain!(
         sides.flat_map(|dim| (0..classes::count(dim)).map(move |class| Aspect::Class(dim, class))),
         Memory::VARIANTS[1..].iter().copied().map(Aspect::Memory),
@@ -91,6 +90,10 @@ impl<'a> Covering<'a> {
             (Aspect::Any, _) => (true, cases.div_ceil(2)),
             (Aspect::Reduction(..) | Aspect::AtLeast(_, Dim::Size, _), Aspect::Reduction(..)) => {
                 (true, 1)
+            }
+            // A reference may well take only few values of one of its dimensions.
+            (Aspect::AtLeast(_, Dim::Named(_), _), Aspect::Reduction(..) | Aspect::Any) => {
+                (!counted, 0)
             }
             (_, Aspect::Reduction(..) | Aspect::Any) => (!counted, 1),
             // An autotuner may prune a configuration, so none has to be judged.
@@ -160,12 +163,11 @@ impl<'a> Covering<'a> {
                 *wanted = wanted.saturating_sub(judged);
                 *wanted > 0
             });
-            let is_free = |dim: &&Dim| {
-                matches!(dim, Dim::Size | Dim::Rows | Dim::Inner)
-                    && job.settings.space.list(**dim).is_none()
+            let is_free = |dim: &Dim| {
+                job.settings.space.list(*dim).is_none() && target.listed(*dim).is_none()
             };
             let is_reported = job.work == Work::Search && (name != BUILT_INS || !has_own);
-            for &dim in target.dims().iter().filter(is_free).filter(|_| is_reported) {
+            for dim in target.extents().filter(is_free).filter(|_| is_reported) {
                 let judged =
                     results().filter(|it| it.1.verdict.is_judged() && it.0.shape.elements() > 0);
                 judged

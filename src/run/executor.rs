@@ -104,8 +104,9 @@ impl Executor for WorkerExecutor<'_> {
             return Ok(false);
         }
         let (case, shape) = (Case { repeats: 1, ..case.clone() }, case.shape);
-        let dims = [Dim::Inner, Dim::Rows, Dim::Size].into_iter();
-        let longest = dims.max_by_key(|&dim| shape.get(dim)).expect("there are three");
+        let presets = [Dim::Inner, Dim::Rows, Dim::Size].into_iter().filter(|_| !shape.is_named());
+        let dims = presets.chain(shape.dims().filter(|dim| dim.is_named()));
+        let longest = dims.max_by_key(|&dim| shape.get(dim)).expect("a shape has dimensions");
         let unit = if longest == Dim::Size { shape.wg.max(1) } else { 1 };
         let divided = |&units: &u64| Some(units / u64::from(RATIO)).filter(|&fewer| fewer > 0);
         let mutator = self.job.mutator(self.target, self.device());

@@ -9,7 +9,7 @@ use super::job::Job;
 use crate::generate::{Epoch, Opening, Round, Search, sweep};
 use crate::model::case::Case;
 use crate::model::device::Device;
-use crate::model::shape::Dim;
+use crate::model::shape::{Dim, Shape};
 use crate::spec::Target;
 use crate::store::{Replay, Settings, Shard, Work};
 
@@ -25,6 +25,14 @@ pub fn fit(target: &Target, case: &mut Case, before: &mut [Case]) -> Result<(), 
                 shape.get(dim),
                 target.name()
             ));
+        }
+        if let Some(dim) = target.named_dims().find(|dim| shape.named.get(dim.name).is_none()) {
+            return Err(format!("the case has no `{}`, which {} needs", dim.name, target.name()));
+        } else if target.is_named() {
+            let named = target.shape(0, 0).named.map(|name, _| shape.get(Dim::Named(name)));
+            *shape = Shape::of_named(named, shape.wg);
+        } else {
+            shape.named = Default::default();
         }
         shape.form = target.form();
         target.complete(variant)?;

@@ -2,14 +2,16 @@
 
 use itertools::Itertools;
 
-use super::expr::Expr;
-use super::signature::{Dims, Fill, Number, Tensor, TypeName, Usage, intern};
+use super::expr::{Expr, Names};
+use super::named;
+use super::signature::{Dims, Fill, Number, Tensor, TypeName, Usage};
 use super::suggest;
 use crate::model::element::Element;
+use crate::model::named::intern;
 use crate::model::plan::{Holds, Span};
 
 impl TypeName {
-    fn parse(text: &str) -> Result<Self, String> {
+    pub fn parse(text: &str) -> Result<Self, String> {
         match text.trim().trim_matches(['{', '}']) {
             "T" | "type" => Ok(Self::Input),
             "acc" | "ACC" => Ok(Self::Acc),
@@ -28,8 +30,8 @@ impl TypeName {
 }
 
 impl Number {
-    fn parse(text: &str, params: &[String]) -> Result<Self, String> {
-        match (Expr::parse(text, params), text.trim().to_lowercase().as_str()) {
+    pub fn parse(text: &str, names: Names) -> Result<Self, String> {
+        match (Expr::parse(text, names), text.trim().to_lowercase().as_str()) {
             (Ok(expr), _) => Ok(Self::Expr(expr)),
             (_, "identity") => Ok(Self::Identity),
             (_, "start") => Ok(Self::Start),
@@ -73,7 +75,7 @@ const WORDS: [(&str, &str, bool); 11] = [
 const MAX_FIELDS: usize = 512;
 
 /// Splits a list at the commas that no bracket encloses.
-fn entries(text: &str) -> Result<Vec<&str>, String> {
+pub fn entries(text: &str) -> Result<Vec<&str>, String> {
     let mut depth = 0;
     let entries = text.split(|c| {
         depth += i32::from("([{".contains(c)) - i32::from(")]}".contains(c));
@@ -86,20 +88,20 @@ fn entries(text: &str) -> Result<Vec<&str>, String> {
     }
 }
 
-fn parse_array(text: &str, params: &[String]) -> Result<(TypeName, Vec<Number>), String> {
+fn parse_array(text: &str, names: Names) -> Result<(TypeName, Vec<Number>), String> {
     let parts =
         text.rsplit_once(']').and_then(|(list, of)| Some((list, of.trim().strip_prefix(':')?)));
     let (list, of) = parts.ok_or("an array is written like `[rows, size]:u64`")?;
-    let values = entries(&list[1..])?.into_iter().map(|entry| Number::parse(entry, params));
+    let values = entries(&list[1..])?.into_iter().map(|entry| Number::parse(entry, names));
     Ok((TypeName::parse(of)?, values.try_collect()?))
 }
 
-fn parse_struct(text: &str, params: &[String]) -> Result<Argument, String> {
+fn parse_struct(text: &str, names: Names) -> Result<Argument, String> {
     const EXAMPLE: &str = "a struct has scalars and arrays, as in `{size:i64, [1, pitch]:i64}`";
     let mut fields = Vec::new();
     for entry in entries(text[1..].strip_suffix('}').ok_or(EXAMPLE)?)? {
         match (!entry.starts_with('{'))
-            .then(|| Argument::parse(entry, params, 0, false))
+            .then(|| Argument::parse(entry, names, 0, false))
             .transpose()?
         {
             Some(Argument::Scalar(of, number)) => fields.push((of, number)),
@@ -124,7 +126,7 @@ impl Argument {
     /// `mean=out:f32[rows]`.
     pub fn parse_named(
         text: &str,
-        params: &[String],
+        names: Names,
         operands: usize,
     ) -> Result<(Option<&'static str>, Self), String> {
         let is_name = |name: &str| {
@@ -134,25 +136,31 @@ impl Argument {
         let named = text
             .split_once('=')
             .filter(|(name, rest)| is_name(name.trim()) && !rest.starts_with('='));
-        match (Self::parse(text, params, operands, false), named) {
+        if !names.dims.is_empty() {
+            let (name, rest) = named.map_or((None, text), |it| (Some(intern(it.0.trim())), it.1));
+            if let Some(tensor) = named::argument(name, rest, names)? {
+                return Ok((None, Self::Tensor(tensor)));
+            }
+        }
+        match (Self::parse(text, names, operands, false), named) {
             (Err(_), Some((name, rest))) => {
-                Ok((Some(intern(name.trim())), Self::parse(rest, params, operands, true)?))
+                Ok((Some(intern(name.trim())), Self::parse(rest, names, operands, true)?))
             }
             (argument, _) => Ok((None, argument?)),
         }
     }
 
-    fn parse(text: &str, params: &[String], operands: usize, named: bool) -> Result<Self, String> {
+    fn parse(text: &str, names: Names, operands: usize, named: bool) -> Result<Self, String> {
         let text = text.trim();
         if text.starts_with('{') {
-            return parse_struct(text, params);
+            return parse_struct(text, names);
         } else if text.starts_with('[') {
-            return parse_array(text, params).map(|(of, values)| Self::Array(of, values));
+            return parse_array(text, names).map(|(of, values)| Self::Array(of, values));
         }
         let (head, count, tail) = match text.split_once('[') {
             Some((head, rest)) => {
                 let (count, tail) = rest.rsplit_once(']').ok_or("a `[` is not closed")?;
-                let count = match Expr::parse(count, params) {
+                let count = match Expr::parse(count, names) {
                     Err(_) if count.trim() == "in" => Dims::Of(Span::Elements),
                     expr => Dims::Cells(expr?),
                 };
@@ -167,9 +175,9 @@ impl Argument {
         let fill = match tail.strip_prefix('=') {
             None if tail.is_empty() => Fill::Poison,
             None => return Err(format!("expected `=identity` or `=0` in place of `{tail}`")),
-            Some(number) => Fill::Value(Number::parse(number, params)?),
+            Some(number) => Fill::Value(Number::parse(number, names)?),
         };
-        let is_param = params.iter().any(|param| param == word);
+        let is_param = names.params.iter().any(|param| param == word);
         let known = WORDS.iter().find(|it| it.0.eq_ignore_ascii_case(word) && !(it.2 && is_param));
         let tensor = |tensor| Ok(Self::Tensor(tensor));
         let written = |word, usage, of, dims| Tensor {
@@ -216,7 +224,7 @@ impl Argument {
             (Some(word), ..) => {
                 Err(format!("`{word}` is written like `{}`", known.map_or("", |it| it.1)))
             }
-            (None, of, count, _) => match (Number::parse(word, params), of, count) {
+            (None, of, count, _) => match (Number::parse(word, names), of, count) {
                 (Ok(number @ (Number::Identity | Number::Start)), of, None) => {
                     Ok(Self::Scalar(of.unwrap_or(TypeName::Acc), number))
                 }

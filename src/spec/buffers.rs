@@ -16,6 +16,9 @@ use crate::model::shape::Shape;
 impl Lowering<'_> {
     /// Adds a tensor's buffer to the plan, and the tensor to the plan's inputs or outputs.
     pub(super) fn add(&mut self, tensor: &Tensor, values: &Values) -> Result<Cells, NoPlan> {
+        if tensor.axes().is_some() {
+            return self.add_tensor(tensor, values, values.shape);
+        }
         let element = tensor.element.of(self.reduction);
         let (count, layout) = self.cells(tensor, values)?;
         let contents = self.contents(tensor, element.scalar, values)?;
@@ -75,6 +78,7 @@ impl Lowering<'_> {
             }
             Dims::Results if self.reduction.gives == Gives::Total => (shape.lines(), None),
             Dims::Results => (shape.elements(), Some(shape.dense())),
+            Dims::Axes(_) => unreachable!("such a tensor has a lowering of its own"),
             Dims::Cells(cells) => (count(cells, values)?, None),
             Dims::Each(cells) => match count(cells, values)? {
                 cells if cells < shape.elements() => {
@@ -118,7 +122,7 @@ impl Lowering<'_> {
             Fill::Poison if self.leaves_cells && tensor.holds().is_some() => {
                 filled(&Number::Identity)?
             }
-            Fill::Poison => Contents::Poisoned,
+            Fill::Poison | Fill::Drawn(_) => Contents::Poisoned,
         })
     }
 

@@ -1,5 +1,7 @@
 //! Integer expressions over a case's shape, as target files write them.
 
+use std::borrow::Cow;
+
 use super::suggest;
 use crate::model::shape::{Dim, Shape};
 
@@ -41,6 +43,33 @@ pub const VARIABLES: [(&str, Var); 11] = [
     ("compute_units", Var::ComputeUnits),
     ("local_memory", Var::LocalMemory),
 ];
+
+/// What an expression may name beside the [`VARIABLES`].
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Names<'a> {
+    pub params: &'a [String],
+    /// With any of these, the dimensions of the preset shapes have no names.
+    pub dims: &'a [&'static str],
+    pub lets: &'a [(String, Expr)],
+}
+
+impl<'a> Names<'a> {
+    pub fn of_params(params: &'a [String]) -> Self {
+        Self { params, ..Self::default() }
+    }
+
+    /// Each name and what it stands for. The first of two equal names counts.
+    pub fn all(self) -> impl Iterator<Item = (&'a str, Cow<'a, Expr>)> {
+        let params = self.params.iter().enumerate().map(|(n, name)| (name.as_str(), Var::Param(n)));
+        let dims = self.dims.iter().map(|&name| (name, Var::Dim(Dim::Named(name))));
+        let is_preset = |var: Var| var == Var::SIZE || var.is_of_lines();
+        let usual =
+            VARIABLES.into_iter().filter(move |it| self.dims.is_empty() || !is_preset(it.1));
+        let owned = |(name, var)| (name, Cow::Owned(Expr::Var(var)));
+        let lets = self.lets.iter().map(|(name, expr)| (name.as_str(), Cow::Borrowed(expr)));
+        params.chain(dims).map(owned).chain(lets).chain(usual.map(owned))
+    }
+}
 
 /// The values of the variables.
 #[derive(Clone, Copy, Debug)]
@@ -99,14 +128,16 @@ fn floor_div(a: i64, b: i64) -> Option<i64> {
 }
 
 impl Expr {
-    /// Parses text in which `params` may be named as well as the [`VARIABLES`].
-    pub fn parse(text: &str, params: &[String]) -> Result<Self, String> {
+    pub fn parse(text: &str, names: Names) -> Result<Self, String> {
         if text.len() > LONGEST {
             return Err(format!("an expression may have at most {LONGEST} characters"));
         }
-        let mut parser = Parser { rest: text.trim_start(), params, depth: 0 };
+        let mut parser = Parser { rest: text.trim_start(), names, depth: 0 };
         let expr = parser.or()?;
         match parser.rest {
+            "" if expr.leaves().len() > LONGEST => {
+                Err("with its `let` names written out, this expression is too long".into())
+            }
             "" => Ok(expr),
             rest if rest.starts_with('=') => Err("write `==` to compare".into()),
             rest => Err(format!("expected an operator before `{rest}`")),
@@ -182,14 +213,16 @@ impl Expr {
 
 /// Reads a count such as `250` or `2^24+1`.
 pub fn number(text: &str) -> Result<u64, String> {
-    let expr = Expr::parse(text, &[]).ok().filter(|expr| !VARIABLES.iter().any(|v| expr.uses(v.1)));
+    let expr = Expr::parse(text, Names::default())
+        .ok()
+        .filter(|expr| !VARIABLES.iter().any(|v| expr.uses(v.1)));
     expr.and_then(|expr| expr.count(&Values::of(&Shape::new(0, 0))))
         .ok_or_else(|| format!("`{}` is not a whole number such as 250 or 2^24+1", text.trim()))
 }
 
 struct Parser<'a> {
     rest: &'a str,
-    params: &'a [String],
+    names: Names<'a>,
     depth: usize,
 }
 
@@ -315,12 +348,11 @@ impl Parser<'_> {
         if self.eat("(") {
             return self.call(word);
         }
-        let params = self.params.iter().enumerate().map(|(n, name)| (name.as_str(), Var::Param(n)));
-        let names = params.chain(VARIABLES);
-        match names.clone().find(|known| known.0 == word) {
-            Some((_, var)) => Ok(Expr::Var(var)),
+        match self.names.all().find(|known| known.0 == word) {
+            Some((_, expr)) => Ok(expr.into_owned()),
             None => {
-                Err(format!("`{word}` is not a variable; {}", suggest(word, names.map(|v| v.0))))
+                let hint = suggest(word, self.names.all().map(|known| known.0));
+                Err(format!("`{word}` is not a variable; {hint}"))
             }
         }
     }

@@ -1,6 +1,7 @@
 //! Reads what a target says about its fused operators, and checks its signature against them.
 
 use super::lines::LineKeys;
+use super::named;
 use super::signature::Signature;
 use super::suggest;
 use super::table::{Checked, Item, Table};
@@ -84,7 +85,7 @@ impl<'a> FusedKeys<'a> {
             return Err(item.error(format!("no operator of this target has a use for `{key}`")));
         }
         // A library's tensors go only to the operators that use them, but a kernel gets all of its own.
-        let problem: String = if table.get("args").is_none() {
+        let problem: String = if table.get("args").is_none() || named::has_dims(table) {
             return Ok(Self { keys, stepwise, signature });
         } else if !weighted && (signature.takes(Span::Positions) || signature.eps.is_some()) {
             "`weight`, `bias` and `eps` are for rms_norm, layer_norm or a `reference`".into()

@@ -6,10 +6,11 @@ use itertools::Itertools;
 use strum::{Display, VariantArray};
 
 use super::argument::Argument;
-use super::expr::{Expr, VARIABLES, Var, number};
+use super::expr::{Expr, Names, VARIABLES, Var, number};
 use super::fused;
 use super::library::{self, Library};
 use super::lines::LineKeys;
+use super::named::{self, Declared, NamedDim};
 use super::reductions::read_reductions;
 use super::signature::{Dims, Fill, Number, Signature, Tensor, Usage};
 use super::table::{Checked, Item, Table};
@@ -79,6 +80,7 @@ pub struct Spec {
     /// Every pair of a type and an operator that makes sense, in the file's order.
     pub reductions: Vec<Reduction>,
     pub params: Vec<(String, Vec<i64>)>,
+    pub named: Vec<NamedDim>,
     pub require: Option<Expr>,
     /// Bytes; 1 stands for an element's own alignment.
     pub align: Option<u64>,
@@ -139,14 +141,14 @@ impl Kernels {
     }
 
     /// What the kernels take and give together. What only passes from one to the other is left out.
-    fn signature(&self, lines: LineKeys) -> Signature {
+    fn signature(&self, Scope { names, lines }: Scope) -> Signature {
         let last = self.then().unwrap_or(&self.first);
         let later = self.then().into_iter().flat_map(Stage::tensors).filter(|it| !it.is_operand());
         let inputs = self.first.tensors().chain(later).filter(|tensor| tensor.is_input());
         let results = last.tensors().filter(|it| it.holds().is_some_and(|it| it != Holds::Named));
         let named = self.tensors().filter(|tensor| tensor.holds() == Some(Holds::Named));
         Signature {
-            dims: lines.dims(|dim| self.is_told(Var::Dim(dim))),
+            dims: lines.dims(names, |dim| self.is_told(Var::Dim(dim))),
             inputs: inputs.cloned().collect(),
             outputs: results.chain(named).cloned().collect(),
             eps: self.arguments().find_map(Argument::eps),
@@ -186,20 +188,20 @@ impl Kernels {
 /// What decides which names an expression may use.
 #[derive(Clone, Copy)]
 pub struct Scope<'a> {
-    pub params: &'a [String],
+    pub names: Names<'a>,
     pub lines: LineKeys,
 }
 
 impl Scope<'_> {
     pub fn expr(self, item: Item) -> Checked<Expr> {
         item.parse(|text| {
-            let expr = Expr::parse(text, self.params)?;
+            let expr = Expr::parse(text, self.names)?;
             self.lines.check_expr(&expr).map(|()| expr)
         })
     }
 
     fn template(self, text: &str, braces: Braces) -> Result<Template, String> {
-        let template = Template::parse(text, self.params, braces)?;
+        let template = Template::parse(text, self.names, braces)?;
         template.exprs().try_for_each(|expr| self.lines.check_expr(expr))?;
         Ok(template)
     }
@@ -207,7 +209,7 @@ impl Scope<'_> {
 
 /// The entries of `source`.
 pub fn sources<'a>(table: &Table<'a>) -> Checked<Vec<Item<'a>>> {
-    table.allow_only(&[&KEYS[..], &fused::KEYS].concat())?;
+    table.allow_only(&[&KEYS[..], &fused::KEYS, &named::KEYS].concat())?;
     filled(table.need("source", "\"reduce.cl\"")?)
 }
 
@@ -258,10 +260,10 @@ impl Spec {
         let api = Api::of_sources(&files);
         check_format(table)?;
         let params = table.optional("params", read_params)?.unwrap_or_default();
-        let names: Vec<String> = params.iter().map(|param| param.0.clone()).collect();
+        let declared = Declared::read(table, &params)?;
         let mut lines = LineKeys::read(table)?;
-        let scope = Scope { params: &names, lines };
-        let keyed = ["shape", "gives", "result"].iter().any(|key| table.get(key).is_some());
+        let scope = Scope { names: declared.names(), lines };
+        let keyed = ["shape", "gives", "result", "dims"].iter().any(|key| table.get(key).is_some());
         let braces = if keyed { Braces::AlsoCode } else { Braces::CodeWithoutLines };
         let code = |key| {
             let parse = |item: Item| item.parse(|text| scope.template(text, braces));
@@ -289,7 +291,7 @@ impl Spec {
         };
         let require = table.optional("require", expr)?;
         let partial = lines.arrange(table, &mut kernels, &params, require.as_ref())?;
-        let signature = kernels.signature(lines);
+        let signature = kernels.signature(scope);
         let reductions =
             read_reductions(table, &signature, Some(&kernels), lines, partial, &words)?;
         if let Some(name) = kernels.stages().flat_map(|it| &it.names).flatten().duplicates().next()
@@ -311,6 +313,7 @@ impl Spec {
             also: table.each("also", Item::text)?,
             code: Code::Kernels(kernels.into()),
             params,
+            named: declared.dims,
         })
     }
 }
@@ -348,7 +351,7 @@ pub fn read_params(item: Item) -> Checked<Vec<(String, Vec<i64>)>> {
                 values.error(format!("`{name}` has a meaning already; choose another name"))
             );
         }
-        if Expr::parse(name, &[name.into()]) != Ok(Expr::Var(Var::Param(0))) {
+        if Expr::parse(name, Names::of_params(&[name.into()])) != Ok(Expr::Var(Var::Param(0))) {
             return Err(values.error(format!("`{name}` is not a name of letters, digits and `_`")));
         }
         let value =
@@ -377,7 +380,7 @@ fn read_stage(table: &Table, scope: Scope, api: Api) -> Checked<Stage> {
         let earlier = || args.iter().flat_map(Argument::tensors);
         let operands = earlier().filter(|tensor| tensor.is_operand()).count();
         let (name, mut arg) =
-            item.parse(|text| Argument::parse_named(text, scope.params, operands))?;
+            item.parse(|text| Argument::parse_named(text, scope.names, operands))?;
         scope.lines.check_argument(&arg).map_err(|message| item.error(message))?;
         let repeats = |holds| {
             let is_one = |tensor: &Tensor| tensor.holds() == Some(holds);
@@ -408,7 +411,9 @@ fn read_stage(table: &Table, scope: Scope, api: Api) -> Checked<Stage> {
     // Where every output of a `reference` has a name, the first is the one that a line `gives`.
     let outputs = args.iter_mut().flat_map(Argument::tensors_mut);
     let outputs = outputs.filter(|it| matches!(it.holds(), Some(Holds::Values | Holds::Named)));
-    if let Some(first) = outputs.min_by_key(|it| it.holds()).filter(|_| scope.lines.referred) {
+    if let Some(first) =
+        outputs.min_by_key(|it| it.holds()).filter(|_| scope.lines.referred && !scope.lines.named)
+    {
         first.usage = Usage::Write(Holds::Values);
     }
     let foreign = if api.dialect().local_arguments { "shared" } else { "items" };

@@ -1,5 +1,6 @@
 //! Reads the target file of a library, folds its adapter's handshake in, and lowers its cases.
 
+mod comparison;
 mod python;
 
 use std::path::Path;
@@ -9,19 +10,21 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use itertools::Itertools;
 use smallvec::SmallVec;
-use strum::{Display, VariantArray};
+use strum::VariantArray;
 use toml_edit::{Decor, DocumentMut, Key};
 
 use self::python::ASKS;
-use super::expr::{Expr, number};
+use super::expr::{Expr, Names, number};
 use super::fused::{self, read_ops, split_function};
 use super::keys::{self, Code, Scope, Spec};
 use super::lines::LineKeys;
 use super::lower::{KernelKey, Lowering, NoPlan};
+use super::named::{self, Declared};
 use super::reductions::read_reductions;
 use super::signature::{Dims, Signature, Tensor, TypeName, Usage};
 use super::source::{Joiner, Location};
 use super::table::{self, Checked, Item, Table};
+use super::tensors;
 
 use super::{Target, TargetText, suggest};
 use crate::model::adapter::{Adapter, Array, Call, Compiler, Function, Program};
@@ -38,15 +41,15 @@ const PROGRAMS: [&str; 3] = ["command", "python", "adapter"];
 
 /// The keys that a handshake may supply, where the file does not.
 #[rustfmt::skip]
-const OFFERED: [&str; 22] = [
+const OFFERED: [&str; 24] = [
     "types", "ops", "acc", "nan", "ties", "infinities", "empty", "align", "wg", "device", "max_size",
     "max_wg", "formulas", "array", "arguments", "protocol", "configs", "compiles", "compile_ms",
-    "version", "foreign", "interpreted",
+    "version", "foreign", "interpreted", "modules", "reference_arguments",
 ];
 #[rustfmt::skip]
-const OTHER_KEYS: [&str; 19] = [
+const OTHER_KEYS: [&str; 21] = [
     "compiler", "options", "params", "require", "install", "format", "shape", "gives", "result", "strides", "start", "takes",
-    "views", "also", "calls", "subnormals", "definition", "returns", "guessed",
+    "views", "also", "calls", "subnormals", "definition", "returns", "guessed", "inputs", "grad",
 ];
 
 /// Each set of options is built when the target is loaded.
@@ -66,7 +69,7 @@ pub struct Library {
     empty: bool,
     formulas: bool,
     /// The layouts that its input may have.
-    pub views: Vec<Layout>,
+    pub views: Vec<View>,
     batched: bool,
     /// What the values of the parameter `config` stand for.
     configs: Vec<String>,
@@ -77,20 +80,6 @@ pub struct Library {
     version: Option<String>,
     /// The library's function for each operator that names one.
     calls: Vec<(Operator, String)>,
-}
-
-/// A word of the key `views`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, VariantArray)]
-#[strum(serialize_all = "lowercase")]
-pub enum Layout {
-    Contiguous,
-    /// A padded pitch.
-    Sliced,
-    /// A padded step.
-    Strided,
-    Transposed,
-    Offset,
-    Broadcast,
 }
 
 pub fn describes_one(table: &Table) -> bool {
@@ -144,6 +133,7 @@ fn read_program(table: &Table, ops: &[Operator], params: &[String]) -> Checked<P
                 foreign: table.truth("foreign", false)?,
                 interpreted: table.truth("interpreted", false)?,
                 asks: table.optional("returns", Item::text)?.as_deref() == Some(ASKS),
+                comparison: None,
                 definition: table.optional("definition", Item::text)?.unwrap_or_default(),
             })
         }
@@ -158,7 +148,7 @@ fn read_arguments(table: &Table) -> Checked<Vec<(String, String)>> {
 }
 
 /// What the library takes, by its `takes` or by a function's parameters, and what it gives.
-fn read_signature(table: &Table, lines: LineKeys, views: &[Layout]) -> Checked<Signature> {
+fn read_signature(table: &Table, lines: LineKeys, views: &[View]) -> Checked<Signature> {
     let listed = table.each("takes", |item| item.choice(&["weight", "bias", "eps", "label"]))?;
     let arguments = read_arguments(table)?;
     let takes = |word| listed.contains(&word) || arguments.iter().any(|it| it.1 == word);
@@ -182,9 +172,10 @@ fn read_signature(table: &Table, lines: LineKeys, views: &[Layout]) -> Checked<S
         only(Operator::is_user_defined, Tensor::label(long)),
     ];
     inputs.extend(optional.into_iter().filter(|tensor| takes(tensor.name)));
-    let padded = [(Dim::Step, Layout::Strided), (Dim::Pitch, Layout::Sliced)];
+    let padded = [(Dim::Step, View::Strided), (Dim::Pitch, View::Sliced)];
     Ok(Signature {
-        dims: lines.dims(|dim| views.iter().any(|&view| padded.contains(&(dim, view)))),
+        dims: lines
+            .dims(Names::default(), |dim| views.iter().any(|&view| padded.contains(&(dim, view)))),
         inputs,
         outputs: vec![
             only(|op| !op.is_arg(), output("out", Holds::Values, TypeName::Result)),
@@ -246,7 +237,8 @@ fn read_options(table: &Table, params: &[(String, Vec<i64>)]) -> Checked<Vec<Str
 
 /// Until the handshake has supplied `types` and `ops`, the result has no reductions.
 pub fn read(table: &Table) -> Checked<Spec> {
-    table.allow_only(&[&PROGRAMS[..], &OFFERED, &OTHER_KEYS, &fused::KEYS].concat())?;
+    table
+        .allow_only(&[&PROGRAMS[..], &OFFERED, &OTHER_KEYS, &fused::KEYS, &named::KEYS].concat())?;
     keys::check_format(table)?;
     let mut params = table.optional("params", keys::read_params)?.unwrap_or_default();
     let words = |item: Item| {
@@ -265,30 +257,35 @@ pub fn read(table: &Table) -> Checked<Spec> {
         return Err(table.need("configs", "")?.error(message));
     }
     let lines = LineKeys::read(table)?;
-    let mut views = table.each("views", |item| item.choice(Layout::VARIANTS))?;
+    let mut views = table.each("views", |item| item.choice(View::VARIANTS))?;
     if table.truth("strides", false)? {
         if !lines.form.has(Dim::Step) {
             return Err(table.need("strides", "")?.error("segments have no `step` and no `pitch`"));
         }
-        views.extend([Layout::Sliced, Layout::Strided]);
+        views.extend([View::Sliced, View::Strided]);
     }
     views.retain(|view| match view {
-        Layout::Offset => true,
-        Layout::Strided => lines.form.has(Dim::Step),
+        _ if lines.named => true,
+        View::Offset => true,
+        View::Strided => lines.form.has(Dim::Step),
         // The others rearrange the rows of an array.
         _ => lines.form.has(Dim::Pitch),
     });
-    let signature = read_signature(table, lines, &views)?;
-    let offset = views.contains(&Layout::Offset).then_some(1);
-    let names: Vec<String> = params.iter().map(|param| param.0.clone()).collect();
+    let declared = Declared::read(table, &params)?;
+    let names = declared.names();
     let ops = read_ops(table)?.into_iter().map(|op| op.0).collect_vec();
-    let program = read_program(table, &ops, &names)?;
+    let mut program = read_program(table, &ops, names.params)?;
+    let signature = match lines.named {
+        true => comparison::read(table, Scope { names, lines }, &mut program)?,
+        false => read_signature(table, lines, &views)?,
+    };
+    let offset = (views.contains(&View::Offset) && !lines.named).then_some(1);
     let implied = if let Program::Compiled(compiler) = program { compiler.api() } else { None };
     let limit = |key| Ok(table.optional(key, |item| item.parse(number))?.unwrap_or(u64::MAX));
-    let scope = Scope { params: &names, lines };
+    let scope = Scope { names, lines };
     let compiles = |item: Item| {
         item.parse(|text| {
-            text.split(';').map(|text| Expr::parse(text, &names)).collect::<Result<Vec<_>, _>>()
+            text.split(';').map(|text| Expr::parse(text, names)).collect::<Result<Vec<_>, _>>()
         })
     };
     let api = table.optional("device", read_device)?.or(implied);
@@ -299,7 +296,8 @@ pub fn read(table: &Table) -> Checked<Spec> {
         version: table.optional("version", Item::text)?,
         calls: table.optional("calls", read_calls)?.unwrap_or_default(),
         batched: table.optional("protocol", |item| item.choice(&[1, 2]))? == Some(2)
-            && api.is_none_or(|api| api.dialect().shares_memory),
+            && api.is_none_or(|api| api.dialect().shares_memory)
+            && !lines.named,
         compiles: table.each("compiles", compiles)?.concat(),
         compile_ms: table.optional("compile_ms", |item| scope.expr(item))?,
         options: read_options(table, &params)?,
@@ -338,6 +336,7 @@ pub fn read(table: &Table) -> Checked<Spec> {
         code: Code::Library(library.into()),
         reductions,
         params,
+        named: declared.dims,
     })
 }
 
@@ -362,13 +361,17 @@ impl Target {
 
     /// The views beside the usual one in which a function may get its lines.
     pub fn views(&self) -> impl Iterator<Item = View> {
-        self.library().into_iter().flat_map(|library| &library.views).filter_map(|layout| {
-            match layout {
-                Layout::Transposed => Some(View::Transposed),
-                Layout::Broadcast => Some(View::Broadcast),
-                _ => None,
-            }
-        })
+        let is_own = |view: &View| match view {
+            View::Contiguous => false,
+            View::Transposed | View::Broadcast => true,
+            View::Sliced | View::Strided | View::Offset => self.is_named(),
+        };
+        self.library().into_iter().flat_map(|library| &library.views).copied().filter(is_own)
+    }
+
+    /// Whether it compares gradients too.
+    pub fn has_gradients(&self) -> bool {
+        self.function().and_then(|it| it.comparison.as_ref()).is_some_and(|it| !it.grad.is_empty())
     }
 
     /// The names and versions of the libraries under test, if the adapter gave them.
@@ -404,6 +407,7 @@ impl Target {
     fn adapter(&self, library: &Library, options: Vec<String>) -> Adapter {
         let origin = Path::new(&self.text.origin);
         Adapter {
+            reference: self.reference().filter(|_| self.is_named()),
             program: library.program.clone(),
             source: self.text.source.as_str().into(),
             options,
@@ -495,9 +499,16 @@ impl Lowering<'_> {
         // One total comes back in the reply; other results are left in the shared memory.
         self.leaves_cells |= !call.has_lines;
         let Signature { inputs, outputs, .. } = &target.spec.signature;
-        let (operands, others) = inputs.split_at(target.spec.signature.operands());
-        for tensor in operands.iter().chain(outputs).chain(others) {
-            if (tensor.used_by)(case.variant.op) {
+        if target.is_named() {
+            let block = tensors::block(inputs, &values)?;
+            inputs.iter().try_for_each(|it| self.add_tensor(it, &values, block).map(drop))?;
+            if target.has_gradients() {
+                self.add_upstream();
+            }
+        } else {
+            let (operands, others) = inputs.split_at(target.spec.signature.operands());
+            let all = operands.iter().chain(outputs).chain(others);
+            for tensor in all.filter(|tensor| (tensor.used_by)(case.variant.op)) {
                 self.add(tensor, &values)?;
             }
         }

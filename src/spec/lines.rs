@@ -1,12 +1,14 @@
 //! Checks a target's arguments against its `shape` and to what it `gives`.
 
+use itertools::Itertools;
 use strum::VariantArray;
 
 use super::argument::Argument;
-use super::expr::{Expr, Values, Var};
+use super::expr::{Expr, Names, Values, Var};
 use super::fused::read_ops;
 use super::keys::{Finish, Kernels, Stage};
-use super::signature::{Dims, Tensor};
+use super::named;
+use super::signature::{Dims, Tensor, Usage};
 use super::table::{Checked, Table};
 use crate::model::operator::Gives;
 use crate::model::plan::{Holds, Span};
@@ -19,6 +21,8 @@ pub struct LineKeys {
     pub gives: Gives,
     /// Whether a `reference` says what is right.
     pub referred: bool,
+    /// Whether the target has named dimensions in place of both keys.
+    pub named: bool,
 }
 
 /// Sizes, group sizes, rows and inner lengths at which the counts of results are tried. No size or
@@ -29,11 +33,49 @@ fn is_offsets(tensor: &Tensor) -> bool {
     tensor.dims == Dims::Of(Span::Bounds)
 }
 
+/// Checks that the kernels give something, and that a name means one tensor.
+fn check_tensors(table: &Table, kernels: &Kernels) -> Checked<()> {
+    let named =
+        |stage: &Stage| stage.tensors().filter(|it| it.axes().is_some()).cloned().collect_vec();
+    let (first, second) = (named(&kernels.first), kernels.then().map(named).unwrap_or_default());
+    let twice = [&first, &second]
+        .into_iter()
+        .find_map(|all| all.iter().map(|it| it.name).duplicates().next());
+    let differs = |(a, b): &(&Tensor, &Tensor)| {
+        a.name == b.name
+            && (a.element != b.element
+                || a.dims != b.dims
+                || a.usage == Usage::Read && b.usage != Usage::Read)
+    };
+    let problem = if let Some(name) = twice {
+        format!("two tensors have the name `{name}`; name each, as in `w=in:T[n]`")
+    } else if let Some((tensor, _)) = first.iter().cartesian_product(&second).find(differs) {
+        format!("the two kernels describe `{}` differently", tensor.name)
+    } else if first.iter().chain(&second).all(|it| it.usage == Usage::Read) {
+        "`args` needs a place for the results, such as `y=out:T[rows, n]`".into()
+    } else if matches!(kernels.finish, Finish::Repeat) {
+        "a kernel with named dimensions cannot be repeated; use [then]".into()
+    } else {
+        return Ok(());
+    };
+    Err(table.need("args", "")?.error(problem))
+}
+
 impl LineKeys {
     pub fn read(table: &Table) -> Checked<Self> {
+        if named::has_dims(table) {
+            let foreign =
+                ["shape", "gives", "ops", "result", "strides", "start", "takes", "nan", "ties"];
+            if let Some((key, item)) = foreign.iter().find_map(|key| Some((key, table.get(key)?))) {
+                return Err(item.error(format!("`{key}` has no meaning beside named dimensions")));
+            }
+            table.need("reference", "\"file.py:function\"")?;
+            return Ok(Self { form: Form::Whole, gives: Gives::Each, referred: true, named: true });
+        }
         let ops = read_ops(table)?;
         let elementwise = !ops.is_empty() && ops.iter().all(|op| op.0.is_elementwise());
         Ok(Self {
+            named: false,
             referred: table.get("reference").is_some(),
             form: table.optional("shape", |item| item.choice(Form::VARIANTS))?.unwrap_or_default(),
             gives: table
@@ -79,7 +121,9 @@ impl LineKeys {
         params: &[(String, Vec<i64>)],
         require: Option<&Expr>,
     ) -> Checked<bool> {
-        if self.form.is_ragged() && !kernels.tensors().any(is_offsets) {
+        if self.named {
+            return check_tensors(table, kernels).map(|()| false);
+        } else if self.form.is_ragged() && !kernels.tensors().any(is_offsets) {
             let message = "segments need an argument for their bounds, such as `offsets:i32`";
             return Err(table.need("args", "")?.error(message));
         }
@@ -192,8 +236,9 @@ impl LineKeys {
 
     /// The dimensions that a search varies: those of the form, and the strides that the function
     /// `is_told`.
-    pub fn dims(self, is_told: impl Fn(Dim) -> bool) -> Vec<Dim> {
+    pub fn dims(self, names: Names, is_told: impl Fn(Dim) -> bool) -> Vec<Dim> {
         let own = Dim::SIDES.into_iter().filter(|&dim| self.form.has(dim));
-        own.chain(Dim::STRIDES.into_iter().filter(|&dim| is_told(dim))).collect()
+        let strides = Dim::STRIDES.into_iter().filter(|&dim| !self.named && is_told(dim));
+        own.chain(names.dims.iter().copied().map(Dim::Named)).chain(strides).collect()
     }
 }

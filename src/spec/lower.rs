@@ -7,9 +7,9 @@ use smallvec::SmallVec;
 
 use super::Target;
 use super::argument::Argument;
-use super::expr::{Expr, Values};
+use super::expr::{Expr, Names, Values};
 use super::keys::{Code, Finish, Kernels, Stage};
-use super::signature::Usage;
+use super::signature::{Number, Usage};
 use crate::model::case::{AUTO, Case, LARGEST, Memory, Standard, Variant, View};
 use crate::model::device::{Device, Feature};
 use crate::model::element::{Element, Scalar};
@@ -155,7 +155,12 @@ impl Target {
             NoPlan::Unsupported("an OpenCL buffer cannot start at an offset; use memory=svm")
         } else if shape.form != self.form() || shape.dims().any(|dim| !self.dims().contains(&dim)) {
             NoPlan::Excluded("the case has a shape or padding that the target has not")
-        } else if variant.op.is_user_defined() && shape.size > MAX_REFERENCE_LENGTH {
+        } else if self.is_named() && !self.takes_dims(shape) {
+            NoPlan::OutsideRequire
+        } else if variant.op.is_user_defined()
+            && shape.size > MAX_REFERENCE_LENGTH
+            && !self.is_named()
+        {
             NoPlan::Excluded("a `reference` is given lines of at most 2^22 elements")
         } else if shape.inner == 0 || shape.form.is_ragged() && shape.rows == 0 && shape.size > 0 {
             NoPlan::Excluded("the elements belong to no line")
@@ -194,6 +199,7 @@ impl<'a> Lowering<'a> {
         };
         match &kernels.finish {
             Finish::Host => {}
+            Finish::Then(then) if self.target.is_named() => self.launch(kernels, then, values)?,
             Finish::Then(then) => self.launch(kernels, then, next(self.written[0], values))?,
             Finish::Repeat => {
                 while self.written[0].count > lines {
@@ -246,7 +252,9 @@ impl<'a> Lowering<'a> {
             return Err(NoPlan::OutsideRequire);
         }
         let stated = self.case.variant.kernel.as_ref().and_then(|kernel| kernel.require());
-        if stated.is_some_and(|text| !Expr::parse(text, &[]).is_ok_and(|it| it.holds(&values))) {
+        if stated.is_some_and(|text| {
+            !Expr::parse(text, Names::default()).is_ok_and(|it| it.holds(&values))
+        }) {
             return Err(NoPlan::OutsideRequire);
         }
         values.groups = groups?;
@@ -307,6 +315,8 @@ impl<'a> Lowering<'a> {
                 Argument::Scalar(of, number) => {
                     let element = of.of(self.reduction);
                     let bits = self.scalar(number, element.scalar, &scalars)?;
+                    let name = name
+                        .or((*number == Number::Eps && self.target.is_named()).then_some("eps"));
                     let name = name.filter(|_| spec.reference.is_some());
                     self.plan.scalars.extend(name.map(|name| (name, element.scalar, bits)));
                     Arg::Value { element, bits }

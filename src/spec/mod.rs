@@ -8,12 +8,15 @@ mod included;
 mod keys;
 mod library;
 mod lines;
+mod list;
 mod lower;
+mod named;
 mod reductions;
 mod signature;
 mod source;
 mod table;
 mod template;
+mod tensors;
 #[cfg(test)]
 mod tests;
 
@@ -25,10 +28,12 @@ use foldhash::HashMap;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-pub use self::expr::{Expr, Op, Values, Var, number};
+pub use self::expr::{Expr, Names, Op, Values, Var, number};
 pub use self::included::{part, unmarked};
 pub use self::keys::Axis;
 use self::keys::{Code, Finish, Kernels, Spec};
+pub use self::list::List;
+pub use self::named::NamedDim;
 pub use self::source::embedded_in;
 use self::source::{Joiner, Location};
 pub use self::template::literal;
@@ -38,6 +43,7 @@ use crate::model::case::{LARGEST, Standard, Variant};
 use crate::model::device::Device;
 use crate::model::element::Element;
 use crate::model::fused::Reference;
+use crate::model::named::NamedDims;
 use crate::model::operator::{Operator, Reduction};
 use crate::model::plan::{GUARD_BYTES, Holds, Kernel};
 use crate::model::shape::{Dim, Form, Shape};
@@ -303,8 +309,52 @@ impl Target {
         &self.spec.signature.dims
     }
 
-    /// One dense line, in the target's form.
+    /// Those of its dimensions that are lengths or counts of its data.
+    pub fn extents(&self) -> impl Iterator<Item = Dim> {
+        let is_extent = |&dim: &Dim| {
+            dim < Dim::Step && dim != Dim::Wg && (dim != Dim::Size || !self.is_named())
+        };
+        self.dims().iter().copied().filter(is_extent)
+    }
+
+    /// Whether it names its dimensions, in place of having one of the preset shapes.
+    pub fn is_named(&self) -> bool {
+        self.spec.lines.named
+    }
+
+    pub fn named_dims(&self) -> impl Iterator<Item = &NamedDim> {
+        self.spec.named.iter()
+    }
+
+    /// The values that the target allows for a named dimension, if it lists them.
+    pub fn listed(&self, dim: Dim) -> Option<&List> {
+        self.named_dims().find(|own| Dim::Named(own.name) == dim)?.values.as_ref()
+    }
+
+    fn takes_dims(&self, shape: &Shape) -> bool {
+        self.named_dims().all(|dim| {
+            let allows = |value| dim.values.as_ref().map_or(value > 0, |list| list.contains(value));
+            shape.named.get(dim.name).is_some_and(allows)
+        })
+    }
+
+    /// The extents of the target's `example`, if it has one.
+    pub fn example(&self) -> Option<NamedDims> {
+        let all: Option<Vec<_>> =
+            self.named_dims().map(|dim| Some((dim.name, dim.example?))).collect();
+        NamedDims::new(all?).filter(|named| !named.is_empty())
+    }
+
+    /// One dense line, in the target's form; or its least named dimensions.
     pub fn shape(&self, size: u64, wg: u64) -> Shape {
+        if self.is_named() {
+            let least =
+                |dim: &NamedDim| (dim.name, dim.values.as_ref().map_or(1, |it| it.nearest(1)));
+            return Shape::of_named(
+                NamedDims::new(self.named_dims().map(least)).expect("they were counted"),
+                wg,
+            );
+        }
         Shape { form: self.form(), ..Shape::new(size, wg) }
     }
 
@@ -338,7 +388,7 @@ impl Target {
 
     /// Whether the kernel computes its input from the index.
     pub fn computes_input(&self) -> bool {
-        self.spec.signature.operands() == 0
+        self.spec.signature.operands() == 0 && !self.is_named()
     }
 
     /// Whether the text that is compiled changes with this variable.

@@ -23,6 +23,12 @@ fn fits(
     most_operands: usize,
 ) -> Result<(), String> {
     let Reduction { op, element, acc, result, gives, starts, .. } = *reduction;
+    if lines.named {
+        let vector = "write a vector's components as one more dimension, as in `T[n, 4]`";
+        return if element.lanes > 1 { Err(vector.into()) } else { Ok(()) };
+    } else if [element, acc, result].iter().any(|it| it.scalar.is_fp8()) {
+        return Err("fp8 is for tensors with named dimensions; see `dims`".into());
+    }
     op.check(element, acc)?;
     if result.lanes != acc.lanes || acc.scalar.is_float() && !result.scalar.is_float() {
         return Err(format!("`acc` is {acc}, which cannot be rounded to a `result` of {result}"));
@@ -69,9 +75,15 @@ pub fn read_reductions(
 ) -> Checked<Vec<Reduction>> {
     let mut types: Vec<Element> = Vec::new();
     for item in filled(table.need("types", "[\"f32\"]")?)? {
-        types.extend(item.parse(|text| match text {
-            "scalars" => Ok(Scalar::VARIANTS.iter().map(|&scalar| scalar.into()).collect()),
-            _ => text.split(',').map(str::parse).collect::<Result<Vec<Element>, _>>(),
+        types.extend(item.parse(|text| {
+            match text {
+                "scalars" => Ok(Scalar::VARIANTS
+                    .iter()
+                    .filter(|it| !it.is_fp8())
+                    .map(|&scalar| scalar.into())
+                    .collect()),
+                _ => text.split(',').map(str::parse).collect::<Result<Vec<Element>, _>>(),
+            }
         })?);
     }
     if table.get("reference").is_none() {
@@ -89,9 +101,11 @@ pub fn read_reductions(
     let infinities = table.truth("infinities", !relaxed("-cl-finite-math-only"))?;
     let subnormals = table.truth("subnormals", false)?;
     let signed_zeros = !relaxed("-cl-no-signed-zeros") && !relaxed("-cl-unsafe-math-optimizations");
-    let reduction = |op: Operator, element| {
-        let acc = acc_of(op, element).unwrap_or(element);
-        let result = result_of(op, element).unwrap_or(acc);
+    let reduction = |op: Operator, element: Element| {
+        let is_widened = lines.named && element.scalar.is_float() && element.scalar.bytes() < 4;
+        let acc =
+            acc_of(op, element).unwrap_or(if is_widened { Scalar::F32.into() } else { element });
+        let result = result_of(op, element).unwrap_or(if lines.named { element } else { acc });
         // A library's call for each operator has results of its own.
         let gives = if kernels.is_none() && op.is_elementwise() && lines.gives == Gives::Total {
             Gives::Each

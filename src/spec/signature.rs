@@ -1,8 +1,5 @@
 //! What the function under test takes and gives, whether kernels or a library compute it.
 
-use std::collections::BTreeSet;
-use std::sync::Mutex;
-
 use super::expr::Expr;
 use crate::model::element::{Element, Scalar};
 use crate::model::fused;
@@ -81,13 +78,15 @@ pub enum Dims {
     Cells(Expr),
     /// This many cells, of which the first hold a result for each element, with no padding.
     Each(Expr),
+    /// A dense array with these extents.
+    Axes(Vec<Expr>),
 }
 
 impl Dims {
     pub fn expr(&self) -> Option<&Expr> {
         match self {
             Self::Cells(expr) | Self::Each(expr) => Some(expr),
-            Self::Of(_) | Self::Results => None,
+            Self::Of(_) | Self::Results | Self::Axes(_) => None,
         }
     }
 }
@@ -103,6 +102,8 @@ pub enum Fill {
     Labels,
     /// Where each line starts, and where the last one ends.
     Offsets,
+    /// The case's tensor of its name, within these ranges if there are any.
+    Drawn(Vec<[Number; 2]>),
     Value(Number),
     Poison,
 }
@@ -166,6 +167,11 @@ impl Tensor {
         matches!(self.fill, Fill::Operand(_))
     }
 
+    /// The extents of a tensor of named dimensions.
+    pub fn axes(&self) -> Option<&[Expr]> {
+        if let Dims::Axes(axes) = &self.dims { Some(axes) } else { None }
+    }
+
     pub fn is_input(&self) -> bool {
         matches!(self.usage, Usage::Read | Usage::Consume)
     }
@@ -174,13 +180,4 @@ impl Tensor {
     pub fn holds(&self) -> Option<Holds> {
         if let Usage::Write(holds) = self.usage { Some(holds) } else { None }
     }
-}
-
-/// The one lasting copy of a name, which every plan can then carry at no cost.
-pub fn intern(name: &str) -> &'static str {
-    static NAMES: Mutex<BTreeSet<&'static str>> = Mutex::new(BTreeSet::new());
-    let mut names = NAMES.lock().expect("no panic while locked");
-    let name = names.get(name).copied().unwrap_or_else(|| String::leak(name.into()));
-    names.insert(name);
-    name
 }

@@ -54,6 +54,11 @@ impl<'a> Item<'a> {
         }
     }
 
+    /// Its text, if it is in quotes.
+    pub fn string(self) -> Option<&'a str> {
+        self.0.get_ref().as_str()
+    }
+
     pub fn parse<T>(self, parse: impl FnOnce(&str) -> Result<T, String>) -> Checked<T> {
         parse(&self.text()?).map_err(|message| self.error(message))
     }
@@ -114,6 +119,13 @@ pub fn with_table<T>(text: &str, read: impl FnOnce(Table) -> Checked<T>) -> Chec
 impl<'a> Table<'a> {
     pub fn entries(&self) -> impl Iterator<Item = (&'a str, Item<'a>)> + use<'a> {
         self.entries.iter().map(|(key, value)| (&**key.get_ref(), Item(value)))
+    }
+
+    /// The entries as the file orders them.
+    pub fn entries_in_order(&self) -> Vec<(&'a str, Item<'a>)> {
+        let mut entries: Vec<_> = self.entries().collect();
+        entries.sort_by_key(|entry| entry.1.0.span().start);
+        entries
     }
 
     /// Refuses keys that would be ignored: a misspelt `require` would accuse a correct kernel.

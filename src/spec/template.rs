@@ -1,6 +1,6 @@
 //! Text with `{...}` placeholders, for kernel names, build options and added source.
 
-use super::expr::{Expr, VARIABLES};
+use super::expr::{Expr, Names};
 use super::suggest;
 use crate::model::api::Api;
 use crate::model::element::{Bits, Scalar};
@@ -40,7 +40,7 @@ pub enum Braces {
 }
 
 impl Template {
-    pub fn parse(text: &str, params: &[String], braces: Braces) -> Result<Self, String> {
+    pub fn parse(text: &str, names: Names, braces: Braces) -> Result<Self, String> {
         let mut pieces = Vec::new();
         let mut done = 0;
         let mut open = None;
@@ -48,7 +48,7 @@ impl Template {
             if brace == "{" {
                 open = Some(at);
             } else if let Some(start) = open.take()
-                && let Some(piece) = placeholder(text[start + 1..at].trim(), params, braces)?
+                && let Some(piece) = placeholder(text[start + 1..at].trim(), names, braces)?
             {
                 pieces.extend([Piece::Text(text[done..start].into()), piece]);
                 done = at + 1;
@@ -84,10 +84,10 @@ impl Template {
     }
 }
 
-fn placeholder(inner: &str, params: &[String], braces: Braces) -> Result<Option<Piece>, String> {
+fn placeholder(inner: &str, names: Names, braces: Braces) -> Result<Option<Piece>, String> {
     let old = braces == Braces::CodeWithoutLines;
-    let taken =
-        params.iter().any(|param| param == inner) || old && inner.eq_ignore_ascii_case("result");
+    let taken = names.params.iter().any(|param| param == inner)
+        || old && inner.eq_ignore_ascii_case("result");
     if let Some((_, spell)) = NAMES.iter().find(|name| name.0 == inner && !taken) {
         return Ok(Some(Piece::Name(*spell)));
     }
@@ -97,13 +97,12 @@ fn placeholder(inner: &str, params: &[String], braces: Braces) -> Result<Option<
         expr.leaves().iter().all(|leaf| matches!(leaf, Expr::Number(_)))
             || old && expr.leaves().iter().any(of_lines)
     };
-    match (Expr::parse(inner, params), braces != Braces::Placeholders) {
+    match (Expr::parse(inner, names), braces != Braces::Placeholders) {
         (Ok(expr), true) if is_code(&expr) => Ok(None),
         (Ok(expr), _) => Ok(Some(Piece::Expr(expr))),
         (Err(_), true) => Ok(None),
         (Err(_), _) if inner.chars().all(char::is_alphanumeric) => {
-            let names = NAMES.iter().map(|name| name.0).chain(VARIABLES.map(|var| var.0));
-            let names = names.chain(params.iter().map(String::as_str));
+            let names = NAMES.iter().map(|name| name.0 as &str).chain(names.all().map(|it| it.0));
             Err(format!("`{{{inner}}}` is not a placeholder; {}", suggest(inner, names)))
         }
         (Err(error), _) => Err(error),

@@ -65,7 +65,7 @@ fn expressions_follow_the_rules_of_arithmetic() {
         ("size / (wg - 4)", None),
         ("2^64", None),
     ] {
-        assert_eq!(Expr::parse(text, &[]).unwrap().eval(&values), value, "{text}");
+        assert_eq!(Expr::parse(text, Default::default()).unwrap().eval(&values), value, "{text}");
     }
 }
 
@@ -246,8 +246,8 @@ proptest! {
         text in r"(wg|size|[0-9]{1,19}|-|[-+*/%^<>(),é ]|==|min\(|cdiv\(|next_pow2\(| and | not ){0,12}",
     ) {
         let values = Values::of(&Shape::new(1 << 40, 0));
-        match Expr::parse(&text, &[]) {
-            Ok(expr) => prop_assert_eq!(expr.eval(&values), Expr::parse(&format!("({text})"), &[]).unwrap().eval(&values)),
+        match Expr::parse(&text, Default::default()) {
+            Ok(expr) => prop_assert_eq!(expr.eval(&values), Expr::parse(&format!("({text})"), Default::default()).unwrap().eval(&values)),
             Err(reason) => prop_assert!(!reason.is_empty()),
         }
     }

@@ -73,6 +73,8 @@ pub struct Claim {
     pub covered: BTreeMap<String, BTreeMap<String, Covered>>,
     /// What kept the run from checking what it was asked to, beside what `covered` shows.
     pub obstacles: Vec<String>,
+    /// By output, the largest error of a case that passed, in units of the last place.
+    pub worst_errors: BTreeMap<String, f64>,
 }
 
 /// A sentence for each reason, which names the kinds that it kept from being judged.
@@ -107,7 +109,13 @@ impl Claim {
         }
     }
 
+    pub(super) fn see_error(&mut self, output: &str, error: f64) {
+        let worst = self.worst_errors.entry(output.into()).or_default();
+        *worst = worst.max(error);
+    }
+
     pub(super) fn absorb(&mut self, other: &Self) {
+        other.worst_errors.iter().for_each(|(output, &error)| self.see_error(output, error));
         for (target, devices) in &other.covered {
             for (device, theirs) in devices {
                 let own = self.of(target, device);

@@ -67,7 +67,7 @@ impl Record {
             });
             axis(dim, 0..classes::count(dim), seen, |class| classes::name(dim, class))
         };
-        let counts = Dim::SIDES[2..].iter().copied().filter(|dim| target.dims().contains(dim));
+        let counts = target.dims()[2..].iter().copied().filter(|&dim| dim < Dim::Step);
         let (reductions, seen) = (target.reductions(), || cells.iter());
         let types = reductions.iter().map(|reduction| reduction.element).unique();
         let ops = reductions.iter().map(|reduction| reduction.op).unique();

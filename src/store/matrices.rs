@@ -13,7 +13,7 @@ use crate::model::classes;
 use crate::model::element::Element;
 use crate::model::operator::Operator;
 use crate::model::outcome::{Outcome, Verdict};
-use crate::model::shape::{Dim, Form, Shape};
+use crate::model::shape::{AUTO, Dim, Shape};
 
 /// Past this many labels, new errors go unnamed, so that a cell always fits a byte.
 const MAX_LABELS: usize = 200;
@@ -28,12 +28,15 @@ const LARGEST_SPARSE_GRID: usize = 1 << 16;
 /// The matrix that every target has.
 pub(super) const SIZE_BY_WG: [Dim; 2] = [Dim::Size, Dim::Wg];
 
-/// The dimensions down the side and along the top of each matrix that a form has.
-fn sides(form: Form) -> impl Iterator<Item = [Dim; 2]> {
+/// The dimensions down the side and along the top of each matrix that a shape has.
+fn sides(shape: Shape) -> impl Iterator<Item = [Dim; 2]> {
     use Dim::{Inner, Rows, Size, Wg};
     const ALL: [[Dim; 2]; 6] =
         [SIZE_BY_WG, [Rows, Size], [Rows, Wg], [Inner, Size], [Inner, Wg], [Inner, Rows]];
-    ALL.into_iter().filter(move |sides| sides.iter().all(|&dim| form.has(dim)))
+    let named = shape.named.names().iter().copied().map(Dim::Named);
+    let has_wg = shape.wg != AUTO || named.len() == 1;
+    let named = named.chain(has_wg.then_some(Wg)).array_combinations();
+    ALL.into_iter().filter(move |sides| sides.iter().all(|&dim| shape.form.has(dim))).chain(named)
 }
 
 /// The values of a matrix's two dimensions, or the row and column of their classes.
@@ -227,7 +230,7 @@ impl Matrices {
         outcomes: &[Outcome],
     ) {
         let codes = outcomes.iter().map(|outcome| code_of(&mut self.legend, outcome)).collect_vec();
-        for sides in sides(cases[0].shape.form) {
+        for sides in sides(cases[0].shape) {
             let at = self.open(key, sides, command == Command::Run);
             let matrix = &mut self.all[at];
             for (case, outcome, &code) in izip!(cases, outcomes, &codes) {
@@ -237,7 +240,7 @@ impl Matrices {
                 if !matrix.offer(&self.legend, place, code) {
                     continue;
                 }
-                if case.shape.form.has_lines() {
+                if case.shape.form.has_lines() || case.shape.is_named() {
                     matrix.shapes.insert(place, case.shape.dense().to_string());
                 }
                 // A sweep's seed gives its inputs again.
@@ -251,7 +254,7 @@ impl Matrices {
 
     /// Records the finding that explains a case which was added before.
     pub fn blame(&mut self, [target, device]: [&str; 2], case: &Case, id: &str) {
-        for sides in sides(case.shape.form) {
+        for sides in sides(case.shape) {
             let at =
                 self.open((target, device, case.variant.element, case.variant.op), sides, false);
             let matrix = &mut self.all[at];

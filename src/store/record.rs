@@ -187,6 +187,9 @@ impl Record {
             self.matrices.add(self.command, key, alike, theirs);
             for outcome in theirs {
                 *self.verdicts.entry(outcome.verdict).or_default() += 1;
+                for (output, error) in outcome.trouble.iter().flat_map(|it| &it.worst_errors) {
+                    self.claim.see_error(output, *error as f64 / 1000.0);
+                }
                 if let Some(limit) = outcome.limit() {
                     self.meet(key, limit);
                 }

@@ -107,8 +107,10 @@ impl Cause {
     /// The cause of a finding that an earlier run stored. Only the verdicts around its smallest
     /// case were stored, and making cases of them needs the finding's device.
     pub fn stored(finding: Finding, target: &Target, device: Option<&Device>) -> Option<Self> {
-        let rule =
-            finding.passes_when.as_ref().and_then(|text| Rule::parse(text, &target.param_names()));
+        let rule = finding
+            .passes_when
+            .as_ref()
+            .and_then(|text| Rule::parse(text, &target.param_names(), &target.shape(0, 1)));
         let region = |scope: &Scope| {
             let site = (scope.device.clone(), scope.element.parse().ok()?, scope.op.parse().ok()?);
             Some(Region { site, needs: scope.needs, rule: rule.clone() })

@@ -10,6 +10,7 @@ use super::study::Study;
 use crate::generate::Space;
 use crate::model::case::Case;
 use crate::model::outcome::{Outcome, Verdict};
+use crate::model::shape::Dim;
 
 /// The modelled seconds for shrinking. The id depends on where shrinking ends, so nothing varies them.
 const SHRINK_SECONDS: f64 = 12.0;
@@ -110,8 +111,13 @@ impl<E: Executor> Study<'_, E> {
             return None;
         }
         self.worker.allow(CLARIFY_SECONDS);
-        let shapes =
-            [1, 4, 16, 64].map(|times| own.shape.resized(own.shape.size * times, own.shape.wg));
+        let longer = |times| match own.shape.named.iter().max_by_key(|it| it.1) {
+            Some((name, value)) => {
+                own.shape.with(Dim::Named(name), value * times).unwrap_or(own.shape)
+            }
+            None => own.shape.resized(own.shape.size * times, own.shape.wg),
+        };
+        let shapes = [1, 4, 16, 64].map(longer);
         let alike =
             |shape| chain(mutator.fitted(own, shape), mutator.varied(own, shape, 24)).collect();
         let mut best = (faint, own.clone());

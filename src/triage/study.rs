@@ -193,7 +193,10 @@ impl<'a, E: Executor> Study<'a, E> {
                 spoiled: &self.spoiled(fault),
                 run: &mut |cases| self.experiments(fault, cases),
             };
-            if finding.verdict() == Verdict::Mismatch && !is_nondeterministic(finding) {
+            if case.shape.is_named() {
+                finding.explanation =
+                    explainer.explain_tensors(&fault.outcome, !is_nondeterministic(finding));
+            } else if finding.verdict() == Verdict::Mismatch && !is_nondeterministic(finding) {
                 finding.explanation = explainer.explain_mismatch(&fault.outcome);
             }
             if mutator.target.is_library()

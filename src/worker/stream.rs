@@ -1,5 +1,7 @@
 //! One thread's connection to a device, which turns cases into plans, runs them and judges them.
 
+mod tensors;
+
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
@@ -42,6 +44,16 @@ impl Stream {
         })
     }
 
+    fn reference(&mut self, target: &Target) -> Result<&mut ReferenceAdapter, Stop> {
+        Ok(match self.functions.entry(target.name().into()) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(place) => {
+                let reference = target.reference().expect("the operator is the reference");
+                place.insert(ReferenceAdapter::start(&reference).map_err(Stop::Misdescribed)?)
+            }
+        })
+    }
+
     /// Lowers a case whose right results a Python function knows. Its time is not the device's.
     fn lower_referred(
         &mut self,
@@ -54,13 +66,7 @@ impl Stream {
             Err(outcome) => return Ok(Err(outcome)),
         };
         progress(Phase::Building { job: None });
-        let function = match self.functions.entry(target.name().into()) {
-            Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(place) => {
-                let reference = target.reference().expect("the operator is the reference");
-                place.insert(ReferenceAdapter::start(&reference).map_err(Stop::Misdescribed)?)
-            }
-        };
+        let function = self.reference(target)?;
         let expectation = oracle::expect_of(
             &mut |call| function.ask(call),
             &target.reduction(&case.variant),
@@ -121,6 +127,12 @@ impl Stream {
     ) -> Result<Reply, Stop> {
         if target.asks() {
             return self.ask(target, cases, progress);
+        } else if target.is_named() {
+            let each = cases
+                .iter()
+                .enumerate()
+                .map(|(number, case)| self.compare(target, number, case, progress));
+            return each.collect::<Result<_, _>>().map(Reply::Outcomes);
         }
         let lowered: Vec<_> = if cases.first().is_some_and(|case| case.variant.op.is_user_defined())
         {
@@ -163,15 +175,7 @@ impl Stream {
             expectation.judge(&target.reduction(&case.variant), case, jobs[job].plan, results)
         };
         let owner = |job: usize| owners[job].0;
-        let report = |phase| {
-            progress(match phase {
-                Phase::Building { job } => Phase::Building { job: job.map(owner) },
-                Phase::Running { job } => Phase::Running { job: job.map(owner) },
-                Phase::Starting { job } => Phase::Starting { job: job.map(owner) },
-                Phase::Compiled(_) | Phase::Started(_) => phase,
-                Phase::OverLimit { job, outcome } => Phase::OverLimit { job: owner(job), outcome },
-            });
-        };
+        let report = |phase: Phase| progress(phase.owned_by(&|job| job.map(owner)));
         let ran = self.backend.run(&jobs, &report, &judge);
         let failures = match &ran {
             Ok(outcomes) => &outcomes[..],
@@ -236,8 +240,8 @@ impl Lowered {
 fn plan(target: &Target, device: &Device, memory_cap: u64, case: &Case) -> Result<Plan, Outcome> {
     let plan = target.lower(case, device)?;
     // A plan that is past the device's own limits is refused later, with the name of the limit.
-    if plan.bytes() > memory_cap && plan.fits(device) {
-        let needs = bytesize::ByteSize(plan.bytes());
+    if plan.peak_bytes() > memory_cap && plan.fits(device) {
+        let needs = bytesize::ByteSize(plan.peak_bytes());
         return Err(Outcome::because(
             Verdict::Excluded,
             format!("its buffers take {needs}; raise --max-memory"),

@@ -143,17 +143,18 @@ pub fn preprocess(adapter: &Adapter, compiler: Compiler) -> Result<(), String> {
     if build.is_fresh() { Ok(()) } else { build.run(&["-E".into()]) }
 }
 
-/// The command that serves the function `name`, whose file was at `path` and held `source`.
-fn python(path: &Path, source: &str, name: &str, settings: Value) -> Result<Command, String> {
-    // Triton reads a kernel's source from its file, so the text must have one. A copy is needed only
-    // for a built-in, or for a file that has changed since it was read.
+/// A file that holds `source`, which was read from `path`. Triton reads a kernel's source from its
+/// file, so the text must have one. A copy is needed only for a built-in, or for a file that has changed.
+fn file_with(path: &Path, source: &str) -> Result<PathBuf, String> {
     let file = path.file_name().unwrap_or_default().to_string_lossy();
     let unchanged = path.is_absolute()
         && files::read_text(path, files::MAX_TEXT_BYTES).is_ok_and(|text| text == source);
-    let copy = match unchanged {
-        true => path.to_owned(),
-        false => cache_files(&[(&file, source)], "")?.join(&*file),
-    };
+    Ok(if unchanged { path.to_owned() } else { cache_files(&[(&file, source)], "")?.join(&*file) })
+}
+
+/// The command that serves the function `name`, whose file was at `path` and held `source`.
+fn python(path: &Path, source: &str, name: &str, settings: Value) -> Result<Command, String> {
+    let copy = file_with(path, source)?;
     let mut command = Command::new(PYTHON.find()?);
     command.args(["-c", "import sys, foldfuzz._start as it; it.main(*sys.argv[1:])"]);
     command.arg(copy).arg(path).arg(name).arg(settings.to_string());
@@ -186,7 +187,16 @@ pub fn command(adapter: &Adapter) -> Result<Command, String> {
         Program::Python(function) => {
             let path = adapter.folder.clone().unwrap_or_default().join(&function.file);
             let device = adapter.api.filter(|_| !function.foreign);
+            let mut comparison = json!(function.comparison);
+            if let Some(Reference { file, source, name, .. }) = &adapter.reference {
+                // A built-in's function is known by its file's name alone.
+                let known_as = if *source == *adapter.source { &path } else { file };
+                let files = [&file_with(file, source)?, known_as]
+                    .map(|it| it.to_string_lossy().into_owned());
+                comparison["reference"] = json!([files[0], files[1], name]);
+            }
             let settings = json!({
+                "comparison": comparison,
                 "array": function.array.map(|array| array.to_string()).unwrap_or_default(),
                 "device": device.map_or("", |api| api.dialect().word),
                 "ops": function.ops,

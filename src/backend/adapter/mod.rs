@@ -6,6 +6,7 @@ mod memory;
 mod process;
 mod protocol;
 mod reference;
+mod tensors;
 
 use std::io::{Read, Seek};
 use std::path::Path;
@@ -22,6 +23,7 @@ use self::process::AdapterProcess;
 use self::protocol::Handshake;
 pub use self::protocol::{arrays, request};
 pub use self::reference::ReferenceAdapter;
+pub use self::tensors::Compared;
 use super::fill::{Checked, Image, host};
 use super::layout::{self, Layout};
 use super::{Judge, Phase, Progress, Results, Task, limits};
@@ -161,17 +163,37 @@ impl Adapters {
 
     pub fn run(&mut self, jobs: &[Task], progress: Progress, judge: Judge) -> Vec<Outcome> {
         let outcome = |(number, job): (usize, &Task)| {
-            self.attempt(number, job, progress, judge).unwrap_or_else(|failure| {
-                // After most of CUDA's errors, every later call in that process fails too.
-                let text = format!("{} {}", failure.error(), failure.detail()).to_lowercase();
-                let sticky = self.device.api.dialect().sticky_errors && text.contains("cuda");
-                if failure.verdict == Verdict::Crash || failure.verdict.is_finding() && sticky {
-                    self.running.remove(&call_of(job.plan).program);
-                }
-                failure
-            })
+            let attempt = self.attempt(number, job, progress, judge);
+            attempt.unwrap_or_else(|failure| self.recover(job.plan, failure))
         };
         jobs.iter().enumerate().map(outcome).collect()
+    }
+
+    /// Ends an adapter that a failure has left unusable.
+    fn recover(&mut self, plan: &Plan, failure: Outcome) -> Outcome {
+        // After most of CUDA's errors, every later call in that process fails too.
+        let text = format!("{} {}", failure.error(), failure.detail()).to_lowercase();
+        let sticky = self.device.api.dialect().sticky_errors && text.contains("cuda");
+        if failure.verdict == Verdict::Crash || failure.verdict.is_finding() && sticky {
+            self.running.remove(&call_of(plan).program);
+        }
+        failure
+    }
+
+    /// Has an adapter call a function and its reference, as job `number`.
+    pub fn compare(&mut self, number: usize, compared: Compared, progress: Progress) -> Outcome {
+        let (plan, job) = (compared.plan, Some(number));
+        let mut attempt = || {
+            self.start(plan, || progress(Phase::Building { job }))?;
+            let memory = self.memory.as_mut().expect("an adapter has started");
+            let request = compared.request(&[], memory, &mut self.image)?;
+            let process = self.running.get_mut(&call_of(plan).program).expect("it has started");
+            process.send(&request);
+            let line = process.await_line(Duration::ZERO, job, progress)?;
+            Ok(compared.outcome(&process.only(line)?))
+        };
+        let outcome = attempt().unwrap_or_else(|failure| failure);
+        self.recover(plan, outcome)
     }
 
     /// Tells an adapter, and the libraries that read their own variables, which device to use.

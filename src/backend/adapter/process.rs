@@ -11,7 +11,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::protocol::{self, Handshake};
 use crate::backend::{Phase, Progress};
-use crate::model::outcome::{Outcome, Verdict};
+use crate::model::outcome::{Outcome, Reason, Verdict};
 use crate::system::process::{Child, Exit, pass};
 
 /// A handshake describes each of up to 4096 autotune configurations.
@@ -93,20 +93,30 @@ impl AdapterProcess {
         job: Option<usize>,
         progress: Progress,
     ) -> Result<String, Outcome> {
-        let (mut compiling, mut starting) = (false, false);
+        let (mut compiling, mut starting, mut judging) = (false, false, false);
         loop {
-            let wait = if compiling { patience.max(COMPILER_SILENCE) } else { patience };
+            let wait = if compiling || judging { patience.max(COMPILER_SILENCE) } else { patience };
             if !wait.is_zero() {
                 progress(Phase::Building { job });
             }
             if wait.is_zero() || !self.answers_within(wait) {
                 progress(if starting { Phase::Starting { job } } else { Phase::Running { job } });
             }
-            let line = self.next_line()?;
-            (compiling, starting) = (line == "compiling", line == "starting");
+            let line = self.next_line().map_err(|death| match death.error() {
+                _ if !judging => death,
+                // That is how the kernel ends a process when memory runs out.
+                "SIGKILL" => death,
+                _ => Outcome::because(
+                    Verdict::Crash,
+                    format!("the reference crashes: {}", death.detail()),
+                )
+                .with_reason(Reason::Invalid),
+            })?;
+            (compiling, starting, judging) =
+                (line == "compiling", line == "starting", line == "judging");
             if let Some(Ok(time)) = line.strip_prefix("started ").map(str::parse) {
                 progress(Phase::Started(Duration::from_millis(time)));
-            } else if !compiling && !starting && line != "running" {
+            } else if !compiling && !starting && !judging && line != "running" {
                 return Ok(line);
             }
         }

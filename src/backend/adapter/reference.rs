@@ -7,6 +7,8 @@ use super::build;
 use super::memory::SharedMemory;
 use super::process::AdapterProcess;
 use super::protocol::{self, NamedArray};
+use super::tensors::Compared;
+use crate::backend::fill::Image;
 use crate::model::adapter::{Bounds, LineCall};
 use crate::model::element::Scalar;
 use crate::model::fused::Reference;
@@ -24,6 +26,7 @@ pub struct ReferenceAdapter {
     name: String,
     process: AdapterProcess,
     memory: SharedMemory,
+    image: Image,
 }
 
 impl ReferenceAdapter {
@@ -34,7 +37,7 @@ impl ReferenceAdapter {
         let mut command = build::reference(reference)?;
         command.stdout(Stdio::null());
         match AdapterProcess::start(command, memory.descriptor(), Some(LOAD_TIME)) {
-            Ok((process, _)) => Ok(Self { name, process, memory }),
+            Ok((process, _)) => Ok(Self { name, process, memory, image: Image::default() }),
             Err(problem) => Err(format!("{name} cannot be loaded: {problem}")),
         }
     }
@@ -54,6 +57,22 @@ impl ReferenceAdapter {
             };
             format!("{} fails on a line of {len} elements: {problem}", self.name)
         })
+    }
+
+    /// The verdict on a kernel's `outputs`. With none, a pass says that the reference takes the case.
+    pub fn compare(&mut self, compared: Compared, outputs: &[Vec<u8>]) -> Result<Outcome, String> {
+        let elements: u64 = compared.plan.tensors.iter().map(|tensor| tensor.count()).sum();
+        let time = 3 * CALL_TIME + ELEMENT_TIME * elements.min(1 << 22) as u32;
+        let request = compared.request(outputs, &mut self.memory, &mut self.image);
+        let line = request.and_then(|request| self.process.ask(&request, time));
+        let outcome = line.map_or_else(|failure| failure, |line| compared.outcome(&line));
+        let problem = match outcome.verdict {
+            Verdict::Hang => format!("it did not return within {} s", time.as_secs()),
+            Verdict::Crash | Verdict::ApiError => outcome.detail().into(),
+            _ if outcome.reason() == Some(Reason::Invalid) => outcome.detail().into(),
+            _ => return Ok(outcome),
+        };
+        Err(format!("{} fails for {}: {problem}", self.name, compared.case))
     }
 
     fn exchange(&mut self, call: &LineCall, time: Duration) -> Result<Vec<Vec<Bounds>>, Outcome> {

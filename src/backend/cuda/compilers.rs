@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::driver;
+use crate::model::api::CUDA_FLOAT_HEADERS;
 use crate::model::plan::Kernel;
 
 /// Says that there is no compiler for the driver, and how to get one.
@@ -64,10 +65,10 @@ pub fn options(kernel: &Kernel, architecture: u64) -> Vec<String> {
     options
 }
 
-/// The source, after the headers of any 16-bit type that is used without them.
+/// The source, after the headers of any narrow float that is used without them.
 pub fn source(kernel: &Kernel) -> String {
     let mut text = String::new();
-    for (name, header) in [("__half", "cuda_fp16.h"), ("__nv_bfloat16", "cuda_bf16.h")] {
+    for (name, header) in CUDA_FLOAT_HEADERS {
         let mut texts = kernel.options.iter().chain([&kernel.name]);
         if texts.any(|text| text.contains(name)) || kernel.source.contains(name) {
             text += &format!("#include <{header}>\n");

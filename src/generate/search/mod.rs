@@ -102,6 +102,7 @@ impl Source {
             && (tier == Tier::Small || !self.target.generates())
             && (tier != Tier::Vast
                 || self.target.computes_input()
+                || self.target.is_named() && self.target.is_library()
                 || self.target.form().has_lines())
     }
 }

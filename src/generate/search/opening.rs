@@ -67,25 +67,35 @@ impl Opening {
     /// `small` keeps to the sizes that a sanitizer can afford.
     pub(super) fn of(target: &Target, space: &Space, small: bool) -> Self {
         let has = |dim: &Dim| target.dims().contains(dim);
-        let listed = |dim| space.list(dim).map(|list| classes::of(dim, list.last()));
+        let list = |dim| space.list(dim).or(target.listed(dim));
+        let listed = |dim| list(dim).map(|list| classes::of(dim, list.last()));
+        // Any named dimension may be the one that is reduced.
+        let named =
+            |value| target.extents().filter(|dim| dim.is_named()).map(move |dim| (dim, value));
         let reductions = space.reductions(target);
         let reductions =
             reductions.iter().map(|it| Aspect::Reduction(it.element, it.op)).collect_vec();
-        let telling = TELLING.into_iter().filter(|it| has(&it.0));
+        let telling = TELLING.into_iter().filter(|it| has(&it.0)).chain(named(3));
         let telling = telling.map(|(dim, value)| (dim, classes::of(dim, value))).collect_vec();
         let lengthen = |goal: Aspect, &(dim, class): &(Dim, u64)| {
             goal.at_least(dim, class.min(listed(dim).unwrap_or(class)))
         };
         let reach = |long| reductions.iter().map(move |goal| lengthen(goal.clone(), long));
+        let long =
+            named(TELLING[0].1).map(|(dim, value)| (dim, classes::of(dim, value))).collect_vec();
         // A compiler may make each of these cost seconds, so one shape is long in every dimension.
         let on_one_shape = |goal: Aspect| [telling.iter().fold(goal.clone(), lengthen), goal];
         let params = target.params().iter().flat_map(|(name, values)| {
             values.iter().map(|&value| Aspect::Param(name.clone(), value))
         });
-        let sizes = LARGEST.into_iter().filter(|it| has(&it.0)).flat_map(|(dim, value)| {
-            let last = classes::of(dim, value) - u64::from(small);
-            (0..=last).map(move |class| Aspect::Class(dim, class))
-        });
+        let sizes = LARGEST
+            .into_iter()
+            .filter(|it| has(&it.0) && !target.is_named())
+            .chain(named(LARGEST[0].1))
+            .flat_map(|(dim, value)| {
+                let last = classes::of(dim, value) - u64::from(small);
+                (0..=last).map(move |class| Aspect::Class(dim, class))
+            });
         let wgs = iproduct!(WGS, (!target.only_auto()).then_some(Dim::Wg));
         let longest = telling.iter().filter_map(|&(dim, usual)| {
             Some(Aspect::Any.at_least(dim, listed(dim).filter(|&class| class > usual)?))
@@ -96,11 +106,12 @@ impl Opening {
         let (first, sizes): (Vec<_>, Vec<_>) =
             sizes.partition(|goal| target.is_library() && *goal == least);
         let goals = chain!(
+            target.example().map(Aspect::Example),
             first,
             reach(&telling[0]),
             reductions.clone(),
             params.flat_map(on_one_shape),
-            telling[1..].iter().flat_map(reach),
+            if target.is_named() { &long } else { &telling[1..] }.iter().flat_map(reach),
             target.views().map(Aspect::View).flat_map(on_one_shape),
             wgs.map(|(wg, dim)| Aspect::Class(dim, classes::of(dim, wg))),
             sizes,

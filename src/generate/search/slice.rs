@@ -8,6 +8,7 @@ use super::{Search, Source, Tier};
 use crate::generate::aspect::Aspect;
 use crate::generate::draw::{offset, set_input};
 use crate::generate::extents::{self, Extents, Scale};
+use crate::generate::named::NamedShapes;
 use crate::generate::pool::Pool;
 use crate::generate::random::{Random, pick, seeded};
 use crate::generate::seen::Fingerprint;
@@ -79,27 +80,31 @@ impl Search {
         // If two huge shapes get the same number of groups, the grid has a cap.
         let cap =
             |groups: [u64; 2]| if groups[0] == groups[1] { groups[0].clamp(1, 1 << 16) } else { 1 };
-        if line.form.has_lines() {
+        let scale = |rng: &mut Random| match slice.tier {
+            Tier::Giant => Scale::Giant,
+            Tier::Vast if plain => Scale::Dense(1 << 32),
+            // Few can be afforded, and most of what fails past 2^31 fails past 2^32 too.
+            Tier::Vast => Scale::Past(1 << [32, 31, 32, 32, 32][source.vast_slices % 5]),
+            Tier::Medium => Scale::Between(1 << 13, 1 << 20),
+            _ if self.is_slow() => Scale::Between(0, 4 * items + 64),
+            // With the user's sizes there is no other tier.
+            _ if self.space.sizes.is_some() && rng.random_ratio(1, 16) => {
+                Scale::Between(0, 1 << 20)
+            }
+            _ => Scale::Between(0, 1 << 13),
+        };
+        if line.is_named() {
+            let shapes = NamedShapes { target, space: &self.space, constants, wg: items };
+            let goal = slice.goal.as_ref().filter(|_| slice.cases.is_empty());
+            return launched(shapes.draw(scale(rng), goal, rng), wg);
+        } else if line.form.has_lines() {
             let grid_cap = cap([1 << 30, 1 << 31].map(|rows| {
                 target.groups(&slice.variant, &Shape { size: 1, rows, ..line }, &self.device)
             }));
             let (dims, element_bytes) = (target.dims(), slice.variant.element.bytes());
             let extents =
                 Extents { space: &self.space, line, dims, constants, grid_cap, element_bytes };
-            let scale = match slice.tier {
-                Tier::Giant => Scale::Giant,
-                Tier::Vast if plain => Scale::Dense(1 << 32),
-                // Few can be afforded, and most of what fails past 2^31 fails past 2^32 too.
-                Tier::Vast => Scale::Past(1 << [32, 31, 32, 32, 32][source.vast_slices % 5]),
-                Tier::Medium => Scale::Between(1 << 13, 1 << 20),
-                _ if self.is_slow() => Scale::Between(0, 4 * items + 64),
-                // With the user's sizes there is no other tier.
-                _ if self.space.sizes.is_some() && rng.random_ratio(1, 16) => {
-                    Scale::Between(0, 1 << 20)
-                }
-                _ => Scale::Between(0, 1 << 13),
-            };
-            return launched(extents.draw(scale, rng), wg);
+            return launched(extents.draw(scale(rng), rng), wg);
         }
         let sweep = cap([1 << 38, 1 << 39].map(groups)) * items;
         let size = match (&self.space.sizes, slice.tier) {
@@ -185,8 +190,9 @@ impl Search {
                 continue;
             }
             let plan = source.target.plan(&case, &self.device).ok();
-            let too_large =
-                plan.as_ref().is_some_and(|it| it.bytes() > self.space.memory_cap(&self.device));
+            let too_large = plan
+                .as_ref()
+                .is_some_and(|it| it.peak_bytes() > self.space.memory_cap(&self.device));
             let fits = |plan: &Plan| !too_large && plan.fits(&self.device);
             if too_large && shape.form.has_lines() {
                 slice.too_large.get_or_insert_with(|| case.clone());

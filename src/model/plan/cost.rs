@@ -1,14 +1,19 @@
 //! Guesses how long a plan takes, so that neither the search nor the watchdog depends on a clock.
 
 use super::{Cells, Contents, Holds, Launch, Plan};
+use crate::model::adapter::Program;
 use crate::model::case::Case;
 use crate::model::device::{Device, DeviceKind};
 use crate::model::shape::Dim;
+use crate::model::tensor::{PlannedTensor, Role};
 
 impl Plan {
     /// A rough guess at how long one run of the plan takes.
     pub fn seconds(&self, device: &Device, case: &Case, sanitized: bool) -> f64 {
         if let Some(call) = self.call() {
+            if case.shape.is_named() {
+                return self.comparing_seconds(device, case, sanitized);
+            }
             return call.seconds(device, case, sanitized) + self.judging_seconds(case);
         }
         // Nanoseconds for a launch, a group, a work-item, an element, and one step of a serial loop.
@@ -18,7 +23,13 @@ impl Plan {
             DeviceKind::Gpu => [5e3, 0.8, 0.004, 0.004, 60.0],
             DeviceKind::Cpu => [2e4, 30.0, 8.0, 2.0, 0.0],
         };
-        if case.shape.form.has_lines()
+        if case.shape.is_named() {
+            let items = self.launches().iter().map(|it| it.geometry.items.iter().product::<u64>());
+            let work = launch
+                + items.sum::<u64>() as f64 * item
+                + case.shape.size as f64 * (element + step / 32.0);
+            return work * 1e-9 + self.comparing_seconds(device, case, false);
+        } else if case.shape.form.has_lines()
             || case.shape.is_padded()
             || self.scans
             || case.variant.op.is_fused()
@@ -46,6 +57,25 @@ impl Plan {
             + case.shape.size as f64 * element
             + serial;
         work * if case.variant.optimise { 1e-9 } else { 6e-9 }
+    }
+
+    /// The time of a few calls of a reference on whole tensors, and of a Python function beside it.
+    fn comparing_seconds(&self, device: &Device, case: &Case, sanitized: bool) -> f64 {
+        let sum = |count: fn(&PlannedTensor) -> u64| {
+            self.tensors.iter().map(count).fold(0, u64::saturating_add) as f64
+        };
+        let (block, all) = (sum(PlannedTensor::count), sum(PlannedTensor::full_count));
+        let on_gpu = self.call().is_some() && device.kind == DeviceKind::Gpu;
+        // Nanoseconds for a case, an element that the reference gets, any element, and a term of a sum.
+        let [call, referred, element, term] = match self.call().map(|call| &call.adapter.program) {
+            Some(Program::Python(function)) if function.interpreted => [1e7, 1e5, 1e5, 0.0],
+            _ if on_gpu && sanitized => [5e7, 60.0, 20.0, 1.0],
+            _ if on_gpu => [6e5, 40.0, 0.03, 0.003],
+            _ => [3e5, 60.0, 10.0, 0.3],
+        };
+        let passes =
+            if self.tensors.iter().any(|it| it.role == Role::Upstream) { 2.5 } else { 1.0 };
+        (call + referred * block + element * all + term * case.shape.size as f64) * passes * 1e-9
     }
 
     /// The guess for a case in which the padding, the lines or the results may take longer than the elements.

@@ -66,6 +66,7 @@ impl Target {
         let Reduction { op, element, .. } = *reduction;
         let stated = |table: Table| Ok(read_type(&table, "result")?(op, element).is_some());
         self.function().is_some()
+            && !self.is_named()
             && !self.states("returns")
             && (self.leaves_gives_open()
                 || is_widened(reduction)

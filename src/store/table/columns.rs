@@ -23,6 +23,7 @@ fn spellings(dim: Dim) -> [&'static str; 2] {
         ],
         Dim::Rows => ["rows row batch batches batchsize segments segment outer outersize", "lines"],
         Dim::Inner => ["inner innersize innerdim", ""],
+        Dim::Named(name) => [name, ""],
         Dim::Step => ["step inc incx elementstride", ""],
         Dim::Pitch => ["pitch rowpitch rowstride ld lda leadingdim leadingdimension", ""],
         Dim::Pitch2 => ["pitch2 ldb", ""],

@@ -4,10 +4,11 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::form::{Form, enums, structs, words};
-use crate::model::case::{AUTO, Case, LARGEST, Variant};
+use crate::model::case::{AUTO, Case, DIMS, LARGEST, Variant};
 use crate::model::finding::Test;
 use crate::model::generated::Generated;
 use crate::model::input::Input;
+use crate::model::named::{NamedDims, intern};
 use crate::model::shape::{self, Dim, LINE_DIMS, Shape};
 use crate::model::trial::{Capacity, Cycle, Fill, Kind, Soak, Trial};
 
@@ -33,6 +34,9 @@ pub struct StoredCase {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pitch2: Option<u64>,
 
+    /// Named dimensions, as in `rows=3 n=17`. `size` is then their product.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dims: Option<String>,
     #[serde(default = "zeros")]
     pub input: String,
     #[serde(default, skip_serializing_if = "String::is_empty")]
@@ -70,6 +74,7 @@ impl Form<Case> for StoredCase {
             step,
             pitch,
             pitch2,
+            dims: case.shape.is_named().then(|| case.shape.named.to_string()),
             input: case.input_text(),
             axes: case.axes_text(),
             kernel: case.variant.kernel.as_ref().map(|kernel| kernel.text.clone()),
@@ -97,6 +102,11 @@ impl Form<Case> for StoredCase {
         let given = [self.rows, self.inner, self.step, self.pitch, self.pitch2];
         let shape = Shape { form, ..Shape::new(self.size, wg) }
             .with_all(LINE_DIMS.into_iter().zip(given))?;
+        let named = self.dims.map(|text| {
+            let named = text.split_whitespace().try_fold(NamedDims::default(), NamedDims::set);
+            named.ok_or("`dims` is written like \"rows=3 n=17\"")
+        });
+        let shape = named.transpose()?.map_or(shape, |named| Shape::of_named(named, wg));
         let mut case = Case::new(variant, shape, input);
         case.set_axes(&self.axes)?;
         Ok(case)
@@ -114,8 +124,23 @@ impl From<&Trial> for StoredCase {
     fn from(trial: &Trial) -> Self {
         let (r#type, wg) = (Trial::ELEMENT.into(), StoredWg::Word("auto".into()));
         let (op, size, axes) = (trial.op(), trial.size(), trial.axes_text());
-        let (shape, rows, inner, step, pitch, pitch2, input, kernel) = Default::default();
-        Self { r#type, op, size, wg, shape, rows, inner, step, pitch, pitch2, input, axes, kernel }
+        let (shape, rows, inner, step, pitch, pitch2, dims, input, kernel) = Default::default();
+        Self {
+            r#type,
+            op,
+            size,
+            wg,
+            shape,
+            rows,
+            inner,
+            step,
+            pitch,
+            pitch2,
+            dims,
+            input,
+            axes,
+            kernel,
+        }
     }
 }
 
@@ -129,18 +154,41 @@ impl From<&Test> for StoredCase {
 }
 
 impl StoredCase {
-    /// `rows`, `inner`, `pitch` and `step`, also where they are left out. A probe's trial has none.
+    /// `rows`, `inner`, `pitch` and `step`, also where they are left out. A probe's trial has none, and nor has
+    /// a case with named dimensions.
     pub fn lines(&self) -> [Option<u64>; 4] {
         let (rows, inner) = (self.rows.unwrap_or(1), self.inner.unwrap_or(1));
         let step = self.step.unwrap_or(inner);
         let all = [rows, inner, self.pitch.unwrap_or(self.size.saturating_mul(step)), step];
-        all.map(|value| (!self.input.is_empty()).then_some(value))
+        all.map(|value| (!self.input.is_empty() && self.dims.is_none()).then_some(value))
+    }
+}
+
+const PRESET_DIMS: [(Dim, &str); 7] = [
+    (Dim::Size, "size"),
+    (Dim::Wg, "wg"),
+    (Dim::Rows, "rows"),
+    (Dim::Inner, "inner"),
+    (Dim::Step, "step"),
+    (Dim::Pitch, "pitch"),
+    (Dim::Pitch2, "pitch2"),
+];
+
+impl Form<Dim> for String {
+    fn of(dim: &Dim) -> Self {
+        let preset = PRESET_DIMS.iter().find(|it| it.0 == *dim);
+        preset.map_or_else(|| format!("{DIMS}{dim}"), |it| it.1.into())
+    }
+
+    fn live(self) -> Result<Dim, String> {
+        let named = || self.strip_prefix(DIMS).map(|name| Dim::Named(intern(name)));
+        let preset = PRESET_DIMS.iter().find(|it| it.1 == self).map(|it| it.0);
+        preset.or_else(named).ok_or_else(|| format!("`{self}` is not a dimension"))
     }
 }
 
 words! {
     shape::Form { Whole = "whole", Rows = "rows", Axis = "axis", Segments = "segments" }
-    Dim { Size = "size", Wg = "wg", Rows = "rows", Inner = "inner", Step = "step", Pitch = "pitch", Pitch2 = "pitch2" }
     Kind { Buffer = "buffer", Svm = "svm", Usm = "usm", UsmShared = "usm-shared" }
     Cycle { Chain = "chain", Queues = "queues", Buffers = "buffers" }
 }

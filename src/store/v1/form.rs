@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use crate::generate::List;
 use crate::model::trial::FillCall;
 use crate::probe::Skip;
+use crate::spec::List;
 use crate::store::checkpoint::Shard;
 
 /// The stored form of the live type `L`.
@@ -102,7 +102,15 @@ macro_rules! as_they_are {
 
 // No name of ours is in these. A `List` is an array of the standard library's ranges.
 as_they_are!(bool, u8, u32, u64, usize, f64, String, PathBuf, Duration, List);
-as_they_are!([u64; 3], (u64, u64), (u64, f64), BTreeSet<u64>, BTreeSet<String>, SmallVec<[u64; 2]>);
+as_they_are!(
+    [u64; 3],
+    (u64, u64),
+    (String, String),
+    (u64, f64),
+    BTreeSet<u64>,
+    BTreeSet<String>,
+    SmallVec<[u64; 2]>
+);
 
 macro_rules! as_text {
     ($($type:ty),*) => {$(

@@ -6,9 +6,10 @@ use std::time::Duration;
 use super::case::{StoredCase, StoredTrial};
 use super::form::{Form, Map, enums, structs};
 use super::record::StoredTarget;
-use crate::generate::{List, Space};
+use crate::generate::Space;
 use crate::model::element::Element;
 use crate::probe::Choice;
+use crate::spec::List;
 use crate::store::job::{Invocation, Probes, Replay, Schedule, Settings, StoredJob, Work};
 use crate::worker::NamedRuntime;
 
@@ -42,6 +43,7 @@ structs! {
         wgs: Option<List>,
         #[serde(default)] rows: Option<List>,
         #[serde(default)] inner: Option<List>,
+        #[serde(default, skip_serializing_if = "Map::is_empty")] dims: Map<List>,
         types: Vec<StoredElement>,
         ops: Vec<String>,
         axes: String,

@@ -15,6 +15,7 @@ use crate::model::finding::{
 use crate::model::lines::{WrongResult, WrongResults};
 use crate::model::outcome::{Answer, Limit, Outcome, Traits, Trouble};
 use crate::model::shape::Dim;
+use crate::model::tensor::Miss;
 use crate::model::trial::{Quantity, Series, Tried};
 use crate::spec::TargetText;
 use crate::store::checkpoint::{Checkpoint, Cursor, Logged};
@@ -135,6 +136,19 @@ structs! {
         reporter: Option<String>,
         #[serde(skip)] reason: (),
         #[serde(default, skip_serializing_if = "Option::is_none")] wrong: Option<StoredWrongResults>,
+        #[serde(default, skip_serializing_if = "Option::is_none")] miss: Option<StoredMiss>,
+        #[serde(skip)] worst_errors: (),
+    }
+    StoredMiss = Miss {
+        output: String,
+        of: String,
+        paths: Vec<(String, String)>,
+        index: Vec<u64>,
+        expected: u64,
+        actual: u64,
+        allowed: u64,
+        counts: (u64, u64),
+        outputs: Vec<String>,
     }
     StoredWrongResults = WrongResults {
         count: u64,
@@ -198,7 +212,11 @@ structs! {
     StoredNight = Night { started: String, seed: u64, cases: u64, findings: Map<String> }
 
     #[derive(Default)]
-    StoredClaim = Claim { covered: Map<Map<StoredCovered>>, obstacles: Vec<String> }
+    StoredClaim = Claim {
+        covered: Map<Map<StoredCovered>>,
+        obstacles: Vec<String>,
+        #[serde(default, skip_serializing_if = "Map::is_empty")] worst_errors: Map<f64>,
+    }
     StoredCovered = Covered { attempts: Vec<StoredAttempts>, largest: Map<u64> }
     StoredAttempts = Attempts {
         kind: String,

@@ -8,6 +8,7 @@ use itertools::Itertools;
 
 use super::case::StoredCase;
 use super::form::Form;
+use crate::model::case::DIMS;
 use crate::model::finding::Finding;
 use crate::model::outcome::{Answer, Outcome};
 use crate::store::text::{csv_cell, one_line};
@@ -34,13 +35,23 @@ pub fn write_row(
     columns: usize,
 ) -> csv::Result<()> {
     let lines = test.lines();
-    let StoredCase { r#type, op, size, wg, input, axes, pitch2, kernel, .. } = test;
+    let StoredCase { r#type, op, size, wg, input, axes, pitch2, dims, kernel, .. } = test;
+    let axes = match dims {
+        Some(dims) => dims
+            .split(' ')
+            .map(|it| format!("{DIMS}{it}"))
+            .chain([axes])
+            .join(" ")
+            .trim_end()
+            .into(),
+        None => axes,
+    };
     let answers = [&outcome.expected, &outcome.actual].map(|it| it.as_ref().map(Answer::to_string));
     let texts = [outcome.error(), outcome.detail()].map(|text| one_line(text, LONGEST_DETAIL));
     let verdict = String::of(&outcome.verdict);
     let outcome = (verdict, answers, texts.each_ref().map(|text| csv_cell(text)));
     let (target, device, axes) = (csv_cell(target), csv_cell(device), csv_cell(&axes));
-    let row = (target, device, r#type, op, size, wg, outcome, input, axes);
+    let row = (target, device, r#type, op, size, wg, outcome, csv_cell(&input), axes);
     if columns == FIRST_COLUMNS {
         table.serialize(row)
     } else {

@@ -40,6 +40,7 @@ pub fn summary_json(record: &Record) -> String {
         "findings": record.findings.iter().map(|f| entry(record, f)).collect_vec(),
         "unchecked": record.unchecked(),
         "untried": record.untried(),
+        "worst_error": record.claim.worst_errors,
         "notes": record.notes,
         "limits": Vec::<StoredLimitMet>::of(&record.limits),
     });
@@ -57,6 +58,7 @@ fn entry(record: &Record, finding: &Finding) -> Value {
     let first_seen = record.tracking.first_seen(&finding.id);
     let [types, ops, devices] = reach(finding);
     let [rows, inner, pitch, step] = case.lines();
+    let named = finding.test.case().into_iter().flat_map(|case| case.shape.named.iter());
     json!({
         "id": finding.id,
         "status": String::of(&finding.status),
@@ -78,6 +80,8 @@ fn entry(record: &Record, finding: &Finding) -> Value {
         "pitch": pitch,
         "step": step,
         "pitch2": case.pitch2,
+        "dims": named.map(|(name, value)| (name.to_owned(), value)).collect::<Map<_>>(),
+        "output": outcome.miss().map(|miss| &miss.output),
         "input": case.input,
         "axes": case.axes,
         "blame": String::of(&finding.blame),

@@ -8,12 +8,14 @@ use super::form::{Form, words};
 use crate::model::element::{Element, Scalar};
 use crate::model::operator::Operator;
 use crate::model::outcome::Verdict;
+use crate::model::tensor::Subject;
 use crate::model::trial::Probe;
 
 words! {
     Scalar {
         I8 = "i8", U8 = "u8", I16 = "i16", U16 = "u16", I32 = "i32", U32 = "u32", I64 = "i64",
         U64 = "u64", F16 = "f16", Bf16 = "bf16", F32 = "f32", F64 = "f64", Bool = "bool",
+        F8E4M3 = "f8e4m3", F8E5M2 = "f8e5m2",
     }
     Verdict {
         Excluded = "excluded", Unsupported = "unsupported", Inconclusive = "inconclusive",
@@ -22,6 +24,7 @@ words! {
         Race = "race", BadAccess = "bad-access", Mismatch = "mismatch", Overrun = "overrun",
         Hang = "hang", Crash = "crash",
     }
+    Subject { Output = "output", Gradient = "gradient", Input = "input", Constant = "constant" }
     Probe { Fill = "fill", Soak = "soak", Capacity = "capacity" }
 }
 

@@ -85,11 +85,44 @@ fn of_lines(shapes: &[Shape]) -> Vec<String> {
     all
 }
 
+/// What may matter about each named dimension, and about pairs of them.
+fn of_named(failing: &[Values], shapes: &[Shape]) -> Vec<String> {
+    let (first, names) = (failing[0], shapes[0].named.names());
+    let values = |name| shapes.iter().map(move |shape| shape.get(Dim::Named(name)) as i64);
+    let low =
+        shapes.iter().map(|shape| shape.size).min().filter(|&low| low > ROUNDED && names.len() > 1);
+    let mut all = Vec::from_iter(
+        low.map(|low| format!("{} <= {}", names.join(" * "), 1u64 << (low - 1).ilog2())),
+    );
+    all.extend(["pow2(wg)", "offset == 0"].map(String::from));
+    all.extend(names.iter().flat_map(|name| bounds(name, values(name))));
+    all.extend(bounds("wg", shapes.iter().map(|shape| shape.wg as i64)));
+    for (number, (name, _)) in first.params.iter().enumerate() {
+        all.extend(bounds(name, failing.iter().map(|it| it.params[number].1)));
+    }
+    all.extend(first.shape.named.iter().flat_map(|(name, value)| remainders(name, value, "")));
+    all.extend(remainders("wg", first.shape.wg, ""));
+    let tests = ["% wg == 0", "<= wg", "> wg", "<= groups", "% groups == 0"];
+    all.extend(iproduct!(names, tests).map(|(name, test)| format!("{name} {test}")));
+    all.extend(names.iter().map(|name| format!("pow2({name})")));
+    for (a, b) in names.iter().cartesian_product(names).filter(|(a, b)| a != b) {
+        all.extend([format!("{a} == {b}"), format!("{a} <= {b}"), format!("{a} % {b} == 0")]);
+    }
+    for [a, b] in names.iter().array_combinations() {
+        let products = values(a).zip(values(b)).map(|(a, b)| a.saturating_mul(b));
+        all.extend(bounds(&format!("{a} * {b}"), products).into_iter().take(1));
+    }
+    all
+}
+
 /// Conditions that none of `failing` may meet, the more familiar first.
 pub fn conditions(failing: &[Values]) -> Vec<String> {
     let Some(first) = failing.first() else { return Vec::new() };
     let (shapes, Shape { size, wg, .. }) =
         (failing.iter().map(|it| it.shape).collect_vec(), first.shape);
+    if first.shape.is_named() {
+        return of_named(failing, &shapes);
+    }
     let mut all = of_products(&shapes);
     // Zero is a multiple of everything, so an empty input that fails would refute all such rules.
     let not_empty = if shapes.iter().any(|shape| shape.size == 0) { "size > 0 and " } else { "" };

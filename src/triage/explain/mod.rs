@@ -8,6 +8,7 @@ mod poison;
 pub mod rule;
 mod scan;
 mod survey;
+mod tensors;
 mod values;
 
 use itertools::{Itertools, chain, iproduct};
@@ -71,7 +72,8 @@ impl Explainer<'_> {
             (centre.saturating_sub(reach).max(least)..=centre + reach).collect_vec()
         };
         let Shape { size, wg, .. } = case.shape;
-        let (sizes, wgs) = (span(size, 0), if wg == AUTO { vec![AUTO] } else { span(wg, 1) });
+        let sizes = if case.shape.is_named() { vec![size] } else { span(size, 0) };
+        let wgs = if wg == AUTO { vec![AUTO] } else { span(wg, 1) };
         let mut rng = seeded([0]);
         let cell = |(&wg, &size)| self.cell(&case, case.shape.resized(size, wg), &mut rng);
         let cells = iproduct!(&wgs, &sizes).map(cell).collect_vec();
@@ -107,7 +109,8 @@ impl Explainer<'_> {
         let mut candidates = others.sorted_by_key(distance).take(3);
         let nearest =
             candidates.find(|other| self.once(other.clone()).is_some_and(|it| it.passes()));
-        (Neighbourhood { sizes, wgs, rows }, nearest)
+        let table = (!case.shape.is_named()).then_some(Neighbourhood { sizes, wgs, rows });
+        (table.unwrap_or_default(), nearest)
     }
 
     fn once(&mut self, case: Case) -> Option<Experiment> {

@@ -6,7 +6,7 @@ use super::conditions::conditions;
 use crate::model::case::Case;
 use crate::model::device::Device;
 use crate::model::shape::Shape;
-use crate::spec::{Expr, Op, Target, Values, Var};
+use crate::spec::{Expr, Names, Op, Target, Values, Var};
 
 /// A shape that was tried with several inputs.
 #[derive(Clone, Debug, PartialEq)]
@@ -54,8 +54,10 @@ pub struct Rule {
 }
 
 impl Rule {
-    pub fn parse(text: &str, params: &[String]) -> Option<Self> {
-        Some(Self { text: text.into(), expr: Expr::parse(text, params).ok()? })
+    /// Reads a rule for cases with these parameters and the dimensions of this shape.
+    pub fn parse(text: &str, params: &[String], like: &Shape) -> Option<Self> {
+        let names = Names { dims: like.named.names(), ..Names::of_params(params) };
+        Some(Self { text: text.into(), expr: Expr::parse(text, names).ok()? })
     }
 
     pub fn holds(&self, values: &Values) -> bool {
@@ -80,9 +82,11 @@ impl Rule {
         match (implies(&self, &other), implies(&other, &self)) {
             (true, _) => Some(self),
             (_, true) => Some(other),
-            _ if count(&self.expr) + count(&other.expr) == 2 => {
-                Self::parse(&format!("{} and {}", self.text, other.text), params)
-            }
+            _ if count(&self.expr) + count(&other.expr) == 2 => Self::parse(
+                &format!("{} and {}", self.text, other.text),
+                params,
+                &samples.first()?.shape,
+            ),
             _ => None,
         }
     }
@@ -100,7 +104,7 @@ fn count(expr: &Expr) -> usize {
 const WORTHWHILE: f64 = 0.15;
 
 fn parse(text: &str, like: &Sample) -> Option<Rule> {
-    Rule::parse(text, &like.params.iter().map(|param| param.0.clone()).collect_vec())
+    Rule::parse(text, &like.params.iter().map(|param| param.0.clone()).collect_vec(), &like.shape)
 }
 
 fn rules(failing: &[&Sample]) -> impl Iterator<Item = Rule> {
@@ -219,7 +223,9 @@ mod tests {
         let samples = [(4, 3), (3, 4), (3, 64)]
             .map(|(size, wg)| Sample::new(target, device, &case(size, wg, "all 1"), true));
         let both = |a, b| {
-            Rule::parse(a, &[])?.and(Rule::parse(b, &[])?, &samples, &[]).map(|rule| rule.text)
+            Rule::parse(a, &[], &samples[0].shape)?
+                .and(Rule::parse(b, &[], &samples[0].shape)?, &samples, &[])
+                .map(|rule| rule.text)
         };
         assert_eq!(both("pow2(wg)", "size % 4 == 0").unwrap(), "pow2(wg) and size % 4 == 0");
         assert_eq!(both("wg > 32 or wg == 4", "size % 4 == 0"), None);

@@ -37,6 +37,9 @@ impl Explainer<'_> {
         if costly {
             cases.truncate(1);
             plain.truncate(usize::from(!self.few_runs));
+        } else if shape.is_named() {
+            cases.truncate(2);
+            cases.extend(mutator.varied(like, shape, 2).into_iter().filter(|_| !self.plain));
         } else if !self.plain {
             // A special value may show its fault only when every element has it.
             let special = like.input.stream(0).plants(like.shape.size).iter().take(2);
@@ -89,8 +92,11 @@ impl Explainer<'_> {
             _ => shapes::size(rng, wg, wg, (wg, (8 * wg).max(1 << 12)), &constants),
         };
         let wg = if target.only_auto() { AUTO } else { wg };
-        let mut case =
-            smallest.with_shape(self.draw_lines(smallest.shape.resized(size, wg), &constants, rng));
+        let shape = smallest.shape.resized(size, wg);
+        let mut case = smallest.with_shape(match shape.is_named() {
+            true => self.draw_named(shape, &constants, rng),
+            false => self.draw_lines(shape, &constants, rng),
+        });
         if let Some(step) = target.offset_step(case.variant.element) {
             case.offset = step * rng.random_range(0..9) * u64::from(rng.random_ratio(3, 4));
         }
@@ -102,6 +108,29 @@ impl Explainer<'_> {
             case.variant.params[0].1 = pick(rng, values);
         }
         case
+    }
+
+    /// Draws one dimension widely, and keeps the others small or near the failure's.
+    fn draw_named(&self, shape: Shape, constants: &[u64], rng: &mut Random) -> Shape {
+        let wide = pick(rng, shape.named.names());
+        let named = shape.named.map(|name, own| {
+            let (unit, ceiling) = (pick(rng, &[1, 4, 16, 32, shape.wg.max(1)]), (4 * own).max(300));
+            let value = match rng.random_range(0..10) {
+                0..2 => own,
+                2 => own.saturating_add_signed(pick(rng, &[-1, 1, 2])),
+                3 if !constants.is_empty() => {
+                    pick(rng, constants).saturating_add_signed(pick(rng, &[-1, 0, 0, 1]))
+                }
+                _ if name == wide => shapes::size(rng, unit, unit, (1, ceiling), constants),
+                3..7 => own + rng.random_range(0..=3),
+                _ => rng.random_range(1..=5),
+            };
+            self.mutator
+                .target
+                .listed(Dim::Named(name))
+                .map_or(value.max(1), |it| it.nearest(value))
+        });
+        Shape::of_named(named, shape.wg)
     }
 
     /// Varies the counts of lines and the padding, where the target has them.
@@ -160,7 +189,11 @@ impl Explainer<'_> {
     /// and a fault may show nowhere else.
     fn nearest_within(&self, rule: &Rule) -> Vec<Case> {
         let Shape { size, wg, .. } = self.case.shape;
-        let longer = (size + 1..size + NEAR).map(|size| self.case.resized(size, wg));
+        let shape = self.case.shape.resized(size, wg);
+        let dims = self.mutator.target.extents().filter(|&dim| dim == Dim::Size || dim.is_named());
+        let longer = (1..NEAR).cartesian_product(dims.collect_vec());
+        let longer = longer.filter_map(|(more, dim)| shape.with(dim, shape.get(dim) + more));
+        let longer = longer.map(|shape| self.case.with_shape(shape));
         let admitted = longer.filter(|case| rule.admits(&self.sample(case, false)));
         admitted.take(if self.few_runs { 2 } else { 8 }).collect()
     }
@@ -174,7 +207,7 @@ impl Explainer<'_> {
         let mut cells: Vec<Vec<Case>> = Vec::new();
         let own = self.mutator.seconds(&self.case).unwrap_or(0.0);
         // Modelled seconds for cheap shapes, and as much again for a few costly ones.
-        let mut left = [(4.0 * own).max(0.15); 2];
+        let mut left = [(4.0 * own).max(if self.case.shape.is_named() { 0.3 } else { 0.15 }); 2];
         let mut nearest =
             rule.map(|rule| self.nearest_within(rule)).unwrap_or_default().into_iter();
         for _ in 0..count * 30 {

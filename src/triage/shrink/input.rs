@@ -15,7 +15,7 @@ use crate::model::input::{Base, Input, Sequence};
 const LITERAL: u64 = 16;
 
 /// Values that are plainer than `value`, the plainest first.
-fn plainer(scalar: Scalar, value: Bits) -> Vec<Bits> {
+pub(super) fn plainer(scalar: Scalar, value: Bits) -> Vec<Bits> {
     let small = [0, 1, -1, 2, -2].into_iter().filter(|&small| small >= 0 || scalar.has_negatives());
     let mut values = small.map(|small| scalar.of_integer(small)).collect_vec();
     let number = scalar.float(value);
@@ -49,6 +49,8 @@ impl Shrinker<'_> {
         let best = self.best.clone();
         if self.mutator.target.computes_input() {
             return;
+        } else if best.shape.is_named() {
+            return self.tensors();
         }
         let reduction = self.mutator.target.reduction(&best.variant);
         let background = plain::background(&reduction);

@@ -7,6 +7,7 @@
 mod input;
 mod lines;
 mod shape;
+mod tensors;
 #[cfg(test)]
 mod tests;
 
@@ -101,7 +102,11 @@ impl<'a> Shrinker<'a> {
         for _ in 0..MAX_TURNS {
             let before = self.best.clone();
             self.kernel();
-            self.lines();
+            if self.best.shape.is_named() {
+                self.named_dims()
+            } else {
+                self.lines()
+            }
             self.shape();
             self.axes(space);
             self.input();
@@ -202,7 +207,8 @@ impl<'a> Shrinker<'a> {
         let reductions = space.reductions(mutator.target);
         reductions.iter().take_while(|&&reduction| reduction != current).take(4).any(|reduction| {
             let flat = Sequence::flat(reduction.neutral()).into();
-            let mut like = best.with_input(Input { cuts: best.input.cuts.clone(), ..flat });
+            let (cuts, tensors) = (best.input.cuts.clone(), best.input.tensors.clone());
+            let mut like = best.with_input(Input { cuts, tensors, ..flat });
             (like.variant.element, like.variant.op) = (reduction.element, reduction.op);
             let Some(variant) = kernel::rewritten(mutator, like.variant.clone()) else {
                 return false;

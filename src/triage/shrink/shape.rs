@@ -41,7 +41,13 @@ impl<'a> Shrinker<'a> {
                 return fitted.into_iter().take(if shape.lines() > 3 { 1 } else { 2 }).collect();
             }
             let few = if few_runs { 1 } else { usize::MAX };
-            let varied = if few_runs || shape.bulk() > 4 || shape.wg > 8 { 0 } else { 48 };
+            let varied = if few_runs || shape.bulk() > 4 || shape.wg > 8 {
+                0
+            } else if shape.is_named() {
+                12
+            } else {
+                48
+            };
             let [plain, fitted] =
                 [mutator.plain(like, shape), fitted].map(|cases| cases.into_iter().take(few));
             chain!(plain, fitted, mutator.varied(like, shape, varied)).unique().collect()
@@ -149,7 +155,8 @@ impl<'a> Shrinker<'a> {
                 adopt(self, &mut value(self).checked_sub(less * step).into_iter());
             }
         }
-        if !self.few_runs && self.best.shape.bulk() <= 1 << 11 {
+        if !self.few_runs && self.best.shape.bulk() <= if dim.is_named() { 1 << 6 } else { 1 << 11 }
+        {
             adopt(self, &mut (0..value(self)));
         }
     }

@@ -4,12 +4,10 @@ use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 use itertools::Itertools;
-use rand::RngExt;
 use serde::{Deserialize, Serialize};
 
-use super::random::{Random, log_uniform};
+use super::number;
 use crate::model::case::{AUTO, LARGEST};
-use crate::spec::number;
 
 /// Sorted ranges that do not overlap.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -81,14 +79,14 @@ impl List {
         self.0.clone().into_iter().flatten()
     }
 
-    /// Draws a range of the list, and then a value in it: evenly, or else evenly by its length in bits.
-    pub fn draw(&self, rng: &mut Random, by_magnitude: bool) -> u64 {
-        let range = self.0[rng.random_range(0..self.0.len())].clone();
-        if by_magnitude {
-            log_uniform(rng, *range.start(), *range.end())
-        } else {
-            rng.random_range(range)
-        }
+    pub fn ranges(&self) -> &[RangeInclusive<u64>] {
+        &self.0
+    }
+
+    /// The value of the list that is nearest to this one.
+    pub fn nearest(&self, value: u64) -> u64 {
+        let each = self.0.iter().map(|range| value.clamp(*range.start(), *range.end()));
+        each.min_by_key(|own| own.abs_diff(value)).expect("a list is not empty")
     }
 }
 

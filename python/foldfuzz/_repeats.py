@@ -1,0 +1,78 @@
+"""Judges a giant case, whose inputs repeat a few slices, by what the reference gives for those few."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ._bounds import Values
+from ._libraries import Library
+from ._tensors import Array, TensorCase
+
+# A sum grows with the number of repeats, a norm with its root, and the gradient of a mean falls.
+POWERS = (0.0, 1.0, -1.0, 0.5, -0.5)
+
+
+class Law(NamedTuple):
+    """How one output changes when the inputs are repeated."""
+
+    # The axis along which it repeats too, if there is one.
+    axis: int | None
+    power: float
+
+    def shape(self, block: tuple[int, ...], repeats: int) -> tuple[int, ...]:
+        return tuple(length * repeats if axis == self.axis else length for axis, length in enumerate(block))
+
+    def apply(self, block: Array, repeats: int) -> Array:
+        return (
+            np.asarray(block if self.axis is None else np.concatenate([block] * repeats, self.axis))
+            * repeats**self.power
+        )
+
+
+def laws_of(case: TensorCase, refer: Callable[[Values], Values], truth: Values, integers: set[str]) -> dict[str, Law]:
+    """Raises NotImplementedError unless each output follows a law for two and for three repeats."""
+
+    def repeated(times: int) -> Values:
+        counts = {
+            name: [1 if full == own else times for full, own in zip(it.full, it.shape, strict=True)]
+            for name, it in case.inputs.items()
+        }
+        return refer({name: np.tile(values, counts[name]) for name, values in case.values.items()})
+
+    more, laws = {times: repeated(times) for times in (2, 3)}, {}
+    for name, block in truth.items():
+        scale = 1e-9 * np.abs(block[np.isfinite(block)]).max(initial=0.0)
+
+        def holds(law: Law, name: str = name, block: Array = block, scale: float = scale) -> bool:
+            pairs = [(law.apply(block, times), results[name]) for times, results in more.items()]
+            return all(a.shape == b.shape and np.allclose(a, b, 1e-9, scale, True) for a, b in pairs)
+
+        law = next(filter(holds, (Law(axis, power) for axis in [None, *range(block.ndim)] for power in POWERS)), None)
+        # Among repeats any may be chosen as the winner, and in f16 a share of so many underflows.
+        if law is None or law.axis is None and name in integers or law.power < 0 and case.type == "f16":
+            raise NotImplementedError("it is too large for the reference, and its slices affect each other")
+        laws[name] = law
+    return laws
+
+
+def extremes(library: Library, array: Any, axis: int | None, repeats: int) -> list[Array]:
+    """The least and the greatest of each result's repeats. Only those leave the device."""
+    if axis is None:
+        return [library.fetch(array)]
+    shape = list(array.shape)
+    if "f8" in (name := library.type_of(array)) or name == "bool":
+        array = array.half() if hasattr(array, "half") else array.astype("float16")
+    array = (array.detach() if hasattr(array, "detach") else array).reshape(
+        [*shape[:axis], repeats, shape[axis] // repeats, *shape[axis + 1 :]]
+    )
+    return [library.fetch(extreme(array, axis)) for extreme in (library.xp.amin, library.xp.amax)]
+
+
+def locate(library: Library, array: Any, index: list[int], axis: int, period: int, expected: float) -> list[int]:
+    """The place of the repeat of a result that is furthest from what was expected."""
+    own = [slice(at, None, period) if number == axis else at for number, at in enumerate(index)]
+    errors = np.nan_to_num(np.abs(library.fetch(array[tuple(own)]) - expected), nan=np.inf)
+    return [at + period * int(errors.argmax()) * (number == axis) for number, at in enumerate(index)]

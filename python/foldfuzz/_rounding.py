@@ -1,0 +1,142 @@
+"""Runs a reference in f64 as if each of its steps were rounded to a coarser type, in a random way."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import math
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+# Another order, or a fused multiply-add, makes these inexact even where the reference's own steps are exact.
+SUMS = re.compile(r"(reduce_|cum|nan)?(sum|mean)$|(add|badd)?b?mm$|(add)?mv$|v?dot|matmul|einsum|conv")
+# Sound code may work these out through a value near 1, as in log(1 + x) or 2 * sigmoid(2 * x) - 1.
+NEAR_ONE = {"tanh", "erf", "log", "log2", "log1p", "expm1", "sin", "cos", "logaddexp"}
+MAXIMA = {"max", "amax", "reduce_max"}
+QUOTIENTS = {"div", "divide"}
+# PyTorch's operators that have steps of their own.
+FUSED = re.compile(
+    r"norm|softmax|^var|^std|loss|elu|silu|mish|softplus|log_sigmoid|logsumexp|glu|entropy|sigmoid_b|tanh_b|lerp|addc"
+)
+
+
+class Rounding:
+    """Rounds to a grid of a random phase. As with real rounding, equal values stay equal, and a second rounding
+    changes nothing, so `x == x.max()` keeps its meaning."""
+
+    def __init__(
+        self, amplitude: float, unit: float, roundoff: float, floor: float, random: np.random.Generator
+    ) -> None:
+        self.amplitude, self.unit, self.roundoff, self.floor = amplitude, unit, roundoff, floor
+        self.phase, self.slip = random.random(), random.choice([-1, 1]) * random.uniform(0.5, 1)
+        # The largest maximum that has been taken, and whether an exponential has followed.
+        self.top, self.exponentiates = 0.0, False
+        self.steps = 0
+
+    def __call__(self, xp: Any, values: Any, name: str) -> Any:
+        """The result of the operator `name`, rounded."""
+        self.steps += 1
+        sizes, spacing, slip = xp.abs(values), 2 * self.amplitude, self.floor
+        if name in MAXIMA and 0 not in values.shape:
+            self.top = max(self.top, float(xp.where(xp.isfinite(sizes), sizes, 0.0).max()))
+        self.exponentiates |= name in ("exp", "exp2")
+        # A softmax may be taken as exp(x - logsumexp(x)), and the rounding of that term is as large as the maximum's.
+        shared = min(2 * self.roundoff * self.top, 2**-3) * self.exponentiates
+        if name in QUOTIENTS:
+            spacing += 2 * shared
+        elif name in NEAR_ONE:
+            slip += 8 * self.unit + shared * (name == "log")
+        moved = sizes + slip * self.slip
+        grid = xp.exp((xp.round(xp.log(xp.where(moved > 0, moved, 0.0)) / spacing - self.phase) + self.phase) * spacing)
+        # Real arithmetic leaves masks and small integers as they are.
+        split = values * (2.0 ** (53 + max(math.log2(self.roundoff), -24)) + 1)
+        is_exact = (values == 0) if SUMS.match(name) else (split - (split - values) == values)
+        return xp.where(is_exact | ~xp.isfinite(values), values, xp.sign(values) * grid)
+
+
+def numpy_arrays(rounding: Rounding) -> type:
+    """A class of arrays on which NumPy's operators round."""
+
+    def plain(value: Any) -> Any:
+        return value.view(np.ndarray) if isinstance(value, Rounded) else value
+
+    def rounded(result: Any, name: str, is_out: bool = False) -> Any:
+        if not isinstance(result, (np.ndarray, np.floating)) or result.dtype != np.float64:
+            return plain(result)
+        values = rounding(np, np.asarray(result), name)
+        if is_out:
+            result[...] = values
+        return (result if is_out else values).view(Rounded)
+
+    class Rounded(np.ndarray):  # type: ignore[type-arg]
+        def __array_ufunc__(self, ufunc: Any, method: Any, *inputs: Any, **keywords: Any) -> Any:
+            keywords |= {"out": tuple(map(plain, keywords["out"]))} if "out" in keywords else {}
+            folds = {"add": "sum", "maximum": "max"} if method in ("reduce", "accumulate") else {}
+            result = getattr(ufunc, method)(*map(plain, inputs), **keywords)
+            return rounded(result, folds.get(ufunc.__name__, ufunc.__name__), "out" in keywords)
+
+        def __array_function__(self, function: Any, *rest: Any) -> Any:
+            result = super().__array_function__(function, *rest)
+            if SUMS.match(function.__name__):
+                return rounded(result, function.__name__)
+            return result.view(Rounded) if type(result) is np.ndarray else result
+
+    return Rounded
+
+
+@functools.cache
+def torch_mode() -> type:
+    """A context, made from a `Rounding`, in which PyTorch's operators round, those of a backward pass too."""
+    torch = importlib.import_module("torch")
+    steps = importlib.import_module("torch._decomp").decomposition_table
+
+    class Mode(importlib.import_module("torch.utils._python_dispatch").TorchDispatchMode):  # type: ignore[misc]
+        def __init__(self, rounding: Rounding) -> None:
+            super().__init__()
+            self.rounding = rounding
+
+        def __torch_dispatch__(self, function: Any, _: Any, arguments: Any = (), keywords: Any = None) -> Any:
+            name = function.overloadpacket.__name__
+            if FUSED.search(name) and function in steps and not function._schema.is_mutable:
+                with self:
+                    result = steps[function](*arguments, **keywords or {})
+                if result is not NotImplemented:
+                    return result
+            result = function(*arguments, **keywords or {})
+            for part in result if isinstance(result, (tuple, list)) else [result]:
+                is_new = not function.is_view and "empty" not in name and all(part is not it for it in arguments[1:])
+                if is_new and isinstance(part, torch.Tensor) and part.dtype == torch.float64:
+                    part.data.copy_(self.rounding(torch, part, name.rstrip("_")))
+            return result
+
+    return Mode
+
+
+def run_jaxpr(jaxpr: Any, constants: Any, arguments: list[Any], rounding: Rounding) -> list[Any]:
+    known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *arguments], strict=True))
+
+    def read(variable: Any) -> Any:
+        return variable.val if hasattr(variable, "val") else known[variable]
+
+    for equation in jaxpr.eqns:
+        name, inputs = equation.primitive.name, list(map(read, equation.invars))
+        inner = equation.params.get("call_jaxpr", equation.params.get("jaxpr") if "jit" in name else None)
+        if inner is not None:
+            results = run_jaxpr(getattr(inner, "jaxpr", inner), getattr(inner, "consts", ()), inputs, rounding)
+        else:
+            results = equation.primitive.bind(*inputs, **equation.params)
+            results = results if equation.primitive.multiple_results else [results]
+            results = [rounding(np, np.asarray(it), name) if it.dtype == np.float64 else it for it in results]
+        known.update(zip(equation.outvars, results, strict=True))
+    return list(map(read, jaxpr.outvars))
+
+
+def jax_call(function: Callable[..., Any], arguments: Any, rounding: Rounding) -> Any:
+    """Calls a function of JAX's arrays, and rounds the result of each primitive."""
+    jax = importlib.import_module("jax")
+    traced, shapes = jax.make_jaxpr(function, return_shape=True)(arguments)
+    results = run_jaxpr(traced.jaxpr, traced.consts, jax.tree.leaves(arguments), rounding)
+    return jax.tree.unflatten(jax.tree.structure(shapes), results)

@@ -1,0 +1,162 @@
+//! Sends a case of named dimensions to the adapter that calls its reference, and reads the verdict.
+
+use itertools::Itertools;
+use serde_json::{Map, json};
+use smallvec::smallvec;
+
+use super::memory::SharedMemory;
+use super::protocol;
+use crate::backend::fill::{Image, host};
+use crate::model::case::Case;
+use crate::model::element::Scalar;
+use crate::model::operator::Reduction;
+use crate::model::outcome::{Answer, Outcome, Reason, Trouble, Verdict};
+use crate::model::plan::{Buffer, Plan};
+use crate::model::tensor::{Miss, PlannedTensor, Subject, UPSTREAM};
+
+/// A case that only its reference can judge.
+#[derive(Clone, Copy)]
+pub struct Compared<'a> {
+    pub case: &'a Case,
+    pub plan: &'a Plan,
+    pub reduction: &'a Reduction,
+    /// Whether it has the extents of the target's `example`.
+    pub is_example: bool,
+}
+
+impl Compared<'_> {
+    /// Writes the inputs to the shared memory, and then the bytes of a kernel's `outputs` if it has run.
+    pub(super) fn request(
+        self,
+        outputs: &[Vec<u8>],
+        memory: &mut SharedMemory,
+        image: &mut Image,
+    ) -> Result<String, Outcome> {
+        let Self { case, plan, reduction, is_example } = self;
+        let mut end = 0;
+        let mut place = |bytes: u64| {
+            end += bytes.next_multiple_of(64);
+            end - bytes.next_multiple_of(64)
+        };
+        image.begin();
+        let mut results = Vec::new();
+        let describe = |tensor: &PlannedTensor| {
+            let buffer = &plan.buffers[tensor.buffer];
+            let bytes = buffer.count * tensor.scalar.bytes();
+            let at = tensor.is_input().then(|| place(bytes));
+            at.into_iter().for_each(|at| {
+                image.add_contents(
+                    &Buffer { read_only: false, ..buffer.clone() },
+                    &case.input,
+                    at,
+                    false,
+                )
+            });
+            let number = plan.outputs.iter().position(|it| it.cells.buffer == tensor.buffer);
+            let result = number.and_then(|number| Some((outputs.get(number)?, place(bytes))));
+            results.extend(result);
+            json!({
+                "name": tensor.name,
+                "role": tensor.role,
+                "type": tensor.scalar.to_string(),
+                "at": at,
+                "result_at": result.map(|it| it.1),
+                "shape": tensor.extents().collect_vec(),
+                "full": tensor.axes.iter().map(|axis| axis.full).collect_vec(),
+                "view": tensor.view.to_string(),
+                "poison": tensor.scalar.float(buffer.poison).to_bits(),
+                "is_ranged": !tensor.ranges.is_empty(),
+            })
+        };
+        let tensors = plan.tensors.iter().map(describe).collect_vec();
+        memory.reserve(end.max(1))?;
+        host::write(image, memory.contents());
+        for (bytes, at) in results {
+            memory.contents()[at as usize..][..bytes.len()].copy_from_slice(bytes);
+        }
+        let number = |scalar: Scalar, bits| {
+            if scalar.is_float() { json!(scalar.float(bits)) } else { json!(scalar.integer(bits)) }
+        };
+        let dims = case.shape.named.iter().filter(|_| plan.call().is_none());
+        let numbers: Map<_, _> = (dims.map(|(name, value)| (name.into(), json!(value))))
+            .chain(case.variant.params.iter().map(|(name, value)| (name.clone(), json!(value))))
+            .chain(
+                plan.scalars
+                    .iter()
+                    .map(|&(name, scalar, bits)| (name.into(), number(scalar, bits))),
+            )
+            .collect();
+        let upstream = case.input.tensor(UPSTREAM);
+        let request = json!({
+            "type": reduction.element.to_string(),
+            "acc": reduction.acc.to_string(),
+            "stepwise": reduction.fused.stepwise,
+            "tolerance": reduction.fused.tolerance,
+            "numbers": numbers,
+            "tensors": tensors,
+            "axis": upstream.map_or(0, |it| it.axis),
+            "plants": upstream.map_or(&[][..], |it| it.lines.stream(0).plants(u64::MAX)),
+            "is_example": is_example,
+        });
+        Ok(format!("compare {} {request}\n", memory.contents().len()))
+    }
+
+    pub(super) fn outcome(self, line: &str) -> Outcome {
+        let (word, rest) = line.split_once(' ').unwrap_or((line, ""));
+        let read = match word {
+            "passed" => serde_json::from_str::<Vec<_>>(rest).ok().map(|worst_errors| Outcome {
+                trouble: (!worst_errors.is_empty())
+                    .then(|| Trouble { worst_errors, ..Trouble::default() }.into()),
+                ..Outcome::of(Verdict::Pass)
+            }),
+            "missed" => serde_json::from_str(rest).ok().map(|miss| self.mismatch(miss)),
+            "changed" => Some(changed(rest)),
+            "inconclusive" => Some(Outcome::because(Verdict::Inconclusive, rest)),
+            _ => protocol::reply(line).err(),
+        };
+        read.unwrap_or_else(|| protocol::garbled(line))
+    }
+
+    fn mismatch(self, miss: Miss) -> Outcome {
+        let [expected, actual, allowed] =
+            [miss.expected, miss.actual, miss.allowed].map(f64::from_bits);
+        // All digits of an f64 would hide the few that matter.
+        let scalar = if self.reduction.element.scalar == Scalar::F64
+            || expected.abs().max(actual.abs()) > 1e7
+        {
+            Scalar::F64
+        } else {
+            Scalar::F32
+        };
+        let answer = |value| Answer { scalar, lanes: smallvec![scalar.of_float(value)] };
+        let detail = format!(
+            "`{}[{}]` is {}, and the reference gives {}; rounding explains {allowed:.1e}",
+            miss.output,
+            miss.index.iter().format(", "),
+            answer(actual),
+            answer(expected)
+        );
+        let own = self.plan.tensors.iter().find(|it| it.name == miss.output && !it.is_input());
+        let poison = own.map(|it| it.scalar.float(self.plan.buffers[it.buffer].poison));
+        let reason = poison.filter(|&poison| poison == actual).map(|_| Reason::Unwritten);
+        let trouble = Trouble { detail, reason, miss: Some(miss), ..Trouble::default() };
+        Outcome {
+            expected: Some(answer(expected)),
+            actual: Some(answer(actual)),
+            trouble: Some(trouble.into()),
+            ..Outcome::of(Verdict::Mismatch)
+        }
+    }
+}
+
+fn changed(name: &str) -> Outcome {
+    let detail = match name {
+        UPSTREAM => "the backward pass writes to its upstream gradient, or around it; autograd may share that with others".into(),
+        _ => format!("the function writes to `{name}`, or around it, and the reference leaves it alone"),
+    };
+    let miss = Miss { output: name.into(), of: Subject::Constant, ..Miss::default() };
+    Outcome {
+        trouble: Some(Trouble { detail, miss: Some(miss), ..Trouble::default() }.into()),
+        ..Outcome::of(Verdict::Overrun)
+    }
+}
