@@ -189,7 +189,7 @@ SCALED = {"inputs": X | {"w": "T[n]"}, "grad": True, "types": ["bf16"]}
 FAULTS = {
     "lost-rows": Fault(scale_lost_rows, scale, SCALED, "`dw` lacks row 128 of the upstream gradient"),
     "narrow-sum": Fault(scale_narrow_sum, scale, SCALED, "`dw` stops at 256"),
-    "lost-tail": Fault(softmax_lost_tail, softmax, {"inputs": X, "grad": True, "types": ["bf16"]}, "n = 64"),
+    "lost-tail": Fault(softmax_lost_tail, softmax, {"inputs": X, "grad": True, "types": ["bf16"]}, "n % 4 == 0"),
     "lost-term": Fault(rms_norm_lost_term, rms_norm, {"inputs": X, "grad": True, "types": ["bf16"]}, "`dx` is wrong"),
     "dense-upstream": Fault(scale_dense_upstream, scale, SCALED, "only while the upstream gradient is"),
     "stale-output": Fault(add_norm_stale, add_norm, {"inputs": X | {"residual": "T[rows, n]"}}, "n % 8 == 0"),

@@ -23,7 +23,7 @@ from ._libraries import library_of
 from ._memory import Memory
 from ._referee import Signature
 from ._reference import Reference
-from ._results import NoResultError, WrongResultError, cells_of, is_exhausted, kind_of, number_of
+from ._results import InputError, NoResultError, WrongResultError, cells_of, is_exhausted, kind_of, making_input, number_of
 from ._signature import guess_array, meanings
 
 # Triton's error for a launch past the device's limits, and the libraries' error for a full device.
@@ -32,10 +32,6 @@ MAX_MESSAGE = 15000
 LIBRARIES = ("torch", "triton", "cupy", "jax", "pyopencl")
 
 Function = Callable[..., Any]
-
-
-class InputError(Exception):
-    """The adapter could not make an input, which is no fault of the function."""
 
 
 class ReturnedError(Exception):
@@ -92,12 +88,8 @@ class Adapter:
         It takes the input's type, its length and its place. The length is -1 for one that is laid out as `x` is.
         """
         self.choose(case.params.get("config"))
-        try:
+        with making_input():
             x, further = self.inputs(case, find)
-        except NotImplementedError:
-            raise
-        except Exception as error:
-            raise InputError(f"the adapter cannot make the input: {type(error).__name__}: {error}") from error
         try:
             if self.monitor.has_started:
                 result = self.function(x, **further)

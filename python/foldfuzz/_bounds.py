@@ -6,8 +6,9 @@ inputs, in each of its steps, and in that very precision. The experiments end as
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -17,13 +18,20 @@ from ._tensors import FORMATS, Array, TensorCase
 
 Values = dict[str, Array]
 
-# Rounds of experiments before a result is called wrong. After one has been, the next are likely to be wrong too, and
-# a fresh worker confirms what is reported.
-ROUNDS, LATER_ROUNDS = 10, 1
+# Given the name and the values of a float input or of an upstream gradient, it gives others near those.
+Move = Callable[[str, Array], Array]
+
+# Rounds of experiments before a result is called wrong.
+ROUNDS = 10
+# Once a worker has called one wrong, it ends after a round if an error is this many times what is allowed. The study of
+# a fault has many such cases, and a fresh worker confirms what is reported.
+PLAINLY_WRONG = 4
 # The errors of an experiment are four times real ones, so little more is needed.
-MARGIN = 1.25
-# It breaks a tie among zeros, and is too small to pass for a value.
-NEAR_ZERO = 1e-12
+MARGIN = 1.5
+# That of an experiment that moves no result unless it breaks a tie.
+EXACT = 1.0
+# They break a tie, the second one among zeros, and change a result that varies smoothly by next to nothing.
+TIE_SHARE, NEAR_ZERO = 2**-30, 1e-12
 
 
 class UnjudgedError(Exception):
@@ -31,7 +39,10 @@ class UnjudgedError(Exception):
 
 
 class Referee(Protocol):
-    def __call__(self, values: Values, *, own: bool = False, rounding: Rounding | None = None) -> Values | None:
+    # Whether it works in f64.
+    is_wide: bool
+
+    def __call__(self, move: Move | None = None, *, own: bool = False, rounding: Rounding | None = None) -> Values | None:
         """The reference's results, or None if it raises. With `own`, it works in the function's types."""
 
 
@@ -140,18 +151,27 @@ class Output:
         is_right = (error <= self.allowed) & ~is_open
         self.judged += int(np.count_nonzero(is_right))
         self.note_errors(error[is_right], self.allowed[is_right])
-        self.was_widened |= bool(is_right.any())
+        self.was_widened |= bool((is_right | is_open).any())
         self.keep(~is_right & ~is_open)
 
-    def see(self, sample: Array, margin: float, must_be_finite: bool) -> None:
+    def see(self, sample: Array, margin: float, breaks_ties: bool) -> None:
         if sample.shape != self.shape:
             return
         seen = sample.ravel()[self.places]
         moved = np.where(seen == self.truth, 0.0, np.abs(seen - self.truth))
-        if self.format is None:
-            # A position that jumps has several candidates, of which experiments meet only some.
-            margin = np.where(moved > 1, 4.0 if self.result.type[1:] in ("32", "64") else margin, 1.0)  # type: ignore[assignment]
-        self.widen(np.where(np.isfinite(moved), margin * moved, 0.0 if must_be_finite else np.nan))
+        # A result that jumps may have many candidates, of which experiments meet only some.
+        is_position = self.result.type in ("i32", "i64", "u32", "u64")
+        if breaks_ties and (is_position or self.result.is_gradient):
+            self.widen(np.where(np.isfinite(moved) & (moved > (self.base if margin == EXACT else self.allowed)), np.nan, 0.0))
+        elif breaks_ties:
+            self.widen(np.where(np.isfinite(moved), moved, 0.0))
+        elif self.format is None:
+            self.widen(moved * np.where(moved > 1, 4.0 if is_position else margin, 1.0))
+        else:
+            self.widen(margin * moved)
+
+    def is_plainly_wrong(self) -> bool:
+        return bool((self.error > PLAINLY_WRONG * self.allowed).any())
 
     def furthest(self) -> int:
         """Among the results that are left, the one whose error is plainest."""
@@ -169,71 +189,87 @@ class Experiment(NamedTuple):
 
 class Judge:
     def __init__(self, case: TensorCase, referee: Referee, truth: Values, results: dict[str, Result]) -> None:
-        self.values, self.referee, self.truth = case.values, referee, truth
+        self.referee, self.truth = referee, truth
         self.precision, self.random = Precision.of(case, results), np.random.default_rng(0)
-        self.floats = [name for name, it in case.inputs.items() if it.type in FORMATS]
         self.outputs = {name: Output(truth[name], result, self.precision) for name, result in results.items()}
 
     def wrong(self) -> dict[str, Output]:
         return {name: it for name, it in self.outputs.items() if len(it.places)}
 
-    def moved(self, directions: Values, at_zero: float = 0.0) -> Values:
-        """The inputs, each moved by its share of the noise."""
+    def both_ways(self, direction: Move, breaks_ties: bool = False, own: bool = False, levels: bool = False) -> Iterator[Experiment]:
+        """Moves each value by the noise, times its direction from -1 to 1; and then the other way."""
+        share = TIE_SHARE if breaks_ties and self.referee.is_wide else self.precision.noise
+        steps: dict[tuple[str, tuple[int, ...]], Array] = {}
 
-        def move(values: Array, direction: Array) -> Array:
+        def move(sign: int, name: str, values: Array) -> Array:
+            if levels and name.startswith("upstream"):
+                return np.ones_like(values)
+            if (key := (name, values.shape)) not in steps:
+                steps[key] = direction(name, values)
             sizes = np.where(np.isfinite(values), np.abs(values), 0.0)
-            return np.asarray(values + direction * (self.precision.noise * sizes + at_zero))
+            return np.asarray(values + sign * steps[key] * (share * sizes + NEAR_ZERO * breaks_ties))
 
-        return self.values | {name: move(self.values[name], direction) for name, direction in directions.items()}
-
-    def both_ways(self, directions: Values, breaks_ties: bool = False, own: bool = False) -> Iterator[Experiment]:
         for sign in (1, -1):
-            values = self.moved({name: sign * it for name, it in directions.items()}, NEAR_ZERO * breaks_ties)
-            yield Experiment(self.referee(values, own=own), MARGIN, breaks_ties)
+            yield Experiment(self.referee(functools.partial(move, sign), own=own), EXACT if share == TIE_SHARE else MARGIN, breaks_ties)
 
-    def at_random(self) -> Values:
-        return {name: self.random.uniform(-1, 1, self.values[name].shape) for name in self.floats}
+    def at_random(self, _: str, values: Array) -> Array:
+        return np.asarray(self.random.uniform(-1, 1, values.shape))
 
     def ties(self, turn: int) -> Iterator[Experiment]:
         """Lets the first and the last of equal values win, and those that the function has chosen."""
-        jumps = [it for it in self.wrong().values() if it.format is None or it.result.is_gradient]
-        if not jumps:
-            return
-        if turn:
-            yield from self.both_ways(self.at_random(), True)
-            return
-        shapes = {name: self.values[name].shape for name in self.floats}
-        # Along each axis the ramp spans a fair share of the noise.
-        ramps = {
-            name: np.asarray(
-                sum(np.meshgrid(*(np.linspace(-1, 1, n) for n in shape), indexing="ij", sparse=True), 0.0)
-                / max(len(shape), 1)
-            )
-            for name, shape in shapes.items()
-        }
-        yield from self.both_ways(ramps, True)
-        for output in [it for it in jumps if it.result.is_gradient and it.shape in shapes.values()]:
-            direction = np.zeros(output.shape)
-            direction.flat[output.places] = np.sign(np.abs(output.actual) - np.abs(output.truth))
-            direction = np.nan_to_num(direction)
-            yield from self.both_ways(
-                {name: direction for name, shape in shapes.items() if shape == output.shape}, True
-            )
 
-    def experiments(self, rounds: int) -> Iterator[Experiment]:
+        def ramp(_: str, values: Array) -> Array:
+            lines = np.meshgrid(*(np.linspace(-1, 1, n) for n in values.shape), indexing="ij", sparse=True)
+            return np.asarray(sum(lines, 0.0) / max(values.ndim, 1))
+
+        def towards(output: Output, _: str, values: Array) -> Array:
+            direction = np.zeros(values.shape)
+            if values.shape == output.shape:
+                direction.flat[output.places] = np.nan_to_num(np.sign(np.abs(output.actual) - np.abs(output.truth)))
+            return direction
+
+        if any(it.format is None or it.result.is_gradient for it in self.wrong().values()):
+            yield from self.both_ways(self.at_random if turn else ramp, True)
+        for output in self.wrong().values() if turn % 4 == 0 else ():
+            if output.result.is_gradient and len(output.places):
+                yield from self.both_ways(functools.partial(towards, output), True)
+                # A winner in another rank may get the same gradient by chance, but not under an upstream one of ones.
+                up, down = (it.results for it in self.both_ways(functools.partial(towards, output), True, levels=True))
+                if up and down and all(up[name].shape == down[name].shape == it.shape for name, it in self.truth.items()):
+                    yield Experiment({name: it + (up[name] - down[name]) for name, it in self.truth.items()}, EXACT if self.referee.is_wide else MARGIN, True)
+
+    def experiments(self, turn: int) -> Iterator[Experiment]:
+        def alike(_: str, values: Array) -> Array:
+            """Equal values are rounded alike, so their errors add up."""
+            return np.nan_to_num(np.sin(997 * (turn + 1) * np.frexp(values)[0] + turn))
+
         unit, step, _, floor = self.precision
-        for turn in range(rounds):
-            yield from self.both_ways(self.at_random())
-            if turn == 0:
-                yield Experiment(self.referee(self.values, own=True), 2.0)
-            # Equal values are rounded alike, so their errors add up.
-            alike = {name: np.sin(997 * (turn + 1) * np.frexp(self.values[name])[0] + turn) for name in self.floats}
-            yield from self.both_ways({name: np.nan_to_num(it) for name, it in alike.items()}, own=turn % 3 == 2)
-            for _ in range(2):
-                rounding = Rounding(self.precision.noise, unit, max(unit, step), floor, self.random)
-                results = self.referee(self.values, rounding=rounding)
-                yield Experiment(results if results and rounding.steps else self.blind())
-            yield from self.ties(turn)
+        yield from self.both_ways(self.at_random)
+        if turn == 0:
+            yield Experiment(self.referee(own=True), 2.0)
+        for number in range(2):
+            rounding = Rounding(self.precision.noise, unit, max(unit, step), floor, self.random)
+            rounding.is_varied = turn % 2 != number
+            rounding.held = self.holdable[turn % len(self.holdable)] if number else ""
+            results = self.referee(rounding=rounding)
+            yield Experiment(results if results and rounding.steps else self.blind())
+        yield from self.both_ways(alike, own=turn % 3 == 2)
+        yield from self.ties(turn)
+
+    @functools.cached_property
+    def holdable(self) -> list[str]:
+        """The statistics through which no gradient flows in the end, such as a maximum that is taken off before an
+        exponential. The path through one cancels errors that other sound code keeps."""
+
+        def changes_nothing(statistic: str) -> bool:
+            exact = Rounding(0, 0, 0, 0, self.random)
+            exact.held = statistic
+            results = self.referee(rounding=exact)
+            scales = {name: 1e-9 * np.abs(it[np.isfinite(it)]).max(initial=0.0) + 1e-12 for name, it in self.truth.items()}
+            return bool(results and all(np.allclose(results[name], it, 1e-7, scales[name], True) for name, it in self.truth.items()))
+
+        has_gradients = any(it.result.is_gradient for it in self.outputs.values())
+        return [it for it in ("max", "mean") if has_gradients and changes_nothing(it)] or [""]
 
     def blind(self) -> Values:
         """For a reference whose steps cannot be watched: any result may be a difference of the largest ones."""
@@ -241,12 +277,12 @@ class Judge:
         floats = {name: self.truth[name] for name, it in self.outputs.items() if it.format}
         return {name: it + share * np.abs(it[np.isfinite(it)]).max(initial=0.0) for name, it in floats.items()}
 
-    def repeated_choice(self, name: str) -> tuple[int, ...] | None:
-        """Where an output that selects distinct places has one twice. Equal winners may have hidden that."""
+    def repeated_choice(self, name: str) -> int | None:
+        """The axis along which an output that selects distinct places has one twice. Equal winners may have hidden that."""
         output, truth = self.outputs[name], self.truth[name]
         if output.format or not output.was_widened:
             return None
-        level = self.referee(self.values | {it: np.ones_like(self.values[it]) for it in self.floats})
+        level = self.referee(lambda _, values: np.ones_like(values))
         if not level or level[name].shape != truth.shape:
             return None
         for axis in range(truth.ndim):
@@ -254,11 +290,17 @@ class Judge:
                 np.diff(np.sort(it, axis), axis=axis) == 0 for it in (output.result.values[0], truth, level[name])
             )
             if actual.any() and not any(it.any() for it in right):
-                return tuple(np.argwhere(actual)[0].tolist())
+                return axis
         return None
 
-    def run(self, rounds: int) -> None:
-        experiments = self.experiments(rounds)
+    def rounds(self, is_hasty: bool) -> Iterator[Experiment]:
+        for turn in range(ROUNDS):
+            yield from self.experiments(turn)
+            if is_hasty and any(it.is_plainly_wrong() for it in self.outputs.values()):
+                return
+
+    def run(self, is_hasty: bool) -> None:
+        experiments = self.rounds(is_hasty)
         while (wrong := self.wrong()) and (experiment := next(experiments, None)):
             for name, output in wrong.items():
                 jumps = output.format is None or output.result.is_gradient
@@ -274,7 +316,7 @@ def check_masks(case: TensorCase, referee: Referee, truth: Values) -> None:
     masks = {name: mask for name, mask in masks.items() if mask.any()}
     if not masks:
         return
-    limit = referee(case.values | {name: np.where(mask, -1e30, case.values[name]) for name, mask in masks.items()})
+    limit = referee(lambda name, values: np.where(masks.get(name, False), -1e30, values))
     for name, values in truth.items():
         finite = np.isfinite(values)
         stays = finite.all() or any(

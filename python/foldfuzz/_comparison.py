@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from ._bounds import LATER_ROUNDS, ROUNDS, Judge, Result, UnjudgedError, Values, check_masks
+from ._bounds import Judge, Move, Result, UnjudgedError, Values, check_masks
 from ._cases import WIDTHS
 from ._channel import describe
 from ._libraries import Call, Library, Named, Returned, leaves
 from ._modules import Modules
-from ._referee import Reference, Signature, label
+from ._referee import Reference, Signature, Variation, label
 from ._repeats import Law, extremes, laws_of, locate
-from ._results import NoResultError, WrongResultError, is_exhausted
+from ._results import NoResultError, WrongResultError, is_exhausted, making_input
 from ._rounding import Rounding
 from ._tensors import FORMATS, TensorCase, bits_of, float_of, read
 
@@ -34,10 +34,10 @@ class Truth:
 
     def __init__(self, reference: Reference, case: TensorCase) -> None:
         self.reference, self.case, self.precision = reference, case, reference.precisions[case.type]
+        self.is_wide = self.precision == "f64"
         self.laws: dict[str, Law] = {}
-        # The differentiated outputs of a giant case whose last axis is the long one.
         self.level = frozenset[int]()
-        returned, inputs, self.differentiated = reference.run(case, case.values, self.precision)
+        returned, inputs, self.differentiated = reference.run(case, case.values, Variation(self.precision))
         reference.note_changes(case.values, inputs)
         self.paths, self.values = list(returned.outputs), reference.fetch(returned, inputs)
         if case.repeats > 1:
@@ -64,20 +64,21 @@ class Truth:
             else values
         )
 
-    def call(self, values: Values, precision: str = "", rounding: Rounding | None = None) -> Values:
-        returned, inputs, _ = self.reference.run(self.case, values, precision or self.precision, rounding, self.level)
+    def call(self, values: Values, precision: str = "", rounding: Rounding | None = None, move: Move | None = None) -> Values:
+        variation = Variation(precision or self.precision, self.level, move, rounding)
+        returned, inputs, _ = self.reference.run(self.case, values, variation)
         return self.reference.fetch(returned, inputs)
 
-    def __call__(self, values: Values, *, own: bool = False, rounding: Rounding | None = None) -> Values | None:
+    def __call__(self, move: Move | None = None, *, own: bool = False, rounding: Rounding | None = None) -> Values | None:
         # A kernel's reference has no 16-bit types to work in.
         precision = "" if not own else "own" if self.reference.signature.order is not None else "f32"
         try:
-            return self.scaled(self.call(values, precision, rounding))
+            return self.scaled(self.call(self.case.values, precision, rounding, move))
         except Exception:  # noqa: BLE001 - it need not take values of our choosing
             return None
 
     def is_random(self) -> bool:
-        again, share = self(self.case.values) or {}, 1e-3 if self.precision == "f64" else 0.1
+        again, share = self() or {}, 1e-3 if self.precision == "f64" else 0.1
         scales = {name: np.abs(it[np.isfinite(it)]).max(initial=0.0) for name, it in self.values.items()}
         return any(
             it.shape != self.values[name].shape or (np.abs(it - self.values[name]) > share * scales[name] + 1e-9).any()
@@ -99,7 +100,7 @@ class Comparison:
         self.function, self.library, self.running = function, library, running
         self.modules = Modules(function and function.function, reference.function, library)
         self.reference = Reference(reference, library, self.modules, grad)
-        self.rounds, self.random_checks = ROUNDS, RANDOM_CHECKS
+        self.has_convicted, self.random_checks = False, RANDOM_CHECKS
         # The worst error of each output so far, and those that the present case has set.
         self.worst: dict[str, float] = {}
         self.fresh: dict[str, float] = {}
@@ -149,11 +150,12 @@ class Comparison:
         kept: dict[str, list[Any]] = {name: [] for name in [*case.inputs, "upstream"]}
 
         def given(name: str, values: Any, type_name: str, view: str, poison: int, full: list[int]) -> Any:
-            array = library.send(values, type_name)
-            if case.repeats > 1:
-                return library.tile(array, full) if full else array
             view = "contiguous" if view == "broadcast" and name in reference.changed else view
-            return library.lay_out(array, view, float_of(poison), kept[name])
+            with making_input():
+                array = library.send(values, type_name)
+                if case.repeats > 1:
+                    return library.tile(array, full) if full else array
+                return library.lay_out(array, view, float_of(poison), kept[name])
 
         def function(arrays: Named) -> Any:
             inputs.update(
@@ -229,7 +231,7 @@ class Comparison:
         ):
             return
         try:
-            outputs = self.reference.run(case, case.values, "own")[0].outputs
+            outputs = self.reference.run(case, case.values, Variation("own"))[0].outputs
         except Exception:  # noqa: BLE001 - then it has no type to hold the function to
             return
         theirs = next((self.library.type_of(it) for path, it in outputs.items() if label(path) == name), own)
@@ -255,8 +257,8 @@ class Comparison:
             name, is_gradient = miss["output"], results[miss["output"]].is_gradient
             paths = truth.differentiated if is_gradient else [path for path in truth.paths if label(path) == name]
             miss["paths"] = [(pairs[path], path) for path in paths]
-            miss["of"] = "gradient" if is_gradient else "output" if paths else "input"
-            if truth.laws and (axis := truth.laws[name].axis) is not None:
+            miss["of"] = "gradient" if is_gradient else miss["of"] if paths else "input"
+            if miss["of"] != "choice" and truth.laws and (axis := truth.laws[name].axis) is not None:
                 miss["index"] = locate(
                     library,
                     arrays[name],
@@ -282,10 +284,10 @@ class Comparison:
                 raise NoResultError(
                     "the reference is random: it gives other results for the same inputs; turn off dropout, or pass the noise as an input"
                 )
-        judge.run(self.rounds)
+        judge.run(self.has_convicted)
         wrong = judge.wrong()
         for name, output in wrong.items():
-            at, self.rounds = output.furthest(), LATER_ROUNDS
+            at, self.has_convicted = output.furthest(), True
             numbers = {
                 key: bits_of(it[at])
                 for key, it in (("expected", output.truth), ("actual", output.actual), ("allowed", output.allowed))
@@ -302,10 +304,9 @@ class Comparison:
                 **numbers,
             }
         for name in results:
-            if place := judge.repeated_choice(name):
-                raise WrongResultError(
-                    f"`{name}` chooses one place twice, at {list(place)} once it is sorted; the reference's places are distinct"
-                )
+            if (axis := judge.repeated_choice(name)) is not None:
+                numbers = dict.fromkeys(("expected", "actual", "allowed"), 0)
+                return {"output": name, "of": "choice", "paths": [], "index": [axis], "counts": [0, 0], "outputs": [name], **numbers}
         self.fresh = {name: it.worst for name, it in judge.outputs.items() if it.worst > self.worst.get(name, -1)}
         self.worst |= self.fresh
         return {}
@@ -338,7 +339,8 @@ class Comparison:
         self.fresh = {renamed.get(name, name): error for name, error in self.fresh.items()}
         if not miss:
             return ""
-        flat = np.ravel_multi_index(miss["index"], values[miss["output"]].shape) if miss["index"] else 0
+        is_place = miss["of"] == "output" and miss["index"]
+        flat = np.ravel_multi_index(miss["index"], values[miss["output"]].shape) if is_place else 0
         miss |= {
             "output": renamed.get(miss["output"], miss["output"]),
             "outputs": [renamed.get(it, it) for it in miss["outputs"]],

@@ -13,7 +13,7 @@ import numpy as np
 from ._arrays import Arrays
 from ._cases import DTYPES, NARROW_FLOATS, TYPE_NAMES
 from ._results import NoResultError, dtype_name, host_array
-from ._rounding import Rounding, jax_call, numpy_arrays, torch_mode
+from ._rounding import Rounding, jax_call, numpy_arrays, torch_holding, torch_mode
 from ._tensors import Array
 from ._views import laid_out
 
@@ -195,7 +195,7 @@ class Torch(Library):
         return Returned(outputs, dict(zip(sources, gradients, strict=True)))
 
     def run_rounded(self, call: Call, rounding: Rounding) -> Returned:
-        with torch_mode()(rounding):
+        with torch_mode()(rounding), torch_holding()(rounding):
             return self.run(call)
 
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import inspect
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ._bounds import Values
+from ._bounds import Move, Values
 from ._libraries import Call, Library, Named, Returned, leaves
 from ._modules import Modules
 from ._results import NoResultError
@@ -28,6 +28,17 @@ def label(path: str) -> str:
     """An output's name in reports: `out`, `out0`, or its key."""
     steps = [step.strip("'\"") for step in path[1:-1].split("][") if step]
     return ".".join(steps) if steps and not steps[0].isdigit() else "out" + ".".join(steps)
+
+
+class Variation(NamedTuple):
+    """How a reference is run."""
+
+    # One of PRECISIONS.
+    precision: str
+    # The differentiated outputs of a giant case whose last axis is the long one.
+    level: frozenset[int] = frozenset()
+    move: Move | None = None
+    rounding: Rounding | None = None
 
 
 class Signature:
@@ -74,15 +85,10 @@ class Reference:
             values[1:] = values[:1]
         return values
 
-    def run(
-        self,
-        case: TensorCase,
-        values: Values,
-        precision: str,
-        rounding: Rounding | None = None,
-        level: frozenset[int] = frozenset(),
-    ) -> tuple[Returned, Named, list[str]]:
+    def run(self, case: TensorCase, values: Values, variation: Variation) -> tuple[Returned, Named, list[str]]:
         """What it returns, its inputs afterwards, and the paths of the outputs that were differentiated."""
+        precision, level, move, rounding = variation
+        move = move or (lambda _, same: same)
         library, held, paths, seen = self.library, case.type if precision == "own" else precision, [], []
 
         def type_of(own: str) -> str:
@@ -115,7 +121,7 @@ class Reference:
                 for turn, path in enumerate(paths)
             )
             return {
-                path: library.send(it.copy(), library.type_of(outputs[path]))
+                path: library.send(move(f"upstream{path}", it.copy()), library.type_of(outputs[path]))
                 for path, it in zip(paths, made, strict=True)
             }
 
@@ -123,6 +129,7 @@ class Reference:
         parameters = self.modules.prepare("reference", case.type, held)
         with library.precision(held, precision == "f64"):
             constants = {name: constant(it) for name, it in self.signature.constants.items()}
+            values = {name: move(name, it) if it.dtype.kind == "f" else it for name, it in values.items()}
             arrays = {name: library.send(it, type_of(case.inputs[name].type)) for name, it in values.items()}
             call = Call(function, arrays, self.wanted(case), parameters if "parameters" in self.grad else {}, gradients)
             return library.run_rounded(call, rounding) if rounding else library.run(call), inputs, paths
@@ -147,7 +154,7 @@ class Reference:
         try:
             for values, precision in [(it, precision) for it in (ordinary, case.values) for precision in PRECISIONS]:
                 try:
-                    self.note_changes(values, self.run(case, values, precision)[1])
+                    self.note_changes(values, self.run(case, values, Variation(precision))[1])
                 except Exception as error:  # noqa: BLE001 - the function is the user's
                     errors.append(error)
                 else:
@@ -173,7 +180,7 @@ class Reference:
                 name: it if it.dtype.kind in "fb" else np.minimum(it, min(length - 1, 127)) for name, it in cut.items()
             }
             began = time.process_time()
-            self.run(case, cut, self.precisions[case.type])
+            self.run(case, cut, Variation(self.precisions[case.type]))
             return time.process_time() - began
 
         if key not in self.quadratic:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import numpy
@@ -25,6 +27,20 @@ class NoResultError(Exception):
 
 class WrongResultError(Exception):
     """The function returned a value that is wrong, though a cast to the result's type might make it look right."""
+
+
+class InputError(Exception):
+    """The adapter could not make an input, which is no fault of the function."""
+
+
+@contextlib.contextmanager
+def making_input() -> Iterator[None]:
+    try:
+        yield
+    except NotImplementedError:
+        raise
+    except Exception as error:
+        raise InputError(f"the adapter cannot make the input: {type(error).__name__}: {error}") from error
 
 
 def is_exhausted(error: Exception) -> bool:

@@ -129,7 +129,8 @@ class Search:
             (key.replace("_", " "), finding[key]) for key in ("input", "expected", "actual", "passes_when", "detail")
         ]
         lines = [finding["title"], *(f"  {self.in_callers_words(it, target)}" for it in finding["explanation"])]
-        lines += [f"  {key:12} {value}" for key, value in rows if value]
+        # The detail and the test to paste say the same of several tensors, and more plainly.
+        lines += [f"  {key:12} {value}" for key, value in rows[3 * bool(finding["dims"]) :] if value]
         test = results / "findings" / finding["id"] / "test_case.py"
         return "\n".join(
             lines + (["", "To see it without foldfuzz:", "", test.read_text("utf-8")] if test.exists() else [])

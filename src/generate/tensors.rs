@@ -290,7 +290,7 @@ impl Tensors {
                     .into()
                 }
                 Kind::Ramp => {
-                    let step = if leads == (number % 2 == 0) { 4.0 } else { -4.0 }
+                    let step = if leads == (number.is_multiple_of(2)) { 4.0 } else { -4.0 }
                         / len.next_power_of_two() as f64;
                     Base::Ramp { start: own.to_bits(), step: step.to_bits() }.into()
                 }
@@ -314,9 +314,10 @@ impl Tensors {
                     lines(seeds.map(|seed| among(seed, ends.clone())))
                 }
                 (_, Role::Upstream) => among(0, [1.0, -1.0, 2.0, 0.5]).into(),
-                _ => lines(seeds.map(|seed| among(seed, [1.0, -1.0, 2.0, -2.0, 3.0]))),
+                _ => lines(seeds.map(|seed| among(seed, [1.0, -1.0, 2.0, -2.0, 0.5]))),
             };
-            TensorInput { lines, ..TensorInput::flat(tensor.name, 0.0) }
+            let patterns = lines.patterns.min(tensor.layout(0).lines().max(1) as usize);
+            TensorInput { lines: lines.first_patterns(patterns), ..TensorInput::flat(tensor.name, 0.0) }
         };
         let ones = Input::of_tensors(
             self.inputs.iter().map(|it| TensorInput::flat(it.name, 1.0)).collect(),

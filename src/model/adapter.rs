@@ -173,7 +173,7 @@ pub struct Returned {
 pub enum Program {
     Command(Vec<String>),
     Compiled(Compiler),
-    Python(Function),
+    Python(Box<Function>),
 }
 
 /// All that is needed to start an adapter.

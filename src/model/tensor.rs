@@ -152,6 +152,8 @@ pub enum Subject {
     Input,
     /// An input that the reference leaves alone. Its `Miss` has only its name.
     Constant,
+    /// An output that must not repeat a value along one axis. Its `Miss` has that axis as its `index`.
+    Choice,
 }
 
 /// The result that lies furthest outside what its reference allows. Its values are bits of an f64.

@@ -210,7 +210,7 @@ impl Test<'_> {
             .map(|it| if is_reference { &it.1 } else { &it.0 })
             .collect_vec();
         let source = match self.miss().map(|miss| (miss.of, &miss.output)) {
-            Some((tensor::Subject::Output, _)) => {
+            Some((tensor::Subject::Output | tensor::Subject::Choice, _)) => {
                 return vec![format!("{result} = {call}{}", paths.iter().format(""))];
             }
             Some((tensor::Subject::Input, name)) => {
@@ -312,6 +312,12 @@ impl Test<'_> {
             }));
             return lines;
         };
+        if miss.of == tensor::Subject::Choice {
+            lines.extend(self.call(false));
+            let axis = miss.index.first().unwrap_or(&0);
+            lines.push(format!("assert np.diff(np.sort(actual.tolist(), {axis}), axis={axis}).all()"));
+            return lines;
+        }
         let index = if miss.index.is_empty() {
             String::new()
         } else {
@@ -350,7 +356,7 @@ impl Test<'_> {
         };
         let actual = number("actual");
         lines.push(match f64::from_bits(miss.expected).is_finite() {
-            true => format!("assert abs({actual} - {expected}) <= {allowed:.1e}"),
+            true => format!("assert abs({actual} - {expected}) <= {}", if allowed > 0.0 { format!("{allowed:.1e}") } else { "0".into() }),
             false => format!("assert {actual} == {expected}"),
         });
         lines

@@ -243,7 +243,7 @@ fn call_command(subject: &Subject, case: &Case, plan: &Plan, length: u64) -> Str
 
 pub fn print(subject: &Subject, adapter: &Adapter) -> Result<Files> {
     let function =
-        if let Program::Python(function) = &adapter.program { Some(function) } else { None };
+        if let Program::Python(function) = &adapter.program { Some(&**function) } else { None };
     let array = function.map(|function| function.array.unwrap_or(Array::Numpy));
     let shared_bytes =
         subject.cases().map(|(_, plan)| shared_at(plan, plan.buffers.len())).fold(0, u64::max);

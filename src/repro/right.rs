@@ -8,6 +8,7 @@ use crate::model::lines::{Lattice, Lines};
 use crate::model::operator::Gives;
 use crate::model::outcome::Verdict;
 use crate::model::plan::{Cells, Holds, Output};
+use crate::model::tensor;
 use crate::oracle::{self, Expected, Rights, Total};
 
 /// Up to this many results are all checked. Of more, only the wrong ones that the finding lists, and
@@ -80,7 +81,7 @@ pub fn results(subject: &Subject) -> Vec<Right> {
 
 /// The one result that a finding among named tensors has kept.
 fn missed(subject: &Subject) -> Option<Right> {
-    let miss = subject.failure.miss.as_ref()?;
+    let miss = subject.failure.miss.as_ref().filter(|miss| miss.of == tensor::Subject::Output)?;
     let tensor = subject.plan.tensors.iter().find(|tensor| tensor.name == miss.output)?;
     let at = tensor.extents().zip(&miss.index).fold(0, |outer, (len, at)| outer * len + at);
     let [value, allowed] = [miss.expected, miss.allowed].map(f64::from_bits);

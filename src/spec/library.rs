@@ -123,7 +123,7 @@ fn read_program(table: &Table, ops: &[Operator], params: &[String]) -> Checked<P
         }
         _ => {
             let (file, name) = item.parse(|text| split_function("python", text))?;
-            Program::Python(Function {
+            Program::Python(Box::new(Function {
                 file,
                 name,
                 array: table.optional("array", |item| item.choice(Array::VARIANTS))?,
@@ -135,7 +135,7 @@ fn read_program(table: &Table, ops: &[Operator], params: &[String]) -> Checked<P
                 asks: table.optional("returns", Item::text)?.as_deref() == Some(ASKS),
                 comparison: None,
                 definition: table.optional("definition", Item::text)?.unwrap_or_default(),
-            })
+            }))
         }
     })
 }
@@ -384,8 +384,8 @@ impl Target {
         let library = self.library()?;
         match (library.calls.iter().find(|call| call.0 == op), &library.program) {
             (Some((_, function)), _) => Some(function.clone()),
-            (None, Program::Python(Function { file, name, .. })) => {
-                Some(format!("{name} in {file}"))
+            (None, Program::Python(function)) => {
+                Some(format!("{} in {}", function.name, function.file))
             }
             _ => None,
         }

@@ -94,9 +94,10 @@ impl Lowering<'_> {
     }
 
     /// Adds the values from which an adapter makes the gradient that a backward pass starts from.
+    /// They and their poison suit the narrowest output.
     pub(super) fn add_upstream(&mut self) {
         let axes = smallvec![Axis { len: UPSTREAM_PERIOD, full: UPSTREAM_PERIOD, dim: None }];
-        let planned = self.planned(UPSTREAM, Role::Upstream, Scalar::F32, axes);
+        let planned = self.planned(UPSTREAM, Role::Upstream, Scalar::F16, axes);
         let own = self.case.input.tensor(UPSTREAM).map(|it| it.lines.stream(0).base.clone());
         let base = Sequence::from(own.unwrap_or(Base::Flat(1f64.to_bits())));
         let lines = planned.converted(&base.into(), UPSTREAM_PERIOD);

@@ -18,6 +18,8 @@ const REQUEST: f64 = 3e-4;
 const ADAPTER_BUILD: f64 = 4.0;
 /// The seconds for which an endless build of a generated kernel is waited for.
 const ENDLESS_BUILD: f64 = 12.0;
+/// Before a result is called wrong, its reference is called about this many times as often as for a pass.
+const MISS_FACTOR: f64 = 8.0;
 /// Experiments also end once they have taken this many times their budget by the clock.
 const CLOCK_FACTOR: f64 = 8.0;
 
@@ -99,7 +101,10 @@ impl<'a, E: Executor> Budgeted<'a, E> {
                 self.hangs = true;
             }
         }
-        Ok(outcomes.into_iter().flatten().collect())
+        let outcomes: Vec<Outcome> = outcomes.into_iter().flatten().collect();
+        let missed = cases.iter().zip(&outcomes).filter(|it| it.1.miss().is_some());
+        self.left -= MISS_FACTOR * missed.filter_map(|it| self.mutator.seconds(it.0)).sum::<f64>();
+        Ok(outcomes)
     }
 
     /// The modelled seconds of a case, and of those of its builds that are new.

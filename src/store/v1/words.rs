@@ -24,7 +24,7 @@ words! {
         Race = "race", BadAccess = "bad-access", Mismatch = "mismatch", Overrun = "overrun",
         Hang = "hang", Crash = "crash",
     }
-    Subject { Output = "output", Gradient = "gradient", Input = "input", Constant = "constant" }
+    Subject { Output = "output", Gradient = "gradient", Input = "input", Constant = "constant", Choice = "choice" }
     Probe { Fill = "fill", Soak = "soak", Capacity = "capacity" }
 }
 

@@ -32,14 +32,15 @@ impl Explainer<'_> {
         let mut cases = mutator.fitted(like, shape);
         let Some(first) = cases.first().cloned() else { return cases };
         let costly =
-            self.few_runs || mutator.seconds(&first).is_some_and(|seconds| seconds > COSTLY);
+            self.few_runs || mutator.seconds(&first).is_some_and(|seconds| seconds > self.costly());
         let mut plain = if self.plain { mutator.plain(like, shape) } else { Vec::new() };
         if costly {
             cases.truncate(1);
             plain.truncate(usize::from(!self.few_runs));
         } else if shape.is_named() {
+            // Ones and loud values may saturate a function, and so hide its fault on some shapes.
             cases.truncate(2);
-            cases.extend(mutator.varied(like, shape, 2).into_iter().filter(|_| !self.plain));
+            plain = plain.into_iter().skip(1).take(1).chain(mutator.varied(like, shape, 3)).collect();
         } else if !self.plain {
             // A special value may show its fault only when every element has it.
             let special = like.input.stream(0).plants(like.shape.size).iter().take(2);
@@ -61,6 +62,11 @@ impl Explainer<'_> {
             plain.push(first.with_input(Sequence::flat(reduction.neutral())));
         }
         cases.into_iter().chain(plain).unique().collect()
+    }
+
+    /// Every call of a reference takes a while, so such a case must take longer to count as costly.
+    fn costly(&self) -> f64 {
+        if self.case.shape.is_named() { 2.0 * COSTLY } else { COSTLY }
     }
 
     fn sample(&self, case: &Case, failed: bool) -> Sample {
@@ -216,7 +222,7 @@ impl Explainer<'_> {
             let budget =
                 &mut left[usize::from(seconds > 3e-4 * f64::from(like.repeats) && !self.few_runs)];
             // A costly shape gets few inputs, so its passing says nothing of a fault that needs special values.
-            let conclusive = self.plain || seconds <= COSTLY.max(4.0 * own);
+            let conclusive = self.plain || seconds <= self.costly().max(4.0 * own);
             let wanted =
                 conclusive && rule.is_none_or(|rule| rule.admits(&self.sample(&like, false)));
             if cells.len() < count

@@ -5,11 +5,12 @@ use itertools::Itertools;
 use super::elements::{PRESET, list};
 use super::{Experiment, Explainer};
 use crate::generate::tensors::{Tensors, counting};
-use crate::model::case::{Case, Poison, View};
+use crate::model::case::{Case, View};
 use crate::model::element::Scalar;
 use crate::model::input::{Input, TensorInput};
 use crate::model::outcome::{Outcome, Reason};
-use crate::model::tensor::{Miss, PlannedTensor, Role};
+use crate::model::shape::{Dim, Shape};
+use crate::model::tensor::{Miss, Subject, PlannedTensor, Role};
 
 /// The most slices of a dimension that are each tried alone.
 const MAX_SLICES: u64 = 400;
@@ -31,16 +32,9 @@ fn slices(dim: &str, places: &[u64]) -> String {
 }
 
 /// What the wrong value itself suggests.
-fn of_value(miss: &Miss, case: &Case, tensors: &Tensors) -> Option<String> {
+fn of_value(miss: &Miss, case: &Case) -> Option<String> {
     let ([expected, actual], output) =
         ([miss.expected, miss.actual].map(f64::from_bits), &miss.output);
-    let precision = tensors
-        .inputs
-        .iter()
-        .filter_map(|it| Some((it.scalar.format()?.precision, it.scalar)))
-        .min();
-    let stall =
-        precision.filter(|&(bits, _)| actual.abs() == 2f64.powi(bits) && expected / actual > 1.0);
     let ratios =
         case.shape.named.iter().filter(|it| it.1 > 1).map(|(name, value)| (name, value as f64));
     let is_ratio = |ratio: f64| expected != 0.0 && (actual / expected / ratio - 1.0).abs() < 0.005;
@@ -48,10 +42,6 @@ fn of_value(miss: &Miss, case: &Case, tensors: &Tensors) -> Option<String> {
         let inputs = case.variant.element;
         Some(format!(
             "`{output}` is {actual} where the reference stays finite, also in {inputs}; a step overflows or divides by zero."
-        ))
-    } else if let Some((_, scalar)) = stall {
-        Some(format!(
-            "`{output}` stops at {actual}, as a sum of ones does that is kept in {scalar}."
         ))
     } else if let Some((name, _)) =
         ratios.clone().find(|&(_, value)| value > 2.0 && is_ratio(value))
@@ -69,7 +59,7 @@ impl Explainer<'_> {
     pub fn explain_tensors(&mut self, outcome: &Outcome, reliably: bool) -> Vec<String> {
         let tensors = self.mutator.tensors(&self.case);
         let mut sentences = Vec::new();
-        if let Some(miss) = outcome.miss() {
+        if let Some(miss) = outcome.miss().filter(|it| !matches!(it.of, Subject::Constant | Subject::Choice)) {
             let others = miss
                 .outputs
                 .iter()
@@ -85,8 +75,11 @@ impl Explainer<'_> {
             if outcome.reason() == Some(Reason::Unwritten) {
                 sentences.push(format!("`{}` was never written there. {PRESET}", miss.output));
             } else if reliably {
-                let (stray, slices) = (self.reads_outside(miss), self.lost_slices(miss, &tensors));
-                sentences.extend(stray.or(slices).or_else(|| of_value(miss, &self.case, &tensors)));
+                let stray = (self.reads_outside() == Some(true)).then(|| {
+                    format!("`{}` changes with the memory around the inputs, so the code reads outside them.", miss.output)
+                });
+                let cause = stray.or_else(|| self.stalls(miss)).or_else(|| self.lost_slices(miss, &tensors));
+                sentences.extend(cause.or_else(|| of_value(miss, &self.case)));
             }
         }
         if reliably && !self.fatal {
@@ -102,21 +95,28 @@ impl Explainer<'_> {
             && self.once(self.case.with_input(input)).is_some_and(|it| it.passes())
     }
 
-    fn reads_outside(&mut self, miss: &Miss) -> Option<String> {
+    /// Ones along one dimension, more of them than a sum in a 16-bit type can count.
+    fn stalls(&mut self, miss: &Miss) -> Option<String> {
         let scalar = self.case.variant.element.scalar;
-        let around =
-            |value| Case { poison: Poison::Around(scalar.of_float(value)), ..self.case.clone() };
-        let cases = [around(0.0), around(-3.0)];
-        let results = (self.run)(&cases)?;
-        let differs = |tried: &Experiment| {
-            tried.passes() || tried.outcome.miss().is_some_and(|it| it.actual != miss.actual)
-        };
-        results.iter().any(differs).then(|| {
-            format!(
-                "`{}` changes with the memory around the inputs, so the code reads outside them.",
-                miss.output
-            )
+        let most = 1u64 << scalar.format().filter(|_| scalar.bytes() == 2)?.precision;
+        let longest = self.case.shape.named.iter().max_by_key(|it| it.1)?.0;
+        let shape = self.case.shape.with(Dim::Named(longest), 2 * most)?;
+        let ones = self.mutator.plain(&self.case, shape).into_iter().next()?;
+        let outcome = self.once(ones)?.outcome;
+        let seen = outcome.miss().filter(|it| it.output == miss.output)?;
+        let [expected, actual] = [seen.expected, seen.actual].map(f64::from_bits);
+        (expected == 2.0 * actual && actual == most as f64).then(|| {
+            format!("With inputs of ones and {longest} {expected}, `{}` stops at {most}, as a sum does that is kept in {scalar}.", miss.output)
         })
+    }
+
+    /// Whether the case passes once an input's indices are distinct. The other dimensions grow to make room.
+    fn needs_repeats(&mut self, tensor: &PlannedTensor, own: &TensorInput) -> bool {
+        let is_own = |name| Tensors::axis_of(tensor, name).is_some();
+        let named = self.case.shape.named.map(|name, value| if is_own(name) { value } else { value.max(tensor.count()) });
+        let roomy = self.case.with_shape(Shape::of_named(named, self.case.shape.wg));
+        let distinct = roomy.with_input(roomy.input.with_tensor(TensorInput { lines: counting().into(), ..own.clone() }));
+        matches!((self.run)(&[roomy, distinct]).as_deref(), Some([first, second]) if first.shows && second.passes())
     }
 
     /// Tries each slice of an input alone, to find those that do not reach the output.
@@ -175,9 +175,7 @@ impl Explainer<'_> {
             let with = |lines: Input| input.with_tensor(TensorInput { lines, ..own.clone() });
             let ones = TensorInput::flat(tensor.name, 1.0).lines;
             let is_index = !tensor.scalar.is_float() && !tensor.ranges.is_empty();
-            let (low, high) = tensor.ranges.first().map_or((0.0, 0.0), |it| (it[0], it[1]));
-            let is_distinct =
-                low == 0.0 && high + 1.0 >= tensor.count() as f64 && tensor.count() > 1;
+            let low = tensor.ranges.first().map_or(0.0, |it| it[0]);
             let dense = TensorInput { view: Some(View::Contiguous), ..own.clone() };
             if view != View::Contiguous && self.passes(input.with_tensor(dense)) {
                 let view =
@@ -192,7 +190,7 @@ impl Explainer<'_> {
             {
                 let special = tensor.ranges[1..].iter().map(|range| range[0]).join(" or ");
                 sentences.push(format!("It passes when {} has no {special}.", named(tensor)));
-            } else if is_index && is_distinct && self.passes(with(counting().into())) {
+            } else if is_index && tensor.count() > 1 && self.needs_repeats(tensor, own) {
                 sentences.push(format!(
                     "It passes when {} is 0, 1, 2 and so on, with no value repeated.",
                     named(tensor)
