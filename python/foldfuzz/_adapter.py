@@ -23,7 +23,16 @@ from ._libraries import library_of
 from ._memory import Memory
 from ._referee import Signature
 from ._reference import Reference
-from ._results import InputError, NoResultError, WrongResultError, cells_of, is_exhausted, kind_of, making_input, number_of
+from ._results import (
+    InputError,
+    NoResultError,
+    WrongResultError,
+    cells_of,
+    is_exhausted,
+    kind_of,
+    making_input,
+    number_of,
+)
 from ._signature import guess_array, meanings
 
 # Triton's error for a launch past the device's limits, and the libraries' error for a full device.

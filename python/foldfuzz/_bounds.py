@@ -42,7 +42,9 @@ class Referee(Protocol):
     # Whether it works in f64.
     is_wide: bool
 
-    def __call__(self, move: Move | None = None, *, own: bool = False, rounding: Rounding | None = None) -> Values | None:
+    def __call__(
+        self, move: Move | None = None, *, own: bool = False, rounding: Rounding | None = None
+    ) -> Values | None:
         """The reference's results, or None if it raises. With `own`, it works in the function's types."""
 
 
@@ -162,7 +164,9 @@ class Output:
         # A result that jumps may have many candidates, of which experiments meet only some.
         is_position = self.result.type in ("i32", "i64", "u32", "u64")
         if breaks_ties and (is_position or self.result.is_gradient):
-            self.widen(np.where(np.isfinite(moved) & (moved > (self.base if margin == EXACT else self.allowed)), np.nan, 0.0))
+            self.widen(
+                np.where(np.isfinite(moved) & (moved > (self.base if margin == EXACT else self.allowed)), np.nan, 0.0)
+            )
         elif breaks_ties:
             self.widen(np.where(np.isfinite(moved), moved, 0.0))
         elif self.format is None:
@@ -196,21 +200,30 @@ class Judge:
     def wrong(self) -> dict[str, Output]:
         return {name: it for name, it in self.outputs.items() if len(it.places)}
 
-    def both_ways(self, direction: Move, breaks_ties: bool = False, own: bool = False, levels: bool = False) -> Iterator[Experiment]:
+    def both_ways(
+        self, direction: Move, breaks_ties: bool = False, own: bool = False, ranks: bool = False
+    ) -> Iterator[Experiment]:
         """Moves each value by the noise, times its direction from -1 to 1; and then the other way."""
         share = TIE_SHARE if breaks_ties and self.referee.is_wide else self.precision.noise
         steps: dict[tuple[str, tuple[int, ...]], Array] = {}
 
         def move(sign: int, name: str, values: Array) -> Array:
-            if levels and name.startswith("upstream"):
-                return np.ones_like(values)
+            if ranks and name.startswith("upstream"):
+                return (
+                    np.linspace(1, 2, values.size).reshape(values.shape)
+                    + np.arange(values.size).reshape(values.shape) % 17 / 8
+                )
             if (key := (name, values.shape)) not in steps:
                 steps[key] = direction(name, values)
             sizes = np.where(np.isfinite(values), np.abs(values), 0.0)
             return np.asarray(values + sign * steps[key] * (share * sizes + NEAR_ZERO * breaks_ties))
 
         for sign in (1, -1):
-            yield Experiment(self.referee(functools.partial(move, sign), own=own), EXACT if share == TIE_SHARE else MARGIN, breaks_ties)
+            yield Experiment(
+                self.referee(functools.partial(move, sign), own=own),
+                EXACT if share == TIE_SHARE else MARGIN,
+                breaks_ties,
+            )
 
     def at_random(self, _: str, values: Array) -> Array:
         return np.asarray(self.random.uniform(-1, 1, values.shape))
@@ -233,10 +246,18 @@ class Judge:
         for output in self.wrong().values() if turn % 4 == 0 else ():
             if output.result.is_gradient and len(output.places):
                 yield from self.both_ways(functools.partial(towards, output), True)
-                # A winner in another rank may get the same gradient by chance, but not under an upstream one of ones.
-                up, down = (it.results for it in self.both_ways(functools.partial(towards, output), True, levels=True))
-                if up and down and all(up[name].shape == down[name].shape == it.shape for name, it in self.truth.items()):
-                    yield Experiment({name: it + (up[name] - down[name]) for name, it in self.truth.items()}, EXACT if self.referee.is_wide else MARGIN, True)
+                # A winner in another rank may get the same gradient by chance, but not if the upstream one tells ranks apart.
+                up, down = (it.results for it in self.both_ways(functools.partial(towards, output), True, ranks=True))
+                if (
+                    up
+                    and down
+                    and all(up[name].shape == down[name].shape == it.shape for name, it in self.truth.items())
+                ):
+                    yield Experiment(
+                        {name: it + (up[name] - down[name]) for name, it in self.truth.items()},
+                        EXACT if self.referee.is_wide else MARGIN,
+                        True,
+                    )
 
     def experiments(self, turn: int) -> Iterator[Experiment]:
         def alike(_: str, values: Array) -> Array:
@@ -265,8 +286,13 @@ class Judge:
             exact = Rounding(0, 0, 0, 0, self.random)
             exact.held = statistic
             results = self.referee(rounding=exact)
-            scales = {name: 1e-9 * np.abs(it[np.isfinite(it)]).max(initial=0.0) + 1e-12 for name, it in self.truth.items()}
-            return bool(results and all(np.allclose(results[name], it, 1e-7, scales[name], True) for name, it in self.truth.items()))
+            scales = {
+                name: 1e-9 * np.abs(it[np.isfinite(it)]).max(initial=0.0) + 1e-12 for name, it in self.truth.items()
+            }
+            return bool(
+                results
+                and all(np.allclose(results[name], it, 1e-7, scales[name], True) for name, it in self.truth.items())
+            )
 
         has_gradients = any(it.result.is_gradient for it in self.outputs.values())
         return [it for it in ("max", "mean") if has_gradients and changes_nothing(it)] or [""]

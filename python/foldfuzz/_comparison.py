@@ -64,12 +64,16 @@ class Truth:
             else values
         )
 
-    def call(self, values: Values, precision: str = "", rounding: Rounding | None = None, move: Move | None = None) -> Values:
+    def call(
+        self, values: Values, precision: str = "", rounding: Rounding | None = None, move: Move | None = None
+    ) -> Values:
         variation = Variation(precision or self.precision, self.level, move, rounding)
         returned, inputs, _ = self.reference.run(self.case, values, variation)
         return self.reference.fetch(returned, inputs)
 
-    def __call__(self, move: Move | None = None, *, own: bool = False, rounding: Rounding | None = None) -> Values | None:
+    def __call__(
+        self, move: Move | None = None, *, own: bool = False, rounding: Rounding | None = None
+    ) -> Values | None:
         # A kernel's reference has no 16-bit types to work in.
         precision = "" if not own else "own" if self.reference.signature.order is not None else "f32"
         try:
@@ -306,7 +310,15 @@ class Comparison:
         for name in results:
             if (axis := judge.repeated_choice(name)) is not None:
                 numbers = dict.fromkeys(("expected", "actual", "allowed"), 0)
-                return {"output": name, "of": "choice", "paths": [], "index": [axis], "counts": [0, 0], "outputs": [name], **numbers}
+                return {
+                    "output": name,
+                    "of": "choice",
+                    "paths": [],
+                    "index": [axis],
+                    "counts": [0, 0],
+                    "outputs": [name],
+                    **numbers,
+                }
         self.fresh = {name: it.worst for name, it in judge.outputs.items() if it.worst > self.worst.get(name, -1)}
         self.worst |= self.fresh
         return {}

@@ -169,9 +169,34 @@ class Dimensions:
         # An axis that can only grow apart from its like is one of which the reference reads just a part.
         if not takes(value + 1) or value > 2 and alike and not takes(value - 1):
             return False
+        if alike and not self.is_read(dimension):
+            return False
         self.found.append(dimension)
-        self.lengths |= dimension.at(next((short for short in SHORT if short < value and takes(short)), value))
         return True
+
+    def shorten(self, dimension: Dimension) -> None:
+        shorter = (dimension.at(short) for short in SHORT if short < dimension.value)
+        self.lengths |= next((it for it in shorter if self.trials.takes(self.lengths | it)), {})
+
+    def is_read(self, dimension: Dimension) -> bool:
+        """Whether one more slice along its axes reaches the result. Fused operators do not check all their lengths."""
+        lengths = self.lengths | dimension.at(dimension.value + 1)
+        if not self.trials.is_finite(lengths):
+            return True
+        for name, axis in [it for it in dimension.factors if self.trials.fills[it[0]].dtype.kind == "f"]:
+            values = np.resize(self.trials.fills[name], [length for own, length in lengths.items() if own[0] == name])
+            values.swapaxes(0, axis)[-1] = np.nan
+            if self.trials.is_finite(lengths, **{name: values}):
+                return False
+        return True
+
+    def join(self, axis: Axis) -> None:
+        """Adds an axis that cannot change alone to a dimension with which it can."""
+        for dimension in [it for it in self.found if it.value == self.first[axis]]:
+            joined = Dimension(dimension.factors | {axis: 1}, dimension.value)
+            if self.trials.takes(self.lengths | joined.at(joined.value + 1)) and self.is_read(joined):
+                dimension.factors = joined.factors
+                return
 
     def search(self, frozen: set[int]) -> None:
         for length in sorted({self.first[axis] for axis in self.free(frozen)}, reverse=True):
@@ -179,6 +204,10 @@ class Dimensions:
             for axes in subsets([it for it in self.free(frozen) if self.first[it] == length], length == 1):
                 if set(axes) <= set(self.free(frozen)):
                     self.add(Dimension(dict.fromkeys(axes, 1), length))
+            for axis in [it for it in self.free(frozen) if self.first[it] == length > 1]:
+                self.join(axis)
+            for dimension in [it for it in self.found if it.value == length]:
+                self.shorten(dimension)
         # The others may be multiples of one dimension, as in `T[rows, 2 * n]` beside `T[n]`.
         for axes in subsets([it for it in self.free(frozen) if self.first[it] > 1], False):
             unit = math.gcd(*(self.first[it] for it in axes))

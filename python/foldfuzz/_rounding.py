@@ -74,7 +74,10 @@ class Rounding:
         elif name in NEAR_ONE:
             slip += 8 * self.unit + shared * (name == "log")
         moved = sizes + slip * self.slip
-        phase, logarithms = self.phases[f"{name} {self.steps * self.is_varied}"], xp.log(xp.where(moved > 0, moved, 0.0))
+        phase, logarithms = (
+            self.phases[f"{name} {self.steps * self.is_varied}"],
+            xp.log(xp.where(moved > 0, moved, 0.0)),
+        )
         grid = xp.exp((xp.round(logarithms / spacing - phase) + phase) * spacing)
         # Real arithmetic leaves masks and small integers as they are.
         split = values * (2.0 ** (53 + max(math.log2(self.roundoff), -24)) + 1)

@@ -88,8 +88,8 @@ pub enum Action {
     #[command(
         after_help = "Examples:\n  foldfuzz sweep reduce.toml --size 0,250,2^24+1 --wg 1..1024\n  foldfuzz sweep rows.toml --rows 1..40 --size 1..300 --wg 64"
     )]
-    #[command(mut_arg("size", |arg| arg.required_unless_present("resume")))]
-    #[command(mut_arg("wg", |arg| arg.required_unless_present("resume")))]
+    #[command(mut_arg("size", |arg| arg.required_unless_present_any(["resume", "dims"])))]
+    #[command(mut_arg("wg", |arg| arg.required_unless_present_any(["resume", "dims"])))]
     Sweep {
         /// Target files or built-in names
         #[arg(value_name = "TARGET", required_unless_present = "resume")]

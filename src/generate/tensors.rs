@@ -317,7 +317,10 @@ impl Tensors {
                 _ => lines(seeds.map(|seed| among(seed, [1.0, -1.0, 2.0, -2.0, 0.5]))),
             };
             let patterns = lines.patterns.min(tensor.layout(0).lines().max(1) as usize);
-            TensorInput { lines: lines.first_patterns(patterns), ..TensorInput::flat(tensor.name, 0.0) }
+            TensorInput {
+                lines: lines.first_patterns(patterns),
+                ..TensorInput::flat(tensor.name, 0.0)
+            }
         };
         let ones = Input::of_tensors(
             self.inputs.iter().map(|it| TensorInput::flat(it.name, 1.0)).collect(),

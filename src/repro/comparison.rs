@@ -315,7 +315,9 @@ impl Test<'_> {
         if miss.of == tensor::Subject::Choice {
             lines.extend(self.call(false));
             let axis = miss.index.first().unwrap_or(&0);
-            lines.push(format!("assert np.diff(np.sort(actual.tolist(), {axis}), axis={axis}).all()"));
+            lines.push(format!(
+                "assert np.diff(np.sort(actual.tolist(), {axis}), axis={axis}).all()"
+            ));
             return lines;
         }
         let index = if miss.index.is_empty() {
@@ -356,7 +358,10 @@ impl Test<'_> {
         };
         let actual = number("actual");
         lines.push(match f64::from_bits(miss.expected).is_finite() {
-            true => format!("assert abs({actual} - {expected}) <= {}", if allowed > 0.0 { format!("{allowed:.1e}") } else { "0".into() }),
+            true => format!(
+                "assert abs({actual} - {expected}) <= {}",
+                if allowed > 0.0 { format!("{allowed:.1e}") } else { "0".into() }
+            ),
             false => format!("assert {actual} == {expected}"),
         });
         lines

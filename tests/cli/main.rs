@@ -12,4 +12,5 @@ mod input;
 mod lines;
 mod scratch;
 mod search;
+mod tensors;
 mod workers;

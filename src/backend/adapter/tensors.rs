@@ -119,7 +119,10 @@ impl Compared<'_> {
 
     fn mismatch(self, miss: Miss) -> Outcome {
         if miss.of == Subject::Choice {
-            let detail = format!("`{}` chooses one place twice, and the reference's places are distinct", miss.output);
+            let detail = format!(
+                "`{}` chooses one place twice, and the reference's places are distinct",
+                miss.output
+            );
             return with_miss(Verdict::Mismatch, detail, miss);
         }
         let [expected, actual, allowed] =
@@ -134,8 +137,17 @@ impl Compared<'_> {
         };
         let answer = |value| Answer { scalar, lanes: smallvec![scalar.of_float(value)] };
         let index = if miss.index.is_empty() { String::new() } else { format!("{:?}", miss.index) };
-        let explained = if allowed > 0.0 { format!("; rounding explains {allowed:.1e}") } else { String::new() };
-        let detail = format!("`{}{index}` is {}, and the reference gives {}{explained}", miss.output, answer(actual), answer(expected));
+        let explained = if allowed > 0.0 {
+            format!("; rounding explains {allowed:.1e}")
+        } else {
+            String::new()
+        };
+        let detail = format!(
+            "`{}{index}` is {}, and the reference gives {}{explained}",
+            miss.output,
+            answer(actual),
+            answer(expected)
+        );
         let own = self.plan.tensors.iter().find(|it| it.name == miss.output && !it.is_input());
         let poison = own.map(|it| it.scalar.float(self.plan.buffers[it.buffer].poison));
         let reason = poison.filter(|&poison| poison == actual).map(|_| Reason::Unwritten);
@@ -154,7 +166,11 @@ fn changed(name: &str) -> Outcome {
         UPSTREAM => "the backward pass writes to its upstream gradient, or around it; autograd may share that with others".into(),
         _ => format!("the function writes to `{name}`, or around it, and the reference leaves it alone"),
     };
-    with_miss(Verdict::Overrun, detail, Miss { output: name.into(), of: Subject::Constant, ..Miss::default() })
+    with_miss(
+        Verdict::Overrun,
+        detail,
+        Miss { output: name.into(), of: Subject::Constant, ..Miss::default() },
+    )
 }
 
 fn with_miss(verdict: Verdict, detail: String, miss: Miss) -> Outcome {

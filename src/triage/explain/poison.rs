@@ -8,7 +8,8 @@ impl Explainer<'_> {
     /// Whether a wrong result changes with what lies around the inputs, if it is wrong with harmless values there.
     pub(super) fn reads_outside(&mut self) -> Option<bool> {
         let scalar = self.case.variant.element.scalar;
-        let around = |value| Case { poison: Poison::Around(scalar.of_float(value)), ..self.case.clone() };
+        let around =
+            |value| Case { poison: Poison::Around(scalar.of_float(value)), ..self.case.clone() };
         // A worker judges its first wrong result with more care than the next, so that one is not compared.
         let cases = [0.0, 0.0, -3.0].map(around);
         let [_, first, second] = &(self.run)(&cases)?[..] else { return None };

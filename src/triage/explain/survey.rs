@@ -40,7 +40,8 @@ impl Explainer<'_> {
         } else if shape.is_named() {
             // Ones and loud values may saturate a function, and so hide its fault on some shapes.
             cases.truncate(2);
-            plain = plain.into_iter().skip(1).take(1).chain(mutator.varied(like, shape, 3)).collect();
+            plain =
+                plain.into_iter().skip(1).take(1).chain(mutator.varied(like, shape, 3)).collect();
         } else if !self.plain {
             // A special value may show its fault only when every element has it.
             let special = like.input.stream(0).plants(like.shape.size).iter().take(2);
@@ -127,6 +128,10 @@ impl Explainer<'_> {
                 3 if !constants.is_empty() => {
                     pick(rng, constants).saturating_add_signed(pick(rng, &[-1, 0, 0, 1]))
                 }
+                4..6 if name == wide => {
+                    (1 << rng.random_range(2..=own.max(32).ilog2())) * rng.random_range(1..=8)
+                }
+                6 if name == wide => (1 << own.max(1).ilog2()) * rng.random_range(1..=4),
                 _ if name == wide => shapes::size(rng, unit, unit, (1, ceiling), constants),
                 3..7 => own + rng.random_range(0..=3),
                 _ => rng.random_range(1..=5),

@@ -10,7 +10,7 @@ use crate::model::element::Scalar;
 use crate::model::input::{Input, TensorInput};
 use crate::model::outcome::{Outcome, Reason};
 use crate::model::shape::{Dim, Shape};
-use crate::model::tensor::{Miss, Subject, PlannedTensor, Role};
+use crate::model::tensor::{Miss, PlannedTensor, Role, Subject};
 
 /// The most slices of a dimension that are each tried alone.
 const MAX_SLICES: u64 = 400;
@@ -59,7 +59,9 @@ impl Explainer<'_> {
     pub fn explain_tensors(&mut self, outcome: &Outcome, reliably: bool) -> Vec<String> {
         let tensors = self.mutator.tensors(&self.case);
         let mut sentences = Vec::new();
-        if let Some(miss) = outcome.miss().filter(|it| !matches!(it.of, Subject::Constant | Subject::Choice)) {
+        if let Some(miss) =
+            outcome.miss().filter(|it| !matches!(it.of, Subject::Constant | Subject::Choice))
+        {
             let others = miss
                 .outputs
                 .iter()
@@ -78,7 +80,9 @@ impl Explainer<'_> {
                 let stray = (self.reads_outside() == Some(true)).then(|| {
                     format!("`{}` changes with the memory around the inputs, so the code reads outside them.", miss.output)
                 });
-                let cause = stray.or_else(|| self.stalls(miss)).or_else(|| self.lost_slices(miss, &tensors));
+                let cause = stray
+                    .or_else(|| self.stalls(miss))
+                    .or_else(|| self.lost_slices(miss, &tensors));
                 sentences.extend(cause.or_else(|| of_value(miss, &self.case)));
             }
         }
@@ -113,9 +117,15 @@ impl Explainer<'_> {
     /// Whether the case passes once an input's indices are distinct. The other dimensions grow to make room.
     fn needs_repeats(&mut self, tensor: &PlannedTensor, own: &TensorInput) -> bool {
         let is_own = |name| Tensors::axis_of(tensor, name).is_some();
-        let named = self.case.shape.named.map(|name, value| if is_own(name) { value } else { value.max(tensor.count()) });
+        let named = self
+            .case
+            .shape
+            .named
+            .map(|name, value| if is_own(name) { value } else { value.max(tensor.count()) });
         let roomy = self.case.with_shape(Shape::of_named(named, self.case.shape.wg));
-        let distinct = roomy.with_input(roomy.input.with_tensor(TensorInput { lines: counting().into(), ..own.clone() }));
+        let distinct = roomy.with_input(
+            roomy.input.with_tensor(TensorInput { lines: counting().into(), ..own.clone() }),
+        );
         matches!((self.run)(&[roomy, distinct]).as_deref(), Some([first, second]) if first.shows && second.passes())
     }
 
