@@ -30,7 +30,7 @@ def test_the_wheel_needs_no_more_than_glibc_2_28(wheel):
 
 def test_the_readmes_example_passes_outside_the_checkout(wheel, tmp_path):
     example = README.read_text().split("```python\n")[1].split("```")[0]
-    assert "foldfuzz.check(" in example
+    assert "foldfuzz.check(" in example and "foldfuzz.compare(" in example
     (tmp_path / "test_example.py").write_text(example)
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     command = [sys.executable, "-m", "pytest", "--quiet"]
