@@ -63,7 +63,7 @@ def reduction(x: Array, function: int) -> Array:
         lambda: softmax(x),
         lambda: log_softmax(x),
         lambda: xp.cumsum(x, 1),
-    ][function]()  # type: ignore[no-untyped-call]
+    ][function]()
 
 
 def norm(x: Array, weight: Array, bias: Array, centred: int) -> Array:
@@ -89,7 +89,7 @@ def pair(x: Array, y: Array, function: int) -> Array:
         lambda: abs(x - y).mean(),
         lambda: (x * y).sum(1),
         lambda: (softmax(y) * (log_softmax(y) - log_softmax(x))).sum() / len(x),
-    ][function]()  # type: ignore[no-untyped-call]
+    ][function]()
 
 
 def top(x: Array, k: int) -> tuple[Array, Array]:

@@ -58,9 +58,8 @@ class Precision(NamedTuple):
 
     @classmethod
     def of(cls, case: TensorCase, results: dict[str, Result]) -> Precision:
-        types = [
-            it.type for it in [*case.inputs.values(), *results.values()] if it.type in FORMATS and "f8" not in it.type
-        ]
+        types = [it.type for it in case.inputs.values()] + [it.type for it in results.values()]
+        types = [it for it in types if it in FORMATS and "f8" not in it]
         acc = FORMATS.get(case.acc, FORMATS["f32"])
         unit = min(acc.roundoff, 2**-24) if set(types) <= {"f64"} else 2**-24
         narrow = [FORMATS[it] for it in [*types * case.stepwise, case.acc] if it in ("f16", "bf16")]
@@ -71,7 +70,7 @@ class Precision(NamedTuple):
             for length, own in zip(it.full, it.shape, strict=True)
             if length == own
         ]
-        terms = max([1, *lengths, *(most // max(it.count, 1) for it in results.values())])
+        terms = max([1, *lengths, *(most // max(it.size, 1) for it in results.values())])
         drift = min(32 * unit + terms * max(unit, acc.roundoff) / 2, 1.0) + case.tolerance
         floor = max([FORMATS["f64" if unit < 2**-24 else "f32"].floor, *(it.floor for it in narrow)])
         return cls(unit, max((it.roundoff for it in narrow), default=0.0), drift, floor)
@@ -86,7 +85,7 @@ class Result(NamedTuple):
 
     values: list[Array]
     type: str
-    count: int
+    size: int
     is_gradient: bool = False
 
 
@@ -144,7 +143,7 @@ class Output:
 
     @property
     def error(self) -> Array:
-        return np.nan_to_num(np.abs(self.actual - self.truth), nan=np.inf, posinf=np.inf)
+        return np.asarray(np.nan_to_num(np.abs(self.actual - self.truth), nan=np.inf, posinf=np.inf))
 
     def widen(self, moved: Array) -> None:
         """Allows each result to be off by this much. NaN says that it has no right value."""
@@ -262,7 +261,7 @@ class Judge:
     def experiments(self, turn: int) -> Iterator[Experiment]:
         def alike(_: str, values: Array) -> Array:
             """Equal values are rounded alike, so their errors add up."""
-            return np.nan_to_num(np.sin(997 * (turn + 1) * np.frexp(values)[0] + turn))
+            return np.asarray(np.nan_to_num(np.sin(997 * (turn + 1) * np.frexp(values)[0] + turn)))
 
         unit, step, _, floor = self.precision
         yield from self.both_ways(self.at_random)

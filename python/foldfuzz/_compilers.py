@@ -211,7 +211,7 @@ def specialisations(array: str, wg: bool, dims: Sequence[str]) -> dict[str, str]
         return {"interpreted": "yes"}
     if own_kernels("jit", "JITFunction", "fn"):
         # Triton tells 1 and multiples of 16 from other integers, and block sizes follow the length.
-        named = dims and f"next_pow2({dims[-1]});" + each("{}==1", "{}%16==0")
+        named = f"next_pow2({dims[-1]});" + each("{}==1", "{}%16==0") if dims else ""
         classes = "next_pow2(size);size%16==0;rows==1;rows%16==0;inner==1;pitch%16==0;step==1;offset%16==0"
         return {"compiles": (named or classes) + ";wg" * wg, "compile_ms": "300"}
     return {"compile_ms": "500"} if array == "cupy" else {}

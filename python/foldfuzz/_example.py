@@ -313,10 +313,8 @@ def describe(reference: Callable[..., Any], example: Any, is_fixed: bool) -> Des
     dimensions = search.found + fixed
     name_all(dimensions, list(lengths), set(arguments))
 
-    own = [
-        TYPE_NAMES[dtype_name(it)]
-        for it in [*arrays.values(), *(reference.parameters() if is_module(reference) else ())]
-    ]  # type: ignore[attr-defined]
+    module: Any = reference
+    own = [TYPE_NAMES[dtype_name(it)] for it in [*arrays.values(), *(module.parameters() if is_module(module) else ())]]
     common = next((it for it in own if it in FORMATS and "f8" not in it), "f32")
     inputs = dict(arguments)
     for name, type_name in zip(arrays, own, strict=False):

@@ -17,7 +17,8 @@ def partners(own: dict[str, Any], theirs: dict[str, Any]) -> dict[str, str]:
     found = {name: name for name, it in own.items() if name in theirs and theirs[name].shape == it.shape}
     for name in [name for name in own if name not in found]:
         free = [other for other, it in theirs.items() if other not in found.values() and it.shape == own[name].shape]
-        found |= {name: other for other in sorted(free, key=lambda it: it.split(".")[-1] != name.split(".")[-1])[:1]}
+        if free:
+            found[name] = min(free, key=lambda it: it.split(".")[-1] != name.split(".")[-1])
     lacking = [
         [name for name, it in state.items() if name not in used and it.requires_grad]
         for state, used in ((own, found), (theirs, found.values()))

@@ -89,7 +89,8 @@ class Reference:
         """What it returns, its inputs afterwards, and the paths of the outputs that were differentiated."""
         precision, level, move, rounding = variation
         move = move or (lambda _, same: same)
-        library, held, paths, seen = self.library, case.type if precision == "own" else precision, [], []
+        library, held = self.library, case.type if precision == "own" else precision
+        paths, seen = list[str](), list[str]()
 
         def type_of(own: str) -> str:
             return own if own not in FORMATS or precision == "own" or own == "f64" else precision

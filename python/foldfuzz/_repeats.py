@@ -26,10 +26,8 @@ class Law(NamedTuple):
         return tuple(length * repeats if axis == self.axis else length for axis, length in enumerate(block))
 
     def apply(self, block: Array, repeats: int) -> Array:
-        return (
-            np.asarray(block if self.axis is None else np.concatenate([block] * repeats, self.axis))
-            * repeats**self.power
-        )
+        whole = block if self.axis is None else np.concatenate([block] * repeats, self.axis)
+        return np.asarray(whole * repeats**self.power)
 
 
 def laws_of(case: TensorCase, refer: Callable[[Values], Values], truth: Values, integers: set[str]) -> dict[str, Law]:

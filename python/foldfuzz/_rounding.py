@@ -96,10 +96,10 @@ def numpy_arrays(rounding: Rounding) -> type:
             return plain(result)
         values = rounding(np, np.asarray(result), name)
         if is_out:
-            result[...] = values
+            np.asarray(result)[...] = values
         return (result if is_out else values).view(Rounded)
 
-    class Rounded(np.ndarray):  # type: ignore[type-arg]
+    class Rounded(np.ndarray):
         def __array_ufunc__(self, ufunc: Any, method: Any, *inputs: Any, **keywords: Any) -> Any:
             keywords |= {"out": tuple(map(plain, keywords["out"]))} if "out" in keywords else {}
             folds = {"add": "sum", "maximum": "max"} if method in ("reduce", "accumulate") else {}

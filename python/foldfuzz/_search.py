@@ -85,7 +85,8 @@ class Search:
         return f"sent_{role}.py"
 
     def write_target(self, folder: Path) -> Path:
-        objects, keys = {self.name: self.function}, dict(self.keys)
+        objects: dict[str, Any] = {self.name: self.function}
+        keys = dict(self.keys)
         if self.constants is not None:
             name = name_of(self.reference, self.caller, [self.name, *keys["inputs"]], "reference")
             objects |= {name: self.reference} | self.constants

@@ -35,10 +35,9 @@ def is_module(function: Any) -> bool:
 
 
 def parameters_of(function: Function) -> list[inspect.Parameter]:
+    module: Any = function
     try:
-        return list(
-            inspect.signature(getattr(function, "forward") if is_module(function) else function).parameters.values()
-        )  # noqa: B009
+        return list(inspect.signature(module.forward if is_module(module) else function).parameters.values())
     except ValueError:  # A function that is written in C may not tell.
         return [inspect.Parameter("x", inspect.Parameter.POSITIONAL_ONLY)]
 
