@@ -1,5 +1,6 @@
 //! What a reproducer is printed from.
 
+use super::toolchain::Toolchain;
 use anyhow::{Result, anyhow};
 use minijinja::{Value, context};
 
@@ -115,6 +116,7 @@ impl<'a> Subject<'a> {
             if hits < tries { (14 * u64::from(tries)).div_ceil(hits.max(1).into()) } else { 1 };
         let runs = (rounds * u64::from(self.case.repeats)).min(MAX_REPEATS.into());
         let bytes: u64 = self.cases().map(|(_, plan)| plan.bytes()).sum();
-        context! { runs, ..self.failure.values(bytes / BYTES_PER_SECOND) }
+        let is_queued = !Toolchain::of(self.device.api).torch_device.is_empty();
+        context! { runs, is_queued, ..self.failure.values(bytes / BYTES_PER_SECOND) }
     }
 }

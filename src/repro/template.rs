@@ -12,6 +12,7 @@ pub fn render(template: &str, values: &Value) -> Result<String> {
     let mut environment = Environment::new();
     environment.set_syntax(SyntaxConfig::builder().trim_blocks(true).build()?);
     environment.add_template("python-views", include_str!("templates/python-views.jinja"))?;
+    environment.add_template("python-wait", include_str!("templates/python-wait.jinja"))?;
     environment.add_template("python-settings", include_str!("templates/python-settings.jinja"))?;
     Ok(environment.render_str(template, values)?.trim().to_owned() + "\n")
 }

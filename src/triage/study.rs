@@ -205,11 +205,7 @@ impl<'a, E: Executor> Study<'a, E> {
             {
                 finding.outcome = finding.outcome.clone().with_reason(Reason::OwnElements);
             }
-            if let Some((number, values)) = mutator.target.configuration(&case.variant) {
-                finding
-                    .explanation
-                    .push(format!("It ran autotune configuration {number}, {values}."));
-            }
+            finding.explanation.extend(explainer.configuration());
             // A generated kernel is right for every shape, so no rule is of use, and each would cost builds.
             let survey =
                 if mutator.target.generates() { Survey::default() } else { explainer.survey() };

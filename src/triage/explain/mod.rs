@@ -113,6 +113,18 @@ impl Explainer<'_> {
         (table.unwrap_or_default(), nearest)
     }
 
+    /// Names the autotune configuration, unless it plays no part: importing a library makes
+    /// autotuners that the function never calls.
+    pub fn configuration(&mut self) -> Option<String> {
+        let target = self.mutator.target;
+        let (number, values) = target.configuration(&self.case.variant)?;
+        let mut other = self.case.clone();
+        let config = other.variant.params.iter_mut().find(|param| param.0 == "config")?;
+        config.1 = i64::from(number == 0);
+        let fails_too = !self.fatal && self.once(other).is_some_and(|it| it.shows);
+        (!fails_too).then(|| format!("It ran autotune configuration {number}, {values}."))
+    }
+
     fn once(&mut self, case: Case) -> Option<Experiment> {
         (self.run)(&[case])?.pop()
     }
