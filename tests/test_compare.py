@@ -103,6 +103,31 @@ def test_a_giant_case_is_judged_by_the_few_slices_that_it_repeats():
     assert "`out[4" in finding(wraps, sums, **giant).findings[0]["detail"]
 
 
+def test_errors_grow_with_the_repeats_of_a_giant_total_that_is_zero():
+    def centred(x):
+        return (x - x.mean(1, keepdims=True)).sum(1)
+
+    keys = {"dims": {"rows": 1, "n": 2 * 8388617}, "views": ["contiguous"], "input": "x: all 64 [1]=72", "cases": 2}
+    assert compare(lambda x: centred(x) + 8, centred, **keys).cases
+
+
+def test_masked_elements_are_equal_winners():
+    def last_first(x):
+        return x.argsort(1, kind="stable")[:, ::-1]
+
+    keys = {"dims": {"rows": 1, "n": 4}, "input": "x: all -inf [0]=1", "cases": 4}
+    assert compare(last_first, lambda x: (-x).argsort(1, kind="stable"), **keys).cases
+
+
+def test_a_sum_in_16_bits_may_lose_every_term_if_acc_says_so():
+    def in_turn(x):
+        return x.cumsum(1, x.dtype)[:, -1]
+
+    keys = {"types": "f16", "dims": {"rows": 1, "n": 2000}, "input": "x: all 1 [0]=-2400", "views": ["contiguous"]}
+    assert compare(in_turn, lambda x: x.sum(1, "f8"), acc="f16", cases=2, **keys).cases
+    assert "mismatch" in str(finding(in_turn, lambda x: x.sum(1, "f8"), no_shrink=True, **keys))
+
+
 def test_what_cannot_be_compared_is_one_error_and_no_finding():
     assert "`[` is not closed" in (text := error(sums, sums, inputs={"x": "T[rows, n"}))
     assert '"T[rows, n"' in text

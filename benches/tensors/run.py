@@ -79,7 +79,13 @@ def main() -> int:
                 print(f"{name}, seed {seed}: {found or 'not found'}")
         accusation = verdict(fault, False, options.seeds[0])
         problems += len(options.seeds) - explained + (accusation is not None)
-        by_hand = "fails the twin" if allclose_fails(fault, False) else "finds it" if allclose_fails(fault, True) else "misses it"
+        by_hand = (
+            "fails the twin"
+            if allclose_fails(fault, False)
+            else "finds it"
+            if allclose_fails(fault, True)
+            else "misses it"
+        )
         print(f"{name:16} found and explained {explained} of {len(seconds)} times, typically in", end=" ")
         print(f"{statistics.median(seconds):.1f} s; its twin {accusation or 'passes'}; allclose {by_hand}", flush=True)
     return int(problems > 0)

@@ -32,6 +32,8 @@ MARGIN = 1.5
 EXACT = 1.0
 # They break a tie, the second one among zeros, and change a result that varies smoothly by next to nothing.
 TIE_SHARE, NEAR_ZERO = 2**-30, 1e-12
+# It masks an element as -inf does.
+VERY_LOW = -1e30
 
 
 class UnjudgedError(Exception):
@@ -55,6 +57,8 @@ class Precision(NamedTuple):
     # The relative error of a sum of as many terms as a result may have, with the user's tolerance.
     drift: float
     floor: float
+    # What such a sum may lose of its terms if it is kept in a 16-bit type, where each addition may round the same way.
+    narrow_drift: float
 
     @classmethod
     def of(cls, case: TensorCase, results: dict[str, Result]) -> Precision:
@@ -73,11 +77,17 @@ class Precision(NamedTuple):
         terms = max([1, *lengths, *(most // max(it.size, 1) for it in results.values())])
         drift = min(32 * unit + terms * max(unit, acc.roundoff) / 2, 1.0) + case.tolerance
         floor = max([FORMATS["f64" if unit < 2**-24 else "f32"].floor, *(it.floor for it in narrow)])
-        return cls(unit, max((it.roundoff for it in narrow), default=0.0), drift, floor)
+        narrow_drift = terms * acc.roundoff * (case.acc in ("f16", "bf16"))
+        return cls(unit, max((it.roundoff for it in narrow), default=0.0), drift, floor, narrow_drift)
 
     @property
     def noise(self) -> float:
         return min(4 * self.step + self.drift, max(2**-6, 8 * self.step))
+
+    @property
+    def margin(self) -> float:
+        """Larger noise would change what a reference does, so the moves that it causes are scaled instead."""
+        return MARGIN * max(1.0, self.narrow_drift / self.noise)
 
 
 class Result(NamedTuple):
@@ -214,13 +224,14 @@ class Judge:
                 )
             if (key := (name, values.shape)) not in steps:
                 steps[key] = direction(name, values)
+            values = np.where(values == -np.inf, VERY_LOW, values) if breaks_ties else values
             sizes = np.where(np.isfinite(values), np.abs(values), 0.0)
             return np.asarray(values + sign * steps[key] * (share * sizes + NEAR_ZERO * breaks_ties))
 
         for sign in (1, -1):
             yield Experiment(
                 self.referee(functools.partial(move, sign), own=own),
-                EXACT if share == TIE_SHARE else MARGIN,
+                EXACT if share == TIE_SHARE else self.precision.margin,
                 breaks_ties,
             )
 
@@ -263,16 +274,19 @@ class Judge:
             """Equal values are rounded alike, so their errors add up."""
             return np.asarray(np.nan_to_num(np.sin(997 * (turn + 1) * np.frexp(values)[0] + turn)))
 
-        unit, step, _, floor = self.precision
+        unit, step, floor = self.precision.unit, self.precision.step, self.precision.floor
+        # The norm of two near values moves no further for a coarser rounding. So some are real ones, and count more.
+        fineness = 4 if turn % 3 == 1 else 1
         yield from self.both_ways(self.at_random)
         if turn == 0:
             yield Experiment(self.referee(own=True), 2.0)
         for number in range(2):
-            rounding = Rounding(self.precision.noise, unit, max(unit, step), floor, self.random)
+            rounding = Rounding(self.precision.noise / fineness, unit, max(unit, step), floor, self.random)
             rounding.is_varied = turn % 2 != number
             rounding.held = self.holdable[turn % len(self.holdable)] if number else ""
             results = self.referee(rounding=rounding)
-            yield Experiment(results if results and rounding.steps else self.blind())
+            margin = MARGIN * (1 if rounding.exponentiates else fineness)
+            yield Experiment(results, margin) if results and rounding.steps else Experiment(self.blind())
         yield from self.both_ways(alike, own=turn % 3 == 2)
         yield from self.ties(turn)
 
@@ -341,7 +355,7 @@ def check_masks(case: TensorCase, referee: Referee, truth: Values) -> None:
     masks = {name: mask for name, mask in masks.items() if mask.any()}
     if not masks:
         return
-    limit = referee(lambda name, values: np.where(masks.get(name, False), -1e30, values))
+    limit = referee(lambda name, values: np.where(masks.get(name, False), VERY_LOW, values))
     for name, values in truth.items():
         finite = np.isfinite(values)
         stays = finite.all() or any(

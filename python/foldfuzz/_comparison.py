@@ -104,7 +104,8 @@ class Comparison:
         self.function, self.library, self.running = function, library, running
         self.modules = Modules(function and function.function, reference.function, library)
         self.reference = Reference(reference, library, self.modules, grad)
-        self.has_convicted, self.random_checks = False, RANDOM_CHECKS
+        # The types in which a result has been called wrong.
+        self.convicted, self.random_checks = set[str](), RANDOM_CHECKS
         # The worst error of each output so far, and those that the present case has set.
         self.worst: dict[str, float] = {}
         self.fresh: dict[str, float] = {}
@@ -288,10 +289,12 @@ class Comparison:
                 raise NoResultError(
                     "the reference is random: it gives other results for the same inputs; turn off dropout, or pass the noise as an input"
                 )
-        judge.run(self.has_convicted)
+        is_hasty = case.type in self.convicted
+        judge.run(is_hasty)
         wrong = judge.wrong()
         for name, output in wrong.items():
-            at, self.has_convicted = output.furthest(), True
+            self.convicted.add(case.type)
+            at = output.furthest()
             numbers = {
                 key: bits_of(it[at])
                 for key, it in (("expected", output.truth), ("actual", output.actual), ("allowed", output.allowed))
@@ -305,6 +308,7 @@ class Comparison:
                 "index": index,
                 "counts": counts,
                 "outputs": list(wrong),
+                "is_hasty": is_hasty and any(it.is_plainly_wrong() for it in wrong.values()),
                 **numbers,
             }
         for name in results:

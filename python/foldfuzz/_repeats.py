@@ -48,7 +48,9 @@ def laws_of(case: TensorCase, refer: Callable[[Values], Values], truth: Values, 
             pairs = [(law.apply(block, times), results[name]) for times, results in more.items()]
             return all(a.shape == b.shape and np.allclose(a, b, 1e-9, scale, True) for a, b in pairs)
 
-        law = next(filter(holds, (Law(axis, power) for axis in [None, *range(block.ndim)] for power in POWERS)), None)
+        # Zeros fit every power. If they are totals, their errors may still grow as a sum does.
+        totals = [Law(None, power) for power in sorted(POWERS, reverse=True)]
+        law = next(filter(holds, totals + [Law(axis, power) for axis in range(block.ndim) for power in POWERS]), None)
         # Among repeats any may be chosen as the winner, and in f16 a share of so many underflows.
         if law is None or law.axis is None and name in integers or law.power < 0 and case.type == "f16":
             raise NotImplementedError("it is too large for the reference, and its slices affect each other")

@@ -68,7 +68,7 @@ class Rounding:
             # A term may underflow after it has been divided by the sum of all.
             slip *= min(math.prod(values.shape), 2**12) if self.top else 1
         # A softmax may be taken as exp(x - logsumexp(x)), and the rounding of that term is a relative error of all.
-        shared = min(2 * self.roundoff * (self.top + self.log_sum), self.log_sum) * self.exponentiates
+        shared = min(2 * self.roundoff * (self.top + self.log_sum), 1.5 * self.log_sum) * self.exponentiates
         if name in QUOTIENTS:
             spacing += 2 * shared
         elif name in NEAR_ONE:

@@ -173,4 +173,7 @@ pub struct Miss {
     pub counts: (u64, u64),
     /// The names of all wrong outputs.
     pub outputs: Vec<String>,
+    /// Whether the worker, having met a fault, left out experiments that might explain the result.
+    #[serde(default)]
+    pub is_hasty: bool,
 }

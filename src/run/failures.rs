@@ -346,9 +346,10 @@ impl Triage {
                 finding.explanation.extend(finding.cut_short.then(|| CUT_SHORT.into()));
                 Ok(Some(cause))
             }
-            // It was slow, or it fails in another way when it has a worker to itself.
+            // It was slow or judged in haste, or it fails in another way when it has a worker to itself.
             Ok(Confirmation::Cleared(alone, _))
-                if seen.verdict == Verdict::Hang && !alone.verdict.is_finding() =>
+                if (seen.verdict == Verdict::Hang || seen.miss().is_some_and(|it| it.is_hasty))
+                    && !alone.verdict.is_finding() =>
             {
                 round.outcomes[place] = alone;
                 Ok(None)

@@ -149,6 +149,7 @@ structs! {
         allowed: u64,
         counts: (u64, u64),
         outputs: Vec<String>,
+        #[serde(skip)] is_hasty: bool,
     }
     StoredWrongResults = WrongResults {
         count: u64,
