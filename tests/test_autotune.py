@@ -36,7 +36,12 @@ def test_the_last_of_384_configurations_is_convicted():
     with pytest.raises(foldfuzz.Finding, match=r"mismatch.*config=383") as raised:
         foldfuzz.check(lambda x: launch(kernel, x), size="1..32", input="all 1", cases=400, no_shrink=True, **SMALL)
     assert raised.value.findings[0]["reproduced"] == "yes"
-    assert "It ran autotune configuration 383, add_rows(BLOCK=2," in str(raised.value)
+
+
+def test_the_configuration_that_fails_is_named():
+    kernel = triton.autotune([config(16), config(2)], key=[])(add_rows)
+    with pytest.raises(foldfuzz.Finding, match=r"It ran autotune configuration 1, .*add_rows\(BLOCK=2,"):
+        foldfuzz.check(lambda x: launch(kernel, x), size="1..8", input="all 1", cases=20, **SMALL)
 
 
 def test_an_autotuner_that_the_function_does_not_call_is_not_blamed():

@@ -10,10 +10,9 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
+import foldfuzz
 import torch
 from faults import FAULTS, Fault
-
-import foldfuzz
 
 # The length of an input's last dimension, and that of the others.
 SHAPES = [(256, 16), (1024, 32), (4096, 256)]
