@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
-"""Sets foldfuzz's speed beside the bare launch rate and beside a Python loop, on the same cases."""
+"""Sets the speed of each interface beside the bare launch rate and beside a Python loop, on the same cases."""
 
 import argparse
 import csv
+import importlib
 import json
 import os
 import subprocess
@@ -168,6 +169,35 @@ def opencl_adapter(bench: Bench) -> None:
     print(f"  NumPy       {own:7.0f} us a case   the protocol is at most {own / whole:.0%} of a pyopencl case")
 
 
+def campaign(bench: Bench) -> None:
+    """A night beside a run of the same target, with default settings."""
+    target, file = (
+        HERE / ("rows-cuda.toml" if "cuda" in bench.device else "tree-opencl.toml"),
+        bench.scratch / "night.toml",
+    )
+    file.write_text(f"targets = [{json.dumps(str(target))}]\ntime = '10s'\ndevices = [{json.dumps(bench.device)}]\n")
+    summary, _, seconds = bench.run("run", target, "--time", "10s")
+    cold, start = {"XDG_CACHE_HOME": str(bench.scratch / "cache"), "CUDA_CACHE_DISABLE": "1"}, time.perf_counter()
+    subprocess.run(
+        [bench.foldfuzz, "campaign", file, "--seed", "1"], check=True, capture_output=True, env=os.environ | cold
+    )
+    taken = time.perf_counter() - start
+    night = json.loads(max(bench.scratch.glob("nights/*/summary.json")).read_text())
+    print(
+        f"a night of 10 s: {night['cases']:,} cases in {taken:.1f} s\n  foldfuzz    {night['cases'] / taken:10,.0f}/s"
+    )
+    compare("a run", summary["cases"] / seconds, night["cases"] / taken)
+
+
+def in_python(name: str) -> Callable[[Bench], None]:
+    """A part that calls the installed package, and needs PyTorch."""
+    return lambda bench: getattr(importlib.import_module("functions"), name)(
+        "cuda" if "cuda" in bench.device else "cpu"
+    )
+
+
+ANYWHERE = {"generated": generated, "campaign": campaign}
+PYTHON = {name: in_python(name) for name in ("start", "check", "reference", "compare", "failure")}
 CUDA = {
     "search": cuda_search,
     "stream": cuda_stream,
@@ -175,9 +205,16 @@ CUDA = {
     "softmax": cuda_softmax,
     "torch": cuda_torch,
     "sweep": cuda_sweep,
-    "generated": generated,
+    **ANYWHERE,
+    **PYTHON,
 }
-OPENCL = {"search": opencl_search, "verdict": opencl_verdict, "adapter": opencl_adapter, "generated": generated}
+OPENCL = {
+    "search": opencl_search,
+    "verdict": opencl_verdict,
+    "adapter": opencl_adapter,
+    **ANYWHERE,
+    **PYTHON,
+}
 
 
 def main(words: Sequence[str]) -> None:

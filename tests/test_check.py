@@ -232,3 +232,79 @@ def test_a_function_that_cannot_be_checked_is_an_error_that_speaks_of_the_call(f
 def test_a_keyword_that_does_not_exist_is_a_type_error():
     with pytest.raises(TypeError, match="shap"):
         check_rows(row_sums, shap="rows")
+
+
+def test_a_library_is_imported_once_for_all_checks_and_a_crash_ends_only_its_worker(tmp_path):
+    log = tmp_path / "parents"
+
+    def row_sums(x, crashes):
+        with open(log, "a") as file:
+            print(os.getpid(), os.getppid(), file=file)
+        return os.abort() if crashes and x.shape[1] > 4 else x.sum(1)
+
+    keys = {"op": "sum", "shape": "rows", "size": "1..9", "rows": 1, "cases": 20, "no_shrink": True}
+    with pytest.raises(foldfuzz.Finding, match="SIGABRT"):
+        foldfuzz.check(lambda x: row_sums(x, True), **keys)
+    crashed = log.read_text().splitlines()
+    log.unlink()
+    foldfuzz.check(lambda x: row_sums(x, False), **keys)
+    ((worker, server),) = {tuple(line.split()) for line in log.read_text().splitlines()}
+    assert crashed[0].split()[0] != worker and crashed[0].split()[1] == server
+
+
+def test_a_slow_function_gets_few_calls_and_an_id_that_does_not_depend_on_how_far_shrinking_came(tmp_path):
+    def slow(x):
+        with open(tmp_path / "calls", "a") as file:
+            file.write(".")
+        time.sleep(0.3)
+        return x[:, :100].sum(1)
+
+    keys = {"op": "sum", "shape": "rows", "size": "1000..100000", "array": "numpy"}
+    with pytest.raises(foldfuzz.Finding, match="Shrinking was stopped to keep to the time") as cut:
+        foldfuzz.check(slow, time=0.1, seed=1, **keys)
+    assert len((tmp_path / "calls").read_text()) < 50
+    with pytest.raises(foldfuzz.Finding) as unshrunk:
+        foldfuzz.check(slow, time=0.1, seed=2, no_shrink=True, **keys)
+    assert cut.value.findings[0]["id"] == unshrunk.value.findings[0]["id"]
+
+
+def test_a_reference_is_called_once_for_a_line_whose_result_is_in_no_doubt(tmp_path):
+    def largest(line):
+        with open(tmp_path / "calls", "a") as file:
+            file.write(".")
+        return line.max()
+
+    report = foldfuzz.check(lambda x: x.max(1), reference=largest, shape="rows", **SMALL | {"rows": 1})
+    assert 300 < len((tmp_path / "calls").read_text()) < 2 * report.cases
+
+
+@pytest.mark.parametrize("rows", [2, 5000])
+def test_results_in_doubt_get_the_bounds_that_experiments_give(rows):
+    def softplus(x):
+        return np.log(1 + np.exp(x))
+
+    # In f32 the sum has lost most digits of the result, whose own size would allow it far less.
+    keys = {"reference": softplus, "shape": "rows", "size": 40, "rows": rows, "input": "all -14", "seed": 1}
+    assert foldfuzz.check(softplus, cases=4, **keys).cases == 4
+    with pytest.raises(foldfuzz.Finding):
+        foldfuzz.check(lambda x: softplus(x) + 1e-3, cases=4, no_shrink=True, **keys)
+
+
+def test_a_result_that_is_wrong_once_is_held_to_a_reference_too(tmp_path):
+    def once(x):
+        if x.shape[1] > 50 and np.isfinite(x).all() and not (tmp_path / "seen").exists():
+            (tmp_path / "seen").touch()
+            return np.full(len(x), np.nan, x.dtype)
+        return x.max(1)
+
+    with pytest.raises(foldfuzz.Finding) as raised:
+        foldfuzz.check(once, reference=np.max, shape="rows", **SMALL)
+    assert raised.value.findings[0]["unconfirmed"]
+
+
+def test_an_error_names_the_line_on_which_the_reference_raised():
+    with pytest.raises(foldfuzz.Error, match="fails on a line of 7 elements: it raised KeyError"):
+        reference = {1: np.max, 2: np.max, 9: np.max}
+        foldfuzz.check(
+            lambda x: x.max(1), reference=lambda x: reference[len(x)](x), shape="rows", **SMALL | {"size": [1, 2, 7, 9]}
+        )

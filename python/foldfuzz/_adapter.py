@@ -9,14 +9,16 @@ import math
 import mmap
 import os
 import sys
+import time
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import numpy
 
+from . import _channel
 from ._arrays import Arrays, arrays_of
 from ._cases import DTYPES, WIDTHS, Case, parse
-from ._channel import CHANNEL, MEMORY, describe, say
+from ._channel import describe, say
 from ._comparison import Comparison
 from ._compilers import Configurations, Monitor, SkippedError, keep_compiling, specialisations
 from ._libraries import library_of
@@ -24,13 +26,13 @@ from ._memory import Memory
 from ._referee import Signature
 from ._reference import Reference
 from ._results import (
+    MAKING_INPUT,
     InputError,
     NoResultError,
     WrongResultError,
     cells_of,
     is_exhausted,
     kind_of,
-    making_input,
     number_of,
 )
 from ._signature import guess_array, meanings
@@ -38,6 +40,8 @@ from ._signature import guess_array, meanings
 # Triton's error for a launch past the device's limits, and the libraries' error for a full device.
 REFUSALS = {"OutOfResources", "OutOfMemoryError"}
 MAX_MESSAGE = 15000
+# A reference begins no further line of a request after this many seconds.
+MOMENT = 0.2
 LIBRARIES = ("torch", "triton", "cupy", "jax", "pyopencl")
 
 Function = Callable[..., Any]
@@ -97,7 +101,7 @@ class Adapter:
         It takes the input's type, its length and its place. The length is -1 for one that is laid out as `x` is.
         """
         self.choose(case.params.get("config"))
-        with making_input():
+        with MAKING_INPUT:
             x, further = self.inputs(case, find)
         try:
             if self.monitor.has_started:
@@ -126,22 +130,25 @@ class Adapter:
 
     def map(self, length: int) -> None:
         if length != len(self.shared):
-            self.shared = mmap.mmap(MEMORY, length)
+            self.shared = mmap.mmap(_channel.MEMORY, length)
 
-    def bound(self, length: int, request: dict[str, Any]) -> str:
-        """Has the function say what is right for one line, as a `reference`."""
+    def refer(self, length: int, lines: list[list[Any]]) -> str:
+        """Has the function say what is right for the first of some lines, as a `reference`, and says for how many."""
         self.map(length)
-        inputs, outputs = (
-            [(name, numpy.ndarray(lengths, DTYPES[of], self.shared, at)) for name, of, at, lengths in request[key]]
-            for key in ("inputs", "outputs")
-        )
+        cells, answered, end = numpy.frombuffer(self.shared), 0, time.monotonic() + MOMENT
         try:
-            self.reference.bound(inputs, outputs, request["scalars"], request["precision"])
-        except NoResultError as error:
-            return f"invalid {error}"
+            while answered < len(lines) and (not answered or time.monotonic() < end):
+                cells = self.reference.answer(cells, *lines[answered])
+                answered += 1
         except Exception as error:  # noqa: BLE001 - the function is the user's
-            return f"error {type(error).__name__} {describe(error)[:MAX_MESSAGE]}"
-        return "ok 0"
+            if not answered:
+                is_invalid = isinstance(error, NoResultError)
+                return (
+                    f"invalid {error}"
+                    if is_invalid
+                    else f"error {type(error).__name__} {describe(error)[:MAX_MESSAGE]}"
+                )
+        return f"ok {answered}"
 
     def compare(self, length: int, request: dict[str, Any]) -> str:
         """Answers a case of named dimensions. With no function of its own, this adapter is a kernel's reference."""
@@ -237,15 +244,15 @@ class Adapter:
         return f"ok {round(1000 * monitor.stop())}"
 
     def converse(self) -> None:
-        with open(CHANNEL, encoding="utf-8", closefd=False) as requests:
+        with open(_channel.CHANNEL, encoding="utf-8", closefd=False) as requests:
             for line in requests:
                 word, _, rest = line.strip().partition(" ")
                 if word == "batch":
                     name, length, cases = rest.split(" ", 2)
                     say(self.run_batch(name, int(length), json.loads(cases)))
-                elif word in ("bound", "compare"):
+                elif word in ("refer", "compare"):
                     length, request = rest.split(" ", 1)
-                    say((self.bound if word == "bound" else self.compare)(int(length), json.loads(request)))
+                    say((self.refer if word == "refer" else self.compare)(int(length), json.loads(request)))
                 else:
                     say(self.release() if word == "release" else self.answer(line))
 
@@ -270,9 +277,9 @@ def serve(
     A `reference` is given only those of its parameters that a request names. A `comparison` has the reference of
     a function of named dimensions, the `order` of their arguments, their `constants`, their `dims` and `grad`.
     """
-    if CHANNEL < 0:
+    if _channel.CHANNEL < 0:
         sys.exit("This is an adapter; name it in a foldfuzz target file.")
-    for descriptor in (CHANNEL, MEMORY):
+    for descriptor in (_channel.CHANNEL, _channel.MEMORY):
         os.set_inheritable(descriptor, False)
     array = array or guess_array(function, *[comparison["reference"]] if comparison else [])
     arrays, arguments = arrays_of(array, device), {} if reference or comparison else meanings(function, params, ops)

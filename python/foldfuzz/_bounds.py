@@ -126,9 +126,11 @@ class Output:
         self.highest = self.format.highest if self.format else np.inf
         is_ordinary = sizes < self.highest * (1 - min(self.relative, 0.5)) if self.format else sizes < np.inf
         is_right = (error <= base) & is_ordinary
-        self.judged, self.worst = int(np.count_nonzero(is_right)), 0.0
-        self.note_errors(np.where(is_right, error, 0.0), base)
+        self.judged, self.worst, self.was_widened = int(np.count_nonzero(is_right)), 0.0, False
+        self.note_errors(error if self.judged == len(truth) else np.where(is_right, error, 0.0), base)
         self.places = np.flatnonzero(~is_right)
+        if not len(self.places):
+            return
         self.truth, self.actual, self.base = truth[self.places], actual[self.places], base[self.places]
         # Where the truth overflows, so may the function, or it may saturate.
         overflows = (np.abs(self.actual) >= self.highest / 2) & (self.actual * self.truth > 0) | ~np.isfinite(
@@ -137,15 +139,15 @@ class Output:
         excused = np.isnan(self.truth) | ~is_ordinary[self.places] & overflows
         self.judged += int(np.count_nonzero(self.actual == self.truth))
         self.base = np.where(np.isfinite(self.base), self.base, 0.0)
-        self.allowed, self.was_widened = self.base, False
+        self.allowed = self.base
         self.keep(~excused)
         self.widen(self.base * 0)
 
     def note_errors(self, error: Array, allowed: Array) -> None:
         """The last place of a result is that of the terms that went into it."""
         if self.format and error.size:
-            places = error * self.relative / (2 * self.format.roundoff * allowed)
-            self.worst = max(self.worst, float(np.fmax.reduce(places, initial=0.0)))
+            share = float(np.fmax.reduce(error / allowed, initial=0.0))
+            self.worst = max(self.worst, share * self.relative / (2 * self.format.roundoff))
 
     def keep(self, kept: Array) -> None:
         self.places, self.truth, self.actual = self.places[kept], self.truth[kept], self.actual[kept]
@@ -203,8 +205,12 @@ class Experiment(NamedTuple):
 class Judge:
     def __init__(self, case: TensorCase, referee: Referee, truth: Values, results: dict[str, Result]) -> None:
         self.referee, self.truth = referee, truth
-        self.precision, self.random = Precision.of(case, results), np.random.default_rng(0)
+        self.precision = Precision.of(case, results)
         self.outputs = {name: Output(truth[name], result, self.precision) for name, result in results.items()}
+
+    @functools.cached_property
+    def random(self) -> np.random.Generator:
+        return np.random.default_rng(0)
 
     def wrong(self) -> dict[str, Output]:
         return {name: it for name, it in self.outputs.items() if len(it.places)}
@@ -335,7 +341,7 @@ class Judge:
     def rounds(self, is_hasty: bool) -> Iterator[Experiment]:
         for turn in range(ROUNDS):
             yield from self.experiments(turn)
-            if is_hasty and any(it.is_plainly_wrong() for it in self.outputs.values()):
+            if is_hasty and any(it.is_plainly_wrong() for it in self.wrong().values()):
                 return
 
     def run(self, is_hasty: bool) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import importlib.machinery
 import inspect
 import io
@@ -33,6 +32,7 @@ from ._objects import (
     module_of,
     recipe_of,
 )
+from ._patches import contents_of
 from ._settings import LIBRARIES, settings_of
 from ._signature import code_objects, names_in
 from ._snapshot import CarryError, Holder, Snapshot, Value
@@ -67,30 +67,6 @@ def origins() -> dict[str, Any]:
     parents = {name.rsplit(".", up + 1)[0] for name, origin in found.items() if origin for up in range(name.count("."))}
     made_up = [name for name in parents if not hasattr(sys.modules.get(name), "__file__")]
     return {name: (None, []) for name in made_up} | found
-
-
-def is_patch(value: Any, name: str, owner: str) -> bool:
-    """Whether an attribute of a framework's module or class is code that someone else has put there."""
-    kind = type(value)
-    if kind in (staticmethod, classmethod, types.MethodType):
-        return is_patch(value.__func__, name, owner)
-    if kind in (functools.partial, functools.partialmethod):
-        return is_patch(value.func, name, owner)
-    if kind is property:
-        return is_patch(value.fget, name, owner)
-    if kind is types.FunctionType:
-        namespace = value.__globals__
-    elif callable(value):
-        module = str(value.__module__ if issubclass(kind, type) else kind.__module__)
-        if module == "unittest.mock":
-            return not issubclass(kind, type)
-        namespace = getattr(sys.modules.get(module), "__dict__", {})
-    else:
-        return False
-    if not is_followed(module_of(namespace)) or not ("__file__" in namespace or module_of(namespace) == "__main__"):
-        return False
-    # Frameworks import from the packages that they depend on.
-    return not is_installed(namespace) or kind is types.FunctionType and value.__name__ != name and "._" not in owner
 
 
 def registers_operators(namespace: dict[str, Any]) -> bool:
@@ -278,23 +254,31 @@ class Capture:
         scanned: set[int] = set()
         for module, namespace in loaded_modules():
             if module.partition(".")[0] == library and module_of(namespace) == module:
-                self.add_patches(namespace, Holder("module", module))
-                for kind in [
-                    it for it in list(namespace.values()) if issubclass(type(it), type) and id(it) not in scanned
-                ]:
-                    scanned.add(id(kind))
-                    if str(kind.__module__).partition(".")[0] == library:
+                for kind in self.add_patches(namespace, Holder("module", module)):
+                    if id(kind) not in scanned:
+                        scanned.add(id(kind))
                         self.add_patches(kind, Holder("class", kind.__module__, kind.__qualname__))
             elif library == "torch" and "ops" in self.names and registers_operators(namespace):
                 self.add_namespace(namespace)
 
-    def add_patches(self, source: Any, holder: Holder) -> None:
-        for name, value in list((vars(source) if holder.kind == "class" else source).items()):
-            if is_patch(value, name, holder.module) and (holder.kind != "class" or has_own_name(source)):
+    def add_patches(self, source: Any, holder: Holder) -> list[type]:
+        """Gives the library's own classes in the holder."""
+        contents = contents_of(source, holder.module)
+        for name, value in contents.patches:
+            if holder.kind != "class" or has_own_name(source):
                 known = self.holder_numbers.get(id(source))
                 number = self.add_holder(source, holder) if known is None else known
                 self.patched.update([number] if known is None else [])
                 self.add_place(number, name, value)
+        return contents.classes
+
+    def imported(self) -> set[str]:
+        """The packages that a worker gets as it imports the user's modules again, as far as their globals show."""
+        pairs = zip(self.holders, self.snapshot.holders, strict=True)
+        values = [
+            it for own, holder in pairs if holder.kind == "module" and is_followed(holder.module) for it in own.values()
+        ]
+        return self.libraries | {it.__name__.partition(".")[0] for it in values if type(it) is types.ModuleType}
 
     def pickle_all(self) -> None:
         for number, (source, holder) in enumerate(zip(self.holders, self.snapshot.holders, strict=True)):

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 import sys
-import traceback
 
 CHANNEL = int(os.environ.get("FOLDFUZZ_CHANNEL", "-1"))
 MEMORY = int(os.environ.get("FOLDFUZZ_MEMORY", "-1"))
+# The variable with the address of the caller's fork server.
+SERVER = "FOLDFUZZ_SERVER"
 
 
 def say(text: str) -> None:
@@ -19,6 +20,8 @@ def say(text: str) -> None:
 
 def describe(error: BaseException) -> str:
     """The error, the last line that led to it in the first file that this package called, and the traceback."""
+    import traceback
+
     frames = traceback.extract_tb(error.__traceback__)
     theirs = [it for it in frames if not it.filename.startswith((os.path.dirname(__file__), "<frozen"))]
     if not theirs:

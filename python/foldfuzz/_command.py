@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 import importlib.metadata
 import json
 import os
@@ -35,6 +36,7 @@ class Run(NamedTuple):
     error: str
 
 
+@functools.cache
 def program() -> Path:
     """The command that was installed with this package."""
     # `pip install --target` puts it here, and records a path that leads nowhere.
@@ -69,13 +71,13 @@ def flag(name: str, value: Any) -> str:
     return option if value is True else f"{option}={listed(value)}"
 
 
-def run(words: list[str], flags: Mapping[str, Any], out: Path) -> Run:
+def run(words: list[str], flags: Mapping[str, Any], out: Path, server: Mapping[str, str]) -> Run:
     """Runs the command into a fresh folder. A flag that is None or False is left out."""
     shutil.rmtree(out, ignore_errors=True)
     given = [flag(name, value) for name, value in flags.items() if value is not None and value is not False]
     command = [str(program()), *words, *given, f"--out={out}"]
     # The command ends with the process that FOLDFUZZ_CALLER names, however that one ends.
-    environment = os.environ | {"PYTHON": sys.executable, "FOLDFUZZ_CALLER": str(os.getpid())}
+    environment = os.environ | {"PYTHON": sys.executable, "FOLDFUZZ_CALLER": str(os.getpid()), **server}
     error_file = out.with_name("error")
     error_file.unlink(missing_ok=True)
     environment["FOLDFUZZ_ERROR_FILE"] = str(error_file)

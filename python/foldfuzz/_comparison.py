@@ -17,7 +17,7 @@ from ._libraries import Call, Library, Named, Returned, leaves
 from ._modules import Modules
 from ._referee import Reference, Signature, Variation, label
 from ._repeats import Law, extremes, laws_of, locate
-from ._results import NoResultError, WrongResultError, is_exhausted, making_input
+from ._results import MAKING_INPUT, NoResultError, WrongResultError, is_exhausted
 from ._rounding import Rounding
 from ._tensors import FORMATS, TensorCase, bits_of, float_of, read
 
@@ -156,7 +156,7 @@ class Comparison:
 
         def given(name: str, values: Any, type_name: str, view: str, poison: int, full: list[int]) -> Any:
             view = "contiguous" if view == "broadcast" and name in reference.changed else view
-            with making_input():
+            with MAKING_INPUT:
                 array = library.send(values, type_name)
                 if case.repeats > 1:
                     return library.tile(array, full) if full else array

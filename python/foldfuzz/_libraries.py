@@ -164,7 +164,8 @@ class Torch(Library):
         return super().lay_out(array, view, poison, kept).detach()
 
     def are_same(self, memory: Any, copy: Any) -> bool:
-        return bool(self.xp.equal(memory.view(self.xp.uint8), copy.view(self.xp.uint8)))
+        bits = getattr(self.xp, f"int{8 * memory.element_size()}")
+        return bool(self.xp.equal(memory.view(bits), copy.view(bits)))
 
     def may_have_changed(self, array: Any) -> bool:
         return bool(array.is_inference() or array._version)

@@ -10,23 +10,24 @@ import numpy
 
 from ._results import NoResultError
 from ._signature import parameters_of
-from ._tolerance import Precision, bounds
+from ._tolerance import OUTSIDE_DOMAIN, Array, Precision, bounds
 
-Named = list[tuple[str, Any]]
+# The name of each output, and its number of results.
+Outputs = list[tuple[str, int]]
 
 
-def flattened(returned: Any, outputs: Named) -> Any:
+def flattened(returned: Any, outputs: Outputs) -> Array:
     """What the reference returned for each output, end to end in f64."""
     named = returned if isinstance(returned, dict) else {outputs[0][0]: returned}
     parts = []
-    for name, cells in outputs:
+    for name, count in outputs:
         if name not in named:
             raise NoResultError(f"it returned no `{name}`; return a dict of {', '.join(it[0] for it in outputs)}")
         values = numpy.asarray(named[name])
         if values.dtype.kind not in "biuf":
             raise NoResultError(f"it returned {type(named[name]).__name__} for `{name}`, not a number or an array")
-        if values.size != len(cells):
-            raise NoResultError(f"it returned {values.size} values for `{name}`, where a line has {len(cells)}")
+        if values.size != count:
+            raise NoResultError(f"it returned {values.size} values for `{name}`, where a line has {count}")
         parts.append(values.ravel())
     return numpy.concatenate(parts, dtype="float64")
 
@@ -42,16 +43,34 @@ class Reference:
     def taken(self, named: Any) -> dict[str, Any]:
         return {name: value for name, value in named if self.takes_all or name in self.names}
 
-    def bound(self, inputs: Named, outputs: Named, scalars: dict[str, Any], precision: dict[str, Any]) -> None:
-        """Stores each result in its output, with how far below it and how far above it a sound function may be."""
-        others, scalars = self.taken(inputs[1:]), self.taken(scalars.items())
+    def answer(
+        self,
+        cells: Array,
+        length: int,
+        names: list[str],
+        outputs: Outputs,
+        scalars: dict[str, Any],
+        precision: dict[str, Any] | None,
+    ) -> Array:
+        """`cells` start with the line and the other arrays of `names`. After those it stores the results and, with a
+        `precision`, how far below and above them a sound function may be. It gives the cells that follow."""
+        start, widths = len(names) * length, [count for _, count in outputs]
+        others = self.taken((name, cells[at * length :][:length]) for at, name in enumerate(names) if at)
+        arrays, scalars, count = [cells[:length], *others.values()], self.taken(scalars.items()), sum(widths)
 
-        def call(arrays: list[Any]) -> Any:
-            x, *copies = (array.copy() for array in arrays)
+        def call(arrays: list[Array]) -> Array:
+            x, *copies = [array.copy() for array in arrays]
             return flattened(self.function(x, **scalars, **dict(zip(others, copies, strict=True))), outputs)
 
-        widths, start = [len(cells) for _, cells in outputs], 0
-        found = bounds(call, [inputs[0][1], *others.values()], widths, Precision(**precision))
-        for _, cells in outputs:
-            part = slice(start, start := start + len(cells))
-            cells[:, 0], cells[:, 1], cells[:, 2] = (column[part] for column in found)
+        end = start + count * (3 if precision else 1)
+        try:
+            truth = call(arrays)
+        except OUTSIDE_DOMAIN:
+            # If it raises for a line of positive fractions too, the reference is at fault.
+            call([numpy.linspace(0.25, 0.75, length)] * len(arrays))
+            cells[start:end] = numpy.nan
+        else:
+            cells[start : start + count] = truth
+            if precision:
+                cells[start + count : end] = numpy.ravel(bounds(call, arrays, truth, widths, Precision(**precision)))
+        return cells[end:]

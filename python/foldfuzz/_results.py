@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import math
 import re
-from collections.abc import Iterator
 from typing import Any
 
 import numpy
@@ -33,14 +31,16 @@ class InputError(Exception):
     """The adapter could not make an input, which is no fault of the function."""
 
 
-@contextlib.contextmanager
-def making_input() -> Iterator[None]:
-    try:
-        yield
-    except NotImplementedError:
-        raise
-    except Exception as error:
-        raise InputError(f"the adapter cannot make the input: {type(error).__name__}: {error}") from error
+class MakingInput:
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if isinstance(error, Exception) and not isinstance(error, NotImplementedError):
+            raise InputError(f"the adapter cannot make the input: {type(error).__name__}: {error}") from error
+
+
+MAKING_INPUT = MakingInput()
 
 
 def is_exhausted(error: Exception) -> bool:
@@ -69,8 +69,14 @@ def check_shape(returned: tuple[int, ...], case: Case) -> None:
     raise NoResultError(f"for an input of the shape {given} the function returned the shape {returned}, not {wanted}")
 
 
+@functools.lru_cache(64, typed=True)
+def name_of(dtype: Any) -> str:
+    """NumPy takes longer to spell a dtype than to sum a short line."""
+    return str(dtype).removeprefix("torch.")
+
+
 def dtype_name(result: Any) -> str:
-    return str(getattr(result, "dtype", "")).removeprefix("torch.")
+    return name_of(getattr(result, "dtype", ""))
 
 
 def kind_of(result: Any, case: Case) -> str:
@@ -134,7 +140,7 @@ def to_integers(values: Any, case: Case) -> Any:
     if values.dtype.kind == "f" and (odd := ~numpy.isfinite(values) | (values != numpy.trunc(values))).any():
         raise WrongResultError(f"the function returned {values[odd][0]}, which is not a value of {case.result}")
     if values.size:
-        check_range(int(values.min()), int(values.max()), TYPE_NAMES.get(values.dtype.name), case)
+        check_range(int(values.min()), int(values.max()), TYPE_NAMES.get(dtype_name(values)), case)
     if values.dtype.kind in "fO":
         values = numpy.array([int(value) % 2**64 for value in values], "uint64")
     return values.astype(DTYPES[case.result])
@@ -146,7 +152,7 @@ def host_array(result: Any) -> Any:
         array = array.detach().cpu()
         array = (array.float() if dtype_name(array) == "bfloat16" else array).numpy(force=True)
     values = numpy.asarray(array.get() if hasattr(array, "get") and hasattr(array, "dtype") else array)
-    if values.dtype.name in NARROW_FLOATS.values():
+    if dtype_name(values) in NARROW_FLOATS.values():
         values = values.astype("float32")
     # Python's integers may be too large for any dtype.
     if values.dtype.kind not in "biuf" and not (
@@ -164,7 +170,7 @@ def cells_of(result: Any, case: Case) -> Any:
         raise NoResultError(f"the function returned {type(result).__name__}, which is no array: {error}") from None
     check_shape(values.shape, case)
     values = values.ravel()
-    if values.dtype == DTYPES[case.result] and case.result != "bf16":
+    if dtype_name(values) == DTYPES[case.result] and case.result != "bf16":
         return values
     with numpy.errstate(all="ignore"):
         return to_floats(values, case) if case.result in FLOATS else to_integers(values, case)

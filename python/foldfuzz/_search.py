@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import pickle
 import re
@@ -18,6 +19,7 @@ from ._capture import Capture
 from ._command import Run, Status, run, toml
 from ._paste import definitions, name_of
 from ._report import LISTENERS, Error, Finding, Report
+from ._servers import server_for
 from ._snapshot import CarryError
 
 LOADER = """\
@@ -61,6 +63,8 @@ class Search:
     constants: dict[str, Any] | None = None
     # What was worked out for the caller, a sentence each.
     remarks: list[str] = field(default_factory=list)
+    # The array libraries that the files of the function and of its reference import.
+    imported: set[str] = field(default_factory=set)
 
     @property
     def name(self) -> str:
@@ -70,15 +74,20 @@ class Search:
     def subject(self) -> str:
         return f"{self.name} ({self.claim}; {self.keys['array']} {', '.join(self.keys['types'])})"
 
+    @functools.cached_property
+    def server(self) -> dict[str, str]:
+        return server_for({self.keys["array"], *self.imported})
+
     def send(self, objects: dict[str, Any], role: str, folder: Path) -> str:
         """Writes a file from which a worker can import some objects by name, and gives the file's name."""
         libraries = {"numpy", self.keys["array"] if role == "function" else "numpy"}
         try:
-            snapshot = Capture(list(objects.values()), role, libraries).snapshot
+            capture = Capture(list(objects.values()), role, libraries)
         except CarryError as error:
             raise Error(f"the {role} cannot be sent to a worker: {error}") from None
+        self.imported |= capture.imported() & {"torch", "jax", "cupy"}
         file = folder / f"{role}.pickle"
-        file.write_bytes(pickle.dumps(snapshot))
+        file.write_bytes(pickle.dumps(capture.snapshot))
         paths = [*map(os.path.abspath, sys.path), str(Path(__file__).parent.parent)]
         loader = LOADER.format(role=role, paths=paths, file=str(file), names=f"[{', '.join(objects)}]")
         (folder / f"sent_{role}.py").write_text(loader, "utf-8")
@@ -108,7 +117,7 @@ class Search:
     def replay(self, cases: list[Path], target: Path, results: Path) -> Run | None:
         """The run in which one of some earlier findings shows again, if one does."""
         flags = {name: self.flags.get(name) for name in REPLAY_FLAGS}
-        done = run(["replay", *map(str, cases), f"--target={target}"], flags, results)
+        done = run(["replay", *map(str, cases), f"--target={target}"], flags, results, self.server)
         if done.summary.get("findings"):
             return done
         # One case that this function cannot take, such as one of another type, has them all refused.
@@ -142,7 +151,7 @@ class Search:
         if not RAISED_OR_SKIPPED.issuperset(summary["verdicts"]) or summary["findings"][0]["passes_when"]:
             return False
         flags = self.flags | {"time": None, "cases": SURVEY_CASES, "fail_fast": False, "no_shrink": True}
-        survey = run(["run", str(target)], flags, target.with_name("survey")).summary
+        survey = run(["run", str(target)], flags, target.with_name("survey"), self.server).summary
         return RAISED_OR_SKIPPED.issuperset(survey.get("verdicts", ()))
 
     def conclude(self, done: Run, target: Path, results: Path, replayed: bool) -> Report:
@@ -184,7 +193,7 @@ class Search:
         origin = {"claim": self.claim, "shape": self.keys.get("shape") or list(self.keys["inputs"])}
         earlier = _folder.earlier_cases(out, origin) if out else []
         replayed = self.replay(earlier, target, results) if earlier else None
-        done = replayed or run(["run", str(target)], self.flags, results)
+        done = replayed or run(["run", str(target)], self.flags, results, self.server)
         if out and done.summary:
             for place in results.glob("findings/*"):
                 shutil.copy(folder / "function.pickle", place)

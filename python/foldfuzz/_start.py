@@ -32,7 +32,7 @@ def find(module: ModuleType, name: str, is_function: bool = True) -> Any:
     return getattr(module, name)
 
 
-def main(copy: str, path: str, name: str, settings: str) -> None:
+def start(copy: str, path: str, name: str, settings: str) -> None:
     """Serves the function `name` in `copy`, which is the file at `path` as foldfuzz read it.
 
     `settings` has the keywords of `serve`, in JSON.

@@ -170,19 +170,15 @@ def inner_error(line: Array, truth: Array, spread: Array, probes: list[Array], p
     return error
 
 
-def bounds(reference: Reference, arrays: list[Array], widths: list[int], precision: Precision) -> list[Array]:
-    """The results, and how far below and above each a sound function may be; NaN where that cannot be said."""
-    line, others, undefined = arrays[0], arrays[1:], np.full(sum(widths), np.nan)
-    try:
-        truth = reference(arrays)
-    except OUTSIDE_DOMAIN:
-        # If it raises for a line of positive fractions too, the reference is at fault.
-        reference([np.linspace(0.25, 0.75, len(line))] * len(arrays))
-        return [undefined] * 3
+def bounds(
+    reference: Reference, arrays: list[Array], truth: Array, widths: list[int], precision: Precision
+) -> list[Array]:
+    """How far below and how far above each result a sound function may be; NaN where that cannot be said."""
+    line, others, undefined = arrays[0], arrays[1:], np.full_like(truth, np.nan)
     each = np.repeat([width == len(line) > 1 for width in widths], widths)
     masked = bool(np.isinf(line).any())
     if masked and not (np.isfinite(line).any() and treats_as_mask(reference, arrays, truth, each)):
-        return [undefined] * 3
+        return [undefined] * 2
 
     falls, rises = moved(reference, arrays, truth, precision.nudge())
     top = magnitudes(line).max()
@@ -197,4 +193,4 @@ def bounds(reference: Reference, arrays: list[Array], widths: list[int], precisi
     below, above = 1.5 * falls + error, 1.5 * rises + error
     # Any other result that is not finite is an overflow, which a function may have or avoid.
     exact = masked & each & (truth == -np.inf) | np.isnan(truth) & np.isnan(line).any()
-    return [truth, *(np.where(exact, 0.0, np.where(np.isfinite(below + above), it, np.nan)) for it in (below, above))]
+    return [np.where(exact, 0.0, np.where(np.isfinite(below + above), it, np.nan)) for it in (below, above)]

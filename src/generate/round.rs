@@ -9,4 +9,6 @@ pub struct Round {
     pub cases: Vec<Case>,
     /// Whether the run cannot pass without it, so that it runs even when the time is up.
     pub owed: bool,
+    /// What a search estimates that its cases take, builds aside. Other rounds have 0.
+    pub seconds: f64,
 }

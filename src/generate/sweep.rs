@@ -175,7 +175,7 @@ pub fn rounds(
             cases.append(&mut more);
             seconds += cost;
         }
-        Some(Round { target: part.0, cases, owed: false })
+        Some(Round { target: part.0, cases, owed: false, seconds: 0.0 })
     };
     std::iter::from_fn(next)
 }

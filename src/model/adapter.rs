@@ -24,7 +24,7 @@ macro_rules! package {
 }
 
 /// The files of the Python package, which adapters import.
-pub const PACKAGE: [(&str, &str); 37] = package!(
+pub const PACKAGE: [(&str, &str); 41] = package!(
     "__init__.py",
     "_adapter.py",
     "_arrays.py",
@@ -39,6 +39,7 @@ pub const PACKAGE: [(&str, &str); 37] = package!(
     "_compilers.py",
     "_example.py",
     "_folder.py",
+    "_forkserver.py",
     "_keywords.py",
     "_libraries.py",
     "_memory.py",
@@ -46,6 +47,7 @@ pub const PACKAGE: [(&str, &str); 37] = package!(
     "_objects.py",
     "_output.py",
     "_paste.py",
+    "_patches.py",
     "_pytest.py",
     "_referee.py",
     "_reference.py",
@@ -55,9 +57,11 @@ pub const PACKAGE: [(&str, &str); 37] = package!(
     "_results.py",
     "_rounding.py",
     "_search.py",
+    "_servers.py",
     "_settings.py",
     "_signature.py",
     "_snapshot.py",
+    "_standin.py",
     "_start.py",
     "_tensors.py",
     "_tolerance.py",
@@ -196,12 +200,12 @@ pub struct Adapter {
 }
 
 /// What a `reference` is given for one line.
-pub struct LineCall<'a> {
+pub struct LineCall {
     /// The line, and then the arrays that go with it.
-    pub arrays: Vec<(&'a str, Vec<f64>)>,
+    pub arrays: Vec<(&'static str, Vec<f64>)>,
     pub scalars: serde_json::Map<String, serde_json::Value>,
     /// The name of each output, and its number of results for the line.
-    pub outputs: Vec<(&'a str, u64)>,
+    pub outputs: Vec<(&'static str, u64)>,
     pub precision: Precision,
 }
 
@@ -214,9 +218,13 @@ pub struct Precision {
     pub half: bool,
 }
 
-/// A result of a `reference`, and how far below and above it a sound function may be. Those two are
-/// NaN where that cannot be said.
-pub type Bounds = [f64; 3];
+/// What a `reference` gives for one line, with all outputs end to end.
+pub struct LineAnswer {
+    pub values: Vec<f64>,
+    /// How far below and above each a sound function may be, or NaN where that cannot be said.
+    /// It takes some fifteen calls to learn, so it is asked for only when a result is in doubt.
+    pub bounds: Option<[Vec<f64>; 2]>,
+}
 
 /// One reduction of a library.
 #[derive(Debug, PartialEq, Eq)]

@@ -30,8 +30,6 @@ impl<'a> Exact<'a> {
 }
 
 impl Oracle for Exact<'_> {
-    type Error = Unsound;
-
     fn line(&mut self, set: &LineSet) -> Result<Line, Unsound> {
         let reduction = self.reduction;
         let tallies = Prefixes::new(reduction, self.input, set.first).tallies(set.len);

@@ -13,11 +13,8 @@ pub const NO_RESULT: Unsound = "no line of the case has a defined result";
 /// A source of right results for one case: exact arithmetic, a fused operator's formula, or a
 /// user's `reference`.
 pub trait Oracle {
-    /// Why it has no answer. That may be simply that no sound check exists.
-    type Error: From<Unsound>;
-
     /// What is right for the lines of one set, which are all equal.
-    fn line(&mut self, set: &LineSet) -> Result<Line, Self::Error>;
+    fn line(&mut self, set: &LineSet) -> Result<Line, Unsound>;
 
     /// Fails if the lines together leave nothing to judge, so that a pass would mean nothing.
     fn review(&self, expectation: &Expectation) -> Result<(), Unsound>;
@@ -53,7 +50,7 @@ pub struct Expectation {
 }
 
 impl Expectation {
-    pub(super) fn ask<O: Oracle>(oracle: &mut O, lines: Lines) -> Result<Self, O::Error> {
+    pub(super) fn ask(oracle: &mut impl Oracle, lines: Lines) -> Result<Self, Unsound> {
         let (mut totals, mut known, mut traits) = (SmallVec::new(), Vec::new(), Traits::default());
         for set in &lines.sets {
             let line = oracle.line(set)?;

@@ -31,8 +31,6 @@ fn total(reduction: &Reduction, statistics: &Statistics) -> Result<Total, Unsoun
 }
 
 impl Oracle for Fused<'_> {
-    type Error = Unsound;
-
     fn line(&mut self, set: &LineSet) -> Result<Line, Unsound> {
         let reduction = self.reduction;
         let passes = Passes::of(reduction, self.input, set.first, set.len)?;

@@ -25,7 +25,7 @@ pub use self::expectation::Expectation;
 use self::expected::Unsound;
 pub use self::expected::{Expected, Total};
 pub use self::mistake::{Mistake, Pass};
-pub use self::reference::expect_of;
+pub use self::reference::{Referred, expect_of};
 pub use self::rights::Rights;
 use crate::model::input::Input;
 use crate::model::lines::Lines;

@@ -1,12 +1,13 @@
-//! The oracle that asks a target's `reference` what is right, one line at a time.
+//! The oracle that asks a target's `reference` what is right, for many lines at a time.
 
+use itertools::Itertools;
 use serde_json::{Map, json};
 
 use super::expectation::{Expectation, Known, Line, NO_RESULT, Oracle};
 use super::expected::{RULED_OUT_INFINITY, SUBNORMAL, TOO_LOOSE, Unsound};
 use super::rights::Elementwise;
 use super::statistics::estimate::{Arithmetic, Estimate, ulp};
-use crate::model::adapter::{Bounds, LineCall, Precision};
+use crate::model::adapter::{LineAnswer, LineCall, Precision};
 use crate::model::case::Case;
 use crate::model::element::Scalar;
 use crate::model::input::Input;
@@ -18,42 +19,45 @@ use crate::model::plan::{Contents, Output, Plan, Span};
 /// A kernel whose `acc` is not stated may add this many terms in turn in its 16-bit type.
 const NARROW_ADDITIONS: f64 = 16.0;
 
-/// Calls the function, and gives the results of each output. An error says what is wrong with it.
-type Function<'a> = dyn FnMut(&LineCall) -> Result<Vec<Vec<Bounds>>, String> + 'a;
+/// A case whose right results only its `reference` knows.
+#[derive(Clone, Copy)]
+pub struct Referred<'a> {
+    pub reduction: &'a Reduction,
+    pub case: &'a Case,
+    pub plan: &'a Plan,
+}
 
-struct Referred<'a, 'f> {
-    function: &'a mut Function<'f>,
-    reduction: &'a Reduction,
-    case: &'a Case,
-    plan: &'a Plan,
+/// A set of lines, with its call unless it has no defined result.
+type Question = (Traits, Option<LineCall>);
+
+/// The oracle for one case, whose questions have been answered in their order.
+struct Answered<'a> {
+    subject: Referred<'a>,
     output: Elementwise<'a>,
+    answers: std::vec::IntoIter<(Traits, Option<(LineCall, LineAnswer)>)>,
 }
 
-enum Failure {
-    Unsound(Unsound),
-    Broken(String),
-}
-
-impl From<Unsound> for Failure {
-    fn from(reason: Unsound) -> Self {
-        Self::Unsound(reason)
-    }
-}
-
-/// As [`expect`](super::expect), by a `reference`. The outer error says what is wrong with that.
+/// As [`expect`](super::expect), for several cases. `ask` calls the reference, or says what is wrong with it.
 pub fn expect_of(
-    function: &mut Function,
-    reduction: &Reduction,
-    case: &Case,
-    plan: &Plan,
-) -> Result<Result<Expectation, Unsound>, String> {
-    let output = Elementwise::new(reduction, &case.input, plan, None);
-    let mut oracle = Referred { function, reduction, case, plan, output };
-    match Expectation::ask(&mut oracle, Lines::new(&case.shape, &case.input)) {
-        Ok(expectation) => Ok(Ok(expectation)),
-        Err(Failure::Unsound(reason)) => Ok(Err(reason)),
-        Err(Failure::Broken(problem)) => Err(problem),
-    }
+    subjects: &[Referred],
+    ask: impl FnOnce(&[&LineCall]) -> Result<Vec<LineAnswer>, String>,
+) -> Result<Vec<Result<Expectation, Unsound>>, String> {
+    let pose = |subject: &Referred| {
+        let lines = Lines::new(&subject.case.shape, &subject.case.input);
+        let questions: Vec<_> = lines.sets.iter().map(|set| subject.question(set)).try_collect()?;
+        Ok((lines, questions))
+    };
+    let posed: Vec<Result<_, Unsound>> = subjects.iter().map(pose).collect();
+    let questions = posed.iter().flatten().flat_map(|(_, questions)| questions);
+    let mut answers = ask(&questions.filter_map(|it| it.1.as_ref()).collect_vec())?.into_iter();
+    let expect = |(&subject, posed): (&Referred, Result<(Lines, Vec<Question>), Unsound>)| {
+        let ((lines, questions), Referred { reduction, case, plan }) = (posed?, subject);
+        let answer = |(traits, call): Question| (traits, call.into_iter().zip(&mut answers).next());
+        let answers = questions.into_iter().map(answer).collect_vec().into_iter();
+        let output = Elementwise::new(reduction, &case.input, plan, None);
+        Expectation::ask(&mut Answered { subject, output, answers }, lines)
+    };
+    Ok(subjects.iter().zip(posed).map(expect).collect())
 }
 
 /// The relative errors of a function on lines of `len` elements.
@@ -85,10 +89,33 @@ fn traits(reduction: &Reduction, line: &[f64]) -> Result<Traits, Unsound> {
     Ok(Traits::default().with(Traits::INFINITE, infinite).with(Traits::NAN, any(&f64::is_nan)))
 }
 
-impl<'a> Referred<'a, '_> {
+/// For each value of one output, the least that experiments would allow: what a sum of the line may
+/// lose of it, and of the largest value too if they may be differences. NaN stands for no bound.
+fn least_errors(values: &[f64], traits: Traits, precision: &Precision) -> impl Fn(f64) -> f64 {
+    let finite = || values.iter().filter(|it| it.is_finite());
+    let largest = match values.len() > 1 && finite().any(|&it| it < 0.0) {
+        true => finite().fold(0.0, |largest: f64, it| largest.max(it.abs())),
+        false => 0.0,
+    };
+    let Precision { unit, step, drift, .. } = *precision;
+    let special = if traits == Traits::default() { f64::NAN } else { 0.0 };
+    move |value| match value.is_finite() {
+        true => (32.0 * unit + drift) * value.abs() + (12.0 * unit + step + drift) * largest,
+        false => special,
+    }
+}
+
+impl Referred<'_> {
+    fn question(&self, set: &LineSet) -> Result<Question, Unsound> {
+        let call = self.call(set);
+        let traits = traits(self.reduction, &call.arrays[0].1)?;
+        let is_open = set.len == 0 || traits.contains(Traits::NAN) && self.reduction.nan.is_none();
+        Ok((traits, (!is_open).then_some(call)))
+    }
+
     /// The call for the lines of a set.
-    fn call(&self, set: &LineSet) -> LineCall<'a> {
-        let Self { reduction, case, plan, .. } = *self;
+    fn call(&self, set: &LineSet) -> LineCall {
+        let Self { reduction, case, plan } = *self;
         let number = |scalar: Scalar, bits| match scalar.is_float() {
             true => json!(scalar.float(bits)),
             false => json!(scalar.integer(bits)),
@@ -121,24 +148,29 @@ impl<'a> Referred<'a, '_> {
     }
 }
 
-impl Oracle for Referred<'_, '_> {
-    type Error = Failure;
-
-    fn line(&mut self, set: &LineSet) -> Result<Line, Failure> {
-        let (reduction, call) = (self.reduction, self.call(set));
-        let traits = traits(reduction, &call.arrays[0].1)?;
-        if set.len == 0 || traits.contains(Traits::NAN) && reduction.nan.is_none() {
+impl Oracle for Answered<'_> {
+    fn line(&mut self, _: &LineSet) -> Result<Line, Unsound> {
+        let reduction = self.subject.reduction;
+        let (traits, answer) = self.answers.next().expect("each set has an answer");
+        let Some((call, LineAnswer { values, bounds })) = answer else {
             return Ok(Line { total: None, known: Some(Known::Undefined), traits });
-        }
-        let narrow = 2.0 * ulp(reduction.element.scalar);
-        let estimate = |&[value, below, above]: &Bounds| {
-            let promised = !value.is_nan() || reduction.nan == Some(NanPolicy::Propagate);
-            let error = below.min(above) + narrow * value.abs();
-            (promised && !below.is_nan()).then_some(Estimate { value, error, lean: above - below })
         };
-        let outputs = (self.function)(&call).map_err(Failure::Broken)?;
-        let known =
-            Known::Listed(outputs.iter().map(|it| it.iter().map(estimate).collect()).collect());
+        let (narrow, mut end) = (2.0 * ulp(reduction.element.scalar), 0);
+        let output = |&(_, count): &(_, u64)| {
+            let places = end..end + count as usize;
+            let least = least_errors(&values[places.clone()], traits, &call.precision);
+            end = places.end;
+            let estimate = |at: usize| {
+                let value = values[at];
+                let [below, above] =
+                    bounds.as_ref().map_or([least(value); 2], |it| [it[0][at], it[1][at]]);
+                let promised = !value.is_nan() || reduction.nan == Some(NanPolicy::Propagate);
+                let (error, lean) = (below.min(above) + narrow * value.abs(), above - below);
+                (promised && !below.is_nan()).then_some(Estimate { value, error, lean })
+            };
+            places.map(estimate).collect()
+        };
+        let known = Known::Listed(call.outputs.iter().map(output).collect());
         let total = self.output.at(&known, 0, 0).filter(|_| reduction.gives == Gives::Total);
         Ok(Line { total: total.map(Into::into), known: Some(known), traits })
     }
@@ -150,9 +182,9 @@ impl Oracle for Referred<'_, '_> {
             }
             _ => false,
         };
-        if self.case.shape.elements() > 0 && !expectation.known.iter().any(judged) {
+        if self.subject.case.shape.elements() > 0 && !expectation.known.iter().any(judged) {
             Err("the reference has no finite result for these values")
-        } else if self.reduction.gives != Gives::Each && expectation.lacks_totals() {
+        } else if self.subject.reduction.gives != Gives::Each && expectation.lacks_totals() {
             Err(NO_RESULT)
         } else {
             Ok(())

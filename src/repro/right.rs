@@ -36,10 +36,11 @@ pub fn results(subject: &Subject) -> Vec<Right> {
     }
     let (reduction, shape) = (target.reduction(&case.variant), case.shape);
     let expectation = match target.reference() {
-        Some(reference) => ReferenceAdapter::start(&reference)
-            .and_then(|mut it| oracle::expect_of(&mut |call| it.ask(call), &reduction, case, plan))
-            .ok()
-            .and_then(Result::ok),
+        Some(reference) => {
+            let ask = |calls: &[&_]| ReferenceAdapter::start(&reference)?.ask(calls, true, &|| {});
+            let subject = oracle::Referred { reduction: &reduction, case, plan };
+            oracle::expect_of(&[subject], ask).ok().and_then(|mut it| it.remove(0).ok())
+        }
         None => oracle::expect(&reduction, &case.input, &shape).ok(),
     };
     let gives = if failure.further.is_some() { Gives::Each } else { reduction.gives };

@@ -24,6 +24,8 @@ pub struct Covering<'a> {
     device: &'a Device,
     /// By target, the kinds of case that are still counted, and how many more of each are wanted.
     open: HashMap<&'a str, Vec<(Aspect, u64)>>,
+    /// By target, the kinds for which the search's first rounds are made.
+    goals: HashMap<&'a str, Vec<Aspect>>,
 }
 
 fn why(outcome: &Outcome) -> String {
@@ -53,7 +55,7 @@ fn incidental(target: &Target) -> impl Iterator<Item = Aspect> {
 
 impl<'a> Covering<'a> {
     pub fn new(job: &'a Job, device: &'a Device) -> Self {
-        Self { job, device, open: HashMap::new() }
+        Self { job, device, open: HashMap::new(), goals: HashMap::new() }
     }
 
     /// Records the kinds of case that the job asks of this device.
@@ -101,7 +103,17 @@ impl<'a> Covering<'a> {
             _ => (!counted, 0),
         };
         claim.of(name, &self.device.id).add(&Attempts { owed, needed, ..attempts(&goal) });
+        self.goals.entry(name).or_default().push(goal.clone());
         self.watch(name, goal, needed.max(1));
+    }
+
+    /// The first of some cases for each goal that is still open.
+    pub fn essential(&self, target: &Target, cases: &[Case]) -> Vec<Case> {
+        let open = self.open.get(target.name()).into_iter().flatten().map(|it| &it.0);
+        let goals =
+            open.filter(|it| self.goals.get(target.name()).is_some_and(|all| all.contains(it)));
+        let firsts = goals.filter_map(|goal| cases.iter().position(|case| goal.holds(case)));
+        chain([0], firsts).sorted().dedup().filter_map(|at| cases.get(at).cloned()).collect()
     }
 
     fn ask_of(&mut self, claim: &mut Claim, target: &'a Target, opening: Opening) {

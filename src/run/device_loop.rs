@@ -14,6 +14,7 @@ use super::compilers::Compilers;
 use super::covering::Covering;
 use super::failures::{Failures, Triage};
 use super::health::Health;
+use super::pace::Pace;
 use super::rounds::NumberedRound;
 use super::shared::Shared;
 use crate::generate::{Round, Search};
@@ -27,8 +28,13 @@ use crate::worker::{self, Halt, Runner, Watchdog};
 const WORKER_LIFE: Duration = Duration::from_secs(300);
 /// When time is up, a round may still take this long, so that a hang in it is seen.
 const GRACE: Duration = Duration::from_secs(4);
-/// When time is up and too little has been judged, a search goes on for this long at most.
-const OVERTIME: Duration = Duration::from_secs(30);
+/// A round that shows signs of life gets only this long.
+const LEEWAY: Duration = Duration::from_millis(600);
+/// When time is up and too little has been judged, a search goes on for this long at most, and for
+/// this many calls of a slow function.
+const OVERTIME: (Duration, f64) = (Duration::from_secs(30), 128.0);
+/// The study of a function's failure ends this long after twice the search's time, but gets the second at least.
+const STUDY: (Duration, Duration) = (Duration::from_secs(6), Duration::from_secs(3));
 /// A target is said never to build once this many different builds of it have failed.
 const BUILDS_TO_TRY: usize = 8;
 /// A device that cannot be opened is tried this often, a second apart, before it is set aside.
@@ -46,6 +52,7 @@ struct TargetState {
     avoid: Avoid,
     /// Cases of this many elements or more are left out, since the kernel is too slow for them.
     too_slow: Option<u64>,
+    pace: Pace,
 }
 
 impl TargetState {
@@ -128,13 +135,18 @@ impl<'a> DeviceLoop<'a> {
         let may_pass = !recorder.record.fails();
         let gains =
             || job.schedule.shard.is_none() && recorder.record.claim.may_gain(&self.device.id);
+        let is_timely = self.judged > 0 && !(left.is_zero() || round.owed && may_pass);
+        self.runner.due =
+            (is_timely && job.targets[round.target].calls_python()).then(|| now + left + LEEWAY);
         self.runner.cutoff = if round.owed && may_pass {
             None
         } else if !left.is_zero() {
             // The first cases are waited for, however slow the build.
             (self.judged > 0).then(|| now + left + GRACE)
         } else {
-            let end = *self.overtime.get_or_insert(now + OVERTIME);
+            let call = self.states.values().map(|it| it.pace.call()).fold(0.0, f64::max);
+            let overtime = OVERTIME.0 + Duration::from_secs_f64(OVERTIME.1 * call);
+            let end = *self.overtime.get_or_insert(now + overtime);
             if now >= end || !may_pass || !gains() {
                 self.cut = true;
                 return false;
@@ -166,7 +178,7 @@ impl<'a> DeviceLoop<'a> {
         // Finding the place where a resumed run left off is no part of its budget.
         self.start = Instant::now();
         let (mut renewed, targets) = (self.start, job.targets_on(self.device).len());
-        while let Some(next) = coming.pop_front().or_else(|| rounds.recv().ok()) {
+        while let Some(mut next) = coming.pop_front().or_else(|| rounds.recv().ok()) {
             coming.extend(rounds.try_iter().take(self.runner.prefetch_depth() - 1 - coming.len()));
             let has_hung =
                 |state: &&TargetState| state.hangs && next.drawn && job.avoids_hangs(self.device);
@@ -174,7 +186,8 @@ impl<'a> DeviceLoop<'a> {
             if !self.has_time(&next.round) || given_up >= targets || job.is_stopped() {
                 break;
             }
-            self.prefetch([&next].into_iter().chain(&coming));
+            self.fit_to_time(&mut next);
+            self.prefetch([&mut next].into_iter().chain(&mut coming));
             if let Some(reason) = self.take(&next)? {
                 self.shared.recorder().record.tracking.set_aside.insert(id.clone(), reason);
                 return Ok(());
@@ -222,12 +235,50 @@ impl<'a> DeviceLoop<'a> {
         self.states.values().filter(|state| state.unbuildable.is_some()).count()
     }
 
+    /// Leaves out the end of a round that calls Python, if that would take too long. Of an owed round
+    /// only a slow function is spared anything, and only cases that a pass does not need.
+    fn fit_to_time(&self, next: &mut NumberedRound) {
+        let (job, round) = (self.shared.job, &*next.round);
+        let target = &job.targets[round.target];
+        let is_new = !std::mem::replace(&mut next.paced, true);
+        let time = job.settings.time.filter(|_| is_new && next.drawn && target.calls_python());
+        let Some((time, TargetState { pace, .. })) = time.zip(self.states.get(&round.target))
+        else {
+            return;
+        };
+        let (count, left) = (round.cases.len(), time.saturating_sub(self.elapsed()));
+        // Overtime has an end of its own.
+        let left = if left.is_zero() { f64::INFINITY } else { left.as_secs_f64() };
+        let cases = match (round.owed, pace.affords(count, round.seconds, left)) {
+            (true, _) if pace.is_slow() => self.covering.essential(target, &round.cases),
+            (false, fewer) if fewer < count => round.cases[..fewer].to_vec(),
+            _ => return,
+        };
+        let seconds = round.seconds * cases.len() as f64 / count as f64;
+        next.round = Round { cases, seconds, ..*round }.into();
+    }
+
     /// Sends rounds ahead, up to the first whose target has yet to build or cannot go ahead.
-    fn prefetch<'b>(&mut self, mut rounds: impl Iterator<Item = &'b NumberedRound>) {
-        rounds.all(|NumberedRound { round, .. }| {
-            self.states.get(&round.target).is_some_and(|state| state.has_built && !state.hangs)
-                && self.runner.prefetch(round)
+    fn prefetch<'b>(&mut self, mut rounds: impl Iterator<Item = &'b mut NumberedRound>) {
+        rounds.all(|next| {
+            let state = self.states.get(&next.round.target);
+            state.is_some_and(|it| it.has_built && !it.hangs && !it.pace.is_slow()) && {
+                self.fit_to_time(next);
+                self.runner.prefetch(&next.round)
+            }
         });
+    }
+
+    /// When the study of a failure that is met now must end. That of a kernel or a built-in ends with
+    /// its budget of modelled seconds, and so does every study of a campaign.
+    fn end_of_study(&self, target: usize) -> Option<Instant> {
+        let (job, target) = (self.shared.job, &self.shared.job.targets[target]);
+        let is_campaign = self.shared.recorder().record.tracking.campaign.is_some();
+        let time = job
+            .settings
+            .time
+            .filter(|_| target.is_python() && !target.is_built_in() && !is_campaign)?;
+        Some(self.start.checked_add(time.checked_mul(2)? + STUDY.0)?.max(Instant::now() + STUDY.1))
     }
 
     /// Runs a round, and again if the device does not open. Says why the device must be set aside, if it must.
@@ -263,7 +314,17 @@ impl<'a> DeviceLoop<'a> {
             cases.to_mut().sort_by_key(|case| case.shape.bulk());
         }
         let mut outcomes = vec![None; cases.len()];
+        let (began, compiled) = (Instant::now(), self.runner.compiling.get());
         let mut halt = self.run(target, &cases, &mut outcomes).err();
+        let is_usual =
+            |it: &Option<Outcome>| it.as_ref().is_some_and(|it| !it.verdict.is_finding());
+        if shared.job.targets[target].calls_python() && outcomes.iter().all(is_usual) {
+            let taken = began.elapsed().saturating_sub(self.runner.compiling.get() - compiled);
+            let called =
+                outcomes.iter().flatten().filter(|it| it.verdict != Verdict::Excluded).count();
+            let pace = &mut self.states.entry(target).or_default().pace;
+            pace.observe(called, round.seconds, taken.as_secs_f64());
+        }
         if halt.is_none() && self.drawn {
             let lowered =
                 |(case, it): (_, &Option<_>)| self.at_kernel_limit(target, case, it.as_ref()?);
@@ -312,6 +373,7 @@ impl<'a> DeviceLoop<'a> {
                 outcomes: &mut outcomes,
                 owners: &mut owners,
                 progress,
+                end: self.end_of_study(target),
                 end_workers: &mut || self.runner.renew(),
             })? {
                 self.runner.renew();
@@ -479,7 +541,7 @@ impl<'a> DeviceLoop<'a> {
         let others = Search::new(own, device, &Default::default(), 0, Some(400));
         let build = |case: &Case| own[0].plan(case, device).map(|plan| plan.builds()[0].0).ok();
         let distinct = others.flat_map(|round| round.cases).unique_by(build).take(BUILDS_TO_TRY);
-        self.runner.cutoff = None;
+        (self.runner.cutoff, self.runner.due) = (None, None);
         let builds = distinct.map(|case| self.runner.prepare(target, &case));
         let built = builds.process_results(|mut all| all.any(|it| it.verdict == Verdict::Pass));
         state.has_built = matches!(built, Ok(true));

@@ -1,6 +1,7 @@
 //! Assigns every failure of a round to a finding, which may be new or may grow to cover it.
 
 use std::env;
+use std::time::Instant;
 
 use anyhow::Result;
 
@@ -55,6 +56,8 @@ pub struct Failures<'a> {
     pub owners: &'a mut Vec<(usize, String)>,
     /// The search's judged cases before the round, and its seconds at the round's end.
     pub progress: (u64, f64),
+    /// When a study must end by the clock.
+    pub end: Option<Instant>,
     /// Ends the search's workers, which may be running later rounds.
     pub end_workers: &'a mut dyn FnMut(),
 }
@@ -194,13 +197,17 @@ impl Triage {
             // After many failures that did not show again, ever fewer are tried.
             let skips_rerun =
                 self.unconfirmed >= MANY_UNCONFIRMED && !self.unconfirmed.is_power_of_two();
-            let earlier = self.provisional.iter().find(is_alike).map(id);
+            let earlier = self.provisional.iter().find(is_alike);
+            let is_out_of_time = earlier.is_some_and(|it| it.cut_short && it.failures > 0);
+            let earlier = earlier.map(id);
             if skips_rerun && earlier.is_none() && seen.may_be_the_machines() {
                 self.unconfirmed += 1;
                 round.withdraw(place, "not tried again, as many others had passed when they were");
                 return Ok(None);
             } else if earlier.is_some()
-                && (skips_rerun || seen.verdict == Verdict::Hang && job.avoids_hangs(device))
+                && (skips_rerun
+                    || is_out_of_time
+                    || seen.verdict == Verdict::Hang && job.avoids_hangs(device))
             {
                 self.unconfirmed += u64::from(skips_rerun);
                 return Ok(earlier);
@@ -313,6 +320,7 @@ impl Triage {
         let found_after = (round.progress.0 + judged.count() as u64, round.progress.1);
 
         let mut study = shared.job.study(round.target, device, &seen, &self.causes);
+        study.worker.end = round.end;
         if shared.recorder().record.findings.len() >= MANY_FINDINGS {
             study.explain_briefly();
         }
@@ -340,10 +348,11 @@ impl Triage {
                 self.studies += 1;
                 let mut cause = study.cause(*first, found_after, space);
                 let finding = &mut cause.finding;
+                let is_stopped = space.is_some() && shared.job.is_stopped();
                 (finding.unconfirmed, finding.cut_short) =
-                    (hung_once, space.is_some() && shared.job.is_stopped());
+                    (hung_once, finding.cut_short || is_stopped);
                 finding.explanation.extend(hung_once.then(|| HUNG_ONCE.into()));
-                finding.explanation.extend(finding.cut_short.then(|| CUT_SHORT.into()));
+                finding.explanation.extend(is_stopped.then(|| CUT_SHORT.into()));
                 Ok(Some(cause))
             }
             // It was slow or judged in haste, or it fails in another way when it has a worker to itself.

@@ -9,6 +9,7 @@ mod failures;
 mod health;
 mod job;
 pub mod load;
+mod pace;
 mod probe_loop;
 mod recheck;
 mod recorder;

@@ -47,6 +47,8 @@ pub(super) struct NumberedRound {
     pub round: Arc<Round>,
     /// Whether a search drew its cases, so that some may be skipped or added.
     pub drawn: bool,
+    /// Whether it has been cut to the time that it may take.
+    pub paced: bool,
 }
 
 impl Job {
@@ -66,7 +68,7 @@ impl Job {
         let numbered = |next: &mut u64, (epoch, round, drawn): (Epoch, Round, bool)| {
             let number = epoch.first_round().max(*next);
             *next = number + 1;
-            Some(NumberedRound { number, round: round.into(), drawn })
+            Some(NumberedRound { number, round: round.into(), drawn, paced: false })
         };
         let owns = move |shard: Shard, number| {
             if searches { shard.owns_in_search(number) } else { shard.owns(number) }
@@ -148,6 +150,6 @@ impl Job {
             space.fix(case);
             case.variant.specialise |= !device.specialises;
         }
-        Round { target, cases, owed: false }
+        Round { target, cases, owed: false, seconds: 0.0 }
     }
 }

@@ -345,6 +345,15 @@ impl Target {
         if let Code::Library(library) = &self.spec.code { Some(library) } else { None }
     }
 
+    pub fn is_python(&self) -> bool {
+        self.library().is_some_and(|it| matches!(it.program, Program::Python(_)))
+    }
+
+    /// Whether each case calls a user's Python, whose cost cannot be modelled.
+    pub fn calls_python(&self) -> bool {
+        self.is_python() || self.spec.reference.is_some()
+    }
+
     pub fn is_library(&self) -> bool {
         self.library().is_some()
     }

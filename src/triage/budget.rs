@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use foldhash::HashSet;
+use itertools::chain;
 
 use super::executor::{Executor, Timeout};
 use crate::generate::Mutator;
@@ -22,6 +23,8 @@ const ENDLESS_BUILD: f64 = 12.0;
 const MISS_FACTOR: f64 = 8.0;
 /// Experiments also end once they have taken this many times their budget by the clock.
 const CLOCK_FACTOR: f64 = 8.0;
+const SLOW_CALL: f64 = 0.02;
+const CONFIRMING_CALLS: f64 = 4.0;
 
 /// An executor with a budget of modelled seconds for runs, builds, fresh workers and hangs.
 pub struct Budgeted<'a, E> {
@@ -29,6 +32,10 @@ pub struct Budgeted<'a, E> {
     pub mutator: Mutator<'a>,
     /// Whether the target is known to hang, so that the next hang gets a short timeout.
     pub hangs: bool,
+    /// When every finite budget ends by the clock.
+    pub end: Option<Instant>,
+    /// The fewest seconds that a launch has taken beyond what the model allows it.
+    call: f64,
     left: f64,
     deadline: Option<Instant>,
     /// The builds that have been paid for; runtimes and foldfuzz cache them across workers.
@@ -39,14 +46,31 @@ impl<'a, E: Executor> Budgeted<'a, E> {
     /// It starts with no limit.
     pub fn new(executor: E, mutator: Mutator<'a>, hangs: bool) -> Self {
         let built = HashSet::default();
-        Self { executor, mutator, hangs, left: f64::INFINITY, deadline: None, built }
+        Self {
+            executor,
+            mutator,
+            hangs,
+            end: None,
+            call: f64::INFINITY,
+            left: f64::INFINITY,
+            deadline: None,
+            built,
+        }
     }
 
     /// Starts a new budget, which may be infinite.
     pub fn allow(&mut self, seconds: f64) {
         self.left = seconds;
         let clock = Duration::try_from_secs_f64(CLOCK_FACTOR * seconds);
-        self.deadline = clock.ok().map(|clock| Instant::now() + clock);
+        // What is found must still be confirmed.
+        let reserve = Duration::from_secs_f64(CONFIRMING_CALLS * self.slow_call().unwrap_or(0.0));
+        let end = self.end.map(|end| end.checked_sub(reserve).unwrap_or(end));
+        self.deadline = clock.ok().and_then(|clock| chain([Instant::now() + clock], end).min());
+    }
+
+    /// The seconds of a call, if the clock bounds the study and they are too many to run cases in bulk.
+    pub fn slow_call(&self) -> Option<f64> {
+        self.end.map(|_| self.call).filter(|call| (SLOW_CALL..f64::INFINITY).contains(call))
     }
 
     pub fn is_overdue(&self) -> bool {
@@ -75,7 +99,7 @@ impl<'a, E: Executor> Budgeted<'a, E> {
     /// As `run`, but with this timeout if one is given.
     pub fn run_with(&mut self, cases: &[Case], timeout: Option<Timeout>) -> Result<Vec<Outcome>> {
         self.left -= REQUEST + cases.iter().map(|case| self.cost(case)).sum::<f64>();
-        let mut outcomes = vec![None; cases.len()];
+        let (mut outcomes, began) = (vec![None; cases.len()], Instant::now());
         while outcomes.contains(&None) {
             ensure!(!self.is_spent(), "the budget for experiments is spent");
             let usual = if self.hangs { Timeout::Short } else { Timeout::Normal };
@@ -102,6 +126,13 @@ impl<'a, E: Executor> Budgeted<'a, E> {
             }
         }
         let outcomes: Vec<Outcome> = outcomes.into_iter().flatten().collect();
+        if self.end.is_some() && outcomes.iter().all(|it| it.verdict.is_judged()) {
+            let launches = |case: &Case| f64::from(case.repeats);
+            let modelled =
+                cases.iter().filter_map(|it| Some(self.mutator.seconds(it)? * launches(it)));
+            let beyond = began.elapsed().as_secs_f64() - CLOCK_FACTOR * modelled.sum::<f64>();
+            self.call = self.call.min(beyond / cases.iter().map(launches).sum::<f64>());
+        }
         let missed = cases.iter().zip(&outcomes).filter(|it| it.1.miss().is_some());
         self.left -= MISS_FACTOR * missed.filter_map(|it| self.mutator.seconds(it.0)).sum::<f64>();
         Ok(outcomes)

@@ -90,7 +90,12 @@ pub fn confirm<E: Executor>(
 
     let repeatable = matches!(seen.verdict, Verdict::Mismatch | Verdict::Overrun);
     if repeatable && worker.executor.sanitizer().is_none() {
-        let seconds = worker.mutator.seconds(&case).unwrap_or(1.0);
+        // The first run also started the worker, so a second one tells whether the function is slow.
+        if worker.slow_call().is_some() {
+            run(worker, &[], 1)?;
+        }
+        let seconds =
+            worker.mutator.seconds(&case).unwrap_or(1.0) + worker.slow_call().unwrap_or(0.0);
         // A rare fault gets a second, longer look.
         for (budget, most) in [(0.1, 200), (2.0, 20_000)] {
             let repeats = ((budget / seconds) as u32).clamp(2, most);

@@ -58,8 +58,12 @@ impl<E: Executor> Study<'_, E> {
                 && tried.outcome.hits >= strategy.hits
                 && error(&tried.outcome) >= strategy.error
         };
-        // If each failure kills its worker, nothing is run after the first.
-        let length = if self.is_costly(fault) { 1 } else { cases.len().max(1) };
+        // If each failure kills its worker, or each call is slow, nothing is run after the first.
+        let length = if self.is_costly(fault) || self.worker.slow_call().is_some() {
+            1
+        } else {
+            cases.len().max(1)
+        };
         for (start, chunk) in (0..).step_by(length).zip(cases.chunks(length)) {
             let Some(found) = self.experiments(fault, chunk)?.iter().position(shows) else {
                 continue;
@@ -86,7 +90,7 @@ impl<E: Executor> Study<'_, E> {
         let test = &mut |cases: &[Case]| self.first_to_show(cases, strategy);
         let smallest = Shrinker::new(mutator, start, few_runs, test).shrink(space);
         self.overdue = self.worker.is_overdue();
-        if few_runs || !self.worker.is_spent() {
+        if few_runs || !self.worker.is_spent() || self.is_out_of_time() {
             return smallest;
         }
         // An input that is left as it was would be taken for one that the fault needs.

@@ -18,6 +18,9 @@ const EXPLAIN_SECONDS: f64 = 12.0;
 const OVERDUE: &str = "Shrinking took far longer than its cases should and was stopped, so a \
                        smaller case may fail, and another run may give this fault another id.";
 
+const OUT_OF_TIME: &str = "Shrinking was stopped to keep to the time, so a smaller case may fail too; \
+                           a longer --time allows more.";
+
 /// Experiments on one target, in workers of their own.
 pub struct Study<'a, E> {
     pub worker: Budgeted<'a, E>,
@@ -71,6 +74,11 @@ impl<'a, E: Executor> Study<'a, E> {
             outcome,
         };
         Some(cases.iter().zip(own).map(experiment).collect())
+    }
+
+    /// Whether shrinking was ended by the time that the user gave.
+    pub(super) fn is_out_of_time(&self) -> bool {
+        self.overdue && self.worker.end.is_some()
     }
 
     pub(super) fn is_costly(&self, fault: &Confirmed) -> bool {
@@ -135,9 +143,11 @@ impl<'a, E: Executor> Study<'a, E> {
                 || fault.outcome.verdict != Verdict::Mismatch
                 || mutator.is_plain(&fault.case)
         };
-        let id = id_of(&self.finding(&smallest, found_after), is_plain(&smallest), space.is_some());
+        // How far a study came that ran out of time depends on the load, and its id must not.
+        let is_shrunk = space.is_some() && !self.is_out_of_time();
+        let id = id_of(&self.finding(&smallest, found_after), is_plain(&smallest), is_shrunk);
         let clearer = space
-            .filter(|_| !few_runs)
+            .filter(|_| !few_runs && is_shrunk)
             .and_then(|space| self.clarify(&smallest, &first.case, space));
         let faint = clearer.as_ref().map(|_| {
             let (shape, percent) = (smallest.case.shape, 100.0 * error(&smallest.outcome));
@@ -149,7 +159,9 @@ impl<'a, E: Executor> Study<'a, E> {
         let survey =
             space.map(|_| self.explain(&fault, &first.case, &mut finding, plain, few_runs));
         finding.explanation.extend(faint);
-        finding.explanation.extend(self.overdue.then(|| OVERDUE.into()));
+        finding.cut_short = self.is_out_of_time();
+        let overdue = if finding.cut_short { OUT_OF_TIME } else { OVERDUE };
+        finding.explanation.extend(self.overdue.then(|| overdue.into()));
         if !mutator.target.computes_input() {
             finding
                 .nearest_pass
@@ -177,6 +189,7 @@ impl<'a, E: Executor> Study<'a, E> {
             explain_seconds: self.explain_seconds,
             ..Study::new(self.worker.executor.duplicate(), mutator, self.known)
         };
+        second.worker.end = self.worker.end;
         self.worker.allow(self.explain_seconds);
         let (survey, contrast) = std::thread::scope(|scope| {
             // Other settings need builds, which can be made meanwhile if timing plays no part.

@@ -74,6 +74,8 @@ pub struct Watch<'a> {
     pub stop: &'a AtomicBool,
     /// When to stop waiting, whatever is running.
     pub cutoff: Option<Instant>,
+    /// When to stop waiting for a worker that is alive. Silence may be a hang, and is waited out.
+    pub due: Option<Instant>,
     /// How long the worker may be silent in a phase, given the other rounds that it holds.
     pub allowance: &'a dyn Fn(&Phase, &Ahead) -> Duration,
     /// Gets the reports of how long a library took to compile or to start.
@@ -127,6 +129,9 @@ impl Client {
                 }
                 Reply::Phase(time @ (Phase::Compiled(_) | Phase::Started(_))) => {
                     (watch.timed)(time)
+                }
+                Reply::Phase(_) if watch.due.is_some_and(|due| Instant::now() > due) => {
+                    return Err(Halt::Stopped);
                 }
                 Reply::Phase(next) => (phase, silent, allowed) = (next, Duration::ZERO, None),
                 Reply::Misdescribed(message) => return Err(Halt::Misdescribed(message)),

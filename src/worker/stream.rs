@@ -1,16 +1,15 @@
 //! One thread's connection to a device, which turns cases into plans, runs them and judges them.
 
+mod referred;
 mod tensors;
 
-use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
-use foldhash::HashMap;
 use rayon::prelude::*;
 
+use self::referred::References;
 use super::experiment::{self, RawLaunch};
 use super::protocol::{Reply, Setup};
-use crate::backend::adapter::ReferenceAdapter;
 use crate::backend::{self, Backend, Phase, Stop, Task};
 use crate::model::case::Case;
 use crate::model::device::{Device, Feature};
@@ -30,8 +29,7 @@ pub struct Stream {
     backend: Box<dyn Backend>,
     pub device: Device,
     memory_cap: u64,
-    /// The `reference` of each target that has needed one, by the target's name.
-    functions: HashMap<String, ReferenceAdapter>,
+    references: References,
 }
 
 impl Stream {
@@ -40,40 +38,8 @@ impl Stream {
             backend: backend::open(&device, bare)?,
             device,
             memory_cap,
-            functions: HashMap::default(),
+            references: References::default(),
         })
-    }
-
-    fn reference(&mut self, target: &Target) -> Result<&mut ReferenceAdapter, Stop> {
-        Ok(match self.functions.entry(target.name().into()) {
-            Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(place) => {
-                let reference = target.reference().expect("the operator is the reference");
-                place.insert(ReferenceAdapter::start(&reference).map_err(Stop::Misdescribed)?)
-            }
-        })
-    }
-
-    /// Lowers a case whose right results a Python function knows. Its time is not the device's.
-    fn lower_referred(
-        &mut self,
-        target: &Target,
-        case: &Case,
-        progress: &dyn Fn(Phase),
-    ) -> Result<Result<Lowered, Outcome>, Stop> {
-        let plan = match plan(target, &self.device, self.memory_cap, case) {
-            Ok(plan) => plan,
-            Err(outcome) => return Ok(Err(outcome)),
-        };
-        progress(Phase::Building { job: None });
-        let function = self.reference(target)?;
-        let expectation = oracle::expect_of(
-            &mut |call| function.ask(call),
-            &target.reduction(&case.variant),
-            case,
-            &plan,
-        );
-        Ok(Lowered::new(target, case, plan, expectation.map_err(Stop::Misdescribed)?))
     }
 
     pub fn prepare(&mut self, target: &Target, case: &Case) -> Result<Reply, Stop> {
@@ -133,32 +99,43 @@ impl Stream {
                 .enumerate()
                 .map(|(number, case)| self.compare(target, number, case, progress));
             return each.collect::<Result<_, _>>().map(Reply::Outcomes);
+        } else if cases.first().is_some_and(|case| case.variant.op.is_user_defined()) {
+            return self.run_referred(target, cases, progress).map(Reply::Outcomes);
         }
-        let lowered: Vec<_> = if cases.first().is_some_and(|case| case.variant.op.is_user_defined())
-        {
-            cases
-                .iter()
-                .map(|case| self.lower_referred(target, case, progress))
-                .collect::<Result<_, _>>()?
-        } else {
-            let (device, memory_cap) = (&self.device, self.memory_cap);
-            let lower = |case: &Case| {
-                let plan = plan(target, device, memory_cap, case)?;
-                Lowered::new(
-                    target,
-                    case,
-                    plan,
-                    oracle::expect(&target.reduction(&case.variant), &case.input, &case.shape),
-                )
-            };
-            cases.par_iter().with_min_len(PARALLEL_CASES).map(lower).collect()
+        let (device, memory_cap) = (&self.device, self.memory_cap);
+        let lower = |case: &Case| {
+            let plan = plan(target, device, memory_cap, case)?;
+            let reduction = target.reduction(&case.variant);
+            Lowered::new(target, case, plan, oracle::expect(&reduction, &case.input, &case.shape))
         };
-        let device = &self.device;
+        let lowered: Vec<_> = cases.par_iter().with_min_len(PARALLEL_CASES).map(lower).collect();
+        let batch = Batch { target, device, cases, progress };
+        batch.run(&mut *self.backend, &lowered, &|_, _, outcome| outcome).map(Reply::Outcomes)
+    }
+}
 
+/// Cases that run together.
+struct Batch<'a> {
+    target: &'a Target,
+    device: &'a Device,
+    cases: &'a [Case],
+    progress: Progress<'a>,
+}
+
+impl Batch<'_> {
+    /// Runs and judges the cases that have no outcome yet. `review` may correct the verdict on a
+    /// launch, given its case's number and its results.
+    fn run(
+        &self,
+        backend: &mut dyn Backend,
+        lowered: &[Result<Lowered, Outcome>],
+        review: &(impl Fn(usize, Results, Outcome) -> Outcome + Sync),
+    ) -> Result<Vec<Outcome>, Stop> {
+        let Self { target, device, cases, progress } = *self;
         // Each repeat of a case is a job, and `owners` has the case of each job.
         let (mut jobs, mut owners) =
             (Vec::with_capacity(cases.len()), Vec::with_capacity(cases.len()));
-        for (number, (case, lowered)) in cases.iter().zip(&lowered).enumerate() {
+        for (number, (case, lowered)) in cases.iter().zip(lowered).enumerate() {
             let Ok(Lowered { plan, expectation, predicted }) = lowered else { continue };
             for _ in 0..case.repeats {
                 jobs.push(Task {
@@ -171,12 +148,14 @@ impl Stream {
             }
         }
         let judge = |job: usize, results: Results| {
-            let (case, expectation) = (&cases[owners[job].0], owners[job].1);
-            expectation.judge(&target.reduction(&case.variant), case, jobs[job].plan, results)
+            let (number, expectation) = owners[job];
+            let (case, plan) = (&cases[number], jobs[job].plan);
+            let outcome = expectation.judge(&target.reduction(&case.variant), case, plan, results);
+            review(number, results, outcome)
         };
         let owner = |job: usize| owners[job].0;
         let report = |phase: Phase| progress(phase.owned_by(&|job| job.map(owner)));
-        let ran = self.backend.run(&jobs, &report, &judge);
+        let ran = backend.run(&jobs, &report, &judge);
         let failures = match &ran {
             Ok(outcomes) => &outcomes[..],
             Err(Stop::Broken(outcome)) => std::slice::from_ref(outcome),
@@ -189,25 +168,14 @@ impl Stream {
         }
         let mut ran = ran?.into_iter();
 
-        let outcome = |(case, lowered): (&Case, &Result<_, Outcome>)| match lowered {
-            Ok(Lowered { expectation, .. }) => {
-                match worst(ran.by_ref().take(case.repeats as usize)) {
-                    raised
-                        if raised.verdict == Verdict::ApiError
-                            && target.is_library()
-                            && expectation.leaves_a_line_open() =>
-                    {
-                        Outcome::because(
-                            Verdict::Inconclusive,
-                            "it raised for an input of which one line has no defined result",
-                        )
-                    }
-                    outcome => excuse(target, device, case, outcome),
-                }
+        let outcome = |(case, lowered): (&Case, &Result<Lowered, Outcome>)| match lowered {
+            Ok(lowered) => {
+                let outcome = worst(ran.by_ref().take(case.repeats as usize));
+                excuse(target, device, case, lowered.excuse(target, outcome))
             }
             Err(outcome) => outcome.clone(),
         };
-        Ok(Reply::Outcomes(cases.iter().zip(&lowered).map(outcome).collect()))
+        Ok(cases.iter().zip(lowered).map(outcome).collect())
     }
 }
 
@@ -234,6 +202,15 @@ impl Lowered {
             case.shape.lines(),
         );
         Ok(Self { plan, expectation, predicted })
+    }
+
+    fn excuse(&self, target: &Target, outcome: Outcome) -> Outcome {
+        let raised = outcome.verdict == Verdict::ApiError && target.is_library();
+        if raised && self.expectation.leaves_a_line_open() {
+            let reason = "it raised for an input of which one line has no defined result";
+            return Outcome::because(Verdict::Inconclusive, reason);
+        }
+        outcome
     }
 }
 

@@ -156,7 +156,7 @@ fn file_with(path: &Path, source: &str) -> Result<PathBuf, String> {
 fn python(path: &Path, source: &str, name: &str, settings: Value) -> Result<Command, String> {
     let copy = file_with(path, source)?;
     let mut command = Command::new(PYTHON.find()?);
-    command.args(["-c", "import sys, foldfuzz._start as it; it.main(*sys.argv[1:])"]);
+    command.args(["-c", "import foldfuzz._standin as it; it.main()"]);
     command.arg(copy).arg(path).arg(name).arg(settings.to_string());
     Ok(command)
 }

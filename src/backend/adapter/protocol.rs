@@ -66,13 +66,13 @@ pub fn formula(stream: &Sequence, size: u64) -> String {
 }
 
 /// An array in the shared memory, which is displayed as JSON without spaces.
-pub struct NamedArray<'a> {
-    pub name: &'a str,
-    pub scalar: Scalar,
+struct NamedArray<'a> {
+    name: &'a str,
+    scalar: Scalar,
     /// The byte at which it starts.
-    pub at: u64,
+    at: u64,
     /// None for an array that is laid out as the request's lines are. Others are dense.
-    pub lengths: Option<SmallVec<[u64; 2]>>,
+    lengths: Option<SmallVec<[u64; 2]>>,
 }
 
 impl fmt::Display for NamedArray<'_> {
@@ -100,17 +100,15 @@ pub fn arrays(plan: &Plan, starts: &[u64]) -> String {
     format!("arrays [{}] ", further_inputs(plan, starts))
 }
 
-/// The request for what a `reference` gives, in a shared memory of this length.
-pub fn bound(
-    length: u64,
-    inputs: &[NamedArray],
-    outputs: &[NamedArray],
-    call: &LineCall,
-) -> String {
-    let [inputs, outputs] = [inputs, outputs].map(|arrays| arrays.iter().format(","));
-    let (scalars, precision) = (json!(call.scalars), json!(call.precision));
-    let arrays = format!(r#""inputs":[{inputs}],"outputs":[{outputs}]"#);
-    format!("bound {length} {{{arrays},\"scalars\":{scalars},\"precision\":{precision}}}\n")
+/// The request for what a `reference` gives, in a shared memory of this length. There each call has
+/// its arrays and then room for its results, all in f64, and for their bounds if those are wanted.
+pub fn refer(length: u64, calls: &[&LineCall], bounded: bool) -> String {
+    let describe = |call: &&LineCall| {
+        let names = call.arrays.iter().map(|it| it.0).collect_vec();
+        let precision = bounded.then_some(&call.precision);
+        json!([call.arrays[0].1.len(), names, call.outputs, call.scalars, precision])
+    };
+    format!("refer {length} [{}]\n", calls.iter().map(describe).format(","))
 }
 
 /// Where the inputs start that have a fixed place in a request, or 0 for those that a plan lacks.

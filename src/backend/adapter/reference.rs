@@ -3,14 +3,15 @@
 use std::process::Stdio;
 use std::time::Duration;
 
+use itertools::Itertools;
+
 use super::build;
 use super::memory::SharedMemory;
 use super::process::AdapterProcess;
-use super::protocol::{self, NamedArray};
+use super::protocol;
 use super::tensors::Compared;
 use crate::backend::fill::Image;
-use crate::model::adapter::{Bounds, LineCall};
-use crate::model::element::Scalar;
+use crate::model::adapter::{LineAnswer, LineCall};
 use crate::model::fused::Reference;
 use crate::model::outcome::{Outcome, Reason, Verdict};
 
@@ -20,6 +21,8 @@ const LOAD_TIME: Duration = Duration::from_secs(50);
 /// some fifteen calls.
 const CALL_TIME: Duration = Duration::from_secs(10);
 const ELEMENT_TIME: Duration = Duration::from_micros(100);
+/// A request has at most this many lines, and no line follows once they have this many elements.
+const REQUEST: (usize, usize) = (256, 1 << 20);
 
 pub struct ReferenceAdapter {
     /// What messages call it.
@@ -42,21 +45,43 @@ impl ReferenceAdapter {
         }
     }
 
-    /// The results of each output. An error says what is wrong with the reference.
-    pub fn ask(&mut self, call: &LineCall) -> Result<Vec<Vec<Bounds>>, String> {
-        let len = call.arrays[0].1.len();
-        let time = CALL_TIME + ELEMENT_TIME * len as u32;
-        self.exchange(call, time).map_err(|failure| {
-            let problem = match failure.verdict {
-                Verdict::Hang => format!("it did not return within {} s", time.as_secs()),
-                Verdict::Crash => failure.detail().into(),
-                _ if failure.reason() == Some(Reason::Invalid) || failure.error().is_empty() => {
-                    failure.detail().into()
-                }
-                _ => format!("it raised {}: {}", failure.error(), failure.detail()),
-            };
-            format!("{} fails on a line of {len} elements: {problem}", self.name)
-        })
+    /// An answer for each call, with its bounds if they are wanted. `is_busy` is called as often as a
+    /// watchdog needs. An error says what is wrong with the reference.
+    pub fn ask(
+        &mut self,
+        calls: &[&LineCall],
+        bounded: bool,
+        is_busy: &dyn Fn(),
+    ) -> Result<Vec<LineAnswer>, String> {
+        let (mut answers, len) = (Vec::new(), |call: &&LineCall| call.arrays[0].1.len());
+        while let rest @ [first, ..] = &calls[answers.len()..] {
+            let ends = rest.iter().take(REQUEST.0).scan(0, |sum, call| {
+                *sum += len(call);
+                Some(*sum)
+            });
+            let some = &rest[..ends.take_while_inclusive(|&end| end < REQUEST.1).count()];
+            let longest = some.iter().map(len).max().unwrap_or(0);
+            let time = CALL_TIME + ELEMENT_TIME * longest as u32;
+            is_busy();
+            answers.extend(self.exchange(some, bounded, time).map_err(|failure| {
+                let (error, detail) = (failure.error(), failure.detail());
+                // The adapter answers the lines before one that raises, but not before one that ends it.
+                let any = format!("{}{longest}", if some.len() > 1 { "at most " } else { "" });
+                let own = len(first).to_string();
+                let (len, problem) = match failure.verdict {
+                    Verdict::Hang => {
+                        (any, format!("it did not return within {} s", time.as_secs()))
+                    }
+                    Verdict::Crash => (any, detail.into()),
+                    _ if failure.reason() == Some(Reason::Invalid) || error.is_empty() => {
+                        (own, detail.into())
+                    }
+                    _ => (own, format!("it raised {error}: {detail}")),
+                };
+                format!("{} fails on a line of {len} elements: {problem}", self.name)
+            })?);
+        }
+        Ok(answers)
     }
 
     /// The verdict on a kernel's `outputs`. With none, a pass says that the reference takes the case.
@@ -75,29 +100,40 @@ impl ReferenceAdapter {
         Err(format!("{} fails for {}: {problem}", self.name, compared.case))
     }
 
-    fn exchange(&mut self, call: &LineCall, time: Duration) -> Result<Vec<Vec<Bounds>>, Outcome> {
+    /// The answers to the first calls, of which the adapter takes as many as it can in a moment.
+    fn exchange(
+        &mut self,
+        calls: &[&LineCall],
+        bounded: bool,
+        time: Duration,
+    ) -> Result<Vec<LineAnswer>, Outcome> {
         let mut end = 0;
-        let mut place = |name, lengths: &[u64]| {
-            let at = end;
-            end += 8 * lengths.iter().product::<u64>();
-            NamedArray { name, scalar: Scalar::F64, at, lengths: Some(lengths.into()) }
+        let place = |call: &&LineCall| {
+            let given = end;
+            let results = given + call.arrays.iter().map(|it| it.1.len()).sum::<usize>();
+            let count = call.outputs.iter().map(|it| it.1 as usize).sum::<usize>();
+            end = results + count * if bounded { 3 } else { 1 };
+            (given, results, count)
         };
-        let inputs: Vec<_> =
-            call.arrays.iter().map(|it| place(it.0, &[it.1.len() as u64])).collect();
-        let outputs: Vec<_> = call.outputs.iter().map(|it| place(it.0, &[it.1, 3])).collect();
-        self.memory.reserve(end)?;
+        let places = calls.iter().map(place).collect_vec();
+        self.memory.reserve(8 * end as u64)?;
         let (cells, _) = self.memory.contents().as_chunks_mut::<8>();
-        let values = call.arrays.iter().flat_map(|array| &array.1);
-        cells.iter_mut().zip(values).for_each(|(cell, value)| *cell = value.to_ne_bytes());
+        for (call, &(given, ..)) in calls.iter().zip(&places) {
+            let values = call.arrays.iter().flat_map(|array| &array.1);
+            cells[given..].iter_mut().zip(values).for_each(|(cell, it)| *cell = it.to_ne_bytes());
+        }
 
-        let request = protocol::bound(8 * cells.len() as u64, &inputs, &outputs, call);
-        protocol::reply(&self.process.ask(&request, time)?)?;
+        let request = protocol::refer(8 * cells.len() as u64, calls, bounded);
+        let answered = protocol::reply(&self.process.ask(&request, time)?)?;
 
         let (cells, _) = self.memory.contents().as_chunks::<8>();
-        let read = |(array, &(_, count)): (&NamedArray, &(_, u64))| {
-            let (results, _) = cells[array.at as usize / 8..][..3 * count as usize].as_chunks();
-            results.iter().map(|bounds: &[_; 3]| bounds.map(f64::from_ne_bytes)).collect()
+        let read = |&(_, results, count): &(usize, usize, usize)| {
+            let column = |number: usize| {
+                let cells = &cells[results + number * count..][..count];
+                cells.iter().copied().map(f64::from_ne_bytes).collect()
+            };
+            LineAnswer { values: column(0), bounds: bounded.then(|| [column(1), column(2)]) }
         };
-        Ok(outputs.iter().zip(&call.outputs).map(read).collect())
+        Ok(places.iter().take(answered as usize).map(read).collect())
     }
 }

@@ -1,12 +1,19 @@
 //! Fills and checks an arena that the host can address.
 
 use rayon::prelude::*;
+use smallvec::SmallVec;
 
 use super::{Area, Checked, Duty, Image, Patch, Source, Values};
 use crate::model::element::{Bits, Scalar};
+use crate::model::lines::{Lattice, Staircase};
 
 /// Longer fills are shared among threads, in pieces that stay in a core's cache.
 const PIECE: usize = 1 << 20;
+/// A run of at least this many cells is quicker to copy or to compare whole, if they are at most
+/// this many bytes apart.
+const LONG_RUN: (u64, u64) = (8, 128);
+/// So many different lines may alternate.
+const KNOWN_RUNS: usize = 8;
 
 pub fn write(image: &Image, arena: &mut [u8]) {
     let tiles = &image.tiles.bytes;
@@ -22,38 +29,113 @@ pub fn write(image: &Image, arena: &mut [u8]) {
     }
     for patch in image.layers.iter().flatten() {
         if matches!(patch.duty, Duty::Write | Duty::Restore { .. }) {
-            visit(patch, tiles, arena, |_, held, value, _| *held = value);
+            write_patch(patch, tiles, arena);
         }
     }
+}
+
+impl Patch {
+    fn starts(self) -> impl Iterator<Item = usize> {
+        (0..self.cells.runs).map(move |run| self.cells.start(run) as usize)
+    }
+
+    /// The bytes from a run's first cell to its last, if it is worth taking whole.
+    fn run_bytes(&self) -> Option<usize> {
+        let Lattice { len, stride, .. } = self.cells;
+        let is_long = len >= LONG_RUN.0 && stride <= LONG_RUN.1;
+        is_long.then(|| ((len - 1) * stride + self.width) as usize)
+    }
+
+    /// The same cells in few and long runs, if they are the short gaps between the elements of rows.
+    fn lengthwise(self) -> impl Iterator<Item = Self> {
+        let Lattice { at, runs, first, every, wrap, outer, across, len, stride } = self.cells;
+        let turns = matches!(self.values, Values::Bits(values) if values.slope == 0)
+            && (first, every) == (0, 1)
+            && len < LONG_RUN.0.min(wrap)
+            && runs.is_multiple_of(wrap);
+        let turned = move |cell: u64| {
+            let run = Lattice::run(at + cell * stride, wrap);
+            Self { cells: Lattice { runs: runs / wrap, outer, stride: across, ..run }, ..self }
+        };
+        (0..if turns { len } else { 1 }).map(move |cell| if turns { turned(cell) } else { self })
+    }
+}
+
+fn write_patch(patch: &Patch, tiles: &[u8], arena: &mut [u8]) {
+    for patch in patch.lengthwise() {
+        // All runs have the same values.
+        let dense = patch.run_bytes().filter(|_| patch.cells.stride == patch.width);
+        let mut starts = patch.starts();
+        let by_cells = starts.by_ref().take(if dense.is_some() { 1 } else { usize::MAX });
+        visit(
+            &patch,
+            tiles,
+            by_cells,
+            #[inline(always)]
+            |at, width, value, _| store(&mut arena[at..][..width], value),
+        );
+        let first = patch.cells.start(0) as usize;
+        starts.for_each(|start| arena.copy_within(first..first + dense.unwrap_or(0), start));
+    }
+}
+
+/// The first byte of a patch's wrong cells, and their count.
+fn wrong_cells(patch: &Patch, tiles: &[u8], arena: &[u8]) -> (u64, u64) {
+    let (mask, span) = match patch.duty {
+        Duty::Verify { mask, span, .. } => (mask, span.into()),
+        _ => (u64::MAX >> (64 - 8 * patch.width), 0),
+    };
+    let (mut first, mut count) = (usize::MAX, 0);
+    let mut check = |patch: &Patch, starts: &mut dyn Iterator<Item = usize>| {
+        let before = count;
+        visit(
+            patch,
+            tiles,
+            starts,
+            #[inline(always)]
+            |at, width, value, slack| {
+                let held = load(&arena[at..][..width]);
+                let (seen, mask) = match patch.values {
+                    Values::Rounded(..) if value == 0 => (held, mask >> 1),
+                    Values::Within(_) | Values::Intervals { .. } => {
+                        (Scalar::ordered(8 * width as u32, held), mask)
+                    }
+                    _ => (held, mask),
+                };
+                if (seen & mask).wrapping_sub(value & mask) > span + slack {
+                    (first, count) = (first.min(at), count + 1);
+                }
+            },
+        );
+        count == before
+    };
+    for patch in patch.lengthwise() {
+        let Some(bytes) = patch.run_bytes() else {
+            check(&patch, &mut patch.starts());
+            continue;
+        };
+        // A run that equals a right one is right.
+        let mut right = SmallVec::<[&[u8]; KNOWN_RUNS]>::new();
+        for start in patch.starts() {
+            let run = &arena[start..][..bytes];
+            if !right.contains(&run) && check(&patch, &mut [start].into_iter()) {
+                right.extend((right.len() < KNOWN_RUNS).then_some(run));
+            }
+        }
+    }
+    (first as u64, count)
 }
 
 /// Verifies the results, removes the patches, and compares all that must not have changed.
 pub fn check(image: &Image, arena: &mut [u8]) -> Checked {
     let (tiles, mut checked) = (&image.tiles.bytes, Checked::default());
-    for patch in image.layers.iter().rev().flatten() {
-        let all = u64::MAX >> (64 - 8 * patch.width);
-        let (mask, span, under) = match patch.duty {
-            Duty::Write => continue,
-            Duty::Restore { under } => (all, 0, Some(under)),
-            Duty::Guard => (all, 0, None),
-            Duty::Verify { mask, span, .. } => (mask, span.into(), None),
-        };
-        let (mut first, mut count) = (u64::MAX, 0);
-        visit(patch, tiles, arena, |at, held, value, slack| {
-            let (seen, mask) = match patch.values {
-                Values::Rounded(..) if value == 0 => (*held, mask >> 1),
-                Values::Within(_) | Values::Intervals { .. } => {
-                    (Scalar::ordered(8 * patch.width as u32, *held), mask)
-                }
-                _ => (*held, mask),
-            };
-            if (seen & mask).wrapping_sub(value & mask) > span + slack {
-                (first, count) = (first.min(at), count + 1);
-            }
-            *held = under.unwrap_or(*held);
-        });
-        if count > 0 {
+    for patch in image.layers.iter().rev().flatten().filter(|it| it.duty != Duty::Write) {
+        if let (first, count @ 1..) = wrong_cells(patch, tiles, arena) {
             checked.add(patch, first, count);
+        }
+        if let Duty::Restore { under } = patch.duty {
+            let values = Values::Bits(Staircase::level(under));
+            write_patch(&Patch { values, ..*patch }, tiles, arena);
         }
     }
     let arena = &*arena;
@@ -70,6 +152,7 @@ pub fn check(image: &Image, arena: &mut [u8]) -> Checked {
 }
 
 /// Writes the low bytes of `bits`. Copies of a fixed length need no call.
+#[inline(always)]
 pub(super) fn store(cell: &mut [u8], bits: Bits) {
     let bytes = bits.to_le_bytes();
     match cell.len() {
@@ -77,6 +160,16 @@ pub(super) fn store(cell: &mut [u8], bits: Bits) {
         2 => cell.copy_from_slice(&bytes[..2]),
         4 => cell.copy_from_slice(&bytes[..4]),
         _ => cell.copy_from_slice(&bytes),
+    }
+}
+
+#[inline(always)]
+fn load(cell: &[u8]) -> Bits {
+    match *cell {
+        [a] => a.into(),
+        [a, b] => u16::from_le_bytes([a, b]).into(),
+        [a, b, c, d] => u32::from_le_bytes([a, b, c, d]).into(),
+        _ => u64::from_le_bytes(cell.try_into().expect("a scalar has at most eight bytes")),
     }
 }
 
@@ -90,65 +183,57 @@ fn truncate(integer: i64, precision: u32, width: u32) -> (Bits, u64) {
     (bits | u64::from(integer < 0) << (8 * width - 1), (shifted << precision != 0).into())
 }
 
-/// Gives `each` every cell of a patch: its place, what it holds, its value, and how far above
-/// that it may be.
+/// Gives `each` every cell of the runs with these starts: its place, its width, its value, and how
+/// far above that it may be.
 fn visit(
     patch: &Patch,
     tiles: &[u8],
-    arena: &mut [u8],
-    each: impl FnMut(u64, &mut Bits, Bits, u64),
+    starts: impl Iterator<Item = usize>,
+    each: impl FnMut(usize, usize, Bits, u64),
 ) {
     match patch.width {
-        1 => visit_as::<1>(patch, tiles, arena, each),
-        2 => visit_as::<2>(patch, tiles, arena, each),
-        4 => visit_as::<4>(patch, tiles, arena, each),
-        _ => visit_as::<8>(patch, tiles, arena, each),
+        1 => visit_as::<1>(patch, tiles, starts, each),
+        2 => visit_as::<2>(patch, tiles, starts, each),
+        4 => visit_as::<4>(patch, tiles, starts, each),
+        _ => visit_as::<8>(patch, tiles, starts, each),
     }
 }
 
 fn visit_as<const N: usize>(
     patch: &Patch,
     tiles: &[u8],
-    arena: &mut [u8],
-    mut each: impl FnMut(u64, &mut Bits, Bits, u64),
+    starts: impl Iterator<Item = usize>,
+    mut each: impl FnMut(usize, usize, Bits, u64),
 ) {
-    let load = |cell: &[u8]| {
-        let mut bytes = [0; 8];
-        bytes[..N].copy_from_slice(&cell[..N]);
-        u64::from_le_bytes(bytes)
-    };
-    let cells = &patch.cells;
-    let mut cell = |at: u64, (value, slack)| {
-        let cell = &mut arena[at as usize..][..N];
-        let mut held = load(cell);
-        each(at, &mut held, value, slack);
-        cell.copy_from_slice(&held.to_le_bytes()[..N]);
-    };
-    for start in (0..cells.runs).map(|run| cells.start(run)) {
-        let places = (0..cells.len).map(|index| (start + index * cells.stride, index));
+    let Lattice { len, stride, .. } = patch.cells;
+    let tile = |start: u64| tiles[start as usize..].as_chunks::<N>().0;
+    for start in starts {
+        let mut cell =
+            |index: u64, (value, slack)| each(start + (index * stride) as usize, N, value, slack);
+        // Each cell, with its entry of a tile.
+        let entries = |period: u64, phase: u64| {
+            (0..len).scan(phase.min(period), move |entry, index| {
+                *entry = if *entry == period { 1 } else { *entry + 1 };
+                Some((index, *entry as usize - 1))
+            })
+        };
         match patch.values {
             Values::Bits(values) if values.slope == 0 => {
-                places.for_each(|(at, _)| cell(at, (values.base, 0)))
+                (0..len).for_each(|index| cell(index, (values.base, 0)))
             }
-            Values::Bits(values) => places.for_each(|(at, index)| cell(at, (values.at(index), 0))),
-            Values::Rounded(values, precision) => places.for_each(|(at, index)| {
-                cell(at, truncate(values.at(index) as i64, precision, N as u32))
+            Values::Bits(values) => (0..len).for_each(|index| cell(index, (values.at(index), 0))),
+            Values::Rounded(values, precision) => (0..len).for_each(|index| {
+                cell(index, truncate(values.at(index) as i64, precision, N as u32))
             }),
-            Values::Within(interval) => {
-                places.for_each(|(at, _)| cell(at, (interval.low, interval.span)))
-            }
+            Values::Within(it) => (0..len).for_each(|index| cell(index, (it.low, it.span))),
             Values::Intervals { start, period, phase } => {
-                let cells = tiles[start as usize..].as_chunks::<N>().0;
-                let tile = cells.as_chunks::<2>().0[..period as usize].iter();
-                let intervals = tile.clone().skip(phase as usize).chain(tile.cycle());
-                places
-                    .zip(intervals)
-                    .for_each(|((at, _), [low, span])| cell(at, (load(low), load(span))));
+                let tile = tile(start).as_chunks::<2>().0;
+                entries(period, phase)
+                    .for_each(|(index, at)| cell(index, tile[at].map(|it| load(&it)).into()));
             }
             Values::Tile { start, period, phase } => {
-                let tile = tiles[start as usize..].as_chunks::<N>().0[..period as usize].iter();
-                let values = tile.clone().skip(phase as usize).chain(tile.cycle());
-                places.zip(values).for_each(|((at, _), value)| cell(at, (load(value), 0)));
+                let tile = tile(start);
+                entries(period, phase).for_each(|(index, at)| cell(index, (load(&tile[at]), 0)));
             }
         }
     }

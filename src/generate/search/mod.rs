@@ -312,7 +312,7 @@ impl Search {
             };
         let budget = (longer * self.round_seconds() / slices as f64, most.div_ceil(slices));
         let (mut cases, mut rejected, mut too_large, mut seconds) = (Vec::new(), None, None, 0.0);
-        let (mut waits, mut pools) = (false, Vec::new());
+        let (mut waits, mut pools, mut builds) = (false, Vec::new(), 0.0);
         let generates = self.sources[index].target.generates();
         if generates {
             (cases, seconds) = kernel::round(self.mutator(index), &self.space, most, &mut rng);
@@ -333,6 +333,7 @@ impl Search {
                 self.sources[index].opening.advance(&slice.cases, slice.rejected.as_ref());
             }
             seconds += slice.seconds + slice.build.unwrap_or(0.0);
+            builds += slice.build.unwrap_or(0.0);
             waits |= slice.waits;
             most -= slice.cases.len();
             cases.append(&mut slice.cases);
@@ -373,7 +374,7 @@ impl Search {
             cases.extend(rejected.filter(|_| *empty_rounds == PATIENCE));
         }
         self.number += 1;
-        Some(Round { target: index, cases, owed })
+        Some(Round { target: index, cases, owed, seconds: seconds - builds })
     }
 }
 

@@ -58,6 +58,8 @@ pub struct Runner {
     pub tools: Vec<Sanitizer>,
     /// When to give up waiting, whatever is running.
     pub cutoff: Option<Instant>,
+    /// When to give up at the worker's next sign of life, unless a worker has died.
+    pub due: Option<Instant>,
     /// What happened that is no case's verdict.
     pub notes: Vec<String>,
     /// The time that libraries have spent on compiling.
@@ -88,6 +90,7 @@ impl Runner {
             watchdog,
             tools: Vec::new(),
             cutoff: None,
+            due: None,
             notes: Vec::new(),
             compiling: Cell::default(),
             targets,
@@ -108,7 +111,8 @@ impl Runner {
     }
 
     fn watch<'a>(&'a self, allowance: &'a dyn Fn(&Phase, &Ahead) -> Duration) -> Watch<'a> {
-        Watch { stop: &self.stop, cutoff: self.cutoff, allowance, timed: &|_| {} }
+        let due = self.due.filter(|_| self.deadly.is_empty());
+        Watch { stop: &self.stop, cutoff: self.cutoff, due, allowance, timed: &|_| {} }
     }
 
     /// Takes out the worker of this kind, or starts one. Only a worker that answers is put back.

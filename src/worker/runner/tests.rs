@@ -130,7 +130,8 @@ fn round(runner: &Runner, sizes: impl IntoIterator<Item = u64>) -> Arc<Round> {
     let mut variant = Variant::new(reduction.element, reduction.op);
     target.complete(&mut variant).unwrap();
     let case = |size| Case::blank(variant.clone(), reduction, target.shape(size, 32));
-    Round { target: 0, cases: sizes.into_iter().map(case).collect(), owed: false }.into()
+    Round { target: 0, cases: sizes.into_iter().map(case).collect(), owed: false, seconds: 0.0 }
+        .into()
 }
 
 /// The size and the label of each case that does not pass.

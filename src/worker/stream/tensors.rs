@@ -49,7 +49,7 @@ impl Stream {
     ) -> Result<Outcome, Stop> {
         let ask = |this: &mut Self, outputs: &[Vec<u8>]| {
             progress(Phase::Building { job: None });
-            this.reference(target)?.compare(compared, outputs).map_err(Stop::Misdescribed)
+            this.references.of(target)?.compare(compared, outputs).map_err(Stop::Misdescribed)
         };
         // A case that the reference does not take is outside the kernel's contract, and may crash it.
         let admitted = ask(self, &[])?;

@@ -1,0 +1,154 @@
+"""A process that has imported the array libraries once, and forks the adapters of all of a caller's checks.
+
+Each adapter still imports the user's own files and opens its device, so it starts as fresh as a new process would. The
+process that foldfuzz started for it stays as its stand-in: each ends when the other does, and in the same way.
+"""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import gc
+import importlib
+import marshal
+import os
+import resource
+import selectors
+import shutil
+import signal
+import socket
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from . import _channel
+from ._start import start
+
+
+class Request(NamedTuple):
+    """What a stand-in has inherited, beside its descriptors."""
+
+    arguments: list[str]
+    environment: dict[str, str]
+    path: list[str]
+    folder: str
+    group: int
+
+
+def can_fork() -> bool:
+    """A child has neither its parent's threads nor the use of a GPU that the parent has opened."""
+    files = [os.path.realpath(f"/proc/self/fd/{number}") for number in os.listdir("/proc/self/fd")]
+    return threading.active_count() == 1 and not any(
+        it.startswith(("/dev/nvidia", "/dev/kfd", "/dev/dxg")) for it in files
+    )
+
+
+def become(request: Request, descriptors: list[int]) -> None:
+    """Makes a child of the server what the stand-in was, and runs its adapter."""
+    os.setpgid(0, request.group)
+    os.chdir(request.folder)
+    os.environ.clear()
+    os.environ.update(request.environment)
+    sys.argv[:], sys.path[:] = request.arguments, request.path
+    out, errors, channel, memory = descriptors
+    for own, usual in ((os.open(os.devnull, os.O_RDONLY), 0), (out, 1), (errors, 2)):
+        os.dup2(own, usual)
+        os.close(own)
+    os.environ.update(FOLDFUZZ_CHANNEL=str(channel), FOLDFUZZ_MEMORY=str(memory))
+    _channel.CHANNEL, _channel.MEMORY = channel, memory
+    sys.modules["numpy"].random.seed()
+    if "torch" in sys.modules:
+        sys.modules["torch"].default_generator.seed()
+    try:
+        start(*sys.argv[1:])
+    except SystemExit as end:
+        if end.code:
+            raise
+    # Taking the libraries' objects apart would take longer than a short check.
+    atexit._run_exitfuncs()
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(0)
+
+
+class Server:
+    def __init__(self, listener: socket.socket) -> None:
+        self.listener, self.selector = listener, selectors.PollSelector()
+        self.signals, self.alarm = socket.socketpair()
+        self.alarm.setblocking(False)
+        # The connection to the stand-in of each child, by the child's id.
+        self.children: dict[int, socket.socket] = {}
+        signal.set_wakeup_fd(self.alarm.fileno())
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        for source in (listener, self.signals, sys.stdin):
+            self.selector.register(source, selectors.EVENT_READ)
+
+    def fork(self) -> Callable[[], None] | None:
+        """Takes one request. In the child, it gives what is left to do."""
+        connection, descriptors = self.listener.accept()[0], list[int]()
+        try:
+            descriptors = socket.recv_fds(connection, 1, 4)[1]
+            with connection.makefile("rb") as stream:
+                request = Request(*marshal.load(stream))
+            connection.sendall(marshal.dumps("taken"))
+        except (OSError, EOFError):
+            connection.close()
+        else:
+            if not (child := os.fork()):
+                signal.set_wakeup_fd(-1)
+                signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+                for own in (self.listener, self.signals, self.alarm, connection, *self.children.values()):
+                    own.close()
+                return lambda: become(request, descriptors)
+            self.children[child] = connection
+            self.selector.register(connection, selectors.EVENT_READ, child)
+        for descriptor in descriptors:
+            os.close(descriptor)
+        return None
+
+    def reap(self) -> None:
+        self.signals.recv(4096)
+        for child in list(self.children):
+            ended, status = os.waitpid(child, os.WNOHANG)
+            if ended:
+                with self.children.pop(child) as connection, contextlib.suppress(OSError, KeyError):
+                    self.selector.unregister(connection)
+                    connection.sendall(marshal.dumps(os.waitstatus_to_exitcode(status)))
+
+    def run(self) -> Callable[[], None] | None:
+        """Serves until standard input has closed and the last child has ended. Each child gets its work."""
+        is_wanted = True
+        while self.children or is_wanted:
+            key: Any = self.selector.select()[0][0]
+            if key.fileobj is sys.stdin:
+                self.selector.unregister(sys.stdin)
+                is_wanted = False
+            elif key.fileobj is self.signals:
+                self.reap()
+            elif key.fileobj is not self.listener:
+                self.selector.unregister(key.fileobj)
+                os.kill(key.data, signal.SIGKILL)
+            elif work := self.fork():
+                return work
+        return None
+
+
+def main(descriptor: str, *modules: str) -> None:
+    """Stand-ins that connect meanwhile wait for the imports. If this process ends, they run their adapters themselves."""
+    listener, work = socket.socket(fileno=int(descriptor)), None
+    folder = os.path.dirname(listener.getsockname())
+    # The terminal's interrupt is the caller's to handle.
+    os.setpgid(0, 0)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    try:
+        for name in (*modules, "numpy.random", "foldfuzz._adapter", "foldfuzz._restore"):
+            importlib.import_module(name)
+        # The collector would copy each page of the libraries' objects into every child.
+        gc.freeze()
+        work = Server(listener).run() if can_fork() else None
+    finally:
+        if work is None:
+            shutil.rmtree(folder, ignore_errors=True)
+            os._exit(0)
+    work()

@@ -1,0 +1,75 @@
+"""Keeps the caller's fork servers, so that its checks import each array library once between them."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Set as AbstractSet
+from pathlib import Path
+
+from ._channel import SERVER
+
+# What an adapter would import with a library, if the caller has.
+COMPANIONS = {"torch": ("triton", "torch._dynamo"), "jax": ("jax.numpy",)}
+# Each holds a library in memory. The one that has been idle longest makes way.
+MOST = 3
+# A socket's path has at most 107 bytes.
+LONGEST_FOLDER = 80
+PROGRAM = (
+    "import os, sys; sys.path[:] = sys.argv.pop(1).split(os.pathsep); "
+    "import foldfuzz._forkserver as it; it.main(*sys.argv[1:])"
+)
+
+
+class Server:
+    """It ends once its standard input has closed and its adapters have ended, so soon after the caller at the latest."""
+
+    def __init__(self, modules: list[str]) -> None:
+        # Only this user can enter the folder, and so reach the socket. The server removes it.
+        self.address = os.path.join(tempfile.mkdtemp(prefix="foldfuzz-"), "server")
+        paths = os.pathsep.join([*map(os.path.abspath, sys.path), str(Path(__file__).parent.parent)])
+        # The libraries read some variables only as they are imported.
+        own = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "PYTHONDONTWRITEBYTECODE": "1"}
+        with socket.socket(socket.AF_UNIX) as listener:
+            listener.bind(self.address)
+            listener.listen()
+            self.process = subprocess.Popen(
+                [sys.executable, "-c", PROGRAM, paths, str(listener.fileno()), *modules],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                pass_fds=[listener.fileno()],
+                env=os.environ | own,
+            )
+        atexit.register(self.close, 1)
+
+    def close(self, seconds: float = 0) -> None:
+        assert self.process.stdin
+        self.process.stdin.close()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.process.wait(seconds)
+
+
+SERVERS: dict[object, Server] = {}
+LOCK = threading.Lock()
+
+
+def server_for(libraries: AbstractSet[str]) -> dict[str, str]:
+    """The variable that leads adapters to a server which has imported their libraries under the present environment."""
+    if len(os.fsencode(tempfile.gettempdir())) > LONGEST_FOLDER:
+        return {}
+    parts = [it for library in sorted(libraries) for it in (library, *COMPANIONS.get(library, ()))]
+    wanted = dict.fromkeys(["numpy", *parts, "pytest", "cloudpickle"])
+    modules = [name for name in wanted if name in libraries or getattr(sys.modules.get(name), "__file__", None)]
+    key = *modules, *sorted(it for it in os.environ.items() if it[0] != "PYTEST_CURRENT_TEST")
+    with LOCK:
+        SERVERS[key] = server = SERVERS.pop(key, None) or Server(modules)
+        if len(SERVERS) > MOST:
+            SERVERS.pop(next(iter(SERVERS))).close()
+    return {SERVER: server.address}
