@@ -308,3 +308,14 @@ def test_an_error_names_the_line_on_which_the_reference_raised():
         foldfuzz.check(
             lambda x: x.max(1), reference=lambda x: reference[len(x)](x), shape="rows", **SMALL | {"size": [1, 2, 7, 9]}
         )
+
+
+def test_a_gate_whose_terms_cancel_passes_against_a_spelling_that_has_none():
+    def inner(x):
+        return 0.7978845608 * (x + 0.044715 * x**3)
+
+    keys = {"reference": lambda x: x / (1 + np.exp(-2 * inner(x))), "shape": "rows", "size": 2, "rows": 1, "seed": 1}
+    keys |= {"input": "all -64 [1]=-5", "cases": 2}
+    assert foldfuzz.check(lambda x: x / 2 * (1 + np.tanh(inner(x))), **keys).cases == 2
+    with pytest.raises(foldfuzz.Finding):
+        foldfuzz.check(lambda x: x / (1 + np.exp(-1.702 * x)), no_shrink=True, **keys)

@@ -11,25 +11,25 @@
 `serve` makes an adapter of a function, for a target file's `command`.
 """
 
-import importlib
-from typing import TYPE_CHECKING, Any
-
-from ._report import Error, Finding, Report
-
+# Workers import this package as they start, and `typing` alone would double their time.
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ._adapter import serve
     from ._check import check
     from ._compare import compare
+    from ._report import Error, Finding, Report
 
 __all__ = ["Error", "Finding", "Report", "check", "compare", "serve"]
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     # pytest imports this package as it starts, before a conftest.py can set up NumPy's environment, and each worker
     # imports it without a use for `check`.
-    module = {"check": "_check", "compare": "_compare", "serve": "_adapter"}.get(name)
-    if module is None:
+    if name not in __all__:
         raise AttributeError(f"module 'foldfuzz' has no attribute {name!r}")
+    import importlib
+
+    module = {"check": "_check", "compare": "_compare", "serve": "_adapter"}.get(name, "_report")
     return getattr(importlib.import_module(f".{module}", __name__), name)
 
 

@@ -139,11 +139,14 @@ def shared_error(line: Array, sizes: Array, positive: bool, precision: Precision
     return (8 * unit + step / 2 + (4 * unit + step + drift) * remoteness) * largest
 
 
-def inner_error(line: Array, truth: Array, spread: Array, probes: list[Array], precision: Precision) -> Array:
+def inner_error(
+    line: Array, truth: Array, spread: Array, probes: list[Array], mirrored: Array, precision: Precision
+) -> Array:
     """What roundings inside the function add to one output, where moving the inputs does not show them.
 
     A result near zero may be the difference of larger terms, as log(1 + exp(x)) is for x = -30. Those
-    terms are taken to be as large as the results in `probes`, which are for ordinary magnitudes.
+    terms are taken to be as large as the results in `probes`, which are for ordinary magnitudes. `mirrored`
+    has the results for the negated line.
     """
     unit, step, drift, _ = precision
     top, sizes, nudge, finite = magnitudes(line).max(), magnitudes(truth), precision.nudge(), np.isfinite(line)
@@ -155,10 +158,13 @@ def inner_error(line: Array, truth: Array, spread: Array, probes: list[Array], p
         # It may exponentiate, and then the rounding of an element is a relative error of the result.
         relative += np.expm1(3 * unit * top)
     error: Array = relative * sizes + (8 * unit + 2 * step + drift) * (factor or 1) * terms
+    positive = len(truth) == len(line) and (np.minimum(*probes) > 0)[finite].all()
+    if len(truth) == len(line) and not positive:
+        # An element may pass a gate whose terms cancel, as in x * (1 + erf(x)), and which is open for -x.
+        error += (4 * unit + step) * np.minimum(magnitudes(mirrored), magnitudes(line))
     if len(truth) > 1 and finite.any():
         # A result that barely moves may still be made of terms that move its neighbours.
         error += (2 * unit + step / 2) / nudge * magnitudes(spread).max()
-        positive = len(truth) == len(line) and (np.minimum(*probes) > 0)[finite].all()
         error += shared_error(line, sizes, bool(positive), precision)
     elif (factor or 1) <= 1 < top:
         # A total may be a difference of the elements, as a cross-entropy is, unless it falls as a power of them.
@@ -183,13 +189,13 @@ def bounds(
     falls, rises = moved(reference, arrays, truth, precision.nudge())
     top = magnitudes(line).max()
     ordinary = np.ldexp(line, 1 - math.frexp(top)[1]) if top else np.resize([1.0, -1.0], len(line))
-    probes = [
-        attempt(reference, [it, *others], undefined) for it in (ordinary, np.where(np.isinf(line), line, -ordinary))
-    ]
+    lines = ordinary, *(np.where(np.isinf(line), line, -it) for it in (ordinary, line))
+    *probes, mirrored = (attempt(reference, [it, *others], undefined) for it in lines)
     error, spread, start = 2 * own_error(reference, arrays, truth, precision), np.maximum(falls, rises), 0
     for width in widths:
         part = slice(start, start := start + width)
-        error[part] += inner_error(line, truth[part], spread[part], [it[part] for it in probes], precision)
+        own = [it[part] for it in probes]
+        error[part] += inner_error(line, truth[part], spread[part], own, mirrored[part], precision)
     below, above = 1.5 * falls + error, 1.5 * rises + error
     # Any other result that is not finite is an overflow, which a function may have or avoid.
     exact = masked & each & (truth == -np.inf) | np.isnan(truth) & np.isnan(line).any()
