@@ -1,5 +1,7 @@
 //! Runs a job's rounds on one device, has their failures studied, and records them.
 
+mod timing;
+
 use std::borrow::Cow;
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Mutex, mpsc};
@@ -26,15 +28,6 @@ use crate::worker::{self, Halt, Runner, Watchdog};
 
 /// Workers are replaced this often, so that a leak in a runtime cannot grow without bound.
 const WORKER_LIFE: Duration = Duration::from_secs(300);
-/// When time is up, a round may still take this long, so that a hang in it is seen.
-const GRACE: Duration = Duration::from_secs(4);
-/// A round that shows signs of life gets only this long.
-const LEEWAY: Duration = Duration::from_millis(600);
-/// When time is up and too little has been judged, a search goes on for this long at most, and for
-/// this many calls of a slow function.
-const OVERTIME: (Duration, f64) = (Duration::from_secs(30), 128.0);
-/// The study of a function's failure ends this long after twice the search's time, but gets the second at least.
-const STUDY: (Duration, Duration) = (Duration::from_secs(6), Duration::from_secs(3));
 /// A target is said never to build once this many different builds of it have failed.
 const BUILDS_TO_TRY: usize = 8;
 /// A device that cannot be opened is tried this often, a second apart, before it is set aside.
@@ -120,42 +113,6 @@ impl<'a> DeviceLoop<'a> {
         }
     }
 
-    fn elapsed(&self) -> Duration {
-        let earlier = Duration::try_from_secs_f64(self.resumed.seconds).unwrap_or_default();
-        earlier + self.start.elapsed().saturating_sub(self.paused)
-    }
-
-    /// Whether there is time for a round. If so, sets how long the runner waits for it.
-    fn has_time(&mut self, round: &Round) -> bool {
-        let (job, now) = (self.shared.job, Instant::now());
-        let Some(left) = job.settings.time.map(|time| time.saturating_sub(self.elapsed())) else {
-            return true;
-        };
-        let recorder = self.shared.recorder();
-        let may_pass = !recorder.record.fails();
-        let gains =
-            || job.schedule.shard.is_none() && recorder.record.claim.may_gain(&self.device.id);
-        let is_timely = self.judged > 0 && !(left.is_zero() || round.owed && may_pass);
-        self.runner.due =
-            (is_timely && job.targets[round.target].calls_python()).then(|| now + left + LEEWAY);
-        self.runner.cutoff = if round.owed && may_pass {
-            None
-        } else if !left.is_zero() {
-            // The first cases are waited for, however slow the build.
-            (self.judged > 0).then(|| now + left + GRACE)
-        } else {
-            let call = self.states.values().map(|it| it.pace.call()).fold(0.0, f64::max);
-            let overtime = OVERTIME.0 + Duration::from_secs_f64(OVERTIME.1 * call);
-            let end = *self.overtime.get_or_insert(now + overtime);
-            if now >= end || !may_pass || !gains() {
-                self.cut = true;
-                return false;
-            }
-            Some(end)
-        };
-        true
-    }
-
     /// Works until the rounds or the time run out. Returns the build log of each target that never built.
     pub fn work(mut self) -> Result<HashMap<usize, String>> {
         let (job, device, first) = (self.shared.job, self.device, self.resumed.round);
@@ -235,29 +192,6 @@ impl<'a> DeviceLoop<'a> {
         self.states.values().filter(|state| state.unbuildable.is_some()).count()
     }
 
-    /// Leaves out the end of a round that calls Python, if that would take too long. Of an owed round
-    /// only a slow function is spared anything, and only cases that a pass does not need.
-    fn fit_to_time(&self, next: &mut NumberedRound) {
-        let (job, round) = (self.shared.job, &*next.round);
-        let target = &job.targets[round.target];
-        let is_new = !std::mem::replace(&mut next.paced, true);
-        let time = job.settings.time.filter(|_| is_new && next.drawn && target.calls_python());
-        let Some((time, TargetState { pace, .. })) = time.zip(self.states.get(&round.target))
-        else {
-            return;
-        };
-        let (count, left) = (round.cases.len(), time.saturating_sub(self.elapsed()));
-        // Overtime has an end of its own.
-        let left = if left.is_zero() { f64::INFINITY } else { left.as_secs_f64() };
-        let cases = match (round.owed, pace.affords(count, round.seconds, left)) {
-            (true, _) if pace.is_slow() => self.covering.essential(target, &round.cases),
-            (false, fewer) if fewer < count => round.cases[..fewer].to_vec(),
-            _ => return,
-        };
-        let seconds = round.seconds * cases.len() as f64 / count as f64;
-        next.round = Round { cases, seconds, ..*round }.into();
-    }
-
     /// Sends rounds ahead, up to the first whose target has yet to build or cannot go ahead.
     fn prefetch<'b>(&mut self, mut rounds: impl Iterator<Item = &'b mut NumberedRound>) {
         rounds.all(|next| {
@@ -267,18 +201,6 @@ impl<'a> DeviceLoop<'a> {
                 self.runner.prefetch(&next.round)
             }
         });
-    }
-
-    /// When the study of a failure that is met now must end. That of a kernel or a built-in ends with
-    /// its budget of modelled seconds, and so does every study of a campaign.
-    fn end_of_study(&self, target: usize) -> Option<Instant> {
-        let (job, target) = (self.shared.job, &self.shared.job.targets[target]);
-        let is_campaign = self.shared.recorder().record.tracking.campaign.is_some();
-        let time = job
-            .settings
-            .time
-            .filter(|_| target.is_python() && !target.is_built_in() && !is_campaign)?;
-        Some(self.start.checked_add(time.checked_mul(2)? + STUDY.0)?.max(Instant::now() + STUDY.1))
     }
 
     /// Runs a round, and again if the device does not open. Says why the device must be set aside, if it must.

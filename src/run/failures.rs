@@ -198,7 +198,9 @@ impl Triage {
             let skips_rerun =
                 self.unconfirmed >= MANY_UNCONFIRMED && !self.unconfirmed.is_power_of_two();
             let earlier = self.provisional.iter().find(is_alike);
-            let is_out_of_time = earlier.is_some_and(|it| it.cut_short && it.failures > 0);
+            // A study that this run's time has ended would get no further a second time.
+            let is_out_of_time =
+                round.end.is_some() && self.studies > 0 && earlier.is_some_and(|it| it.cut_short);
             let earlier = earlier.map(id);
             if skips_rerun && earlier.is_none() && seen.may_be_the_machines() {
                 self.unconfirmed += 1;
