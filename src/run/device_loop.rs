@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use itertools::Itertools;
 
+use self::timing::GRACE;
 use super::avoid::Avoid;
 use super::compilers::Compilers;
 use super::covering::Covering;

@@ -7,7 +7,7 @@ use crate::generate::Round;
 use crate::run::rounds::NumberedRound;
 
 /// When time is up, a round may still take this long, so that a hang in it is seen.
-const GRACE: Duration = Duration::from_secs(4);
+pub(super) const GRACE: Duration = Duration::from_secs(4);
 /// A round that shows signs of life gets only this long.
 const LEEWAY: Duration = Duration::from_millis(600);
 /// When time is up and too little has been judged, a search goes on for this long at most, and for
