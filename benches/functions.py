@@ -4,6 +4,7 @@ import json
 import statistics
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,9 +17,13 @@ import torch
 Function = Callable[..., Any]
 # The shapes of a case's inputs.
 Shapes = list[list[int]]
+# Cases, by the number of cases that each stands for.
+Sample = dict[int, list[Shapes]]
 
 SECONDS = 4
 SAMPLE = 2000
+# From this many elements on, each case is timed. Past the second number, a part of it is.
+LARGE, GIANT = 2**22, 2**27
 SMALL = "1..256"
 
 
@@ -52,6 +57,11 @@ def plain_rms_norm(x: Any, w: Any) -> Any:
     return x * torch.rsqrt((x * x).mean(-1, keepdim=True) + 1e-6) * w
 
 
+def finish(device: str) -> None:
+    if device == "cuda":
+        torch.cuda.synchronize()
+
+
 @dataclass
 class Subject:
     function: Function
@@ -71,8 +81,8 @@ class Subject:
         more |= {"size": SMALL, "rows": SMALL} if small else {}
         return foldfuzz.check(function, shape="rows", **more)
 
-    def shapes(self, device: str, small: bool, cases: int) -> list[Shapes]:
-        """An even sample of the cases of a search, from the smallest to the largest."""
+    def shapes(self, device: str, small: bool, cases: int) -> tuple[int, Sample]:
+        """The number of cases of a search, and a sample of them."""
         function = self.function
         with tempfile.TemporaryDirectory() as folder:
             log = Path(folder, "shapes")
@@ -84,8 +94,13 @@ class Subject:
 
             self.search(logged, device, small, cases=cases)
             shapes = sorted(map(json.loads, log.read_text().splitlines()), key=lambda it: np.prod(it[0]))
-        step = -(-len(shapes) // SAMPLE)
-        return [it for it in shapes[step // 2 :: step] if np.prod(it[0])]
+        few = [it for it in shapes if 0 < np.prod(it[0]) < LARGE]
+        step = -(-len(few) // SAMPLE)
+        sample = defaultdict(list, {step: few[step // 2 :: step]})
+        for case in (it for it in shapes if np.prod(it[0]) >= LARGE):
+            parts, longest = -(-int(np.prod(case[0])) // GIANT), max(case[0])
+            sample[parts].append([[n // parts if n == longest else n for n in shape] for shape in case])
+        return len(shapes), sample
 
     def inputs(self, shapes: Shapes, device: str, random: np.random.Generator) -> list[Any]:
         if self.array == "numpy":
@@ -96,7 +111,7 @@ class Subject:
         out = function(*inputs)
         return [out, *torch.autograd.grad(out, inputs, upstream.to(out.dtype))] if "grad" in self.keywords else [out]
 
-    def loop_rate(self, sample: Sequence[Shapes], device: str) -> float:
+    def loop_seconds(self, sample: Sequence[Shapes], device: str) -> float:
         """Makes inputs, calls both sides and compares them with `allclose`."""
         random, library = np.random.default_rng(0), np if self.array == "numpy" else torch
         start = time.perf_counter()
@@ -107,28 +122,30 @@ class Subject:
             rights = self.results(self.reference, wide, upstream)
             for got, right in zip(self.results(self.function, inputs, upstream), rights, strict=True):
                 assert library.allclose(got, right if library is np else right.float(), 1e-2, 1)
-        return len(sample) / (time.perf_counter() - start)
+        return time.perf_counter() - start
 
-    def bare_rate(self, sample: Sequence[Shapes], device: str) -> float:
+    def bare_seconds(self, sample: Sequence[Shapes], device: str) -> float:
         """Calls the function on inputs that are there already, and checks nothing."""
-        (flat,) = self.inputs([[int(np.prod(sample[-1][0]))]], device, np.random.default_rng(0))
+        (flat,) = self.inputs([[max(int(np.prod(it[0])) for it in sample)]], device, np.random.default_rng(0))
         cases = [[flat[: np.prod(shape)].reshape(shape) for shape in shapes] for shapes in sample]
+        finish(device)
         start = time.perf_counter()
         for inputs in cases:
             self.results(self.function, inputs, inputs[0])
-        if device == "cuda":
-            torch.cuda.synchronize()
-        return len(sample) / (time.perf_counter() - start)
+        finish(device)
+        return time.perf_counter() - start
 
     def race(self, device: str, small: bool) -> None:
         self.search(self.function, device, small, cases=1000 if small else 100)
         start = time.perf_counter()
         cases = self.search(self.function, device, small, time=SECONDS).cases
         seconds = time.perf_counter() - start
-        sample, rate = self.shapes(device, small, cases), cases / seconds
-        # The libraries start their threads and their autograd at the first call.
-        self.loop_rate(sample[:: len(sample) // 10 + 1], device)
-        bare, loop = self.bare_rate(sample, device), self.loop_rate(sample, device)
+        (count, sample), rate = self.shapes(device, small, cases), cases / seconds
+        # The libraries compile, and start their threads and their autograd, in the first pass.
+        _, bare, loop = (
+            count / sum(weight * timed(part, device) for weight, part in sample.items())
+            for timed in (self.bare_seconds, self.bare_seconds, self.loop_seconds)
+        )
         print(f"{self.function.__name__}, {'up to 256 x 256' if small else 'any shape'}:", end=" ")
         print(f"{cases:,} cases in {seconds:.1f} s for a time of {SECONDS}")
         print(f"  foldfuzz    {rate:10,.0f}/s\n  bare calls  {bare:10,.0f}/s   foldfuzz is {rate / bare:.0%} of it")

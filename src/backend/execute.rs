@@ -342,15 +342,14 @@ impl<R: Runtime> Batcher<R> {
                 progress,
             )?;
         } else {
-            runtime.in_turn(|runtime| {
-                for (ready, starts) in batch.iter().zip(&layout.starts) {
-                    let window = |buffer: usize, skip| {
-                        let bytes = ready.job.plan.buffers[buffer].guarded_bytes();
-                        Bound::Window { block: &arena.block, at: starts[buffer], bytes, skip }
-                    };
-                    failures.push(launch(runtime, ready, window).err());
-                }
-            })?;
+            for (ready, starts) in batch.iter().zip(&layout.starts) {
+                let window = |buffer: usize, skip| {
+                    let bytes = ready.job.plan.buffers[buffer].guarded_bytes();
+                    Bound::Window { block: &arena.block, at: starts[buffer], bytes, skip }
+                };
+                failures.push(launch(runtime, ready, window).err());
+            }
+            runtime.submit()?;
         }
         if let Some(filler) = filler {
             filler.check(runtime, arena)?;
@@ -472,6 +471,7 @@ impl<R: Runtime> Batcher<R> {
             Bound::Window { block, at: 0, bytes: *bytes, skip }
         };
         let early = launch(runtime, ready, window).err();
+        runtime.submit()?;
         let late = runtime.finish(progress)?.into_iter().next();
         if let Some(failure) = early.or(late.map(|(_, failure)| failure)) {
             return Ok(failure);

@@ -104,7 +104,7 @@ pub trait Runtime {
         visit: impl FnOnce(&mut [u8]) -> T,
     ) -> Result<T, Outcome>;
 
-    /// Queues a launch, for `job` unless it is foldfuzz's own.
+    /// Queues a launch, for `job` unless it is foldfuzz's own. That of a job may wait for [`submit`](Self::submit).
     fn launch(
         &mut self,
         function: &Self::Function,
@@ -114,10 +114,10 @@ pub trait Runtime {
         job: Option<usize>,
     ) -> Result<(), Outcome>;
 
-    /// Queues launches of the kernels under test. They must not run beside those of another queue:
+    /// Starts the launches of the kernels under test. They must not run beside those of another queue:
     /// a correct kernel may count on having the whole device, as for a barrier across its groups.
-    fn in_turn<T>(&mut self, launches: impl FnOnce(&mut Self) -> T) -> Result<T, Outcome> {
-        Ok(launches(self))
+    fn submit(&mut self) -> Result<(), Outcome> {
+        Ok(())
     }
 
     /// Waits for every launch, and returns the jobs whose launches failed after being queued.

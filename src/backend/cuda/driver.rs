@@ -17,6 +17,18 @@ use crate::model::outcome::{Outcome, Verdict};
 
 pub type CudaHandle = *mut c_void;
 
+/// `CUDA_KERNEL_NODE_PARAMS_v1` of cuda.h.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct KernelNode {
+    pub function: CudaHandle,
+    pub grid: [c_uint; 3],
+    pub block: [c_uint; 3],
+    pub shared: c_uint,
+    pub args: *mut CudaHandle,
+    pub extra: *mut CudaHandle,
+}
+
 const OUT_OF_MEMORY: c_int = 2;
 const NOT_FOUND: c_int = 500;
 const LAUNCH_OUT_OF_RESOURCES: c_int = 701;
@@ -120,6 +132,15 @@ forward! {
     cuEventRecord(event: CudaHandle, stream: CudaHandle);
     cuEventDestroy_v2(event: CudaHandle);
     cuStreamWaitEvent(stream: CudaHandle, event: CudaHandle, flags: c_uint);
+    cuGraphCreate(graph: *mut CudaHandle, flags: c_uint);
+    cuGraphAddKernelNode(
+        node: *mut CudaHandle, graph: CudaHandle, before: *const CudaHandle, count: usize, kernel: *const KernelNode
+    );
+    cuGraphInstantiateWithFlags(executable: *mut CudaHandle, graph: CudaHandle, flags: u64);
+    cuGraphExecKernelNodeSetParams(executable: CudaHandle, node: CudaHandle, kernel: *const KernelNode);
+    cuGraphLaunch(executable: CudaHandle, stream: CudaHandle);
+    cuGraphExecDestroy(executable: CudaHandle);
+    cuGraphDestroy(graph: CudaHandle);
     cuLaunchKernel(
         function: CudaHandle, grid_x: c_uint, grid_y: c_uint, grid_z: c_uint,
         block_x: c_uint, block_y: c_uint, block_z: c_uint,

@@ -5,15 +5,13 @@ mod compilers;
 mod driver;
 mod free_memory;
 mod installation;
+mod launch;
 mod nvcc;
 pub(super) mod nvrtc;
 mod probing;
 mod symbol;
 
-use std::cell::Cell;
-use std::ffi::c_int;
 use std::ops::Range;
-use std::ptr;
 use std::rc::Rc;
 use std::sync::Mutex;
 
@@ -26,25 +24,23 @@ use cust::module::Module;
 use cust::stream::{Stream, StreamFlags, StreamWaitEventFlags};
 use cust::{CudaApiVersion, CudaFlags};
 use foldhash::HashMap;
-use smallvec::SmallVec;
 
 use self::compilers::{Compiled, no_compiler};
 use self::driver::{CudaHandle, attribute, check, check_code};
 pub use self::free_memory::FreeMemory;
+use self::launch::{CudaFunction, Launch, Launches};
 pub use self::nvcc::find as find_nvcc;
 pub use self::nvrtc::is_installed as has_nvrtc;
-use super::runtime::{Bound, Built, Runtime, Unbuilt, ValueBytes, value_bytes};
+use super::runtime::{Bound, Built, Runtime, Unbuilt};
 use super::{Progress, limits};
 use crate::model::api::Api;
 use crate::model::case::Memory;
 use crate::model::device::{Address, Device, DeviceKind, Feature};
-use crate::model::element::Scalar;
-use crate::model::outcome::{Outcome, Verdict};
+use crate::model::outcome::Outcome;
 use crate::model::plan::{Geometry, Kernel};
 
-// Attributes that `cust` lacks.
+/// An attribute that `cust` lacks.
 const MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: u32 = 97;
-const MAX_DYNAMIC_SHARED_SIZE_BYTES: u32 = 8;
 
 /// Longer reads go to pageable memory, since pinning takes it from the rest of the machine.
 const MAX_PINNED_BYTES: usize = 512 << 20;
@@ -185,22 +181,13 @@ impl Drop for Staging {
     }
 }
 
-pub struct CudaFunction {
-    raw: CudaHandle,
-    /// The dynamic shared memory that a launch gets without asking, or has asked for.
-    shared_allowed: Cell<u64>,
-    _module: Rc<Module>,
-}
-
-/// An argument's bytes, aligned for any type.
-#[derive(Clone, Copy)]
-#[repr(align(16))]
-struct Slot(ValueBytes);
-
 pub struct Cuda {
     /// The compute capability, such as 90.
     architecture: u64,
     staging: Staging,
+    launches: Launches,
+    /// The jobs whose launches were refused since the stream was last waited for.
+    failures: Vec<(usize, Outcome)>,
     stream: Stream,
     _context: Context,
 }
@@ -215,6 +202,8 @@ impl Cuda {
             architecture: 10 * attribute(device, Attribute::ComputeCapabilityMajor)?
                 + attribute(device, Attribute::ComputeCapabilityMinor)?,
             staging: Staging::Pageable(Vec::new()),
+            launches: Launches::default(),
+            failures: Vec::new(),
             stream: check("cuStreamCreate", Stream::new(StreamFlags::DEFAULT, None))?,
             _context: context,
         })
@@ -228,13 +217,13 @@ impl Cuda {
     fn after<T>(
         &mut self,
         last: &mut Option<Event>,
-        launches: impl FnOnce(&mut Self) -> T,
+        launches: impl FnOnce(&mut Self) -> Result<T, Outcome>,
     ) -> Result<T, Outcome> {
         if let Some(event) = last.take() {
             let flags = StreamWaitEventFlags::DEFAULT;
             check("cuStreamWaitEvent", self.stream.wait_event(event, flags))?;
         }
-        let queued = launches(self);
+        let queued = launches(self)?;
         let event = last.insert(check("cuEventCreate", Event::new(EventFlags::DISABLE_TIMING))?);
         check("cuEventRecord", event.record(&self.stream)).map(|()| queued)
     }
@@ -258,14 +247,12 @@ fn load(
     let get = |which| check("cuFuncGetAttribute", function.get_attribute(which));
     let max_wg = get(FunctionAttribute::MaxThreadsPerBlock)? as u64;
     let local_bytes = get(FunctionAttribute::SharedMemorySizeBytes)? as u64;
-    let raw: CudaHandle = function.to_raw().cast();
-    let shared_allowed = (48u64 << 10).saturating_sub(local_bytes).into();
     Ok(Built {
         parameters: symbol::parameters(&compiled.symbol, driver::parameter_sizes(&function)),
         max_wg,
         required_block: None,
         local_bytes,
-        function: CudaFunction { raw, shared_allowed, _module: module },
+        function: CudaFunction::new(function.to_raw().cast(), module.clone(), local_bytes),
     })
 }
 
@@ -361,62 +348,25 @@ impl Runtime for Cuda {
         geometry: &Geometry,
         shared: u64,
         args: &[Bound<CudaBlock>],
-        _: Option<usize>,
+        job: Option<usize>,
     ) -> Result<(), Outcome> {
-        if shared > function.shared_allowed.get() {
-            let (key, value) = (MAX_DYNAMIC_SHARED_SIZE_BYTES, shared as c_int);
-            // SAFETY: the function's module is loaded.
-            let code = unsafe { driver::cuFuncSetAttribute(function.raw, key, value) };
-            check_code("cuFuncSetAttribute", code)?;
-            function.shared_allowed.set(shared);
+        let launch = Launch::new(function, geometry, shared, args, job)?;
+        match job {
+            Some(_) => self.launches.waiting.push(launch),
+            None => launch.queue(self.raw_stream())?,
         }
-        let mut slots = SmallVec::<[Slot; 8]>::new();
-        for arg in args {
-            slots.push(Slot(match *arg {
-                Bound::Window { block, at, skip, .. } => {
-                    value_bytes(Scalar::U64.into(), block.pointer.as_raw() + at + skip)
-                }
-                Bound::Value(element, bits) => value_bytes(element, bits),
-                Bound::Struct(_) | Bound::Null => ValueBytes::default(),
-                Bound::Local(_) => {
-                    let detail = "CUDA has no `local` arguments; use `shared`";
-                    return Err(Outcome::because(Verdict::Unsupported, detail));
-                }
-            }));
-        }
-        let pointer = |(slot, arg): (&Slot, &Bound<_>)| match arg {
-            Bound::Struct(bytes) => bytes.as_ptr().cast_mut().cast(),
-            _ => slot.0.as_ptr().cast_mut().cast(),
-        };
-        let mut pointers: SmallVec<[CudaHandle; 8]> = slots.iter().zip(args).map(pointer).collect();
-        let [grid_x, grid_y, grid_z] = geometry.grid().map(|groups| groups as u32);
-        let [x, y, z] = geometry.block.unwrap_or([1; 3]).map(|threads| threads as u32);
-        // SAFETY: the arguments were held to the kernel's signature as far as the driver tells it,
-        // and are copied by the call. What the kernel does is the worker's risk.
-        let code = unsafe {
-            driver::cuLaunchKernel(
-                function.raw,
-                grid_x,
-                grid_y,
-                grid_z,
-                x,
-                y,
-                z,
-                shared as u32,
-                self.raw_stream(),
-                pointers.as_mut_ptr(),
-                ptr::null_mut(),
-            )
-        };
-        check_code("cuLaunchKernel", code)
+        Ok(())
     }
 
-    fn in_turn<T>(&mut self, launches: impl FnOnce(&mut Self) -> T) -> Result<T, Outcome> {
-        self.after(&mut LAST_LAUNCH.lock().expect("no panic while locked"), launches)
+    fn submit(&mut self) -> Result<(), Outcome> {
+        self.launches.prepare();
+        let last = &mut LAST_LAUNCH.lock().expect("no panic while locked");
+        self.failures = self.after(last, |cuda| cuda.launches.queue(cuda.raw_stream()))?;
+        Ok(())
     }
 
-    /// A kernel that fails takes the context with it, so no failure here has a known owner.
+    /// A kernel that fails while it runs takes the context with it, so that failure has no known owner.
     fn finish(&mut self, _: Progress) -> Result<Vec<(usize, Outcome)>, Outcome> {
-        self.wait().map(|()| Vec::new())
+        self.wait().map(|()| std::mem::take(&mut self.failures))
     }
 }

@@ -81,6 +81,6 @@ impl Probing for Cuda {
         function: &CudaFunction,
         arg: Bound<CudaBlock>,
     ) -> Result<(), Outcome> {
-        self.after(last, |cuda| cuda.launch(function, &Geometry::linear(1, 1), 0, &[arg], None))?
+        self.after(last, |cuda| cuda.launch(function, &Geometry::linear(1, 1), 0, &[arg], None))
     }
 }
