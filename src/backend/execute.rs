@@ -21,6 +21,10 @@ use crate::model::plan::{Arg, Buffer, Contents, PAD_BYTE, Plan, struct_bytes};
 const CPU_BATCH_BYTES: u64 = 8 << 20;
 const GPU_BATCH_BYTES: u64 = 512 << 20;
 
+/// An adapter takes tens of milliseconds to open an arena on a GPU. So one that it has open grows in
+/// long steps, and is freed only after this many rounds that need little of it.
+const SHARED_ARENA_ROUNDS: u32 = 64;
+
 /// Judging fewer jobs and bytes than these is quicker than waking other threads.
 const PARALLEL_JOBS: usize = 512;
 const PARALLEL_BYTES: u64 = 1 << 20;
@@ -55,6 +59,8 @@ pub struct Batcher<R: Runtime> {
     /// Before the arena, which they may have open.
     adapters: Adapters,
     arena: Option<(Space<R::Block>, Memory)>,
+    /// For how many rounds the arena has been far too large.
+    oversized: u32,
     image: Image,
     filler: Option<Filler<R>>,
     /// Last, so that its context outlives what was made in it.
@@ -75,6 +81,7 @@ impl<R: Runtime> Batcher<R> {
             builds: Builds::new(),
             adapters: Adapters::new(device, mode == Mode::Bare),
             arena: None,
+            oversized: 0,
             image: Image::default(),
             filler,
             runtime,
@@ -187,14 +194,18 @@ impl<R: Runtime> Batcher<R> {
         if !batch.is_empty() {
             self.settle(&batch, &mut outcomes, progress, judge)?;
         }
-        if self
-            .arena
-            .as_ref()
-            .is_some_and(|(arena, _)| arena.bytes > GPU_BATCH_BYTES && largest < arena.bytes / 4)
-        {
+        let held = self.arena.as_ref().map_or(0, |(arena, _)| arena.bytes);
+        let is_oversized = held > GPU_BATCH_BYTES && largest < held / 4;
+        self.oversized = if is_oversized { self.oversized + 1 } else { 0 };
+        let is_shared = jobs.first().is_some_and(|job| self.shares_arena(job.plan));
+        if self.oversized > if is_shared { SHARED_ARENA_ROUNDS } else { 0 } {
             self.free_arena();
         }
         Ok(outcomes.into_iter().map(|outcome| outcome.expect("every job was settled")).collect())
+    }
+
+    fn shares_arena(&self, plan: &Plan) -> bool {
+        plan.call().is_some() && self.device.kind == DeviceKind::Gpu
     }
 
     fn free_arena(&mut self) {
@@ -307,7 +318,7 @@ impl<R: Runtime> Batcher<R> {
         }
         let plans: Vec<_> = batch.iter().map(|ready| ready.job.plan).collect();
         let layout = Layout::new(&plans, self.runtime.alignment());
-        if let Err(failure) = self.reserve(layout.bytes, batch[0].job.memory) {
+        if let Err(failure) = self.reserve(layout.bytes, batch[0].job) {
             // This is not a lack of memory: a kernel on another stream may have broken the context.
             if failure.verdict == Verdict::ApiError {
                 return Err(failure);
@@ -405,7 +416,7 @@ impl<R: Runtime> Batcher<R> {
     }
 
     /// Makes the arena hold `bytes`, with room to spare so that it seldom moves.
-    fn reserve(&mut self, bytes: u64, memory: Memory) -> Result<(), Outcome> {
+    fn reserve(&mut self, bytes: u64, Task { plan, memory, .. }: Task) -> Result<(), Outcome> {
         if self.arena.as_ref().is_some_and(|(arena, kind)| *kind == memory && arena.bytes >= bytes)
         {
             return Ok(());
@@ -417,7 +428,9 @@ impl<R: Runtime> Batcher<R> {
         }
         self.free_arena();
         self.image.forget();
-        let roomy = if bytes <= self.batch_bytes {
+        let roomy = if self.shares_arena(plan) {
+            (2 * bytes).clamp(self.batch_bytes, self.device.global_memory / 8).max(bytes)
+        } else if bytes <= self.batch_bytes {
             (4 * bytes).max(CPU_BATCH_BYTES).min(self.batch_bytes)
         } else {
             (bytes + bytes / 16).min(self.device.max_allocation)

@@ -17,6 +17,9 @@ use crate::store::{self, Invocation, Work};
 use crate::system::process::{adopt_orphans, end_descendants, end_with_caller};
 use crate::{campaign, report, run, worker};
 
+/// This many threads make and log cases as fast as a GPU runs them, and each more keeps memory of its own.
+const THREADS: usize = 8;
+
 /// Runs the `foldfuzz` command with this process's arguments.
 ///
 /// Workers are copies of the calling program, so its `main` must do nothing before this call.
@@ -29,6 +32,8 @@ pub fn main() -> ExitCode {
     if !matches!(action, Action::Worker) {
         adopt_orphans();
         end_with_caller();
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let _ = rayon::ThreadPoolBuilder::new().num_threads(cores.min(THREADS)).build_global();
     }
     let result = std::panic::catch_unwind(|| {
         dispatch(action).and_then(|status| check_output().map(|()| status))

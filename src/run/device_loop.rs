@@ -120,7 +120,7 @@ impl<'a> DeviceLoop<'a> {
         if !self.resumed.done {
             self.covering.begin(&mut self.shared.recorder().record.claim);
             // The next rounds are made while the device works on this one.
-            let (ready, rounds) = mpsc::sync_channel(self.runner.prefetch_depth());
+            let (ready, rounds) = mpsc::sync_channel(2);
             let make = move || job.numbered_rounds(device, first).all(|it| ready.send(it).is_ok());
             thread::scope(|scope| {
                 scope.spawn(make);

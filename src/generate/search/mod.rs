@@ -2,6 +2,7 @@
 //!
 //! It depends on the seed and on estimated costs, never on a clock, so it is the same on every run.
 
+mod inputs;
 mod opening;
 mod slice;
 
@@ -11,6 +12,7 @@ use foldhash::HashSet;
 use itertools::Itertools;
 use rand::RngExt;
 
+use self::inputs::{Inputs, Shaped};
 use self::opening::Amount;
 pub use self::opening::Opening;
 use super::auto::AutoClasses;
@@ -21,7 +23,6 @@ use super::mutator::Mutator;
 use super::pool::Pool;
 use super::random::seeded;
 use super::round::Round;
-use super::seen::Seen;
 use super::space::Space;
 use super::variants::Coverage;
 use crate::model::case::{Variant, View};
@@ -125,7 +126,10 @@ pub struct Search {
     /// For each tier, its estimated seconds and its rounds so far.
     accounts: [(f64, usize); TIERS.len()],
     coverage: Coverage,
-    seen: Seen,
+    /// For single totals, whose inputs are drawn with their shapes.
+    inputs: Inputs,
+    /// The next round, and what gives rounds of lines their inputs.
+    ahead: Option<(Shaped, Inputs)>,
     /// Kernels, with their group size where that is compiled in, that are thought to be built.
     built: HashSet<(u128, u64)>,
     /// The estimated seconds that slow compilers have had.
@@ -173,7 +177,8 @@ impl Search {
             number: 0,
             accounts,
             coverage: Coverage::default(),
-            seen: Seen::new(),
+            inputs: Inputs::new(device, space),
+            ahead: None,
             built: HashSet::default(),
             slow_jits: 0.0,
             auto: AutoClasses::default(),
@@ -283,7 +288,7 @@ impl Search {
         (self.amount.cases(), self.sources.into_iter().map(|source| source.opening).collect())
     }
 
-    fn round(&mut self) -> Option<Round> {
+    fn round(&mut self) -> Option<Shaped> {
         let (owed, opens) = (self.is_opening(), self.next_to_open());
         let account = if opens.is_some() { 0 } else { self.tier() };
         let tier = TIERS[account].0;
@@ -341,9 +346,9 @@ impl Search {
             rejected = slice.rejected.or(rejected);
             too_large = slice.too_large.or(too_large);
         }
-        if !generates && !self.sources[index].target.is_single() {
-            self.draw_lines(index, &mut cases, &pools, &mut rng);
-        }
+        let has_lines = !generates && !self.sources[index].target.is_single();
+        let seed = if has_lines { rng.random() } else { 0 };
+        pools.retain(|_| has_lines);
         let (target, device, spent) = (&self.sources[index].target, &self.device, self.spent());
         let mutator = Mutator { target, device, memory_cap: self.space.memory_cap(device) };
         if most > 0
@@ -374,7 +379,18 @@ impl Search {
             cases.extend(rejected.filter(|_| *empty_rounds == PATIENCE));
         }
         self.number += 1;
-        Some(Round { target: index, cases, owed, seconds: seconds - builds })
+        let round = Round { target: index, cases, owed, seconds: seconds - builds };
+        Some(Shaped { round, target: self.sources[index].target.clone(), pools, rng, seed })
+    }
+
+    fn shape_next(&mut self) -> Option<Shaped> {
+        while self.left != Some(0) {
+            let shaped = self.round()?;
+            if !shaped.round.cases.is_empty() {
+                return Some(shaped);
+            }
+        }
+        None
     }
 }
 
@@ -382,13 +398,17 @@ impl Iterator for Search {
     type Item = Round;
 
     fn next(&mut self) -> Option<Round> {
-        while self.left != Some(0) {
-            let round = self.round()?;
-            if !round.cases.is_empty() {
-                return Some(round);
-            }
-        }
-        None
+        let (shaped, mut inputs) = match self.ahead.take() {
+            Some(ahead) => ahead,
+            None => (self.shape_next()?, Inputs::new(&self.device, &self.space)),
+        };
+        let mut round = None;
+        let next = rayon::in_place_scope(|scope| {
+            scope.spawn(|_| round = Some(inputs.complete(shaped)));
+            self.shape_next()
+        });
+        self.ahead = next.map(|next| (next, inputs));
+        round
     }
 }
 

@@ -1,17 +1,14 @@
 //! Fills a part of a round with cases of one variant, for as long as the search can afford them.
 
-use itertools::izip;
 use rand::RngExt;
-use rayon::prelude::*;
 
 use super::{Search, Source, Tier};
 use crate::generate::aspect::Aspect;
-use crate::generate::draw::{offset, set_input};
+use crate::generate::draw::offset;
 use crate::generate::extents::{self, Extents, Scale};
 use crate::generate::named::NamedShapes;
 use crate::generate::pool::Pool;
-use crate::generate::random::{Random, pick, seeded};
-use crate::generate::seen::Fingerprint;
+use crate::generate::random::{Random, pick};
 use crate::generate::shapes;
 use crate::model::case::{AUTO, Case, Variant};
 use crate::model::plan::Plan;
@@ -20,8 +17,6 @@ use crate::spec::Axis;
 
 /// Draws before a slice is given up; a `require` that few shapes meet needs many.
 const TRIES: usize = 400;
-/// How often an input is drawn again because the case has been run before.
-const INPUT_DRAWS: usize = 8;
 /// Where the user's sizes are long, a case of more groups than this costs as much as dozens of others.
 const MANY_GROUPS: u64 = 1 << 17;
 /// One case may take this share of the time so far, so the search goes from cheap cases to costly ones.
@@ -36,7 +31,7 @@ pub(super) struct Slice {
     tier: Tier,
     /// What its first case must have, if it is a part of the opening.
     goal: Option<Aspect>,
-    /// Cases with several lines get their inputs later, from [`Search::draw_lines`].
+    /// Cases with several lines get their inputs later.
     pub cases: Vec<Case>,
     pub pool: Pool,
     pub seconds: f64,
@@ -231,7 +226,7 @@ impl Search {
         }
         let Some((mut case, plan, builds, seconds)) = chosen else { return false };
         if source.target.is_single() {
-            self.draw_unseen(index, &mut case, slice.pool, rng);
+            self.inputs.draw(&source.target, &mut case, slice.pool, rng);
         }
 
         // A race may need several launches to show, unless one launch has very many groups.
@@ -257,40 +252,6 @@ impl Search {
         slice.seconds += seconds * f64::from(case.repeats);
         slice.cases.push(case);
         true
-    }
-
-    fn draw_unseen(&mut self, index: usize, case: &mut Case, pool: Pool, rng: &mut Random) {
-        for _ in 0..INPUT_DRAWS {
-            set_input(&self.sources[index].target, &self.device, case, pool, rng);
-            if self.seen.insert(Fingerprint::of(case)) {
-                break;
-            }
-        }
-    }
-
-    /// Draws the inputs of a whole round in parallel. Inputs of several lines take longer to draw than
-    /// to launch, and one slice has too few of them to share among threads.
-    pub(super) fn draw_lines(
-        &mut self,
-        index: usize,
-        cases: &mut [Case],
-        pools: &[Pool],
-        rng: &mut Random,
-    ) {
-        let (target, device, seed) = (&self.sources[index].target, &self.device, rng.random());
-        let draw = |(number, case): (usize, &mut Case)| {
-            set_input(target, device, case, pools[number], &mut seeded([seed, number as u64]));
-            let fingerprint = Fingerprint::of(case);
-            self.space.fix(case);
-            fingerprint
-        };
-        let drawn: Vec<_> = cases.par_iter_mut().with_min_len(32).enumerate().map(draw).collect();
-        for (case, fingerprint, &pool) in izip!(cases, drawn, pools) {
-            if !self.seen.insert(fingerprint) {
-                self.draw_unseen(index, case, pool, rng);
-                self.space.fix(case);
-            }
-        }
     }
 
     pub(super) fn slice(
