@@ -18,6 +18,7 @@ def check(
     *,
     op: str | None = None,
     reference: Callable[..., Any] | str | None = None,
+    invariant: str | Iterable[str] | None = None,
     shape: Literal["whole", "rows", "axis", "segments"] = "whole",
     gives: Literal["total", "all", "scan", "exclusive-scan", "each"] | None = None,
     types: Type | Iterable[Type] = ("f32",),
@@ -80,6 +81,8 @@ def check(
             abssum, norm, var, sample_var, logsumexp, softmax, log_softmax, rms_norm or layer_norm.
         reference: In place of `op`, a callable or a "file.py:function" that gives the right result for one line. It
             gets the line as a NumPy array of float64.
+        invariant: What the bits of a result must not depend on: "run", "rows", "inner", "layout", "wg", "config" or
+            a key of `params`. With it, `op` and `reference` may be left out.
         shape: The input is (size,) for "whole" and "segments", (rows, size) for "rows", and (rows, size, inner) for
             "axis". Each line of `size` elements is reduced.
         gives: "scan" or "exclusive-scan" for running results, and "all" for the total in each element's place. By
@@ -148,7 +151,7 @@ def check(
     for role, value in {"function": function, "reference": reference}.items():
         if not callable(value) and (role == "function" or not isinstance(value, str | None)):
             raise TypeError(f"the {role} is {type(value).__name__}, which cannot be called")
-    if (op is not None) + (ops is not None) + (reference is not None) != 1:
+    if (op is not None) + (ops is not None) + (reference is not None) not in ((0, 1) if invariant else (1,)):
         raise Error('say what the function computes with either `op`, as in op="sum", or `reference`')
     operators = [op] if op else [ops] if isinstance(ops, str) else list(ops or ())
     keys, flags = shared(locals(), array or guess_array(function))
@@ -159,5 +162,5 @@ def check(
         "max_wg": max_wg, "protocol": protocol,
     }  # fmt: skip
     flags |= {"wg": None if isinstance(wg, bool) else wg, "size": size, "rows": rows, "inner": inner}
-    claim = " ".join([*([gives] if gives else []), ", ".join(operators) or "reference"])
+    claim = " ".join([*([gives] if gives else []), ", ".join(operators) or "reference" * (reference is not None)])
     return Search(function, reference, keys, flags, out, claim, sys._getframe(1)).run()

@@ -17,12 +17,13 @@ from ._signature import guess_array
 
 def compare(
     function: Callable[..., Any],
-    reference: Callable[..., Any],
+    reference: Callable[..., Any] | None = None,
     *,
     inputs: Mapping[str, Any] | None = None,
     example: Sequence[Any] | Mapping[str, Any] | Any = None,
     dims: Mapping[str, Numbers] | Literal["fixed"] | None = None,
     grad: bool | str | Iterable[str] = False,
+    invariant: str | Iterable[str] | None = None,
     types: Type | Iterable[Type] | None = None,
     acc: Type | Mapping[Any, Type] | None = None,
     array: Literal["numpy", "torch", "jax", "cupy"] | None = None,
@@ -71,6 +72,8 @@ def compare(
             "fixed" keeps those of the example.
         grad: True compares the gradients of all float inputs and of a module's parameters. Names choose some, and
             "parameters" stands for the module's.
+        invariant: What the bits of a result must not depend on: "run", a dimension, "layout", "config" or a key of
+            `params`. With it, `reference` may be left out.
         types: The types that `T` stands for; by default the example's, or else f32.
         acc: The type in which the function accumulates, if that is narrower than f32.
         array: The library of the inputs. By default the example's, or else the one that the two functions use.
@@ -86,7 +89,10 @@ def compare(
     The other keywords, and the ways in which it ends, are those of `check`. The report also has `worst_error`.
     """
     __tracebackhide__ = True
-    for role, value in {"function": function, "reference": reference}.items():
+    if reference is None and not invariant:
+        raise Error("give a `reference` to compare the function with, or an `invariant`")
+    theirs = function if reference is None else reference
+    for role, value in {"function": function, "reference": theirs}.items():
         if not callable(value):
             raise TypeError(f"the {role} is {type(value).__name__}, which cannot be called")
     if (inputs is None) == (example is None):
@@ -96,7 +102,7 @@ def compare(
     if inputs is not None and not isinstance(inputs, Mapping):
         raise Error('`inputs` is a dict such as {"x": "T[rows, n]"}; the arguments of one call are an `example`')
     if inputs is None:
-        described = describe(reference, example, dims == "fixed")
+        described = describe(theirs, example, dims == "fixed")
         array = array or described.array  # type: ignore[assignment]
         device = device if device is not None else described.device
     else:
@@ -104,7 +110,7 @@ def compare(
         described = Described(dict(inputs), constants)
         array = array or next(filter(None, map(library_of, constants.values())), None)  # type: ignore[arg-type]
     types = described.types if types is None else types
-    keys, flags = shared(locals(), array or guess_array(function, reference))
+    keys, flags = shared(locals(), array or guess_array(function, theirs))
     lists = described.dims | {name: listed(it) for name, it in (dims.items() if isinstance(dims, Mapping) else ())}
     keys |= {
         "inputs": {
@@ -114,6 +120,6 @@ def compare(
         "example": described.example or None,
         "grad": grad,
     }
-    claim = "reference and gradients" if grad else "reference"
+    claim = " and ".join(["reference"] * (reference is not None) + ["gradients"] * bool(grad))
     remarks = [described.remark()] if inputs is None else []
     return Search(function, reference, keys, flags, out, claim, sys._getframe(1), described.constants, remarks).run()

@@ -15,6 +15,7 @@ from ._cases import WIDTHS
 from ._channel import describe
 from ._libraries import Call, Library, Named, Returned, leaves
 from ._modules import Modules
+from ._pairs import leave_results
 from ._referee import Reference, Signature, Variation, label
 from ._repeats import Law, extremes, laws_of, locate
 from ._results import MAKING_INPUT, NoResultError, WrongResultError, is_exhausted
@@ -327,6 +328,15 @@ class Comparison:
         self.worst |= self.fresh
         return {}
 
+    def give_results(self, signature: Signature, case: TensorCase) -> str:
+        try:
+            return leave_results(signature, self.reference, case, self.running)
+        except Exception:
+            # A shape on which the reference raises too is outside the contract.
+            if self.reference.signature.function is not signature.function:
+                self.truth(case)
+            raise
+
     def judge_kernel(self, case: TensorCase, memory: Any) -> str:
         truth = self.truth(case)
         values, first = truth.values, next(iter(case.outputs))
@@ -368,6 +378,8 @@ class Comparison:
         """The reply to a case that ends in no exception."""
         case, self.fresh = TensorCase(request, memory), {}
         try:
+            if self.function and request["is_pair"]:
+                return self.give_results(self.function, case)
             reply = self.compare(self.function, case) if self.function else self.judge_kernel(case, memory)
         except UnjudgedError as error:
             return f"inconclusive {error}"

@@ -47,13 +47,14 @@ def duration(time: Time | None) -> str | None:
 
 def shared(given: Mapping[str, Any], array: str) -> tuple[dict[str, Any], dict[str, Any]]:
     """The keys and the flags for the keywords of a call."""
-    types, device, views = given["types"], given["device"], given["views"]
+    types, device, views, entries = given["types"], given["device"], given["views"], given["invariant"]
     several = isinstance(types, Iterable) and not isinstance(types, str)
     kind = DEVICE_KINDS.get(str(device)) if device is not None else None
     keys = {name: given[name] for name in KEYS} | {
         "types": [type_name(it) for it in (types if several else [types])],
         "acc": type_table(given["acc"]),
         "array": array,
+        "invariant": ([entries] if isinstance(entries, str) else list(entries or ())) or None,
         "device": kind,
         "views": views if views is not None else VIEWS[:1] if array in ("jax", "pyopencl") else VIEWS,
     }

@@ -72,7 +72,8 @@ class Search:
 
     @property
     def subject(self) -> str:
-        return f"{self.name} ({self.claim}; {self.keys['array']} {', '.join(self.keys['types'])})"
+        entries = self.keys["invariant"] and f"the same bits for any {', '.join(self.keys['invariant'])}"
+        return f"{self.name} ({'; '.join(filter(None, [self.claim, entries]))}; {self.keys['array']} {', '.join(self.keys['types'])})"
 
     @functools.cached_property
     def server(self) -> dict[str, str]:
@@ -96,7 +97,9 @@ class Search:
     def write_target(self, folder: Path) -> Path:
         objects: dict[str, Any] = {self.name: self.function}
         keys = dict(self.keys)
-        if self.constants is not None:
+        if self.constants is not None and self.reference is None:
+            objects |= self.constants
+        elif self.constants is not None:
             name = name_of(self.reference, self.caller, [self.name, *keys["inputs"]], "reference")
             objects |= {name: self.reference} | self.constants
             keys["reference"] = f"sent_function.py:{name}"
@@ -135,9 +138,9 @@ class Search:
         return re.sub(rf"'?--({names})\b( <\w+>')?", lambda it: f"`{it[1].replace('-', '_')}`", text).strip()
 
     def account(self, finding: dict[str, Any], target: Path, results: Path) -> str:
-        rows = [
-            (key.replace("_", " "), finding[key]) for key in ("input", "expected", "actual", "passes_when", "detail")
-        ]
+        rule = "the same while" if finding["verdict"] == "varies" else "passes when"
+        rows = [(key, finding[key]) for key in ("input", "expected", "actual")]
+        rows += [(rule, finding["passes_when"]), ("detail", finding["detail"])]
         lines = [finding["title"], *(f"  {self.in_callers_words(it, target)}" for it in finding["explanation"])]
         # The detail and the test to paste say the same of several tensors, and more plainly.
         lines += [f"  {key:12} {value}" for key, value in rows[3 * bool(finding["dims"]) :] if value]

@@ -10,7 +10,7 @@ from typing import Any
 
 GROUP_SIZES = ("wg", "block", "block_size", "group_size", "local_size", "work_group_size")
 FURTHER = ("offsets", "start", "weight", "bias", "eps", "label")
-WEIGHTED = {"rms_norm", "layer_norm", "reference"}
+WEIGHTED = {"rms_norm", "layer_norm", "reference", "unknown"}
 # NumPy comes last, since code for the other libraries uses it too.
 LIBRARIES = {
     "torch": "torch", "triton": "torch", "cupy": "cupy", "cupyx": "cupy", "jax": "jax", "jaxlib": "jax",

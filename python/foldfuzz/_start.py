@@ -48,7 +48,8 @@ def start(copy: str, path: str, name: str, settings: str) -> None:
         module = load("foldfuzz_target", copy, path)
         function = find(module, name)
         if comparison := keywords.get("comparison"):
-            its_copy, its_path, its_name = comparison["reference"]
+            # With only an `invariant` there is no reference, and none is called.
+            its_copy, its_path, its_name = comparison.get("reference", (copy, path, name))
             sys.path.extend([os.path.dirname(its_path)] * os.path.isabs(its_path))
             home = module if its_path == path else load("foldfuzz_reference", its_copy, its_path)
             comparison["reference"], comparison["order"] = (

@@ -13,6 +13,7 @@ use super::layout::{self, Gather, Layout, Wanted};
 use super::runtime::{Bound, Runtime};
 use super::{Backend, Judge, Phase, Progress, Results, Stop, Task, limits};
 use crate::model::case::Memory;
+use crate::model::check::ReadBack;
 use crate::model::device::{Device, DeviceKind};
 use crate::model::outcome::{Outcome, Verdict};
 use crate::model::plan::{Arg, Buffer, Contents, PAD_BYTE, Plan, struct_bytes};
@@ -117,6 +118,15 @@ impl<R: Runtime> Backend for Batcher<R> {
 
     fn compare(&mut self, number: usize, compared: Compared, progress: Progress) -> Outcome {
         self.adapters.compare(number, compared, progress)
+    }
+
+    fn call(
+        &mut self,
+        number: usize,
+        compared: Compared,
+        progress: Progress,
+    ) -> Result<Vec<ReadBack>, Outcome> {
+        self.adapters.call(number, compared, progress)
     }
 
     fn run(

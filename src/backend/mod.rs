@@ -27,6 +27,7 @@ use self::execute::{Batcher, Mode};
 pub use self::probing::{BlockContent, Damage, ProbeDevice, open_probe_device};
 use crate::model::api::Api;
 use crate::model::case::Memory;
+use crate::model::check::ReadBack;
 use crate::model::device::{Device, DeviceKind};
 use crate::model::input::Input;
 use crate::model::lines::Predicted;
@@ -137,6 +138,14 @@ pub trait Backend {
         compared: adapter::Compared,
         progress: Progress,
     ) -> Outcome;
+
+    /// The same, but only calls the function, and gives what that returned.
+    fn call(
+        &mut self,
+        number: usize,
+        compared: adapter::Compared,
+        progress: Progress,
+    ) -> Result<Vec<ReadBack>, Outcome>;
 
     /// One outcome for each job. `judge` gets a job's number and its results.
     fn run(

@@ -97,6 +97,11 @@ pub enum Action {
         #[command(flatten)]
         flags: Flags,
     },
+    /// Work out the order in which a sum adds its elements
+    #[command(
+        after_help = "Examples:\n  foldfuzz order opencl/tree --size 1000 --wg 64\n  foldfuzz order lib/torch-rows --size 4096 --rows 256 --type bf16"
+    )]
+    Order(Order),
     /// Draft a target file, by experiments on a kernel or a Python function
     #[command(
         after_help = "Examples:\n  foldfuzz init reduce.cu --kernel 'block_sum<float, {wg}>'\n  foldfuzz init rows.cl -I include -D OP_MAX\n  foldfuzz init norms.py:rms_norm"
@@ -180,6 +185,38 @@ pub enum Action {
     Worker,
 }
 
+#[derive(Args)]
+pub struct Order {
+    /// A target file or a built-in name
+    pub target: String,
+    /// The number of elements in a line, up to 16384
+    #[arg(long, value_name = "N", value_parser = crate::spec::number)]
+    pub size: u64,
+    /// The group size [default: 256, or another that the target takes]
+    #[arg(long, value_name = "N", value_parser = List::of_wgs)]
+    pub wg: Option<List>,
+    /// The number of rows or segments, of which the first is looked at
+    #[arg(long, value_name = "N", value_parser = parse_cases, default_value = "1")]
+    pub rows: u64,
+    /// The length of the last axis, for shape = "axis"
+    #[arg(long, value_name = "N", value_parser = parse_cases, default_value = "1")]
+    pub inner: u64,
+    /// The type [default: f32, or else the target's first float]
+    #[arg(long = "type", value_name = "TYPE")]
+    pub element: Option<Element>,
+    /// `sum` or `mean` [default: the first that the target has]
+    #[arg(long, value_name = "OP")]
+    pub op: Option<Operator>,
+    /// Other axes, such as 'offset=1 vector=4'
+    #[arg(long, value_name = "TEXT")]
+    pub axes: Option<String>,
+    /// The folder for report.html and order.json [default: a new one under results/]
+    #[arg(long, value_name = "DIR")]
+    pub out: Option<PathBuf>,
+    #[command(flatten)]
+    pub selection: Selection,
+}
+
 #[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Devices")]
 pub struct Selection {
@@ -235,6 +272,9 @@ pub struct Flags {
     /// Operators, such as sum,max,argmin
     #[arg(long = "op", value_name = "LIST", value_delimiter = ',')]
     pub ops: Vec<Operator>,
+    /// What the bits of a result must not depend on, such as run,rows; replaces the target's `invariant`
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    pub invariant: Vec<String>,
     /// Hold other axes fixed, such as 'optimise=off memory=svm vector=4'
     #[arg(long, value_name = "TEXT")]
     pub axes: Option<String>,
@@ -299,7 +339,7 @@ pub struct TrialFlags {
 fn for_probes(flag: Arg) -> Arg {
     let help = match flag.get_id().as_str() {
         "wg" | "rows" | "inner" | "dims" | "types" | "ops" | "axes" | "input" | "seed"
-        | "sanitize" | "log" => {
+        | "sanitize" | "log" | "invariant" => {
             return flag.hide(true).conflicts_with("probe");
         }
         "size" => "Sizes to try in place of the probe's own: bytes, or launches for soak",

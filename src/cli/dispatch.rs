@@ -12,7 +12,7 @@ use super::console::{check_output, say, show_record, warn};
 use super::exit::ExitStatus;
 use super::plan::{choose_targets, plan, plan_probe};
 use super::start::{execute, invocation};
-use super::{deadline, init, night, replay, targets};
+use super::{deadline, init, night, order, replay, targets};
 use crate::store::{self, Invocation, Work};
 use crate::system::process::{adopt_orphans, end_descendants, end_with_caller};
 use crate::{campaign, report, run, worker};
@@ -82,6 +82,7 @@ fn dispatch(action: Action) -> Result<ExitStatus> {
                 return Ok(ExitStatus::Found);
             }
         }
+        Action::Order(flags) => return order::order(&flags),
         Action::Init { kernel_file, force, drafting, selection } => {
             init::init(&kernel_file, force, &drafting, &selection)?;
         }

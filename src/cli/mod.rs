@@ -9,6 +9,7 @@ mod dispatch;
 mod exit;
 mod init;
 mod night;
+mod order;
 mod plan;
 mod replay;
 mod resume;

@@ -86,7 +86,7 @@ fn begin(invocation: Invocation, file: &CampaignFile, flags: Flags) -> Result<St
     let (mut names, mut broken) = (file.targets(), BTreeMap::new());
     let targets = choose_targets(&Work::Search, &names, &flags).or_else(|error| {
         names.retain(|name| {
-            load_targets(std::slice::from_ref(name))
+            load_targets(std::slice::from_ref(name), &flags)
                 .map_err(|error| broken.insert(name.clone(), format!("{error:#}")))
                 .is_ok()
         });

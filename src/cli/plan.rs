@@ -32,9 +32,9 @@ const DEFAULT_TIME: Duration = Duration::from_secs(30);
 const MAX_PROBE_SIZES: u64 = 1024;
 
 /// Loads targets, and tells apart those whose files have the same name.
-pub fn load_targets(names: &[String]) -> Result<Vec<Arc<Target>>> {
+pub fn load_targets(names: &[String], flags: &Flags) -> Result<Vec<Arc<Target>>> {
     let building = |name| warn(format!("building the adapter of {name}, for the cache"));
-    let load = |name| load::load(name, || building(name));
+    let load = |name| load::load(name, &flags.invariant, || building(name));
     let loaded: Vec<_> = names.par_iter().map(String::as_str).map(load).collect();
     let mut targets: Vec<Target> = loaded.into_iter().try_collect()?;
     let texts = targets.iter().map(|target| &target.text).unique_by(|text| &text.origin);
@@ -95,9 +95,17 @@ pub fn choose_targets(work: &Work, names: &[String], flags: &Flags) -> Result<Ve
     let space = flags.space();
     let mut all = if names.is_empty() { spec::built_ins() } else { names.to_vec() };
     for name in names.iter().filter(|_| *work == Work::Search) {
-        all.extend_from_slice(spec::load(name)?.companions());
+        all.extend_from_slice(spec::load_with(name, &flags.invariant)?.companions());
     }
-    let targets = load_targets(&all)?;
+    // A target that was not named is left out if it lacks something that `--invariant` names.
+    let suits = |name: &String| {
+        let nameable = spec::load(name).map(|it| it.nameable()).unwrap_or_default();
+        names.contains(name) || flags.invariant.iter().all(|entry| nameable.contains(&entry.trim()))
+    };
+    if !flags.invariant.is_empty() && all.iter().any(suits) {
+        all.retain(suits);
+    }
+    let targets = load_targets(&all, flags)?;
     let implied = all.len() > names.len();
     let (fit, unfit): (Vec<_>, Vec<_>) =
         targets.into_iter().unique_by(|target| target.text.origin.clone()).partition(|target| {

@@ -132,7 +132,7 @@ pub fn plan_replay(paths: &[PathBuf], chosen: Option<&str>, flags: &Flags) -> Re
     }
     let names = cases.iter().filter_map(|case| chosen.or(case.1.as_deref()));
     let names = names.unique().map(String::from).collect_vec();
-    let targets = load_targets(&names).map_err(|error| match chosen {
+    let targets = load_targets(&names, flags).map_err(|error| match chosen {
         Some(_) => error,
         None => anyhow!("{error:#}\nIf the target has moved, give it with --target."),
     })?;

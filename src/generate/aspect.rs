@@ -3,6 +3,7 @@
 use std::fmt;
 
 use crate::model::case::{Case, Memory, Standard, Variant, View};
+use crate::model::check::Entry;
 use crate::model::classes;
 use crate::model::element::Element;
 use crate::model::named::NamedDims;
@@ -26,6 +27,8 @@ pub enum Aspect {
     Memory(Memory),
     Standard(Standard),
     Unoptimised,
+    /// A pair for an entry of `invariant`, of this type and operator.
+    Pair(Entry, Element, Operator),
 }
 
 impl Aspect {
@@ -73,13 +76,18 @@ impl Aspect {
             Self::Memory(memory) => variant.memory == memory,
             Self::Standard(standard) => variant.standard == Some(standard),
             Self::Unoptimised => !variant.optimise,
+            Self::Pair(entry, element, op) => {
+                case.check.entry() == Some(entry) && Self::Reduction(element, op).holds(case)
+            }
         }
     }
 
     /// Gives a variant as much of this aspect as does not depend on the shape.
     pub(super) fn impose(&self, variant: &mut Variant) {
         match *self.base() {
-            Self::Reduction(element, op) => (variant.element, variant.op) = (element, op),
+            Self::Reduction(element, op) | Self::Pair(_, element, op) => {
+                (variant.element, variant.op) = (element, op)
+            }
             Self::Param(ref name, value) => {
                 variant.params.iter_mut().filter(|it| it.0 == *name).for_each(|it| it.1 = value);
             }
@@ -101,6 +109,7 @@ impl fmt::Display for Aspect {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Any => write!(f, "any case"),
+            Self::Reduction(element, op) if op.is_unknown() => write!(f, "{element}"),
             Self::Reduction(element, op) => write!(f, "{element} {op}"),
             Self::AtLeast(other, dim, class) => {
                 match **other {
@@ -119,6 +128,9 @@ impl fmt::Display for Aspect {
             Self::Memory(memory) => write!(f, "memory={memory}"),
             Self::Standard(standard) => write!(f, "std={standard}"),
             Self::Unoptimised => write!(f, "optimise=off"),
+            Self::Pair(entry, element, op) => {
+                write!(f, "the same bits for any {entry} in {}", Self::Reduction(*element, *op))
+            }
         }
     }
 }

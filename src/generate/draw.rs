@@ -5,7 +5,7 @@ use super::pool::Pool;
 use super::random::{Random, pick};
 use super::shapes::Boundaries;
 use super::tensors::Tensors;
-use super::{lines, plain};
+use super::{lines, pairs, plain};
 use crate::model::case::{Case, Memory, Poison, Variant};
 use crate::model::device::Device;
 use crate::model::input::Input;
@@ -45,7 +45,9 @@ pub fn draw_input(
 /// Gives a case of a chosen shape its input and its poison.
 pub fn set_input(target: &Target, device: &Device, case: &mut Case, pool: Pool, rng: &mut Random) {
     let groups = target.groups(&case.variant, &case.shape, device);
-    case.input = if target.is_named() {
+    case.input = if case.is_pair() && !target.computes_input() {
+        pairs::input(target, device, case, rng)
+    } else if target.is_named() {
         Tensors::of(target, device, case).draw(rng)
     } else if target.computes_input() {
         plain::computed()

@@ -26,7 +26,7 @@ const MAX_FRESH: u64 = 1 << 26;
 const DRAWS: usize = 3;
 
 /// The lengths that `count` segments take in turn: none, whole chunks, and any.
-fn cuts(shape: &Shape, count: usize, rng: &mut Random) -> Vec<u64> {
+pub fn cuts(shape: &Shape, count: usize, rng: &mut Random) -> Vec<u64> {
     let (mean, wg) = (shape.size / shape.rows, shape.wg.max(1));
     let length = |_| {
         let any = rng.random_range(0..=2 * mean + 1);

@@ -3,10 +3,10 @@
 use itertools::Itertools;
 
 use super::draw::set_input;
-use super::plain;
 use super::pool::Pool;
 use super::random::seeded;
 use super::tensors::Tensors;
+use super::{pairs, plain};
 use crate::model::case::Case;
 use crate::model::device::Device;
 use crate::model::input::{Base, Input, Sequence, TensorInput};
@@ -128,7 +128,10 @@ impl Mutator<'_> {
 
     /// Cases of a shape with ordinary inputs. In a short line, each element is also tried alone.
     pub fn plain(&self, like: &Case, shape: Shape) -> Vec<Case> {
-        if shape.is_named() {
+        if like.is_pair() {
+            let inputs = || pairs::plain(self.target, self.device, &like.with_shape(shape), 8);
+            return self.cases(like, shape, inputs);
+        } else if shape.is_named() {
             // Views are a part of the shape, as padding is.
             let viewed = |mut input: Input| {
                 input
@@ -148,7 +151,9 @@ impl Mutator<'_> {
 
     /// Whether a case's input holds nothing but ordinary values.
     pub fn is_plain(&self, case: &Case) -> bool {
-        if case.shape.is_named() {
+        if case.is_pair() {
+            return true;
+        } else if case.shape.is_named() {
             return self.plain(case, case.shape).iter().any(|plain| plain.input == case.input);
         }
         let reduction = self.target.reduction(&case.variant);

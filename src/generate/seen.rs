@@ -10,8 +10,11 @@ const SLOTS: usize = 1 << 21;
 pub struct Fingerprint(u64);
 
 impl Fingerprint {
-    pub fn of(Case { variant, shape, offset, input, .. }: &Case) -> Self {
-        Self(foldhash::quality::FixedState::default().hash_one((variant, shape, offset, input)))
+    pub fn of(Case { variant, shape, offset, input, check, .. }: &Case) -> Self {
+        Self(
+            foldhash::quality::FixedState::default()
+                .hash_one((variant, shape, offset, input, check)),
+        )
     }
 }
 

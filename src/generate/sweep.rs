@@ -10,7 +10,7 @@ use super::random::seeded;
 use super::round::Round;
 use super::space::Space;
 use super::tensors::Tensors;
-use super::{extents, plain};
+use super::{extents, pairs, plain};
 use crate::model::case::{AUTO, Case, Memory, Variant};
 use crate::model::device::Device;
 use crate::model::shape::{Dim, Shape};
@@ -97,11 +97,23 @@ pub fn cell(
     let seconds = plan.seconds(device, &first, space.sanitize);
     let count = if space.input.is_some() { 1 } else { count.min((0.5 / seconds) as usize).max(3) };
     let plain = match target.is_named() {
+        _ if first.is_pair() || reduction.op.is_unknown() => Vec::new(),
         true => Tensors::of(target, device, &first).plain(),
         false if target.computes_input() => Vec::new(),
         false => plain::all(&reduction, &blank.shape),
     };
     let mut plain = plain.into_iter().take(count * 2 / 3);
+    let entries = target.invariants();
+    let count = if entries.is_empty() { count } else { count.max(6 * entries.len()) };
+    // Every other input that is drawn goes to a pair, unless there is no oracle for the rest.
+    let entry_for = |turn: usize| {
+        let turn = if reduction.op.is_unknown() {
+            Some(turn)
+        } else {
+            (turn % 6 == 2).then_some(turn / 6)
+        };
+        turn.and_then(|turn| entries.iter().cycle().nth(turn)).copied()
+    };
     let case = |turn| {
         let Shape { form, rows, inner, .. } = blank.shape;
         let lines = if form.has_lines() { rows << 32 ^ inner << 16 } else { 0 };
@@ -119,6 +131,9 @@ pub fn cell(
                     case.variant.memory = pointers.unwrap_or(Memory::Buffer);
                 }
                 case.offset = offset(target, &case.variant, &mut rng);
+                if let Some(entry) = entry_for(turn).filter(|_| !case.is_pair()) {
+                    pairs::draw_other(target, space, &mut case, entry, &mut rng);
+                }
                 set_input(target, device, &mut case, Pool { seed, slots: 6 }, &mut rng);
             }
         }

@@ -95,7 +95,7 @@ struct Focus {
 
 impl Tensors {
     pub fn of(target: &Target, device: &Device, case: &Case) -> Self {
-        let plan = target.plan(&case.with_input(flat(0.0)), device);
+        let plan = target.plan_alone(&case.with_input(flat(0.0)), device);
         let inputs = plan.into_iter().flat_map(|plan| plan.tensors).filter(PlannedTensor::is_input);
         let inputs = inputs.collect_vec();
         Self {

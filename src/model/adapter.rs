@@ -24,7 +24,7 @@ macro_rules! package {
 }
 
 /// The files of the Python package, which adapters import.
-pub const PACKAGE: [(&str, &str); 41] = package!(
+pub const PACKAGE: [(&str, &str); 42] = package!(
     "__init__.py",
     "_adapter.py",
     "_arrays.py",
@@ -46,6 +46,7 @@ pub const PACKAGE: [(&str, &str); 41] = package!(
     "_modules.py",
     "_objects.py",
     "_output.py",
+    "_pairs.py",
     "_paste.py",
     "_patches.py",
     "_pytest.py",

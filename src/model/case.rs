@@ -6,6 +6,7 @@ use std::sync::Arc;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
+use crate::model::check::Check;
 use crate::model::element::Element;
 use crate::model::generated::Generated;
 use crate::model::input::{Base, Input, Sequence};
@@ -65,11 +66,20 @@ pub struct Case {
     pub poison: Poison,
     /// How often the case is launched; its verdict is the worst of them.
     pub repeats: u32,
+    pub check: Check,
 }
 
 impl Case {
     pub fn new(variant: Variant, shape: Shape, input: Input) -> Self {
-        Self { variant, shape, offset: 0, input, poison: Poison::Finite, repeats: 1 }
+        Self {
+            variant,
+            shape,
+            offset: 0,
+            input,
+            poison: Poison::Finite,
+            repeats: 1,
+            check: Check::Oracle,
+        }
     }
 
     /// A case of this shape whose input changes nothing.
@@ -136,6 +146,7 @@ impl Case {
             (!variant.specialise).then(|| "specialise=off".into()),
             (variant.memory != Memory::Buffer).then(|| format!("memory={}", variant.memory)),
             (variant.view != View::Contiguous).then(|| format!("view={}", variant.view)),
+            self.versus_text().map(|text| format!("versus={text}")),
         ];
         let params = variant.params.iter().map(|(name, value)| format!("{name}={value}"));
         params.chain(axes.into_iter().flatten()).join(" ")
@@ -156,7 +167,7 @@ impl Case {
             self.set_axis(axis).ok_or_else(|| {
                 format!(
                     "`{axis}` is not an axis; write offset=N, poison=nan, repeats=N, optimise=off, \
-                     std=CL2.0, specialise=off, memory=svm, view=transposed, pitch-gap=N, step-gap=N, or PARAM=N"
+                     std=CL2.0, specialise=off, memory=svm, view=transposed, versus=rows:1, pitch-gap=N, step-gap=N, or PARAM=N"
                 )
             })?;
         }
@@ -189,6 +200,7 @@ impl Case {
             ("view", value) if value.parse::<i64>().is_err() => {
                 variant.view = value.parse().ok()?
             }
+            ("versus", value) if value.parse::<i64>().is_err() => self.check = Check::parse(value)?,
             ("memory", value) => variant.memory = value.parse().ok()?,
             (name, value) => {
                 let value = value.parse().ok()?;
@@ -205,7 +217,7 @@ impl Case {
 impl fmt::Display for Case {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let Variant { element, op, .. } = &self.variant;
-        match self.shape.is_named() {
+        match self.shape.is_named() || op.is_unknown() {
             true => write!(f, "{element}, {}", self.shape)?,
             false => write!(f, "{element} {op}, {}", self.shape)?,
         }

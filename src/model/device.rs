@@ -81,6 +81,10 @@ impl Device {
         self.features.contains(&feature)
     }
 
+    pub fn is_simulated(&self) -> bool {
+        self.kind == DeviceKind::Simulator
+    }
+
     /// Whether a sanitizer's simulated device can stand in for this one, to say whose a fault is.
     pub fn has_a_simulator(&self) -> bool {
         self.api.dialect().simulated_sanitizers && self.kind != DeviceKind::Simulator

@@ -155,6 +155,11 @@ impl Lines {
         Self { sets, turns, regular, cycle }
     }
 
+    /// How many lines take turns. Only segments have others after those.
+    pub fn regular(&self) -> u64 {
+        self.regular
+    }
+
     /// The place in `sets` of a line's set.
     pub fn set_of(&self, line: u64) -> usize {
         match line.checked_sub(self.regular) {

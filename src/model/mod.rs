@@ -3,6 +3,7 @@
 pub mod adapter;
 pub mod api;
 pub mod case;
+pub mod check;
 pub mod classes;
 pub mod device;
 pub mod element;
@@ -13,6 +14,7 @@ pub mod input;
 pub mod lines;
 pub mod named;
 pub mod operator;
+pub mod order;
 pub mod outcome;
 pub mod plan;
 pub mod sanitizer;

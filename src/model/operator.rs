@@ -56,6 +56,11 @@ impl Operator {
         self.finish() == Finish::UserDefined
     }
 
+    /// Whether nothing says what it computes, so that only pairs can be checked.
+    pub fn is_unknown(self) -> bool {
+        self == Self::Unknown
+    }
+
     /// Whether the result is a position in the input.
     pub fn is_arg(self) -> bool {
         self.finish() == Finish::Position
@@ -160,6 +165,8 @@ impl Operator {
         let is_word = from == to && matches!(to, Scalar::U16 | Scalar::U32 | Scalar::U64);
         let reason = if acc.lanes != 1 && acc.lanes != element.lanes {
             "`acc` must be a scalar or have as many components as the type"
+        } else if self.is_unknown() {
+            return Ok(());
         } else if self.is_fused() && (element.lanes > 1 || !from.is_float() || !to.is_float()) {
             "it needs f16, bf16, f32 or f64"
         } else if (self.is_arg() || !fold.commutes()) && element.lanes > 1 {
@@ -196,7 +203,10 @@ impl FromStr for Operator {
             op.name().replace('_', "") == name || op.definition().aliases.contains(&name.as_str())
         };
         Self::VARIANTS.iter().copied().find(is_named).ok_or_else(|| {
-            format!("`{text}` is not an operator; use one of {}", Self::VARIANTS.iter().join(" "))
+            format!(
+                "`{text}` is not an operator; use one of {}",
+                Self::VARIANTS.iter().filter(|op| !op.is_user_defined()).join(" ")
+            )
         })
     }
 }

@@ -28,6 +28,7 @@ pub enum Verdict {
     BuildError,
     ApiError,
     ResourceError,
+    Varies,
     Race,
     BadAccess,
     Mismatch,
@@ -39,6 +40,11 @@ pub enum Verdict {
 impl Verdict {
     pub fn is_finding(self) -> bool {
         self > Self::Pass
+    }
+
+    /// Whether the code ran to its end and gave results that it should not.
+    pub fn is_about_results(self) -> bool {
+        matches!(self, Self::Varies | Self::Mismatch | Self::Overrun)
     }
 
     /// Whether the case was launched and judged.

@@ -176,4 +176,8 @@ pub struct Miss {
     /// Whether the worker, having met a fault, left out experiments that might explain the result.
     #[serde(default)]
     pub is_hasty: bool,
+    /// In a pair, `index` has the flat places of a result and of the one that it should equal. This
+    /// says whether the second is in the same case.
+    #[serde(default)]
+    pub is_within: bool,
 }

@@ -15,6 +15,7 @@ mod partials;
 mod predict;
 mod reference;
 mod rights;
+pub mod same_bits;
 mod statistics;
 mod tallied;
 mod tally;

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use serde::Serialize;
 
-use crate::model::case::Case;
+use crate::model::case::{Case, show_wg};
 use crate::model::finding::{Finding, Reproduced};
 use crate::model::outcome::Verdict;
 use crate::store::{Matrix, Record, hide_home, one_line, reach};
@@ -49,6 +49,24 @@ pub fn compared(finding: &Finding) -> Option<Fact> {
     (all.len() > 0).then(|| Fact::prose("compared", all.format("; ")))
 }
 
+/// The words before a finding's rule.
+pub fn rule_words(finding: &Finding) -> &'static str {
+    if finding.verdict() == Verdict::Varies { "the same while" } else { "passes when" }
+}
+
+/// What the rows and the columns of a finding's own table stand for.
+pub fn sides(finding: &Finding) -> [&'static str; 2] {
+    let entry = finding.test.case().and_then(|case| case.check.entry());
+    entry.filter(|_| finding.verdict() == Verdict::Varies).map_or(["size", "wg"], |it| [it; 2])
+}
+
+/// The heads of that table's columns.
+pub fn columns(finding: &Finding) -> Vec<String> {
+    let show =
+        |&value: &u64| if sides(finding)[1] == "wg" { show_wg(value) } else { value.to_string() };
+    finding.neighbourhood.wgs.iter().map(show).collect()
+}
+
 /// What a finding's smallest case does, and where else the fault shows.
 pub fn facts(finding: &Finding, compared: Option<Fact>) -> Vec<Fact> {
     let Finding { outcome, hits, tries, .. } = finding;
@@ -71,7 +89,7 @@ pub fn facts(finding: &Finding, compared: Option<Fact>) -> Vec<Fact> {
         (!before.is_empty()).then(|| Fact::prose("only after", before)),
         finding.sanitizer.as_ref().map(|tool| Fact::prose("reported by", tool)),
         Some(Fact::prose("hit rate", rate)),
-        finding.passes_when.as_ref().map(|rule| Fact::code("passes when", rule)),
+        finding.passes_when.as_ref().map(|rule| Fact::code(rule_words(finding), rule)),
         finding.nearest_pass.as_ref().map(|case| Fact::prose("nearest pass", nearest(case))),
         compared,
         Some(Fact::prose(
@@ -131,6 +149,7 @@ pub fn mark(verdict: Verdict) -> char {
         Verdict::BuildError => 'B',
         Verdict::ApiError => 'A',
         Verdict::ResourceError => 'E',
+        Verdict::Varies => 'D',
         Verdict::Race => 'R',
         Verdict::BadAccess => 'V',
         Verdict::Mismatch => 'X',

@@ -49,7 +49,10 @@ pub fn markdown(record: &Record, coverage: &[TargetCoverage]) -> String {
     let (cases, Record { seconds, seed, .. }) = (count(record.cases(), "case"), record);
     let ending = if record.checkpoint.finished { "" } else { " The run did not finish." };
     let entry = |finding: &Finding| {
-        let rule = finding.passes_when.iter().map(|rule| format!("passes when {}", code(rule)));
+        let rule = finding
+            .passes_when
+            .iter()
+            .map(|rule| format!("{} {}", super::account::rule_words(finding), code(rule)));
         let remarks = record.remarks(finding).into_iter().map(|remark| prose(&remark));
         let (id, title, device) = (&finding.id, finding.title(), &finding.device);
         let head = format!("{} {} on {}", code(&line(id)), prose(&title), prose(device));

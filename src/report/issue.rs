@@ -5,7 +5,6 @@ use itertools::Itertools;
 use super::account::{self, Fact, line};
 use super::{command, excerpt};
 use crate::model::adapter::Program;
-use crate::model::case::show_wg;
 use crate::model::finding::{Comparison, Finding, Neighbourhood};
 use crate::model::plan::Plan;
 use crate::spec::Target;
@@ -53,7 +52,7 @@ pub fn markdown(record: &Record, finding: &Finding) -> String {
         blocks.push(format!("![A plot of {0}]({0}.svg)", series.quantity));
     }
     if !finding.neighbourhood.rows.is_empty() {
-        blocks.extend(["## Around the failure".into(), table(&finding.neighbourhood)]);
+        blocks.extend(["## Around the failure".into(), table(finding)]);
     }
     if !finding.comparisons.is_empty() {
         blocks.extend(["## What else was tried".into(), comparisons(record, finding)]);
@@ -127,14 +126,17 @@ fn list(facts: &[Fact]) -> String {
     facts.iter().map(|fact| format!("- **{}:** {}", fact.name, show(fact))).join("\n")
 }
 
-fn table(Neighbourhood { sizes, wgs, rows }: &Neighbourhood) -> String {
-    let head = wgs.iter().map(|&wg| format!("wg {}", show_wg(wg))).join(" | ");
+fn table(finding: &Finding) -> String {
+    let (Neighbourhood { sizes, wgs, rows }, [down, across]) =
+        (&finding.neighbourhood, account::sides(finding));
+    let head =
+        account::columns(finding).iter().map(|value| format!("{across} {value}")).join(" | ");
     let body = sizes.iter().zip(rows).map(|(size, row)| {
         let mut cells =
             row.iter().map(|v| if v.is_finding() { format!("**{v}**") } else { v.to_string() });
         format!("| {size} | {} |", cells.join(" | "))
     });
-    format!("| size | {head} |\n| ---: |{}\n{}", " --- |".repeat(wgs.len()), body.format("\n"))
+    format!("| {down} | {head} |\n| ---: |{}\n{}", " --- |".repeat(wgs.len()), body.format("\n"))
 }
 
 /// One line in which nothing is markup.

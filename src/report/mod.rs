@@ -10,6 +10,7 @@ mod files;
 mod history;
 mod issue;
 mod junit;
+pub mod order;
 mod page;
 mod plot;
 mod probes;

@@ -13,7 +13,6 @@ use strum::VariantArray;
 
 use super::account::{self, count, line, mark, number};
 use super::{command, history};
-use crate::model::case::show_wg;
 use crate::model::finding::Finding;
 use crate::model::outcome::Verdict;
 use crate::store::{Matrix, Record, reach};
@@ -112,7 +111,8 @@ fn finding(record: &Record, finding: &Finding) -> Value {
         "command": command::replay(record, finding, &format!("{folder}/case.toml")),
         "folder": folder,
         "scope": scope.to_string(),
-        "wgs": near.wgs.iter().copied().map(show_wg).collect_vec(),
+        "sides": account::sides(finding),
+        "wgs": account::columns(finding),
         "rows": near.sizes.iter().zip(rows).collect_vec(),
     })
 }

@@ -53,7 +53,7 @@ fn style(verdict: Verdict, plain: &Style) -> Style {
     match verdict {
         Verdict::Pass => plain.green(),
         Verdict::Refused => plain.yellow(),
-        Verdict::Mismatch | Verdict::Overrun => plain.red().bold(),
+        _ if verdict.is_about_results() => plain.red().bold(),
         _ if verdict.is_finding() => plain.magenta().bold(),
         _ => plain.dim(),
     }

@@ -9,7 +9,7 @@ use super::python_literal::{dtype, float, type_name, value};
 use super::subject::Subject;
 use super::template::{Files, render};
 use super::toolchain::Toolchain;
-use super::{cells, nested, script};
+use super::{cells, nested, pair, script};
 use crate::model::adapter::{Adapter, Array, Comparison, Function, Passed};
 use crate::model::case::{Case, View};
 use crate::model::element::Scalar;
@@ -42,7 +42,11 @@ impl Test<'_> {
     }
 
     fn miss(&self) -> Option<&Miss> {
-        self.subject.failure.miss.as_ref().filter(|_| std::ptr::eq(self.case, self.subject.case))
+        let is_judged = [Some(self.subject.case), self.subject.other()]
+            .into_iter()
+            .flatten()
+            .any(|it| std::ptr::eq(self.case, it));
+        self.subject.failure.miss.as_ref().filter(|_| is_judged)
     }
 
     fn inputs(&self) -> impl Iterator<Item = &PlannedTensor> {
@@ -312,7 +316,11 @@ impl Test<'_> {
             }));
             return lines;
         };
-        if miss.of == tensor::Subject::Choice {
+        if let Some(comparison) = pair::in_python(self.subject, self.case) {
+            lines.extend(self.call(false));
+            lines.push(comparison);
+            return lines;
+        } else if miss.of == tensor::Subject::Choice {
             lines.extend(self.call(false));
             let axis = miss.index.first().unwrap_or(&0);
             lines.push(format!(
@@ -369,15 +377,14 @@ impl Test<'_> {
 }
 
 pub fn print(subject: &Subject, adapter: &Adapter, function: &Function) -> Result<Files> {
-    let (comparison, reference) = function
-        .comparison
-        .as_ref()
-        .zip(adapter.reference.as_ref())
-        .context("the function has no reference")?;
+    let comparison = function.comparison.as_ref().context("the function has no named inputs")?;
+    let reference = adapter.reference.as_ref();
     let array = function.array.unwrap_or(Array::Numpy);
-    let is_apart = reference.source != *adapter.source;
-    let name =
-        if is_apart && reference.name == function.name { "reference" } else { &reference.name };
+    let apart = reference.filter(|it| it.source != *adapter.source);
+    let name = match reference {
+        Some(it) if apart.is_none() || it.name != function.name => &it.name,
+        _ => "reference",
+    };
     let test = |(case, plan)| {
         Test { subject, function, comparison, reference: name, array, case, plan }.statements()
     };
@@ -393,22 +400,24 @@ pub fn print(subject: &Subject, adapter: &Adapter, function: &Function) -> Resul
         .filter_map(|it| if let Passed::Global(name) = &it.1 { Some(name) } else { None });
     let (imports, definition): (Vec<_>, Vec<_>) =
         function.definition.lines().partition(|it| it.starts_with("import "));
+    let helpers = helpers.map(|text| text.trim_end().replace(": Any", "").replace(" -> Any", ""));
+    let module = if apart.is_some() { "library_reference" } else { "library_call" };
     let values = context! {
-           helpers => helpers.map(|text| text.trim_end().replace(": Any", "").replace(" -> Any", "")).collect_vec(),
-           names => [&function.name].into_iter().chain(globals).cloned().collect_vec(),
-           reference => [if is_apart { "library_reference" } else { "library_call" }, &reference.name, name].map(str::to_owned),
-           name => &function.name,
-           array => array.to_string(),
-           definition => definition.join("\n"),
-           configuration => subject.target.configuration(&subject.case.variant).map(|it| it.0),
-           wide => subject.plan.tensors.iter().any(|it| it.scalar == Scalar::F64),
-           imports => imports.into_iter().map(str::to_owned).collect_vec(),
-    statements,
-           ..subject.values()
-       };
+        helpers => helpers.collect_vec(),
+        names => [&function.name].into_iter().chain(globals).cloned().collect_vec(),
+        reference => reference.map(|it| [module, &it.name, name].map(str::to_owned)),
+        name => &function.name,
+        array => array.to_string(),
+        definition => definition.join("\n"),
+        configuration => subject.first_configuration(),
+        wide => subject.plan.tensors.iter().any(|it| it.scalar == Scalar::F64),
+        imports => imports.into_iter().map(str::to_owned).collect_vec(),
+        statements,
+        ..subject.values()
+    };
     let template = include_str!("templates/comparison.jinja");
     let mut files: Files = vec![("library_call.py".into(), unmarked(&adapter.source))];
-    files.extend(is_apart.then(|| ("library_reference.py".into(), reference.source.clone())));
+    files.extend(apart.map(|it| ("library_reference.py".into(), it.source.clone())));
     for (file, alone) in [("repro.py", true), ("test_case.py", false)] {
         files.push((file.into(), render(template, &context! { alone, ..values.clone() })?));
     }

@@ -22,7 +22,7 @@ pub fn print(subject: &Subject, adapter: &Adapter, compiler: Compiler) -> Result
         ["repro", "library_call"].map(|stem| format!("{stem}.{}", compiler.extension()));
     let cases = subject.cases().map(|(case, plan)| {
         let inputs = plan.inputs.iter().map(|it| buffers::print(subject, case, plan, it.buffer));
-        context! { buffers => inputs.collect_vec(), call => call(subject, case, plan) }
+        context! { buffers => inputs.collect_vec(), call => call(subject, case, plan), results => results::print(subject, (case, plan)), purpose => subject.purpose(case) }
     });
     let values = context! {
         call_file => &call_file,
@@ -30,7 +30,6 @@ pub fn print(subject: &Subject, adapter: &Adapter, compiler: Compiler) -> Result
         short_floats => buffers::short_floats(subject),
         cases => cases.collect_vec(),
         guards => buffers::guards(subject, subject.case.variant.op.operands(), PAGE_BYTES),
-        results => results::print(subject),
         ..subject.values()
     };
     // The reproducer has its own `serve`, in place of the part that speaks the protocol.

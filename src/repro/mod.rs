@@ -9,6 +9,7 @@ mod folder;
 mod library;
 mod literal;
 mod nested;
+mod pair;
 mod probe;
 mod program;
 mod python;

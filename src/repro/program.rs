@@ -28,7 +28,7 @@ pub fn print(subject: &Subject) -> Result<Files> {
     let cases = subject.cases().map(|(case, plan)| {
         let buffers = (0..plan.buffers.len()).map(|at| buffers::print(subject, case, plan, at));
         let launches = plan.launches().iter().map(|one| launch(&programs, plan, one));
-        context! { buffers => buffers.collect_vec(), launches => launches.collect_vec() }
+        context! { buffers => buffers.collect_vec(), launches => launches.collect_vec(), results => results::print(subject, (case, plan)), purpose => subject.purpose(case) }
     });
     let (text, mut files) = spec::part(&programs.text(&subject.target.text.source));
     let kernels = programs.kernels.iter().map(|kernel| {
@@ -38,8 +38,8 @@ pub fn print(subject: &Subject) -> Result<Files> {
         let (name, options) = (literal::string(name), literal::string(&options));
         context! { variable => programs.variable(kernel), name, options }
     });
-    let (cases, results) = (cases.collect_vec(), results::print(subject));
-    let (short_floats, code) = (buffers::short_floats(subject), format!("{cases:?} {results:?}"));
+    let cases = cases.collect_vec();
+    let (short_floats, code) = (buffers::short_floats(subject), format!("{cases:?}"));
     let math = ["NAN", "INFINITY", "isnan", "fabs", "signbit"].iter().any(|it| code.contains(it));
     let values = context! {
         math => math || !short_floats.is_empty(),
@@ -48,7 +48,6 @@ pub fn print(subject: &Subject) -> Result<Files> {
         guards => buffers::guards(subject, subject.plan.buffers.len(), front),
         short_floats,
         cases,
-        results,
         front,
         ..subject.values()
     };

@@ -1,7 +1,7 @@
 //! Prints a reproducer in Python, for a function or for a command that speaks the protocol.
 
 use anyhow::Result;
-use itertools::Itertools;
+use itertools::{Itertools, chain};
 use minijinja::context;
 
 use super::cells::{self, Assignment, Block, Values};
@@ -9,7 +9,7 @@ use super::python_literal::{dtype, float, string, type_name, value};
 use super::subject::Subject;
 use super::template::{Files, render};
 use super::toolchain::Toolchain;
-use super::{assertions, literal, nested, right, script};
+use super::{assertions, literal, nested, pair, right, script};
 use crate::backend::adapter;
 use crate::model::adapter::{Adapter, Array, Call, Function, PACKAGE, Program};
 use crate::model::case::{Case, View};
@@ -181,7 +181,7 @@ fn plain_case(subject: &Subject, function: &Function, case: &Case, plan: &Plan) 
     };
     let inputs: Vec<_> = named_inputs(plan).map(statement).collect::<Option<_>>()?;
     let call = call_function(function, case, plan, plan.call()?, &str::to_owned);
-    Some(format!("{}\n{call}", inputs.join("\n")))
+    Some(chain!(inputs, [call], pair::in_python(subject, case)).join("\n"))
 }
 
 /// `input` gives the expression for an input's name.
@@ -254,7 +254,10 @@ pub fn print(subject: &Subject, adapter: &Adapter) -> Result<Files> {
             }),
             None => call_command(subject, case, plan, shared_bytes),
         };
-        inputs(subject, case, plan, array).into_iter().chain([call]).join("\n")
+        let purpose =
+            (!std::ptr::eq(case, subject.case)).then(|| format!("# {}", subject.purpose(case)));
+        chain!(purpose, inputs(subject, case, plan, array), [call], pair::in_python(subject, case))
+            .join("\n")
     });
     let (case, input) = (subject.case, &subject.plan.buffers[0]);
     let overran = subject.failure.verdict == Verdict::Overrun;
@@ -271,8 +274,7 @@ pub fn print(subject: &Subject, adapter: &Adapter) -> Result<Files> {
             String::new(),
         ),
     };
-    let configuration =
-        subject.target.configuration(&case.variant).map(|configuration| configuration.0);
+    let configuration = subject.first_configuration();
     let plain = function.filter(|_| !overran && !subject.may_use_poison()).and_then(|function| {
         let plain = |(case, plan)| plain_case(subject, function, case, plan);
         subject.cases().map(plain).collect::<Option<Vec<_>>>()

@@ -3,19 +3,28 @@
 use itertools::Itertools;
 use minijinja::{Value, context};
 
-use super::buffers;
 use super::cells::place;
 use super::literal::{self, constant, double};
 use super::right::{self, Ranges, Right};
 use super::subject::Subject;
+use super::{buffers, pair};
+use crate::model::case::Case;
 use crate::model::element::Scalar;
 use crate::model::operator::{Fold, Gives};
-use crate::model::plan::{Cells, Holds};
+use crate::model::plan::{Cells, Holds, Plan};
 use crate::oracle::Expected;
 
 /// Each buffer to read back, with the statements that then check it. Positions come first, while
 /// the host's copy of the input is as it was.
-pub fn print(subject: &Subject) -> Vec<Value> {
+pub fn print(subject: &Subject, side: (&Case, &Plan)) -> Vec<Value> {
+    let is_own = std::ptr::eq(side.0, subject.case);
+    if subject.case.is_pair()
+        && (is_own || subject.other().is_some_and(|it| std::ptr::eq(it, side.0)))
+    {
+        return pair::in_c(subject, side);
+    } else if !is_own {
+        return Vec::new();
+    }
     let (plan, rights) = (&subject.plan, right::results(subject));
     let Some(first) = rights.first() else { return Vec::new() };
     let positions = plan.cells(Holds::Positions).filter(|_| first.total.position.is_some());

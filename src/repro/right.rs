@@ -31,7 +31,9 @@ pub struct Right {
 /// reading back what a kernel never wrote is itself a fault.
 pub fn results(subject: &Subject) -> Vec<Right> {
     let Subject { target, case, failure, plan, .. } = subject;
-    if target.is_named() {
+    if case.is_pair() {
+        return Vec::new();
+    } else if target.is_named() {
         return missed(subject).into_iter().collect();
     }
     let (reduction, shape) = (target.reduction(&case.variant), case.shape);

@@ -4,6 +4,7 @@ use super::toolchain::Toolchain;
 use anyhow::{Result, anyhow};
 use minijinja::{Value, context};
 
+use crate::model::adapter::{Array, Program};
 use crate::model::case::{Case, MAX_REPEATS};
 use crate::model::device::Device;
 use crate::model::lines::WrongResult;
@@ -48,7 +49,7 @@ impl Failure {
             build_is_fault => self.verdict == Verdict::BuildError,
             crash => self.verdict == Verdict::Crash,
             killed => self.error.contains("KILL"),
-            mismatch => self.verdict == Verdict::Mismatch,
+            mismatch => matches!(self.verdict, Verdict::Mismatch | Verdict::Varies),
             sanitized => self.sanitizer.is_some(),
             // Showing a hang takes the whole time. PoCL may compile for seconds at the first launch.
             seconds => seconds + if hang { 15 } else { 90 },
@@ -65,6 +66,8 @@ pub struct Subject<'a> {
     pub case: &'a Case,
     pub plan: Plan,
     before: Vec<(&'a Case, Plan)>,
+    /// The other case of a pair, unless the fault shows within this one.
+    other: Option<(Case, Plan)>,
 }
 
 impl<'a> Subject<'a> {
@@ -83,12 +86,48 @@ impl<'a> Subject<'a> {
         let before =
             before.iter().filter_map(|case| Some((case, target.lower(case, device).ok()?)));
         let before = before.filter(|earlier| adapter(&earlier.1) == adapter(&plan)).collect();
-        Ok(Self { target, device, failure, case, plan, before })
+        let is_within = failure.miss.as_ref().is_some_and(|miss| miss.is_within);
+        let other = case.other().filter(|_| !is_within);
+        let other =
+            other.and_then(|other| Some((other.clone(), target.plan_alone(&other, device).ok()?)));
+        Ok(Self { target, device, failure, case, plan, before, other })
     }
 
     /// The cases and their plans, in the order in which they run.
     pub fn cases(&self) -> impl Iterator<Item = (&Case, &Plan)> {
-        self.before.iter().map(|(case, plan)| (*case, plan)).chain([(self.case, &self.plan)])
+        let other = self.other.iter().map(|(case, plan)| (case, plan));
+        self.before
+            .iter()
+            .map(|(case, plan)| (*case, plan))
+            .chain(other)
+            .chain([(self.case, &self.plan)])
+    }
+
+    pub fn other(&self) -> Option<&Case> {
+        self.other.as_ref().map(|other| &other.0)
+    }
+
+    /// The results that differ, if the fault is that a pair's do.
+    pub fn difference(&self) -> Option<&Miss> {
+        self.failure.miss.as_ref().filter(|_| self.failure.verdict == Verdict::Varies)
+    }
+
+    /// Why a case that is not the failing one runs.
+    pub fn purpose(&self, case: &Case) -> &'static str {
+        match self.other().is_some_and(|other| std::ptr::eq(other, case)) {
+            true => "The next case must give the same bits as this one.",
+            false => "The fault needs this case to run first.",
+        }
+    }
+
+    /// The autotune configuration of the case, or of the other one of its pair, which runs before it.
+    pub fn first_configuration(&self) -> Option<usize> {
+        Some(self.target.configuration(&self.other().unwrap_or(self.case).variant)?.0)
+    }
+
+    pub fn is_pyopencl(&self) -> bool {
+        let program = self.plan.call().map(|call| &call.adapter.program);
+        matches!(program, Some(Program::Python(it)) if it.array == Some(Array::Pyopencl))
     }
 
     /// The elements of poison after a buffer. A sanitizer sees a stray access only without them.
@@ -117,6 +156,6 @@ impl<'a> Subject<'a> {
         let runs = (rounds * u64::from(self.case.repeats)).min(MAX_REPEATS.into());
         let bytes: u64 = self.cases().map(|(_, plan)| plan.bytes()).sum();
         let is_queued = !Toolchain::of(self.device.api).torch_device.is_empty();
-        context! { runs, is_queued, ..self.failure.values(bytes / BYTES_PER_SECOND) }
+        context! { runs, is_queued, is_pair => self.difference().is_some(), ..self.failure.values(bytes / BYTES_PER_SECOND) }
     }
 }

@@ -98,6 +98,7 @@ impl<'a> Covering<'a> {
                 (!counted, 0)
             }
             (_, Aspect::Reduction(..) | Aspect::Any) => (!counted, 1),
+            (Aspect::Pair(..), _) => (true, 1),
             // An autotuner may prune a configuration, so none has to be judged.
             (_, Aspect::Param(..)) => (true, 0),
             _ => (!counted, 0),
@@ -130,7 +131,7 @@ impl<'a> Covering<'a> {
             let outcome = target.lower(&case, self.device).err().unwrap_or_else(|| {
                 Outcome::because(Verdict::Refused, "it passes a limit of the device or of memory")
             });
-            let is_reduction = matches!(goal, Aspect::Reduction(..));
+            let is_reduction = matches!(goal, Aspect::Reduction(..) | Aspect::Pair(..));
             // What `require` leaves out needs no report, since the user wrote it.
             if is_reduction
                 || outcome.reason().is_none() && matches!(goal, Aspect::Class(Dim::Wg, _))

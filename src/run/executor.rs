@@ -47,7 +47,7 @@ impl Job {
         Study::new(executor, self.mutator(target, device), known)
     }
 
-    fn mutator<'a>(&'a self, target: usize, device: &'a Device) -> Mutator<'a> {
+    pub fn mutator<'a>(&'a self, target: usize, device: &'a Device) -> Mutator<'a> {
         let memory_cap = self.settings.space.memory_cap(device);
         Mutator { target: &self.targets[target], device, memory_cap }
     }

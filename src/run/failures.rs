@@ -82,9 +82,7 @@ impl Failures<'_> {
 
 /// What is wrong with this machine, if that may be why a runtime's compiler died or gave up.
 fn host_trouble(seen: &Outcome) -> Option<String> {
-    if matches!(seen.verdict, Verdict::Mismatch | Verdict::Overrun)
-        && seen.reason() != Some(Reason::Unwritten)
-    {
+    if seen.verdict.is_about_results() && seen.reason() != Some(Reason::Unwritten) {
         return None;
     } else if seen.error() == "SIGXFSZ" {
         return Some("a file passed this process's limit on size".into());
@@ -313,7 +311,8 @@ impl Triage {
         (shared.events)(Event::Studying(failure.clone()));
         let earlier = round.cases[..place].iter().zip(&*round.outcomes);
         // What a stray write does to later cases is no fault of theirs.
-        let harmless = |verdict| matches!(verdict, Verdict::Pass | Verdict::Mismatch);
+        let harmless =
+            |verdict| matches!(verdict, Verdict::Pass | Verdict::Varies | Verdict::Mismatch);
         let same_worker = earlier.filter(|(other, outcome)| {
             other.variant.specialise == case.variant.specialise && harmless(outcome.verdict)
         });

@@ -17,9 +17,9 @@ pub struct Health {
 
 impl Health {
     pub fn observe(&mut self, target: usize, outcomes: &[Outcome]) {
-        use Verdict::{ApiError, Crash, Hang, Mismatch, Overrun, Pass, ResourceError};
+        use Verdict::{ApiError, Crash, Hang, Mismatch, Overrun, Pass, ResourceError, Varies};
         let find = |wanted: &[Verdict]| outcomes.iter().find(|o| wanted.contains(&o.verdict));
-        if find(&[Pass, Mismatch, Overrun]).is_some() {
+        if find(&[Pass, Varies, Mismatch, Overrun]).is_some() {
             *self = Self::default();
         } else if let Some(error) = find(&[Crash, Hang, ApiError, ResourceError]) {
             self.bad_rounds += 1;

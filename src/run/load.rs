@@ -13,8 +13,8 @@ pub fn built_ins() -> Vec<String> {
 
 /// Loads a target file or a built-in. A library's adapters are built here, outside any watchdog;
 /// `building` is called first if that will take a while.
-pub fn load(name: &str, building: impl FnOnce()) -> Result<Target> {
-    let target = spec::load(name)?;
+pub fn load(name: &str, invariant: &[String], building: impl FnOnce()) -> Result<Target> {
+    let target = spec::load_with(name, invariant)?;
     let adapters = target.adapters();
     let Some(first) = adapters.first() else { return Ok(target) };
     if !adapters.iter().all(adapter::is_built) {

@@ -1,10 +1,11 @@
 //! Reads what a target says about its fused operators, and checks its signature against them.
 
+use super::keys::filled;
 use super::lines::LineKeys;
-use super::named;
 use super::signature::Signature;
 use super::suggest;
 use super::table::{Checked, Item, Table};
+use super::{invariants, named};
 use crate::model::fused::{Eps, Fused, MAX_FURTHER};
 use crate::model::operator::{Gives, Operator, Reduction};
 use crate::model::plan::{Holds, Span};
@@ -40,7 +41,18 @@ pub fn read_ops<'a>(table: &Table<'a>) -> Checked<Vec<(Operator, Item<'a>)>> {
     match table.get("reference") {
         Some(item) if !ops.is_empty() => Err(item.error("choose between `ops` and `reference`")),
         Some(item) => Ok(vec![(Operator::Reference, item)]),
+        None if ops.is_empty() && !invariants::read(table)?.is_empty() => {
+            Ok(vec![(Operator::Unknown, table.need(invariants::KEY, "")?)])
+        }
         None => Ok(ops),
+    }
+}
+
+/// Says that `ops` is missing, unless another key stands in its place.
+pub fn need_ops(table: &Table) -> Checked<()> {
+    match read_ops(table)?.is_empty() {
+        true => filled(table.need("ops", "[\"sum\"]")?).map(drop),
+        false => Ok(()),
     }
 }
 
@@ -89,7 +101,7 @@ impl<'a> FusedKeys<'a> {
             return Ok(Self { keys, stepwise, signature });
         } else if !weighted && (signature.takes(Span::Positions) || signature.eps.is_some()) {
             "`weight`, `bias` and `eps` are for rms_norm, layer_norm or a `reference`".into()
-        } else if ops != [Operator::Reference] && signature.takes(Span::Lines) {
+        } else if !ops.iter().all(|op| op.is_user_defined()) && signature.takes(Span::Lines) {
             "a `label` is for a `reference`".into()
         } else if signature.giving(Holds::Named).count() > MAX_FURTHER {
             format!(
@@ -152,7 +164,7 @@ impl<'a> FusedKeys<'a> {
             None if gives == Gives::Each && !op.is_elementwise() && !op.is_user_defined() => {
                 format!("{op} gives one result for a line, not one for each element")
             }
-            None if !op.is_fused() => return Ok(()),
+            None if !op.is_fused() || op.is_unknown() => return Ok(()),
             None if op.is_elementwise() && gives != Gives::Each => {
                 format!(
                     "{op} gives a result for each element, so it needs a target of its own, with no `gives`"

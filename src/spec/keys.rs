@@ -7,7 +7,6 @@ use strum::{Display, VariantArray};
 
 use super::argument::Argument;
 use super::expr::{Expr, Names, VARIABLES, Var, number};
-use super::fused;
 use super::library::{self, Library};
 use super::lines::LineKeys;
 use super::named::{self, Declared, NamedDim};
@@ -15,7 +14,9 @@ use super::reductions::read_reductions;
 use super::signature::{Dims, Fill, Number, Signature, Tensor, Usage};
 use super::table::{Checked, Item, Table};
 use super::template::{Braces, Template};
+use super::{fused, invariants};
 use crate::model::api::Api;
+use crate::model::check::Entry;
 use crate::model::device::Feature;
 use crate::model::operator::Reduction;
 use crate::model::plan::{Holds, Span};
@@ -24,11 +25,11 @@ use crate::model::plan::{Holds, Span};
 pub const MAX_COMBINATIONS: usize = 4096;
 
 #[rustfmt::skip]
-const KEYS: [&str; 33] = [
+const KEYS: [&str; 34] = [
     "source", "kernel", "types", "ops", "args", "groups", "require", "acc", "options", "prelude",
     "append", "params", "shared", "finish", "then", "nan", "infinities", "ties", "align", "needs",
     "items", "block", "grid", "axes", "format", "work", "shape", "gives", "result",
-    "subnormals", "generated", "also", "guessed",
+    "subnormals", "generated", "also", "guessed", invariants::KEY,
 ];
 
 /// An axis that `run` varies for a target that asks for it.
@@ -94,6 +95,7 @@ pub struct Spec {
     pub partial: bool,
     /// Built-in targets that a search of this one covers too.
     pub also: Vec<String>,
+    pub invariants: Vec<Entry>,
     pub code: Code,
 }
 
@@ -311,6 +313,7 @@ impl Spec {
             lines,
             align: table.optional("align", |item| item.parse(parse_align))?,
             also: table.each("also", Item::text)?,
+            invariants: invariants::read(table)?,
             code: Code::Kernels(kernels.into()),
             params,
             named: declared.dims,

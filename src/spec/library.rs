@@ -24,9 +24,8 @@ use super::reductions::read_reductions;
 use super::signature::{Dims, Signature, Tensor, TypeName, Usage};
 use super::source::{Joiner, Location};
 use super::table::{self, Checked, Item, Table};
-use super::tensors;
-
 use super::{Target, TargetText, suggest};
+use super::{invariants, tensors};
 use crate::model::adapter::{Adapter, Array, Call, Compiler, Function, Program};
 use crate::model::api::Api;
 use crate::model::case::{AUTO, Variant, View};
@@ -47,9 +46,9 @@ const OFFERED: [&str; 24] = [
     "version", "foreign", "interpreted", "modules", "reference_arguments",
 ];
 #[rustfmt::skip]
-const OTHER_KEYS: [&str; 21] = [
+const OTHER_KEYS: [&str; 22] = [
     "compiler", "options", "params", "require", "install", "format", "shape", "gives", "result", "strides", "start", "takes",
-    "views", "also", "calls", "subnormals", "definition", "returns", "guessed", "inputs", "grad",
+    "views", "also", "calls", "subnormals", "definition", "returns", "guessed", "inputs", "grad", invariants::KEY,
 ];
 
 /// Each set of options is built when the target is loaded.
@@ -310,8 +309,8 @@ pub fn read(table: &Table) -> Checked<Spec> {
         formulas: table.truth("formulas", false)?,
     };
 
-    let reductions = match (table.get("types"), table.get("ops").or(table.get("reference"))) {
-        (Some(types), Some(_)) => {
+    let reductions = match table.get("types").filter(|_| !ops.is_empty()) {
+        Some(types) => {
             let mut reductions = read_reductions(table, &signature, None, lines, false, &[])?;
             if matches!(library.program, Program::Python(_)) {
                 python::widen(table, &mut reductions)?;
@@ -333,6 +332,7 @@ pub fn read(table: &Table) -> Checked<Spec> {
         partial: false,
         align: table.optional("align", |item| item.parse(keys::parse_align))?.or(offset),
         also: table.each("also", Item::text)?,
+        invariants: invariants::read(table)?,
         code: Code::Library(library.into()),
         reductions,
         params,
@@ -451,7 +451,7 @@ impl Target {
             };
             let applies = match key.as_str() {
                 "array" | "arguments" => python,
-                "ops" => self.text.reference.is_empty(),
+                "ops" => self.text.reference.is_empty() && value != Operator::Unknown.name(),
                 // The adapter's version of the protocol holds only for the device that it has named.
                 "protocol" => handshake.iter().all(|(key, said)| {
                     let api = self.library().and_then(|library| library.api);
@@ -461,7 +461,10 @@ impl Target {
             };
             keys.extend(applies.then_some((key.as_str(), value)));
         }
-        self.with_keys("From the adapter's handshake.", keys)
+        let target = self.with_keys("From the adapter's handshake.", keys)?;
+        table::with_table(&target.text.toml, |table| target.check_invariants(&table))
+            .map_err(|error| error.render(&target.text.origin, &target.text.toml))?;
+        Ok(target)
     }
 
     /// The target whose file also has those of these keys that it lacks, under a comment.
@@ -478,7 +481,7 @@ impl Target {
         let text = TargetText { toml: document.to_string(), ..self.text.clone() };
         table::with_table(&text.toml, |table| {
             table.need("types", "[\"f32\"]")?;
-            table.get("reference").map_or_else(|| table.need("ops", "[\"sum\"]"), Ok).map(drop)
+            fused::need_ops(&table)
         })
         .map_err(|error| error.render(&text.origin, &self.text.toml))?;
         Self::new(text)

@@ -19,7 +19,7 @@ use crate::model::shape::{Dim, Form, Shape};
 pub struct LineKeys {
     pub form: Form,
     pub gives: Gives,
-    /// Whether a `reference` says what is right.
+    /// Whether no built-in operator says what its outputs are.
     pub referred: bool,
     /// Whether the target has named dimensions in place of both keys.
     pub named: bool,
@@ -69,14 +69,16 @@ impl LineKeys {
             if let Some((key, item)) = foreign.iter().find_map(|key| Some((key, table.get(key)?))) {
                 return Err(item.error(format!("`{key}` has no meaning beside named dimensions")));
             }
-            table.need("reference", "\"file.py:function\"")?;
+            if read_ops(table)?.is_empty() {
+                table.need("reference", "\"file.py:function\"")?;
+            }
             return Ok(Self { form: Form::Whole, gives: Gives::Each, referred: true, named: true });
         }
         let ops = read_ops(table)?;
         let elementwise = !ops.is_empty() && ops.iter().all(|op| op.0.is_elementwise());
         Ok(Self {
             named: false,
-            referred: table.get("reference").is_some(),
+            referred: ops.iter().any(|op| op.0.is_user_defined()),
             form: table.optional("shape", |item| item.choice(Form::VARIANTS))?.unwrap_or_default(),
             gives: table
                 .optional("gives", |item| item.choice(Gives::VARIANTS))?

@@ -87,6 +87,15 @@ impl Target {
     }
 
     pub fn plan(&self, case: &Case, device: &Device) -> Result<Plan, NoPlan> {
+        let plan = self.plan_alone(case, device)?;
+        if case.is_pair() {
+            self.admit_pair(case, &plan, device)?;
+        }
+        Ok(plan)
+    }
+
+    /// The same, whether or not the other case of a pair has one.
+    pub fn plan_alone(&self, case: &Case, device: &Device) -> Result<Plan, NoPlan> {
         let reduction = self.admit(case, device)?;
         let mut lowering = Lowering {
             target: self,
@@ -160,6 +169,7 @@ impl Target {
         } else if variant.op.is_user_defined()
             && shape.size > MAX_REFERENCE_LENGTH
             && !self.is_named()
+            && !case.is_pair()
         {
             NoPlan::Excluded("a `reference` is given lines of at most 2^22 elements")
         } else if shape.inner == 0 || shape.form.is_ragged() && shape.rows == 0 && shape.size > 0 {

@@ -5,6 +5,7 @@ mod buffers;
 mod expr;
 mod fused;
 mod included;
+mod invariants;
 mod keys;
 mod library;
 mod lines;
@@ -101,10 +102,15 @@ fn suggest(word: &str, known: impl IntoIterator<Item = impl AsRef<str>>) -> Stri
 
 /// Loads a target file, or the built-in of that name.
 pub fn load(name: &str) -> Result<Target> {
+    load_with(name, &[])
+}
+
+/// The same, with these entries in place of its `invariant` if there are any.
+pub fn load_with(name: &str, invariant: &[String]) -> Result<Target> {
     let path = Path::new(name);
     let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
     let built_in = Location::Embedded.find(Path::new(&format!("{name}.toml")));
-    let text = match built_in {
+    let mut text = match built_in {
         _ if extension == "cl" || extension == "cu" => {
             bail!("{name} is a kernel, not a target file; `foldfuzz init` drafts one from it")
         }
@@ -123,6 +129,11 @@ pub fn load(name: &str) -> Result<Target> {
             suggest(name, [built_ins(), embedded_in("lib"), embedded_in("gen")].concat())
         ),
     };
+    if !invariant.is_empty() {
+        let mut document: toml_edit::DocumentMut = text.toml.parse()?;
+        document[invariants::KEY] = toml_edit::value(toml_edit::Array::from_iter(invariant));
+        text.toml = document.to_string();
+    }
     Target::named(text, name)
 }
 
@@ -223,7 +234,13 @@ impl Target {
             Code::Kernels(kernels) => kernels.is_told(Var::Offset),
             Code::Library(_) => spec.align.is_some(),
         };
-        Ok(Self { text, spec, takes_offset, built: RwLock::default(), calls: RwLock::default() })
+        let target =
+            Self { text, spec, takes_offset, built: RwLock::default(), calls: RwLock::default() };
+        if !target.is_library() {
+            table::with_table(&target.text.toml, |table| target.check_invariants(&table))
+                .map_err(|error| error.render(path, &target.text.toml))?;
+        }
+        Ok(target)
     }
 
     fn kernels(&self) -> Option<&Kernels> {

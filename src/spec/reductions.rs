@@ -4,7 +4,7 @@ use itertools::{Itertools, iproduct};
 use strum::VariantArray;
 
 use super::argument::Argument;
-use super::fused::{FusedKeys, read_ops};
+use super::fused::{FusedKeys, need_ops, read_ops};
 use super::keys::{Finish, Kernels, filled};
 use super::lines::LineKeys;
 use super::signature::{Signature, TypeName};
@@ -51,7 +51,7 @@ fn fits(
         format!(
             "`args` has {inputs} `in`; dot needs two, a `reference` up to four, and other operators one"
         )
-    } else if repeats && !op.is_repeatable() {
+    } else if repeats && !op.is_repeatable() && !op.is_unknown() {
         format!("{op} cannot run again on its own results; use [then] or finish = \"host\"")
     } else if (repeats || in_place) && result != element {
         let key = if result == acc { "acc" } else { "result" };
@@ -86,9 +86,7 @@ pub fn read_reductions(
             }
         })?);
     }
-    if table.get("reference").is_none() {
-        filled(table.need("ops", "[\"sum\"]")?)?;
-    }
+    need_ops(table)?;
     let ops = read_ops(table)?;
     let fused = FusedKeys::read(table, signature, &ops.iter().map(|op| op.0).collect_vec())?;
     let [acc_of, result_of] = [read_type(table, "acc")?, read_type(table, "result")?];

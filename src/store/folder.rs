@@ -44,12 +44,8 @@ pub struct Folder {
 }
 
 impl Folder {
-    /// Takes a new or empty folder; by default, a dated one under `results/`.
     pub fn create(path: Option<&Path>, log_all: bool) -> Result<Self> {
-        let path = match path {
-            Some(path) => take_empty(path)?,
-            None => create_dated(Path::new("results"))?,
-        };
+        let path = new_folder(path)?;
         let file = File::create_new(path.join("cases.csv"))
             .with_context(|| format!("cannot write in {}", path.display()))?;
         // Some network file systems have no locks. There, whoever created the file owns the folder.
@@ -195,6 +191,11 @@ pub fn copy_finding(id: &str, from: &Path, to: &Path) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Takes a new or empty folder; by default, a dated one under `results/`.
+pub fn new_folder(path: Option<&Path>) -> Result<PathBuf> {
+    path.map_or_else(|| create_dated(Path::new("results")), take_empty)
 }
 
 fn take_empty(path: &Path) -> Result<PathBuf> {

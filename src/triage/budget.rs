@@ -133,7 +133,8 @@ impl<'a, E: Executor> Budgeted<'a, E> {
             let beyond = began.elapsed().as_secs_f64() - CLOCK_FACTOR * modelled.sum::<f64>();
             self.call = self.call.min(beyond / cases.iter().map(launches).sum::<f64>());
         }
-        let missed = cases.iter().zip(&outcomes).filter(|it| it.1.miss().is_some());
+        let missed =
+            cases.iter().zip(&outcomes).filter(|it| it.1.miss().is_some() && !it.0.is_pair());
         self.left -= MISS_FACTOR * missed.filter_map(|it| self.mutator.seconds(it.0)).sum::<f64>();
         Ok(outcomes)
     }

@@ -5,6 +5,7 @@ use itertools::Itertools;
 use super::explain::rule::{self, Rule, Sample};
 use super::explain::{Survey, number};
 use crate::model::case::Case;
+use crate::model::check::{Entry, RUN};
 use crate::model::device::Device;
 use crate::model::element::Element;
 use crate::model::finding::{Blame, Finding, Scope};
@@ -61,7 +62,15 @@ pub struct Cause {
 
 /// Whether chance or timing decides which cases of a finding fail, so that its shape says little.
 pub fn is_nondeterministic(finding: &Finding) -> bool {
-    finding.is_intermittent() || !finding.before.is_empty() || finding.verdict() == Verdict::Race
+    finding.is_intermittent()
+        || !finding.before.is_empty()
+        || finding.verdict() == Verdict::Race
+        || varied(finding) == Some(RUN)
+}
+
+/// The entry of `invariant` that a finding breaks.
+fn varied(finding: &Finding) -> Option<Entry> {
+    finding.test.case()?.check.entry().filter(|_| finding.verdict() == Verdict::Varies)
 }
 
 /// An id made of what does not depend on the seed, for a finding that holds its smallest case.
@@ -78,7 +87,8 @@ pub(super) fn id_of(finding: &Finding, plain: bool, shrunk: bool) -> String {
     };
     let shape = case.variant.kernel.as_ref().filter(|_| shrunk).map_or(shape, |it| it.text.clone());
     let verdict = finding.verdict();
-    let id = digest([&*finding.target, verdict.into(), finding.outcome.telling_error(), &shape]);
+    let error = varied(finding).unwrap_or(finding.outcome.telling_error());
+    let id = digest([&*finding.target, verdict.into(), error, &shape]);
     format!("{verdict}-{:08x}", id as u32)
 }
 
@@ -123,7 +133,7 @@ impl Cause {
             let sample = Sample::new(target, device?, &case.resized(size, wg), failed);
             (failed || verdict == Verdict::Pass).then_some(sample)
         };
-        let samples = cells.filter_map(sample).collect();
+        let samples = cells.filter(|_| varied(&finding).is_none()).filter_map(sample).collect();
         let plain = finding.scopes.first().is_none_or(|scope| scope.needs.is_plain());
         let account = finding
             .explanation
@@ -160,6 +170,11 @@ impl Cause {
         self.unaffected.push(site(device, case));
     }
 
+    /// Whether the fault could show in a case's pair. One from run to run shows in any.
+    fn bears_on(&self, case: &Case) -> bool {
+        varied(&self.finding).is_none_or(|own| own == RUN || Some(own) == case.check.entry())
+    }
+
     pub fn explains(&self, target: &Target, device: &Device, case: &Case, seen: &Outcome) -> bool {
         if let Some((kernel, shrunk)) =
             case.variant.kernel.as_ref().zip(self.case().variant.kernel.as_ref())
@@ -179,7 +194,9 @@ impl Cause {
             && self.rule.is_some();
         let covers =
             |it: &Region| seen.traits.contains(it.needs) && it.covers(target, device, case);
-        (follows || seen.fails_like(&self.finding.outcome)) && self.regions.iter().any(covers)
+        (follows || seen.fails_like(&self.finding.outcome))
+            && self.bears_on(case)
+            && self.regions.iter().any(covers)
     }
 
     /// Whether this fault makes a shape fail for every input, so that experiments on other faults
@@ -188,6 +205,7 @@ impl Cause {
         let own = &self.finding.outcome;
         let mut certain = self.regions.iter().filter(|it| it.needs.is_plain() && it.rule.is_some());
         (own.is_fatal() || own.fails_like(studied))
+            && self.bears_on(case)
             && certain.any(|it| it.covers(target, device, case))
     }
 
@@ -197,6 +215,7 @@ impl Cause {
         let mut tried = self.regions.iter().map(|region| &region.site).chain(&self.unaffected);
         seen.fails_like(&self.finding.outcome)
             && !target.generates()
+            && self.bears_on(case)
             && !tried.contains(&site(device, case))
             && breaks(&self.rule, target, device, case)
     }
@@ -217,6 +236,7 @@ impl Cause {
         match (self.plain, other.plain, &self.rule, &other.rule) {
             _ if a.id == b.id => true,
             _ if !a.outcome.fails_like(&b.outcome) || self.case().variant.kernel.is_some() => false,
+            _ if varied(a) != varied(b) => false,
             _ if is_nondeterministic(a) || is_nondeterministic(b) => {
                 is_nondeterministic(a) || !tight(self)
             }

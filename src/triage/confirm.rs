@@ -23,8 +23,7 @@ pub struct Confirmed {
 impl Confirmed {
     /// The case, repeated often enough that an intermittent fault is all but sure to show.
     pub(super) fn repeated(&self) -> Case {
-        let by_chance = self.hits < self.tries
-            && matches!(self.outcome.verdict, Verdict::Mismatch | Verdict::Overrun);
+        let by_chance = self.hits < self.tries && self.outcome.verdict.is_about_results();
         let repeats = if by_chance { (6 * self.tries / self.hits).min(5000) } else { 1 };
         Case { repeats, ..self.case.clone() }
     }
@@ -88,8 +87,7 @@ pub fn confirm<E: Executor>(
     let (mut hits, mut tries) = (u32::from(alone.fails_like(seen)), 1);
     let mut shown = (hits > 0).then(|| alone.clone());
 
-    let repeatable = matches!(seen.verdict, Verdict::Mismatch | Verdict::Overrun);
-    if repeatable && worker.executor.sanitizer().is_none() {
+    if seen.verdict.is_about_results() && worker.executor.sanitizer().is_none() {
         // The first run also started the worker, so a second one tells whether the function is slow.
         if worker.slow_call().is_some() {
             run(worker, &[], 1)?;
@@ -101,7 +99,12 @@ pub fn confirm<E: Executor>(
             let repeats = ((budget / seconds) as u32).clamp(2, most);
             let outcome = run(worker, &[], repeats)?;
             if outcome.fails_like(seen) {
-                if hits == 0 && tries == 1 && outcome.hits == repeats && repeats >= 20 {
+                if hits == 0
+                    && tries == 1
+                    && outcome.hits == repeats
+                    && repeats >= 20
+                    && !case.is_pair()
+                {
                     // The first launch in a process is right, and leaves behind what spoils the rest.
                     return confirmed(vec![case.clone()], outcome, repeats, repeats);
                 }

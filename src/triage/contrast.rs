@@ -83,7 +83,7 @@ impl<E: Executor> Study<'_, E> {
         let mut contrast = Contrast::default();
         self.vary_settings(fault, case, &mut contrast);
         self.worker.restart();
-        if fault.outcome.reporter().is_some() {
+        if fault.outcome.reporter().is_some() || fault.outcome.verdict == Verdict::Varies {
             contrast.blame = Blame::Code;
             return contrast;
         }

@@ -7,6 +7,7 @@ mod contrast;
 pub mod executor;
 pub mod explain;
 mod minimum;
+pub mod order;
 pub mod shrink;
 pub mod study;
 #[cfg(test)]

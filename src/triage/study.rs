@@ -2,12 +2,13 @@
 
 use super::budget::Budgeted;
 use super::cause::{Cause, id_of, is_nondeterministic};
-use super::confirm::Confirmed;
+use super::confirm::{Confirmation, Confirmed, confirm};
 use super::executor::Executor;
 use super::explain::{Experiment, Explainer, Survey};
 use super::minimum::error;
 use crate::generate::{Mutator, Space};
 use crate::model::case::Case;
+use crate::model::check::{Change, Check, RUN};
 use crate::model::device::DeviceKind;
 use crate::model::finding::{Finding, Test};
 use crate::model::outcome::{Outcome, Reason, Traits, Verdict};
@@ -123,6 +124,25 @@ impl<'a, E: Executor> Study<'a, E> {
         Cause::new(finding, self.worker.mutator.device, true, Some(Survey::default()))
     }
 
+    /// A pair's fault as one from run to run, if the bits differ with nothing changed.
+    fn as_a_rerun(&mut self, fault: &Confirmed) -> Option<Confirmed> {
+        if fault.outcome.verdict != Verdict::Varies || fault.case.change() == Some(Change::Run) {
+            return None;
+        }
+        let repeats = fault.repeated().repeats.max(8);
+        let check = Check::SameBits { entry: RUN, value: 0 };
+        let reruns =
+            [fault.case.clone(), fault.case.other()?].map(|case| Case { check, repeats, ..case });
+        self.worker.allow(self.explain_seconds);
+        let outcomes = self.worker.run(&reruns).ok()?;
+        let (case, seen) =
+            reruns.iter().zip(outcomes).find(|it| it.1.verdict == Verdict::Varies)?;
+        match confirm(&mut self.worker, case, &seen, &[]).ok()? {
+            Confirmation::Confirmed(fault) => Some(*fault),
+            Confirmation::Cleared(..) => None,
+        }
+    }
+
     /// The finding for a confirmed failure, which the search met after `found_after` cases and
     /// seconds. It is shrunk and explained only if there is a `space` to shrink it in.
     pub fn cause(
@@ -132,6 +152,7 @@ impl<'a, E: Executor> Study<'a, E> {
         space: Option<&Space>,
     ) -> Cause {
         let mutator = self.worker.mutator;
+        let first = self.as_a_rerun(&first).unwrap_or(first);
         let few_runs = self.is_costly(&first)
             || first.hits < first.tries
             || mutator.device.kind == DeviceKind::Simulator;
@@ -206,7 +227,9 @@ impl<'a, E: Executor> Study<'a, E> {
                 spoiled: &self.spoiled(fault),
                 run: &mut |cases| self.experiments(fault, cases),
             };
-            if case.shape.is_named() {
+            if finding.verdict() == Verdict::Varies {
+                (finding.explanation, finding.neighbourhood) = explainer.explain_pair(fault);
+            } else if case.shape.is_named() {
                 finding.explanation =
                     explainer.explain_tensors(&fault.outcome, !is_nondeterministic(finding));
             } else if finding.verdict() == Verdict::Mismatch && !is_nondeterministic(finding) {
@@ -222,7 +245,8 @@ impl<'a, E: Executor> Study<'a, E> {
             // A generated kernel is right for every shape, so no rule is of use, and each would cost builds.
             let survey =
                 if mutator.target.generates() { Survey::default() } else { explainer.survey() };
-            if finding.verdict() != Verdict::BuildError || !mutator.target.generates() {
+            let is_unbuilt = finding.verdict() == Verdict::BuildError && mutator.target.generates();
+            if !is_unbuilt && finding.verdict() != Verdict::Varies {
                 (finding.neighbourhood, finding.nearest_pass) =
                     explainer.neighbours(finding.verdict(), &survey.0);
             }
@@ -237,8 +261,9 @@ impl<'a, E: Executor> Study<'a, E> {
     /// what the input must be like.
     pub fn try_like(&mut self, cause: &Cause, like: &Case) -> Option<Traits> {
         let (mutator, smallest) = (self.worker.mutator, cause.case());
-        let Case { offset, poison, shape, .. } = *smallest;
-        let mut like = Case { offset, poison, shape, repeats: 1, ..like.clone() };
+        let Case { offset, poison, shape, check, .. } = *smallest;
+        let check = if cause.finding.verdict() == Verdict::Varies { check } else { like.check };
+        let mut like = Case { offset, poison, shape, check, repeats: 1, ..like.clone() };
         like.variant.params.clone_from(&smallest.variant.params);
         let mut cases = match cause.plain {
             true => mutator.plain(&like, shape),

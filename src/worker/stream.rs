@@ -1,10 +1,12 @@
 //! One thread's connection to a device, which turns cases into plans, runs them and judges them.
 
+mod pairs;
 mod referred;
 mod tensors;
 
 use std::sync::Arc;
 
+use foldhash::HashSet;
 use rayon::prelude::*;
 
 use self::referred::References;
@@ -12,6 +14,7 @@ use super::experiment::{self, RawLaunch};
 use super::protocol::{Reply, Setup};
 use crate::backend::{self, Backend, Phase, Stop, Task};
 use crate::model::case::Case;
+use crate::model::check::{Check, Entry};
 use crate::model::device::{Device, Feature};
 use crate::model::element::Scalar;
 use crate::model::lines::Predicted;
@@ -30,6 +33,8 @@ pub struct Stream {
     pub device: Device,
     memory_cap: u64,
     references: References,
+    /// By target, the named dimensions that it has been seen not to reduce over.
+    unreduced: HashSet<(String, Entry)>,
 }
 
 impl Stream {
@@ -39,6 +44,7 @@ impl Stream {
             device,
             memory_cap,
             references: References::default(),
+            unreduced: HashSet::default(),
         })
     }
 
@@ -93,14 +99,38 @@ impl Stream {
     ) -> Result<Reply, Stop> {
         if target.asks() {
             return self.ask(target, cases, progress);
+        }
+        let mut outcomes = Vec::with_capacity(cases.len());
+        let has_oracle = |case: &Case| case.check == Check::Oracle;
+        for part in cases.chunk_by(|a, b| has_oracle(a) == has_oracle(b)) {
+            let first = outcomes.len();
+            let owner = |job: Option<usize>| job.map(|job| first + job);
+            let own = |phase: Phase| progress(phase.owned_by(&owner));
+            outcomes.extend(match has_oracle(&part[0]) {
+                true => self.run_judged(target, part, &own)?,
+                false => self.run_pairs(target, part, &own)?,
+            });
+        }
+        Ok(Reply::Outcomes(outcomes))
+    }
+
+    fn run_judged(
+        &mut self,
+        target: &Target,
+        cases: &[Case],
+        progress: Progress,
+    ) -> Result<Vec<Outcome>, Stop> {
+        if cases[0].variant.op.is_unknown() {
+            let why = "the target has no `ops` and no `reference` to judge a case by itself";
+            return Ok(vec![Outcome::because(Verdict::Excluded, why); cases.len()]);
         } else if target.is_named() {
             let each = cases
                 .iter()
                 .enumerate()
                 .map(|(number, case)| self.compare(target, number, case, progress));
-            return each.collect::<Result<_, _>>().map(Reply::Outcomes);
-        } else if cases.first().is_some_and(|case| case.variant.op.is_user_defined()) {
-            return self.run_referred(target, cases, progress).map(Reply::Outcomes);
+            return each.collect();
+        } else if cases[0].variant.op.is_user_defined() {
+            return self.run_referred(target, cases, progress);
         }
         let (device, memory_cap) = (&self.device, self.memory_cap);
         let lower = |case: &Case| {
@@ -110,7 +140,7 @@ impl Stream {
         };
         let lowered: Vec<_> = cases.par_iter().with_min_len(PARALLEL_CASES).map(lower).collect();
         let batch = Batch { target, device, cases, progress };
-        batch.run(&mut *self.backend, &lowered, &|_, _, outcome| outcome).map(Reply::Outcomes)
+        batch.run(&mut *self.backend, &lowered, &|_, _, outcome| outcome)
     }
 }
 
@@ -155,18 +185,7 @@ impl Batch<'_> {
         };
         let owner = |job: usize| owners[job].0;
         let report = |phase: Phase| progress(phase.owned_by(&|job| job.map(owner)));
-        let ran = backend.run(&jobs, &report, &judge);
-        let failures = match &ran {
-            Ok(outcomes) => &outcomes[..],
-            Err(Stop::Broken(outcome)) => std::slice::from_ref(outcome),
-            Err(Stop::Misdescribed(_)) => &[],
-        };
-        if let Some(invalid) =
-            failures.iter().find(|outcome| outcome.reason() == Some(Reason::Invalid))
-        {
-            return Err(Stop::Misdescribed(invalid.detail().into()));
-        }
-        let mut ran = ran?.into_iter();
+        let mut ran = refuse_invalid(backend.run(&jobs, &report, &judge))?.into_iter();
 
         let outcome = |(case, lowered): (&Case, &Result<Lowered, Outcome>)| match lowered {
             Ok(lowered) => {
@@ -176,6 +195,19 @@ impl Batch<'_> {
             Err(outcome) => outcome.clone(),
         };
         Ok(cases.iter().zip(lowered).map(outcome).collect())
+    }
+}
+
+/// Ends the target's work if what a library returned does not fit its target file.
+fn refuse_invalid(ran: Result<Vec<Outcome>, Stop>) -> Result<Vec<Outcome>, Stop> {
+    let failures = match &ran {
+        Ok(outcomes) => &outcomes[..],
+        Err(Stop::Broken(outcome)) => std::slice::from_ref(outcome),
+        Err(Stop::Misdescribed(_)) => &[],
+    };
+    match failures.iter().find(|outcome| outcome.reason() == Some(Reason::Invalid)) {
+        Some(invalid) => Err(Stop::Misdescribed(invalid.detail().into())),
+        None => ran,
     }
 }
 

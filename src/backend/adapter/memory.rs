@@ -52,7 +52,10 @@ impl SharedMemory {
         self.touched = self.touched.max(bytes);
         if bytes > self.map.len() as u64 {
             // Pages cost nothing until they are touched, and each growth makes adapters map again.
-            self.file.set_len(bytes.max(16 << 20).next_power_of_two()).map_err(unavailable)?;
+            let grown = self.file.metadata().map_err(unavailable)?.len();
+            self.file
+                .set_len(bytes.max(16 << 20).max(grown).next_power_of_two())
+                .map_err(unavailable)?;
             // SAFETY: the file cannot shrink, and any bytes that an adapter leaves in it are valid.
             self.map = unsafe { MmapMut::map_mut(&self.file) }.map_err(unavailable)?;
         }

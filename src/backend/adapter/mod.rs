@@ -30,6 +30,7 @@ use super::{Judge, Phase, Progress, Results, Task, limits};
 use crate::model::adapter::{Adapter, Call, Program};
 use crate::model::api::Api;
 use crate::model::case::Memory;
+use crate::model::check::ReadBack;
 use crate::model::device::{Address, Device, DeviceKind, Feature};
 use crate::model::input::{Base, Input, PERIOD, Sequence};
 use crate::model::outcome::{Outcome, Verdict};
@@ -180,20 +181,40 @@ impl Adapters {
         failure
     }
 
-    /// Has an adapter call a function and its reference, as job `number`.
-    pub fn compare(&mut self, number: usize, compared: Compared, progress: Progress) -> Outcome {
+    /// The reply to a case of named dimensions, which is job `number`.
+    fn ask(
+        &mut self,
+        number: usize,
+        compared: Compared,
+        progress: Progress,
+    ) -> Result<String, Outcome> {
         let (plan, job) = (compared.plan, Some(number));
-        let mut attempt = || {
-            self.start(plan, || progress(Phase::Building { job }))?;
-            let memory = self.memory.as_mut().expect("an adapter has started");
-            let request = compared.request(&[], memory, &mut self.image)?;
-            let process = self.running.get_mut(&call_of(plan).program).expect("it has started");
-            process.send(&request);
-            let line = process.await_line(Duration::ZERO, job, progress)?;
-            Ok(compared.outcome(&process.only(line)?))
-        };
-        let outcome = attempt().unwrap_or_else(|failure| failure);
-        self.recover(plan, outcome)
+        self.start(plan, || progress(Phase::Building { job }))?;
+        let memory = self.memory.as_mut().expect("an adapter has started");
+        let request = compared.request(&[], memory, &mut self.image)?;
+        let process = self.running.get_mut(&call_of(plan).program).expect("it has started");
+        process.send(&request);
+        let line = process.await_line(Duration::ZERO, job, progress)?;
+        process.only(line)
+    }
+
+    /// Has an adapter call a function and its reference.
+    pub fn compare(&mut self, number: usize, compared: Compared, progress: Progress) -> Outcome {
+        let reply = self.ask(number, compared, progress);
+        self.recover(compared.plan, reply.map_or_else(|it| it, |line| compared.outcome(&line)))
+    }
+
+    /// Has an adapter call only the function, for a pair.
+    pub fn call(
+        &mut self,
+        number: usize,
+        compared: Compared,
+        progress: Progress,
+    ) -> Result<Vec<ReadBack>, Outcome> {
+        let returned = self.ask(number, compared, progress).and_then(|line| {
+            compared.returned(&line, self.memory.as_mut().expect("an adapter has started"))
+        });
+        returned.map_err(|failure| self.recover(compared.plan, failure))
     }
 
     /// Tells an adapter, and the libraries that read their own variables, which device to use.

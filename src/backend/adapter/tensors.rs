@@ -8,7 +8,8 @@ use super::memory::SharedMemory;
 use super::protocol;
 use crate::backend::fill::{Image, host};
 use crate::model::case::Case;
-use crate::model::element::Scalar;
+use crate::model::check::ReadBack;
+use crate::model::element::{Element, Scalar};
 use crate::model::operator::Reduction;
 use crate::model::outcome::{Answer, Outcome, Reason, Trouble, Verdict};
 use crate::model::plan::{Buffer, Plan};
@@ -97,8 +98,31 @@ impl Compared<'_> {
             "axis": upstream.map_or(0, |it| it.axis),
             "plants": upstream.map_or(&[][..], |it| it.lines.stream(0).plants(u64::MAX)),
             "is_example": is_example,
+            "is_pair": case.is_pair(),
         });
         Ok(format!("compare {} {request}\n", memory.contents().len()))
+    }
+
+    /// The arrays that the adapter has left in the shared memory, as f64 from its start on.
+    pub(super) fn returned(
+        self,
+        line: &str,
+        memory: &mut SharedMemory,
+    ) -> Result<Vec<ReadBack>, Outcome> {
+        type Described = (String, String, Vec<u64>, Subject, Vec<String>);
+        let Some(list) = line.strip_prefix("returned ") else { return Err(self.outcome(line)) };
+        let garbled = || protocol::garbled(line);
+        let all: Vec<Described> = serde_json::from_str(list).map_err(|_| garbled())?;
+        let mut end = 0;
+        let read = |(name, shown, extents, of, paths): Described| {
+            let (start, bytes) = (end, 8 * extents.iter().product::<u64>());
+            end += bytes;
+            memory.reserve(end)?;
+            let bytes = memory.contents()[start as usize..end as usize].to_vec();
+            let shown = shown.parse::<Element>().map_err(|_| garbled())?.scalar;
+            Ok(ReadBack { name, element: Scalar::F64.into(), shown, extents, bytes, of, paths })
+        };
+        all.into_iter().map(read).collect()
     }
 
     pub(super) fn outcome(self, line: &str) -> Outcome {

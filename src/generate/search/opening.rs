@@ -73,6 +73,8 @@ impl Opening {
         let named =
             |value| target.extents().filter(|dim| dim.is_named()).map(move |dim| (dim, value));
         let reductions = space.reductions(target);
+        let pairs = iproduct!(target.invariants(), &reductions);
+        let pairs = pairs.map(|(entry, it)| Aspect::Pair(entry, it.element, it.op)).collect_vec();
         let reductions =
             reductions.iter().map(|it| Aspect::Reduction(it.element, it.op)).collect_vec();
         let telling = TELLING.into_iter().filter(|it| has(&it.0)).chain(named(3));
@@ -111,6 +113,7 @@ impl Opening {
             reach(&telling[0]),
             reductions.clone(),
             params.flat_map(on_one_shape),
+            pairs.into_iter().flat_map(on_one_shape),
             if target.is_named() { &long } else { &telling[1..] }.iter().flat_map(reach),
             target.views().map(Aspect::View).flat_map(on_one_shape),
             wgs.map(|(wg, dim)| Aspect::Class(dim, classes::of(dim, wg))),

@@ -9,8 +9,9 @@ use crate::generate::extents::{self, Extents, Scale};
 use crate::generate::named::NamedShapes;
 use crate::generate::pool::Pool;
 use crate::generate::random::{Random, pick};
-use crate::generate::shapes;
+use crate::generate::{pairs, shapes};
 use crate::model::case::{AUTO, Case, Variant};
+use crate::model::check::Entry;
 use crate::model::plan::Plan;
 use crate::model::shape::Shape;
 use crate::spec::Axis;
@@ -31,6 +32,8 @@ pub(super) struct Slice {
     tier: Tier,
     /// What its first case must have, if it is a part of the opening.
     goal: Option<Aspect>,
+    /// The entry of `invariant` that its cases check, if they are pairs.
+    entry: Option<Entry>,
     /// Cases with several lines get their inputs later.
     pub cases: Vec<Case>,
     pub pool: Pool,
@@ -179,6 +182,9 @@ impl Search {
                 _ if plain => 0,
                 _ => offset(&source.target, &case.variant, rng),
             };
+            if let Some(entry) = slice.entry {
+                pairs::draw_other(&source.target, &self.space, &mut case, entry, rng);
+            }
             self.space.fix(&mut case);
             if slice.cases.is_empty() && slice.goal.as_ref().is_some_and(|goal| !goal.holds(&case))
             {
@@ -284,7 +290,13 @@ impl Search {
         variant.specialise = !self.device.specialises || tier == Tier::Specialised || large;
         let pool =
             Pool { seed: pick(rng, &[0, 1, 2, 3]) + self.seed + self.number / 16 * 4, slots: 6 };
+        let entry = match goal.as_ref().map(Aspect::base) {
+            Some(&Aspect::Pair(entry, ..)) => Some(entry),
+            Some(_) if !variant.op.is_unknown() => None,
+            _ => pairs::draw_entry(&source.target, &variant, rng),
+        };
         let mut slice = Slice {
+            entry,
             variant,
             tier,
             goal,

@@ -144,4 +144,5 @@ operators! {
         .further(&["mean", "var", "rstd"]);
     Reference = fused("reference", Same, Add, UserDefined, Every);
     Abssum = fused("abssum", Magnitude, Add, Total, Signed).aliases(&["asum", "l1norm"]);
+    Unknown = fused("unknown", Same, Add, UserDefined, Every);
 }

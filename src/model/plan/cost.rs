@@ -3,6 +3,7 @@
 use super::{Cells, Contents, Holds, Launch, Plan};
 use crate::model::adapter::Program;
 use crate::model::case::Case;
+use crate::model::check::Check;
 use crate::model::device::{Device, DeviceKind};
 use crate::model::shape::Dim;
 use crate::model::tensor::{PlannedTensor, Role};
@@ -10,6 +11,12 @@ use crate::model::tensor::{PlannedTensor, Role};
 impl Plan {
     /// A rough guess at how long one run of the plan takes.
     pub fn seconds(&self, device: &Device, case: &Case, sanitized: bool) -> f64 {
+        let launch = self.launch_seconds(device, case, sanitized);
+        let read = self.outputs.iter().map(|it| it.cells.count).sum::<u64>() as f64 * 3e-9;
+        if case.is_pair() { 2.0 * (launch + read) } else { launch }
+    }
+
+    fn launch_seconds(&self, device: &Device, case: &Case, sanitized: bool) -> f64 {
         if let Some(call) = self.call() {
             if case.shape.is_named() {
                 return self.comparing_seconds(device, case, sanitized);
@@ -28,7 +35,9 @@ impl Plan {
             let work = launch
                 + items.sum::<u64>() as f64 * item
                 + case.shape.size as f64 * (element + step / 32.0);
-            return work * 1e-9 + self.comparing_seconds(device, case, false);
+            let is_referred = !case.variant.op.is_unknown();
+            return work * 1e-9
+                + if is_referred { self.comparing_seconds(device, case, false) } else { 0.0 };
         } else if case.shape.form.has_lines()
             || case.shape.is_padded()
             || self.scans
@@ -120,6 +129,9 @@ impl Plan {
 
     /// A guess at the time that the host needs for results that have no closed form.
     fn judging_seconds(&self, case: &Case) -> f64 {
+        if case.check != Check::Oracle {
+            return 0.0;
+        }
         let (lines, tied) = (case.shape.lines(), self.cells(Holds::Positions).is_some());
         let nanoseconds = |cells: Cells| match cells.count as f64 {
             count if self.scans && (tied || !case.input.is_piecewise()) => 100.0 * count,

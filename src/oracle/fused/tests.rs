@@ -38,7 +38,7 @@ fn reduction(op: Operator, scalar: Scalar) -> Reduction {
 }
 
 fn reductions() -> impl Iterator<Item = Reduction> {
-    let ops = Operator::VARIANTS.iter().filter(|op| op.is_fused() && **op != Operator::Reference);
+    let ops = Operator::VARIANTS.iter().filter(|op| op.is_fused() && !op.is_user_defined());
     iproduct!(ops, [Scalar::F32, Scalar::Bf16, Scalar::F16])
         .map(|(&op, scalar)| reduction(op, scalar))
 }

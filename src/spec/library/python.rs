@@ -53,7 +53,7 @@ impl Target {
     }
 
     fn leaves_gives_open(&self) -> bool {
-        self.states("reference") && !self.states("gives")
+        self.reductions().iter().any(|it| it.op.is_user_defined()) && !self.states("gives")
     }
 
     /// Whether its function is called only to learn what kind of result it has.

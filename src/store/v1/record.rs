@@ -150,6 +150,7 @@ structs! {
         counts: (u64, u64),
         outputs: Vec<String>,
         #[serde(skip)] is_hasty: bool,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")] is_within: bool,
     }
     StoredWrongResults = WrongResults {
         count: u64,

@@ -21,7 +21,7 @@ words! {
         Excluded = "excluded", Unsupported = "unsupported", Inconclusive = "inconclusive",
         Refused = "refused", Pass = "pass", Slowdown = "slowdown", Leak = "leak",
         BuildError = "build-error", ApiError = "api-error", ResourceError = "resource-error",
-        Race = "race", BadAccess = "bad-access", Mismatch = "mismatch", Overrun = "overrun",
+        Varies = "varies", Race = "race", BadAccess = "bad-access", Mismatch = "mismatch", Overrun = "overrun",
         Hang = "hang", Crash = "crash",
     }
     Subject { Output = "output", Gradient = "gradient", Input = "input", Constant = "constant", Choice = "choice" }

@@ -4,6 +4,7 @@ mod conditions;
 mod elements;
 mod fused;
 mod lines;
+mod pairs;
 mod poison;
 pub mod rule;
 mod scan;

@@ -34,7 +34,12 @@ impl Explainer<'_> {
         let costly =
             self.few_runs || mutator.seconds(&first).is_some_and(|seconds| seconds > self.costly());
         let mut plain = if self.plain { mutator.plain(like, shape) } else { Vec::new() };
-        if costly {
+        if like.is_pair() {
+            // No one input is sure to show another order.
+            plain.truncate(if costly { 3 } else { 6 });
+            cases.truncate(1);
+            return cases.into_iter().chain(plain).unique().collect();
+        } else if costly {
             cases.truncate(1);
             plain.truncate(usize::from(!self.few_runs));
         } else if shape.is_named() {

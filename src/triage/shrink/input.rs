@@ -79,7 +79,7 @@ impl Shrinker<'_> {
         if !costly {
             self.cuts();
         }
-        if adopted || reached || costly || self.few_runs {
+        if (adopted || reached) && !best.is_pair() || costly || self.few_runs {
             return;
         }
         self.patterns();

@@ -14,8 +14,9 @@ mod tests;
 use foldhash::HashSet;
 use itertools::Itertools;
 
-use crate::generate::{Mutator, Space, kernel};
+use crate::generate::{Mutator, Space, kernel, pairs};
 use crate::model::case::{Case, Memory, Poison, Variant, View};
+use crate::model::check::Change;
 use crate::model::input::{Input, Sequence};
 
 /// Runs cases and gives the number of the first that shows the fault. Once its budget is spent, it
@@ -102,6 +103,7 @@ impl<'a> Shrinker<'a> {
         for _ in 0..MAX_TURNS {
             let before = self.best.clone();
             self.kernel();
+            self.other_case(space);
             if self.best.shape.is_named() {
                 self.named_dims()
             } else {
@@ -185,6 +187,16 @@ impl<'a> Shrinker<'a> {
                 break;
             }
         }
+    }
+
+    /// Gives the other case of a pair the plainest value that still shows the fault.
+    fn other_case(&mut self, space: &Space) {
+        let (best, inputs) = (self.best.clone(), self.inputs());
+        let Some([_, own]) = best.varied_values() else { return };
+        let values = pairs::usual_values(self.mutator.target, space, &best).into_iter();
+        let is_param = matches!(best.change(), Some(Change::Param(_)));
+        let plainer = values.take_while(|&value| if is_param { value != own } else { value < own });
+        self.adopt(plainer.take(8).flat_map(|value| inputs(&best.versus(value), best.shape)));
     }
 
     /// Returns each axis to its default, and moves to the first type and operator that fail.

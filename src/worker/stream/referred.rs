@@ -41,7 +41,7 @@ impl Stream {
         cases: &[Case],
         progress: Progress,
     ) -> Result<Vec<Outcome>, Stop> {
-        let Self { backend, device, memory_cap, references } = self;
+        let Self { backend, device, memory_cap, references, .. } = self;
         // The reference's time is not the device's.
         let is_busy = || progress(Phase::Building { job: None });
         is_busy();

@@ -41,6 +41,18 @@ impl Stream {
         Ok(worst(outcomes?.into_iter()))
     }
 
+    /// What a kernel's reference makes of its `outputs`. With none, it says whether it takes the case.
+    pub(super) fn ask_reference(
+        &mut self,
+        target: &Target,
+        compared: Compared,
+        outputs: &[Vec<u8>],
+        progress: Progress,
+    ) -> Result<Outcome, Stop> {
+        progress(Phase::Building { job: None });
+        self.references.of(target)?.compare(compared, outputs).map_err(Stop::Misdescribed)
+    }
+
     fn launch(
         &mut self,
         target: &Target,
@@ -48,8 +60,7 @@ impl Stream {
         progress: Progress,
     ) -> Result<Outcome, Stop> {
         let ask = |this: &mut Self, outputs: &[Vec<u8>]| {
-            progress(Phase::Building { job: None });
-            this.references.of(target)?.compare(compared, outputs).map_err(Stop::Misdescribed)
+            this.ask_reference(target, compared, outputs, progress)
         };
         // A case that the reference does not take is outside the kernel's contract, and may crash it.
         let admitted = ask(self, &[])?;
