@@ -94,6 +94,20 @@ def cuda_rows(bench: Bench) -> None:
     bench.race(floor, "rows-cuda.toml", "2^16", "256", 1000, "--rows", "2^16", "--axes", "most=4294967296")
 
 
+def cuda_pairs(bench: Bench) -> None:
+    """Each case is two launches, and the floor has both."""
+    for versus in ("run", "rows:1"):
+        flags = ["--size", "1..2^10", "--rows", "1..2^10", "--wg", "1..1024", "--axes", f"most=1048576 versus={versus}"]
+        summary, out = bench.search(HERE / "rows-cuda.toml", 500_000, *flags)
+        with open(out / "cases.csv", newline="") as file:
+            shapes = [(row["size"], row["wg"], row["rows"]) for row in csv.DictReader(file) if row["verdict"] == "pass"]
+        lines = "".join(f"{n} {wg} {rows}\n{n} {wg} {rows if versus == 'run' else 1}\n" for n, wg, rows in shapes)
+        floor = subprocess.run(bench.cuda_floor("rows"), input=lines, text=True, check=True, capture_output=True)
+        rate, bare = len(shapes) / summary["seconds"], len(shapes) / float(floor.stdout)
+        print(f"pairs, versus={versus}: {len(shapes):,} in {summary['seconds']:.1f} s")
+        print(f"  foldfuzz    {rate:10,.0f}/s\n  floor       {bare:10,.0f}/s   foldfuzz is {rate / bare:.0%} of it")
+
+
 def cuda_softmax(bench: Bench) -> None:
     for side, cases in [("1..2^10", 1_000_000), ("1..2^20", 200_000)]:
         rate, shapes = bench.race(
@@ -202,6 +216,7 @@ CUDA = {
     "search": cuda_search,
     "stream": cuda_stream,
     "rows": cuda_rows,
+    "pairs": cuda_pairs,
     "softmax": cuda_softmax,
     "torch": cuda_torch,
     "sweep": cuda_sweep,

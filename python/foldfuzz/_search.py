@@ -143,7 +143,7 @@ class Search:
         rows += [(rule, finding["passes_when"]), ("detail", finding["detail"])]
         lines = [finding["title"], *(f"  {self.in_callers_words(it, target)}" for it in finding["explanation"])]
         # The detail and the test to paste say the same of several tensors, and more plainly.
-        lines += [f"  {key:12} {value}" for key, value in rows[3 * bool(finding["dims"]) :] if value]
+        lines += [f"  {key:14} {value}" for key, value in rows[3 * bool(finding["dims"]) :] if value]
         test = results / "findings" / finding["id"] / "test_case.py"
         return "\n".join(
             lines + (["", "To see it without foldfuzz:", "", test.read_text("utf-8")] if test.exists() else [])

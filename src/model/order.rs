@@ -152,8 +152,12 @@ impl Tree {
             return words.into();
         }
         let splits = self.splits();
+        // A split that only takes off the last few elements describes nothing.
+        let splits = splits.into_iter().filter(|it| 3 * it.1[0].len <= 2 * self.len).collect_vec();
         let simple = splits.iter().find(|it| it.1[0].simple_words().is_some());
-        let Some((parts, [first, top])) = simple.or(splits.first()) else {
+        let Some((parts, [first, top])) =
+            simple.or(splits.iter().find(|it| it.1[1].len > 2 && it.1[1].simple_words().is_some()))
+        else {
             let depth = self.heights().into_iter().max().unwrap_or(0);
             return format!("in an irregular tree that is {depth} additions deep");
         };

@@ -76,7 +76,7 @@ fn finding(record: &Record, finding: &Finding, plain: &Style) -> String {
     let mut facts = account::facts(finding, account::compared(finding));
     facts.push(account::Fact::code("folder", format!("findings/{}", finding.id)));
     let dim = plain.clone().dim();
-    lines.extend(facts.iter().map(|fact| format!("{:13}{}", dim.apply_to(fact.name), fact.text)));
+    lines.extend(facts.iter().map(|fact| format!("{:14} {}", dim.apply_to(fact.name), fact.text)));
     lines.join("\n  ")
 }
 

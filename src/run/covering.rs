@@ -140,6 +140,17 @@ impl<'a> Covering<'a> {
                 claim.of(name, id).add(&Attempts { declined, why, ..attempts(&goal) });
             }
         }
+        let is_tuned = target.params().iter().any(|it| it.0 == "config") && target.is_python();
+        if is_tuned && !target.invariants().is_empty() && !target.invariants().contains(&"config") {
+            let why = Some("both cases of a pair ran one configuration, but an autotuner may choose another; add `config` to `invariant`".into());
+            let kind = "the same bits for any config".into();
+            claim.of(name, id).add(&Attempts {
+                kind,
+                declined: PATIENCE,
+                why,
+                ..Attempts::default()
+            });
+        }
         incidental(target).for_each(|aspect| self.watch(name, aspect, 1));
     }
 

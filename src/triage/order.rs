@@ -13,7 +13,7 @@ use crate::model::check::{Check, RUN};
 use crate::model::element::Scalar;
 use crate::model::input::{Base, Comb, Input, Sequence};
 use crate::model::lines::Lines;
-use crate::model::operator::{Finish, Fold, Map, Operator, Reduction};
+use crate::model::operator::{Finish, Fold, Gives, Map, Operator, Reduction};
 use crate::model::order::{Order, Tree};
 use crate::model::outcome::Outcome;
 
@@ -259,6 +259,8 @@ impl Experiments<'_> {
 pub fn find(mutator: Mutator, like: &Case, line: u64, run: Run) -> Order {
     let reduction = mutator.target.reduction(&like.variant);
     let len = Lines::new(&like.shape, &like.input).line(line, &like.shape).len;
+    // The last result of an exclusive scan lacks the last element.
+    let len = len.saturating_sub((reduction.gives == Gives::ExclusiveScan).into());
     let is_scalar = reduction.element.lanes == 1 && reduction.element.scalar.is_float();
     if !may_be_a_sum(reduction.op) || !is_scalar || like.shape.is_named() {
         return Order::Unknown("it is no sum of floats along a line".into());

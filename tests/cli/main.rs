@@ -9,6 +9,7 @@ mod findings;
 mod fused;
 mod generated;
 mod input;
+mod invariants;
 mod lines;
 mod scratch;
 mod search;

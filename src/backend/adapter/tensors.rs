@@ -8,7 +8,7 @@ use super::memory::SharedMemory;
 use super::protocol;
 use crate::backend::fill::{Image, host};
 use crate::model::case::Case;
-use crate::model::check::ReadBack;
+use crate::model::check::{Check, ReadBack};
 use crate::model::element::{Element, Scalar};
 use crate::model::operator::Reduction;
 use crate::model::outcome::{Answer, Outcome, Reason, Trouble, Verdict};
@@ -98,7 +98,7 @@ impl Compared<'_> {
             "axis": upstream.map_or(0, |it| it.axis),
             "plants": upstream.map_or(&[][..], |it| it.lines.stream(0).plants(u64::MAX)),
             "is_example": is_example,
-            "is_pair": case.is_pair(),
+            "is_pair": case.check != Check::Oracle,
         });
         Ok(format!("compare {} {request}\n", memory.contents().len()))
     }

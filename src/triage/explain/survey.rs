@@ -7,6 +7,7 @@ use super::rule::{self, Rule, Sample};
 use super::{Experiment, Explainer, Survey};
 use crate::generate::{Random, extents, log_uniform, pick, plain, seeded, shapes};
 use crate::model::case::{AUTO, Case};
+use crate::model::check::Change;
 use crate::model::input::Sequence;
 use crate::model::outcome::Verdict;
 use crate::model::shape::{Dim, Shape};
@@ -109,6 +110,13 @@ impl Explainer<'_> {
             true => self.draw_named(shape, &constants, rng),
             false => self.draw_lines(shape, &constants, rng),
         });
+        if let Some(Change::Count(dim)) = case.change().filter(|_| rng.random()) {
+            let own = smallest.shape.get(dim);
+            case.shape = case
+                .shape
+                .with(dim, rng.random_range(own / 8..=own + own / 4 + 2))
+                .unwrap_or(case.shape);
+        }
         if let Some(step) = target.offset_step(case.variant.element) {
             case.offset = step * rng.random_range(0..9) * u64::from(rng.random_ratio(3, 4));
         }

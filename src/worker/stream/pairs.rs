@@ -119,7 +119,7 @@ impl Stream {
         dim: Dim,
         progress: Progress,
     ) -> Result<Option<bool>, Stop> {
-        let like = Case { check: Check::Oracle, ..like.clone() };
+        let like = Case { check: Check::Read { line: 0 }, ..like.clone() };
         let own = like.shape.get(dim);
         let counts = (2..=64).chain([own, 2 * own]).filter_map(|count| like.shape.with(dim, count));
         let legal = counts
