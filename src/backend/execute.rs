@@ -10,7 +10,7 @@ use super::builds::{Builds, Entries, KernelFacts};
 use super::fill::device::{Filler, Space};
 use super::fill::{Checked, Image, host};
 use super::layout::{self, Gather, Layout, Wanted};
-use super::runtime::{Bound, Runtime};
+use super::runtime::{Bound, Runtime, Usable};
 use super::{Backend, Judge, Phase, Progress, Results, Stop, Task, limits};
 use crate::model::case::Memory;
 use crate::model::check::ReadBack;
@@ -365,8 +365,9 @@ impl<R: Runtime> Batcher<R> {
         } else {
             for (ready, starts) in batch.iter().zip(&layout.starts) {
                 let window = |buffer: usize, skip| {
-                    let bytes = ready.job.plan.buffers[buffer].guarded_bytes();
-                    Bound::Window { block: &arena.block, at: starts[buffer], bytes, skip }
+                    let plan = ready.job.plan;
+                    let (bytes, usable) = (plan.buffers[buffer].guarded_bytes(), Usable::of(plan, buffer));
+                    Bound::Window { block: &arena.block, at: starts[buffer], bytes, skip, usable }
                 };
                 failures.push(launch(runtime, ready, window).err());
             }
@@ -377,7 +378,7 @@ impl<R: Runtime> Batcher<R> {
         }
         let late = runtime.finish(progress)?;
         // Some runtimes fail every command that follows a failed one.
-        let contagious = !late.is_empty();
+        let contagious = !late.is_empty() && runtime.failures_spread();
         for (number, failure) in late {
             failures[batch.partition_point(|ready| ready.number < number)].get_or_insert(failure);
         }
@@ -491,7 +492,7 @@ impl<R: Runtime> Batcher<R> {
         }
         let window = |buffer: usize, skip| {
             let Space { block, bytes } = &spaces[buffer];
-            Bound::Window { block, at: 0, bytes: *bytes, skip }
+            Bound::Window { block, at: 0, bytes: *bytes, skip, usable: None }
         };
         let early = launch(runtime, ready, window).err();
         runtime.submit()?;

@@ -14,6 +14,7 @@ mod opencl;
 mod probing;
 mod runtime;
 mod signature;
+mod sim;
 #[cfg(test)]
 mod tests;
 
@@ -22,7 +23,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub use self::builds::KernelFacts;
-pub use self::cuda::{compile_cuda, find_nvcc, has_nvrtc};
+pub use self::cuda::compile_cuda;
 use self::execute::{Batcher, Mode};
 pub use self::probing::{BlockContent, Damage, ProbeDevice, open_probe_device};
 use crate::model::api::Api;
@@ -38,16 +39,28 @@ use crate::model::plan::{Kernel, Plan, Results};
 pub fn list(api: Api) -> (Vec<Device>, Vec<String>) {
     match api {
         Api::OpenCl => opencl::list(),
-        Api::Cuda => cuda::list(),
+        Api::Cuda => {
+            let (mut devices, mut notes) = cuda::list();
+            match simulator() {
+                Some(simulator) => devices.push(simulator),
+                None => notes.push(format!("CUDA kernels cannot run: {}", cuda::no_compiler())),
+            }
+            (devices, notes)
+        }
         Api::Host => (vec![adapter::host_device()], Vec::new()),
     }
+}
+
+/// The device that interprets CUDA kernels, if there is a compiler for them.
+pub fn simulator() -> Option<Device> {
+    cuda::has_compiler().then(sim::device)
 }
 
 /// Compiles a kernel without a device, if its interface has a compiler for that and it is installed.
 /// The error is the compiler's log.
 pub fn compile(kernel: &Kernel) -> Option<Result<(), String>> {
     match kernel.api {
-        Api::Cuda => (has_nvrtc() || find_nvcc().is_some()).then(|| compile_cuda(kernel)),
+        Api::Cuda => cuda::has_compiler().then(|| compile_cuda(kernel)),
         Api::OpenCl | Api::Host => None,
     }
 }
@@ -159,7 +172,7 @@ pub trait Backend {
 /// With `bare`, each buffer is an allocation of its exact size, for a sanitizer to watch.
 pub fn open(device: &Device, bare: bool) -> Result<Box<dyn Backend>, String> {
     let mode = match device.kind {
-        _ if bare => Mode::Bare,
+        _ if bare && !device.interprets_ptx() => Mode::Bare,
         DeviceKind::Gpu => Mode::FillOnDevice,
         DeviceKind::Cpu | DeviceKind::Simulator => Mode::FillOnHost,
     };
@@ -170,6 +183,7 @@ pub fn open(device: &Device, bare: bool) -> Result<Box<dyn Backend>, String> {
 fn open_as(device: &Device, mode: Mode) -> Result<Box<dyn Backend>, Outcome> {
     Ok(match device.api {
         Api::OpenCl => Box::new(Batcher::new(opencl::OpenCl::open(device)?, device, mode)?),
+        _ if device.interprets_ptx() => Box::new(Batcher::new(sim::Simulator::default(), device, mode)?),
         Api::Cuda => Box::new(Batcher::new(cuda::Cuda::open(device)?, device, mode)?),
         Api::Host => Box::new(Batcher::new(host::Host::default(), device, mode)?),
     })

@@ -7,7 +7,7 @@ use super::signature::Parameter;
 use crate::model::case::Memory;
 use crate::model::element::{Bits, Element};
 use crate::model::outcome::{Outcome, Verdict};
-use crate::model::plan::{Geometry, Kernel};
+use crate::model::plan::{Geometry, Kernel, Plan};
 
 /// A kernel that is ready to launch, and what the runtime says about it.
 pub struct Built<F> {
@@ -37,6 +37,24 @@ impl From<Outcome> for Unbuilt {
     }
 }
 
+/// The part of a window that a kernel may use.
+#[derive(Clone, Copy)]
+pub struct Usable {
+    pub name: &'static str,
+    pub bytes: u64,
+    pub is_read_only: bool,
+    /// Whether it holds results that are judged.
+    pub is_result: bool,
+}
+
+impl Usable {
+    pub fn of(plan: &Plan, buffer: usize) -> Option<Self> {
+        let own = &plan.buffers[buffer];
+        let is_result = plan.outputs.iter().any(|output| output.cells.buffer == buffer);
+        (plan.margin == 0).then(|| Self { name: own.role, bytes: own.bytes(), is_read_only: own.read_only, is_result })
+    }
+}
+
 /// An argument, with its buffer found.
 pub enum Bound<'a, B> {
     /// A pointer to `skip` bytes into the `bytes` that start `at` an offset in `block`.
@@ -45,6 +63,8 @@ pub enum Bound<'a, B> {
         at: u64,
         bytes: u64,
         skip: u64,
+        /// `None` where a stray access is no fault, as in the guesses of a draft.
+        usable: Option<Usable>,
     },
     Local(u64),
     Value(Element, Bits),
@@ -122,4 +142,9 @@ pub trait Runtime {
 
     /// Waits for every launch, and returns the jobs whose launches failed after being queued.
     fn finish(&mut self, progress: Progress) -> Result<Vec<(usize, Outcome)>, Outcome>;
+
+    /// Whether a launch may fail only because an earlier one did.
+    fn failures_spread(&self) -> bool {
+        true
+    }
 }

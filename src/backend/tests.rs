@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 use smallvec::smallvec;
 
 use super::cuda::{compile_cuda, find_nvcc, has_nvrtc};
+use super::cuda::Architecture;
 use super::*;
 use crate::model::element::{Element, Scalar};
 use crate::model::input::{Base, Comb, Noise, Sequence};
@@ -292,7 +293,7 @@ fn cuda(source: &str, name: &str) -> Result<(), String> {
 fn nvrtc_compiles_the_fill_kernels_templates_and_the_usual_headers() {
     assert!(has_nvrtc());
     for kernel in fill::device::kernels(Api::Cuda) {
-        cuda::nvrtc::compile(&kernel, 90).map(drop).unwrap();
+        cuda::nvrtc::compile(&kernel, Architecture::Real(90)).map(drop).unwrap();
     }
     let source = "#include <stdint.h>
         #include <cooperative_groups.h>
@@ -303,7 +304,7 @@ fn nvrtc_compiles_the_fill_kernels_templates_and_the_usual_headers() {
         }";
     let kernel = Kernel::new(Api::Cuda, source.into(), vec![], "fold<__half, 64>".into());
     // Directly, so that nvcc cannot step in.
-    cuda::nvrtc::compile(&kernel, 90).map(drop).unwrap();
+    cuda::nvrtc::compile(&kernel, Architecture::Real(90)).map(drop).unwrap();
     cuda("typedef long int64_t; __global__ void own(int64_t *out) {}", "own").unwrap();
     let log = cuda("__global__ void fold() {}", "fould").unwrap_err();
     assert!(log.ends_with(r#"Missing(["fold"])"#), "{log}");
@@ -350,7 +351,7 @@ fn nvrtc_compiles_every_embedded_cuda_kernel() {
     assert!(kernels.len() > 100);
     kernels.par_iter().for_each(|(_, kernel)| {
         assert_eq!(
-            cuda::nvrtc::compile(kernel, 90).err().map(|error| format!("{error:?}")),
+            cuda::nvrtc::compile(kernel, Architecture::Real(90)).err().map(|error| format!("{error:?}")),
             None,
             "{kernel:?}"
         );

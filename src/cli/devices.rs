@@ -17,19 +17,21 @@ impl Selection {
         self.devices.is_empty() || self.devices.iter().any(|text| device.matches(text))
     }
 
-    /// The selected devices that run any of `apis`; there is at least one. With `sanitize`, a
+    /// The selected devices that run any of `apis` and are `useful`; there is at least one. With `sanitize`, a
     /// sanitizer's simulated device takes the place of the real ones of its interface.
-    pub fn choose(&self, apis: &[Api], sanitize: bool) -> Result<Found> {
+    pub fn choose(&self, apis: &[Api], sanitize: bool, useful: impl Fn(&Device) -> bool) -> Result<Found> {
         let (simulated, real): (Vec<Api>, Vec<Api>) = (apis.iter())
             .filter(|api| api.dialect().has_devices)
             .partition(|api| sanitize && api.dialect().simulated_sanitizers);
         let Found { devices: mut all, mut notes, absent } =
             worker::discover(&real, &self.runtimes)?;
+        all.retain(useful);
         let mut devices = all.iter().filter(|device| self.wants(device)).cloned().collect_vec();
-        for api in devices.iter().map(|it| it.api).unique().filter(|_| sanitize).collect_vec() {
+        let watched = devices.iter().filter(|it| !it.interprets_ptx());
+        for api in watched.map(|it| it.api).unique().filter(|_| sanitize).collect_vec() {
             if let Some(Err(missing)) = api.dialect().sanitizers.first().map(|it| it.command()) {
                 notes.push(missing);
-                devices.retain(|device| device.api != api);
+                devices.retain(|device| device.api != api || device.interprets_ptx());
             }
         }
         let only_a_real_one = self.devices.len() == 1 && !devices.is_empty();
@@ -60,7 +62,7 @@ impl Selection {
     }
 
     pub fn list(&self, json: bool) -> Result<()> {
-        let found = self.choose(&Api::with_devices(), false);
+        let found = self.choose(&Api::with_devices(), false, |_| true);
         let devices = found.as_ref().map_or(&[][..], |found| &found.devices);
         match json {
             true => say(crate::store::devices_json(devices)?),

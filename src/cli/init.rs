@@ -70,9 +70,9 @@ impl<'a> Subject<'a> {
                 *drafting == Drafting::default(),
                 "--kernel, -I and -D are for kernel files, not for a Python function"
             );
-            return draft::python::draft(self.file, function, path, &|api| device(selection, api));
+            return draft::python::draft(self.file, function, path, &|api| device(selection, api, false));
         }
-        let device = match device(selection, Api::of_sources(&[self.file])) {
+        let device = match device(selection, Api::of_sources(&[self.file]), true) {
             Err(error) if error.is::<NothingRan>() => Err(error.to_string()),
             device => Ok(device?),
         };
@@ -86,8 +86,8 @@ impl<'a> Subject<'a> {
 }
 
 /// The device for experiments: a CPU if there is one, where a wrong guess costs the least.
-fn device(selection: &Selection, api: Api) -> Result<Device> {
-    let devices = selection.choose(&[api], false)?.devices;
+fn device(selection: &Selection, api: Api, is_kernel: bool) -> Result<Device> {
+    let devices = selection.choose(&[api], false, |it| is_kernel || !it.interprets_ptx())?.devices;
     Ok(devices.iter().find(|it| it.kind == DeviceKind::Cpu).unwrap_or(&devices[0]).clone())
 }
 

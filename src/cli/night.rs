@@ -13,7 +13,7 @@ use super::exit::ExitStatus;
 use super::plan::{choose_targets, load_targets, plan};
 use super::{deadline, resume, start};
 use crate::campaign::{Merger, Nights, baseline, corpus};
-use crate::model::device::{Device, DeviceKind};
+use crate::model::device::Device;
 use crate::run::Started;
 use crate::store::{Invocation, Record, Work, create_dated, is_finished};
 
@@ -55,7 +55,7 @@ fn miss_devices(started: &mut Started, last: &Record, flags: &Flags) {
         let simulated = flags.sanitize && device.api.dialect().simulated_sanitizers;
         flags.selection.wants(device)
             && device.address.icd.is_none()
-            && simulated == (device.kind == DeviceKind::Simulator)
+            && simulated == device.is_oclgrind()
             && !job.targets_on(device).is_empty()
     };
     for old in last.devices.iter().chain(&last.tracking.missing_devices).filter(is_asked_for) {

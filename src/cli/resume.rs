@@ -97,7 +97,7 @@ pub fn reopen(invocation: &Invocation, flags: &Flags) -> Result<Option<(Started,
         }
         let selection = Selection { devices: stored.devices, runtimes: stored.runtimes };
         let apis = record.devices.iter().map(|device| device.api).unique().collect_vec();
-        let found = selection.choose(&apis, stored.settings.space.sanitize)?;
+        let found = selection.choose(&apis, stored.settings.space.sanitize, |_| true)?;
         devices = resume::devices(&mut record, &found.devices);
         let ids = record.devices.iter().map(|device| &device.id).join(", ");
         ensure!(

@@ -40,7 +40,7 @@ pub fn list(all: bool) -> Result<()> {
     let lacks: Vec<_> = targets.par_iter().map(load::lacks).collect();
     for (target, lacks) in targets.iter().zip(lacks) {
         let api = target.api();
-        let no_device = api.dialect().has_devices && devices.iter().all(|it| it.api != api);
+        let no_device = api.dialect().has_devices && devices.iter().all(|it| !target.runs_on(it));
         let lacks = lacks.into_iter().chain(no_device.then(|| format!("there is no {api} device")));
         let state = match lacks.collect_vec().join("; ") {
             lacks if lacks.is_empty() => "usable".into(),

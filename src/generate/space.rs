@@ -70,7 +70,9 @@ impl Space {
     /// The most bytes that the buffers of one case may take. Several workers may share a device.
     pub fn memory_cap(&self, device: &Device) -> u64 {
         let most = if device.kind == DeviceKind::Gpu { u64::MAX } else { 5 << 30 };
-        self.max_memory.unwrap_or((device.global_memory / 4).min(most))
+        let cap = self.max_memory.unwrap_or((device.global_memory / 4).min(most));
+        // The simulator copies the buffers, and keeps for each cell who has accessed it.
+        if device.interprets_ptx() { cap / 32 } else { cap }
     }
 
     /// Says why the fixed axes or input do not suit a target, if they do not.

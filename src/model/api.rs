@@ -142,7 +142,7 @@ const OPENCL: Dialect = Dialect {
 const CUDA: Dialect = Dialect {
     word: "cuda",
     has_devices: true,
-    advice: "CUDA needs an NVIDIA GPU with its driver. Other GPUs, such as AMD's under ROCm, are \
+    advice: "A CUDA library or function needs an NVIDIA GPU with its driver, and a kernel only a compiler. Other GPUs, such as AMD's under ROCm, are \
         tested through OpenCL or a Python function.",
     named_runtimes: false,
     extensions: &["cu", "cuh"],

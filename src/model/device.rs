@@ -36,7 +36,7 @@ pub enum Omission {
 pub enum DeviceKind {
     Cpu,
     Gpu,
-    /// An interpreter such as Oclgrind: a thousand times slower than a CPU.
+    /// An interpreter, far slower than a CPU: Oclgrind, or foldfuzz's own for CUDA.
     Simulator,
 }
 
@@ -85,9 +85,18 @@ impl Device {
         self.kind == DeviceKind::Simulator
     }
 
-    /// Whether a sanitizer's simulated device can stand in for this one, to say whose a fault is.
+    /// Whether it is `sim:0`, which runs only kernels and checks them as it does.
+    pub fn interprets_ptx(&self) -> bool {
+        self.is_simulated() && self.api == Api::Cuda
+    }
+
+    pub fn is_oclgrind(&self) -> bool {
+        self.is_simulated() && !self.interprets_ptx()
+    }
+
+    /// Whether Oclgrind can stand in for this one, to say whose a fault is.
     pub fn has_a_simulator(&self) -> bool {
-        self.api.dialect().simulated_sanitizers && self.kind != DeviceKind::Simulator
+        self.api.dialect().simulated_sanitizers && !self.is_simulated()
     }
 
     /// Why the device cannot be held to a reduction's results, if it cannot.

@@ -6,6 +6,7 @@ use std::process::Command;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString};
 
+use crate::model::outcome::Outcome;
 use crate::system::{cuda_toolkit, process};
 
 /// A tool that watches a kernel's memory accesses and barriers.
@@ -22,7 +23,20 @@ pub enum Sanitizer {
     Synccheck,
 }
 
+/// What stands for `sim:0` where a sanitizer's name would.
+pub const SIMULATOR: &str = "sim";
+
 impl Sanitizer {
+    /// The tool that may show on a GPU what the simulator has reported.
+    pub fn on_a_gpu(report: &Outcome) -> Option<Self> {
+        match report.reporter().filter(|&it| it == SIMULATOR).map(|_| report.error())? {
+            "shared memory" => Some(Self::Racecheck),
+            "divergence" => Some(Self::Synccheck),
+            "out of bounds" | "misaligned" => Some(Self::Memcheck),
+            _ => None,
+        }
+    }
+
     pub fn is_oclgrind(self) -> bool {
         matches!(self, Self::Oclgrind | Self::OclgrindValues)
     }

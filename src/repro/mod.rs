@@ -34,6 +34,7 @@ pub use folder::is_written;
 use crate::model::device::Device;
 use crate::model::finding::{Finding, Test};
 use crate::model::outcome::Reason;
+use crate::model::sanitizer::Sanitizer;
 use crate::spec::Target;
 use subject::{Failure, Subject};
 
@@ -60,6 +61,7 @@ pub fn write(
 
 fn failure(finding: &Finding) -> Result<Failure> {
     let sanitizer = finding.sanitizer.as_deref().map(str::parse).transpose();
+    let sanitizer = sanitizer.map(|own| own.or(Sanitizer::on_a_gpu(&finding.outcome)));
     Ok(Failure {
         title: finding.title(),
         verdict: finding.verdict(),

@@ -31,7 +31,8 @@ pub fn print(device: &Device, library: Option<Tool>, own: Value) -> Result<(Stri
     let Tool { variable, names } = library.unwrap_or(toolchain.compiler());
     let usual = context! {
         tool => context! { variable, names => names.to_vec() },
-        device => quote(&(platform + &device.name)),
+        device => quote(&if device.interprets_ptx() { String::new() } else { platform + &device.name }),
+        simulated => device.interprets_ptx(),
         rusticl => device.platform.contains("rusticl"),
         nvcc => toolchain.build == Build::Nvcc,
     };

@@ -7,6 +7,8 @@ use anyhow::Result;
 
 use super::job::Job;
 use crate::generate::Mutator;
+use crate::backend;
+use crate::model::api::Api;
 use crate::model::case::Case;
 use crate::model::device::{Device, DeviceKind};
 use crate::model::outcome::Outcome;
@@ -45,6 +47,13 @@ impl Job {
         runner.tools.truncate(1);
         let executor = WorkerExecutor { job: self, target, runner };
         Study::new(executor, self.mutator(target, device), known)
+    }
+
+    /// The simulator, made like a GPU, if it can run a target in that GPU's place.
+    pub(super) fn stand_in(&self, target: usize, gpu: &Device) -> Option<Device> {
+        let is_gpu = gpu.kind == DeviceKind::Gpu && gpu.api == Api::Cuda;
+        let simulator = is_gpu.then(backend::simulator).flatten()?;
+        self.targets[target].runs_on(&simulator).then(|| alike(simulator, gpu))
     }
 
     pub fn mutator<'a>(&'a self, target: usize, device: &'a Device) -> Mutator<'a> {
@@ -144,12 +153,15 @@ impl Executor for WorkerExecutor<'_> {
             let real = real.min_by_key(|it| it.kind != DeviceKind::Cpu);
             return real.map(|real| self.on(&alike(real, own), None)).into_iter().collect();
         }
-        let others = self.job.devices.iter().filter(|it| it.id != own.id && it.api == own.api);
+        let others = self.job.devices.iter().filter(|it| it.id != own.id && it.api == own.api && !it.interprets_ptx());
         others.map(|device| Self { runner: self.job.runner(device), ..*self }).collect()
     }
 
     fn sanitizers(&self) -> Vec<Self> {
         let own = self.device();
+        if let Some(simulator) = self.job.stand_in(self.target, own) {
+            return vec![self.on(&simulator, None)];
+        }
         let Some(Ok(oclgrind)) = own.has_a_simulator().then(worker::oclgrind) else {
             return Vec::new();
         };

@@ -15,6 +15,7 @@ use crate::spec::Target;
 use crate::system::files::lacks_room;
 use crate::triage::cause::{Cause, is_nondeterministic};
 use crate::triage::confirm::{Confirmation, accept_hang, confirm};
+use crate::triage::contrast::INTERPRETED;
 use crate::worker::{Halt, pocl_cache};
 
 /// Once a run has this many findings the next ones are explained briefly, or a broken runtime would
@@ -298,6 +299,23 @@ impl Triage {
         }
     }
 
+    /// Studies on the simulator a case that has hung a GPU, if that reports a fault in it.
+    fn simulate_hang(&self, round: &Failures, place: usize, found_after: (u64, f64)) -> Option<Cause> {
+        let (job, case, seen) = (round.shared.job, &round.cases[place], &round.outcomes[place]);
+        let simulator = job.stand_in(round.target, round.device).filter(|_| case.shape.bulk() <= INTERPRETED)?;
+        let simulator = Device { id: round.device.id.clone(), ..simulator };
+        let mut study = job.study(round.target, &simulator, seen, &[]);
+        study.worker.end = round.end;
+        let there = study.worker.run(std::slice::from_ref(case)).ok()?.pop().filter(|it| it.reporter().is_some())?;
+        let Confirmation::Confirmed(first) = confirm(&mut study.worker, case, &there, &[]).ok()? else { return None };
+        let mut cause = study.cause(*first, found_after, job.settings.shrink.then_some(&job.settings.space));
+        let finding = &mut cause.finding;
+        let report = std::mem::replace(&mut finding.outcome, seen.clone());
+        finding.explanation.insert(0, format!("It hung the GPU once, and was then shrunk on sim:0, which reports: {}.", report.detail()));
+        finding.unconfirmed = true;
+        Some(cause)
+    }
+
     fn study(&mut self, round: &mut Failures, place: usize) -> Result<Option<Cause>> {
         let (shared, device, case) = (round.shared, round.device, &round.cases[place]);
         let (name, seen) = (shared.job.targets[round.target].name(), round.outcomes[place].clone());
@@ -326,6 +344,10 @@ impl Triage {
             study.explain_briefly();
         }
         let hung_once = seen.verdict == Verdict::Hang && shared.job.avoids_hangs(device);
+        if let Some(cause) = hung_once.then(|| self.simulate_hang(round, place, found_after)).flatten() {
+            self.studies += 1;
+            return Ok(Some(cause));
+        }
         let confirmation = match hung_once {
             _ if shared.job.is_stopped() => Err(Halt::Stopped.into()),
             true => accept_hang(&mut study.worker, case, &seen),

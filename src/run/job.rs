@@ -40,7 +40,7 @@ impl Job {
         let memory_cap = self.settings.space.memory_cap(device);
         let (targets, stop) = (self.targets.clone(), self.stop.clone());
         let mut runner = Runner::new(device.clone(), targets, watchdog, memory_cap, stop);
-        if self.settings.space.sanitize {
+        if self.settings.space.sanitize && !device.interprets_ptx() {
             runner.tools = device.api.dialect().sanitizers.to_vec();
         }
         runner
@@ -69,7 +69,7 @@ impl Job {
 
     /// The numbers of the targets that a device can run.
     pub fn targets_on(&self, device: &Device) -> Vec<usize> {
-        self.targets.iter().positions(|target| target.api() == device.api).collect()
+        self.targets.iter().positions(|target| target.runs_on(device)).collect()
     }
 
     pub(super) fn target_named(&self, name: &str) -> Option<usize> {

@@ -53,7 +53,7 @@ pub fn learn(
 ) -> Result<Arc<Target>> {
     let open = space.reductions(&target).into_iter().filter(|it| target.leaves_open(it));
     let open = open.collect_vec();
-    let device = devices.iter().find(|device| device.api == target.api());
+    let device = devices.iter().find(|device| target.runs_on(device));
     let Some(device) = device.filter(|_| !open.is_empty()) else { return Ok(target) };
     let asking = Arc::new(target.asking()?);
     let watchdog = Watchdog { fixed: timeout, base: Watchdog::UNCONFIRMED, build: BUILD };

@@ -133,7 +133,7 @@ impl Job {
     }
 
     fn replays(&self, replays: &[Replay], device: &Device) -> impl Iterator<Item = Round> + Send {
-        let runs = |same: &&[Replay]| self.targets[same[0].target].api() == device.api;
+        let runs = |same: &&[Replay]| self.targets[same[0].target].runs_on(device);
         let own = replays.chunk_by(|a, b| a.target == b.target).filter(runs);
         own.flat_map(|same| same.chunks(128)).map(|chunk| self.replayed(chunk, device))
     }

@@ -54,7 +54,9 @@ impl Shared<'_> {
         let device = job.device(&finding.device).expect("a device of the job");
         finding.reproduced = match (self.write_reproducer(finding), untried) {
             (Err(error), _) => Reproduced::CouldNotTell(format!("{error:#}")),
+            // The simulator's reproducer replays the finding, which is not yet stored.
             _ if job.is_stopped()
+                || device.interprets_ptx()
                 || finding.verdict() == Verdict::Hang && job.avoids_hangs(device) =>
             {
                 Reproduced::NotTried

@@ -135,6 +135,8 @@ impl Target {
         let shifted = case.offset != 0 && !self.takes_offset;
         Err(if device.api != self.api() {
             NoPlan::Unsupported("the device runs another language")
+        } else if !self.runs_on(device) {
+            NoPlan::Unsupported("the simulator runs kernels, and no library")
         } else if variant.kernel.is_some() != self.generates() {
             NoPlan::Excluded(
                 "only the cases of gen/opencl and gen/cuda hold a kernel, and each of them must",

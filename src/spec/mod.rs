@@ -279,6 +279,10 @@ impl Target {
         self.spec.api
     }
 
+    pub fn runs_on(&self, device: &Device) -> bool {
+        device.api == self.api() && !(device.interprets_ptx() && self.is_library())
+    }
+
     /// Each pair of a type and an operator, the simplest first.
     pub fn reductions(&self) -> &[Reduction] {
         &self.spec.reductions

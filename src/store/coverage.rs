@@ -46,7 +46,7 @@ impl Record {
     pub fn coverage(&self) -> Vec<TargetCoverage> {
         let targets = self.targets.iter().filter_map(|text| Target::new(text.clone()).ok());
         let on_devices = |target: Target| {
-            let devices = self.devices.iter().filter(|device| device.api == target.api());
+            let devices = self.devices.iter().filter(|device| target.runs_on(device));
             devices.map(|device| self.covered(&target, &device.id)).collect_vec()
         };
         targets.flat_map(on_devices).collect()

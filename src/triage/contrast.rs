@@ -21,6 +21,11 @@ pub struct Contrast {
 }
 
 impl Contrast {
+    fn blame(&mut self, (blame, sentence): (Blame, String)) {
+        self.blame = blame;
+        self.sentences.push(sentence);
+    }
+
     pub fn add_to(self, finding: &mut Finding) {
         if self.fails_specialised {
             let cases = finding.nearest_pass.iter_mut().chain(finding.test.case_mut());
@@ -46,8 +51,10 @@ enum Checked {
     Incomplete(&'static str),
 }
 
-/// The most elements or work-items of a case that a simulator is given.
+/// The most elements or work-items of a case that Oclgrind is given.
 const SIMULATED: u64 = 1 << 16;
+/// The same for the simulator of CUDA.
+pub const INTERPRETED: u64 = 1 << 22;
 
 impl<E: Executor> Study<'_, E> {
     /// Why a failure under Oclgrind as a sanitizer is Oclgrind's own, if it is. Version 21.10 misreads
@@ -111,14 +118,16 @@ impl<E: Executor> Study<'_, E> {
         let Mutator { device, .. } = self.worker.mutator;
         if device.has_a_simulator() {
             let checked = self.sanitize(fault, case, &mut contrast);
-            let (blame, sentence) = blame(&checked, &elsewhere, fault.hits < fault.tries);
-            contrast.blame = blame;
-            contrast.sentences.push(sentence);
-        } else if device.kind == DeviceKind::Simulator && elsewhere.contains(&true) {
-            let (blame, sentence) = blame(&Checked::FailsToo, &elsewhere, false);
-            contrast.blame = blame;
-            contrast.sentences.push(sentence);
-        } else if device.kind == DeviceKind::Simulator
+            contrast.blame(blame("Oclgrind", &checked, &elsewhere, fault.hits < fault.tries));
+        } else if let Some(simulator) = self.worker.executor.sanitizers().pop() {
+            let checked = self.interpret(simulator, fault, case, &mut contrast);
+            contrast.blame(blame("sim:0", &checked, &elsewhere, fault.hits < fault.tries));
+        } else if device.is_simulated() && elsewhere.contains(&true) {
+            contrast.blame(blame(&device.id, &Checked::FailsToo, &elsewhere, false));
+        } else if device.interprets_ptx() && !elsewhere.is_empty() {
+            let sentence = "The GPU passes this case. It may rest on the order of the threads, or be the simulator's own fault.";
+            contrast.sentences.push(sentence.into());
+        } else if device.is_oclgrind()
             && contrast.comparisons.iter().any(|it| it.verdict == Verdict::Pass)
         {
             let sentence =
@@ -126,6 +135,24 @@ impl<E: Executor> Study<'_, E> {
             contrast.sentences.push(sentence.into());
         }
         contrast
+    }
+
+    /// Runs a GPU's case on the simulator.
+    fn interpret(&mut self, simulator: E, fault: &Confirmed, case: &Case, contrast: &mut Contrast) -> Checked {
+        if case.shape.bulk() > INTERPRETED {
+            return Checked::Incomplete("the case is too large for sim:0");
+        }
+        let id = simulator.device().id.clone();
+        let [Some(outcome)] = self.outcomes_on(simulator, fault, [case.clone()]) else {
+            return Checked::Incomplete("sim:0 could not run this case to its end");
+        };
+        let (setting, verdict) = (format!("on {id}"), outcome.verdict);
+        contrast.comparisons.push(Comparison { setting, device: Some(id), verdict });
+        match verdict {
+            _ if outcome.reporter().is_some() => Checked::Reported(outcome.detail().into()),
+            Verdict::Pass => Checked::Clean,
+            _ => Checked::FailsToo,
+        }
     }
 
     /// Runs each of the sanitizer's checks, also unoptimised, since an optimiser may hide a fault.
@@ -257,13 +284,13 @@ fn outcome_on(
     let outcome = other.run(&[before, &[there]].concat()).ok()?.pop()?;
     // A simulator that runs out of time has only shown that it is slow.
     let slow =
-        outcome.verdict == Verdict::Hang && other.mutator.device.kind == DeviceKind::Simulator;
+        outcome.verdict == Verdict::Hang && outcome.reporter().is_none() && other.mutator.device.is_simulated();
     (outcome.verdict.is_judged() && outcome.verdict != Verdict::BuildError && !slow)
         .then_some(outcome)
 }
 
 /// Whose fault it is, and why. A runtime is blamed only for a case that the sanitizer has cleared.
-fn blame(checked: &Checked, fails_elsewhere: &[bool], intermittent: bool) -> (Blame, String) {
+fn blame(tool: &str, checked: &Checked, fails_elsewhere: &[bool], intermittent: bool) -> (Blame, String) {
     let undecided = |why: &str| {
         let passes = if fails_elsewhere.is_empty() { "" } else { "Another runtime passes, but " };
         let subject = if passes.is_empty() { "Whose" } else { "whose" };
@@ -271,7 +298,7 @@ fn blame(checked: &Checked, fails_elsewhere: &[bool], intermittent: bool) -> (Bl
     };
     match checked {
         Checked::Reported(error) => {
-            (Blame::Code, format!("Oclgrind reports a fault in the kernel: {error}."))
+            (Blame::Code, format!("{tool} reports a fault in the kernel: {error}."))
         }
         _ if *checked == Checked::FailsToo || fails_elsewhere.contains(&true) => (
             Blame::Code,
@@ -279,12 +306,12 @@ fn blame(checked: &Checked, fails_elsewhere: &[bool], intermittent: bool) -> (Bl
         ),
         Checked::Incomplete(why) => undecided(why),
         _ if intermittent => {
-            undecided("it shows only in some runs, and Oclgrind tries one order of the work-items")
+            undecided(&format!("it shows only in some runs, and {tool} tries one order of the work-items"))
         }
         _ => {
-            let sentence = "Oclgrind passes this case, and finds no race, stray access or uninitialised value in it. \
-                That points at this runtime, unless the code relies on something that the specification leaves open.";
-            (Blame::Runtime, sentence.into())
+            let sentence = format!("{tool} passes this case, and finds no race, stray access or uninitialised value in it. \
+                That points at this runtime, unless the code relies on something that the specification leaves open.");
+            (Blame::Runtime, sentence)
         }
     }
 }
@@ -296,7 +323,7 @@ mod tests {
     #[test]
     fn a_runtime_is_blamed_only_when_every_check_is_clean() {
         let of =
-            |checked, elsewhere: &[bool], intermittent| blame(&checked, elsewhere, intermittent).0;
+            |checked, elsewhere: &[bool], intermittent| blame("Oclgrind", &checked, elsewhere, intermittent).0;
         assert_eq!(of(Checked::Clean, &[], false), Blame::Runtime);
         assert_eq!(of(Checked::Clean, &[false, true], false), Blame::Code);
         assert_eq!(of(Checked::Clean, &[false], true), Blame::Undecided);

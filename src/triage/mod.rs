@@ -3,7 +3,7 @@
 mod budget;
 pub mod cause;
 pub mod confirm;
-mod contrast;
+pub mod contrast;
 pub mod executor;
 pub mod explain;
 mod minimum;

@@ -1,4 +1,4 @@
-//! Turns CUDA kernels into cubins: from the disk cache, with NVRTC, or failing that with nvcc.
+//! Turns CUDA kernels into cubins or PTX: from the disk cache, with NVRTC, or failing that with nvcc.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -8,7 +8,7 @@ use itertools::Itertools;
 use rayon::prelude::*;
 use regex::Regex;
 
-use super::compilers::{Compiled, is_final, needs_host, no_compiler};
+use super::compilers::{Architecture, Compiled, is_final, needs_host, no_compiler};
 use super::{nvcc, nvrtc};
 use crate::backend::runtime::Unbuilt;
 use crate::model::outcome::{Outcome, Verdict};
@@ -20,10 +20,10 @@ const CACHE_BYTES: u64 = 256 << 20;
 /// Changes whenever the way in which kernels are compiled does.
 const CACHE_FORMAT: &str = "1";
 
-/// Compiles the kernels for `sm_{architecture}`, their programs in parallel.
+/// Compiles the kernels, their programs in parallel.
 pub fn compile(
     kernels: &[&Kernel],
-    architecture: u64,
+    architecture: Architecture,
     starting: &(dyn Fn(usize) + Sync),
 ) -> Vec<Result<Compiled, Unbuilt>> {
     let programs = (0..kernels.len()).into_group_map_by(|&place| kernels[place].program);
@@ -43,7 +43,7 @@ pub fn compile(
 /// Compiles kernels that share their source and options.
 fn compile_program(
     kernels: &[&Kernel],
-    architecture: u64,
+    architecture: Architecture,
     starting: &(dyn Fn(usize) + Sync),
 ) -> Vec<Result<Compiled, Unbuilt>> {
     let first_try = |(place, kernel): (usize, &&Kernel)| {
@@ -78,7 +78,7 @@ fn compile_program(
 fn with_nvcc(
     nvcc: &Path,
     kernels: &[&Kernel],
-    architecture: u64,
+    architecture: Architecture,
     starting: &(dyn Fn() + Sync),
 ) -> Vec<Result<Compiled, String>> {
     starting();
@@ -133,7 +133,7 @@ fn declared_kernels(source: &str) -> Vec<String> {
 }
 
 /// Where a kernel's cubin is kept. One that reads headers of its own may change unseen, so is not.
-fn cache_path(kernel: &Kernel, architecture: u64) -> Option<PathBuf> {
+fn cache_path(kernel: &Kernel, architecture: Architecture) -> Option<PathBuf> {
     static COMPILERS: LazyLock<String> = LazyLock::new(|| {
         let stamp = |path: PathBuf| {
             let changed = fs::metadata(&path).and_then(|file| file.modified());
@@ -147,17 +147,17 @@ fn cache_path(kernel: &Kernel, architecture: u64) -> Option<PathBuf> {
     if kernel.options.iter().any(includes) {
         return None;
     }
-    let key = format!("{:x} {architecture}", kernel.key);
+    let key = format!("{:x} {architecture:?}", kernel.key);
     let name = digest([CACHE_FORMAT, env!("CARGO_PKG_VERSION"), &COMPILERS, &key]);
     Some(dirs::cache_dir()?.join("foldfuzz/cubins").join(format!("{name:032x}")))
 }
 
-fn cached(kernel: &Kernel, architecture: u64) -> Option<Compiled> {
+fn cached(kernel: &Kernel, architecture: Architecture) -> Option<Compiled> {
     postcard::from_bytes(&fs::read(cache_path(kernel, architecture)?).ok()?).ok()
 }
 
 /// A cache that cannot be written only costs time.
-fn store(kernel: &Kernel, architecture: u64, compiled: &Compiled) {
+fn store(kernel: &Kernel, architecture: Architecture, compiled: &Compiled) {
     let Some(path) = cache_path(kernel, architecture) else { return };
     let _ = postcard::to_stdvec(compiled).map(|bytes| files::replace(&path, bytes));
     // Listing the folder is slow, so one kernel in 32 pays for it.

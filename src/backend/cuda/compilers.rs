@@ -32,9 +32,18 @@ pub fn no_compiler() -> String {
     }
 }
 
+/// What kernels are compiled for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Architecture {
+    /// A GPU of this compute capability, such as 90.
+    Real(u64),
+    Simulated,
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Compiled {
-    pub cubin: Arc<[u8]>,
+    /// A cubin, or PTX for the simulator.
+    pub code: Arc<[u8]>,
     pub symbol: String,
 }
 
@@ -51,13 +60,16 @@ pub fn needs_host(log: &str) -> bool {
 }
 
 /// The options for either compiler: ours, unless the kernel's own say otherwise.
-pub fn options(kernel: &Kernel, architecture: u64) -> Vec<String> {
+pub fn options(kernel: &Kernel, architecture: Architecture) -> Vec<String> {
     let has = |names: &[&str]| {
         kernel.options.iter().any(|option| names.iter().any(|name| option.starts_with(name)))
     };
     let mut options = kernel.options.clone();
     if !has(&["-arch", "--gpu-architecture"]) {
-        options.push(format!("-arch=sm_{architecture}"));
+        options.push(match architecture {
+            Architecture::Real(capability) => format!("-arch=sm_{capability}"),
+            Architecture::Simulated => "-arch=compute_90".into(),
+        });
     }
     if !has(&["-G", "--device-debug", "-lineinfo", "--generate-line-info"]) {
         options.push("-lineinfo".into());

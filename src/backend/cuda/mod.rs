@@ -25,7 +25,9 @@ use cust::stream::{Stream, StreamFlags, StreamWaitEventFlags};
 use cust::{CudaApiVersion, CudaFlags};
 use foldhash::HashMap;
 
-use self::compilers::{Compiled, no_compiler};
+pub(super) use self::compile::compile;
+pub(super) use self::compilers::{Architecture, Compiled, no_compiler};
+pub(super) use self::symbol::parameters;
 use self::driver::{CudaHandle, attribute, check, check_code};
 pub use self::free_memory::FreeMemory;
 use self::launch::{CudaFunction, Launch, Launches};
@@ -50,11 +52,15 @@ static LAST_LAUNCH: Mutex<Option<Event>> = Mutex::new(None);
 
 /// Compiles a kernel for an H100, which needs no GPU. The error is the compiler's log.
 pub fn compile_cuda(kernel: &Kernel) -> Result<(), String> {
-    match compile::compile(&[kernel], 90, &|_| {}).remove(0) {
+    match compile(&[kernel], Architecture::Real(90), &|_| {}).remove(0) {
         Ok(_) => Ok(()),
         Err(Unbuilt::Rejected(log)) => Err(log),
         Err(other) => Err(format!("{}: {other:?}", kernel.name)),
     }
+}
+
+pub fn has_compiler() -> bool {
+    has_nvrtc() || find_nvcc().is_some()
 }
 
 pub fn list() -> (Vec<Device>, Vec<String>) {
@@ -66,8 +72,8 @@ pub fn list() -> (Vec<Device>, Vec<String>) {
         .and_then(|count| (0..count).map(describe).collect::<Result<Vec<_>, _>>());
     let note = match devices {
         Ok(devices) if devices.is_empty() => "the CUDA driver has no device".into(),
-        Ok(devices) if has_nvrtc() || find_nvcc().is_some() => return (devices, Vec::new()),
-        Ok(devices) => format!("{} cannot run CUDA: {}", devices[0].name, no_compiler()),
+        Ok(devices) if has_compiler() => return (devices, Vec::new()),
+        Ok(devices) => format!("{} has no CUDA compiler", devices[0].name),
         Err(failure) => format!("the CUDA driver is unusable: {}", failure.detail()),
     };
     (Vec::new(), vec![note])
@@ -238,11 +244,11 @@ fn load(
     compiled: &Compiled,
     modules: &mut HashMap<*const u8, Rc<Module>>,
 ) -> Result<Built<CudaFunction>, Unbuilt> {
-    let module = match modules.get(&compiled.cubin.as_ptr()) {
+    let module = match modules.get(&compiled.code.as_ptr()) {
         Some(module) => module.clone(),
-        None => Rc::new(check("cuModuleLoadData", Module::from_cubin(&compiled.cubin, &[]))?),
+        None => Rc::new(check("cuModuleLoadData", Module::from_cubin(&compiled.code, &[]))?),
     };
-    modules.insert(compiled.cubin.as_ptr(), module.clone());
+    modules.insert(compiled.code.as_ptr(), module.clone());
     let function = check("cuModuleGetFunction", module.get_function(&compiled.symbol))?;
     let get = |which| check("cuFuncGetAttribute", function.get_attribute(which));
     let max_wg = get(FunctionAttribute::MaxThreadsPerBlock)? as u64;
@@ -273,7 +279,7 @@ impl Runtime for Cuda {
         kernels: &[&Kernel],
         starting: &(dyn Fn(usize) + Sync),
     ) -> Vec<Result<Built<CudaFunction>, Unbuilt>> {
-        let compiled = compile::compile(kernels, self.architecture, starting);
+        let compiled = compile(kernels, Architecture::Real(self.architecture), starting);
         let mut modules = HashMap::default();
         compiled.iter().map(|it| load(it.as_ref().map_err(Clone::clone)?, &mut modules)).collect()
     }

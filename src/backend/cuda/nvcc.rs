@@ -7,7 +7,7 @@ use std::sync::{Arc, LazyLock};
 
 use regex::Regex;
 
-use super::compilers::{self, Compiled};
+use super::compilers::{self, Architecture, Compiled};
 use super::driver;
 use crate::model::plan::Kernel;
 use crate::system::{cuda_toolkit, process};
@@ -30,11 +30,11 @@ fn major_version(nvcc: &Path) -> Option<u32> {
     process::printed_by(command).split_once("release ")?.1.split('.').next()?.parse().ok()
 }
 
-/// Compiles kernels that share their source and options into one cubin. The error is the log.
+/// Compiles kernels that share their source and options into one module. The error is the log.
 pub fn compile(
     nvcc: &Path,
     kernels: &[&Kernel],
-    architecture: u64,
+    architecture: Architecture,
 ) -> Result<Vec<Compiled>, String> {
     let broken = |error: std::io::Error| format!("cannot run {}: {error}", nvcc.display());
     let folder = tempfile::Builder::new().prefix("foldfuzz-").tempdir().map_err(broken)?;
@@ -49,15 +49,19 @@ pub fn compile(
     let mut command = Command::new(nvcc);
     command
         .args(compilers::options(kernels[0], architecture))
-        .args(["-cubin", "-keep", "-keep-dir"])
+        .arg(if architecture == Architecture::Simulated { "-ptx" } else { "-cubin" })
+        .args(["-keep", "-keep-dir"])
         .arg(folder.path())
         .arg("-o")
-        .args([file("out.cubin"), file("kernel.cu")])
+        .args([file("out"), file("kernel.cu")])
         .env("TMPDIR", folder.path());
     let scratch = format!("{}/", folder.path().display());
     process::capture(command).map_err(|log| log.replace(&scratch, "").trim().to_owned())?;
-    let cubin: Arc<[u8]> = fs::read(file("out.cubin")).map_err(broken)?.into();
-    let ptx = fs::read(file("kernel.ptx")).map_err(broken)?;
+    let code: Arc<[u8]> = fs::read(file("out")).map_err(broken)?.into();
+    let ptx = match architecture {
+        Architecture::Simulated => code.clone(),
+        Architecture::Real(_) => fs::read(file("kernel.ptx")).map_err(broken)?.into(),
+    };
     let ptx = String::from_utf8_lossy(&ptx);
     let entry =
         Regex::new(r"foldfuzz_entry_(\d+) = (?:generic\()?([\w$]+)").expect("a valid pattern");
@@ -68,7 +72,7 @@ pub fn compile(
         }
     }
     let compiled = |(symbol, kernel): (Option<String>, &&Kernel)| match symbol {
-        Some(symbol) => Ok(Compiled { cubin: cubin.clone(), symbol }),
+        Some(symbol) => Ok(Compiled { code: code.clone(), symbol }),
         None => Err(format!("{ENTRIES_FILE}: `{}` is not a __global__ function", kernel.name)),
     };
     symbols.into_iter().zip(kernels).map(compiled).collect()

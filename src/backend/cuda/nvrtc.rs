@@ -7,7 +7,7 @@ use std::ptr;
 use itertools::Itertools;
 use libloading::Library;
 
-use super::compilers::{self, Compiled};
+use super::compilers::{self, Architecture, Compiled};
 use super::installation::INSTALLATION;
 use crate::model::plan::Kernel;
 
@@ -52,7 +52,7 @@ impl Drop for NvrtcProgram<'_> {
 }
 
 /// Compiles one kernel. The error is the log.
-pub fn compile(kernel: &Kernel, architecture: u64) -> Result<Compiled, String> {
+pub fn compile(kernel: &Kernel, architecture: Architecture) -> Result<Compiled, String> {
     let installation = INSTALLATION.as_ref().ok_or_else(compilers::no_compiler)?;
     let mut options = compilers::options(kernel, architecture);
     // These optimise host code, so NVRTC does not know them.
@@ -62,10 +62,10 @@ pub fn compile(kernel: &Kernel, architecture: u64) -> Result<Compiled, String> {
     options.push("-w".into());
     let source = compilers::source(kernel);
     let with_prelude = format!("#include <{PRELUDE_NAME}>\n{source}");
-    match compile_text(&installation.library, &with_prelude, &kernel.name, &options) {
+    match compile_text(&installation.library, &with_prelude, &kernel.name, &options, architecture) {
         // A source that was written for NVRTC may have its own idea of `int64_t` or `NAN`.
         Err(log) if !compilers::is_final(&log) && !compilers::needs_host(&log) => {
-            compile_text(&installation.library, &source, &kernel.name, &options).map_err(|_| log)
+            compile_text(&installation.library, &source, &kernel.name, &options, architecture).map_err(|_| log)
         }
         compiled => compiled,
     }
@@ -76,6 +76,7 @@ fn compile_text(
     source: &str,
     name: &str,
     options: &[String],
+    architecture: Architecture,
 ) -> Result<Compiled, String> {
     let text = |text: &str| {
         CString::new(text).map_err(|_| "the source or the options contain a zero byte".to_owned())
@@ -117,16 +118,22 @@ fn compile_text(
         }
         let mut symbol = ptr::null();
         call!(library, nvrtcGetLoweredName(program => Program, name.as_ptr() => Text, &mut symbol => *mut Text))?;
-        call!(library, nvrtcGetCUBINSize(program => Program, &mut size => *mut usize))?;
-        if size == 0 {
-            return Err(
-                "the options ask for PTX only; name a real architecture such as sm_90".into()
-            );
+        let mut code;
+        if architecture == Architecture::Simulated {
+            call!(library, nvrtcGetPTXSize(program => Program, &mut size => *mut usize))?;
+            code = vec![0; size];
+            call!(library, nvrtcGetPTX(program => Program, code.as_mut_ptr() => *mut u8))?;
+            code.pop();
+        } else {
+            call!(library, nvrtcGetCUBINSize(program => Program, &mut size => *mut usize))?;
+            if size == 0 {
+                return Err("the options ask for PTX only; name a real architecture such as sm_90".into());
+            }
+            code = vec![0; size];
+            call!(library, nvrtcGetCUBIN(program => Program, code.as_mut_ptr() => *mut u8))?;
         }
-        let mut cubin = vec![0; size];
-        call!(library, nvrtcGetCUBIN(program => Program, cubin.as_mut_ptr() => *mut u8))?;
         Ok(Compiled {
-            cubin: cubin.into(),
+            code: code.into(),
             symbol: CStr::from_ptr(symbol).to_string_lossy().into(),
         })
     }

@@ -46,7 +46,7 @@ impl<B> Space<B> {
     }
 
     fn whole(&self) -> Bound<'_, B> {
-        Bound::Window { block: &self.block, at: 0, bytes: self.bytes, skip: 0 }
+        Bound::Window { block: &self.block, at: 0, bytes: self.bytes, skip: 0, usable: None }
     }
 
     /// Makes room for `bytes`, and says whether the contents were lost.

@@ -104,7 +104,7 @@ impl OpenCl {
             ffi::clSetKernelArg(kernel, index, size, value.cast())
         };
         let code = match *arg {
-            Bound::Window { block, at, bytes, skip } => match &block.storage {
+            Bound::Window { block, at, bytes, skip, .. } => match &block.storage {
                 Storage::Pointer(pointer) => pointer.bind(&function.kernel, index, at + skip),
                 Storage::Buffer(buffer) => {
                     let raw = match self.windows.entry(at) {

@@ -140,7 +140,7 @@ struct ProbeRuntime<R: Probing> {
 const REPORT_BYTES: u64 = 16;
 
 fn whole<B>(block: &B, bytes: u64) -> Bound<'_, B> {
-    Bound::Window { block, at: 0, bytes, skip: 0 }
+    Bound::Window { block, at: 0, bytes, skip: 0, usable: None }
 }
 
 fn word<'a, B>(value: u64) -> Bound<'a, B> {

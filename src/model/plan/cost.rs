@@ -25,6 +25,7 @@ impl Plan {
         }
         // Nanoseconds for a launch, a group, a work-item, an element, and one step of a serial loop.
         let [launch, group, item, element, step] = match device.kind {
+            _ if device.interprets_ptx() => [3e4, 2e3, 250.0, 60.0, 0.0],
             DeviceKind::Simulator => [3e6, 5e4, 4e4, 3e3, 0.0],
             DeviceKind::Gpu if sanitized => [2e7, 1e3, 1e2, 1e1, 1e4],
             DeviceKind::Gpu => [5e3, 0.8, 0.004, 0.004, 60.0],
