@@ -6,6 +6,7 @@ It is a script, not a Rust test, so that it also runs on a GPU machine that has 
 
 import argparse
 import json
+import math
 import os
 import re
 import shutil
@@ -24,6 +25,7 @@ ROOT = Path(__file__).resolve().parent.parent
 
 # The budget of a fault that states no other, and the cases that a rule must pass.
 CASES = 500
+SIMULATED_CASES = 20_000
 # Whether a case meets a race is chance, so its budget is the time within which every fault must be found.
 RACE_TIME = "30s"
 
@@ -106,12 +108,38 @@ def check_rule(options: argparse.Namespace, name: str, rule: str, scratch: Path)
     assert summary["cases"] > 0 and not summary["findings"], f"`{rule}` does not give a clean run"
 
 
+def check_simulated(options: argparse.Namespace, name: str, expected: Table) -> Result:
+    """The simulator may report the cause of a fault, where a GPU gives a wrong result."""
+    start, flags = time.monotonic(), ["--seed", str(options.seed), "--no-shrink", "--fail-fast"]
+    cases = expected["cases"] if expected.get("simulated") else max(SIMULATED_CASES, expected.get("cases", 0))
+    with tempfile.TemporaryDirectory() as folder:
+        findings = run(options, f"faulty/{name}", Path(folder) / "out", *flags, "--cases", str(cases))["findings"]
+        result = Result("; ".join(map(describe, findings)))
+        causes = [] if expected.get("simulated") else ["race", "bad-access"]
+        if not any(finding["verdict"] in [expected["verdict"], *causes] for finding in findings):
+            result.problem = f"no {expected['verdict']}"
+        elif expected.get("simulated"):
+            twin = Path(shutil.copy(ROOT / f"kernels/faulty/{name}.toml", folder))
+            twin.with_suffix(".cu").write_text("#define MENDED\n" + (ROOT / f"kernels/faulty/{name}.cu").read_text())
+            if run(options, twin, Path(folder) / "twin", *flags, "--cases", str(CASES))["findings"]:
+                result.problem = "its twin fails too"
+    return tell(name, start, result)
+
+
+def tell(name: str, start: float, result: Result) -> Result:
+    line = f"{name:30} {time.monotonic() - start:4.1f} s  {result.line}"
+    print(f"FAILED {line}: {result.problem}" if result.problem else f"ok     {line}", flush=True)
+    return result
+
+
 def describe(finding: Table) -> str:
     text = "{id} after {found_after_cases}, size {size} wg {wg}, {hits} of {tries} [{passes_when}]"
     return text.format(**finding)
 
 
 def check(options: argparse.Namespace, name: str, expected: Table) -> Result:
+    if options.device == "sim":
+        return check_simulated(options, name, expected)
     result, start = Result(""), time.monotonic()
     with tempfile.TemporaryDirectory() as folder:
         out = Path(folder) / "the output"
@@ -134,16 +162,14 @@ def check(options: argparse.Namespace, name: str, expected: Table) -> Result:
                     check_rule(options, name, rule, Path(folder))
         except AssertionError as problem:
             result.problem = str(problem)
-    line = f"{name:30} {time.monotonic() - start:4.1f} s  {result.line}"
-    print(f"FAILED {line}: {result.problem}" if result.problem else f"ok     {line}", flush=True)
-    return result
+    return tell(name, start, result)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="*", help="only faults whose name holds one of these")
     parser.add_argument("--foldfuzz", default=str(ROOT / "target/release/foldfuzz"))
-    parser.add_argument("--device", default="pocl", help="`cuda` takes the CUDA faults")
+    parser.add_argument("--device", default="pocl", help="`cuda` and `sim` take the CUDA faults")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--jobs", type=int, default=2)
     parser.add_argument("--quick", action="store_true", help="leave out reproducers and rules")
@@ -158,11 +184,17 @@ def main() -> int:
     options = parser.parse_args()
 
     faults = tomllib.loads((ROOT / "kernels/faulty/expected.toml").read_text())
-    names = [name for name in faults if name.startswith("cuda/") == ("cuda" in options.device)]
+    is_simulated = options.device == "sim"
+    names = [name for name in faults if name.startswith("cuda/") == (is_simulated or "cuda" in options.device)]
+    names = [name for name in names if is_simulated or not faults[name].get("simulated")]
+    for fault in faults.values() if is_simulated else ():
+        fault.pop("hit_rate", None)
+        fault.pop("shape", None)
+        fault["vast"] = fault.get("vast") or math.prod(max(1, fault.get("minimum", {}).get(it, 1)) for it in ("size", "rows")) >= 2**20
     if options.only:
         names = [name for name in names if any(part in name for part in options.only)]
     else:
-        print("skipped, as they need gigabytes:", *(name for name in names if faults[name].get("vast")))
+        print("skipped, as they need too many elements:", *(name for name in names if faults[name].get("vast")))
         names = [name for name in names if not faults[name].get("vast")]
     for number, name in enumerate(names):
         faults[name]["only_detected"] = number % options.sample > 0 and not {"ids", "findings"} & faults[name].keys()

@@ -102,7 +102,7 @@ impl Job {
 
     /// The report of a doubt whose other value changes the results, if there is one.
     fn settle(&self, arena: &[u8], first: &Left, mut doubts: Doubts, is_alive: &(dyn Fn() + Sync)) -> Option<Outcome> {
-        let noted = std::mem::take(&mut doubts.noted);
+        let (noted, certain) = (std::mem::take(&mut doubts.noted), doubts.certain.take());
         let mut matters = |sites| {
             doubts.varied = sites;
             let is_same = |other: Left| {
@@ -111,8 +111,10 @@ impl Job {
             };
             self.attempt(arena, &mut doubts, is_alive).map_or_else(|it| it.verdict.is_finding(), |it| !is_same(it))
         };
-        if noted.is_empty() || !self.is_checked() || !matters(noted.iter().map(|it| it.0).collect_vec()) {
+        if noted.is_empty() || !self.is_checked() {
             return None;
+        } else if !matters(noted.iter().map(|it| it.0).collect_vec()) {
+            return certain;
         }
         let alone = noted.iter().take(MAX_SITES).find(|it| noted.len() == 1 || matters(vec![it.0]));
         Some(alone.unwrap_or(&noted[0]).1.clone())

@@ -51,6 +51,8 @@ pub struct Doubts {
     pub launch: u32,
     /// Each site, with the report to make if it changes a result.
     pub noted: Vec<(Site, Outcome)>,
+    /// A race that is a fault whatever the results are.
+    pub certain: Option<Outcome>,
     /// The sites at which this run takes the other value.
     pub varied: Vec<Site>,
     /// What reads would have got had they come later, by their thread, time, step and byte.

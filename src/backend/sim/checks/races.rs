@@ -3,7 +3,7 @@
 use super::order::{Observer, Stamp};
 use super::{Doubt, Doubts, report, thread_name};
 use crate::backend::sim::memory;
-use crate::backend::sim::program::Program;
+use crate::backend::sim::program::{Action, Program, Strength};
 use crate::model::outcome::{Outcome, Verdict};
 
 #[derive(Clone, Copy, Default)]
@@ -44,6 +44,16 @@ impl Watched<'_> {
     fn race(&mut self, step: u32, kind: Doubt, earlier: Stamp, verbs: [&str; 2]) -> bool {
         let Self { observer, program, name, at, is_shared, .. } = *self;
         let own = observer.stamp;
+        // No compiler makes up a volatile read, so its race with a plain write is in the source.
+        let actions = [earlier, own].map(|it| &program.steps[it.step as usize].action);
+        let is_certain = is_shared
+            && actions.iter().all(|action| match action {
+                Action::Load { access, .. } => access.strength == Strength::Volatile,
+                Action::Store { access, .. } => access.strength == Strength::Plain,
+                _ => false,
+            })
+            && kind != Doubt::Overwrite;
+        let effect = if is_certain { "" } else { ". In the other order the results differ" };
         let describe = || -> Outcome {
             let lacking = match earlier.thread ^ own.thread {
                 ..32 => "no `__syncwarp` or barrier orders them, and the lanes of a warp need not run in step",
@@ -52,11 +62,14 @@ impl Watched<'_> {
             };
             let [first, second] = [earlier, own].map(|it| (thread_name(it.thread), program.line_of(it.step)));
             let detail = format!(
-                "{} {} byte {at} of `{name}` at {}, and {} {} it at {}; {lacking}. In the other order the results differ",
+                "{} {} byte {at} of `{name}` at {}, and {} {} it at {}; {lacking}{effect}",
                 first.0, verbs[0], first.1, second.0, verbs[1], second.1
             );
             report(Verdict::Race, if is_shared { "shared memory" } else { "global memory" }, detail)
         };
+        if is_certain {
+            self.doubts.certain.get_or_insert_with(describe);
+        }
         self.doubts.raise(step, kind, describe)
     }
 
