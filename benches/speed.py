@@ -11,7 +11,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -150,6 +150,16 @@ def cuda_sweep(bench: Bench) -> None:
     print(f"  {summary['cases']:,} cases in {seconds:.1f} s")
 
 
+def simulator(bench: Bench) -> None:
+    """The same tree, sizes and groups on sim:0 and under Oclgrind, each with all its checks."""
+    flags = ["--size", "1..4096", "--wg", "32,64,128,256"]
+    ours, _ = replace(bench, device="sim").search(HERE / "tree-cuda.toml", 30_000, *flags)
+    theirs, _ = replace(bench, device="oclgrind").search(HERE / "tree-opencl.toml", 600, *flags, "--sanitize")
+    rate = ours["cases"] / ours["seconds"]
+    print(f"simulator: {ours['cases']:,} cases\n  foldfuzz    {rate:10,.0f}/s")
+    compare("Oclgrind", theirs["cases"] / theirs["seconds"], rate)
+
+
 def opencl_search(bench: Bench) -> None:
     floor, platform = str(bench.scratch / "floor"), bench.platform()
     subprocess.run(["cc", "-O2", "-o", floor, HERE / "floor.c", "-l:libOpenCL.so.1"], check=True)
@@ -227,6 +237,7 @@ OPENCL = {
     "search": opencl_search,
     "verdict": opencl_verdict,
     "adapter": opencl_adapter,
+    "simulator": simulator,
     **ANYWHERE,
     **PYTHON,
 }

@@ -52,7 +52,8 @@ impl Machine<'_> {
             match &step.action {
                 _ if lanes == 0 => {}
                 Action::Compute { to, from, arithmetic } => {
-                    arithmetic.all(lanes, from.map(|source| warp.row(program, source)), &mut results);
+                    let operand = |place: usize| warp.row(program, from[place]);
+                    arithmetic.all(lanes, [operand(0), operand(1), operand(2), operand(3)], &mut results);
                     let row = &mut warp.registers[*to as usize];
                     if lanes == warp.live && lanes.count_ones() > 4 { *row = results } else { each(lanes).for_each(|lane| row[lane] = results[lane]) }
                 }

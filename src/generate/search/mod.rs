@@ -240,7 +240,7 @@ impl Search {
     }
 
     fn is_slow(&self) -> bool {
-        self.space.sanitize || self.device.kind == DeviceKind::Simulator
+        !self.device.interprets_ptx() && (self.space.sanitize || self.device.is_simulated())
     }
 
     fn tier(&self) -> usize {
@@ -248,6 +248,7 @@ impl Search {
             Tier::Small => true,
             tier if !self.sources.iter().any(|source| source.serves(tier)) => false,
             Tier::Specialised => self.device.specialises,
+            Tier::Vast if self.device.is_simulated() => false,
             Tier::Medium | Tier::Giant | Tier::Vast => {
                 self.space.sizes.is_none() && !self.is_slow()
             }

@@ -78,7 +78,7 @@ fn comparison(opcode: &mut Opcode) -> Option<Arithmetic> {
     let Some(scalar) = of.float else {
         let flip = u64::from(!of.is_signed) << 63;
         return Some(boxed(move |[a, b, c, _]| {
-            let [a, b] = [a, b].map(|it| (of.widen(it) ^ flip) as i64);
+            let (a, b) = ((of.widen(a) ^ flip) as i64, (of.widen(b) ^ flip) as i64);
             result(u32::from(a >= b) + u32::from(a > b), c)
         }));
     };
