@@ -14,6 +14,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 SIZES = "1024,4096,32768"
+# Padding or an offset would change the alignment of the rows, on which the order may depend too.
+DENSE = "offset=0 pitch-gap=0 step-gap=0"
 POWERS = [2**bits for bits in range(1, 11)]
 LINES = "sum,mean,norm,var,logsumexp,softmax,log_softmax,rms_norm,layer_norm"
 # The target, its flags, the axes that keep it plain, and the counts of rows. JAX compiles for each count.
@@ -33,7 +35,7 @@ Row = dict[str, str]
 def sweep(options: argparse.Namespace, target: str, flags: list[str], axes: str) -> tuple[str, list[Row]]:
     """The name of the device, and the cases that were judged."""
     with tempfile.TemporaryDirectory() as folder:
-        command = [options.foldfuzz, "sweep", target, *flags, "--wg", "auto", "--axes", axes, "--no-shrink"]
+        command = [options.foldfuzz, "sweep", target, *flags, "--wg", "auto", "--axes", f"{axes} {DENSE}", "--no-shrink"]
         command += ["--device", options.device, "--out", f"{folder}/out"]
         environment = os.environ | {"PYTHON": sys.executable}
         done = subprocess.run(command, capture_output=True, text=True, env=environment, check=False)

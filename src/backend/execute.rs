@@ -366,7 +366,8 @@ impl<R: Runtime> Batcher<R> {
             for (ready, starts) in batch.iter().zip(&layout.starts) {
                 let window = |buffer: usize, skip| {
                     let plan = ready.job.plan;
-                    let (bytes, usable) = (plan.buffers[buffer].guarded_bytes(), Usable::of(plan, buffer));
+                    let (bytes, usable) =
+                        (plan.buffers[buffer].guarded_bytes(), Usable::of(plan, buffer));
                     Bound::Window { block: &arena.block, at: starts[buffer], bytes, skip, usable }
                 };
                 failures.push(launch(runtime, ready, window).err());

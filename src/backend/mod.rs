@@ -183,7 +183,9 @@ pub fn open(device: &Device, bare: bool) -> Result<Box<dyn Backend>, String> {
 fn open_as(device: &Device, mode: Mode) -> Result<Box<dyn Backend>, Outcome> {
     Ok(match device.api {
         Api::OpenCl => Box::new(Batcher::new(opencl::OpenCl::open(device)?, device, mode)?),
-        _ if device.interprets_ptx() => Box::new(Batcher::new(sim::Simulator::default(), device, mode)?),
+        _ if device.interprets_ptx() => {
+            Box::new(Batcher::new(sim::Simulator::default(), device, mode)?)
+        }
         Api::Cuda => Box::new(Batcher::new(cuda::Cuda::open(device)?, device, mode)?),
         Api::Host => Box::new(Batcher::new(host::Host::default(), device, mode)?),
     })

@@ -51,7 +51,12 @@ impl Usable {
     pub fn of(plan: &Plan, buffer: usize) -> Option<Self> {
         let own = &plan.buffers[buffer];
         let is_result = plan.outputs.iter().any(|output| output.cells.buffer == buffer);
-        (plan.margin == 0).then(|| Self { name: own.role, bytes: own.bytes(), is_read_only: own.read_only, is_result })
+        (plan.margin == 0).then(|| Self {
+            name: own.role,
+            bytes: own.bytes(),
+            is_read_only: own.read_only,
+            is_result,
+        })
     }
 }
 

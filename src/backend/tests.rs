@@ -4,8 +4,8 @@ use std::sync::{Arc, Mutex};
 
 use smallvec::smallvec;
 
-use super::cuda::{compile_cuda, find_nvcc, has_nvrtc};
 use super::cuda::Architecture;
+use super::cuda::{compile_cuda, find_nvcc, has_nvrtc};
 use super::*;
 use crate::model::element::{Element, Scalar};
 use crate::model::input::{Base, Comb, Noise, Sequence};
@@ -351,7 +351,9 @@ fn nvrtc_compiles_every_embedded_cuda_kernel() {
     assert!(kernels.len() > 100);
     kernels.par_iter().for_each(|(_, kernel)| {
         assert_eq!(
-            cuda::nvrtc::compile(kernel, Architecture::Real(90)).err().map(|error| format!("{error:?}")),
+            cuda::nvrtc::compile(kernel, Architecture::Real(90))
+                .err()
+                .map(|error| format!("{error:?}")),
             None,
             "{kernel:?}"
         );

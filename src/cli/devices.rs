@@ -19,7 +19,12 @@ impl Selection {
 
     /// The selected devices that run any of `apis` and are `useful`; there is at least one. With `sanitize`, a
     /// sanitizer's simulated device takes the place of the real ones of its interface.
-    pub fn choose(&self, apis: &[Api], sanitize: bool, useful: impl Fn(&Device) -> bool) -> Result<Found> {
+    pub fn choose(
+        &self,
+        apis: &[Api],
+        sanitize: bool,
+        useful: impl Fn(&Device) -> bool,
+    ) -> Result<Found> {
         let (simulated, real): (Vec<Api>, Vec<Api>) = (apis.iter())
             .filter(|api| api.dialect().has_devices)
             .partition(|api| sanitize && api.dialect().simulated_sanitizers);

@@ -70,7 +70,9 @@ impl<'a> Subject<'a> {
                 *drafting == Drafting::default(),
                 "--kernel, -I and -D are for kernel files, not for a Python function"
             );
-            return draft::python::draft(self.file, function, path, &|api| device(selection, api, false));
+            return draft::python::draft(self.file, function, path, &|api| {
+                device(selection, api, false)
+            });
         }
         let device = match device(selection, Api::of_sources(&[self.file]), true) {
             Err(error) if error.is::<NothingRan>() => Err(error.to_string()),

@@ -185,8 +185,10 @@ pub fn plan(work: Work, targets: Vec<Arc<Target>>, flags: &Flags) -> Result<Job>
         // Only probes are left, and they run anywhere.
         languages = Api::with_devices();
     }
-    let wanted = |device: &Device| !device.interprets_ptx() || targets.iter().any(|it| it.runs_on(device));
-    let Found { devices, notes, .. } = flags.selection.choose(&languages, space.sanitize, wanted)?;
+    let wanted =
+        |device: &Device| !device.interprets_ptx() || targets.iter().any(|it| it.runs_on(device));
+    let Found { devices, notes, .. } =
+        flags.selection.choose(&languages, space.sanitize, wanted)?;
     let mut obstacles = absent_devices(&flags.selection, &devices)?;
     for target in targets.iter().filter(|target| !target.is_built_in()) {
         let (name, api) = (target.name(), target.api());

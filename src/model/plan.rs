@@ -98,6 +98,9 @@ pub struct Buffer {
     pub read_only: bool,
 }
 
+/// The role of a buffer whose contents mean nothing once the launches have ended.
+pub const SCRATCH: &str = "tmp";
+
 impl Buffer {
     /// A buffer that a kernel may write, with the usual guard and no layout. Its poison is zero.
     pub fn new(role: &'static str, element: Element, count: u64, contents: Contents) -> Self {
@@ -116,7 +119,7 @@ impl Buffer {
 
     /// Whether the kernel may keep values of any type in it.
     pub fn is_scratch(&self) -> bool {
-        self.role == "tmp"
+        self.role == SCRATCH
     }
 
     /// The bytes that a kernel may use.

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use super::job::Job;
-use crate::generate::Mutator;
 use crate::backend;
+use crate::generate::Mutator;
 use crate::model::api::Api;
 use crate::model::case::Case;
 use crate::model::device::{Device, DeviceKind};
@@ -153,7 +153,11 @@ impl Executor for WorkerExecutor<'_> {
             let real = real.min_by_key(|it| it.kind != DeviceKind::Cpu);
             return real.map(|real| self.on(&alike(real, own), None)).into_iter().collect();
         }
-        let others = self.job.devices.iter().filter(|it| it.id != own.id && it.api == own.api && !it.interprets_ptx());
+        let others = self
+            .job
+            .devices
+            .iter()
+            .filter(|it| it.id != own.id && it.api == own.api && !it.interprets_ptx());
         others.map(|device| Self { runner: self.job.runner(device), ..*self }).collect()
     }
 

@@ -300,18 +300,40 @@ impl Triage {
     }
 
     /// Studies on the simulator a case that has hung a GPU, if that reports a fault in it.
-    fn simulate_hang(&self, round: &Failures, place: usize, found_after: (u64, f64)) -> Option<Cause> {
+    fn simulate_hang(
+        &self,
+        round: &Failures,
+        place: usize,
+        found_after: (u64, f64),
+    ) -> Option<Cause> {
         let (job, case, seen) = (round.shared.job, &round.cases[place], &round.outcomes[place]);
-        let simulator = job.stand_in(round.target, round.device).filter(|_| case.shape.bulk() <= INTERPRETED)?;
+        let simulator = job
+            .stand_in(round.target, round.device)
+            .filter(|_| case.shape.bulk() <= INTERPRETED)?;
         let simulator = Device { id: round.device.id.clone(), ..simulator };
         let mut study = job.study(round.target, &simulator, seen, &[]);
         study.worker.end = round.end;
-        let there = study.worker.run(std::slice::from_ref(case)).ok()?.pop().filter(|it| it.reporter().is_some())?;
-        let Confirmation::Confirmed(first) = confirm(&mut study.worker, case, &there, &[]).ok()? else { return None };
-        let mut cause = study.cause(*first, found_after, job.settings.shrink.then_some(&job.settings.space));
+        let there = study
+            .worker
+            .run(std::slice::from_ref(case))
+            .ok()?
+            .pop()
+            .filter(|it| it.reporter().is_some())?;
+        let Confirmation::Confirmed(first) = confirm(&mut study.worker, case, &there, &[]).ok()?
+        else {
+            return None;
+        };
+        let mut cause =
+            study.cause(*first, found_after, job.settings.shrink.then_some(&job.settings.space));
         let finding = &mut cause.finding;
         let report = std::mem::replace(&mut finding.outcome, seen.clone());
-        finding.explanation.insert(0, format!("It hung the GPU once, and was then shrunk on sim:0, which reports: {}.", report.detail()));
+        finding.explanation.insert(
+            0,
+            format!(
+                "It hung the GPU once, and was then shrunk on sim:0, which reports: {}.",
+                report.detail()
+            ),
+        );
         finding.unconfirmed = true;
         Some(cause)
     }
@@ -344,7 +366,9 @@ impl Triage {
             study.explain_briefly();
         }
         let hung_once = seen.verdict == Verdict::Hang && shared.job.avoids_hangs(device);
-        if let Some(cause) = hung_once.then(|| self.simulate_hang(round, place, found_after)).flatten() {
+        if let Some(cause) =
+            hung_once.then(|| self.simulate_hang(round, place, found_after)).flatten()
+        {
             self.studies += 1;
             return Ok(Some(cause));
         }

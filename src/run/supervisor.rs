@@ -127,8 +127,7 @@ fn supervise<T: Send>(
 fn check_built(job: &Job, unbuilt: &[HashMap<usize, String>], record: &mut Record) -> Result<()> {
     let mut result = Ok(());
     for (number, target) in job.targets.iter().enumerate() {
-        let loops =
-            job.devices.iter().zip(unbuilt).filter(|(device, _)| target.runs_on(device));
+        let loops = job.devices.iter().zip(unbuilt).filter(|(device, _)| target.runs_on(device));
         let logs: Vec<_> = loops.map(|(device, logs)| (device, logs.get(&number))).collect();
         let nowhere = logs.iter().all(|(_, log)| log.is_some())
             && (!target.is_built_in() || job.targets.len() == 1);

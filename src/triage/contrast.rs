@@ -138,7 +138,13 @@ impl<E: Executor> Study<'_, E> {
     }
 
     /// Runs a GPU's case on the simulator.
-    fn interpret(&mut self, simulator: E, fault: &Confirmed, case: &Case, contrast: &mut Contrast) -> Checked {
+    fn interpret(
+        &mut self,
+        simulator: E,
+        fault: &Confirmed,
+        case: &Case,
+        contrast: &mut Contrast,
+    ) -> Checked {
         if case.shape.bulk() > INTERPRETED {
             return Checked::Incomplete("the case is too large for sim:0");
         }
@@ -283,14 +289,20 @@ fn outcome_on(
     there.variant.specialise = true;
     let outcome = other.run(&[before, &[there]].concat()).ok()?.pop()?;
     // A simulator that runs out of time has only shown that it is slow.
-    let slow =
-        outcome.verdict == Verdict::Hang && outcome.reporter().is_none() && other.mutator.device.is_simulated();
+    let slow = outcome.verdict == Verdict::Hang
+        && outcome.reporter().is_none()
+        && other.mutator.device.is_simulated();
     (outcome.verdict.is_judged() && outcome.verdict != Verdict::BuildError && !slow)
         .then_some(outcome)
 }
 
 /// Whose fault it is, and why. A runtime is blamed only for a case that the sanitizer has cleared.
-fn blame(tool: &str, checked: &Checked, fails_elsewhere: &[bool], intermittent: bool) -> (Blame, String) {
+fn blame(
+    tool: &str,
+    checked: &Checked,
+    fails_elsewhere: &[bool],
+    intermittent: bool,
+) -> (Blame, String) {
     let undecided = |why: &str| {
         let passes = if fails_elsewhere.is_empty() { "" } else { "Another runtime passes, but " };
         let subject = if passes.is_empty() { "Whose" } else { "whose" };
@@ -305,12 +317,14 @@ fn blame(tool: &str, checked: &Checked, fails_elsewhere: &[bool], intermittent: 
             "It fails on another runtime too, which points at the code under test.".into(),
         ),
         Checked::Incomplete(why) => undecided(why),
-        _ if intermittent => {
-            undecided(&format!("it shows only in some runs, and {tool} tries one order of the work-items"))
-        }
+        _ if intermittent => undecided(&format!(
+            "it shows only in some runs, and {tool} tries one order of the work-items"
+        )),
         _ => {
-            let sentence = format!("{tool} passes this case, and finds no race, stray access or uninitialised value in it. \
-                That points at this runtime, unless the code relies on something that the specification leaves open.");
+            let sentence = format!(
+                "{tool} passes this case, and finds no race, stray access or uninitialised value in it. \
+                That points at this runtime, unless the code relies on something that the specification leaves open."
+            );
             (Blame::Runtime, sentence)
         }
     }
@@ -322,8 +336,9 @@ mod tests {
 
     #[test]
     fn a_runtime_is_blamed_only_when_every_check_is_clean() {
-        let of =
-            |checked, elsewhere: &[bool], intermittent| blame("Oclgrind", &checked, elsewhere, intermittent).0;
+        let of = |checked, elsewhere: &[bool], intermittent| {
+            blame("Oclgrind", &checked, elsewhere, intermittent).0
+        };
         assert_eq!(of(Checked::Clean, &[], false), Blame::Runtime);
         assert_eq!(of(Checked::Clean, &[false, true], false), Blame::Code);
         assert_eq!(of(Checked::Clean, &[false], true), Blame::Undecided);

@@ -153,9 +153,8 @@ impl<'a, E: Executor> Study<'a, E> {
     ) -> Cause {
         let mutator = self.worker.mutator;
         let first = self.as_a_rerun(&first).unwrap_or(first);
-        let few_runs = self.is_costly(&first)
-            || first.hits < first.tries
-            || mutator.device.is_oclgrind();
+        let few_runs =
+            self.is_costly(&first) || first.hits < first.tries || mutator.device.is_oclgrind();
         let smallest = space.and_then(|space| self.minimise(&first, space, few_runs));
         let smallest = smallest.unwrap_or_else(|| first.clone());
         let is_plain = |fault: &Confirmed| {

@@ -58,9 +58,11 @@ fn nvrtc_is_found_beside_foldfuzz_and_knows_the_constants_of_the_c_headers() {
         constexpr float lowest = -INFINITY;
         __device__ float unset = NAN;
         static_assert(lowest < -FLT_MAX && M_LOG2E * M_LN2 > 0.999 && FLT_MANT_DIG == 24 && CHAR_MAX > 0);
-        __global__ void k(const float *x, float *y) {
+        __global__ void k(const float *x, float *y, int n) {
             constexpr float nan = NAN;
-            *y = *x > 0 ? exp2f(*x * M_LOG2E) * M_SQRT1_2 * M_PIf : fmaxf(lowest, nan) + unset + UINT64_C(1);
+            float sum = n >= 0 ? 0 : exp2f(*x * M_LOG2E) * M_SQRT1_2 * M_PIf + fmaxf(lowest, nan) + unset + UINT64_C(1);
+            for (int i = 0; i < n; i++) sum += x[i];
+            *y = sum;
         }";
     scratch.write("k.cu", kernel);
     let ran = run(&scratch, "init k.cu");
@@ -88,11 +90,12 @@ fn a_driver_for_cuda_12_gets_nvrtc_12_and_never_13() {
 }
 
 #[test]
-fn a_machine_with_no_nvidia_gpu_is_not_told_to_install_its_driver() {
+fn a_machine_with_no_cuda_compiler_is_told_which_package_brings_one() {
     let scratch = Scratch::with_fault("");
-    let ran = scratch.finish(&mut scratch.command("run faulty/cuda/int-row-offset --cases 1"), "");
+    let ran = scratch.finish(&mut scratch.without_cuda("run faulty/cuda/halving --cases 1"), "");
     if ran.status != 3 {
-        return eprintln!("skipped: there is a CUDA device");
+        return eprintln!("skipped: a CUDA toolkit is installed");
     }
+    assert!(ran.text.contains("pip install nvidia-cuda-nvrtc"), "{}", ran.text);
     assert!(ran.text.contains("ROCm") && !ran.text.contains("install NVIDIA"), "{}", ran.text);
 }

@@ -133,7 +133,7 @@ fn a_macro_with_no_known_value_and_other_bad_input_are_named() {
 }
 
 #[test]
-fn with_no_gpu_a_cuda_draft_says_that_it_is_untried() {
+fn with_no_compiler_a_cuda_draft_says_that_it_is_untried() {
     let scratch = Scratch::with_fault("");
     scratch.write(
         "k.cu",
@@ -142,8 +142,12 @@ fn with_no_gpu_a_cuda_draft_says_that_it_is_untried() {
             y[blockIdx.x] = x[n % BLOCK] + cells[0];
         } }",
     );
-    scratch.run("run k.cu", 3);
-    let ran = init(&scratch, "k.cu --kernel 'fold<double, {wg}>'", 0);
+    let run = |line| scratch.finish(&mut scratch.without_cuda(line), "");
+    if run("devices --device sim").status == 0 {
+        return eprintln!("skipped: a CUDA toolkit is installed");
+    }
+    assert_eq!(run("run k.cu").status, 3);
+    let ran = run("init k.cu --kernel 'fold<double, {wg}>'");
     let (text, draft) = read(&ran, "k.toml");
     assert!(text.starts_with("# UNTRIED") && ran.text.contains("untried"), "{text}");
     assert_eq!(draft["kernel"].as_str(), Some("ops::fold<double, {wg}>"));

@@ -13,5 +13,6 @@ mod invariants;
 mod lines;
 mod scratch;
 mod search;
+mod simulator;
 mod tensors;
 mod workers;

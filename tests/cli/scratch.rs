@@ -58,6 +58,13 @@ impl Scratch {
         command
     }
 
+    /// The same, where the CUDA compilers that pip has installed for the tests cannot be found.
+    pub fn without_cuda(&self, line: &str) -> Command {
+        let mut command = self.command(line);
+        command.env_remove("CUDA_HOME").env_remove("PYTHONPATH").env("PATH", "/usr/bin:/bin");
+        command
+    }
+
     pub fn finish(&self, command: &mut Command, out: &str) -> Ran {
         let output = command.output().unwrap();
         let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into();

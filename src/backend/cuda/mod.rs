@@ -27,12 +27,12 @@ use foldhash::HashMap;
 
 pub(super) use self::compile::compile;
 pub(super) use self::compilers::{Architecture, Compiled, no_compiler};
-pub(super) use self::symbol::parameters;
 use self::driver::{CudaHandle, attribute, check, check_code};
 pub use self::free_memory::FreeMemory;
 use self::launch::{CudaFunction, Launch, Launches};
 pub use self::nvcc::find as find_nvcc;
 pub use self::nvrtc::is_installed as has_nvrtc;
+pub(super) use self::symbol::parameters;
 use super::runtime::{Bound, Built, Runtime, Unbuilt};
 use super::{Progress, limits};
 use crate::model::api::Api;

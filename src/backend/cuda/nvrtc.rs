@@ -65,7 +65,8 @@ pub fn compile(kernel: &Kernel, architecture: Architecture) -> Result<Compiled, 
     match compile_text(&installation.library, &with_prelude, &kernel.name, &options, architecture) {
         // A source that was written for NVRTC may have its own idea of `int64_t` or `NAN`.
         Err(log) if !compilers::is_final(&log) && !compilers::needs_host(&log) => {
-            compile_text(&installation.library, &source, &kernel.name, &options, architecture).map_err(|_| log)
+            compile_text(&installation.library, &source, &kernel.name, &options, architecture)
+                .map_err(|_| log)
         }
         compiled => compiled,
     }
@@ -127,14 +128,13 @@ fn compile_text(
         } else {
             call!(library, nvrtcGetCUBINSize(program => Program, &mut size => *mut usize))?;
             if size == 0 {
-                return Err("the options ask for PTX only; name a real architecture such as sm_90".into());
+                return Err(
+                    "the options ask for PTX only; name a real architecture such as sm_90".into()
+                );
             }
             code = vec![0; size];
             call!(library, nvrtcGetCUBIN(program => Program, code.as_mut_ptr() => *mut u8))?;
         }
-        Ok(Compiled {
-            code: code.into(),
-            symbol: CStr::from_ptr(symbol).to_string_lossy().into(),
-        })
+        Ok(Compiled { code: code.into(), symbol: CStr::from_ptr(symbol).to_string_lossy().into() })
     }
 }

@@ -9,7 +9,11 @@ use super::program::{Action, Collective, LANES, Lanes, Program, Register, Shuffl
 use super::warp::Warp;
 use crate::model::outcome::Outcome;
 
-fn call_of<'a>(program: &'a Program, warp: &Warp, lane: usize) -> (&'a Collective, [Register; 2], [Source; 3]) {
+fn call_of<'a>(
+    program: &'a Program,
+    warp: &Warp,
+    lane: usize,
+) -> (&'a Collective, [Register; 2], [Source; 3]) {
     match program.steps[warp.steps[lane] as usize].action {
         Action::Collective { to, from, ref kind, .. } => (kind, to, from),
         _ => unreachable!("the lane waits at a collective"),
@@ -34,17 +38,31 @@ impl Machine<'_> {
     fn exchange(&mut self, warp: &mut Warp, lanes: Lanes) {
         let program = self.program;
         let mut values = [0; LANES];
-        each(lanes).for_each(|lane| values[lane] = warp.row(program, call_of(program, warp, lane).2[0])[lane]);
-        let those = |test: &dyn Fn(u64) -> bool| each(lanes).fold(0, |all: Lanes, lane| all | Lanes::from(test(values[lane])) << lane);
-        let (first, kind) = (lanes.trailing_zeros() as usize, call_of(program, warp, lanes.trailing_zeros() as usize).0);
+        each(lanes).for_each(|lane| {
+            values[lane] = warp.row(program, call_of(program, warp, lane).2[0])[lane]
+        });
+        let those = |test: &dyn Fn(u64) -> bool| {
+            each(lanes).fold(0, |all: Lanes, lane| all | Lanes::from(test(values[lane])) << lane)
+        };
+        let (first, kind) = (
+            lanes.trailing_zeros() as usize,
+            call_of(program, warp, lanes.trailing_zeros() as usize).0,
+        );
         let is_true = |value: u64| value & 1 == 1;
         let common = match kind {
             Collective::All => (those(&is_true) == lanes).into(),
             Collective::Any => (those(&is_true) != 0).into(),
             Collective::Uniform => [0, lanes].contains(&those(&is_true)).into(),
             Collective::Ballot => those(&is_true).into(),
-            Collective::MatchAll(of) if those(&|it| of.widen(it) == of.widen(values[first])) == lanes => lanes.into(),
-            Collective::Reduce(join) => each(lanes).map(|lane| values[lane]).reduce(|a, b| join.one([a, b, 0, 0])).unwrap_or(0),
+            Collective::MatchAll(of)
+                if those(&|it| of.widen(it) == of.widen(values[first])) == lanes =>
+            {
+                lanes.into()
+            }
+            Collective::Reduce(join) => each(lanes)
+                .map(|lane| values[lane])
+                .reduce(|a, b| join.one([a, b, 0, 0]))
+                .unwrap_or(0),
             Collective::ActiveMask => lanes.into(),
             Collective::Elect => first as u64,
             _ => 0,
@@ -58,12 +76,18 @@ impl Machine<'_> {
                         None => (values[lane], false),
                         Some(source) if lanes >> source & 1 == 1 => (values[source], true),
                         Some(source) => {
-                            let reader = Reader { program, step: warp.steps[lane], thread: warp.thread(lane) };
+                            let reader = Reader {
+                                program,
+                                step: warp.steps[lane],
+                                thread: warp.thread(lane),
+                            };
                             (reader.absent_lane(self.doubts, source), true)
                         }
                     }
                 }
-                Collective::MatchAny(of) => (those(&|it| of.widen(it) == of.widen(values[lane])).into(), false),
+                Collective::MatchAny(of) => {
+                    (those(&|it| of.widen(it) == of.widen(values[lane])).into(), false)
+                }
                 Collective::Elect => (common, lane == first),
                 _ => (common, common != 0),
             };
@@ -86,11 +110,13 @@ impl Machine<'_> {
             let here = warp.at(warp.steps[lane], warp.meeting);
             let lanes = match kind {
                 Collective::ActiveMask => here,
-                _ => barriers::check_membership(program, warp, lane, mask).map(|()| mask & warp.live)?,
+                _ => barriers::check_membership(program, warp, lane, mask)
+                    .map(|()| mask & warp.live)?,
             };
             let agrees = |other: usize| {
                 warp.mask_of(program, other) & warp.live == mask & warp.live
-                    && (here >> other & 1 == 1 || discriminant(call_of(program, warp, other).0) == discriminant(kind))
+                    && (here >> other & 1 == 1
+                        || discriminant(call_of(program, warp, other).0) == discriminant(kind))
             };
             if lanes & !warp.meeting == 0 && each(lanes).all(agrees) {
                 self.exchange(warp, lanes);

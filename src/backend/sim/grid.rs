@@ -62,7 +62,9 @@ struct Block {
 /// The barrier at which all of a warp's lanes wait, if they do: its first lane's, and its number.
 fn barrier_of<'a>(program: &'a Program, warp: &Warp) -> Option<(&'a Barrier, usize)> {
     let lane = each(warp.live).next().filter(|_| warp.barred == warp.live)?;
-    let Action::Barrier(barrier) = &program.steps[warp.steps[lane] as usize].action else { return None };
+    let Action::Barrier(barrier) = &program.steps[warp.steps[lane] as usize].action else {
+        return None;
+    };
     Some((barrier, warp.row(program, barrier.id)[lane] as usize % 16))
 }
 
@@ -83,10 +85,13 @@ impl Machine<'_> {
         (memory.order, memory.arrivals) = (self.clock.start_block(), [0; 16]);
         for (warp, first) in warps.iter_mut().zip((0..threads).step_by(LANES)) {
             warp.live = Lanes::MAX >> (LANES as u64).saturating_sub(threads - first);
-            (warp.first, warp.steps, warp.order) = (number as u32 * THREADS + first as u32, [0; LANES], Default::default());
+            (warp.first, warp.steps, warp.order) =
+                (number as u32 * THREADS + first as u32, [0; LANES], Default::default());
             for &(register, special) in &program.specials {
                 let row = &mut warp.registers[register as usize];
-                each(warp.live).for_each(|lane| row[lane] = grid.special(special, number, first + lane as u64));
+                each(warp.live).for_each(|lane| {
+                    row[lane] = grid.special(special, number, first + lane as u64)
+                });
             }
         }
     }
@@ -98,12 +103,17 @@ impl Machine<'_> {
         let live = warps.iter().filter(|warp| warp.live != 0).count() as u64;
         let is_full = |warp: &Warp| {
             let (barrier, id) = barrier_of(program, warp)?;
-            let threads = barrier.threads.map(|it| warp.row(program, it)[warp.live.trailing_zeros() as usize] as u32);
-            let arrived = ids.iter().filter(|&&own| own == Some(id)).count() as u64 + memory.arrivals[id];
-            (arrived >= threads.map_or(live, |it| live.min(u64::from(it) / LANES as u64))).then_some(id)
+            let threads = barrier
+                .threads
+                .map(|it| warp.row(program, it)[warp.live.trailing_zeros() as usize] as u32);
+            let arrived =
+                ids.iter().filter(|&&own| own == Some(id)).count() as u64 + memory.arrivals[id];
+            (arrived >= threads.map_or(live, |it| live.min(u64::from(it) / LANES as u64)))
+                .then_some(id)
         };
         let Some(id) = warps.iter().find_map(is_full) else { return Ok(false) };
-        let mut waiting = warps.iter_mut().zip(&ids).filter(|it| *it.1 == Some(id)).map(|it| it.0).collect_vec();
+        let mut waiting =
+            warps.iter_mut().zip(&ids).filter(|it| *it.1 == Some(id)).map(|it| it.0).collect_vec();
         let (mut votes, mut voters) = (0, 0);
         for warp in &waiting {
             let (barrier, _) = barrier_of(program, warp).expect("it waits there");
@@ -111,10 +121,12 @@ impl Machine<'_> {
                 barriers::check_aligned(program, warp, warp.live.trailing_zeros() as usize)?;
             }
             voters += warp.live.count_ones();
-            votes += barrier.tally.map_or(0, |it| warp.holding(program, it.2, warp.live).count_ones());
+            votes +=
+                barrier.tally.map_or(0, |it| warp.holding(program, it.2, warp.live).count_ones());
         }
         for warp in &mut waiting {
-            if let Some((tally, register, _)) = barrier_of(program, warp).and_then(|it| it.0.tally) {
+            if let Some((tally, register, _)) = barrier_of(program, warp).and_then(|it| it.0.tally)
+            {
                 let result = match tally {
                     Tally::Count => votes,
                     Tally::All => (votes == voters).into(),
@@ -136,7 +148,8 @@ impl Machine<'_> {
             let (mut spins, count) = (false, block.warps.len());
             for place in 0..count {
                 let place = if turn.is_multiple_of(2) { place } else { count - 1 - place };
-                spins |= self.run_warp(&mut block.memory, &mut block.warps[(place + turn / 2) % count])?;
+                spins |=
+                    self.run_warp(&mut block.memory, &mut block.warps[(place + turn / 2) % count])?;
             }
             if block.warps.iter().all(|warp| warp.live == 0) {
                 return Ok(true);
@@ -151,15 +164,20 @@ impl Machine<'_> {
     }
 
     pub fn run(&mut self, grid: &Grid) -> Result<(), Outcome> {
-        let (count, threads) = (grid.blocks.iter().product::<u64>(), grid.threads.iter().product::<u64>());
+        let (count, threads) =
+            (grid.blocks.iter().product::<u64>(), grid.threads.iter().product::<u64>());
         if count > u64::from(u32::MAX / THREADS) {
-            return Err(Outcome::because(Verdict::Excluded, "the grid is too large for the simulator"));
+            return Err(Outcome::because(
+                Verdict::Excluded,
+                "the grid is too large for the simulator",
+            ));
         }
         let room = (COMPUTE_UNITS * (RESIDENT[0] / threads).min(RESIDENT[1])) as usize;
         let mut rng = Xoshiro256PlusPlus::seed_from_u64(grid.seed);
         let mut numbers = (0..count).collect_vec();
         numbers.chunks_mut(NEIGHBOURS).for_each(|some| some.shuffle(&mut rng));
-        let (mut numbers, mut spinning, mut ended) = (numbers.into_iter(), VecDeque::new(), Vec::new());
+        let (mut numbers, mut spinning, mut ended) =
+            (numbers.into_iter(), VecDeque::new(), Vec::new());
         self.clock.launch();
         loop {
             let fresh = (spinning.len() < room).then(|| numbers.next()).flatten().map(|number| {

@@ -66,21 +66,34 @@ impl Job {
         self.windows.iter().all(|window| window.usable.is_some())
     }
 
-    fn attempt(&self, arena: &[u8], doubts: &mut Doubts, is_alive: &(dyn Fn() + Sync)) -> Result<Left, Outcome> {
+    fn attempt(
+        &self,
+        arena: &[u8],
+        doubts: &mut Doubts,
+        is_alive: &(dyn Fn() + Sync),
+    ) -> Result<Left, Outcome> {
         let region = |&Window { at, bytes, usable }: &Window| match usable {
-            Some(it) => Region::new(it.name, arena[at..at + it.bytes as usize].into(), !it.is_read_only),
+            Some(it) => {
+                Region::new(it.name, arena[at..at + it.bytes as usize].into(), !it.is_read_only)
+            }
             None => Region::new("a buffer", arena[at..at + bytes].into(), false),
         };
-        let mut left = Left { buffers: self.windows.iter().map(region).collect(), variables: Vec::new() };
-        let (mut clock, bytes) = (Clock::default(), self.windows.iter().map(|it| it.bytes as u64).sum());
+        let mut left =
+            Left { buffers: self.windows.iter().map(region).collect(), variables: Vec::new() };
+        let (mut clock, bytes) =
+            (Clock::default(), self.windows.iter().map(|it| it.bytes as u64).sum());
         for (number, Launch { kernel, grid, parameters }) in self.launches.iter().enumerate() {
-            let earlier = self.launches[..number].iter().rposition(|it| Arc::ptr_eq(&it.kernel, kernel));
+            let earlier =
+                self.launches[..number].iter().rposition(|it| Arc::ptr_eq(&it.kernel, kernel));
             let program = &kernel.program;
             let stored = || {
                 let all = kernel.variables.lock().expect("no panic while locked");
-                all.iter().map(|it| Region::new(&it.name, it.bytes.clone(), program.has_state)).collect()
+                all.iter()
+                    .map(|it| Region::new(&it.name, it.bytes.clone(), program.has_state))
+                    .collect()
             };
-            let mut variables = earlier.map_or_else(stored, |earlier| left.variables[earlier].clone());
+            let mut variables =
+                earlier.map_or_else(stored, |earlier| left.variables[earlier].clone());
             doubts.launch = number as u32;
             let mut machine = Machine {
                 program,
@@ -101,15 +114,23 @@ impl Job {
     }
 
     /// The report of a doubt whose other value changes the results, if there is one.
-    fn settle(&self, arena: &[u8], first: &Left, mut doubts: Doubts, is_alive: &(dyn Fn() + Sync)) -> Option<Outcome> {
+    fn settle(
+        &self,
+        arena: &[u8],
+        first: &Left,
+        mut doubts: Doubts,
+        is_alive: &(dyn Fn() + Sync),
+    ) -> Option<Outcome> {
         let (noted, certain) = (std::mem::take(&mut doubts.noted), doubts.certain.take());
         let mut matters = |sites| {
             doubts.varied = sites;
             let is_same = |other: Left| {
                 let all = itertools::izip!(&self.windows, &first.buffers, other.buffers);
-                all.filter(|it| it.0.usable.is_some_and(|it| it.is_result)).all(|(_, a, b)| a.bytes == b.bytes)
+                all.filter(|it| it.0.usable.is_some_and(|it| it.is_result))
+                    .all(|(_, a, b)| a.bytes == b.bytes)
             };
-            self.attempt(arena, &mut doubts, is_alive).map_or_else(|it| it.verdict.is_finding(), |it| !is_same(it))
+            self.attempt(arena, &mut doubts, is_alive)
+                .map_or_else(|it| it.verdict.is_finding(), |it| !is_same(it))
         };
         if noted.is_empty() || !self.is_checked() {
             return None;
@@ -127,7 +148,9 @@ impl Job {
         if let Some(fault) = self.settle(arena, &first, doubts, is_alive) {
             return Err(fault);
         }
-        for (launch, regions) in self.launches.iter().zip(first.variables).filter(|_| self.has_state()) {
+        for (launch, regions) in
+            self.launches.iter().zip(first.variables).filter(|_| self.has_state())
+        {
             let mut all = launch.kernel.variables.lock().expect("no panic while locked");
             all.iter_mut().zip(regions).for_each(|(stored, region)| stored.bytes = region.bytes);
         }

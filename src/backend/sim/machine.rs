@@ -39,7 +39,14 @@ pub struct BlockMemory {
 impl Machine<'_> {
     /// Runs some lanes from a step on, until they part, wait or reach the step `until`, where others are.
     /// Says whether they spin.
-    fn run_together(&mut self, block: &mut BlockMemory, warp: &mut Warp, mut together: Lanes, mut at: u32, until: u32) -> Result<bool, Outcome> {
+    fn run_together(
+        &mut self,
+        block: &mut BlockMemory,
+        warp: &mut Warp,
+        mut together: Lanes,
+        mut at: u32,
+        until: u32,
+    ) -> Result<bool, Outcome> {
         let (program, mut results) = (self.program, Row::default());
         while together != 0 && at < until {
             let step = &program.steps[at as usize];
@@ -53,21 +60,39 @@ impl Machine<'_> {
                 _ if lanes == 0 => {}
                 Action::Compute { to, from, arithmetic } => {
                     let operand = |place: usize| warp.row(program, from[place]);
-                    arithmetic.all(lanes, [operand(0), operand(1), operand(2), operand(3)], &mut results);
+                    arithmetic.all(
+                        lanes,
+                        [operand(0), operand(1), operand(2), operand(3)],
+                        &mut results,
+                    );
                     let row = &mut warp.registers[*to as usize];
-                    if lanes == warp.live && lanes.count_ones() > 4 { *row = results } else { each(lanes).for_each(|lane| row[lane] = results[lane]) }
+                    if lanes == warp.live && lanes.count_ones() > 4 {
+                        *row = results
+                    } else {
+                        each(lanes).for_each(|lane| row[lane] = results[lane])
+                    }
                 }
                 Action::Load { to, access } => self.load(block, warp, (at, lanes), to, access)?,
-                Action::Store { from, access } => self.store(block, warp, (at, lanes), from, access)?,
-                Action::Atomic { to, from, access, arithmetic, observes } => {
-                    self.atomic(block, warp, (at, lanes), (observes.then_some(*to), *from, arithmetic), access)?
+                Action::Store { from, access } => {
+                    self.store(block, warp, (at, lanes), from, access)?
                 }
-                &Action::Fence { is_wide } => self.clock.fence(&mut block.order, &mut warp.order, is_wide),
+                Action::Atomic { to, from, access, arithmetic, observes } => self.atomic(
+                    block,
+                    warp,
+                    (at, lanes),
+                    (observes.then_some(*to), *from, arithmetic),
+                    access,
+                )?,
+                &Action::Fence { is_wide } => {
+                    self.clock.fence(&mut block.order, &mut warp.order, is_wide)
+                }
                 &Action::Jump(to) => {
                     let thread = warp.thread(lanes.trailing_zeros() as usize);
                     let mut spins = false;
                     if to <= at {
-                        self.counter.check(|| format!("{} loops at {}", thread_name(thread), program.line_of(at)))?;
+                        self.counter.check(|| {
+                            format!("{} loops at {}", thread_name(thread), program.line_of(at))
+                        })?;
                         warp.idle_turns += u32::from(std::mem::take(&mut warp.has_polled));
                         spins = warp.idle_turns >= IDLE_TURNS;
                     }
@@ -81,7 +106,8 @@ impl Machine<'_> {
                 }
                 Action::Barrier(barrier) if !barrier.waits => {
                     let first = warp.live.trailing_zeros() as usize;
-                    block.arrivals[warp.row(program, barrier.id)[first] as usize % 16] += u64::from(lanes >> first & 1);
+                    block.arrivals[warp.row(program, barrier.id)[first] as usize % 16] +=
+                        u64::from(lanes >> first & 1);
                 }
                 Action::Barrier(_) | Action::Collective { .. } | Action::Exit => {
                     match step.action {
@@ -98,10 +124,17 @@ impl Machine<'_> {
                 }
                 Action::Trap(error) => {
                     let thread = thread_name(warp.thread(lanes.trailing_zeros() as usize));
-                    return Err(Outcome::failed(Verdict::ApiError, *error, format!("{thread} stops the launch at {}", program.line_of(at))));
+                    return Err(Outcome::failed(
+                        Verdict::ApiError,
+                        *error,
+                        format!("{thread} stops the launch at {}", program.line_of(at)),
+                    ));
                 }
                 Action::Unknown(what) => {
-                    let detail = format!("the simulator does not know {what}, which comes from {}", program.line_of(at));
+                    let detail = format!(
+                        "the simulator does not know {what}, which comes from {}",
+                        program.line_of(at)
+                    );
                     return Err(Outcome::because(Verdict::Unsupported, detail));
                 }
             }
@@ -114,7 +147,11 @@ impl Machine<'_> {
     /// Runs a warp until each of its lanes has ended, waits or spins. Says whether any spins.
     ///
     /// The lanes at the lowest step go first, so those that have parted meet again where their paths do.
-    pub(super) fn run_warp(&mut self, block: &mut BlockMemory, warp: &mut Warp) -> Result<bool, Outcome> {
+    pub(super) fn run_warp(
+        &mut self,
+        block: &mut BlockMemory,
+        warp: &mut Warp,
+    ) -> Result<bool, Outcome> {
         let mut resting: Lanes = 0;
         loop {
             let ready = warp.live & !(warp.meeting | warp.barred | resting);
@@ -125,7 +162,11 @@ impl Machine<'_> {
                 return Ok(resting != 0);
             };
             let lowest = |lanes| each(lanes).map(|lane| warp.steps[lane]).min().unwrap_or(u32::MAX);
-            let at = if warp.at(warp.steps[first], ready) == ready { warp.steps[first] } else { lowest(ready) };
+            let at = if warp.at(warp.steps[first], ready) == ready {
+                warp.steps[first]
+            } else {
+                lowest(ready)
+            };
             let together = warp.at(at, ready);
             let until = lowest(ready & !together);
             if self.run_together(block, warp, together, at, until)? {

@@ -63,9 +63,15 @@ impl Location {
             (number, address.wrapping_sub(number << shift) as i64)
         };
         match (nearest(GLOBAL_SHIFT), nearest(SHORT_SHIFT)) {
-            ((number @ FIRST_BUFFER.., at), _) => (Self::Buffer((number - FIRST_BUFFER) as usize), at),
-            ((number @ FIRST_VARIABLE.., at), _) => (Self::Variable((number - FIRST_VARIABLE) as usize), at),
-            (_, (number @ FIRST_SHARED..256, at)) => (Self::Shared((number - FIRST_SHARED) as usize), at),
+            ((number @ FIRST_BUFFER.., at), _) => {
+                (Self::Buffer((number - FIRST_BUFFER) as usize), at)
+            }
+            ((number @ FIRST_VARIABLE.., at), _) => {
+                (Self::Variable((number - FIRST_VARIABLE) as usize), at)
+            }
+            (_, (number @ FIRST_SHARED..256, at)) => {
+                (Self::Shared((number - FIRST_SHARED) as usize), at)
+            }
             (_, (3, at)) => (Self::Local, at),
             (_, (1, at)) => (Self::Parameters, at),
             _ => (Self::Nowhere, address as i64),

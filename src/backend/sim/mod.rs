@@ -12,8 +12,6 @@ mod memory;
 mod opcode;
 mod parse;
 mod program;
-#[cfg(test)]
-mod tests;
 mod warp;
 
 use std::cell::RefCell;
@@ -59,13 +57,19 @@ pub fn device() -> Device {
 
 fn load(compiled: Compiled) -> Result<Built<Arc<Loaded>>, Unbuilt> {
     let text = String::from_utf8_lossy(&compiled.code);
-    let program = decode::decode(&text, &compiled.symbol).map_err(|why| Outcome::because(Verdict::Unsupported, why))?;
+    let program = decode::decode(&text, &compiled.symbol)
+        .map_err(|why| Outcome::because(Verdict::Unsupported, why))?;
     let local_bytes = program.shared.iter().map(|it| it.1).sum();
     if local_bytes > MAX_STATIC_SHARED {
-        return Err(Unbuilt::Rejected(format!("the kernel uses too much shared data ({local_bytes} bytes, {MAX_STATIC_SHARED} max)")));
+        return Err(Unbuilt::Rejected(format!(
+            "the kernel uses too much shared data ({local_bytes} bytes, {MAX_STATIC_SHARED} max)"
+        )));
     }
     Ok(Built {
-        parameters: cuda::parameters(&compiled.symbol, Some(program.parameters.iter().map(|it| it.1).collect())),
+        parameters: cuda::parameters(
+            &compiled.symbol,
+            Some(program.parameters.iter().map(|it| it.1).collect()),
+        ),
         max_wg: program.max_threads.min(MAX_THREADS),
         required_block: None,
         local_bytes,
@@ -97,7 +101,11 @@ impl Runtime for Simulator {
         256
     }
 
-    fn build(&mut self, kernels: &[&Kernel], starting: &(dyn Fn(usize) + Sync)) -> Vec<Result<Built<Arc<Loaded>>, Unbuilt>> {
+    fn build(
+        &mut self,
+        kernels: &[&Kernel],
+        starting: &(dyn Fn(usize) + Sync),
+    ) -> Vec<Result<Built<Arc<Loaded>>, Unbuilt>> {
         let compiled = cuda::compile(kernels, Architecture::Simulated, starting);
         compiled.into_par_iter().map(|compiled| load(compiled?)).collect()
     }
@@ -112,18 +120,38 @@ impl Runtime for Simulator {
 
     fn read(&mut self, block: &Block, ranges: &[Range<u64>]) -> Result<&[u8], Outcome> {
         let all = block.borrow();
-        self.read = ranges.iter().flat_map(|it| &all[it.start as usize..it.end as usize]).copied().collect();
+        self.read = ranges
+            .iter()
+            .flat_map(|it| &all[it.start as usize..it.end as usize])
+            .copied()
+            .collect();
         Ok(&self.read)
     }
 
-    fn map<T>(&mut self, block: &Block, bytes: u64, visit: impl FnOnce(&mut [u8]) -> T) -> Result<T, Outcome> {
+    fn map<T>(
+        &mut self,
+        block: &Block,
+        bytes: u64,
+        visit: impl FnOnce(&mut [u8]) -> T,
+    ) -> Result<T, Outcome> {
         Ok(visit(&mut block.borrow_mut()[..bytes as usize]))
     }
 
-    fn launch(&mut self, kernel: &Arc<Loaded>, geometry: &Geometry, shared: u64, args: &[Bound<Block>], job: Option<usize>) -> Result<(), Outcome> {
+    fn launch(
+        &mut self,
+        kernel: &Arc<Loaded>,
+        geometry: &Geometry,
+        shared: u64,
+        args: &[Bound<Block>],
+        job: Option<usize>,
+    ) -> Result<(), Outcome> {
         let (number, threads) = (job.unwrap_or(0), geometry.block.unwrap_or([1; 3]));
         if geometry.wg() > kernel.program.max_threads {
-            return Err(Outcome::failed(Verdict::ApiError, "CUDA_ERROR_INVALID_VALUE", "the block passes the kernel's launch bounds"));
+            return Err(Outcome::failed(
+                Verdict::ApiError,
+                "CUDA_ERROR_INVALID_VALUE",
+                "the block passes the kernel's launch bounds",
+            ));
         } else if self.jobs.last().is_none_or(|last| last.number != number) {
             self.jobs.push(Job { number, windows: Vec::new(), launches: Vec::new() });
         }
@@ -135,8 +163,15 @@ impl Runtime for Simulator {
                 Bound::Window { block, at, bytes, skip, usable } => {
                     self.arena = block.clone();
                     let known = windows.iter().position(|window| window.at == at as usize);
-                    windows.extend(known.is_none().then_some(Window { at: at as usize, bytes: bytes as usize, usable }));
-                    parameters.extend((memory::buffer_address(known.unwrap_or(windows.len() - 1)) + skip).to_le_bytes());
+                    windows.extend(known.is_none().then_some(Window {
+                        at: at as usize,
+                        bytes: bytes as usize,
+                        usable,
+                    }));
+                    parameters.extend(
+                        (memory::buffer_address(known.unwrap_or(windows.len() - 1)) + skip)
+                            .to_le_bytes(),
+                    );
                 }
                 Bound::Value(element, bits) => parameters.extend(value_bytes(element, bits)),
                 Bound::Struct(ref fields) => parameters.extend(fields),
@@ -145,14 +180,16 @@ impl Runtime for Simulator {
             parameters.resize((start + bytes) as usize, 0);
         }
         self.launches += 1;
-        let grid = Grid { blocks: geometry.grid(), threads, dynamic_shared: shared, seed: self.launches };
+        let grid =
+            Grid { blocks: geometry.grid(), threads, dynamic_shared: shared, seed: self.launches };
         launches.push(Launch { kernel: kernel.clone(), grid, parameters });
         Ok(())
     }
 
     fn finish(&mut self, progress: Progress) -> Result<Vec<(usize, Outcome)>, Outcome> {
         let (jobs, arena) = (std::mem::take(&mut self.jobs), std::mem::take(&mut self.arena));
-        let (arena, owner) = (&mut *arena.borrow_mut(), jobs.iter().map(|job| job.number).exactly_one().ok());
+        let (arena, owner) =
+            (&mut *arena.borrow_mut(), jobs.iter().map(|job| job.number).exactly_one().ok());
         let run = |job: &Job| job.run(arena, &|| progress(Phase::Running { job: owner }));
         let ended: Vec<_> = match jobs.iter().any(Job::has_state) {
             true => jobs.iter().map(run).collect(),
@@ -161,7 +198,9 @@ impl Runtime for Simulator {
         let mut failures = Vec::new();
         for (job, ended) in jobs.iter().zip(ended) {
             match ended {
-                Ok(all) => job.windows.iter().zip(all).for_each(|(window, bytes)| arena[window.at..][..bytes.len()].copy_from_slice(&bytes)),
+                Ok(all) => job.windows.iter().zip(all).for_each(|(window, bytes)| {
+                    arena[window.at..][..bytes.len()].copy_from_slice(&bytes)
+                }),
                 Err(failure) => failures.push((job.number, failure)),
             }
         }

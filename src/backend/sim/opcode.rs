@@ -18,7 +18,12 @@ impl Type {
 
     pub fn of(word: &str) -> Option<Self> {
         let (one, is_packed) = word.strip_suffix("x2").map_or((word, false), |one| (one, true));
-        let float = |scalar: Scalar| Self { bits: scalar.width(), is_signed: false, float: Some(scalar), is_packed };
+        let float = |scalar: Scalar| Self {
+            bits: scalar.width(),
+            is_signed: false,
+            float: Some(scalar),
+            is_packed,
+        };
         Some(match (one, one.split_at_checked(1)?) {
             ("pred", _) => Self { bits: 1, ..Self::U32 },
             ("f16", _) => float(Scalar::F16),
@@ -42,7 +47,11 @@ impl Type {
     #[inline]
     pub fn widen(self, value: u64) -> u64 {
         let spare = 64 - self.bits;
-        if self.is_signed { ((value << spare) as i64 >> spare) as u64 } else { value << spare >> spare }
+        if self.is_signed {
+            ((value << spare) as i64 >> spare) as u64
+        } else {
+            value << spare >> spare
+        }
     }
 
     #[inline]
@@ -86,7 +95,8 @@ impl<'a> Opcode<'a> {
     /// Takes the modifiers that only tell a GPU how to use its caches.
     pub fn skip_hints(&mut self) {
         let hints = ["ca", "cg", "cs", "lu", "wb", "wt", "nc", "weak", "uni"];
-        self.modifiers.retain(|it| !hints.contains(it) && !it.starts_with("L1::") && !it.starts_with("L2::"));
+        self.modifiers
+            .retain(|it| !hints.contains(it) && !it.starts_with("L1::") && !it.starts_with("L2::"));
     }
 
     pub fn is_understood(&self) -> bool {

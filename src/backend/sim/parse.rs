@@ -139,8 +139,16 @@ impl<'a> Parser<'a> {
             "!" => Operand::Not(self.operand()?.into()),
             "{" => Operand::List(self.list("}", Self::operand)?),
             "(" => Operand::List(self.list(")", Self::operand)?),
-            "[" => Operand::Address(self.list("]", Self::operand)?.into_iter().next().ok_or("an address is empty")?.into()),
-            word if word.len() == 1 && !word.starts_with(|c: char| c.is_alphanumeric() || c == '_') => {
+            "[" => Operand::Address(
+                self.list("]", Self::operand)?
+                    .into_iter()
+                    .next()
+                    .ok_or("an address is empty")?
+                    .into(),
+            ),
+            word if word.len() == 1
+                && !word.starts_with(|c: char| c.is_alphanumeric() || c == '_') =>
+            {
                 return Err(format!("`{word}` is not an operand"));
             }
             mut word => {
@@ -153,7 +161,8 @@ impl<'a> Parser<'a> {
                     self.next()?;
                     let is_negative = (sign == "-") != self.take("-");
                     let term = self.number()? as i64;
-                    offset = offset.wrapping_add(if is_negative { term.wrapping_neg() } else { term });
+                    offset =
+                        offset.wrapping_add(if is_negative { term.wrapping_neg() } else { term });
                 }
                 Operand::Word(word, offset)
             }
@@ -175,7 +184,10 @@ impl<'a> Parser<'a> {
         Ok((space, element, align))
     }
 
-    fn variable(&mut self, (space, element, align): (&'a str, &'a str, u64)) -> Parsed<Variable<'a>> {
+    fn variable(
+        &mut self,
+        (space, element, align): (&'a str, &'a str, u64),
+    ) -> Parsed<Variable<'a>> {
         let (name, mut count) = (self.next()?, Some(1));
         let is_numbered = self.take("<");
         if is_numbered {
@@ -214,8 +226,15 @@ impl<'a> Parser<'a> {
                 "{" => all.push(Statement::Block(self.block()?)),
                 ".loc" => {
                     let words = self.rest_of_line();
-                    let place = |words: &[&str]| words.first_chunk().map(|it: &[_; 3]| it.map(|word| word.parse().unwrap_or(0)));
-                    let outer = words.iter().position(|&word| word == "inlined_at").and_then(|at| place(&words[at + 1..]));
+                    let place = |words: &[&str]| {
+                        words
+                            .first_chunk()
+                            .map(|it: &[_; 3]| it.map(|word| word.parse().unwrap_or(0)))
+                    };
+                    let outer = words
+                        .iter()
+                        .position(|&word| word == "inlined_at")
+                        .and_then(|at| place(&words[at + 1..]));
                     all.extend(place(&words).map(|own| Statement::Source(own, outer)));
                 }
                 name if self.take(":") => all.push(match self.take(".branchtargets") {
@@ -225,7 +244,8 @@ impl<'a> Parser<'a> {
                 ".pragma" | ".callprototype" | ".calltargets" => while self.next()? != ";" {},
                 first => {
                     let guard = (first == "@").then(|| self.operand()).transpose()?;
-                    let (opcode, line) = (if guard.is_some() { self.next()? } else { first }, self.line);
+                    let (opcode, line) =
+                        (if guard.is_some() { self.next()? } else { first }, self.line);
                     let operands = self.list(";", Self::operand)?;
                     all.push(Statement::Instruction(Instruction { guard, opcode, operands, line }));
                 }
@@ -264,7 +284,9 @@ impl<'a> Parser<'a> {
             }
             match self.next()? {
                 ".visible" | ".extern" | ".weak" | ".common" => {}
-                ".version" | ".target" | ".address_size" | ".pragma" | ".alias" => drop(self.rest_of_line()),
+                ".version" | ".target" | ".address_size" | ".pragma" | ".alias" => {
+                    drop(self.rest_of_line())
+                }
                 ".file" => {
                     module.files.insert(self.number()? as u32, self.next()?.trim_matches('"'));
                     self.rest_of_line();

@@ -105,15 +105,38 @@ pub struct Barrier {
 }
 
 pub enum Action {
-    Compute { to: Register, from: [Source; 4], arithmetic: Arithmetic },
-    Load { to: SmallVec<[Register; 4]>, access: Access },
-    Store { from: SmallVec<[Source; 4]>, access: Access },
+    Compute {
+        to: Register,
+        from: [Source; 4],
+        arithmetic: Arithmetic,
+    },
+    Load {
+        to: SmallVec<[Register; 4]>,
+        access: Access,
+    },
+    Store {
+        from: SmallVec<[Source; 4]>,
+        access: Access,
+    },
     /// `arithmetic` gets the cell and then the operands. `observes` says whether its result is ever read.
-    Atomic { to: Register, from: [Source; 2], access: Access, arithmetic: Arithmetic, observes: bool },
+    Atomic {
+        to: Register,
+        from: [Source; 2],
+        access: Access,
+        arithmetic: Arithmetic,
+        observes: bool,
+    },
     /// Whether it orders accesses for other blocks too.
-    Fence { is_wide: bool },
+    Fence {
+        is_wide: bool,
+    },
     /// `to` has a value and a predicate.
-    Collective { to: [Register; 2], from: [Source; 3], mask: Source, kind: Collective },
+    Collective {
+        to: [Register; 2],
+        from: [Source; 3],
+        mask: Source,
+        kind: Collective,
+    },
     Barrier(Barrier),
     Jump(u32),
     Exit,

@@ -34,7 +34,8 @@ impl Warp {
     pub fn new(program: &Program) -> Self {
         let mut registers = SPARE.with_borrow_mut(Vec::pop).unwrap_or_default();
         registers.resize(program.registers.max(registers.len()), Row::default());
-        let (steps, first, live, meeting, barred, has_polled, idle_turns, order) = Default::default();
+        let (steps, first, live, meeting, barred, has_polled, idle_turns, order) =
+            Default::default();
         Self { registers, steps, first, live, meeting, barred, has_polled, idle_turns, order }
     }
 
@@ -58,7 +59,11 @@ impl Warp {
     }
 
     pub fn move_to(&mut self, lanes: Lanes, step: u32) {
-        if lanes == Lanes::MAX { self.steps.fill(step) } else { each(lanes).for_each(|lane| self.steps[lane] = step) }
+        if lanes == Lanes::MAX {
+            self.steps.fill(step)
+        } else {
+            each(lanes).for_each(|lane| self.steps[lane] = step)
+        }
     }
 
     /// Those of some lanes that are at a step.

@@ -32,13 +32,20 @@ pub fn of(opcode: &mut Opcode) -> Option<Arithmetic> {
             written.write_inexact(near, (exact - near as i128) as f64)
         }));
     };
-    let read = Format { scalar: source, flushes: format.flushes && source == Scalar::F32, ..format };
+    let read =
+        Format { scalar: source, flushes: format.flushes && source == Scalar::F32, ..format };
     let value = move |bits| whole.map_or(read.read(bits), |round| round(read.read(bits)));
     let one = move |bits| written.write(value(bits));
     Some(match (to.is_packed, from.is_packed) {
         _ if to.float.is_none() => {
-            let nan = if source == Scalar::F64 || to.bits == 64 { to.widen(1 << (to.bits - 1)) } else { 0 };
-            boxed(move |[a, ..]| if value(a).is_nan() { nan } else { to.saturate(value(a) as i128) })
+            let nan = if source == Scalar::F64 || to.bits == 64 {
+                to.widen(1 << (to.bits - 1))
+            } else {
+                0
+            };
+            boxed(
+                move |[a, ..]| if value(a).is_nan() { nan } else { to.saturate(value(a) as i128) },
+            )
         }
         (true, true) => boxed(move |[a, ..]| one(a) | one(a >> from.bits) << to.bits),
         (true, false) => boxed(move |[a, b, ..]| one(b) | one(a) << to.bits),

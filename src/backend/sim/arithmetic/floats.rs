@@ -33,8 +33,13 @@ pub struct Format {
 }
 
 impl Format {
-    pub const NEAREST: Self =
-        Self { scalar: Scalar::F32, rounding: Rounding::Nearest, flushes: false, limits: None, nan_is_zero: false };
+    pub const NEAREST: Self = Self {
+        scalar: Scalar::F32,
+        rounding: Rounding::Nearest,
+        flushes: false,
+        limits: None,
+        nan_is_zero: false,
+    };
 
     pub fn take(opcode: &mut Opcode, scalar: Scalar) -> Self {
         let (saturates, highest) = (opcode.has("sat"), scalar.float(scalar.highest()));
@@ -44,7 +49,11 @@ impl Format {
             scalar,
             rounding: Rounding::take(opcode, "").unwrap_or(Rounding::Nearest),
             flushes: opcode.has("ftz"),
-            limits: if saturates { Some([0.0, 1.0]) } else { (least > f64::NEG_INFINITY).then_some([least, most]) },
+            limits: if saturates {
+                Some([0.0, 1.0])
+            } else {
+                (least > f64::NEG_INFINITY).then_some([least, most])
+            },
             nan_is_zero: saturates,
         }
     }
@@ -72,7 +81,8 @@ impl Format {
             value = if value <= least { least } else { value.min(most) };
         }
         let nearest = scalar.of_float(value);
-        let (error, is_negative) = (scalar.float(nearest).abs() - value.abs(), value.is_sign_negative());
+        let (error, is_negative) =
+            (scalar.float(nearest).abs() - value.abs(), value.is_sign_negative());
         let away = match self.rounding {
             Rounding::Nearest => return self.flushed(nearest),
             Rounding::Zero => false,
@@ -126,9 +136,13 @@ fn native(name: &str, format: Format) -> Option<Arithmetic> {
         ("add", Scalar::F32) => boxed(move |[a, b, ..]| bits(single(a) + single(b))),
         ("sub", Scalar::F32) => boxed(move |[a, b, ..]| bits(single(a) - single(b))),
         ("mul", Scalar::F32) => boxed(move |[a, b, ..]| bits(single(a) * single(b))),
-        ("fma" | "mad", Scalar::F32) => boxed(move |[a, b, c, _]| bits(single(a).mul_add(single(b), single(c)))),
+        ("fma" | "mad", Scalar::F32) => {
+            boxed(move |[a, b, c, _]| bits(single(a).mul_add(single(b), single(c))))
+        }
         ("mul", Scalar::F64) => boxed(move |[a, b, ..]| (double(a) * double(b)).to_bits()),
-        ("fma" | "mad", Scalar::F64) => boxed(move |[a, b, c, _]| double(a).mul_add(double(b), double(c)).to_bits()),
+        ("fma" | "mad", Scalar::F64) => {
+            boxed(move |[a, b, c, _]| double(a).mul_add(double(b), double(c)).to_bits())
+        }
         _ => return None,
     })
 }
@@ -151,7 +165,9 @@ fn extreme(opcode: &mut Opcode, format: Format) -> One {
 
 fn test(opcode: &mut Opcode, format: Format) -> Option<One> {
     let smallest = format.scalar.format()?.smallest_normal();
-    let kind = opcode.any(&["finite", "infinite", "number", "notanumber", "normal", "subnormal"])?.to_owned();
+    let kind = opcode
+        .any(&["finite", "infinite", "number", "notanumber", "normal", "subnormal"])?
+        .to_owned();
     Some(Box::new(move |[a, ..]| {
         let size = format.read(a).abs();
         let is_subnormal = size > 0.0 && size < smallest;
@@ -195,15 +211,20 @@ pub fn of(opcode: &mut Opcode, of: Type) -> Option<Arithmetic> {
         // The host has no wider type in which to see the error of the others.
         _ if is_double && format.rounding != Rounding::Nearest => return None,
         "mul" => Box::new(move |[a, b, ..]| format.write(format.read(a) * format.read(b))),
-        "fma" | "mad" if !is_double => {
-            Box::new(move |[a, b, c, _]| format.sum(format.read(a) * format.read(b), format.read(c)))
-        }
+        "fma" | "mad" if !is_double => Box::new(move |[a, b, c, _]| {
+            format.sum(format.read(a) * format.read(b), format.read(c))
+        }),
         // It multiplies by a reciprocal, which is flushed to zero for the largest divisors.
         "div" if accuracy == Some("approx") => Box::new(move |[a, b, ..]| {
             let (a, b) = (format.read(a), format.read(b));
             format.write(if b.abs() > 2f64.powi(126) { a * 0f64.copysign(b) } else { a / b })
         }),
-        "div" => Box::new(move |[a, b, ..]| format.write(format.read(a) / format.read(b))),
+        // A quotient is flushed before it is rounded.
+        "div" => Box::new(move |[a, b, ..]| {
+            let quotient = format.read(a) / format.read(b);
+            let is_flushed = format.flushes && quotient.abs() < f32::MIN_POSITIVE.into();
+            format.write(if is_flushed { 0f64.copysign(quotient) } else { quotient })
+        }),
         "min" | "max" => extreme(opcode, format),
         "testp" => test(opcode, format)?,
         "copysign" => {

@@ -23,7 +23,11 @@ impl<F: Fn([u64; 4]) -> u64 + Send + Sync> Operation for F {
 
     fn all(&self, lanes: Lanes, [a, b, c, d]: [&Row; 4], results: &mut Row) {
         let compute = |lane: usize| results[lane] = self([a[lane], b[lane], c[lane], d[lane]]);
-        if lanes == Lanes::MAX { (0..LANES).for_each(compute) } else { each(lanes).for_each(compute) }
+        if lanes == Lanes::MAX {
+            (0..LANES).for_each(compute)
+        } else {
+            each(lanes).for_each(compute)
+        }
     }
 }
 
@@ -74,7 +78,8 @@ fn comparison(opcode: &mut Opcode) -> Option<Arithmetic> {
         None if of.is_packed => 0xffff,
         None => u64::MAX,
     };
-    let result = move |order: u32, c: u64| truth * (joined >> (holds >> order & 1 | (c & 1) << 1) & 1);
+    let result =
+        move |order: u32, c: u64| truth * (joined >> (holds >> order & 1 | (c & 1) << 1) & 1);
     let Some(scalar) = of.float else {
         let flip = u64::from(!of.is_signed) << 63;
         return Some(boxed(move |[a, b, c, _]| {

@@ -14,11 +14,16 @@ fn numbers(text: &str) -> Vec<u64> {
 
 /// All NaNs agree. An approximate result may be off by what the PTX manual allows, which is absolute near zero.
 fn agrees(opcode: &str, of: Type, ours: u64, theirs: u64) -> bool {
-    let halves = (0..=u32::from(of.is_packed)).map(|half| [ours, theirs].map(|it| it >> (half * of.bits)));
+    let halves =
+        (0..=u32::from(of.is_packed)).map(|half| [ours, theirs].map(|it| it >> (half * of.bits)));
     let agree = |[a, b]: [u64; 2]| {
         let Some(scalar) = of.float else { return of.widen(a) == of.widen(b) };
         let (x, y) = (scalar.float(a & scalar.mask()), scalar.float(b & scalar.mask()));
-        let floor = if ["lg2", "sin", "cos"].contains(&&opcode[..3]) { 2.0 } else { scalar.format().unwrap().smallest_normal() };
+        let floor = if ["lg2", "sin", "cos"].contains(&&opcode[..3]) {
+            2.0
+        } else {
+            scalar.format().unwrap().smallest_normal()
+        };
         let share = match of.bits {
             16 => 4.0 * scalar.format().unwrap().roundoff(),
             _ if opcode.starts_with("tanh") => 2f64.powi(-11),
@@ -47,13 +52,19 @@ fn each_instruction_gives_what_a_gpu_gave() {
         };
         let arithmetic = super::named(opcode).unwrap_or_else(|| panic!("{opcode} is unknown"));
         let mut misses = numbers(values).into_iter().enumerate().filter_map(|(number, theirs)| {
-            let places = [number, number / 12, number * 5 + number / 12, number * 7 + number / 12 * 3];
-            let operand = |at: usize| from.get(at).map_or(0, |kind| edges[kind][places[at] % edges[kind].len()]);
+            let places =
+                [number, number / 12, number * 5 + number / 12, number * 7 + number / 12 * 3];
+            let operand = |at: usize| {
+                from.get(at).map_or(0, |kind| edges[kind][places[at] % edges[kind].len()])
+            };
             let operands = [0, 1, 2, 3].map(operand);
             let ours = arithmetic.one(operands);
-            (!agrees(opcode, to, ours, theirs)).then(|| format!("{operands:x?} gives {ours:x}, not {theirs:x}"))
+            (!agrees(opcode, to, ours, theirs))
+                .then(|| format!("{operands:x?} gives {ours:x}, not {theirs:x}"))
         });
-        wrong.extend(misses.next().map(|first| format!("{opcode} {first}, and {} more", misses.count())));
+        wrong.extend(
+            misses.next().map(|first| format!("{opcode} {first}, and {} more", misses.count())),
+        );
         count += 1;
     }
     assert!(wrong.is_empty(), "{}", wrong.join("\n"));

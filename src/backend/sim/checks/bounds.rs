@@ -16,13 +16,16 @@ pub fn within(at: i64, bytes: usize, length: usize) -> Option<Range<usize>> {
 /// Where an access is, for one that has a region: its name and its length.
 pub fn place(region: Option<(&str, usize)>, at: i64, bytes: usize) -> String {
     match region {
-        Some((name, length)) => format!("{bytes} bytes at byte {at} of `{name}`, which has {length},"),
+        Some((name, length)) => {
+            format!("{bytes} bytes at byte {at} of `{name}`, which has {length},")
+        }
         None => format!("{bytes} bytes at an address that belongs to nothing"),
     }
 }
 
 fn fault(by: Reader, error: &str, verb: &str, what: String) -> Outcome {
-    let detail = format!("{} {verb} {what} at {}", thread_name(by.thread), by.program.line_of(by.step));
+    let detail =
+        format!("{} {verb} {what} at {}", thread_name(by.thread), by.program.line_of(by.step));
     report(Verdict::BadAccess, error, detail)
 }
 
@@ -34,6 +37,11 @@ pub fn outside(by: Reader, verb: &str, place: String) -> Outcome {
 pub fn check_alignment(by: Reader, verb: &str, address: u64, bytes: u64) -> Result<(), Outcome> {
     match address & (bytes - 1) {
         0 => Ok(()),
-        off => Err(fault(by, "misaligned", verb, format!("{bytes} bytes at an address that is {off} past a multiple of {bytes}"))),
+        off => Err(fault(
+            by,
+            "misaligned",
+            verb,
+            format!("{bytes} bytes at an address that is {off} past a multiple of {bytes}"),
+        )),
     }
 }

@@ -38,10 +38,15 @@ impl<'a> Counter<'a> {
         self.next_look += SIGN_STEPS;
         (self.is_alive)();
         if self.steps - self.progressed > self.patience {
-            let detail = format!("{}, and nothing has ended or been written for {} steps", place(), self.patience);
+            let detail = format!(
+                "{}, and nothing has ended or been written for {} steps",
+                place(),
+                self.patience
+            );
             Err(report(Verdict::Hang, "endless loop", detail))
         } else if self.steps > MAX_STEPS {
-            Err(Outcome::because(Verdict::Inconclusive, "the case is too large for the simulator").with_reason(Reason::SlowKernel))
+            Err(Outcome::because(Verdict::Inconclusive, "the case is too large for the simulator")
+                .with_reason(Reason::SlowKernel))
         } else {
             Ok(())
         }

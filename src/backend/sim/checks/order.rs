@@ -105,7 +105,11 @@ impl Clock {
         each(lanes).for_each(|lane| known[lane] = all);
     }
 
-    pub fn barrier<'a>(&mut self, block: &mut BlockOrder, warps: impl Iterator<Item = &'a mut WarpOrder>) {
+    pub fn barrier<'a>(
+        &mut self,
+        block: &mut BlockOrder,
+        warps: impl Iterator<Item = &'a mut WarpOrder>,
+    ) {
         block.synced = self.tick();
         if std::mem::take(&mut block.has_fence) {
             block.flushed = block.synced;
@@ -126,7 +130,8 @@ impl Clock {
         let time = self.tick();
         let log = self.logs.entry(signal).or_default();
         let writes = [warp.fenced[0], [warp.fenced[1][0], warp.fenced[1][1].max(block.flushed)]];
-        let release = Release { time, warp: thread / LANES as u32, reads: [time, block.synced], writes };
+        let release =
+            Release { time, warp: thread / LANES as u32, reads: [time, block.synced], writes };
         log.by_block.entry(thread / THREADS).or_default().push(release);
         if writes != [[0; 2]; 2] {
             let heard = warp.heard.iter().chain(&block.heard).filter(|it| *it.0 != signal);
@@ -158,22 +163,28 @@ impl Observer<'_> {
         let (own, warp) = (self.stamp.thread, self.warp);
         let in_warp = || {
             let (lane, other) = (own as usize % LANES, earlier.thread as usize % LANES);
-            earlier.time < warp.synced || warp.lanes.as_ref().is_some_and(|known| earlier.time < known[lane][other])
+            earlier.time < warp.synced
+                || warp.lanes.as_ref().is_some_and(|known| earlier.time < known[lane][other])
         };
         earlier.time < self.clock.launched
             || earlier.thread == own
             || earlier.thread / THREADS == own / THREADS
-                && (earlier.time < self.block.synced || (earlier.thread ^ own) < LANES as u32 && in_warp())
-            || !(warp.heard.is_empty() && self.block.heard.is_empty()) && self.has_heard_of(earlier, is_write)
+                && (earlier.time < self.block.synced
+                    || (earlier.thread ^ own) < LANES as u32 && in_warp())
+            || !(warp.heard.is_empty() && self.block.heard.is_empty())
+                && self.has_heard_of(earlier, is_write)
     }
 
     fn has_heard_of(&self, earlier: Stamp, is_write: bool) -> bool {
         let is_far = earlier.thread / THREADS != self.stamp.thread / THREADS;
         let covers = |release: &Release| {
-            let [own, block] = if is_write { release.writes[usize::from(is_far)] } else { release.reads };
-            earlier.time < block || earlier.time < own && earlier.thread / LANES as u32 == release.warp
+            let [own, block] =
+                if is_write { release.writes[usize::from(is_far)] } else { release.reads };
+            earlier.time < block
+                || earlier.time < own && earlier.thread / LANES as u32 == release.warp
         };
-        let mut open: Vec<_> = self.warp.heard.iter().chain(&self.block.heard).map(|it| (*it.0, *it.1)).collect();
+        let mut open: Vec<_> =
+            self.warp.heard.iter().chain(&self.block.heard).map(|it| (*it.0, *it.1)).collect();
         let mut seen = Heard::default();
         while let Some((signal, time)) = open.pop() {
             if time <= earlier.time || seen.get(&signal).is_some_and(|&known| known >= time) {

@@ -5,6 +5,7 @@ use super::{Doubt, Doubts, report, thread_name};
 use crate::backend::sim::memory;
 use crate::backend::sim::program::{Action, Program, Strength};
 use crate::model::outcome::{Outcome, Verdict};
+use crate::model::plan::SCRATCH;
 
 #[derive(Clone, Copy, Default)]
 struct Cell {
@@ -44,23 +45,27 @@ impl Watched<'_> {
     fn race(&mut self, step: u32, kind: Doubt, earlier: Stamp, verbs: [&str; 2]) -> bool {
         let Self { observer, program, name, at, is_shared, .. } = *self;
         let own = observer.stamp;
-        // No compiler makes up a volatile read, so its race with a plain write is in the source.
-        let actions = [earlier, own].map(|it| &program.steps[it.step as usize].action);
-        let is_certain = is_shared
-            && actions.iter().all(|action| match action {
+        // No compiler makes up a store or a volatile read, so their races are in the source. Scratch memory
+        // may have a cell for stores that nobody reads.
+        let are_written =
+            [earlier, own].iter().all(|it| match &program.steps[it.step as usize].action {
                 Action::Load { access, .. } => access.strength == Strength::Volatile,
                 Action::Store { access, .. } => access.strength == Strength::Plain,
                 _ => false,
-            })
-            && kind != Doubt::Overwrite;
+            });
+        let is_certain = are_written
+            && if kind == Doubt::Overwrite { !is_shared && name != SCRATCH } else { is_shared };
         let effect = if is_certain { "" } else { ". In the other order the results differ" };
         let describe = || -> Outcome {
             let lacking = match earlier.thread ^ own.thread {
-                ..32 => "no `__syncwarp` or barrier orders them, and the lanes of a warp need not run in step",
+                ..32 => {
+                    "no `__syncwarp` or barrier orders them, and the lanes of a warp need not run in step"
+                }
                 32..super::THREADS => "no barrier orders them",
                 _ => "no fence and atomic order them",
             };
-            let [first, second] = [earlier, own].map(|it| (thread_name(it.thread), program.line_of(it.step)));
+            let [first, second] =
+                [earlier, own].map(|it| (thread_name(it.thread), program.line_of(it.step)));
             let detail = format!(
                 "{} {} byte {at} of `{name}` at {}, and {} {} it at {}; {lacking}{effect}",
                 first.0, verbs[0], first.1, second.0, verbs[1], second.1
@@ -95,7 +100,11 @@ impl Shadow {
     fn cells(&mut self, at: usize, bytes: usize) -> (&mut [Cell], usize) {
         while bytes < 4 >> self.narrowing {
             let half = 16 >> self.narrowing;
-            self.cells = self.cells.iter().flat_map(|&it| [it, Cell { before: it.before >> half, ..it }]).collect();
+            self.cells = self
+                .cells
+                .iter()
+                .flat_map(|&it| [it, Cell { before: it.before >> half, ..it }])
+                .collect();
             self.narrowing += 1;
         }
         let shift = 2 - self.narrowing;
@@ -113,10 +122,13 @@ impl Shadow {
         let (cells, width) = self.cells(access.at, bytes.len());
         for (cell, offset) in cells.iter_mut().zip((0..).step_by(width)) {
             let mask = (u64::MAX >> (64 - 8 * width)) << (8 * offset);
-            let mut replace = |other: u32| value = value & !mask | u64::from(other) << (8 * offset) & mask;
+            let mut replace =
+                |other: u32| value = value & !mask | u64::from(other) << (8 * offset) & mask;
             if access.is_stale(cell.write) {
                 unwritten |= mask;
-            } else if !(access.is_strong && cell.strong[0] || cell.is_agreed || access.follows(cell.write, true))
+            } else if !(access.is_strong && cell.strong[0]
+                || cell.is_agreed
+                || access.follows(cell.write, true))
                 && access.race(own.step, Doubt::StaleRead, cell.write, ["writes", "reads"])
             {
                 replace(cell.before);
@@ -135,9 +147,15 @@ impl Shadow {
     pub fn write(&mut self, access: &mut Watched, bytes: &mut [u8], value: u64) -> bool {
         let (own, mut is_first) = (access.observer.stamp, false);
         let (cells, width) = self.cells(access.at, bytes.len());
-        for ((cell, bytes), offset) in cells.iter_mut().zip(bytes.chunks_mut(width)).zip((0..).step_by(width)) {
-            let (old, new) = (memory::read(bytes) as u32, (value >> (8 * offset)) as u32 & u32::MAX >> (32 - 8 * width));
-            let (is_fresh, is_ordered) = (access.is_stale(cell.write), access.follows(cell.write, true));
+        for ((cell, bytes), offset) in
+            cells.iter_mut().zip(bytes.chunks_mut(width)).zip((0..).step_by(width))
+        {
+            let (old, new) = (
+                memory::read(bytes) as u32,
+                (value >> (8 * offset)) as u32 & u32::MAX >> (32 - 8 * width),
+            );
+            let (is_fresh, is_ordered) =
+                (access.is_stale(cell.write), access.follows(cell.write, true));
             is_first |= is_fresh;
             // A store of the value that is there changes nothing for anyone, in any order.
             if old == new && !is_fresh {
@@ -153,7 +171,12 @@ impl Shadow {
                 }
             }
             if !is_lost {
-                *cell = Cell { write: own, before: old, strong: [access.is_strong, false, false], ..Cell::default() };
+                *cell = Cell {
+                    write: own,
+                    before: old,
+                    strong: [access.is_strong, false, false],
+                    ..Cell::default()
+                };
                 memory::write(bytes, new.into());
             }
         }

@@ -20,16 +20,28 @@ pub struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    fn doubt(self, doubts: &mut Doubts, kind: Doubt, error: &str, what: impl FnOnce() -> String) -> u64 {
+    fn doubt(
+        self,
+        doubts: &mut Doubts,
+        kind: Doubt,
+        error: &str,
+        what: impl FnOnce() -> String,
+    ) -> u64 {
         let describe = || {
             let (thread, line) = (thread_name(self.thread), self.program.line_of(self.step));
-            report(Verdict::BadAccess, error, format!("{thread} reads {} at {line}, and that value reaches a result", what()))
+            report(
+                Verdict::BadAccess,
+                error,
+                format!("{thread} reads {} at {line}, and that value reaches a result", what()),
+            )
         };
         value(doubts.raise(self.step, kind, describe))
     }
 
     pub fn unwritten(self, doubts: &mut Doubts, name: &str, at: usize) -> u64 {
-        self.doubt(doubts, Doubt::Undefined, "unwritten memory", || format!("byte {at} of `{name}`, which nobody has written,"))
+        self.doubt(doubts, Doubt::Undefined, "unwritten memory", || {
+            format!("byte {at} of `{name}`, which nobody has written,")
+        })
     }
 
     pub fn outside(self, doubts: &mut Doubts, place: impl FnOnce() -> String) -> u64 {
@@ -37,13 +49,17 @@ impl Reader<'_> {
     }
 
     pub fn absent_lane(self, doubts: &mut Doubts, lane: usize) -> u64 {
-        self.doubt(doubts, Doubt::Undefined, "absent lane", || format!("from lane {lane}, which takes no part in the shuffle,"))
+        self.doubt(doubts, Doubt::Undefined, "absent lane", || {
+            format!("from lane {lane}, which takes no part in the shuffle,")
+        })
     }
 
     /// A thread's own memory starts full of the first value, so a read of that may be of an unwritten cell.
     pub fn local(self, doubts: &mut Doubts, read: u64, bytes: usize) {
         if read == value(false) >> (64 - 8 * bytes) {
-            self.doubt(doubts, Doubt::Unset, "unwritten memory", || "a variable of its own that it has not set".into());
+            self.doubt(doubts, Doubt::Unset, "unwritten memory", || {
+                "a variable of its own that it has not set".into()
+            });
         }
     }
 }

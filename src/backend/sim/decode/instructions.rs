@@ -8,9 +8,12 @@ use crate::backend::sim::arithmetic::{self, Arithmetic, boxed};
 use crate::backend::sim::memory::Space;
 use crate::backend::sim::opcode::{Opcode, Type};
 use crate::backend::sim::parse::{Instruction, Operand};
-use crate::backend::sim::program::{Access, Action, Barrier, Collective, Register, Shuffle, Source, Strength, Tally};
+use crate::backend::sim::program::{
+    Access, Action, Barrier, Collective, Register, Shuffle, Source, Strength, Tally,
+};
 
-const SPACES: [&str; 8] = ["global", "const", "shared", "shared::cta", "local", "param", "param::entry", "param::func"];
+const SPACES: [&str; 8] =
+    ["global", "const", "shared", "shared::cta", "local", "param", "param::entry", "param::func"];
 const SCOPES: [&str; 4] = ["cta", "gl", "gpu", "sys"];
 
 /// The form of the operands is not one that the simulator knows. The instruction is named in its place.
@@ -48,7 +51,10 @@ impl<'a> Decoder<'a> {
                 let inner = self.operand(inner, of)?;
                 Ok(self.temporary(&[inner], boxed(|[a, ..]| !a)))
             }
-            Operand::Word(name, 0) if literal(name, of).is_none() && matches!(self.meaning(name)?, Meaning::Register(_)) => {
+            Operand::Word(name, 0)
+                if literal(name, of).is_none()
+                    && matches!(self.meaning(name)?, Meaning::Register(_)) =>
+            {
                 self.register(operand).map(Source::Register)
             }
             _ => self.value(operand, of).map(|value| self.constant(value)),
@@ -76,33 +82,60 @@ impl<'a> Decoder<'a> {
     }
 
     /// Sets a second result, which is worked out before the first replaces an operand.
-    fn compute_both(&mut self, to: [Register; 2], from: &[Source], [first, second]: [Arithmetic; 2]) {
+    fn compute_both(
+        &mut self,
+        to: [Register; 2],
+        from: &[Source],
+        [first, second]: [Arithmetic; 2],
+    ) {
         let later = self.temporary(from, second);
         self.compute(to[0], from, first);
         self.compute(to[1], &[later], boxed(|[a, ..]| a));
     }
 
     /// An addition whose carry goes to the next, or comes from the last.
-    fn with_carry(&mut self, opcode: &mut Opcode, sets: bool, to: Register, from: &[Source]) -> Decoded<()> {
+    fn with_carry(
+        &mut self,
+        opcode: &mut Opcode,
+        sets: bool,
+        to: Register,
+        from: &[Source],
+    ) -> Decoded<()> {
         let own = *known(opcode.types.last())?;
         let (of, takes) = (Type { is_signed: false, ..own }, opcode.name.ends_with('c'));
         let [a, b] = match (&opcode.name[..3], from) {
             ("mad", &[a, b, c]) => {
                 let half = known(opcode.any(&["lo", "hi"]))?;
-                let name = format!("mul.{half}.{}{}", if own.is_signed { 's' } else { 'u' }, own.bits);
+                let name =
+                    format!("mul.{half}.{}{}", if own.is_signed { 's' } else { 'u' }, own.bits);
                 [self.temporary(&[a, b], known(arithmetic::named(&name))?), c]
             }
             ("add" | "sub", &[a, b]) => [a, b],
             _ => return unknown(),
         };
         let sign = if opcode.name.starts_with("sub") { -1 } else { 1 };
-        let exact = move |[a, b, carry, _]: [u64; 4]| of.integer(a) + sign * (of.integer(b) + i128::from(takes && carry == 1));
-        let both = [boxed(move |it| exact(it) as u64), boxed(move |it| u64::from(exact(it) >> of.bits != 0))];
-        self.compute_both([to, if sets { CARRY } else { SINK }], &[a, b, Source::Register(CARRY)], both);
+        let exact = move |[a, b, carry, _]: [u64; 4]| {
+            of.integer(a) + sign * (of.integer(b) + i128::from(takes && carry == 1))
+        };
+        let both = [
+            boxed(move |it| exact(it) as u64),
+            boxed(move |it| u64::from(exact(it) >> of.bits != 0)),
+        ];
+        self.compute_both(
+            [to, if sets { CARRY } else { SINK }],
+            &[a, b, Source::Register(CARRY)],
+            both,
+        );
         Ok(())
     }
 
-    fn arithmetic(&mut self, text: &str, opcode: &mut Opcode, to: &Operand<'a>, from: &[Operand<'a>]) -> Decoded<()> {
+    fn arithmetic(
+        &mut self,
+        text: &str,
+        opcode: &mut Opcode,
+        to: &Operand<'a>,
+        from: &[Operand<'a>],
+    ) -> Decoded<()> {
         let of = *known(opcode.types.last())?;
         let total = 8 * of.bytes() as usize;
         match (opcode.name, to, from) {
@@ -118,7 +151,11 @@ impl<'a> Decoder<'a> {
             ("mov", _, [Operand::List(pieces)]) if pieces.len() <= 4 => {
                 let piece = Type { bits: (total / pieces.len()) as u32, ..Type::U32 };
                 let (to, from) = (self.register(to)?, self.operands(pieces, piece)?);
-                let join = move |all: [u64; 4]| all.iter().rev().fold(0, |high: u64, &low| high.unbounded_shl(piece.bits) | piece.widen(low));
+                let join = move |all: [u64; 4]| {
+                    all.iter().rev().fold(0, |high: u64, &low| {
+                        high.unbounded_shl(piece.bits) | piece.widen(low)
+                    })
+                };
                 self.compute(to, &from, boxed(join));
                 return Ok(());
             }
@@ -148,10 +185,16 @@ impl<'a> Decoder<'a> {
 
     /// Takes the modifiers of a memory access, and adds the fence that a release stands for.
     fn access(&mut self, opcode: &mut Opcode, address: &Operand<'a>) -> Decoded<Access> {
-        let (Operand::Address(address), &[element]) = (address, &opcode.types[..]) else { return unknown() };
+        let (Operand::Address(address), &[element]) = (address, &opcode.types[..]) else {
+            return unknown();
+        };
         let Operand::Word(base, offset) = **address else { return unknown() };
-        let is_short = opcode.any(&SPACES).is_some_and(|space| !["global", "const"].contains(&space));
-        let (order, scope) = (opcode.any(&["volatile", "cv", "relaxed", "acquire", "release", "acq_rel"]), opcode.any(&SCOPES));
+        let is_short =
+            opcode.any(&SPACES).is_some_and(|space| !["global", "const"].contains(&space));
+        let (order, scope) = (
+            opcode.any(&["volatile", "cv", "relaxed", "acquire", "release", "acq_rel"]),
+            opcode.any(&SCOPES),
+        );
         if matches!(order, Some("release" | "acq_rel")) {
             self.push(Action::Fence { is_wide: scope != Some("cta") });
         }
@@ -159,7 +202,11 @@ impl<'a> Decoder<'a> {
             Some("volatile" | "cv") if opcode.name == "ld" => Strength::Volatile,
             // A load past the first cache may poll too.
             None if opcode.name == "ld" && opcode.has("cg") => Strength::Volatile,
-            None if ["ld", "ldu"].contains(&opcode.name) || opcode.name == "st" && !opcode.has("cg") => Strength::Plain,
+            None if ["ld", "ldu"].contains(&opcode.name)
+                || opcode.name == "st" && !opcode.has("cg") =>
+            {
+                Strength::Plain
+            }
             _ => Strength::Strong,
         };
         opcode.any(&["v2", "v4"]);
@@ -168,18 +215,37 @@ impl<'a> Decoder<'a> {
         Ok(Access { base, offset, is_short, element, strength })
     }
 
-    fn atomic(&mut self, text: &str, opcode: &mut Opcode, to: Register, operands: &[Operand<'a>]) -> Decoded<()> {
+    fn atomic(
+        &mut self,
+        text: &str,
+        opcode: &mut Opcode,
+        to: Register,
+        operands: &[Operand<'a>],
+    ) -> Decoded<()> {
         let [address, values @ ..] = operands else { return unknown() };
         let access = self.access(opcode, address)?;
-        let (of, type_name) = (access.element, known(text.rsplit('.').find(|it| Type::of(it).is_some()))?);
+        let (of, type_name) =
+            (access.element, known(text.rsplit('.').find(|it| Type::of(it).is_some()))?);
         let operators = ["add", "min", "max", "and", "or", "xor", "exch", "cas", "inc", "dec"];
         let arithmetic = match known(opcode.any(&operators))? {
             "exch" => boxed(|[_, new, ..]| new),
-            "cas" => boxed(move |[old, wanted, new, _]| if of.widen(old) == of.widen(wanted) { new } else { old }),
-            "inc" => boxed(move |[old, most, ..]| if of.widen(old) >= of.widen(most) { 0 } else { old + 1 }),
-            "dec" => boxed(move |[old, most, ..]| if old == 0 || of.widen(old) > of.widen(most) { most } else { old - 1 }),
+            "cas" => boxed(
+                move |[old, wanted, new, _]| {
+                    if of.widen(old) == of.widen(wanted) { new } else { old }
+                },
+            ),
+            "inc" => boxed(
+                move |[old, most, ..]| if of.widen(old) >= of.widen(most) { 0 } else { old + 1 },
+            ),
+            "dec" => boxed(
+                move |[old, most, ..]| {
+                    if old == 0 || of.widen(old) > of.widen(most) { most } else { old - 1 }
+                },
+            ),
             // In global memory a GPU flushes the subnormals of f32.
-            "add" if type_name == "f32" && !access.is_short => known(arithmetic::named("add.ftz.f32"))?,
+            "add" if type_name == "f32" && !access.is_short => {
+                known(arithmetic::named("add.ftz.f32"))?
+            }
             name => known(arithmetic::named(&format!("{name}.{type_name}")))?,
         };
         opcode.has("noftz");
@@ -189,9 +255,17 @@ impl<'a> Decoder<'a> {
         Ok(())
     }
 
-    fn collective(&mut self, text: &str, opcode: &mut Opcode, operands: &[Operand<'a>]) -> Decoded<()> {
+    fn collective(
+        &mut self,
+        text: &str,
+        opcode: &mut Opcode,
+        operands: &[Operand<'a>],
+    ) -> Decoded<()> {
         let of = opcode.types.last().copied().unwrap_or(Type::U32);
-        let modes = ["up", "down", "bfly", "idx", "all", "any", "uni", "ballot", "add", "min", "max", "and", "or", "xor"];
+        let modes = [
+            "up", "down", "bfly", "idx", "all", "any", "uni", "ballot", "add", "min", "max", "and",
+            "or", "xor",
+        ];
         let kind = match (opcode.name, opcode.any(&modes).unwrap_or_default()) {
             ("activemask", _) => Collective::ActiveMask,
             _ if !opcode.has("sync") => return unknown(),
@@ -231,14 +305,26 @@ impl<'a> Decoder<'a> {
         opcode.has("cta");
         let (tally, rest) = match (opcode.any(&["popc", "and", "or"]), operands) {
             (Some(name), [to, rest @ .., vote]) => {
-                let tally = if name == "popc" { Tally::Count } else if name == "and" { Tally::All } else { Tally::Any };
+                let tally = if name == "popc" {
+                    Tally::Count
+                } else if name == "and" {
+                    Tally::All
+                } else {
+                    Tally::Any
+                };
                 (Some((tally, self.register(to)?, self.operand(vote, Type::U32)?)), rest)
             }
             _ => (None, operands),
         };
         let from = self.operands(rest, Type::U32)?;
         let (id, threads) = (*known(from.first())?, from.get(1).copied());
-        self.push(Action::Barrier(Barrier { id, threads, waits: kind != "arrive", is_aligned, tally }));
+        self.push(Action::Barrier(Barrier {
+            id,
+            threads,
+            waits: kind != "arrive",
+            is_aligned,
+            tally,
+        }));
         Ok(())
     }
 
@@ -250,11 +336,14 @@ impl<'a> Decoder<'a> {
     }
 
     fn switch(&mut self, index: &Operand<'a>, list: &'a str) -> Decoded<()> {
-        let (Meaning::Targets(targets), None) = (self.meaning(list)?, self.guard) else { return unknown() };
+        let (Meaning::Targets(targets), None) = (self.meaning(list)?, self.guard) else {
+            return unknown();
+        };
         let index = self.operand(index, Type::U32)?;
         for (number, target) in (0..).zip(targets) {
             (self.guard, self.spare) = (None, SPARE);
-            let is_chosen = self.temporary(&[index], boxed(move |[index, ..]| u64::from(index as u32 == number)));
+            let is_chosen = self
+                .temporary(&[index], boxed(move |[index, ..]| u64::from(index as u32 == number)));
             self.guard = Some((is_chosen, true));
             self.jump(target)?;
         }
@@ -263,7 +352,9 @@ impl<'a> Decoder<'a> {
 
     fn call_of(&mut self, operands: &'a [Operand<'a>]) -> Decoded<()> {
         let (results, name, arguments) = match operands {
-            [Operand::List(results), Operand::Word(name, _), rest @ ..] => (&results[..], *name, rest),
+            [Operand::List(results), Operand::Word(name, _), rest @ ..] => {
+                (&results[..], *name, rest)
+            }
             [Operand::Word(name, _), rest @ ..] => (&[][..], *name, rest),
             _ => return unknown(),
         };
@@ -292,7 +383,9 @@ impl<'a> Decoder<'a> {
                 let from = self.operands(parts(from), access.element)?;
                 self.push(Action::Store { from, access });
             }
-            ("atom", [to, rest @ ..]) => self.register(to).and_then(|to| self.atomic(text, opcode, to, rest))?,
+            ("atom", [to, rest @ ..]) => {
+                self.register(to).and_then(|to| self.atomic(text, opcode, to, rest))?
+            }
             ("red", _) => self.atomic(text, opcode, SINK, operands)?,
             ("membar" | "fence", []) => {
                 opcode.any(&["sc", "acq_rel", "acquire", "release"]);
@@ -301,24 +394,37 @@ impl<'a> Decoder<'a> {
             // An address is the same number in every space.
             ("cvta", [to, from]) => {
                 let is_short = !["global", "const"].contains(&known(opcode.any(&SPACES))?);
-                let (to, from, of) = (self.register(to)?, self.operand(from, Type::U64)?, if is_short { Type::U32 } else { Type::U64 });
+                let (to, from, of) = (
+                    self.register(to)?,
+                    self.operand(from, Type::U64)?,
+                    if is_short { Type::U32 } else { Type::U64 },
+                );
                 opcode.has("to");
                 self.compute(to, &[from], boxed(move |[address, ..]| of.widen(address)));
             }
             ("isspacep", [to, from]) => {
-                let wanted = match known(opcode.any(&["global", "shared", "shared::cta", "local"]))? {
+                let wanted = match known(opcode.any(&["global", "shared", "shared::cta", "local"]))?
+                {
                     "global" => Space::Global,
                     "local" => Space::Local,
                     _ => Space::Shared,
                 };
                 let (to, from) = (self.register(to)?, self.operand(from, Type::U64)?);
-                self.compute(to, &[from], boxed(move |[address, ..]| u64::from(Space::of(address) == wanted)));
+                self.compute(
+                    to,
+                    &[from],
+                    boxed(move |[address, ..]| u64::from(Space::of(address) == wanted)),
+                );
             }
             ("bar", _) if opcode.has("warp") => self.collective(text, opcode, operands)?,
-            ("shfl" | "vote" | "match" | "redux" | "elect" | "activemask", _) => self.collective(text, opcode, operands)?,
+            ("shfl" | "vote" | "match" | "redux" | "elect" | "activemask", _) => {
+                self.collective(text, opcode, operands)?
+            }
             ("bar" | "barrier", _) => self.barrier(opcode, operands)?,
             ("bra", [target]) => self.jump(target)?,
-            ("brx", [index, Operand::Word(list, 0)]) if opcode.has("idx") => self.switch(index, list)?,
+            ("brx", [index, Operand::Word(list, 0)]) if opcode.has("idx") => {
+                self.switch(index, list)?
+            }
             ("call", _) => self.call_of(operands)?,
             ("ret", []) => {
                 let end = self.frame().end;
@@ -341,7 +447,8 @@ impl<'a> Decoder<'a> {
         (self.guard, self.spare) = (None, SPARE);
         let mut decode = || {
             if let Some(guard) = guard {
-                let (predicate, value) = if let Operand::Not(inner) = guard { (&**inner, false) } else { (guard, true) };
+                let (predicate, value) =
+                    if let Operand::Not(inner) = guard { (&**inner, false) } else { (guard, true) };
                 condition = Some((self.operand(predicate, Type::U32)?, value));
             }
             self.guard = condition;

@@ -68,8 +68,10 @@ struct Decoder<'a> {
 }
 
 fn size_of(variable: &Variable) -> Decoded<(u64, u64)> {
-    let element = Type::of(variable.element).ok_or_else(|| format!("the type .{}", variable.element))?;
-    let bytes = variable.count.unwrap_or(variable.values.len() as u64).saturating_mul(element.bytes());
+    let element =
+        Type::of(variable.element).ok_or_else(|| format!("the type .{}", variable.element))?;
+    let bytes =
+        variable.count.unwrap_or(variable.values.len() as u64).saturating_mul(element.bytes());
     match bytes <= MAX_VARIABLE_BYTES {
         true => Ok((bytes, variable.align.max(element.bytes()).max(1))),
         false => Err(format!("a variable of {bytes} bytes")),
@@ -78,7 +80,10 @@ fn size_of(variable: &Variable) -> Decoded<(u64, u64)> {
 
 /// The name that the source gave to a variable, without that of its function.
 fn source_name(symbol: &str) -> String {
-    let full = cpp_demangle::Symbol::new(symbol).ok().filter(|_| symbol.starts_with("_Z")).and_then(|it| it.demangle().ok());
+    let full = cpp_demangle::Symbol::new(symbol)
+        .ok()
+        .filter(|_| symbol.starts_with("_Z"))
+        .and_then(|it| it.demangle().ok());
     full.as_deref().unwrap_or(symbol).rsplit("::").next().unwrap_or(symbol).into()
 }
 
@@ -105,7 +110,9 @@ fn special(name: &str) -> Option<Special> {
 /// A number as an operand of this type holds it.
 fn literal(word: &str, of: Type) -> Option<u64> {
     let float = of.float.filter(|it| it.bytes() >= 4);
-    let bits = |scalar: Scalar| Some(scalar.convert(u64::from_str_radix(&word[2..], 16).ok()?, float.unwrap_or(scalar)));
+    let bits = |scalar: Scalar| {
+        Some(scalar.convert(u64::from_str_radix(&word[2..], 16).ok()?, float.unwrap_or(scalar)))
+    };
     match word.get(..2) {
         Some("0f" | "0F") if float != Some(Scalar::F64) => u64::from_str_radix(&word[2..], 16).ok(),
         Some("0d" | "0D") if float != Some(Scalar::F32) => u64::from_str_radix(&word[2..], 16).ok(),
@@ -165,7 +172,9 @@ impl<'a> Decoder<'a> {
                 memory::shared_address(shared.len() - 1)
             }
             _ => {
-                let is_compilers = ["$str", "__unnamed", "__cudart", "_ZN4cuda"].iter().any(|it| variable.name.starts_with(it));
+                let is_compilers = ["$str", "__unnamed", "__cudart", "_ZN4cuda"]
+                    .iter()
+                    .any(|it| variable.name.starts_with(it));
                 *has_state |= variable.space == ".global" && !is_compilers;
                 globals.push(Stored { name, bytes: vec![0; bytes as usize] });
                 memory::variable_address(number)
@@ -173,9 +182,13 @@ impl<'a> Decoder<'a> {
         };
         self.addresses.insert(variable.name, address);
         let element = Type::of(variable.element).expect("it has a size");
-        for (start, value) in (0..bytes as usize).step_by(element.bytes() as usize).zip(&variable.values) {
-            let (value, width) = (self.value(value, element)?.to_le_bytes(), element.bytes() as usize);
-            self.program.globals[number].bytes[start..start + width].copy_from_slice(&value[..width]);
+        for (start, value) in
+            (0..bytes as usize).step_by(element.bytes() as usize).zip(&variable.values)
+        {
+            let (value, width) =
+                (self.value(value, element)?.to_le_bytes(), element.bytes() as usize);
+            self.program.globals[number].bytes[start..start + width]
+                .copy_from_slice(&value[..width]);
         }
         Ok(address)
     }
@@ -195,7 +208,8 @@ impl<'a> Decoder<'a> {
         if let Some(variable) = self.module.variables.get(name) {
             return self.address_of(variable).map(Meaning::Address);
         }
-        let (wanted, specials) = (special(name).ok_or_else(|| format!("`{name}`"))?, &mut self.program.specials);
+        let (wanted, specials) =
+            (special(name).ok_or_else(|| format!("`{name}`"))?, &mut self.program.specials);
         let place = specials.iter().position(|it| it.1 == wanted).unwrap_or_else(|| {
             specials.push((SPECIALS + specials.len() as Register, wanted));
             specials.len() - 1
@@ -214,8 +228,10 @@ impl<'a> Decoder<'a> {
                 },
             },
             Operand::Negated(ref inner) => {
-                let is_float = matches!(**inner, Operand::Word(word, _) if parse::integer(word).is_none());
-                let (value, sign) = (self.value(inner, of)?, of.float.filter(|_| is_float).map(Scalar::sign_bit));
+                let is_float =
+                    matches!(**inner, Operand::Word(word, _) if parse::integer(word).is_none());
+                let (value, sign) =
+                    (self.value(inner, of)?, of.float.filter(|_| is_float).map(Scalar::sign_bit));
                 Ok(sign.map_or(value.wrapping_neg(), |sign| value ^ sign))
             }
             _ => Err("an operand of this form".into()),
@@ -228,7 +244,11 @@ impl<'a> Decoder<'a> {
                 let first = self.register;
                 self.register += count as Register;
                 self.program.registers = self.program.registers.max(self.register as usize);
-                if variable.is_numbered { Meaning::Registers(first, count) } else { Meaning::Register(first) }
+                if variable.is_numbered {
+                    Meaning::Registers(first, count)
+                } else {
+                    Meaning::Register(first)
+                }
             }
             (".local" | ".param", _) => {
                 let (bytes, align) = size_of(variable)?;
@@ -245,14 +265,19 @@ impl<'a> Decoder<'a> {
     /// Notes where the next steps come from. What the toolkit's headers do is put on the line that calls them.
     fn source(&mut self, own: Place, outer: Option<Place>) {
         let path = self.module.files.get(&own[0]).copied().unwrap_or_default();
-        let is_toolkits = path.contains("/include/") && ["cuda", "nvidia", "targets"].iter().any(|it| path.contains(it))
+        let is_toolkits = path.contains("/include/")
+            && ["cuda", "nvidia", "targets"].iter().any(|it| path.contains(it))
             || ["__nv_nvrtc", "foldfuzz_prelude"].iter().any(|it| path.contains(it));
         self.line = match outer.and_then(|outer| self.places.get(&outer)) {
             _ if own[1] == 0 => self.line,
             Some(&line) if is_toolkits => line,
             None if is_toolkits => self.frame().caller,
             _ => {
-                let text = format!("{}:{}", Path::new(path).file_name().unwrap_or_default().display(), own[1]);
+                let text = format!(
+                    "{}:{}",
+                    Path::new(path).file_name().unwrap_or_default().display(),
+                    own[1]
+                );
                 let lines = &mut self.program.lines;
                 lines.iter().rposition(|known| *known == text).unwrap_or_else(|| {
                     lines.push(text);
@@ -299,13 +324,20 @@ impl<'a> Decoder<'a> {
     }
 
     /// Decodes a function's body where it is called. Its parameters are the caller's variables.
-    fn call(&mut self, function: &'a Function<'a>, results: &[Operand<'a>], arguments: &[Operand<'a>]) -> Decoded<()> {
+    fn call(
+        &mut self,
+        function: &'a Function<'a>,
+        results: &[Operand<'a>],
+        arguments: &[Operand<'a>],
+    ) -> Decoded<()> {
         let body = function.body.as_ref().ok_or("a call of a function that the source lacks")?;
         if self.frames.len() >= MAX_DEPTH {
             return Err("recursion".into());
         }
         let mut scope = HashMap::default();
-        for (own, given) in function.results.iter().zip(results).chain(function.parameters.iter().zip(arguments)) {
+        for (own, given) in
+            function.results.iter().zip(results).chain(function.parameters.iter().zip(arguments))
+        {
             scope.insert(own.name, Meaning::Address(self.value(given, Type::U64)?));
         }
         let (end, caller) = (self.label(), self.line);
@@ -324,7 +356,8 @@ impl<'a> Decoder<'a> {
 /// The error says what the simulator cannot take. An unknown instruction is one only if it is reached.
 pub fn decode(text: &str, name: &str) -> Decoded<Program> {
     let module = &parse::parse(text)?;
-    let kernel = module.functions.get(name).ok_or_else(|| format!("the PTX has no kernel `{name}`"))?;
+    let kernel =
+        module.functions.get(name).ok_or_else(|| format!("the PTX has no kernel `{name}`"))?;
     let directive = |names: &[&str]| kernel.directives.iter().find(|it| names.contains(&it.0));
     if directive(&[".explicitcluster", ".reqnctapercluster"]).is_some() {
         return Err("the simulator has no clusters".into());
@@ -332,7 +365,8 @@ pub fn decode(text: &str, name: &str) -> Decoded<Program> {
     let mut program = Program {
         registers: DECLARED as usize,
         shared: vec![("the dynamic shared memory".into(), 0)],
-        max_threads: directive(&[".maxntid", ".reqntid"]).map_or(u64::MAX, |it| it.1.iter().product()),
+        max_threads: directive(&[".maxntid", ".reqntid"])
+            .map_or(u64::MAX, |it| it.1.iter().product()),
         lines: vec!["an unknown line".into()],
         ..Program::default()
     };
@@ -346,9 +380,23 @@ pub fn decode(text: &str, name: &str) -> Decoded<Program> {
     let (labels, addresses, constants, places) = Default::default();
     let frames = vec![Frame { scopes: vec![scope], end: None, caller: 0 }];
     let (line, guard, register, spare, local) = (0, None, DECLARED, SPARE, 0);
-    let mut decoder =
-        Decoder { module, program, frames, labels, addresses, constants, places, line, guard, register, spare, local };
-    decoder.block(kernel.body.as_deref().unwrap_or_default()).map_err(|what| format!("the simulator cannot take {what}"))?;
+    let mut decoder = Decoder {
+        module,
+        program,
+        frames,
+        labels,
+        addresses,
+        constants,
+        places,
+        line,
+        guard,
+        register,
+        spare,
+        local,
+    };
+    decoder
+        .block(kernel.body.as_deref().unwrap_or_default())
+        .map_err(|what| format!("the simulator cannot take {what}"))?;
     decoder.guard = None;
     decoder.push(Action::Exit);
     let Decoder { mut program, labels, .. } = decoder;

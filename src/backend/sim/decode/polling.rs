@@ -15,14 +15,17 @@ fn sources(action: &Action) -> Vec<Source> {
 }
 
 fn set(marks: &mut [bool], sources: impl IntoIterator<Item = Source>) -> bool {
-    let registers = sources.into_iter().filter_map(|it| if let Source::Register(it) = it { Some(it) } else { None });
+    let registers = sources
+        .into_iter()
+        .filter_map(|it| if let Source::Register(it) = it { Some(it) } else { None });
     registers.filter(|&it| !std::mem::replace(&mut marks[it as usize], true)).count() > 0
 }
 
 /// A volatile load counts as strong if its value can decide a branch, as that of a flag does. Others
 /// read data, which `volatile` does not order. An atomic observes if its result is read.
 pub fn mark(program: &mut Program) {
-    let (mut decides, mut is_read) = (vec![false; program.registers], vec![false; program.registers]);
+    let (mut decides, mut is_read) =
+        (vec![false; program.registers], vec![false; program.registers]);
     for step in &program.steps {
         let guard = step.guard.map(|guard| guard.0);
         set(&mut is_read, sources(&step.action).into_iter().chain(guard));
@@ -44,7 +47,10 @@ pub fn mark(program: &mut Program) {
     }
     for step in &mut program.steps {
         match &mut step.action {
-            Action::Load { to, access } if access.strength == Strength::Volatile && to.iter().any(|&it| decides[it as usize]) => {
+            Action::Load { to, access }
+                if access.strength == Strength::Volatile
+                    && to.iter().any(|&it| decides[it as usize]) =>
+            {
                 access.strength = Strength::Strong
             }
             Action::Atomic { to, observes, .. } => *observes = is_read[*to as usize],
