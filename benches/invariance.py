@@ -35,7 +35,17 @@ Row = dict[str, str]
 def sweep(options: argparse.Namespace, target: str, flags: list[str], axes: str) -> tuple[str, list[Row]]:
     """The name of the device, and the cases that were judged."""
     with tempfile.TemporaryDirectory() as folder:
-        command = [options.foldfuzz, "sweep", target, *flags, "--wg", "auto", "--axes", f"{axes} {DENSE}", "--no-shrink"]
+        command = [
+            options.foldfuzz,
+            "sweep",
+            target,
+            *flags,
+            "--wg",
+            "auto",
+            "--axes",
+            f"{axes} {DENSE}",
+            "--no-shrink",
+        ]
         command += ["--device", options.device, "--out", f"{folder}/out"]
         environment = os.environ | {"PYTHON": sys.executable}
         done = subprocess.run(command, capture_output=True, text=True, env=environment, check=False)

@@ -190,7 +190,10 @@ def main() -> int:
     for fault in faults.values() if is_simulated else ():
         fault.pop("hit_rate", None)
         fault.pop("shape", None)
-        fault["vast"] = fault.get("vast") or math.prod(max(1, fault.get("minimum", {}).get(it, 1)) for it in ("size", "rows")) >= 2**20
+        fault["vast"] = (
+            fault.get("vast")
+            or math.prod(max(1, fault.get("minimum", {}).get(it, 1)) for it in ("size", "rows")) >= 2**20
+        )
     if options.only:
         names = [name for name in names if any(part in name for part in options.only)]
     else:

@@ -144,6 +144,9 @@ def main(descriptor: str, *modules: str) -> None:
     try:
         for name in (*modules, "numpy.random", "foldfuzz._adapter", "foldfuzz._restore"):
             importlib.import_module(name)
+        if _channel.TRITON_CACHE in modules:
+            # It takes seconds to hash all of Triton's files. Before 3.5 the function is elsewhere.
+            getattr(sys.modules[_channel.TRITON_CACHE], "triton_key", str)()
         # The collector would copy each page of the libraries' objects into every child.
         gc.freeze()
         work = Server(listener).run() if can_fork() else None

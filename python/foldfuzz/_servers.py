@@ -13,7 +13,7 @@ import threading
 from collections.abc import Set as AbstractSet
 from pathlib import Path
 
-from ._channel import SERVER
+from ._channel import SERVER, TRITON_CACHE
 
 # What an adapter would import with a library, if the caller has.
 COMPANIONS = {"torch": ("triton", "torch._dynamo"), "jax": ("jax.numpy",)}
@@ -60,11 +60,18 @@ SERVERS: dict[object, Server] = {}
 LOCK = threading.Lock()
 
 
+def has_triton_kernels() -> bool:
+    """Whether any module but PyTorch's and Triton's own has imported Triton."""
+    others = (it for name, it in list(sys.modules.items()) if not name.startswith(("torch", "triton")))
+    return "triton" in sys.modules and any("triton" in getattr(it, "__dict__", ()) for it in others)
+
+
 def server_for(libraries: AbstractSet[str]) -> dict[str, str]:
     """The variable that leads adapters to a server which has imported their libraries under the present environment."""
     if len(os.fsencode(tempfile.gettempdir())) > LONGEST_FOLDER:
         return {}
     parts = [it for library in sorted(libraries) for it in (library, *COMPANIONS.get(library, ()))]
+    parts += [TRITON_CACHE] * ("torch" in libraries and has_triton_kernels())
     wanted = dict.fromkeys(["numpy", *parts, "pytest", "cloudpickle"])
     modules = [name for name in wanted if name in libraries or getattr(sys.modules.get(name), "__file__", None)]
     key = *modules, *sorted(it for it in os.environ.items() if it[0] != "PYTEST_CURRENT_TEST")

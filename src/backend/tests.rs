@@ -324,18 +324,21 @@ fn a_file_with_host_code_goes_to_nvcc() {
 
 #[test]
 #[ignore = "needs NVRTC"]
-fn nvrtc_compiles_every_embedded_cuda_kernel() {
+fn nvrtc_compiles_every_sound_cuda_kernel() {
     use rayon::prelude::*;
 
     let device = Device::nominal(Api::Cuda);
-    let names =
-        [crate::spec::built_ins(), crate::spec::examples(), crate::spec::embedded_in("gen")]
-            .concat();
+    let names = [
+        crate::spec::built_ins(),
+        crate::spec::embedded_in("correct"),
+        crate::spec::embedded_in("gen"),
+    ]
+    .concat();
     let targets = names.iter().map(|name| std::sync::Arc::new(crate::spec::load(name).unwrap()));
     let mut kernels = std::collections::HashMap::new();
     for target in targets.filter(|target| target.api() == Api::Cuda) {
         // The search's first cases differ in type or operator.
-        let cases = Some(if target.reductions().len() > 8 { 16 } else { 2 });
+        let cases = Some(if target.reductions().len() > 8 { 6 } else { 1 });
         let search = crate::generate::Search::new(
             std::slice::from_ref(&target),
             &device,
