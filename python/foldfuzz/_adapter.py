@@ -22,7 +22,9 @@ from ._channel import describe, say
 from ._comparison import Comparison
 from ._compilers import Configurations, Monitor, SkippedError, keep_compiling, specialisations
 from ._libraries import library_of
+from ._lines import Lines
 from ._memory import Memory
+from ._numbers import numbers_in
 from ._referee import Signature
 from ._reference import Reference
 from ._results import (
@@ -86,6 +88,11 @@ class Adapter:
         self.memory: Memory | None = None
         self.modules = 0
         self.comparison: Comparison | None = None
+        self.lines = Lines(self.tell)
+
+    def tell(self, line: str) -> None:
+        with self.monitor.lock:
+            say(line)
 
     def choose(self, configuration: int | None) -> None:
         self.configurations.number = configuration
@@ -105,9 +112,11 @@ class Adapter:
             x, further = self.inputs(case, find)
         try:
             if self.monitor.has_started:
-                result = self.function(x, **further)
+                result = self.lines.call(self.function, x, **further)
             else:
-                result = self.monitor.first_call(lambda: self.function(x, **further), case.size * case.rows > 0)
+                result = self.monitor.first_call(
+                    lambda: self.lines.call(self.function, x, **further), case.size * case.rows > 0
+                )
         finally:
             self.monitor.calls += 1
         if self.asks:
@@ -223,8 +232,7 @@ class Adapter:
         numbers = {id(case): number for number, case in enumerate(batch)}
 
         def fail(case: Case, error: Exception) -> None:
-            with monitor.lock:
-                say(f"case {numbers[id(case)]} {reply_to(error, case)}")
+            self.tell(f"case {numbers[id(case)]} {reply_to(error, case)}")
 
         monitor.busy.set()
         try:
@@ -266,6 +274,7 @@ def serve(
     array: str = "",
     device: str = "",
     asks: bool = False,
+    traces: bool = False,
     reference: bool = False,
     comparison: dict[str, Any] | None = None,
     **policies: str | int | bool,
@@ -274,6 +283,7 @@ def serve(
 
     `array` is numpy, cupy, torch, jax or pyopencl. `policies` are further words of the handshake, such
     as `ties="first"` or `max_size=2**31 - 1`. With `asks`, each reply only says what kind of result the function has.
+    With `traces`, it says which of the function's lines have run.
     A `reference` is given only those of its parameters that a request names. A `comparison` has the reference of
     a function of named dimensions, the `order` of their arguments, their `constants`, their `dims` and `grad`.
     """
@@ -284,9 +294,11 @@ def serve(
     array = array or guess_array(function, *[comparison["reference"]] if comparison else [])
     arrays, arguments = arrays_of(array, device), {} if reference or comparison else meanings(function, params, ops)
     adapter, wg = Adapter(function, arrays, arguments, asks), "wg" in arguments.values()
+    adapter.lines.is_done = not traces
     if comparison:
         pair = function, comparison["reference"]
         own, theirs = (Signature(it, comparison["order"], comparison["constants"]) for it in pair)
+        own.through = adapter.lines.call
         adapter.comparison = Comparison(
             own, theirs, library_of(array, arrays), comparison["grad"], adapter.monitor.running
         )
@@ -303,6 +315,7 @@ def serve(
         "arguments": ",".join(f"{name}:{meaning}" for name, meaning in arguments.items()),
         "named": "yes",
         "version": versions(function),
+        "numbers": "" if reference else ";".join(map(str, numbers_in(function))),
         "configs": adapter.configurations.describe(),
         **specialisations(array, wg, comparison["dims"] if comparison else ()),
         **policies,

@@ -50,11 +50,13 @@ class Signature:
         self.takes_all = order is None and any(it.kind == inspect.Parameter.VAR_KEYWORD for it in parameters)
         positional = [it.name for it in parameters if it.kind <= inspect.Parameter.POSITIONAL_OR_KEYWORD]
         self.names = {it.name for it in parameters} - set(positional[: len(order or ())])
+        # What makes each call.
+        self.through: Callable[..., Any] = lambda function, /, *arguments, **keywords: function(*arguments, **keywords)
 
     def call(self, function: Callable[..., Any], arrays: Named, numbers: Named) -> Any:
         given = numbers | (arrays if self.order is None else {})
         keywords = {name: it for name, it in given.items() if self.takes_all or name in self.names}
-        return function(*((self.constants | arrays)[name] for name in self.order or ()), **keywords)
+        return self.through(function, *((self.constants | arrays)[name] for name in self.order or ()), **keywords)
 
 
 class Reference:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+MOST_NAMED = 8
 # Each is given one line for every check that ends.
 LISTENERS: list[Callable[[str], None]] = []
 
@@ -28,9 +30,16 @@ class Report:
     """From `compare`: each output's largest error, in units of the last place of the terms that went into it."""
     remarks: list[str] = field(default_factory=list)
     """What was worked out from an `example`."""
+    unreached: list[str] = field(default_factory=list)
+    """The `file:line` of each line that no case ran, in the function and in what it called."""
 
     def __str__(self) -> str:
         untried = [f"Untried: {'; '.join(self.untried)}."] if self.untried else []
+        lines = [
+            *map(os.path.basename, self.unreached[:MOST_NAMED]),
+            *["and more"] * (len(self.unreached) > MOST_NAMED),
+        ]
+        untried += [f"Unreached: {', '.join(lines)}."] if lines else []
         return " ".join(
             [
                 f"{self.subject}: passed {self.cases:,} cases in {self.seconds:.1f} s, seed {self.seed}.",

@@ -185,6 +185,7 @@ class Search:
             summary["seconds"],
             summary["worst_error"],
             self.remarks,
+            summary["unreached"],
         )
 
     def run_in(self, folder: Path) -> Report:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 import types
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
@@ -28,6 +29,11 @@ Function = Callable[..., Any]
 
 class SignatureError(TypeError):
     """The function has a parameter that foldfuzz cannot fill."""
+
+
+def is_plumbing(package: str) -> bool:
+    """Whether a package is Python's own, an array library or foldfuzz."""
+    return package in sys.stdlib_module_names or package in LIBRARIES or package in ("foldfuzz", "None")
 
 
 def is_module(function: Any) -> bool:
@@ -97,13 +103,13 @@ def used_by(value: Any) -> list[Any]:
         attributes = getattr(value, "__dict__", {}) if callable(value) else {}
         return [inspect.getattr_static(type(value), "__call__", None), *attributes.values()]
     names = names_in(value.__code__)
-    used = [value.__globals__[name] for name in names if name in value.__globals__]
+    used = [value.__globals__[name] for name in sorted(names) if name in value.__globals__]
     used += [cell.cell_contents for cell in value.__closure__ or () if cell != types.CellType()]
     used += [
         vars(it)[name]
         for it in used
         if inspect.ismodule(it) and not libraries_of([it])
-        for name in names & vars(it).keys()
+        for name in sorted(names & vars(it).keys())
     ]
     return [*used, *(types.ModuleType(name) for name in names if name.partition(".")[0] in LIBRARIES)]
 

@@ -61,7 +61,7 @@ def start(copy: str, path: str, name: str, settings: str) -> None:
                 for key, given in comparison["arguments"]
                 if given != "tensor"
             }
-        serve(function, **keywords)
+        serve(function, traces=os.path.isabs(path), **keywords)
     except SignatureError as error:
         say(f"missing {error}")
     except CarryError as error:

@@ -17,6 +17,7 @@ use crate::model::check::ReadBack;
 use crate::model::device::{Device, DeviceKind};
 use crate::model::outcome::{Outcome, Verdict};
 use crate::model::plan::{Arg, Buffer, Contents, PAD_BYTE, Plan, struct_bytes};
+use crate::model::source_line::SourceLine;
 
 /// A batch on a CPU stays in its caches; one on a GPU hides the cost of waiting for it.
 const CPU_BATCH_BYTES: u64 = 8 << 20;
@@ -114,6 +115,10 @@ impl<R: Runtime> Backend for Batcher<R> {
             Ok(entries) => self.over_limit(plan, &entries).map(|(_, refusal)| refusal),
             Err(outcome) => Some(outcome),
         })
+    }
+
+    fn lines(&mut self) -> Vec<SourceLine> {
+        self.adapters.lines().chain(self.runtime.lines()).collect()
     }
 
     fn compare(&mut self, number: usize, compared: Compared, progress: Progress) -> Outcome {

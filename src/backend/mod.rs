@@ -34,6 +34,7 @@ use crate::model::input::Input;
 use crate::model::lines::Predicted;
 use crate::model::outcome::Outcome;
 use crate::model::plan::{Kernel, Plan, Results};
+use crate::model::source_line::SourceLine;
 
 /// The devices that run `api`, and notes on what is missing.
 pub fn list(api: Api) -> (Vec<Device>, Vec<String>) {
@@ -159,6 +160,9 @@ pub trait Backend {
         compared: adapter::Compared,
         progress: Progress,
     ) -> Result<Vec<ReadBack>, Outcome>;
+
+    /// What it has learnt, since it was last asked, of which lines of the code under test run.
+    fn lines(&mut self) -> Vec<SourceLine>;
 
     /// One outcome for each job. `judge` gets a job's number and its results.
     fn run(

@@ -8,6 +8,7 @@ use crate::model::case::Memory;
 use crate::model::element::{Bits, Element};
 use crate::model::outcome::{Outcome, Verdict};
 use crate::model::plan::{Geometry, Kernel, Plan};
+use crate::model::source_line::SourceLine;
 
 /// A kernel that is ready to launch, and what the runtime says about it.
 pub struct Built<F> {
@@ -147,6 +148,11 @@ pub trait Runtime {
 
     /// Waits for every launch, and returns the jobs whose launches failed after being queued.
     fn finish(&mut self, progress: Progress) -> Result<Vec<(usize, Outcome)>, Outcome>;
+
+    /// The lines of each kernel that has reached new ones since it was last asked, if it can tell.
+    fn lines(&mut self) -> Vec<SourceLine> {
+        Vec::new()
+    }
 
     /// Whether a launch may fail only because an earlier one did.
     fn failures_spread(&self) -> bool {

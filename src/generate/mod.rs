@@ -1,5 +1,6 @@
 //! Makes cases: their shapes, their inputs, and the order in which they are tried.
 
+mod aims;
 mod aspect;
 mod auto;
 mod draw;

@@ -24,7 +24,7 @@ macro_rules! package {
 }
 
 /// The files of the Python package, which adapters import.
-pub const PACKAGE: [(&str, &str); 42] = package!(
+pub const PACKAGE: [(&str, &str); 44] = package!(
     "__init__.py",
     "_adapter.py",
     "_arrays.py",
@@ -42,8 +42,10 @@ pub const PACKAGE: [(&str, &str); 42] = package!(
     "_forkserver.py",
     "_keywords.py",
     "_libraries.py",
+    "_lines.py",
     "_memory.py",
     "_modules.py",
+    "_numbers.py",
     "_objects.py",
     "_output.py",
     "_pairs.py",

@@ -21,5 +21,6 @@ pub mod sanitizer;
 mod sanitizer_reports;
 pub mod settings;
 pub mod shape;
+pub mod source_line;
 pub mod tensor;
 pub mod trial;

@@ -10,6 +10,7 @@ use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 use crate::model::adapter::Returned;
 use crate::model::element::{Bits, Scalar};
 use crate::model::lines::WrongResults;
+use crate::model::source_line::SourceLine;
 use crate::model::tensor::Miss;
 
 /// Verdicts, from the least to the most serious; a cell of a matrix shows its greatest.
@@ -119,6 +120,8 @@ pub struct Trouble {
     /// The outputs whose error is the worst that a worker has seen yet in a case that passed, each with
     /// that error in thousandths of its last place.
     pub worst_errors: Vec<(String, u64)>,
+    /// What its round has shown of which lines of the code run.
+    pub lines: Vec<SourceLine>,
 }
 
 /// The ways in which an input is out of the ordinary. A fault may need some of them to show.

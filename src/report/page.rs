@@ -70,6 +70,7 @@ pub fn html(record: &Record) -> Result<String> {
         "findings": record.leaders().map(|f| finding(record, f)).collect_vec(),
         "notes": record.notes.iter().map(|text| account::lines(text, 60).join("\n")).collect_vec(),
         "unchecked": record.unchecked().iter().map(|text| line(text)).collect_vec(),
+        "sources": sources(record),
         "untried": record.untried().iter().map(|text| line(text)).collect_vec(),
         "alerts": record.tracking.alerts().iter().map(|text| line(text)).collect_vec(),
         "history": history::nights(record),
@@ -178,4 +179,12 @@ fn heat_map(record: &Record, matrix: &Matrix, worst: Option<Verdict>) -> HeatMap
         rows: grid.rows,
         columns: grid.columns,
     }
+}
+
+/// The lines of each file of which some never ran.
+fn sources(record: &Record) -> Vec<serde_json::Value> {
+    let files =
+        record.claim.lines.values().flat_map(|lines| lines.chunk_by(|a, b| a.file == b.file));
+    let files = files.filter(|lines| lines.iter().any(|it| !it.is_reached));
+    files.map(|lines| json!({ "file": line(&lines[0].file), "lines": lines })).collect()
 }

@@ -10,6 +10,7 @@ use itertools::Itertools;
 use super::account::{self, count, line, mark, number};
 use crate::model::finding::{Finding, Status};
 use crate::model::outcome::Verdict;
+use crate::store::few;
 use crate::store::{Grid, Matrices, Matrix, Record, one_line};
 
 const WIDTH: usize = 100;
@@ -42,6 +43,9 @@ pub fn console(record: &Record, colour: bool) -> String {
     let unchecked = record.unchecked();
     if unchecked.is_empty() && !record.fails() {
         blocks.extend(listed("untried:", plain.clone().dim(), record.untried()));
+        let unreached = Some(record.claim.unreached()).filter(|all| !all.is_empty());
+        let unreached = unreached.map(|all| few(&all.iter().collect_vec()));
+        blocks.extend(listed("unreached:", plain.clone().dim(), unreached.into_iter().collect()));
     }
     blocks.extend(listed("could not check:", plain.clone().red(), unchecked));
     blocks.push(totals(record, &plain));

@@ -40,10 +40,10 @@ const PROGRAMS: [&str; 3] = ["command", "python", "adapter"];
 
 /// The keys that a handshake may supply, where the file does not.
 #[rustfmt::skip]
-const OFFERED: [&str; 24] = [
+const OFFERED: [&str; 25] = [
     "types", "ops", "acc", "nan", "ties", "infinities", "empty", "align", "wg", "device", "max_size",
     "max_wg", "formulas", "array", "arguments", "protocol", "configs", "compiles", "compile_ms",
-    "version", "foreign", "interpreted", "modules", "reference_arguments",
+    "version", "foreign", "interpreted", "modules", "reference_arguments", "numbers",
 ];
 #[rustfmt::skip]
 const OTHER_KEYS: [&str; 22] = [
@@ -75,6 +75,8 @@ pub struct Library {
     /// Calls for which these differ are compiled apart, each in this many milliseconds.
     compiles: Vec<Expr>,
     compile_ms: Option<Expr>,
+    /// Integers in its code, the likeliest to decide on a path first.
+    pub numbers: Vec<u64>,
     /// The libraries' names and versions, such as `torch-2.11.0,triton-3.6.0`.
     version: Option<String>,
     /// The library's function for each operator that names one.
@@ -292,6 +294,11 @@ pub fn read(table: &Table) -> Checked<Spec> {
         program,
         views,
         configs,
+        numbers: table
+            .each("numbers", |item| {
+                item.parse(|text| text.split(';').map(number).collect::<Result<Vec<_>, _>>())
+            })?
+            .concat(),
         version: table.optional("version", Item::text)?,
         calls: table.optional("calls", read_calls)?.unwrap_or_default(),
         batched: table.optional("protocol", |item| item.choice(&[1, 2]))? == Some(2)

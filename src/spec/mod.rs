@@ -12,6 +12,7 @@ mod lines;
 mod list;
 mod lower;
 mod named;
+mod numbers;
 mod reductions;
 mod signature;
 mod source;

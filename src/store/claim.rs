@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 
 use crate::model::shape::Dim;
+use crate::model::source_line::SourceLine;
 
 /// A kind of case is given up once this many shapes of it were declined, and a few more for each
 /// case of it that was judged.
@@ -75,6 +76,8 @@ pub struct Claim {
     pub obstacles: Vec<String>,
     /// By output, the largest error of a case that passed, in units of the last place.
     pub worst_errors: BTreeMap<String, f64>,
+    /// By target, the lines of its code that are known, in their order.
+    pub lines: BTreeMap<String, Vec<SourceLine>>,
 }
 
 /// A sentence for each reason, which names the kinds that it kept from being judged.
@@ -90,7 +93,7 @@ fn never_judged<'a>(subject: &str, all: impl Iterator<Item = &'a Attempts>) -> V
     all.iter().map(|it| &it.why).unique().filter_map(sentence).collect()
 }
 
-fn few(kinds: &[&String]) -> String {
+pub fn few(kinds: &[&String]) -> String {
     let named = kinds.iter().take(MAX_NAMED).join(", ");
     match kinds.len().saturating_sub(MAX_NAMED) {
         0 => named,
@@ -114,7 +117,18 @@ impl Claim {
         *worst = worst.max(error);
     }
 
+    pub(super) fn see_lines(&mut self, target: &str, lines: &[SourceLine]) {
+        lines.iter().for_each(|line| line.add_to(self.lines.entry(target.into()).or_default()));
+    }
+
+    /// The `file:line` of each line of the code under test that no case has run.
+    pub fn unreached(&self) -> Vec<String> {
+        let all = self.lines.values().flatten();
+        all.filter(|line| !line.is_reached).map(SourceLine::place).unique().collect()
+    }
+
     pub(super) fn absorb(&mut self, other: &Self) {
+        other.lines.iter().for_each(|(target, lines)| self.see_lines(target, lines));
         other.worst_errors.iter().for_each(|(output, &error)| self.see_error(output, error));
         for (target, devices) in &other.covered {
             for (device, theirs) in devices {

@@ -17,7 +17,7 @@ mod tracking;
 mod v1;
 
 pub use checkpoint::{Cursor, Shard};
-pub use claim::{Attempts, BUILT_INS, Claim, PATIENCE};
+pub use claim::{Attempts, BUILT_INS, Claim, PATIENCE, few};
 pub use coverage::{AxisCoverage, TargetCoverage};
 pub use folder::{
     Folder, RECORD, campaign_of, clear_false_start, copy_finding, create_dated, date,

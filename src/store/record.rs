@@ -190,6 +190,7 @@ impl Record {
                 for (output, error) in outcome.trouble.iter().flat_map(|it| &it.worst_errors) {
                     self.claim.see_error(output, *error as f64 / 1000.0);
                 }
+                outcome.trouble.iter().for_each(|it| self.claim.see_lines(target, &it.lines));
                 if let Some(limit) = outcome.limit() {
                     self.meet(key, limit);
                 }

@@ -111,6 +111,12 @@ impl Stream {
                 false => self.run_pairs(target, part, &own)?,
             });
         }
+        // A failure's outcome may be replaced once it is studied.
+        let (lines, carrier) =
+            (self.backend.lines(), outcomes.iter_mut().min_by_key(|it| it.verdict.is_finding()));
+        if let Some(outcome) = carrier.filter(|_| !lines.is_empty() && !target.is_built_in()) {
+            outcome.trouble.get_or_insert_default().lines = lines;
+        }
         Ok(Reply::Outcomes(outcomes))
     }
 

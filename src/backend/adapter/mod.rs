@@ -36,6 +36,7 @@ use crate::model::input::{Base, Input, PERIOD, Sequence};
 use crate::model::outcome::{Outcome, Verdict};
 use crate::model::plan::{Body, Plan};
 use crate::model::shape::Shape;
+use crate::model::source_line::SourceLine;
 
 /// OpenCL runtimes on a CPU use host memory in place only if it starts at a page.
 const ALIGNMENT: u64 = 4096;
@@ -168,6 +169,10 @@ impl Adapters {
             attempt.unwrap_or_else(|failure| self.recover(job.plan, failure))
         };
         jobs.iter().enumerate().map(outcome).collect()
+    }
+
+    pub fn lines(&mut self) -> impl Iterator<Item = SourceLine> {
+        self.running.values_mut().flat_map(|process| process.lines.drain(..))
     }
 
     /// Ends an adapter that a failure has left unusable.

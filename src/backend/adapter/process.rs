@@ -12,6 +12,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use super::protocol::{self, Handshake};
 use crate::backend::{Phase, Progress};
 use crate::model::outcome::{Outcome, Reason, Verdict};
+use crate::model::source_line::SourceLine;
 use crate::system::process::{Child, Exit, pass};
 
 /// A handshake describes each of up to 4096 autotune configurations.
@@ -32,6 +33,8 @@ pub struct AdapterProcess {
     pub holds_arena: bool,
     /// Whether its handshake has asked for arrays by name.
     pub takes_names: bool,
+    /// What it has said of the lines of its function, and nobody has taken.
+    pub lines: Vec<SourceLine>,
 }
 
 impl AdapterProcess {
@@ -55,6 +58,7 @@ impl AdapterProcess {
             compiled: HashSet::default(),
             holds_arena: false,
             takes_names: false,
+            lines: Vec::new(),
         };
         let line =
             process.read().map_err(|end| format!("{} before its handshake", end.detail()))?;
@@ -112,6 +116,12 @@ impl AdapterProcess {
                 )
                 .with_reason(Reason::Invalid),
             })?;
+            if let Some(lines) = line.strip_prefix("lines ") {
+                self.lines.extend(
+                    serde_json::from_str::<Vec<_>>(lines).map_err(|_| protocol::garbled(&line))?,
+                );
+                continue;
+            }
             (compiling, starting, judging) =
                 (line == "compiling", line == "starting", line == "judging");
             if let Some(Ok(time)) = line.strip_prefix("started ").map(str::parse) {

@@ -11,6 +11,7 @@ use super::grid::Grid;
 use super::machine::Machine;
 use super::memory::Region;
 use super::program::{Action, Program, Stored, Strength};
+use super::reach::Reach;
 use crate::backend::runtime::Usable;
 use crate::model::outcome::Outcome;
 
@@ -20,6 +21,7 @@ const MAX_SITES: usize = 12;
 /// A decoded kernel, and what its variables hold now.
 pub struct Loaded {
     pub program: Program,
+    pub reach: Reach,
     pub variables: Mutex<Vec<Stored>>,
 }
 
@@ -97,6 +99,7 @@ impl Job {
             doubts.launch = number as u32;
             let mut machine = Machine {
                 program,
+                reach: &kernel.reach,
                 parameters: parameters.clone(),
                 buffers: &mut left.buffers,
                 variables: &mut variables,

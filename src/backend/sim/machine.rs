@@ -5,6 +5,7 @@ use super::checks::order::{BlockOrder, Clock};
 use super::checks::{Doubts, thread_name};
 use super::memory::Region;
 use super::program::{Action, Lanes, Program, Row, each};
+use super::reach::Reach;
 use super::warp::Warp;
 use crate::model::outcome::{Outcome, Verdict};
 
@@ -14,6 +15,7 @@ const IDLE_TURNS: u32 = 4;
 /// What one launch works on.
 pub struct Machine<'a> {
     pub program: &'a Program,
+    pub reach: &'a Reach,
     pub parameters: Vec<u8>,
     pub buffers: &'a mut [Region],
     pub variables: &'a mut [Region],
@@ -51,6 +53,7 @@ impl Machine<'_> {
         while together != 0 && at < until {
             let step = &program.steps[at as usize];
             self.counter.steps += 1;
+            self.reach.mark(step.line);
             let lanes = match step.guard {
                 Some((predicate, true)) => warp.holding(program, predicate, together),
                 Some((predicate, false)) => together & !warp.holding(program, predicate, together),

@@ -12,6 +12,7 @@ mod memory;
 mod opcode;
 mod parse;
 mod program;
+mod reach;
 mod warp;
 
 use std::cell::RefCell;
@@ -24,6 +25,7 @@ use rayon::prelude::*;
 
 use self::grid::{COMPUTE_UNITS, Grid};
 use self::job::{Job, Launch, Loaded, Window};
+use self::reach::Reach;
 use super::cuda::{self, Architecture, Compiled};
 use super::runtime::{Bound, Built, Runtime, Unbuilt, value_bytes};
 use super::{Phase, Progress, adapter};
@@ -32,6 +34,7 @@ use crate::model::case::Memory;
 use crate::model::device::{Device, DeviceKind, Feature};
 use crate::model::outcome::{Outcome, Verdict};
 use crate::model::plan::{Geometry, Kernel};
+use crate::model::source_line::SourceLine;
 
 /// The limits are those of an H100.
 const MAX_THREADS: u64 = 1024;
@@ -55,7 +58,7 @@ pub fn device() -> Device {
     }
 }
 
-fn load(compiled: Compiled) -> Result<Built<Arc<Loaded>>, Unbuilt> {
+fn load(compiled: Compiled, source: &str) -> Result<Built<Arc<Loaded>>, Unbuilt> {
     let text = String::from_utf8_lossy(&compiled.code);
     let program = decode::decode(&text, &compiled.symbol)
         .map_err(|why| Outcome::because(Verdict::Unsupported, why))?;
@@ -73,7 +76,12 @@ fn load(compiled: Compiled) -> Result<Built<Arc<Loaded>>, Unbuilt> {
         max_wg: program.max_threads.min(MAX_THREADS),
         required_block: None,
         local_bytes,
-        function: Loaded { variables: program.globals.clone().into(), program }.into(),
+        function: Loaded {
+            reach: Reach::new(&program, source),
+            variables: program.globals.clone().into(),
+            program,
+        }
+        .into(),
     })
 }
 
@@ -87,6 +95,7 @@ pub struct Simulator {
     /// How many launches it has had. Each has another order of blocks and warps.
     launches: u64,
     read: Vec<u8>,
+    lines: Vec<SourceLine>,
 }
 
 impl Runtime for Simulator {
@@ -107,7 +116,11 @@ impl Runtime for Simulator {
         starting: &(dyn Fn(usize) + Sync),
     ) -> Vec<Result<Built<Arc<Loaded>>, Unbuilt>> {
         let compiled = cuda::compile(kernels, Architecture::Simulated, starting);
-        compiled.into_par_iter().map(|compiled| load(compiled?)).collect()
+        compiled
+            .into_par_iter()
+            .zip(kernels)
+            .map(|(compiled, kernel)| load(compiled?, &kernel.source))
+            .collect()
     }
 
     fn allocate(&mut self, bytes: u64, _: Memory) -> Result<Block, Outcome> {
@@ -195,6 +208,9 @@ impl Runtime for Simulator {
             true => jobs.iter().map(run).collect(),
             false => jobs.par_iter().map(run).collect(),
         };
+        self.lines.extend(
+            jobs.iter().flat_map(|job| &job.launches).flat_map(|it| it.kernel.reach.news()),
+        );
         let mut failures = Vec::new();
         for (job, ended) in jobs.iter().zip(ended) {
             match ended {
@@ -205,6 +221,10 @@ impl Runtime for Simulator {
             }
         }
         Ok(failures)
+    }
+
+    fn lines(&mut self) -> Vec<SourceLine> {
+        std::mem::take(&mut self.lines)
     }
 
     fn failures_spread(&self) -> bool {

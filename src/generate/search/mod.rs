@@ -15,6 +15,7 @@ use rand::RngExt;
 use self::inputs::{Inputs, Shaped};
 use self::opening::Amount;
 pub use self::opening::Opening;
+use super::aims::{Aims, Cursor};
 use super::auto::AutoClasses;
 use super::draw::set_input;
 use super::epoch::Epoch;
@@ -39,14 +40,17 @@ enum Tier {
     Giant,
     /// Offsets past 2^31, for kernels that have lines, or that compute their input and need no memory.
     Vast,
+    /// Extents that the code's own numbers suggest.
+    Aimed,
 }
 
-const TIERS: [(Tier, f64); 5] = [
+const TIERS: [(Tier, f64); 6] = [
     (Tier::Small, 0.35),
     (Tier::Specialised, 0.2),
     (Tier::Medium, 0.15),
     (Tier::Giant, 0.3),
     (Tier::Vast, 0.4),
+    (Tier::Aimed, 0.45),
 ];
 
 const MAX_CASES: usize = 4096;
@@ -62,6 +66,8 @@ const EPOCH_SECONDS: f64 = 15.0;
 struct Source {
     target: Arc<Target>,
     constants: Vec<u64>,
+    aims: Arc<Aims>,
+    cursor: Cursor,
     /// The variants that were built last. The costly tiers reuse them, to save a build.
     recent: Vec<Variant>,
     slices: usize,
@@ -101,6 +107,7 @@ impl Source {
     fn serves(&self, tier: Tier) -> bool {
         self.empty_rounds < PATIENCE
             && (tier == Tier::Small || !self.target.generates())
+            && (tier != Tier::Aimed || !self.aims.is_empty())
             && (tier != Tier::Vast
                 || self.target.computes_input()
                 || self.target.is_named() && self.target.is_library()
@@ -161,13 +168,19 @@ impl Search {
             },
             target: target.clone(),
             constants: target.constants(),
+            // The built-in kernels take one path for all shapes.
+            aims: match target.is_built_in() && !target.is_library() {
+                true => Arc::default(),
+                false => Aims::of(target, device, space, &mut seeded([seed])).into(),
+            },
+            cursor: Cursor::default(),
             recent: Vec::new(),
             slices: 0,
             vast_slices: 0,
             empty_rounds: 0,
         };
         // The costly tiers start as if they had used some time, so that the first rounds are quick.
-        let accounts = [0.0, 0.1, 0.02, 0.06, 1.0].map(|debt| (debt, 0));
+        let accounts = [0.0, 0.1, 0.02, 0.06, 1.0, 0.02].map(|debt| (debt, 0));
         Self {
             sources: targets.iter().enumerate().map(source).collect(),
             device: device.clone(),
@@ -218,6 +231,7 @@ impl Search {
             let mut place = || rng.random_range(0..1 << 16);
             self.accounts.iter_mut().for_each(|account| *account = (0.0, place()));
             self.sources.iter_mut().for_each(|it| (it.slices, it.vast_slices) = (place(), place()));
+            self.sources.iter_mut().for_each(|source| source.cursor.pass = place() as u32);
             self.sources.iter_mut().for_each(|source| source.opening = Opening::default());
             self.amount = Amount::ENOUGH;
             (self.number, self.earlier) =
@@ -248,6 +262,7 @@ impl Search {
             Tier::Small => true,
             tier if !self.sources.iter().any(|source| source.serves(tier)) => false,
             Tier::Specialised => self.device.specialises,
+            Tier::Aimed => !self.is_slow(),
             Tier::Vast if self.device.is_simulated() => false,
             Tier::Medium | Tier::Giant | Tier::Vast => {
                 self.space.sizes.is_none() && !self.is_slow()

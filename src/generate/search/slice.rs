@@ -3,6 +3,7 @@
 use rand::RngExt;
 
 use super::{Search, Source, Tier};
+use crate::generate::aims::Aim;
 use crate::generate::aspect::Aspect;
 use crate::generate::draw::offset;
 use crate::generate::extents::{self, Extents, Scale};
@@ -18,6 +19,7 @@ use crate::spec::Axis;
 
 /// Draws before a slice is given up; a `require` that few shapes meet needs many.
 const TRIES: usize = 400;
+const TRIES_PER_AIM: usize = 12;
 /// Where the user's sizes are long, a case of more groups than this costs as much as dozens of others.
 const MANY_GROUPS: u64 = 1 << 17;
 /// One case may take this share of the time so far, so the search goes from cheap cases to costly ones.
@@ -84,6 +86,7 @@ impl Search {
             // Few can be afforded, and most of what fails past 2^31 fails past 2^32 too.
             Tier::Vast => Scale::Past(1 << [32, 31, 32, 32, 32][source.vast_slices % 5]),
             Tier::Medium => Scale::Between(1 << 13, 1 << 20),
+            Tier::Aimed => Scale::Between(0, 64),
             _ if self.is_slow() => Scale::Between(0, 4 * items + 64),
             // With the user's sizes there is no other tier.
             _ if self.space.sizes.is_some() && rng.random_ratio(1, 16) => {
@@ -133,7 +136,7 @@ impl Search {
     fn extend(&mut self, index: usize, slice: &mut Slice, rng: &mut Random) -> bool {
         let spent = self.spent();
         let affordable = match slice.tier {
-            Tier::Giant => (spent * LARGEST_SHARE).max(0.1),
+            Tier::Giant | Tier::Aimed => (spent * LARGEST_SHARE).max(0.1),
             // A library has many operators to get through, and a few long lines can take it seconds.
             Tier::Vast if self.sources[index].target.is_library() => {
                 (spent * LARGEST_SHARE / 8.0).max(0.25)
@@ -145,8 +148,15 @@ impl Search {
         let source = &self.sources[index];
         let reduction = source.target.reduction(&slice.variant);
         let mut chosen = None;
-        let mut unbuilt = 0;
+        let (mut unbuilt, mut cursor) = (0, source.cursor);
         for attempt in 0..TRIES {
+            if slice.tier == Tier::Aimed
+                && unbuilt == 0
+                && attempt % TRIES_PER_AIM == TRIES_PER_AIM - 1
+            {
+                source.aims.advance(&mut cursor);
+            }
+            let aim = (slice.tier == Tier::Aimed).then(|| source.aims.at(cursor));
             // A slice pays for one build. If a draw needs another, it takes the group size of an earlier
             // case, and after a few more tries its whole shape.
             let anchor =
@@ -165,12 +175,12 @@ impl Search {
                         .unwrap_or(anchor.shape)
                 }
                 Some(anchor) if unbuilt > 4 => anchor.shape,
-                _ => self.draw_shape(
-                    source,
-                    slice,
-                    (anchor.map(|anchor| anchor.shape.wg).or(varied), plain),
-                    rng,
-                ),
+                _ => {
+                    let wg = anchor.map(|it| it.shape.wg).or(aim.and_then(Aim::wg)).or(varied);
+                    let drawn = self.draw_shape(source, slice, (wg, plain), rng);
+                    let aimed = aim.map(|aim| aim.applied(drawn, &source.aims.free, rng));
+                    aimed.filter(|it| self.space.allows(it)).unwrap_or(drawn)
+                }
             };
             let mut case = Case::blank(slice.variant.clone(), &reduction, shape);
             if source.target.needs_pointers_for_offsets() {
@@ -230,6 +240,12 @@ impl Search {
                 chosen = Some((case, plan, builds, seconds));
             }
         }
+        // An aim that had to give way to the slice's build is tried in the next slice.
+        if slice.tier == Tier::Aimed && (unbuilt == 0 || slice.jit == 0.0 && unbuilt <= 4) {
+            source.aims.advance(&mut cursor);
+        }
+        self.sources[index].cursor = cursor;
+        let source = &self.sources[index];
         let Some((mut case, plan, builds, seconds)) = chosen else { return false };
         if source.target.is_single() {
             self.inputs.draw(&source.target, &mut case, slice.pool, rng);

@@ -15,6 +15,7 @@ use crate::model::finding::{
 use crate::model::lines::{WrongResult, WrongResults};
 use crate::model::outcome::{Answer, Limit, Outcome, Traits, Trouble};
 use crate::model::shape::Dim;
+use crate::model::source_line::SourceLine;
 use crate::model::tensor::Miss;
 use crate::model::trial::{Quantity, Series, Tried};
 use crate::spec::TargetText;
@@ -138,6 +139,7 @@ structs! {
         #[serde(default, skip_serializing_if = "Option::is_none")] wrong: Option<StoredWrongResults>,
         #[serde(default, skip_serializing_if = "Option::is_none")] miss: Option<StoredMiss>,
         #[serde(skip)] worst_errors: (),
+        #[serde(skip)] lines: (),
     }
     StoredMiss = Miss {
         output: String,
@@ -218,7 +220,9 @@ structs! {
         covered: Map<Map<StoredCovered>>,
         obstacles: Vec<String>,
         #[serde(default, skip_serializing_if = "Map::is_empty")] worst_errors: Map<f64>,
+        #[serde(default, skip_serializing_if = "Map::is_empty")] lines: Map<Vec<StoredSourceLine>>,
     }
+    StoredSourceLine = SourceLine { file: String, number: u64, text: String, is_reached: bool }
     StoredCovered = Covered { attempts: Vec<StoredAttempts>, largest: Map<u64> }
     StoredAttempts = Attempts {
         kind: String,

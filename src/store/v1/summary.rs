@@ -40,6 +40,7 @@ pub fn summary_json(record: &Record) -> String {
         "findings": record.findings.iter().map(|f| entry(record, f)).collect_vec(),
         "unchecked": record.unchecked(),
         "untried": record.untried(),
+        "unreached": record.claim.unreached(),
         "worst_error": record.claim.worst_errors,
         "notes": record.notes,
         "limits": Vec::<StoredLimitMet>::of(&record.limits),

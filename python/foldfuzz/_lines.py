@@ -1,0 +1,104 @@
+"""Notes which lines of the function under test, and of what it calls, have run."""
+
+from __future__ import annotations
+
+import dis
+import json
+import linecache
+import sys
+from collections.abc import Callable
+from types import CodeType, FrameType
+from typing import Any
+
+from ._compilers import COMPILER
+from ._signature import is_plumbing
+
+LONGEST_LINE = 200
+
+
+def lines_of(code: CodeType) -> set[int]:
+    """The lines that a trace would name, which leaves out that of the `def`."""
+    steps = list(dis.get_instructions(code))
+    first = next((it.offset for it in steps if it.opname == "RESUME"), -1)
+    starts = ((offset, line) for offset, line in dis.findlinestarts(code) if line)
+    return {line for offset, line in starts if offset > first or line != code.co_firstlineno}
+
+
+class Lines:
+    """Traces calls for as long as some line of a function that was entered has not run."""
+
+    def __init__(self, tell: Callable[[str], None]) -> None:
+        self.tell = tell
+        # The lines that are left of each function that was entered. Others' code has none.
+        self.left: dict[CodeType, set[int]] = {}
+        self.files: dict[CodeType, str] = {}
+        self.packages = set[str]()
+        self.changed = set[CodeType]()
+        self.is_done = False
+
+    def is_under_test(self, frame: FrameType) -> bool:
+        """An installed package counts once the code under test has called it, and not if only a library has."""
+        package, file = str(frame.f_globals.get("__name__")).partition(".")[0], frame.f_code.co_filename
+        if is_plumbing(package) or not linecache.getline(file, 1):
+            return False
+        caller = frame.f_back
+        is_called = caller and (caller.f_code in self.files or caller.f_globals.get("__package__") == "foldfuzz")
+        if is_called or "-packages/" not in file:
+            self.packages.add(package)
+        return package in self.packages
+
+    def enter(self, frame: FrameType, *_: Any) -> Any:
+        code = frame.f_code
+        if code not in self.left:
+            if "/torch/_dynamo/" in code.co_filename:
+                # It runs a copy of the code, and would compile the tracer too. So nothing can be said.
+                self.changed.update(self.files)
+                for lines in self.left.values():
+                    lines.clear()
+                return sys.settrace(None)
+            if COMPILER.search(code.co_filename) and "/jax/" not in code.co_filename:
+                # A compiler would take twice as long. A later call of this kind needs none.
+                frame.f_trace_lines = False
+                sys.settrace(lambda *_: None)
+                return self.resume
+            self.left[code] = set()
+            if self.is_under_test(frame):
+                is_copy = frame.f_globals.get("__name__") == "foldfuzz_target"
+                self.files[code] = frame.f_globals.get("__file__", code.co_filename) if is_copy else code.co_filename
+                self.left[code] = lines_of(code)
+                self.changed.add(code)
+        return self.step if self.left[code] else None
+
+    def resume(self, _frame: FrameType, event: str, _: Any) -> Any:
+        if event == "return":
+            sys.settrace(self.enter)
+        return self.resume
+
+    def step(self, frame: FrameType, *_: Any) -> Any:
+        left = self.left[frame.f_code]
+        if frame.f_lineno in left:
+            left.remove(frame.f_lineno)
+            self.changed.add(frame.f_code)
+        return self.step
+
+    def report(self) -> None:
+        while self.changed:
+            code = self.changed.pop()
+            texts = {line: linecache.getline(code.co_filename, line).rstrip() for line in lines_of(code)}
+            lines = [
+                [self.files[code], it, text[:LONGEST_LINE], it not in self.left[code]] for it, text in texts.items()
+            ]
+            self.tell(f"lines {json.dumps(lines)}")
+
+    def call(self, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+        if self.is_done:
+            return function(*arguments, **keywords)
+        before = sys.gettrace()
+        sys.settrace(self.enter)
+        try:
+            return function(*arguments, **keywords)
+        finally:
+            sys.settrace(before)
+            if self.changed or not self.files:
+                self.is_done = not any(self.left.values())
+                self.report()
