@@ -35,6 +35,17 @@ CONDITIONS = [
     "n == 5120 && rows == 3",
     "n > 5000 && n < 5500 && rows > 132",
     "n == 896 && rows % 7 == 0 && rows > 20",
+    # These were written after the search.
+    "n == 7 * 641 + 2",
+    "n % 512 == 257 && n > 9000",
+    "n / 1000 == 13 && n % 16 == 0",
+    "rows == 2 * n && n > 100",
+    "rows * n % 4096 == 1 && rows > 1 && n > 1",
+    "rows > 300 && rows < 320 && n > 700 && n < 720",
+    "n - rows == 1500",
+    "(rows + 31) / 32 == 19 && n % 8 == 4",
+    "rows * n >= 500000 && rows * n < 500500",
+    "n * 4 > 49152 && n * 4 <= 50000",
 ]
 
 PYTHON = """

@@ -80,7 +80,10 @@ fn finding(record: &Record, finding: &Finding, plain: &Style) -> String {
     let mut facts = account::facts(finding, account::compared(finding));
     facts.push(account::Fact::code("folder", format!("findings/{}", finding.id)));
     let dim = plain.clone().dim();
-    lines.extend(facts.iter().map(|fact| format!("{:14} {}", dim.apply_to(fact.name), fact.text)));
+    let width = facts.iter().map(|fact| fact.name.len()).fold(12, usize::max);
+    lines.extend(
+        facts.iter().map(|fact| format!("{:width$} {}", dim.apply_to(fact.name), fact.text)),
+    );
     lines.join("\n  ")
 }
 

@@ -101,6 +101,20 @@ fn sound_kernels_pass_and_a_bare_file_gets_a_verdict() {
     assert_eq!(ran.findings()[0]["verdict"], "race");
 }
 
+#[test]
+#[ignore = "needs NVRTC"]
+fn a_path_for_one_size_is_reached_and_one_for_none_is_named() {
+    let body = "if (size == 2 * 1237) atomicAdd(out, ERROR);
+        if (size > 1 << 30)
+            atomicXor(out, 1);
+        atomicAdd(out, own);";
+    let line = "run k.toml --device sim --wg 64 --size 1..9999 --cases 400 --seed 1 --no-shrink";
+    let ran = kernel(&body.replace("ERROR", "0")).run(line, 0);
+    assert_eq!(ran.summary()["unreached"], serde_json::json!(["k.cu:5"]));
+    let ran = kernel(&body.replace("ERROR", "1")).run(line, 1);
+    assert_eq!(ran.findings()[0]["size"], 2474);
+}
+
 /// The mock driver sums whatever the kernel says, but for one group size.
 #[test]
 #[ignore = "needs NVRTC"]

@@ -53,6 +53,10 @@ const TIERS: [(Tier, f64); 6] = [
     (Tier::Aimed, 0.45),
 ];
 
+/// Compilers treat the smallest groups apart. Where each group size is a build, and the targets are too
+/// many for chance to find those, each gets them right after its first build.
+const EDGES: [u64; 2] = [2, 1];
+
 const MAX_CASES: usize = 4096;
 /// The cases for one goal are few, since a slow function must be waited for through all of them, and
 /// a library that compiles for each shape gets one shape for each goal.
@@ -72,6 +76,7 @@ struct Source {
     recent: Vec<Variant>,
     slices: usize,
     vast_slices: usize,
+    specialised_slices: usize,
     empty_rounds: u32,
     opening: Opening,
 }
@@ -177,6 +182,7 @@ impl Search {
             recent: Vec::new(),
             slices: 0,
             vast_slices: 0,
+            specialised_slices: 0,
             empty_rounds: 0,
         };
         // The costly tiers start as if they had used some time, so that the first rounds are quick.
@@ -231,6 +237,7 @@ impl Search {
             let mut place = || rng.random_range(0..1 << 16);
             self.accounts.iter_mut().for_each(|account| *account = (0.0, place()));
             self.sources.iter_mut().for_each(|it| (it.slices, it.vast_slices) = (place(), place()));
+            self.sources.iter_mut().for_each(|source| source.specialised_slices = EDGES.len());
             self.sources.iter_mut().for_each(|source| source.cursor.pass = place() as u32);
             self.sources.iter_mut().for_each(|source| source.opening = Opening::default());
             self.amount = Amount::ENOUGH;
@@ -291,6 +298,16 @@ impl Search {
         open.get(self.number as usize % open.len().max(1)).copied()
     }
 
+    /// The group size of [`EDGES`] that a target is owed next.
+    fn edge_for(&self, source: &Source) -> Option<u64> {
+        let is_owed =
+            self.device.specialises && self.sources.len() > 1 && source.serves(Tier::Specialised);
+        EDGES
+            .get(source.specialised_slices)
+            .copied()
+            .filter(|&wg| is_owed && !source.recent.is_empty() && self.space.allows_wg(wg))
+    }
+
     /// The cases for the next goal. A small count of cases is shared among all goals.
     fn cases_for_goal(&self) -> usize {
         let goals: usize = self.sources.iter().map(|it| it.opening.goals_left()).sum();
@@ -306,12 +323,18 @@ impl Search {
 
     fn round(&mut self) -> Option<Shaped> {
         let (owed, opens) = (self.is_opening(), self.next_to_open());
-        let account = if opens.is_some() { 0 } else { self.tier() };
+        let edged = self.sources.iter().position(|source| self.edge_for(source).is_some());
+        let account = match (opens, edged) {
+            (Some(_), _) => Tier::Small as usize,
+            (_, Some(_)) => Tier::Specialised as usize,
+            _ => self.tier(),
+        };
         let tier = TIERS[account].0;
         let live: Vec<usize> = (0..self.sources.len())
             .flat_map(|index| vec![index; self.sources[index].weight(tier)])
             .collect();
-        let index = opens.or(live.get(self.accounts[account].1 % live.len().max(1)).copied())?;
+        let index =
+            opens.or(edged).or(live.get(self.accounts[account].1 % live.len().max(1)).copied())?;
         let mut rng = seeded([self.seed, self.number]);
         let spread = self.number.saturating_add(1).saturating_pow(2) / live.len().max(1) as u64;
         let bounded =

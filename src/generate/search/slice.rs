@@ -161,7 +161,9 @@ impl Search {
             // case, and after a few more tries its whole shape.
             let anchor =
                 (unbuilt > 0).then(|| &slice.cases[rng.random_range(0..slice.cases.len())]);
-            let varied = shapes::varied_wg(source.slices, self.device.max_wg)
+            let edge = self.edge_for(source).filter(|_| slice.tier == Tier::Specialised);
+            let varied = edge
+                .or(shapes::varied_wg(source.slices, self.device.max_wg))
                 .filter(|&wg| attempt < 4 && slice.cases.is_empty() && self.space.allows_wg(wg));
             // A library's fastest paths need a dense and aligned input, so its largest cases start with those.
             let plain = slice.tier == Tier::Vast
@@ -284,8 +286,10 @@ impl Search {
         (seconds, share, most): (f64, usize, usize),
         rng: &mut Random,
     ) -> Option<Slice> {
+        let is_edge = tier == Tier::Specialised && self.edge_for(&self.sources[index]).is_some();
         let source = &mut self.sources[index];
         let mut variant = match source.recent.len() {
+            _ if is_edge => source.recent[0].clone(),
             count @ 1.. if !matches!(tier, Tier::Small | Tier::Vast) && rng.random_ratio(5, 6) => {
                 source.recent[rng.random_range(0..count)].clone()
             }
@@ -339,6 +343,7 @@ impl Search {
         while room(&slice) && wants(&slice) && self.extend(index, &mut slice, rng) {}
         let source = &mut self.sources[index];
         source.slices += usize::from(slice.build.is_some() || slice.cases.is_empty());
+        source.specialised_slices += usize::from(tier == Tier::Specialised);
         source.vast_slices += usize::from(
             (takes_turn || tier == Tier::Vast && !source.target.is_library())
                 && !(slice.waits && slice.cases.is_empty()),

@@ -1,0 +1,68 @@
+"""Paths that few shapes take, and the lines that no case reached."""
+
+import inspect
+
+import foldfuzz
+import numpy as np
+import pytest
+
+WIDE = 4544
+ROWS = {"op": "sum", "shape": "rows", "types": ["f32"], "array": "numpy", "seed": 1}
+
+
+def lines_with(function, word):
+    lines, first = inspect.getsourcelines(function)
+    return [f"{__file__}:{first + number}" for number, line in enumerate(lines) if word in line]
+
+
+def is_special(rows, n):
+    return n == WIDE and rows == 3
+
+
+class Layer:
+    def __init__(self, hidden):
+        self.hidden = hidden
+
+    def __call__(self, x):
+        return (x[:, :-1] if x.shape[1] // 128 == self.hidden else x).sum(1)
+
+
+@pytest.mark.parametrize(
+    ("function", "size"),
+    [(lambda x: (x[:, :-1] if is_special(*x.shape) else x).sum(1), WIDE), (Layer(173), 173 * 128)],
+)
+def test_a_fault_behind_the_codes_own_numbers_is_found(function, size):
+    with pytest.raises(foldfuzz.Finding) as raised:
+        foldfuzz.check(function, **ROWS, cases=20_000, no_shrink=True)
+    assert size <= raised.value.findings[0]["size"] < size + 128
+
+
+def helper(x):
+    if x.ndim > 2:
+        raise ValueError("never")
+    return x.sum(1)
+
+
+def branching(x):
+    if x.shape[1] == 777:
+        return helper(x[:, ::-1])
+    if x.shape[1] > 1000:
+        return "never"
+    return helper(x)
+
+
+def test_the_lines_that_never_ran_are_named_and_marked(tmp_path):
+    report = foldfuzz.check(branching, **ROWS, size="1..1000", rows="1..9", cases=3000, out=tmp_path / "out")
+    assert report.unreached == lines_with(helper, "never") + lines_with(branching, "never")
+    assert "Unreached: test_paths.py:" in str(report)
+    assert (tmp_path / "out/report.html").read_text().count("never&quot;") == 2
+
+
+def test_compare_names_the_functions_lines_and_not_the_references():
+    def function(x):
+        if x.shape[0] < 0:
+            return "never"
+        return np.sum(x, 1)
+
+    report = foldfuzz.compare(function, helper, inputs={"x": "T[rows, n]"}, cases=200, seed=1)
+    assert report.unreached == lines_with(function, "never")
