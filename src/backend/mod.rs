@@ -53,8 +53,14 @@ pub fn list(api: Api) -> (Vec<Device>, Vec<String>) {
 }
 
 /// The device that interprets CUDA kernels, if there is a compiler for them.
-pub fn simulator() -> Option<Device> {
+fn simulator() -> Option<Device> {
     cuda::has_compiler().then(sim::device)
+}
+
+/// The simulator, made like a GPU whose kernels it can run in that GPU's place.
+pub fn simulator_of(gpu: &Device) -> Option<Device> {
+    let is_simulated = gpu.kind == DeviceKind::Gpu && gpu.api == Api::Cuda;
+    is_simulated.then(simulator).flatten().map(|simulator| simulator.made_like(gpu))
 }
 
 /// Compiles a kernel without a device, if its interface has a compiler for that and it is installed.

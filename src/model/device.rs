@@ -99,6 +99,12 @@ impl Device {
         self.api.dialect().simulated_sanitizers && !self.is_simulated()
     }
 
+    /// This device, with those properties of another by which a target may size its launch.
+    pub fn made_like(self, other: &Self) -> Self {
+        let local_memory = other.local_memory.min(self.local_memory);
+        Self { compute_units: other.compute_units, local_memory, ..self }
+    }
+
     /// Why the device cannot be held to a reduction's results, if it cannot.
     pub fn falls_short_of(&self, reduction: &Reduction) -> Option<&'static str> {
         let uses = |wanted: &[Scalar]| {

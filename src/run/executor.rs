@@ -8,7 +8,6 @@ use anyhow::Result;
 use super::job::Job;
 use crate::backend;
 use crate::generate::Mutator;
-use crate::model::api::Api;
 use crate::model::case::Case;
 use crate::model::device::{Device, DeviceKind};
 use crate::model::outcome::Outcome;
@@ -51,21 +50,13 @@ impl Job {
 
     /// The simulator, made like a GPU, if it can run a target in that GPU's place.
     pub(super) fn stand_in(&self, target: usize, gpu: &Device) -> Option<Device> {
-        let is_gpu = gpu.kind == DeviceKind::Gpu && gpu.api == Api::Cuda;
-        let simulator = is_gpu.then(backend::simulator).flatten()?;
-        self.targets[target].runs_on(&simulator).then(|| alike(simulator, gpu))
+        backend::simulator_of(gpu).filter(|it| self.targets[target].runs_on(it))
     }
 
     pub fn mutator<'a>(&'a self, target: usize, device: &'a Device) -> Mutator<'a> {
         let memory_cap = self.settings.space.memory_cap(device);
         Mutator { target: &self.targets[target], device, memory_cap }
     }
-}
-
-/// A device with those properties of `own` by which a target may size its launch.
-fn alike(device: Device, own: &Device) -> Device {
-    let local_memory = own.local_memory.min(device.local_memory);
-    Device { compute_units: own.compute_units, local_memory, ..device }
 }
 
 fn base(timeout: Timeout) -> Duration {
@@ -151,7 +142,7 @@ impl Executor for WorkerExecutor<'_> {
             let found = worker::discover(&[own.api], &[]).unwrap_or_default().devices;
             let real = found.into_iter().filter(|it| it.kind != DeviceKind::Simulator);
             let real = real.min_by_key(|it| it.kind != DeviceKind::Cpu);
-            return real.map(|real| self.on(&alike(real, own), None)).into_iter().collect();
+            return real.map(|real| self.on(&real.made_like(own), None)).into_iter().collect();
         }
         let others = self
             .job
@@ -169,7 +160,7 @@ impl Executor for WorkerExecutor<'_> {
         let Some(Ok(oclgrind)) = own.has_a_simulator().then(worker::oclgrind) else {
             return Vec::new();
         };
-        let oclgrind = alike(oclgrind, own);
+        let oclgrind = oclgrind.made_like(own);
         own.api.dialect().sanitizers.iter().map(|&tool| self.on(&oclgrind, Some(tool))).collect()
     }
 }

@@ -56,7 +56,15 @@ impl Target {
         let defined = self.params().iter().flat_map(|param| &param.1).map(|it| it.unsigned_abs());
         let listed = self.library().into_iter().flat_map(|library| library.numbers.iter().copied());
         let written = if self.is_python() { Vec::new() } else { in_source(&self.text.source) };
-        let all = itertools::chain!(listed, written, self.constants(), defined);
+        // A kernel's `options` and `prelude` may define some.
+        let given = self.kernels().map(|_| in_source(&self.text.toml.replace('"', " ")));
+        let all = itertools::chain!(
+            listed,
+            written,
+            self.constants(),
+            given.into_iter().flatten(),
+            defined
+        );
         all.filter(|it| (2..=LARGEST).contains(it)).unique().take(MOST).collect()
     }
 }

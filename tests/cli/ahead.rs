@@ -39,11 +39,17 @@ fn a_crash_in_a_round_that_was_sent_ahead_has_the_right_owner() {
     let line = "run tree.toml --seed 1 --cases 6000 --size 1..300 --wg 1..1024 --no-shrink \
         --axes specialise=off --log all";
     let scratch = Scratch::with_fault("");
+    // A search aims at the integers of a kernel, so both must have the same ones.
+    let crash = |wg: &str| {
+        let fault = format!(
+            "if (get_local_size(0) == {wg}.0f) *(global volatile T *)(size_t)(size % 8 * 4) = 1;"
+        );
+        scratch.write("tree.cl", &tree_with(&fault));
+    };
+    crash("0");
     let clean = scratch.run(line, 0);
     let wg = late_wg(&clean);
-    let crash =
-        format!("if (get_local_size(0) == {wg}) *(global volatile T *)(size_t)(size % 8 * 4) = 1;");
-    scratch.write("tree.cl", &tree_with(&crash));
+    crash(&wg);
     assert_owners(&clean, &scratch.run(line, 1), &wg, "crash");
 }
 
@@ -55,7 +61,7 @@ fn a_crash_of_a_function_in_a_round_that_was_sent_ahead_has_the_right_owner() {
     scratch.write("total.toml", "python = 'total.py:total'\ntypes = ['i64']\nops = ['sum']");
     let function = |deadly: &str| {
         format!(
-            "import os\ndef total(x, wg):\n    return os.abort() if wg == {deadly} else x.sum()"
+            "import os\ndef total(x, wg):\n    return os.abort() if wg == {deadly}.0 else x.sum()"
         )
     };
     scratch.write("total.py", &function("0"));

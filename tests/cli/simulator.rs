@@ -141,4 +141,5 @@ fn a_gpus_finding_is_blamed_and_its_hang_is_studied_on_the_simulator() {
             && hang["explanation"][0].as_str().unwrap().contains("loops at tree.cu"),
         "{hang}"
     );
+    assert_eq!(std::fs::read_to_string(scratch.path("timeouts")).unwrap(), ".");
 }

@@ -222,6 +222,11 @@ impl Runner {
                     if wanted == Some(ticket) && self.streams_for(target) == 1 {
                         return Ok(Some(Err(loss)));
                     }
+                    let owner = (wanted == Some(ticket))
+                        .then(|| self.simulated_owner(target, batch, &loss.outcome));
+                    if let Some(owner @ Some(_)) = owner {
+                        return Ok(Some(Err(Loss { owner, ..loss })));
+                    }
                     // A silence that does not recur was only slowness.
                     if !matches!(loss.outcome.verdict, Verdict::Hang | Verdict::Inconclusive) {
                         self.unexplained = Some((loss.outcome, worker.client.ahead));

@@ -1,8 +1,11 @@
 //! Finds the case that is to blame when a batch crashes or hangs its worker.
 
+use std::time::{Duration, Instant};
+
 use itertools::Itertools;
 
 use super::Runner;
+use crate::backend;
 use crate::model::case::Case;
 use crate::model::outcome::{Outcome, Verdict};
 use crate::worker::client::{Halt, Loss};
@@ -62,7 +65,13 @@ impl Runner {
                     settle(place, outcome);
                     return Ok(Some(place));
                 }
-                Err(loss) => death = Some(loss.outcome),
+                Err(Loss { outcome, .. }) => match self.simulated_owner(target, batch, &outcome) {
+                    Some(place) => {
+                        settle(place, outcome);
+                        return Ok(Some(place));
+                    }
+                    None => death = Some(outcome),
+                },
             }
         }
         for (place, case) in batch.iter().enumerate() {
@@ -81,6 +90,33 @@ impl Runner {
             settle(place, outcome);
             place
         }))
+    }
+
+    /// If a batch has hung a GPU, its first case that would hang by the simulator's account.
+    pub(super) fn simulated_owner(
+        &self,
+        target: usize,
+        batch: &[&Case],
+        death: &Outcome,
+    ) -> Option<usize> {
+        const TIME: Duration = Duration::from_secs(30);
+        const BYTES: u64 = 16 << 20;
+        const AT_ONCE: usize = 8;
+        let simulator =
+            (death.verdict == Verdict::Hang).then(|| backend::simulator_of(&self.device))??;
+        let mut runner =
+            Self::new(simulator, self.targets.clone(), self.watchdog, BYTES, self.stop.clone());
+        runner.cutoff = Some(Instant::now() + TIME);
+        let hangs = |it: &Outcome| {
+            it.reporter().is_some() && (it.verdict == Verdict::Hang || it.error() == "divergence")
+        };
+        for (some, first) in batch.chunks(AT_ONCE).zip((0..).step_by(AT_ONCE)) {
+            let outcomes = runner.run(target, &some.iter().copied().cloned().collect_vec()).ok()?;
+            if let Some(place) = outcomes.iter().position(hangs) {
+                return Some(first + place);
+            }
+        }
+        None
     }
 
     /// For a batch of which no case dies alone: the last case of its shortest start that does die.

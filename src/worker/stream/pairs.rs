@@ -10,7 +10,7 @@ use crate::backend::adapter::Compared;
 use crate::backend::{Phase, Stop, Task};
 use crate::generate::pairs::one_apart;
 use crate::generate::tensors::Tensors;
-use crate::model::case::Case;
+use crate::model::case::{Case, View};
 use crate::model::check::{Change, Check, Entry, ReadBack};
 use crate::model::device::Device;
 use crate::model::outcome::{Outcome, Verdict};
@@ -119,7 +119,9 @@ impl Stream {
         dim: Dim,
         progress: Progress,
     ) -> Result<Option<bool>, Stop> {
-        let like = Case { check: Check::Read { line: 0 }, ..like.clone() };
+        let mut like = Case { check: Check::Read { line: 0 }, ..like.clone() };
+        // A broadcast would repeat the one slice.
+        like.variant.view = View::Contiguous;
         let own = like.shape.get(dim);
         let counts = (2..=64).chain([own, 2 * own]).filter_map(|count| like.shape.with(dim, count));
         let legal = counts

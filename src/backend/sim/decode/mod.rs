@@ -13,6 +13,10 @@ use super::parse::{self, Function, Module, Operand, Place, Statement, Variable};
 use super::program::{Action, LANES, Program, Register, Source, Special, Step, Stored};
 use crate::model::element::Scalar;
 
+/// Shared memory that the driver adds to each block, and that tiles of several warps use.
+const RESERVED: &str = "%reserved_smem_offset_1";
+const RESERVED_BYTES: u64 = 1024;
+
 /// Unoptimised code calls a function for everything, and each call gets a copy.
 const MAX_STEPS: usize = 1 << 21;
 const MAX_DEPTH: usize = 128;
@@ -207,6 +211,14 @@ impl<'a> Decoder<'a> {
         }
         if let Some(variable) = self.module.variables.get(name) {
             return self.address_of(variable).map(Meaning::Address);
+        }
+        if name == RESERVED {
+            let shared = &mut self.program.shared;
+            let address = self.addresses.entry(RESERVED).or_insert_with(|| {
+                shared.push(("the scratch of cooperative groups".into(), RESERVED_BYTES));
+                memory::shared_address(shared.len() - 1)
+            });
+            return Ok(Meaning::Address(*address));
         }
         let (wanted, specials) =
             (special(name).ok_or_else(|| format!("`{name}`"))?, &mut self.program.specials);

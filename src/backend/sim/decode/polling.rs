@@ -1,6 +1,6 @@
 //! Tells the loads that wait for another thread from those that only read data.
 
-use crate::backend::sim::program::{Action, Program, Register, Source, Strength};
+use crate::backend::sim::program::{Action, Program, Register, Source, Step, Strength};
 
 fn sources(action: &Action) -> Vec<Source> {
     match action {
@@ -21,7 +21,27 @@ fn set(marks: &mut [bool], sources: impl IntoIterator<Item = Source>) -> bool {
     registers.filter(|&it| !std::mem::replace(&mut marks[it as usize], true)).count() > 0
 }
 
-/// A volatile load counts as strong if its value can decide a branch, as that of a flag does. Others
+fn results(action: &Action) -> &[Register] {
+    match action {
+        Action::Compute { to, .. } | Action::Atomic { to, .. } => std::slice::from_ref(to),
+        Action::Collective { to, .. } => to,
+        Action::Load { to, .. } => to,
+        _ => &[],
+    }
+}
+
+/// Whether the innermost loop around a step leaves the address `base` as it is.
+fn rereads(steps: &[Step], at: usize, base: Source) -> bool {
+    let around = (at..steps.len()).find_map(|end| match steps[end].action {
+        Action::Jump(start) if start as usize <= at => Some(&steps[start as usize..end]),
+        _ => None,
+    });
+    let moves =
+        |step: &Step| matches!(base, Source::Register(it) if results(&step.action).contains(&it));
+    around.is_some_and(|steps| !steps.iter().any(moves))
+}
+
+/// A volatile load counts as strong if its value can decide a branch or a loop repeats it, as with a flag. Others
 /// read data, which `volatile` does not order. An atomic observes if its result is read.
 pub fn mark(program: &mut Program) {
     let (mut decides, mut is_read) =
@@ -35,21 +55,24 @@ pub fn mark(program: &mut Program) {
     let mut spreads = program.steps.iter().any(|step| is_volatile(&step.action));
     while std::mem::take(&mut spreads) {
         for step in program.steps.iter().rev() {
-            let results: &[Register] = match &step.action {
-                Action::Compute { to, .. } => std::slice::from_ref(to),
-                Action::Collective { to, .. } => to,
-                _ => &[],
-            };
-            if results.iter().any(|&it| decides[it as usize]) {
+            let is_computed =
+                matches!(step.action, Action::Compute { .. } | Action::Collective { .. });
+            if is_computed && results(&step.action).iter().any(|&it| decides[it as usize]) {
                 spreads |= set(&mut decides, sources(&step.action));
             }
         }
     }
-    for step in &mut program.steps {
-        match &mut step.action {
+    for at in 0..program.steps.len() {
+        let is_repeated = match &program.steps[at].action {
+            action @ Action::Load { access, .. } if is_volatile(action) => {
+                !access.is_short && rereads(&program.steps, at, access.base)
+            }
+            _ => false,
+        };
+        match &mut program.steps[at].action {
             Action::Load { to, access }
                 if access.strength == Strength::Volatile
-                    && to.iter().any(|&it| decides[it as usize]) =>
+                    && (is_repeated || to.iter().any(|&it| decides[it as usize])) =>
             {
                 access.strength = Strength::Strong
             }
