@@ -1,38 +1,34 @@
-//! Reads the target file of a library, folds its adapter's handshake in, and lowers its cases.
+//! Reads the target file of a library.
 
+mod call;
 mod comparison;
+mod handshake;
 mod python;
 
 use std::path::Path;
-use std::sync::Arc;
-use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use itertools::Itertools;
-use smallvec::SmallVec;
 use strum::VariantArray;
-use toml_edit::{Decor, DocumentMut, Key};
 
 use self::python::ASKS;
+use super::Target;
 use super::expr::{Expr, Names, number};
 use super::fused::{self, read_ops, split_function};
+use super::invariants;
 use super::keys::{self, Code, Scope, Spec};
 use super::lines::LineKeys;
-use super::lower::{KernelKey, Lowering, NoPlan};
 use super::named::{self, Declared};
 use super::reductions::read_reductions;
 use super::signature::{Dims, Signature, Tensor, TypeName, Usage};
 use super::source::{Joiner, Location};
-use super::table::{self, Checked, Item, Table};
-use super::{Target, TargetText, suggest};
-use super::{invariants, tensors};
-use crate::model::adapter::{Adapter, Array, Call, Compiler, Function, Program};
+use super::table::{Checked, Item, Table};
+use crate::model::adapter::{Adapter, Array, Compiler, Function, Program};
 use crate::model::api::Api;
-use crate::model::case::{AUTO, Variant, View};
+use crate::model::case::{Variant, View};
 use crate::model::element::Scalar;
-use crate::model::input::GOLDEN_GAMMA;
 use crate::model::operator::Operator;
-use crate::model::plan::{Body, Holds, digest};
+use crate::model::plan::Holds;
 use crate::model::shape::Dim;
 
 /// The keys that stand in place of `source`.
@@ -441,155 +437,5 @@ impl Target {
         };
         let (first, log) = cause.split_at(cause.find('\n').unwrap_or(cause.len()));
         format!("{first} (to install: {install}){log}")
-    }
-
-    /// The target whose file also has the keys of a handshake that it did not set itself.
-    pub fn with_handshake(&self, handshake: &[(String, String)]) -> Result<Self> {
-        let (python, mut keys) = (self.function().is_some(), Vec::new());
-        for (key, value) in handshake.iter().unique_by(|word| &word.0) {
-            if !OFFERED.contains(&key.as_str()) {
-                let hint = suggest(key, OFFERED);
-                bail!("the handshake of {} has the unknown key `{key}`; {hint}", self.name());
-            }
-            let value = match value.as_str() {
-                "yes" => "true",
-                "no" => "false",
-                value => value,
-            };
-            let applies = match key.as_str() {
-                "array" | "arguments" => python,
-                "ops" => self.text.reference.is_empty() && value != Operator::Unknown.name(),
-                // The adapter's version of the protocol holds only for the device that it has named.
-                "protocol" => handshake.iter().all(|(key, said)| {
-                    let api = self.library().and_then(|library| library.api);
-                    key != "device" || api.is_none_or(|api| api.dialect().word == said)
-                }),
-                _ => true,
-            };
-            keys.extend(applies.then_some((key.as_str(), value)));
-        }
-        let target = self.with_keys("From the adapter's handshake.", keys)?;
-        table::with_table(&target.text.toml, |table| target.check_invariants(&table))
-            .map_err(|error| error.render(&target.text.origin, &target.text.toml))?;
-        Ok(target)
-    }
-
-    /// The target whose file also has those of these keys that it lacks, under a comment.
-    fn with_keys(&self, comment: &str, keys: Vec<(&str, &str)>) -> Result<Self> {
-        let mut document: DocumentMut = self.text.toml.parse()?;
-        let mut heading = format!("\n# {comment}\n");
-        for (key, value) in keys {
-            if !document.contains_key(key) {
-                let key =
-                    Key::new(key).with_leaf_decor(Decor::new(std::mem::take(&mut heading), " "));
-                document.insert_formatted(&key, toml_edit::value(value));
-            }
-        }
-        let text = TargetText { toml: document.to_string(), ..self.text.clone() };
-        table::with_table(&text.toml, |table| {
-            table.need("types", "[\"f32\"]")?;
-            fused::need_ops(&table)
-        })
-        .map_err(|error| error.render(&text.origin, &self.text.toml))?;
-        Self::new(text)
-    }
-}
-
-impl Lowering<'_> {
-    /// Makes the plan one call of the library. Its buffers are the operands, the results, and
-    /// any further inputs.
-    pub(super) fn call(&mut self, library: &Library) -> Result<(), NoPlan> {
-        let (target, case) = (self.target, self.case);
-        let values = target.values(case, self.device);
-        if !case.variant.optimise {
-            return Err(NoPlan::Unsupported("a library's optimisation is set by its `options`"));
-        } else if case.shape.wg != AUTO && !library.takes_wg {
-            return Err(NoPlan::Unsupported("the library takes no group size; use --wg auto"));
-        } else if case.shape.bulk() > library.max_size.max(1) || case.shape.wg > library.max_wg {
-            return Err(NoPlan::Unsupported("past the adapter's `max_size` or `max_wg`"));
-        } else if case.variant.view == View::Broadcast && case.input.patterns > 1 {
-            return Err(NoPlan::Excluded("the lines of a broadcast input are all the same"));
-        } else if case.shape.elements() == 0 && !library.empty {
-            return Err(NoPlan::Excluded("the library defines no result for an empty input"));
-        } else if target.spec.require.as_ref().is_some_and(|require| !require.holds(&values)) {
-            return Err(NoPlan::OutsideRequire);
-        }
-        let call = self.library_call(library);
-        // One total comes back in the reply; other results are left in the shared memory.
-        self.leaves_cells |= !call.has_lines;
-        let Signature { inputs, outputs, .. } = &target.spec.signature;
-        if target.is_named() {
-            let block = tensors::block(inputs, &values)?;
-            inputs.iter().try_for_each(|it| self.add_tensor(it, &values, block).map(drop))?;
-            if target.has_gradients() {
-                self.add_upstream();
-            }
-        } else {
-            let (operands, others) = inputs.split_at(target.spec.signature.operands());
-            let all = operands.iter().chain(outputs).chain(others);
-            for tensor in all.filter(|tensor| (tensor.used_by)(case.variant.op)) {
-                self.add(tensor, &values)?;
-            }
-        }
-        let mix = |state: u64, expr: &Expr| {
-            (state ^ expr.eval(&values).unwrap_or(0) as u64)
-                .wrapping_mul(GOLDEN_GAMMA)
-                .rotate_left(23)
-        };
-        let time = Duration::from_millis(
-            library
-                .compile_ms
-                .as_ref()
-                .and_then(|expr| expr.count(&values))
-                .unwrap_or(0)
-                .min(1 << 20),
-        );
-        let class = if time.is_zero() { 0 } else { library.compiles.iter().fold(1, mix) };
-        self.plan.body = Body::Call { call, wg: case.shape.wg, specialisation: (class, time) };
-        Ok(())
-    }
-
-    fn library_call(&self, library: &Library) -> Arc<Call> {
-        let (target, variant) = (self.target, &self.case.variant);
-        let key = KernelKey {
-            second: false,
-            element: variant.element,
-            op: variant.op,
-            optimise: true,
-            standard: None,
-            numbers: variant
-                .params
-                .iter()
-                .map(|param| param.1)
-                .chain([variant.view as i64])
-                .collect::<SmallVec<_>>(),
-        };
-        if let Some(call) = target.calls.read().expect("no panic while locked").get(&key) {
-            return call.clone();
-        }
-        let (element, op) = (variant.element.to_string(), variant.op.to_string());
-        let options = fill(&library.options, &variant.params, [&element, &op]);
-        let adapter = target.adapter(library, options);
-        // Two targets may share a source, or have none, and still start different programs.
-        let texts = [&*target.text.origin, &target.text.toml, &adapter.source];
-        let program = digest(adapter.options.iter().map(String::as_str).chain(texts));
-        let name = digest([format!("{element} {op} {:?}", key.numbers).as_str()]);
-        let (reduction, params) = (*self.reduction, variant.params.clone());
-        let has_lines = !target.is_single()
-            || target.dims().contains(&Dim::Step)
-            || library.batched
-            || reduction.starts
-            || reduction.op.is_fused();
-        let call = Arc::new(Call {
-            adapter,
-            reduction,
-            has_lines,
-            view: variant.view,
-            params,
-            program,
-            key: program ^ name,
-        });
-        target.calls.write().expect("no panic while locked").insert(key, call.clone());
-        call
     }
 }

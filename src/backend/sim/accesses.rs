@@ -186,7 +186,7 @@ impl Machine<'_> {
                 let value = Some(warp.row(self.program, source)[lane]);
                 self.transfer(block, warp, Request { address, value, ..first })?;
             }
-            if first.is_strong && self.has_signals {
+            if first.is_strong && self.program.has_signals {
                 self.clock.release(
                     Self::signal(warp, first.address),
                     warp.thread(lane),
@@ -221,7 +221,7 @@ impl Machine<'_> {
                 warp,
                 Request { value: Some(arithmetic.one([old, a, b, 0])), ..request },
             )?;
-            if self.has_signals {
+            if self.program.has_signals {
                 self.clock.release(signal, warp.thread(lane), &block.order, &warp.order);
             }
         }

@@ -10,7 +10,7 @@ use super::checks::order::Clock;
 use super::grid::Grid;
 use super::machine::Machine;
 use super::memory::Region;
-use super::program::{Action, Program, Stored, Strength};
+use super::program::{Program, Stored};
 use super::reach::Reach;
 use crate::backend::runtime::Usable;
 use crate::model::outcome::Outcome;
@@ -48,14 +48,6 @@ pub struct Job {
 struct Left {
     buffers: Vec<Region>,
     variables: Vec<Vec<Region>>,
-}
-
-fn has_signals(program: &Program) -> bool {
-    program.steps.iter().any(|step| match &step.action {
-        Action::Load { access, .. } => access.strength == Strength::Strong,
-        Action::Atomic { observes, .. } => *observes,
-        _ => false,
-    })
 }
 
 impl Job {
@@ -104,7 +96,6 @@ impl Job {
                 buffers: &mut left.buffers,
                 variables: &mut variables,
                 is_checked: self.is_checked(),
-                has_signals: has_signals(program),
                 clock: &mut clock,
                 doubts,
                 counter: Counter::new(bytes, is_alive),

@@ -21,8 +21,6 @@ pub struct Machine<'a> {
     pub variables: &'a mut [Region],
     /// Whether a stray access to a buffer is a fault. A draft's guesses make many.
     pub is_checked: bool,
-    /// Whether any of its steps can learn what another thread has done.
-    pub has_signals: bool,
     pub clock: &'a mut Clock,
     pub doubts: &'a mut Doubts,
     pub counter: Counter<'a>,

@@ -166,6 +166,8 @@ pub struct Program {
     pub steps: Vec<Step>,
     pub constants: Vec<Row>,
     pub registers: usize,
+    /// Whether any of its steps can learn what another thread has done.
+    pub has_signals: bool,
     pub specials: Vec<(Register, Special)>,
     /// Where each parameter starts, and its bytes.
     pub parameters: Vec<(u64, u64)>,

@@ -80,4 +80,9 @@ pub fn mark(program: &mut Program) {
             _ => {}
         }
     }
+    program.has_signals = program.steps.iter().any(|step| match &step.action {
+        Action::Load { access, .. } => access.strength == Strength::Strong,
+        Action::Atomic { observes, .. } => *observes,
+        _ => false,
+    });
 }
