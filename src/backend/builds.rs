@@ -78,7 +78,9 @@ impl<F> Builds<F> {
                     Ok(Rc::new(Entry { built, refusals: RefCell::default(), fitted: None.into() }))
                 }
                 Err(Unbuilt::Rejected(log)) => Err(limits::rejection(device, log)),
-                Err(Unbuilt::Missing(names)) => return Err(no_such_kernel(kernel, &names)),
+                Err(misfit @ (Unbuilt::Missing(_) | Unbuilt::Misdescribed(_))) => {
+                    return Err(Stop::Misdescribed(misfit.reason(&kernel.name)));
+                }
                 Err(Unbuilt::Failed(outcome)) if outcome.verdict.is_finding() => {
                     return Err(Stop::Broken(outcome));
                 }
@@ -89,14 +91,6 @@ impl<F> Builds<F> {
         }
         Ok(Wanted(wanted))
     }
-}
-
-fn no_such_kernel(kernel: &Kernel, names: &[String]) -> Stop {
-    let others = match names {
-        [] => "it has no kernel at all".into(),
-        _ => format!("it has {}", names.iter().map(|name| format!("`{name}`")).join(", ")),
-    };
-    Stop::Misdescribed(format!("the source has no kernel named `{}`; {others}", kernel.name))
 }
 
 /// What the runtime says of a kernel that it has built.
@@ -117,7 +111,11 @@ impl<F> Wanted<F> {
     }
 
     /// A plan's kernels, or the outcome that keeps it from running.
-    pub fn admit(&self, device: &Device, plan: &Plan) -> Result<Result<Entries<F>, Outcome>, Stop> {
+    pub fn admit<R: Runtime<Function = F>>(
+        &self,
+        device: &Device,
+        plan: &Plan,
+    ) -> Result<Result<Entries<F>, Outcome>, Stop> {
         let mut entries = Entries::new();
         for launch in plan.launches() {
             let entry = match &self.0[&launch.kernel.key] {
@@ -125,10 +123,8 @@ impl<F> Wanted<F> {
                 Err(outcome) => return Ok(Err(outcome.clone())),
             };
             let fingerprint = Some(signature::fingerprint(plan, launch));
-            if entry.fitted.get() != fingerprint
-                && let Some(parameters) = &entry.built.parameters
-            {
-                signature::check(parameters, plan, launch).map_err(Stop::Misdescribed)?;
+            if entry.fitted.get() != fingerprint {
+                R::check_arguments(&entry.built, plan, launch).map_err(Stop::Misdescribed)?;
                 entry.fitted.set(fingerprint);
             }
             if let Err(refusal) = limits::check_kernel(device, plan, launch, &entry.built) {

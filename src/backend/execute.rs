@@ -1,5 +1,7 @@
 //! Runs jobs in batches on one arena: fill everything, launch everything, check everything.
 
+mod bare;
+
 use std::ops::Range;
 
 use rayon::prelude::*;
@@ -16,7 +18,7 @@ use crate::model::case::Memory;
 use crate::model::check::ReadBack;
 use crate::model::device::{Device, DeviceKind};
 use crate::model::outcome::{Outcome, Verdict};
-use crate::model::plan::{Arg, Buffer, Contents, PAD_BYTE, Plan, struct_bytes};
+use crate::model::plan::{Arg, Buffer, Plan};
 use crate::model::source_line::SourceLine;
 
 /// A batch on a CPU stays in its caches; one on a GPU hides the cost of waiting for it.
@@ -72,7 +74,11 @@ pub struct Batcher<R: Runtime> {
 impl<R: Runtime> Batcher<R> {
     pub fn new(mut runtime: R, device: &Device, mode: Mode) -> Result<Self, Outcome> {
         let filler = match mode {
-            Mode::FillOnDevice => Some(Filler::new(&mut runtime, device.api)?),
+            // A Vulkan device may lack the types or the compiler that this takes.
+            Mode::FillOnDevice => match Filler::new(&mut runtime, device.api) {
+                Err(lack) if lack.verdict == Verdict::Unsupported => None,
+                filler => Some(filler?),
+            },
             Mode::FillOnHost | Mode::Bare => None,
         };
         let ideal = if device.kind == DeviceKind::Gpu { GPU_BATCH_BYTES } else { CPU_BATCH_BYTES };
@@ -111,7 +117,7 @@ impl<R: Runtime> Backend for Batcher<R> {
         }
         let plans = [(0, plan)].into_iter();
         let wanted = self.builds.fetch(&mut self.runtime, &self.device, plans, &|_| {})?;
-        Ok(match wanted.admit(&self.device, plan)? {
+        Ok(match wanted.admit::<R>(&self.device, plan)? {
             Ok(entries) => self.over_limit(plan, &entries).map(|(_, refusal)| refusal),
             Err(outcome) => Some(outcome),
         })
@@ -179,7 +185,7 @@ impl<R: Runtime> Batcher<R> {
             if outcomes[number].is_some() {
                 continue;
             }
-            let ready = match wanted.admit(&self.device, job.plan)? {
+            let ready = match wanted.admit::<R>(&self.device, job.plan)? {
                 Ok(entries) => Ready { number, job, entries },
                 Err(outcome) => {
                     outcomes[number] = Some(outcome);
@@ -372,7 +378,7 @@ impl<R: Runtime> Batcher<R> {
                 let window = |buffer: usize, skip| {
                     let plan = ready.job.plan;
                     let (bytes, usable) =
-                        (plan.buffers[buffer].guarded_bytes(), Usable::of(plan, buffer));
+                        (plan.buffers[buffer].guarded_bytes(), Some(Usable::of(plan, buffer)));
                     Bound::Window { block: &arena.block, at: starts[buffer], bytes, skip, usable }
                 };
                 failures.push(launch(runtime, ready, window).err());
@@ -457,64 +463,6 @@ impl<R: Runtime> Batcher<R> {
         self.arena = Some((arena, memory));
         Ok(())
     }
-
-    fn run_bare(
-        &mut self,
-        ready: &Ready<R::Function>,
-        progress: Progress,
-        judge: Judge,
-    ) -> Result<Outcome, Outcome> {
-        let Self { runtime, image, device, .. } = self;
-        let Task { plan, input, memory, .. } = ready.job;
-        let mut spaces = Vec::new();
-        for buffer in &plan.buffers {
-            let mut buffer = buffer.clone();
-            // initcheck must see what was never written. Oclgrind would give it zeros, and hide that.
-            if buffer.contents == Contents::Poisoned && !device.api.dialect().tracks_unwritten {
-                buffer.contents = Contents::Filled(buffer.poison);
-            }
-            let buffer = &buffer;
-            let space = match Space::new(runtime, buffer.bytes().max(1), memory) {
-                Ok(space) => space,
-                Err(failure) => return Ok(failure),
-            };
-            let mut contents = vec![0; Image::content_bytes(buffer) as usize];
-            if !contents.is_empty() {
-                image.begin();
-                image.add_contents(buffer, input, 0, false);
-                host::write(image, &mut contents);
-                let lead = buffer.lead * buffer.element.bytes();
-                match device.api.dialect().tracks_unwritten {
-                    true => runtime.write(&space.block, lead, &contents)?,
-                    // Oclgrind 21.10 takes what is written at an offset for uninitialised.
-                    false => runtime.write(
-                        &space.block,
-                        0,
-                        &[vec![PAD_BYTE; lead as usize], contents].concat(),
-                    )?,
-                }
-            }
-            spaces.push(space);
-        }
-        let window = |buffer: usize, skip| {
-            let Space { block, bytes } = &spaces[buffer];
-            Bound::Window { block, at: 0, bytes: *bytes, skip, usable: None }
-        };
-        let early = launch(runtime, ready, window).err();
-        runtime.submit()?;
-        let late = runtime.finish(progress)?.into_iter().next();
-        if let Some(failure) = early.or(late.map(|(_, failure)| failure)) {
-            return Ok(failure);
-        }
-        let mut outputs = Vec::new();
-        for cells in plan.outputs.iter().map(|output| output.cells) {
-            let (block, range) = (&spaces[cells.buffer].block, layout::range_of(plan, cells, 0));
-            let bytes = if range.is_empty() { &[] } else { runtime.read(block, &[range])? };
-            outputs.push(bytes.to_vec());
-        }
-        let outputs: Vec<_> = outputs.iter().map(Vec::as_slice).collect();
-        Ok(judge(ready.number, Results::whole(&outputs)))
-    }
 }
 
 /// The adapter that runs a plan, if one does.
@@ -525,15 +473,15 @@ fn program(plan: &Plan) -> Option<u128> {
 /// Queues a job's launches, up to the first that fails.
 fn launch<'a, R: Runtime<Block: 'a>>(
     runtime: &mut R,
-    ready: &Ready<R::Function>,
+    ready: &Ready<'a, R::Function>,
     window: impl Fn(usize, u64) -> Bound<'a, R::Block>,
 ) -> Result<(), Outcome> {
     for (launch, entry) in ready.job.plan.launches().iter().zip(&ready.entries) {
-        let bind = |arg: &Arg| match *arg {
+        let bind = |arg: &'a Arg| match *arg {
             Arg::Buffer { buffer, skip } => window(buffer, skip),
             Arg::Local { bytes } => Bound::Local(bytes),
             Arg::Value { element, bits } => Bound::Value(element, bits),
-            Arg::Struct(ref fields) => Bound::Struct(struct_bytes(fields)),
+            Arg::Struct(ref fields) => Bound::Struct(fields),
             Arg::Null => Bound::Null,
         };
         let args: SmallVec<[_; 8]> = launch.args.iter().map(bind).collect();

@@ -30,7 +30,7 @@ pub fn check_device(device: &Device, plan: &Plan, allocation: u64) -> Result<(),
             (true, block) => (block.unwrap_or([1; 3]), geometry.items),
             (false, Some(block)) => (block, geometry.grid()),
             (false, None) => {
-                let detail = "CUDA does not choose a block size";
+                let detail = format!("{} does not choose a group size", device.api);
                 return Err(Outcome::because(Verdict::Unsupported, detail));
             }
         };
@@ -86,9 +86,7 @@ pub fn check_local(device: &Device, bytes: u64) -> Result<(), Outcome> {
 pub fn over_kernel_wg<F>(device: &Device, launch: &Launch, built: &Built<F>) -> Option<Outcome> {
     let (names, geometry) = (names(device), &launch.geometry);
     let (name, value) = match built.required_block {
-        Some(block) if geometry.block != Some(block) => {
-            ("CL_KERNEL_COMPILE_WORK_GROUP_SIZE", block.iter().product())
-        }
+        Some(block) if geometry.block != Some(block) => (names.required_wg, block.iter().product()),
         _ if geometry.wg() > built.max_wg => (names.kernel_wg, built.max_wg),
         _ => return None,
     };

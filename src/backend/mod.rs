@@ -1,7 +1,8 @@
-//! Runs plans on OpenCL and CUDA devices, inside a worker process that is expected to die.
+//! Runs plans on devices, inside a worker process that is expected to die.
 
 pub mod adapter;
 mod builds;
+mod cache;
 mod cuda;
 mod execute;
 mod fill;
@@ -17,6 +18,7 @@ mod signature;
 mod sim;
 #[cfg(test)]
 mod tests;
+pub mod vulkan;
 
 use std::time::Duration;
 
@@ -26,6 +28,7 @@ pub use self::builds::KernelFacts;
 pub use self::cuda::compile_cuda;
 use self::execute::{Batcher, Mode};
 pub use self::probing::{BlockContent, Damage, ProbeDevice, open_probe_device};
+pub use self::runtime::Unbuilt;
 use crate::model::api::Api;
 use crate::model::case::Memory;
 use crate::model::check::ReadBack;
@@ -48,6 +51,7 @@ pub fn list(api: Api) -> (Vec<Device>, Vec<String>) {
             }
             (devices, notes)
         }
+        Api::Vulkan => vulkan::list(),
         Api::Host => (vec![adapter::host_device()], Vec::new()),
     }
 }
@@ -66,9 +70,9 @@ pub fn simulator_of(gpu: &Device) -> Option<Device> {
 /// Compiles a kernel without a device, if its interface has a compiler for that and it is installed.
 /// The error is the compiler's log.
 pub fn compile(kernel: &Kernel) -> Option<Result<(), String>> {
-    match kernel.api {
+    match kernel.language.api() {
         Api::Cuda => cuda::has_compiler().then(|| compile_cuda(kernel)),
-        Api::OpenCl | Api::Host => None,
+        Api::OpenCl | Api::Vulkan | Api::Host => None,
     }
 }
 
@@ -197,6 +201,9 @@ fn open_as(device: &Device, mode: Mode) -> Result<Box<dyn Backend>, Outcome> {
             Box::new(Batcher::new(sim::Simulator::default(), device, mode)?)
         }
         Api::Cuda => Box::new(Batcher::new(cuda::Cuda::open(device)?, device, mode)?),
+        Api::Vulkan => {
+            Box::new(Batcher::new(vulkan::Vulkan::open(device, mode == Mode::Bare)?, device, mode)?)
+        }
         Api::Host => Box::new(Batcher::new(host::Host::default(), device, mode)?),
     })
 }

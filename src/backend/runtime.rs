@@ -1,13 +1,15 @@
-//! What the executor needs from OpenCL and from CUDA.
+//! What the executor needs from each API.
 
 use std::ops::Range;
 
+use itertools::Itertools;
+
 use super::Progress;
-use super::signature::Parameter;
+use super::signature::{self, Parameter};
 use crate::model::case::Memory;
-use crate::model::element::{Bits, Element};
+use crate::model::element::{Bits, Element, Scalar};
 use crate::model::outcome::{Outcome, Verdict};
-use crate::model::plan::{Geometry, Kernel, Plan};
+use crate::model::plan::{Geometry, Kernel, Launch, Plan};
 use crate::model::source_line::SourceLine;
 
 /// A kernel that is ready to launch, and what the runtime says about it.
@@ -28,8 +30,25 @@ pub enum Unbuilt {
     Rejected(String),
     /// The source builds, and has these kernels but not the one wanted.
     Missing(Vec<String>),
+    /// The target file does not fit the kernel.
+    Misdescribed(String),
     /// The runtime failed, or has no compiler.
     Failed(Outcome),
+}
+
+impl Unbuilt {
+    /// Why the kernel of this name was not built.
+    pub fn reason(self, name: &str) -> String {
+        match self {
+            Self::Rejected(text) | Self::Misdescribed(text) => text,
+            Self::Failed(outcome) => outcome.detail().into(),
+            Self::Missing(names) => {
+                let names = names.iter().map(|name| format!("`{name}`"));
+                let names = names.pad_using(1, |_| "no kernel at all".into()).join(", ");
+                format!("the source has no kernel named `{name}`; it has {names}")
+            }
+        }
+    }
 }
 
 impl From<Outcome> for Unbuilt {
@@ -46,18 +65,21 @@ pub struct Usable {
     pub is_read_only: bool,
     /// Whether it holds results that are judged.
     pub is_result: bool,
+    /// Whether an access outside it is a fault, which it is not in the guesses of a draft.
+    pub is_strict: bool,
 }
 
 impl Usable {
-    pub fn of(plan: &Plan, buffer: usize) -> Option<Self> {
+    pub fn of(plan: &Plan, buffer: usize) -> Self {
         let own = &plan.buffers[buffer];
         let is_result = plan.outputs.iter().any(|output| output.cells.buffer == buffer);
-        (plan.margin == 0).then(|| Self {
+        Self {
             name: own.role,
             bytes: own.bytes(),
             is_read_only: own.read_only,
             is_result,
-        })
+            is_strict: plan.margin == 0,
+        }
     }
 }
 
@@ -69,12 +91,12 @@ pub enum Bound<'a, B> {
         at: u64,
         bytes: u64,
         skip: u64,
-        /// `None` where a stray access is no fault, as in the guesses of a draft.
+        /// `None` for a buffer of foldfuzz's own.
         usable: Option<Usable>,
     },
     Local(u64),
     Value(Element, Bits),
-    Struct(Vec<u8>),
+    Struct(&'a [(Scalar, Bits)]),
     Null,
 }
 
@@ -109,6 +131,15 @@ pub trait Runtime {
         kernels: &[&Kernel],
         starting: &(dyn Fn(usize) + Sync),
     ) -> Vec<Result<Built<Self::Function>, Unbuilt>>;
+
+    /// Says in a sentence how a launch's arguments do not fit its kernel.
+    fn check_arguments(
+        built: &Built<Self::Function>,
+        plan: &Plan,
+        launch: &Launch,
+    ) -> Result<(), String> {
+        built.parameters.as_ref().map_or(Ok(()), |own| signature::check(own, plan, launch))
+    }
 
     fn allocate(&mut self, bytes: u64, memory: Memory) -> Result<Self::Block, Outcome>;
 

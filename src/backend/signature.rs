@@ -7,7 +7,7 @@ use itertools::Itertools;
 
 use crate::model::api::Api;
 use crate::model::element::{Element, Scalar};
-use crate::model::plan::{Arg, Buffer, Launch, Plan, struct_bytes};
+use crate::model::plan::{ARRAY, Arg, Buffer, Launch, Plan, RECORD, struct_bytes};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Passing {
@@ -136,25 +136,25 @@ fn takes_bytes(parameter: &Parameter, given: u64) -> bool {
         && parameter.bytes.is_none_or(|bytes| bytes == given)
 }
 
-fn takes_buffer(parameter: &Parameter, buffer: &Buffer) -> bool {
+pub fn takes_buffer(parameter: &Parameter, buffer: &Buffer) -> bool {
     if !takes_pointer(parameter) {
         return false;
     }
     let given = buffer.element.scalar;
     match parameter.scalar {
-        _ if buffer.role == "tmp" => true,
+        _ if ["tmp", RECORD].contains(&buffer.role) => true,
         Some(declared) if declared.is_float() => {
             given.is_float() && given.bytes() == declared.bytes()
         }
         // Bytes may alias anything, and inputs may be loaded a word at a time.
-        Some(declared) if matches!(buffer.role, "out" | "index" | "offsets" | "array") => {
+        Some(declared) if matches!(buffer.role, "out" | "index" | "offsets" | ARRAY) => {
             [1, given.bytes(), buffer.element.bytes()].contains(&declared.bytes())
         }
         _ => true,
     }
 }
 
-fn takes_value(parameter: &Parameter, given: Element) -> bool {
+pub fn takes_value(parameter: &Parameter, given: Element) -> bool {
     // Sixteen-bit floats often travel as their bits.
     let same_kind = |declared: Scalar| {
         declared.is_float() == given.scalar.is_float()

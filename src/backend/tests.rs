@@ -9,6 +9,7 @@ use super::cuda::{compile_cuda, find_nvcc, has_nvrtc};
 use super::*;
 use crate::model::element::{Element, Scalar};
 use crate::model::input::{Base, Comb, Noise, Sequence};
+use crate::model::language::Language;
 use crate::model::outcome::Verdict;
 use crate::model::plan::{
     Arg, Body, Buffer, Cells, Contents, Geometry, Holds, Kernel, Launch, PAD_BYTE,
@@ -62,7 +63,7 @@ fn plan(name: &str, element: Element, size: u64, lead: u64, values: [u64; 2]) ->
     let [first, second] = values.map(|bits| Arg::Value { element: Scalar::U32.into(), bits });
     let [input, output] = [0, 1].map(|buffer| Arg::Buffer { buffer, skip: 0 });
     let mut plan = Plan::new(Body::Launches(smallvec![Launch {
-        kernel: Arc::new(Kernel::new(Api::OpenCl, SOURCE.into(), Vec::new(), name.into())),
+        kernel: Arc::new(Kernel::new(Language::OpenCl, SOURCE.into(), Vec::new(), name.into())),
         geometry: Geometry::linear(1, 1),
         shared: 0,
         args: smallvec![input, output, first, second],
@@ -215,7 +216,7 @@ fn local_memory_runs_up_to_its_limit_and_is_refused_past_it() {
         barrier(CLK_LOCAL_MEM_FENCE);
         out[0] = fixed[in[1]] + a[in[1]] + b[0];
     }";
-    let kernel = Arc::new(Kernel::new(Api::OpenCl, source.into(), vec![], "both".into()));
+    let kernel = Arc::new(Kernel::new(Language::OpenCl, source.into(), vec![], "both".into()));
     for (device, mut backend) in backends(&[Mode::FillOnHost]) {
         let plans = [1024, 257, 256, 1, 0].map(|spare| {
             let mut plan = poke(2, 0, 0);
@@ -260,7 +261,7 @@ fn a_description_that_does_not_fit_is_not_blamed_on_the_kernel() {
 fn a_failed_build_keeps_its_log() {
     let mut plan = poke(1, 0, 0);
     let source = "kernel void poke() { no_such_name; }".into();
-    launch(&mut plan).kernel = Kernel::new(Api::OpenCl, source, vec![], "poke".into()).into();
+    launch(&mut plan).kernel = Kernel::new(Language::OpenCl, source, vec![], "poke".into()).into();
     for (_, mut backend) in backends(&[Mode::FillOnHost]) {
         let outcome = backend.prepare(&plan).unwrap().unwrap();
         assert_eq!(outcome.verdict, Verdict::BuildError);
@@ -285,7 +286,7 @@ fn a_slow_launch_is_reported_as_running_and_names_its_job() {
 }
 
 fn cuda(source: &str, name: &str) -> Result<(), String> {
-    compile_cuda(&Kernel::new(Api::Cuda, source.into(), Vec::new(), name.into()))
+    compile_cuda(&Kernel::new(Language::Cuda, source.into(), Vec::new(), name.into()))
 }
 
 #[test]
@@ -302,7 +303,7 @@ fn nvrtc_compiles_the_fill_kernels_templates_and_the_usual_headers() {
             float value = threadIdx.x < size ? float(in[threadIdx.x]) : -INFINITY;
             *out = fmaxf(-FLT_MAX, cub::BlockReduce<float, N>().Sum(value));
         }";
-    let kernel = Kernel::new(Api::Cuda, source.into(), vec![], "fold<__half, 64>".into());
+    let kernel = Kernel::new(Language::Cuda, source.into(), vec![], "fold<__half, 64>".into());
     // Directly, so that nvcc cannot step in.
     cuda::nvrtc::compile(&kernel, Architecture::Real(90)).map(drop).unwrap();
     cuda("typedef long int64_t; __global__ void own(int64_t *out) {}", "own").unwrap();

@@ -223,7 +223,7 @@ pub struct Selection {
     /// Only devices whose id or name contains TEXT; repeatable [default: all]
     #[arg(long = "device", value_name = "TEXT")]
     pub devices: Vec<String>,
-    /// Also test the OpenCL runtime at this ICD file, folder or library; repeatable
+    /// Also test the OpenCL runtime at this ICD file, folder or library, or the Vulkan driver of this .json; repeatable
     #[arg(long = "runtime", value_name = "NAME=ICD", value_parser = parse_runtime)]
     pub runtimes: Vec<NamedRuntime>,
 }

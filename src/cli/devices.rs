@@ -9,7 +9,7 @@ use super::console::{say, warn};
 use super::exit::NothingRan;
 use crate::backend::adapter::host_device;
 use crate::model::api::Api;
-use crate::model::device::Device;
+use crate::model::device::{Device, Omission};
 use crate::worker::{self, Found};
 
 impl Selection {
@@ -32,6 +32,10 @@ impl Selection {
             worker::discover(&real, &self.runtimes)?;
         all.retain(useful);
         let mut devices = all.iter().filter(|device| self.wants(device)).cloned().collect_vec();
+        let is_unwatched = |it: &mut Device| sanitize && it.omits.contains(&Omission::Validation);
+        notes.extend(devices.extract_if(.., is_unwatched).map(|it| {
+            format!("{}: Vulkan's validation layer is not installed (`apt install vulkan-validationlayers`)", it.id)
+        }));
         let watched = devices.iter().filter(|it| !it.interprets_ptx());
         for api in watched.map(|it| it.api).unique().filter(|_| sanitize).collect_vec() {
             if let Some(Err(missing)) = api.dialect().sanitizers.first().map(|it| it.command()) {
@@ -83,7 +87,9 @@ fn describe(device: &Device) -> String {
     let [local, global, allocation] =
         [device.local_memory, device.global_memory, device.max_allocation].map(ByteSize);
     let features = device.features.iter().map(ToString::to_string);
-    let features = features.chain(device.memories.iter().map(ToString::to_string)).join(" ");
+    let subgroups = device.subgroups.iter().map(|size| format!("subgroup={size}"));
+    let features =
+        chain!(features, device.memories.iter().map(ToString::to_string), subgroups).join(" ");
     format!(
         "{id}  {name}\n  {api} {kind}, {platform}, driver {driver}\n  {compute_units} compute units, groups up to \
          {max_wg}, {local} local, {global} global, {allocation} in one allocation\n  {features}"

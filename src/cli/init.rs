@@ -11,6 +11,7 @@ use crate::draft::kernel::Request;
 use crate::draft::{self, Draft, Trust};
 use crate::model::api::Api;
 use crate::model::device::{Device, DeviceKind};
+use crate::model::language::Language;
 use crate::store::write_file;
 use crate::system::files::{MAX_TEXT_BYTES, read_text};
 
@@ -40,7 +41,7 @@ impl<'a> Subject<'a> {
         let name = self.file.display();
         ensure!(
             !has_extension(self.file, &["toml"]),
-            "{name} is a target file; `init` takes a .cl or .cu file, or FILE.py:FUNCTION"
+            "{name} is a target file; `init` takes a kernel's or a shader's file, or FILE.py:FUNCTION"
         );
         let is_name =
             |name: &&str| !name.is_empty() && name.chars().all(|c| c == '_' || c.is_alphanumeric());
@@ -74,7 +75,7 @@ impl<'a> Subject<'a> {
                 device(selection, api, false)
             });
         }
-        let device = match device(selection, Api::of_sources(&[self.file]), true) {
+        let device = match device(selection, Language::of_sources(&[self.file]).api(), true) {
             Err(error) if error.is::<NothingRan>() => Err(error.to_string()),
             device => Ok(device?),
         };
@@ -164,9 +165,10 @@ pub fn target_files(
     drafting: &Drafting,
     selection: &Selection,
 ) -> Result<Vec<String>> {
-    let kernels = Api::with_devices().into_iter().flat_map(|api| api.dialect().extensions);
-    let extensions: Vec<&str> = kernels.copied().chain(["py"]).collect();
-    let is_source = |name: &String| has_extension(Subject::new(name.as_ref()).file, &extensions);
+    let is_source = |name: &String| {
+        let file = Subject::new(name.as_ref()).file;
+        Language::of_file(file).is_some() || has_extension(file, &["py"])
+    };
     ensure!(
         *drafting == Drafting::default() || names.iter().any(is_source),
         "--kernel, -I and -D are for a kernel file; a target file has the keys `kernel` and `options`"

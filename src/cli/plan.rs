@@ -173,7 +173,7 @@ pub fn plan(work: Work, targets: Vec<Arc<Target>>, flags: &Flags) -> Result<Job>
         if let Some(target) = targets.iter().find(|target| target.generates()) {
             bail!("{} has no one kernel to sweep; give `run` the sizes", target.name());
         }
-        let cells = sweep::cells(&targets, &space);
+        let cells = sweep::cells(&targets, None, &space);
         ensure!(
             cells <= sweep::MAX_CELLS,
             "this grid has {cells} cells, and a sweep may have at most {}; `run` draws from lists of any length",
@@ -183,10 +183,11 @@ pub fn plan(work: Work, targets: Vec<Arc<Target>>, flags: &Flags) -> Result<Job>
     let mut languages = targets.iter().map(|target| target.api()).unique().collect_vec();
     if targets.is_empty() {
         // Only probes are left, and they run anywhere.
-        languages = Api::with_devices();
+        languages =
+            Api::with_devices().into_iter().filter(|api| api.dialect().has_probes).collect();
     }
     let wanted =
-        |device: &Device| !device.interprets_ptx() || targets.iter().any(|it| it.runs_on(device));
+        |device: &Device| device.takes_probes() || targets.iter().any(|it| it.runs_on(device));
     let Found { devices, notes, .. } =
         flags.selection.choose(&languages, space.sanitize, wanted)?;
     let mut obstacles = absent_devices(&flags.selection, &devices)?;

@@ -46,6 +46,8 @@ pub struct Arg {
     pub element: Element,
     /// Whether it is declared `const`.
     pub constant: bool,
+    /// Whether the kernel asks for its length.
+    pub is_measured: bool,
     pub initial: Initial,
     /// The cells of scratch and of local memory.
     pub count: String,
@@ -127,14 +129,14 @@ impl Description {
         element: impl Fn(Option<Element>) -> Element,
     ) -> Self {
         let mut slots = Vec::new();
-        let mut value = |scalars: &[Scalar]| {
+        let mut add = |scalars: &[Scalar]| {
             let term = |scalar: Scalar| match scalar {
                 Scalar::Bool => "0",
                 _ if scalar.is_float() => "1.0",
                 _ => "size",
             };
             slots.extend(scalars.iter().map(|&scalar| Slot { scalar, term: term(scalar).into() }));
-            (Role::Value(slots.len() - scalars.len()..slots.len()), scalars[0].into(), true)
+            slots.len() - scalars.len()..slots.len()
         };
         let args = signature.parameters.iter().enumerate().map(|(at, parameter)| {
             let (role, element, constant) = match &parameter.kind {
@@ -145,11 +147,25 @@ impl Description {
                     let of = of.filter(|of| of.lanes <= 4);
                     (Role::Local, of.unwrap_or(Scalar::U64.into()), false)
                 }
-                Kind::Scalar(scalar) => value(&[*scalar]),
-                Kind::Fields(scalars) => value(scalars),
+                Kind::Measured(of) if at == input => (Role::In, element(*of), true),
+                Kind::Measured(of) => (Role::Ones, element(*of), false),
+                Kind::Unused => (Role::Null, Scalar::U32.into(), true),
+                Kind::Table(scalars) => (Role::Table(add(scalars)), scalars[0].into(), true),
+                Kind::Scalar(scalar) => (Role::Value(add(&[*scalar])), (*scalar).into(), true),
+                Kind::Fields(scalars) => (Role::Value(add(scalars)), scalars[0].into(), true),
             };
             let (name, count) = (parameter.name.clone(), "wg".into());
-            Arg { name, role, element, constant, initial: Initial::Poison, count, guess: None }
+            let is_measured = matches!(parameter.kind, Kind::Measured(_));
+            Arg {
+                name,
+                role,
+                element,
+                constant,
+                is_measured,
+                initial: Initial::Poison,
+                count,
+                guess: None,
+            }
         });
         Self {
             args: args.collect(),
@@ -302,6 +318,9 @@ impl Description {
             [Slot { scalar, term }] => format!("{term}:{scalar}"),
             _ => format!("[{}]:{}", terms(slots), slots[0].scalar),
         };
+        let fields = |slots: &[Slot]| {
+            format!("{{{}}}", slots.chunk_by(|a, b| a.scalar == b.scalar).map(field).join(", "))
+        };
         match role {
             Role::In if at == self.results => format!("inout[{results}]"),
             Role::In if self.overwrites => "inout[0]".into(),
@@ -309,6 +328,11 @@ impl Description {
             Role::Weight => typed("weight", self.element()),
             Role::Bias => typed("bias", self.element()),
             Role::Offsets => format!("offsets:{element}"),
+            Role::Table(slots)
+                if self.slots[slots.clone()].iter().any(|it| it.scalar != element.scalar) =>
+            {
+                format!("[{}]", fields(&self.slots[slots.clone()]))
+            }
             Role::Table(slots) => format!("[{}]:{element}", terms(&self.slots[slots.clone()])),
             Role::Ones => format!("tmp:{element}[{count}]=1"),
             Role::Null => "null".into(),
@@ -318,10 +342,7 @@ impl Description {
             Role::Scratch => format!("tmp:{element}[{count}]{initial}"),
             Role::Local => format!("{}[{count}]", typed("local", self.acc())),
             Role::Value(slots) if slots.len() == 1 => field(&self.slots[slots.clone()]),
-            Role::Value(slots) => {
-                let alike = self.slots[slots.clone()].chunk_by(|a, b| a.scalar == b.scalar);
-                format!("{{{}}}", alike.map(field).join(", "))
-            }
+            Role::Value(slots) => fields(&self.slots[slots.clone()]),
         }
     }
 }

@@ -131,8 +131,14 @@ impl Experiment {
         let results = point.value(description, &description.result_count()).filter(|&it| it > 0)?;
         let count = 2 * point.shape.extent().max(results) + SPARE_CELLS;
         let cells = |arg: &Arg| {
-            let (head, rest) = experiment.contents(description, arg);
-            let count = count.max(head.len() as u64);
+            let (mut head, rest) = experiment.contents(description, arg);
+            let is_exact = arg.is_measured && matches!(arg.role, Role::In | Role::Second);
+            let count = if is_exact {
+                point.offset + point.shape.extent()
+            } else {
+                count.max(head.len() as u64)
+            };
+            head.truncate(count as usize);
             Cells { before: Listed { element: arg.element, count, head, rest }, after: Vec::new() }
         };
         experiment.buffers = description.args.iter().map(cells).collect();

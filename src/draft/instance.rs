@@ -11,7 +11,7 @@ use super::description::Description;
 use super::file::{TargetFile, list};
 use super::parse::{Definition, Unit};
 use super::signature::{Kind, Signature};
-use crate::model::case::{Case, Variant};
+use super::survey;
 use crate::model::device::{Device, Feature};
 use crate::model::operator::Operator;
 use crate::model::plan::Kernel;
@@ -27,7 +27,7 @@ const WG: &str = "{wg}";
 pub const TYPES: [&str; 2] = ["float", "int"];
 
 /// The values to try for an integer that the build must give. Its name only orders them.
-fn integers(name: &str, allows_zero: bool) -> Vec<&'static str> {
+pub fn integers(name: &str, allows_zero: bool) -> Vec<&'static str> {
     let has = |words: &[&str]| words.iter().any(|word| name.to_lowercase().contains(word));
     let values = match () {
         // Zero is safe for a switch, since no loop steps by it.
@@ -67,8 +67,7 @@ fn captured<'a>(pattern: &'a Regex, log: &'a str) -> impl Iterator<Item = &'a st
 /// The headers that a log of Clang, NVRTC or nvcc says are missing.
 pub fn missing_headers(log: &str) -> Vec<PathBuf> {
     static PATTERN: LazyLock<Regex> = LazyLock::new(|| {
-        let pattern =
-            r#"open source file "(.+?)"|'(.+?)' file not found|error: (\S+): No such file"#;
+        let pattern = r#"open source file "(.+?)"|'(.+?)' file not found|error: (\S+): No such file|include file\. for header name: (\S+)"#;
         Regex::new(pattern).expect("a valid pattern")
     });
     captured(&PATTERN, log).map(PathBuf::from).collect()
@@ -183,6 +182,7 @@ pub struct Build {
     pub kernel: String,
     pub options: Vec<String>,
     pub needs: Vec<Feature>,
+    pub constants: Vec<String>,
 }
 
 impl Build {
@@ -201,6 +201,9 @@ impl Build {
             };
             let words: Vec<String> = self.options.iter().map(word).try_collect()?;
             file.set("options", words.join(" "));
+        }
+        if !self.constants.is_empty() {
+            file.set("constants", list(&self.constants));
         }
         if !self.needs.is_empty() {
             file.set("needs", list(&self.needs));
@@ -223,8 +226,7 @@ impl Build {
 /// The kernel that a skeleton compiles for a group size.
 pub fn kernel(skeleton: &Target, wg: u64, device: &Device) -> Result<Arc<Kernel>> {
     let reduction = &skeleton.reductions()[0];
-    let case =
-        Case::blank(Variant::new(reduction.element, reduction.op), reduction, Shape::new(1, wg));
+    let case = survey::blank(skeleton, device, reduction, Shape::new(1, wg), 0);
     let plan = skeleton.lower(&case, device).map_err(|outcome| anyhow!("{}", outcome.detail()))?;
     Ok(plan.launches()[0].kernel.clone())
 }
@@ -257,6 +259,6 @@ impl Instance {
     /// Whether the input's pointer is declared with the type that a description gives it.
     pub fn declares(&self, description: &Description) -> bool {
         let kind = &self.signature.parameters[description.input()].kind;
-        matches!(kind, Kind::Global { of, .. } if *of == Some(description.element()))
+        matches!(kind, Kind::Global { of, .. } | Kind::Measured(of) if *of == Some(description.element()))
     }
 }

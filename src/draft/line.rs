@@ -29,6 +29,7 @@ pub struct Line {
 pub fn readings(signature: &Signature) -> Vec<Description> {
     let pointers = signature.parameters.iter().enumerate().filter_map(|(at, it)| match it.kind {
         Kind::Global { of, constant } => Some((at, of, constant)),
+        Kind::Measured(of) => Some((at, of, true)),
         _ => None,
     });
     let is_integer = |of: Option<Element>| of.is_some_and(|of| !of.scalar.is_float());

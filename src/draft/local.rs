@@ -53,7 +53,7 @@ fn watcher(kernel: &Kernel, declarations: &[String], locals: &[usize], bytes: u6
         kernel.name,
         names.join(", "),
     );
-    Kernel::new(kernel.api, source.into(), kernel.options.clone(), "foldfuzz_watch".into())
+    Kernel::new(kernel.language, source.into(), kernel.options.clone(), "foldfuzz_watch".into())
 }
 
 /// Sizes OpenCL's local arguments by what the kernel writes to them, since an overrun does not show.

@@ -1,6 +1,7 @@
 //! Drafts a target file: the signature comes from the source, and all else from experiments.
 
 mod arrange;
+mod conclude;
 mod data;
 mod description;
 mod evidence;
@@ -20,6 +21,7 @@ pub mod python;
 mod recognise;
 mod refine;
 mod search;
+mod shader;
 mod signature;
 mod survey;
 mod text;

@@ -1,30 +1,18 @@
 //! Preprocesses and parses a source, for its kernels' declarations and its types.
 
 use std::collections::{HashMap, HashSet};
-use std::io::{Read, Seek, Write};
-use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use itertools::{Itertools, chain};
 use tree_sitter::{Node, Parser};
 
 use crate::model::api::Api;
 use crate::model::device::Feature;
 use crate::spec::number;
-use crate::system::files::MAX_TEXT_BYTES;
-use crate::system::tool::Tool;
-
-const PREPROCESSOR: Tool = Tool { variable: "CPP", names: &["cpp", "cc", "gcc", "clang"] };
+use crate::system::preprocessor;
 
 /// A compiler builds every kernel of a file, however few of them are wanted.
 const MAX_KERNELS: usize = 1000;
-
-/// Macros that double at each step may fill any time and memory before they print a word.
-const MAX_CPU_SECONDS: u64 = 3;
-const MAX_MEMORY_MIB: u64 = 512;
-
-/// It ends the source, so that the output shows whether the preprocessor got that far.
-const LAST_WORD: &str = "foldfuzz_last_word";
 
 /// Words that say nothing of a signature.
 const IGNORED: &str = "__attribute__(...)= __restrict__= __restrict= restrict=";
@@ -85,50 +73,16 @@ pub struct Unit {
 
 /// The source after the preprocessor, without the headers that are the compiler's own.
 fn preprocess(source: &str, api: Api, defines: &[String]) -> Result<String> {
-    let program = PREPROCESSOR
-        .find()
-        .map_err(|cause| anyhow!("reading a kernel's signature needs a C preprocessor: {cause}"))?;
     let is_include = |line: &str| {
         line.trim_start().strip_prefix('#').is_some_and(|it| it.trim_start().starts_with("include"))
     };
-    let mut input = tempfile::tempfile()?;
-    input.write_all(source.lines().filter(|line| !is_include(line)).join("\n").as_bytes())?;
-    input.write_all(format!("\n\n{LAST_WORD}\n").as_bytes())?;
-    input.rewind()?;
     let language = if api.dialect().is_cpp { "c++" } else { "c" };
     let own = [IGNORED, api.dialect().parsing_macros].into_iter().flat_map(str::split_whitespace);
     let defines = chain(own, defines.iter().map(String::as_str));
-    let kibibytes = MAX_MEMORY_MIB << 10;
-    let limited =
-        format!("ulimit -c 0; ulimit -t {MAX_CPU_SECONDS}; ulimit -d {kibibytes}; exec \"$@\"");
-    let mut command = Command::new("/bin/sh");
-    command.args(["-c", &limited, "sh"]).arg(&program);
-    command.args(["-E", "-P", "-undef", "-nostdinc", "-w", "-x", language]);
-    command.args(defines.map(|define| format!("-D{define}"))).arg("-");
-    let (mut log, mut text) = (tempfile::tempfile()?, Vec::new());
-    let child = command.stdin(input).stdout(Stdio::piped()).stderr(log.try_clone()?).spawn();
-    let mut child = child.with_context(|| format!("cannot run {}", program.display()))?;
-    // Closing the pipe ends a preprocessor that has more to print.
-    let read = child.stdout.take().map(|it| it.take(MAX_TEXT_BYTES + 1).read_to_end(&mut text));
-    child.wait()?;
-    read.transpose()?;
-    ensure!(
-        text.len() as u64 <= MAX_TEXT_BYTES,
-        "its macros expand to more than the limit of {} MiB",
-        MAX_TEXT_BYTES >> 20
-    );
-    // After an `#error` the text is whole all the same, and the kernel's compiler will report it.
-    let text = String::from_utf8_lossy(&text);
-    let Some(text) = text.trim_end().strip_suffix(LAST_WORD) else {
-        let mut printed = Vec::new();
-        log.rewind()?;
-        log.take(1000).read_to_end(&mut printed)?;
-        bail!(
-            "the preprocessor did not reach its end. Either a comment, a bracket or an #if is left open, \
-             or its macros pass the limit of {MAX_CPU_SECONDS} s or {MAX_MEMORY_MIB} MiB.\n{}",
-            String::from_utf8_lossy(&printed).trim()
-        );
-    };
+    let flags =
+        chain(["-P", "-x", language].map(String::from), defines.map(|it| format!("-D{it}")));
+    let text =
+        preprocessor::preprocess(&source.lines().filter(|it| !is_include(it)).join("\n"), flags)?;
     Ok(text.lines().filter(|line| !line.trim_start().starts_with('#')).join("\n"))
 }
 

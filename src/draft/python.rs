@@ -97,7 +97,7 @@ fn recognise(
         if wrong.contains(&reduction.op) {
             continue;
         }
-        let (like, mut passes) = (blank(&target, reduction, shape, 0), 0);
+        let (like, mut passes) = (blank(&target, &runner.device, reduction, shape, 0), 0);
         for flavour in FLAVOURS {
             let outcome = match run_alone(&mut runner, &flavoured(&like, flavour)) {
                 // Its results have another shape or kind.

@@ -21,6 +21,12 @@ pub enum Kind {
         of: Option<Element>,
         constant: bool,
     },
+    /// A buffer whose length the shader asks for.
+    Measured(Option<Element>),
+    /// A buffer that holds just these scalars.
+    Table(Vec<Scalar>),
+    /// A binding that the shader does not use.
+    Unused,
     Local(Option<Element>),
     Scalar(Scalar),
     /// A struct or a vector that is passed by value, as its scalars.

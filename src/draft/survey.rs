@@ -8,7 +8,7 @@ use itertools::{Itertools, chain};
 
 use super::outcome::GpuTimeout;
 use crate::generate::{Space, sweep};
-use crate::model::case::{Case, Variant};
+use crate::model::case::{Case, SUBGROUP, Variant};
 use crate::model::device::{Device, DeviceKind};
 use crate::model::operator::Reduction;
 use crate::model::outcome::{Outcome, Traits, Verdict};
@@ -90,11 +90,22 @@ pub fn run_alone(runner: &mut Runner, case: &Case) -> Result<Outcome> {
     Ok(outcome)
 }
 
-/// A case whose input changes nothing, with the value number `choice` of each parameter.
-pub fn blank(target: &Target, reduction: &Reduction, shape: Shape, choice: usize) -> Case {
+/// A case whose input changes nothing, with the value number `choice` of each parameter. The
+/// largest subgroup comes first, since shaders are written for GPUs.
+pub fn blank(
+    target: &Target,
+    device: &Device,
+    reduction: &Reduction,
+    shape: Shape,
+    choice: usize,
+) -> Case {
     let mut variant = Variant::new(reduction.element, reduction.op);
-    let params = target.params().iter();
-    variant.params = params.map(|(name, all)| (name.clone(), all[choice % all.len()])).collect();
+    for (name, mut all) in target.params_on(device) {
+        if name == SUBGROUP {
+            all.reverse();
+        }
+        variant.params.push((name, all[choice % all.len()]));
+    }
     Case::blank(variant, reduction, shape)
 }
 
@@ -187,7 +198,7 @@ pub fn survey(runner: &mut Runner, target: &Target, own_wg: u64) -> Result<Surve
             if deaths >= MAX_DEATHS || all_deaths >= 3 * MAX_DEATHS {
                 break;
             }
-            let blank = blank(target, &reduction, shape, turn % 2);
+            let blank = blank(target, device, &reduction, shape, turn % 2);
             let (mut failed, mut judged, mut restrictions) = (false, false, Vec::new());
             for case in sweep::cell(target, device, &space, 0, &blank, INPUTS_PER_SHAPE).0 {
                 if case.offset != 0 && survey.restrictions.contains(&Restriction::Aligned) {

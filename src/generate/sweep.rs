@@ -20,9 +20,9 @@ use crate::spec::{List, Target};
 pub const MAX_CELLS: u64 = 1 << 24;
 
 /// Every variant of a target that a sweep covers.
-fn variants(target: &Target, space: &Space) -> Vec<Variant> {
-    let values = target
-        .params()
+fn variants(target: &Target, device: Option<&Device>, space: &Space) -> Vec<Variant> {
+    let params = device.map_or(target.params().into(), |device| target.params_on(device));
+    let values = params
         .iter()
         .map(|(name, values)| values.iter().map(|&value| (name.clone(), value)).collect_vec());
     let combinations = values.multi_cartesian_product().collect_vec();
@@ -69,10 +69,11 @@ fn sides(target: &Target) -> Vec<Dim> {
     }
 }
 
-pub fn cells(targets: &[Arc<Target>], space: &Space) -> u64 {
+/// On a device, or else on one that has every subgroup size.
+pub fn cells(targets: &[Arc<Target>], device: Option<&Device>, space: &Space) -> u64 {
     let of_target = |target: &Arc<Target>| {
         let sides = sides(target).into_iter().map(|dim| side(target, space, dim).count());
-        sides.fold(variants(target, space).len() as u64, u64::saturating_mul)
+        sides.fold(variants(target, device, space).len() as u64, u64::saturating_mul)
     };
     targets.iter().map(of_target).fold(0, u64::saturating_add)
 }
@@ -152,7 +153,7 @@ pub fn rounds(
     space: Space,
     seed: u64,
 ) -> impl Iterator<Item = Round> {
-    let count = (200_000 / cells(&targets, &space).max(1)).clamp(3, 24) as usize;
+    let count = (200_000 / cells(&targets, Some(&device), &space).max(1)).clamp(3, 24) as usize;
     let mut parts = Vec::new();
     for (index, target) in targets.iter().enumerate() {
         let (line, dims) = (target.shape(0, 1), sides(target));
@@ -162,7 +163,9 @@ pub fn rounds(
             dims.iter().zip(values).fold(line, set)
         });
         parts.push(iproduct!(
-            variants(target, &space).into_iter().map(move |variant| (index, variant)),
+            variants(target, Some(&device), &space)
+                .into_iter()
+                .map(move |variant| (index, variant)),
             shapes
         ));
     }

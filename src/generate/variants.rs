@@ -50,15 +50,13 @@ impl Coverage {
         let pointers = target.varies(Axis::Memory) || target.needs_pointers_for_offsets();
         let mut memories: Vec<Memory> = device.usual_memories().filter(|_| pointers).collect();
         memories.push(Memory::Buffer);
+        let params = target.params_on(device);
         let views = target.views().collect_vec();
         let candidate = |_| {
             let reduction = pick(rng, &reductions);
             let mut variant = Variant::new(reduction.element, reduction.op);
-            variant.params = target
-                .params()
-                .iter()
-                .map(|(name, values)| (name.clone(), pick(rng, values)))
-                .collect();
+            variant.params =
+                params.iter().map(|(name, values)| (name.clone(), pick(rng, values))).collect();
             variant.optimise =
                 !target.varies(Axis::Optimise) || pick(rng, &[true, true, true, false]);
             variant.standard = if target.varies(Axis::Std) { pick(rng, &standards) } else { None };

@@ -1,12 +1,11 @@
 //! The programming interfaces that a target can use, and a table of what differs between them.
 
-use std::path::Path;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use strum::{Display, VariantArray};
 
-use super::element::{Element, Scalar};
+use super::language::Language;
 use super::sanitizer::Sanitizer;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -16,6 +15,7 @@ pub enum Api {
     OpenCl,
     #[strum(to_string = "CUDA")]
     Cuda,
+    Vulkan,
     /// No kernel at all: a library that uses no device.
     #[default]
     #[strum(to_string = "host")]
@@ -30,10 +30,11 @@ pub struct Dialect {
     pub has_devices: bool,
     /// What to do when it has none.
     pub advice: &'static str,
-    /// Whether `--runtime` can name further implementations of it.
-    pub named_runtimes: bool,
-    /// The extensions of its source files, the usual one first.
-    pub extensions: &'static [&'static str],
+    /// The variables that make its loader take the implementation that `--runtime` names.
+    pub runtime_variables: &'static [&'static str],
+    pub has_probes: bool,
+    /// The languages of its kernels, the usual one first.
+    pub languages: &'static [Language],
     /// Whether kernels are C++, with templates and namespaces, and not C.
     pub is_cpp: bool,
     /// The word that marks a function as a kernel.
@@ -41,16 +42,10 @@ pub struct Dialect {
     /// Macros under which a source can be read without its compiler, spelled as CUDA so that one
     /// grammar serves.
     pub parsing_macros: &'static str,
-    /// A scalar's name in a kernel.
-    pub type_name: fn(Scalar) -> &'static str,
     /// Whether a vector of three components takes the room of four.
     pub pads_three: bool,
     /// The build option that turns optimisation off.
     pub no_optimisation: &'static str,
-    /// A float infinity that needs no header.
-    pub infinity: &'static str,
-    /// The suffix of a 64-bit integer constant.
-    pub long_suffix: &'static str,
     /// The modelled time of one build, given how many run side by side.
     pub build_seconds: f64,
     /// How many builds a round may ask for.
@@ -63,8 +58,15 @@ pub struct Dialect {
     pub streams: u64,
     /// Whether an error makes every later call in that process fail too.
     pub sticky_errors: bool,
-    /// Whether local memory is passed as an argument, and not sized at the launch.
+    /// Whether local memory can be passed as an argument.
     pub local_arguments: bool,
+    /// The keys of a launch that mean nothing in it.
+    pub foreign_keys: &'static [&'static str],
+    /// Whether buffers are bound by number and scalars pushed, apart from each other. A kernel is then
+    /// a shader, which is specialised by constants and for a subgroup size.
+    pub binds_buffers: bool,
+    /// Whether a zero's sign is kept by default.
+    pub signed_zeros: bool,
     /// Whether plain device memory can be passed from any offset on.
     pub pointer_offsets: bool,
     /// Whether a launch counts work-items and may leave the group size to the runtime. Otherwise it
@@ -92,6 +94,8 @@ pub struct LimitNames {
     pub allocation: &'static str,
     pub global: &'static str,
     pub kernel_wg: &'static str,
+    /// The one group size that a kernel takes.
+    pub required_wg: &'static str,
 }
 
 const OPENCL: Dialect = Dialect {
@@ -99,19 +103,17 @@ const OPENCL: Dialect = Dialect {
     has_devices: true,
     advice: "For OpenCL, install a runtime: PoCL runs on any CPU (`sudo apt install \
         pocl-opencl-icd` on Debian and Ubuntu).",
-    named_runtimes: true,
-    extensions: &["cl"],
+    runtime_variables: &["OCL_ICD_VENDORS"],
+    has_probes: true,
+    languages: &[Language::OpenCl],
     is_cpp: false,
     kernel_mark: "__kernel",
     parsing_macros: "__OPENCL_VERSION__=120 __OPENCL_C_VERSION__=120 cl_khr_fp64 \
         kernel=__global__ __kernel=__global__ local=__shared__ __local=__shared__ constant=const \
         __constant=const global= __global= private= __private= read_only= __read_only= \
         write_only= __write_only=",
-    type_name: opencl_type,
     pads_three: true,
     no_optimisation: "-cl-opt-disable",
-    infinity: "INFINITY",
-    long_suffix: "L",
     build_seconds: 0.25,
     parallel_builds: 1,
     build_timeout: Duration::ZERO,
@@ -120,6 +122,9 @@ const OPENCL: Dialect = Dialect {
     streams: 1,
     sticky_errors: false,
     local_arguments: true,
+    foreign_keys: &["shared", "constants"],
+    binds_buffers: false,
+    signed_zeros: true,
     pointer_offsets: false,
     counts_items: true,
     shares_memory: false,
@@ -136,6 +141,7 @@ const OPENCL: Dialect = Dialect {
         allocation: "CL_DEVICE_MAX_MEM_ALLOC_SIZE",
         global: "CL_DEVICE_GLOBAL_MEM_SIZE",
         kernel_wg: "CL_KERNEL_WORK_GROUP_SIZE",
+        required_wg: "CL_KERNEL_COMPILE_WORK_GROUP_SIZE",
     },
 };
 
@@ -144,18 +150,16 @@ const CUDA: Dialect = Dialect {
     has_devices: true,
     advice: "A CUDA library or function needs an NVIDIA GPU with its driver, and a kernel only a compiler. Other GPUs, such as AMD's under ROCm, are \
         tested through OpenCL or a Python function.",
-    named_runtimes: false,
-    extensions: &["cu", "cuh"],
+    runtime_variables: &[],
+    has_probes: true,
+    languages: &[Language::Cuda],
     is_cpp: true,
     kernel_mark: "__global__",
     parsing_macros: "__CUDACC__ __NVCC__ __CUDA_ARCH__=900 CUDART_VERSION=12080 \
         __CUDACC_VER_MAJOR__=12 __launch_bounds__(...)= __align__(...)= __cluster_dims__(...)= \
         __maxnreg__(...)= __forceinline__= __noinline__= __host__= __device__= __grid_constant__=",
-    type_name: cuda_type,
     pads_three: false,
     no_optimisation: "-G",
-    infinity: "__int_as_float(0x7f800000)",
-    long_suffix: "LL",
     build_seconds: 0.03,
     parallel_builds: 8,
     // nvcc takes minutes over a file that instantiates many templates.
@@ -165,6 +169,9 @@ const CUDA: Dialect = Dialect {
     streams: 4,
     sticky_errors: true,
     local_arguments: false,
+    foreign_keys: &["items", "constants"],
+    binds_buffers: false,
+    signed_zeros: true,
     pointer_offsets: true,
     counts_items: false,
     shares_memory: true,
@@ -185,17 +192,58 @@ const CUDA: Dialect = Dialect {
         allocation: "cuDeviceTotalMem",
         global: "cuDeviceTotalMem",
         kernel_wg: "CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK",
+        required_wg: "CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK",
+    },
+};
+
+const VULKAN: Dialect = Dialect {
+    word: "vulkan",
+    has_devices: true,
+    advice: "For Vulkan, install the loader and a driver: lavapipe runs on any CPU (`sudo apt install \
+        libvulkan1 mesa-vulkan-drivers` on Debian and Ubuntu).",
+    runtime_variables: &["VK_DRIVER_FILES", "VK_ICD_FILENAMES"],
+    has_probes: false,
+    languages: &[Language::Glsl, Language::Wgsl, Language::SpirV],
+    is_cpp: false,
+    kernel_mark: "compute",
+    parsing_macros: "",
+    pads_three: true,
+    no_optimisation: "-O0",
+    build_seconds: 0.04,
+    parallel_builds: 8,
+    build_timeout: Duration::from_secs(120),
+    jit_timeout: Duration::from_secs(60),
+    streams: 4,
+    sticky_errors: true,
+    local_arguments: false,
+    foreign_keys: &["items", "shared"],
+    binds_buffers: true,
+    signed_zeros: false,
+    pointer_offsets: false,
+    counts_items: false,
+    shares_memory: false,
+    sanitizers: &[Sanitizer::Validation],
+    simulated_sanitizers: false,
+    tracks_unwritten: false,
+    limits: LimitNames {
+        wg: "maxComputeWorkGroupInvocations",
+        block: "maxComputeWorkGroupSize",
+        grid: "maxComputeWorkGroupCount",
+        local: "maxComputeSharedMemorySize",
+        static_local: "maxComputeSharedMemorySize",
+        allocation: "maxStorageBufferRange",
+        global: "the size of the device's heap",
+        kernel_wg: "the shader's local size",
+        required_wg: "the shader's local size",
     },
 };
 
 const HOST: Dialect = Dialect {
     word: "none",
     has_devices: false,
-    named_runtimes: false,
-    extensions: &[],
-    type_name: cuda_type,
-    pads_three: false,
-    long_suffix: "",
+    runtime_variables: &[],
+    has_probes: false,
+    languages: &[],
     shares_memory: true,
     sanitizers: &[],
     simulated_sanitizers: false,
@@ -203,43 +251,6 @@ const HOST: Dialect = Dialect {
     pointer_offsets: true,
     ..OPENCL
 };
-
-fn opencl_type(scalar: Scalar) -> &'static str {
-    match scalar {
-        Scalar::I8 => "char",
-        Scalar::U8 | Scalar::Bool | Scalar::F8E4M3 | Scalar::F8E5M2 => "uchar",
-        Scalar::I16 => "short",
-        Scalar::U16 | Scalar::Bf16 => "ushort",
-        Scalar::I32 => "int",
-        Scalar::U32 => "uint",
-        Scalar::I64 => "long",
-        Scalar::U64 => "ulong",
-        Scalar::F16 => "half",
-        Scalar::F32 => "float",
-        Scalar::F64 => "double",
-    }
-}
-
-/// The starts of the names of CUDA's narrow floats, and their headers.
-pub const CUDA_FLOAT_HEADERS: [(&str, &str); 3] =
-    [("__half", "cuda_fp16.h"), ("__nv_bfloat16", "cuda_bf16.h"), ("__nv_fp8", "cuda_fp8.h")];
-
-fn cuda_type(scalar: Scalar) -> &'static str {
-    match scalar {
-        Scalar::I8 => "signed char",
-        Scalar::U8 => "unsigned char",
-        Scalar::U16 => "unsigned short",
-        Scalar::U32 => "unsigned",
-        Scalar::I64 => "long long",
-        Scalar::U64 => "unsigned long long",
-        Scalar::F16 => "__half",
-        Scalar::Bf16 => "__nv_bfloat16",
-        Scalar::F8E4M3 => "__nv_fp8_e4m3",
-        Scalar::F8E5M2 => "__nv_fp8_e5m2",
-        Scalar::Bool => "bool",
-        Scalar::I16 | Scalar::I32 | Scalar::F32 | Scalar::F64 => opencl_type(scalar),
-    }
-}
 
 impl Api {
     /// Those that have devices.
@@ -252,47 +263,17 @@ impl Api {
         Self::VARIANTS.iter().copied().find(|api| api.dialect().word == word)
     }
 
-    /// The interface of some kernel files, by their extensions. OpenCL sources go by many, so it
-    /// has those that no other claims.
-    pub fn of_sources(files: &[impl AsRef<Path>]) -> Self {
-        let extensions = files.iter().filter_map(|file| file.as_ref().extension());
-        let claims = |api: &Self| {
-            let own = api.dialect().extensions;
-            extensions.clone().any(|it| own.iter().any(|own| it.eq_ignore_ascii_case(own)))
-        };
-        let mut others = Self::VARIANTS.iter().copied().filter(|&api| api != Self::OpenCl);
-        others.find(claims).unwrap_or(Self::OpenCl)
+    /// The one of which `--runtime` names an implementation, by this file or folder.
+    pub fn of_runtime(icd: &str) -> Self {
+        if icd.ends_with(".json") { Self::Vulkan } else { Self::OpenCl }
     }
 
     pub const fn dialect(self) -> &'static Dialect {
         match self {
             Self::OpenCl => &OPENCL,
             Self::Cuda => &CUDA,
+            Self::Vulkan => &VULKAN,
             Self::Host => &HOST,
-        }
-    }
-}
-
-impl Scalar {
-    pub fn c_name(self, api: Api) -> &'static str {
-        (api.dialect().type_name)(self)
-    }
-
-    /// What the names of its vector types start with, as `uint` does in `uint4`.
-    pub fn vector_stem(self) -> &'static str {
-        opencl_type(self)
-    }
-}
-
-impl Element {
-    /// The name in a kernel. Where there is no packed 3-vector, that is named by its component.
-    pub fn c_name(self, api: Api) -> String {
-        let (stem, pads_three) = (self.scalar.vector_stem(), api.dialect().pads_three);
-        match self.slots() {
-            1 => self.scalar.c_name(api).into(),
-            3 if pads_three => stem.into(),
-            _ if pads_three => format!("{stem}{}", self.lanes),
-            slots => format!("{stem}{slots}"),
         }
     }
 }

@@ -7,6 +7,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use crate::model::check::Check;
+use crate::model::device::Device;
 use crate::model::element::Element;
 use crate::model::generated::Generated;
 use crate::model::input::{Base, Input, Sequence};
@@ -20,6 +21,10 @@ pub const MAX_REPEATS: u32 = 100_000;
 
 /// What stands before a named dimension where it is written among others' names, as in `dims.n=17`.
 pub const DIMS: &str = "dims.";
+
+/// The parameter that every shader has, for its subgroup size, and the values that Vulkan's devices have.
+pub const SUBGROUP: &str = "subgroup";
+pub const SUBGROUPS: [i64; 6] = [4, 8, 16, 32, 64, 128];
 
 /// The axes of a case that decide what is built and which worker runs it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -52,6 +57,17 @@ impl Variant {
             memory,
             view: View::Contiguous,
             kernel: None,
+        }
+    }
+
+    pub fn subgroup(&self) -> Option<u64> {
+        self.params.iter().find(|param| param.0 == SUBGROUP).map(|param| param.1 as u64)
+    }
+
+    /// Takes the nearest subgroup size that a device has.
+    pub fn suit_to(&mut self, device: &Device) {
+        for (_, size) in self.params.iter_mut().filter(|param| param.0 == SUBGROUP) {
+            *size = device.nearest_subgroup(*size as u64).map_or(*size, |it| it as i64);
         }
     }
 }

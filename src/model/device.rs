@@ -21,7 +21,7 @@ pub enum Feature {
     NonUniform,
 }
 
-/// What most devices have, and one of the embedded profile may not.
+/// What most devices have, and this one has not.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Omission {
     Int64,
@@ -29,6 +29,10 @@ pub enum Omission {
     Infinities,
     /// Those of f32, which the full profile may flush too.
     Subnormals,
+    /// A compiler for GLSL.
+    Glsl,
+    /// Vulkan's validation layer.
+    Validation,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Display, Serialize, Deserialize)]
@@ -47,6 +51,17 @@ pub struct Address {
     pub icd: Option<String>,
     pub platform: usize,
     pub ordinal: usize,
+}
+
+/// The variables under which a process finds the runtime that `--runtime` names.
+pub fn runtime_environment(icd: Option<&str>) -> impl Iterator<Item = (&'static str, &str)> {
+    let variables = |icd| Api::of_runtime(icd).dialect().runtime_variables.iter();
+    icd.into_iter().flat_map(move |icd| variables(icd).map(move |&variable| (variable, icd)))
+}
+
+/// The variable that gives lavapipe a subgroup size, and its value.
+pub fn subgroup_variable(size: u64) -> (&'static str, String) {
+    ("LP_NATIVE_VECTOR_WIDTH", (32 * size).to_string())
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -71,6 +86,8 @@ pub struct Device {
     pub omits: Vec<Omission>,
     pub standards: Vec<Standard>,
     pub memories: Vec<Memory>,
+    /// The subgroup sizes that a shader can be run with, the smallest first.
+    pub subgroups: Vec<u64>,
     /// Whether the runtime compiles a kernel again when it is launched with a new group size.
     pub specialises: bool,
     pub address: Address,
@@ -90,8 +107,27 @@ impl Device {
         self.is_simulated() && self.api == Api::Cuda
     }
 
+    pub fn takes_probes(&self) -> bool {
+        self.api.dialect().has_probes && !self.interprets_ptx()
+    }
+
     pub fn is_oclgrind(&self) -> bool {
         self.is_simulated() && !self.interprets_ptx()
+    }
+
+    /// Whether it is Mesa's Vulkan driver for CPUs, which has one subgroup size in each process.
+    pub fn is_lavapipe(&self) -> bool {
+        self.api == Api::Vulkan && self.platform == "llvmpipe"
+    }
+
+    /// The subgroup size that a process must be started for, if it is to run shaders with this one.
+    pub fn process_subgroup(&self, subgroup: Option<u64>) -> Option<u64> {
+        subgroup.filter(|size| self.is_lavapipe() && self.subgroups.contains(size))
+    }
+
+    /// The one of its subgroup sizes that is nearest to this.
+    pub fn nearest_subgroup(&self, wanted: u64) -> Option<u64> {
+        self.subgroups.iter().copied().min_by_key(|size| size.abs_diff(wanted))
     }
 
     /// Whether Oclgrind can stand in for this one, to say whose a fault is.
@@ -120,6 +156,7 @@ impl Device {
                 .then_some("the device's floats have no infinity or NaN"),
             Omission::Subnormals => (reduction.subnormals && uses(&[Scalar::Bf16, Scalar::F32]))
                 .then_some("the device flushes subnormals"),
+            Omission::Glsl | Omission::Validation => None,
         })
     }
 
@@ -157,6 +194,7 @@ impl Device {
             omits: Vec::new(),
             standards: Standard::VARIANTS.to_vec(),
             memories: vec![Memory::Buffer],
+            subgroups: vec![32],
             specialises: false,
             address: Address::default(),
         }

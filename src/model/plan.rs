@@ -10,10 +10,10 @@ use sha2::{Digest, Sha256};
 use smallvec::SmallVec;
 
 use crate::model::adapter::Call;
-use crate::model::api::Api;
 use crate::model::device::Device;
 use crate::model::element::{Bits, Element, Scalar};
 use crate::model::input::Input;
+use crate::model::language::Language;
 use crate::model::shape::Shape;
 use crate::model::tensor::{PlannedTensor, Role};
 
@@ -27,17 +27,21 @@ pub const PAD_BYTE: u8 = 0x5a;
 pub const ARG_INFO: &str = "-cl-kernel-arg-info";
 
 /// A kernel, ready to be compiled.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Kernel {
-    pub api: Api,
+    pub language: Language,
     /// The whole text, with local includes in place and `#line` marks that name their files.
     pub source: Arc<str>,
     pub options: Vec<String>,
     /// The function's name, or in CUDA an instance of a template.
     pub name: String,
+    /// The values of a shader's specialisation constants, by their numbers.
+    pub constants: Vec<String>,
+    /// The subgroup size that a shader must run with.
+    pub subgroup: Option<u64>,
     /// A digest of the source and options. Kernels that share it are compiled together.
     pub program: u128,
-    /// A digest of the program and the name.
+    /// A digest of the program, the name and how it is specialised.
     pub key: u128,
     /// Whether foldfuzz generated it. Its names are then known, so several can be compiled as one program.
     pub is_generated: bool,
@@ -54,10 +58,30 @@ pub fn digest<'a>(parts: impl IntoIterator<Item = &'a str>) -> u128 {
 }
 
 impl Kernel {
-    pub fn new(api: Api, source: Arc<str>, options: Vec<String>, name: String) -> Self {
+    pub fn new(language: Language, source: Arc<str>, options: Vec<String>, name: String) -> Self {
         let program = digest(options.iter().map(String::as_str).chain([&*source]));
-        let key = program ^ digest([name.as_str()]);
-        Self { api, source, options, name, program, key, is_generated: false }
+        let (key, (constants, subgroup)) = (program ^ digest([name.as_str()]), Default::default());
+        Self {
+            language,
+            source,
+            options,
+            name,
+            constants,
+            subgroup,
+            program,
+            key,
+            is_generated: false,
+        }
+    }
+
+    pub fn is_unoptimised(&self) -> bool {
+        self.options.iter().any(|it| it == self.language.api().dialect().no_optimisation)
+    }
+
+    pub fn specialised(self, constants: Vec<String>, subgroup: Option<u64>) -> Self {
+        let Some(size) = subgroup.map(|size| size.to_string()) else { return self };
+        let key = self.key ^ digest(constants.iter().chain([&size]).map(String::as_str));
+        Self { constants, subgroup, key, ..self }
     }
 }
 
@@ -83,7 +107,7 @@ pub enum Contents {
 /// elements of poison. A launch must leave all that poison as it is.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Buffer {
-    /// The word for it in the target file, such as `in`, `out` or `weight`; or `array`.
+    /// The word for it in the target file, such as `in`, `out` or `weight`; or [`ARRAY`] or [`RECORD`].
     pub role: &'static str,
     pub element: Element,
     pub lead: u64,
@@ -100,6 +124,10 @@ pub struct Buffer {
 
 /// The role of a buffer whose contents mean nothing once the launches have ended.
 pub const SCRATCH: &str = "tmp";
+
+/// The roles of the buffers that hold the values of an array, and of a struct, in a target file.
+pub const ARRAY: &str = "array";
+pub const RECORD: &str = "record";
 
 impl Buffer {
     /// A buffer that a kernel may write, with the usual guard and no layout. Its poison is zero.

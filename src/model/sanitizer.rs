@@ -1,4 +1,4 @@
-//! Oclgrind and compute-sanitizer, and how to start them.
+//! Oclgrind, compute-sanitizer and Vulkan's validation layer, and how to start them.
 
 use std::ffi::OsString;
 use std::process::Command;
@@ -10,7 +10,20 @@ use crate::model::outcome::Outcome;
 use crate::system::{cuda_toolkit, process};
 
 /// A tool that watches a kernel's memory accesses and barriers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display, EnumString, Serialize, Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Hash,
+    PartialOrd,
+    Ord,
+    Display,
+    EnumString,
+    Serialize,
+    Deserialize
+)]
 #[strum(serialize_all = "lowercase", ascii_case_insensitive)]
 pub enum Sanitizer {
     Oclgrind,
@@ -21,6 +34,7 @@ pub enum Sanitizer {
     Racecheck,
     Initcheck,
     Synccheck,
+    Validation,
 }
 
 /// What stands for `sim:0` where a sanitizer's name would.
@@ -42,7 +56,12 @@ impl Sanitizer {
     }
 
     pub fn program(self) -> &'static str {
-        if self.is_oclgrind() { "oclgrind" } else { "compute-sanitizer" }
+        match self {
+            Self::Oclgrind | Self::OclgrindValues => "oclgrind",
+            // The program asks for the layer itself, and its settings are variables.
+            Self::Validation => "env",
+            _ => "compute-sanitizer",
+        }
     }
 
     /// The program's flags, separated by spaces.
@@ -55,6 +74,10 @@ impl Sanitizer {
         match self {
             Self::Oclgrind => format!("--data-races {oclgrind}"),
             Self::OclgrindValues => format!("--uninitialized {oclgrind}"),
+            // The first setting is for layers before 1.4, and later ones take it too.
+            Self::Validation => "VK_LAYER_ENABLES=VK_VALIDATION_FEATURE_ENABLE_GPU_ASSISTED_EXT \
+                VK_LAYER_DUPLICATE_MESSAGE_LIMIT=0 VK_LAYER_ENABLE_MESSAGE_LIMIT=0"
+                .into(),
             _ => format!("--tool {self} {cuda}"),
         }
     }

@@ -2,6 +2,7 @@
 
 use itertools::Itertools;
 
+use crate::model::language::Language;
 use crate::model::plan::{Launch, Plan};
 use crate::spec::Target;
 
@@ -12,6 +13,9 @@ const MAX_LINES: usize = 120;
 pub fn source(target: &Target, plan: &Plan) -> (String, bool) {
     let text =
         plan.launches().first().map_or(target.text.source.as_str(), |launch| &launch.kernel.source);
+    if target.language() == Some(Language::SpirV) {
+        return ("// The shader is SPIR-V.".into(), false);
+    }
     let text = crate::spec::unmarked(text);
     let lines = text.trim().lines().collect_vec();
     if lines.len() <= MAX_LINES {
@@ -35,6 +39,8 @@ pub fn launch(launch: &Launch) -> String {
     let local = Some(launch.local_bytes())
         .filter(|&bytes| bytes > 0)
         .map(|bytes| format!(", and {bytes} bytes of local memory"));
+    let subgroups = launch.kernel.subgroup.map(|size| format!(" and subgroups of {size}"));
+    let groups = groups + &subgroups.unwrap_or_default();
     format!(
         "{} with a global size of {} in groups of {groups}{}",
         launch.kernel.name,

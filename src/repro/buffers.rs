@@ -72,7 +72,7 @@ pub fn print(subject: &Subject, case: &Case, plan: &Plan, number: usize) -> Valu
     let (scalar, api) = (buffer.element.scalar, subject.device.api.dialect());
     let bytes = (buffer.bytes() + subject.guard(buffer) * buffer.element.bytes()).max(1);
     let host = literal::host_type(scalar);
-    let is_c = Toolchain::of(subject.device.api).build == Build::AtRunTime && plan.call().is_none();
+    let is_c = Toolchain::of(subject.device.api).build != Build::Nvcc && plan.call().is_none();
     let cast = if is_c { String::new() } else { format!("({host} *)") };
     let mut statements = format!("{host} *{name} = {cast}poisoned({bytes}, {});", poison(buffer));
     let mut tables =

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::bail;
 
-use crate::model::device::{Device, DeviceKind};
+use crate::model::device::{Device, DeviceKind, runtime_environment};
 use crate::model::finding::Reproduced;
 use crate::model::outcome::Verdict;
 use crate::store::hide_home;
@@ -45,7 +45,7 @@ fn run(
     let mut command = Command::new("sh");
     command.args(["-c", WATCHED, "sh"]).arg(std::path::absolute(dir)?.join("run.sh"));
     command.env("TMPDIR", scratch.path()).env_remove("REPRO_DEVICE").env_remove("REPRO_RISK_HANGS");
-    command.envs(device.address.icd.iter().map(|icd| ("OCL_ICD_VENDORS", icd)));
+    command.envs(runtime_environment(device.address.icd.as_deref()));
     command.envs(pocl_cache::folder().map(|folder| ("POCL_CACHE_DIR", folder)));
     let (input, _held_open) = std::io::pipe()?;
     command.stdin(input).stdout(log.try_clone()?).stderr(log);

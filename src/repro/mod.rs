@@ -17,6 +17,7 @@ mod python_literal;
 mod results;
 mod right;
 mod script;
+mod shaders;
 mod source;
 mod subject;
 mod template;

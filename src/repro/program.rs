@@ -7,8 +7,8 @@ use minijinja::{Value, context};
 use super::source::Programs;
 use super::subject::Subject;
 use super::template::{Files, render_c};
-use super::toolchain::Toolchain;
-use super::{buffers, literal, results, script};
+use super::toolchain::{Build, Toolchain};
+use super::{buffers, literal, results, script, shaders};
 use crate::model::case::Memory;
 use crate::model::element::Scalar;
 use crate::model::plan::{Arg, GUARD_BYTES, Launch, Plan};
@@ -25,11 +25,48 @@ pub fn print(subject: &Subject) -> Result<Files> {
         Memory::Buffer => toolchain.front_bytes,
         _ => GUARD_BYTES,
     };
+    let code = match toolchain.build {
+        Build::Embedded => shaders::print(subject, &programs)?,
+        Build::AtRunTime | Build::Nvcc => print_source(subject, &programs),
+    };
     let cases = subject.cases().map(|(case, plan)| {
         let buffers = (0..plan.buffers.len()).map(|at| buffers::print(subject, case, plan, at));
-        let launches = plan.launches().iter().map(|one| launch(&programs, plan, one));
+        let launches = plan.launches().iter().map(|one| {
+            context! { kernel => programs.variable(&one.kernel), ..context! { ..geometry(one), ..(code.arguments)(plan, one) } }
+        });
         context! { buffers => buffers.collect_vec(), launches => launches.collect_vec(), results => results::print(subject, (case, plan)), purpose => subject.purpose(case) }
     });
+    let cases = cases.collect_vec();
+    let (short_floats, text) = (buffers::short_floats(subject), format!("{cases:?}"));
+    let math = ["NAN", "INFINITY", "isnan", "fabs", "signbit"].iter().any(|it| text.contains(it));
+    let values = context! {
+        math => math || !short_floats.is_empty(),
+        memory => toolchain.memory.map_or(memory.to_string(), Into::into),
+        kernels => code.kernels,
+        guards => buffers::guards(subject, subject.plan.buffers.len(), front),
+        short_floats,
+        cases,
+        front,
+        ..subject.values()
+    };
+    let program = (toolchain.files[0].into(), render_c(toolchain.templates[0], &values)?);
+    let script = script::for_kernel(subject, &programs, code.script)?;
+    Ok(code.files.into_iter().chain([program, script]).collect())
+}
+
+/// What a template is told of a launch's arguments.
+type Arguments<'a> = Box<dyn Fn(&Plan, &Launch) -> Value + 'a>;
+
+/// The part of a reproducer that depends on the form of its kernels.
+pub struct Code<'a> {
+    pub files: Files,
+    pub kernels: Vec<Value>,
+    pub arguments: Arguments<'a>,
+    /// What `run.sh` must know of them.
+    pub script: Value,
+}
+
+fn print_source<'a>(subject: &Subject, programs: &Programs) -> Code<'a> {
     let (text, mut files) = spec::part(&programs.text(&subject.target.text.source));
     let kernels = programs.kernels.iter().map(|kernel| {
         let folder = (!files.is_empty()).then(|| "-I . -I include".to_owned());
@@ -38,35 +75,19 @@ pub fn print(subject: &Subject) -> Result<Files> {
         let (name, options) = (literal::string(name), literal::string(&options));
         context! { variable => programs.variable(kernel), name, options }
     });
-    let cases = cases.collect_vec();
-    let (short_floats, code) = (buffers::short_floats(subject), format!("{cases:?}"));
-    let math = ["NAN", "INFINITY", "isnan", "fabs", "signbit"].iter().any(|it| code.contains(it));
-    let values = context! {
-        math => math || !short_floats.is_empty(),
-        memory => toolchain.memory.map_or(memory.to_string(), Into::into),
-        kernels => kernels.collect_vec(),
-        guards => buffers::guards(subject, subject.plan.buffers.len(), front),
-        short_floats,
-        cases,
-        front,
-        ..subject.values()
-    };
-    let [program, kernel] = toolchain.files.map(String::from);
-    files.extend([
-        (kernel, text),
-        (program, render_c(toolchain.templates[0], &values)?),
-        script::for_kernel(subject, &programs)?,
-    ]);
-    Ok(files)
+    let kernels = kernels.collect();
+    files.push((Toolchain::of(subject.device.api).files[1].into(), text));
+    let arguments = Box::new(|plan: &Plan, launch: &Launch| {
+        let args = launch.args.iter().enumerate();
+        context! { args => args.map(|(number, arg)| argument(plan, format!("arg{number}"), arg)).collect_vec() }
+    });
+    Code { files, kernels, arguments, script: context! {} }
 }
 
-fn launch(programs: &Programs, plan: &Plan, launch: &Launch) -> Value {
+fn geometry(launch: &Launch) -> Value {
     let geometry = launch.geometry;
     let sides = |sides: [u64; 3]| sides[..geometry.dimensions].iter().join(", ");
-    let args = launch.args.iter().enumerate();
     context! {
-        kernel => programs.variable(&launch.kernel),
-        args => args.map(|(number, arg)| argument(plan, format!("arg{number}"), arg)).collect_vec(),
         dimensions => geometry.dimensions,
         items => sides(geometry.items),
         grid => sides(geometry.grid()),

@@ -19,7 +19,7 @@ fn quote(word: &str) -> String {
     format!("'{}'", word.replace(char::is_control, " ").replace('\'', r"'\''"))
 }
 
-fn quote_all(words: impl IntoIterator<Item = String>) -> String {
+pub fn quote_all(words: impl IntoIterator<Item = String>) -> String {
     words.into_iter().map(|word| format!(" {}", quote(&word))).collect()
 }
 
@@ -45,6 +45,7 @@ fn for_case(subject: &Subject, library: Option<Tool>, own: Value) -> Result<(Str
     let values = context! {
         generic => !subject.case.variant.specialise,
         sanitizer => sanitizer.map(Sanitizer::program),
+        sanitizer_name => sanitizer.map(|it| if it == Sanitizer::Validation { "the validation layer" } else { it.program() }),
         sanitizer_flags => sanitizer.map(Sanitizer::flags),
         headlines => Sanitizer::headlines().map(quote).collect_vec(),
         ..context! { ..subject.values(), ..own }
@@ -52,11 +53,11 @@ fn for_case(subject: &Subject, library: Option<Tool>, own: Value) -> Result<(Str
     print(subject.device, library, values)
 }
 
-pub fn for_kernel(subject: &Subject, programs: &Programs) -> Result<(String, String)> {
+pub fn for_kernel(subject: &Subject, programs: &Programs, own: Value) -> Result<(String, String)> {
     let lines = subject.failure.sanitizer.map(|_| "-lineinfo".to_owned());
     let options = |program| quote_all(programs.options(program).into_iter().chain(lines.clone()));
     let builds = programs.programs.iter().map(|program| options(program)).collect_vec();
-    for_case(subject, None, context! { builds })
+    for_case(subject, None, context! { builds, ..own })
 }
 
 pub fn for_library(

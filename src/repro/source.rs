@@ -5,7 +5,7 @@ use std::sync::Arc;
 use itertools::Itertools;
 
 use super::toolchain::{Build, Toolchain};
-use crate::model::api::CUDA_FLOAT_HEADERS;
+use crate::model::language::CUDA_FLOAT_HEADERS;
 use crate::model::plan::{ARG_INFO, Kernel, Plan};
 use crate::store::hide_home;
 
@@ -44,9 +44,12 @@ impl Programs {
 
     /// The options that build a kernel's program from [`text`](Self::text).
     pub fn options(&self, kernel: &Kernel) -> Vec<String> {
-        let options = match Toolchain::of(kernel.api).build {
+        let options = match Toolchain::of(kernel.language.api()).build {
             Build::Nvcc => cuda_options(kernel).1,
             Build::AtRunTime => kernel.options.iter().cloned().chain([ARG_INFO.into()]).collect(),
+            Build::Embedded => {
+                return kernel.options.iter().map(|option| hide_home(option)).collect();
+            }
         };
         let choice =
             (self.programs.len() > 1).then(|| format!("-D{CHOICE}={}", self.number(kernel)));
@@ -59,9 +62,9 @@ impl Programs {
         let body = if shared { body } else { "" };
         let around = self.programs.iter().map(|program| {
             let (prelude, append) = program.source.split_once(body).expect("it contains the body");
-            let (head, tail) = match Toolchain::of(program.api).build {
+            let (head, tail) = match Toolchain::of(program.language.api()).build {
                 Build::Nvcc => self.cuda_ends(program),
-                Build::AtRunTime => Default::default(),
+                Build::AtRunTime | Build::Embedded => Default::default(),
             };
             (head + prelude, ended(append) + &tail)
         });

@@ -26,6 +26,8 @@ pub enum Build {
     AtRunTime,
     /// nvcc compiles both files as C++, and links them.
     Nvcc,
+    /// The host program is C, and holds its shaders as SPIR-V.
+    Embedded,
 }
 
 /// How a reproducer picks its device.
@@ -63,6 +65,16 @@ const CUDA: Toolchain = Toolchain {
     torch_device: ", device=\"cuda\"",
 };
 
+const VULKAN: Toolchain = Toolchain {
+    files: ["repro.c", "kernel.comp"],
+    templates: [include_str!("templates/vulkan.jinja"), "", ""],
+    build: Build::Embedded,
+    memory: Some("vulkan"),
+    front_bytes: GUARD_BYTES,
+    finds_device: Finds::ByName,
+    torch_device: "",
+};
+
 const HOST: Toolchain = Toolchain { finds_device: Finds::NoDevice, ..OPENCL };
 
 impl Toolchain {
@@ -70,6 +82,7 @@ impl Toolchain {
         match api {
             Api::OpenCl => &OPENCL,
             Api::Cuda => &CUDA,
+            Api::Vulkan => &VULKAN,
             Api::Host => &HOST,
         }
     }
@@ -77,7 +90,7 @@ impl Toolchain {
     /// What compiles the host program.
     pub fn compiler(&self) -> Tool {
         match self.build {
-            Build::AtRunTime => Tool { variable: "CC", names: &["cc"] },
+            Build::AtRunTime | Build::Embedded => Tool { variable: "CC", names: &["cc"] },
             Build::Nvcc => Compiler::Nvcc.tool(),
         }
     }

@@ -9,7 +9,7 @@ use super::job::Job;
 use crate::backend;
 use crate::generate::Mutator;
 use crate::model::case::Case;
-use crate::model::device::{Device, DeviceKind};
+use crate::model::device::{Device, DeviceKind, Omission};
 use crate::model::outcome::Outcome;
 use crate::model::sanitizer::Sanitizer;
 use crate::model::shape::Dim;
@@ -156,6 +156,9 @@ impl Executor for WorkerExecutor<'_> {
         let own = self.device();
         if let Some(simulator) = self.job.stand_in(self.target, own) {
             return vec![self.on(&simulator, None)];
+        }
+        if own.api.dialect().binds_buffers && !own.omits.contains(&Omission::Validation) {
+            return vec![self.on(own, Some(Sanitizer::Validation))];
         }
         let Some(Ok(oclgrind)) = own.has_a_simulator().then(worker::oclgrind) else {
             return Vec::new();

@@ -30,8 +30,7 @@ pub fn steps<'a>(shared: &'a Shared) -> Vec<ProbeStep<'a>> {
         let due = schedule.shard.is_none_or(|shard| shard.owns(number))
             && !record.checkpoint.probe_steps.contains(&number)
             && !record.tracking.set_aside.contains_key(&device.id)
-            && device.api.dialect().has_devices
-            && !device.interprets_ptx()
+            && device.takes_probes()
             && (device.kind != DeviceKind::Simulator || job.targets.is_empty());
         Some((number, probe, job.device(&device.id).filter(|_| due)?))
     };

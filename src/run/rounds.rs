@@ -80,12 +80,17 @@ impl Job {
 
     /// The number of shapes on all devices, if it is known.
     pub(super) fn cells(&self) -> Option<u64> {
-        let of_target = |number: usize| match &self.work {
+        let of_target = |device, number: usize| match &self.work {
             Work::Search | Work::Probe => None,
-            Work::Sweep => Some(sweep::cells(&self.targets[number..=number], &self.settings.space)),
+            Work::Sweep => Some(sweep::cells(
+                &self.targets[number..=number],
+                Some(device),
+                &self.settings.space,
+            )),
             Work::Replay(all) => Some(all.iter().filter(|it| it.target == number).count() as u64),
         };
-        self.devices.iter().flat_map(|device| self.targets_on(device)).map(of_target).sum()
+        let on = |device| self.targets_on(device).into_iter().map(move |it| of_target(device, it));
+        self.devices.iter().flat_map(on).sum()
     }
 
     /// The targets that take turns on a device, and their numbers.
@@ -147,6 +152,7 @@ impl Job {
             cases.extend(if *has_input { vec![case.clone()] } else { cell(case) });
         }
         for case in &mut cases {
+            case.variant.suit_to(device);
             space.fix(case);
             case.variant.specialise |= !device.specialises;
         }

@@ -52,6 +52,8 @@ pub enum Argument {
     },
     Scalar(TypeName, Number),
     Struct(Vec<(TypeName, Number)>),
+    /// A read-only buffer that holds a struct.
+    Record(Vec<(TypeName, Number)>),
     Array(TypeName, Vec<Number>),
     Null,
 }
@@ -96,7 +98,7 @@ fn parse_array(text: &str, names: Names) -> Result<(TypeName, Vec<Number>), Stri
     Ok((TypeName::parse(of)?, values.try_collect()?))
 }
 
-fn parse_struct(text: &str, names: Names) -> Result<Argument, String> {
+fn parse_struct(text: &str, names: Names) -> Result<Vec<(TypeName, Number)>, String> {
     const EXAMPLE: &str = "a struct has scalars and arrays, as in `{size:i64, [1, pitch]:i64}`";
     let mut fields = Vec::new();
     for entry in entries(text[1..].strip_suffix('}').ok_or(EXAMPLE)?)? {
@@ -118,7 +120,7 @@ fn parse_struct(text: &str, names: Names) -> Result<Argument, String> {
     if fields.iter().any(|field| matches!(field.0, TypeName::Fixed(Element { lanes: 2.., .. }))) {
         return Err(format!("write a vector's components one by one; {EXAMPLE}"));
     }
-    Ok(Argument::Struct(fields))
+    Ok(fields)
 }
 
 impl Argument {
@@ -153,7 +155,11 @@ impl Argument {
     fn parse(text: &str, names: Names, operands: usize, named: bool) -> Result<Self, String> {
         let text = text.trim();
         if text.starts_with('{') {
-            return parse_struct(text, names);
+            return parse_struct(text, names).map(Self::Struct);
+        } else if let Some(inner) = text.strip_prefix('[').and_then(|it| it.strip_suffix(']'))
+            && inner.trim_start().starts_with('{')
+        {
+            return parse_struct(inner.trim(), names).map(Self::Record);
         } else if text.starts_with('[') {
             return parse_array(text, names).map(|(of, values)| Self::Array(of, values));
         }
@@ -264,7 +270,7 @@ impl Argument {
     pub fn eps(&self) -> Option<TypeName> {
         match self {
             Self::Scalar(of, Number::Eps) => Some(*of),
-            Self::Struct(fields) => {
+            Self::Struct(fields) | Self::Record(fields) => {
                 fields.iter().find(|field| field.1 == Number::Eps).map(|field| field.0)
             }
             Self::Array(of, numbers) => numbers.contains(&Number::Eps).then_some(*of),
@@ -276,7 +282,9 @@ impl Argument {
     pub fn numbers(&self) -> Vec<&Number> {
         match self {
             Self::Scalar(_, number) => vec![number],
-            Self::Struct(fields) => fields.iter().map(|field| &field.1).collect(),
+            Self::Struct(fields) | Self::Record(fields) => {
+                fields.iter().map(|field| &field.1).collect()
+            }
             Self::Array(_, numbers) => numbers.iter().collect(),
             _ => Vec::new(),
         }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use itertools::Itertools;
+use itertools::{Itertools, chain};
 use strum::{Display, VariantArray};
 
 use super::argument::Argument;
@@ -16,8 +16,10 @@ use super::table::{Checked, Item, Table};
 use super::template::{Braces, Template};
 use super::{fused, invariants};
 use crate::model::api::Api;
+use crate::model::case::{SUBGROUP, SUBGROUPS};
 use crate::model::check::Entry;
 use crate::model::device::Feature;
+use crate::model::language::Language;
 use crate::model::operator::Reduction;
 use crate::model::plan::{Holds, Span};
 
@@ -25,11 +27,11 @@ use crate::model::plan::{Holds, Span};
 pub const MAX_COMBINATIONS: usize = 4096;
 
 #[rustfmt::skip]
-const KEYS: [&str; 34] = [
+const KEYS: [&str; 35] = [
     "source", "kernel", "types", "ops", "args", "groups", "require", "acc", "options", "prelude",
     "append", "params", "shared", "finish", "then", "nan", "infinities", "ties", "align", "needs",
     "items", "block", "grid", "axes", "format", "work", "shape", "gives", "result",
-    "subnormals", "generated", "also", "guessed", invariants::KEY,
+    "subnormals", "generated", "also", "guessed", "constants", invariants::KEY,
 ];
 
 /// An axis that `run` varies for a target that asks for it.
@@ -55,6 +57,8 @@ pub struct Stage {
     pub items: Option<Expr>,
     pub block: Vec<Expr>,
     pub grid: Vec<Expr>,
+    /// The specialisation constants of a shader.
+    pub constants: Vec<Template>,
 }
 
 impl Stage {
@@ -108,6 +112,7 @@ pub enum Code {
 
 #[derive(Debug)]
 pub struct Kernels {
+    pub language: Language,
     pub first: Stage,
     pub finish: Finish,
     pub work: Option<Expr>,
@@ -125,9 +130,9 @@ impl Kernels {
         if let Finish::Then(then) = &self.finish { Some(then) } else { None }
     }
 
-    /// What is filled in to build a stage: its name, the prelude, the appendix, then each option.
+    /// What is filled in to build a stage: its name, the prelude, the appendix, each constant, then each option.
     pub fn templates<'a>(&'a self, stage: &'a Stage) -> impl Iterator<Item = &'a Template> {
-        [&stage.kernel, &self.prelude, &self.append].into_iter().chain(&self.options)
+        chain!([&stage.kernel, &self.prelude, &self.append], &stage.constants, &self.options)
     }
 
     fn stages(&self) -> impl Iterator<Item = &Stage> {
@@ -259,9 +264,18 @@ impl Spec {
             return library::read(table);
         }
         let files: Vec<String> = sources(table)?.into_iter().map(Item::text).try_collect()?;
-        let api = Api::of_sources(&files);
+        let language = Language::of_sources(&files);
+        let api = language.api();
         check_format(table)?;
-        let params = table.optional("params", read_params)?.unwrap_or_default();
+        let mut params = table.optional("params", read_params)?.unwrap_or_default();
+        if api.dialect().binds_buffers && params.iter().all(|param| param.0 != SUBGROUP) {
+            params.push((SUBGROUP.into(), SUBGROUPS.into()));
+        }
+        let mut texts =
+            ["options", "prelude", "append"].into_iter().filter_map(|key| table.get(key));
+        if let Some(item) = texts.next().filter(|_| language == Language::SpirV) {
+            return Err(item.error("SPIR-V is compiled already; only `constants` can change it"));
+        }
         let declared = Declared::read(table, &params)?;
         let mut lines = LineKeys::read(table)?;
         let scope = Scope { names: declared.names(), lines };
@@ -281,6 +295,7 @@ impl Spec {
         })?;
         let expr = |item: Item| scope.expr(item);
         let mut kernels = Kernels {
+            language,
             work: table.optional("work", expr)?,
             options: options.unwrap_or_default(),
             prelude: code("prelude")?,
@@ -393,7 +408,14 @@ fn read_stage(table: &Table, scope: Scope, api: Api) -> Checked<Stage> {
             tensor.dims == Dims::Of(Span::Positions) && earlier().any(|it| it.word == tensor.word)
         };
         let problem = if matches!(arg, Argument::Local { .. }) && !api.dialect().local_arguments {
-            "CUDA has no local arguments; size dynamic shared memory with the key `shared`"
+            match api.dialect().binds_buffers {
+                true => {
+                    "a shader declares its shared memory itself; size it with the key `constants`"
+                }
+                false => {
+                    "CUDA has no local arguments; size dynamic shared memory with the key `shared`"
+                }
+            }
         } else if repeats(Holds::Values) {
             "a kernel has one `out` or `inout`; describe other buffers as `tmp`, or name a fused operator's, as in `mean=out[rows]`"
         } else if repeats(Holds::Positions) {
@@ -419,10 +441,16 @@ fn read_stage(table: &Table, scope: Scope, api: Api) -> Checked<Stage> {
     {
         first.usage = Usage::Write(Holds::Values);
     }
-    let foreign = if api.dialect().local_arguments { "shared" } else { "items" };
-    if let Some(item) = table.get(foreign) {
-        return Err(item.error(format!("`{foreign}` has no meaning in {api}")));
+    for foreign in api.dialect().foreign_keys {
+        if let Some(item) = table.get(foreign) {
+            return Err(item.error(format!("`{foreign}` has no meaning in {api}")));
+        }
     }
+    let constant = |text: &str| {
+        let constant = Template::of_constant(text, scope.names)?;
+        constant.exprs().try_for_each(|expr| scope.lines.check_expr(expr))?;
+        Ok(constant)
+    };
     let groups = table.optional("groups", expr)?.unwrap_or(Expr::Number(1));
     if groups.uses(Var::Groups) {
         return Err(table.need("groups", "")?.error("`groups` cannot be defined by itself"));
@@ -437,6 +465,7 @@ fn read_stage(table: &Table, scope: Scope, api: Api) -> Checked<Stage> {
         wg: table.optional("wg", expr)?.unwrap_or(Expr::Var(Var::WG)),
         shared: table.optional("shared", expr)?,
         items: table.optional("items", expr)?,
+        constants: table.each("constants", |item| item.parse(constant))?,
         args,
         names,
         groups,
@@ -458,7 +487,7 @@ fn read_finish(table: &Table, first: &Stage, scope: Scope, api: Api) -> Checked<
     if word == Some("repeat") {
         return Err(item.error("choose between finish = \"repeat\" and [then]"));
     }
-    then.allow_only(&["kernel", "args", "groups", "wg", "shared", "block", "grid"])?;
+    then.allow_only(&["kernel", "args", "groups", "wg", "shared", "block", "grid", "constants"])?;
     let stage = read_stage(&then, scope, api)?;
     let is_handed_on = |it: &&Tensor| !it.is_input() && it.holds() != Some(Holds::Named);
     let written = first.tensors().filter(is_handed_on).count();

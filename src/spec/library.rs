@@ -195,7 +195,8 @@ fn read_calls(item: Item) -> Checked<Vec<(Operator, String)>> {
 }
 
 fn read_device(item: Item) -> Checked<Api> {
-    let word = item.choice(&Api::VARIANTS.iter().map(|api| api.dialect().word).collect_vec())?;
+    let apis = Api::VARIANTS.iter().filter(|api| !api.dialect().binds_buffers);
+    let word = item.choice(&apis.map(|api| api.dialect().word).collect_vec())?;
     Ok(Api::of_word(word).expect("it was one of them"))
 }
 

@@ -9,16 +9,16 @@ use super::Target;
 use super::argument::Argument;
 use super::expr::{Expr, Names, Values};
 use super::keys::{Code, Finish, Kernels, Stage};
-use super::signature::{Number, Usage};
+use super::signature::{Number, TypeName, Usage};
 use crate::model::case::{AUTO, Case, LARGEST, Memory, Standard, Variant, View};
 use crate::model::device::{Device, Feature};
-use crate::model::element::{Element, Scalar};
+use crate::model::element::{Bits, Element, Scalar};
 use crate::model::fused::MAX_REFERENCE_LENGTH;
-use crate::model::generated;
 use crate::model::operator::{Gives, Operator, Reduction};
 use crate::model::outcome::{Outcome, Reason, Verdict};
 use crate::model::plan::{
-    Arg, Body, Buffer, Cells, Contents, Geometry, Holds, Kernel, Launch, Plan,
+    ARRAY, Arg, Body, Buffer, Cells, Contents, Geometry, Holds, Kernel, Launch, Plan, RECORD,
+    struct_bytes,
 };
 use crate::model::shape::Shape;
 
@@ -64,6 +64,7 @@ pub struct KernelKey {
     pub op: Operator,
     pub optimise: bool,
     pub standard: Option<Standard>,
+    pub subgroup: Option<u64>,
     pub numbers: SmallVec<[i64; 4]>,
 }
 
@@ -136,13 +137,19 @@ impl Target {
         Err(if device.api != self.api() {
             NoPlan::Unsupported("the device runs another language")
         } else if !self.runs_on(device) {
-            NoPlan::Unsupported("the simulator runs kernels, and no library")
+            NoPlan::Unsupported(if self.is_library() {
+                "the simulator runs kernels, and no library"
+            } else {
+                "glslc is not installed"
+            })
         } else if variant.kernel.is_some() != self.generates() {
             NoPlan::Excluded(
-                "only the cases of gen/opencl and gen/cuda hold a kernel, and each of them must",
+                "only the cases of the targets in gen/ hold a kernel, and each of them must",
             )
         } else if let Some(feature) = needs.find(|&feature| !device.has(feature)) {
             NoPlan::Lacks(feature)
+        } else if variant.subgroup().is_some_and(|size| !self.takes_subgroup(size, device)) {
+            NoPlan::Unsupported("the device lacks this subgroup size")
         } else if let Some(why) = device.falls_short_of(reduction) {
             NoPlan::Unsupported(why)
         } else if variant.memory != Memory::Buffer && !device.memories.contains(&variant.memory) {
@@ -163,7 +170,9 @@ impl Target {
             && !self.api().dialect().pointer_offsets
             && variant.memory == Memory::Buffer
         {
-            NoPlan::Unsupported("an OpenCL buffer cannot start at an offset; use memory=svm")
+            NoPlan::Unsupported(
+                "a buffer cannot start at an offset; pass `offset`, or in OpenCL use memory=svm",
+            )
         } else if shape.form != self.form() || shape.dims().any(|dim| !self.dims().contains(&dim)) {
             NoPlan::Excluded("the case has a shape or padding that the target has not")
         } else if self.is_named() && !self.takes_dims(shape) {
@@ -333,21 +342,18 @@ impl<'a> Lowering<'a> {
                     self.plan.scalars.extend(name.map(|name| (name, element.scalar, bits)));
                     Arg::Value { element, bits }
                 }
-                Argument::Struct(fields) => {
-                    let fields = fields.iter().map(|(of, number)| {
-                        let scalar = of.of(self.reduction).scalar;
-                        self.scalar(number, scalar, &scalars).map(|bits| (scalar, bits))
-                    });
-                    Arg::Struct(fields.collect::<Result<_, _>>()?)
+                Argument::Struct(fields) => Arg::Struct(self.fields(fields, &scalars)?),
+                Argument::Record(fields) => {
+                    let bytes = struct_bytes(&self.fields(fields, &scalars)?);
+                    let word = |bytes: &[u8]| {
+                        bytes.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte))
+                    };
+                    self.listed(RECORD, Scalar::U32.into(), bytes.chunks(4).map(word).collect())
                 }
                 Argument::Array(of, numbers) => {
                     let element = of.of(self.reduction);
                     let listed = numbers.iter().map(|it| self.scalar(it, element.scalar, &scalars));
-                    let (count, listed) =
-                        (numbers.len() as u64, Contents::Listed(listed.try_collect()?));
-                    let array =
-                        Buffer { read_only: true, ..Buffer::new("array", element, count, listed) };
-                    Arg::Buffer { buffer: self.plan.add(array), skip: 0 }
+                    self.listed(ARRAY, element, listed.try_collect()?)
                 }
                 Argument::Null => Arg::Null,
             });
@@ -362,6 +368,24 @@ impl<'a> Lowering<'a> {
             args,
         });
         Ok(())
+    }
+
+    fn fields(
+        &self,
+        fields: &[(TypeName, Number)],
+        values: &Values,
+    ) -> Result<Vec<(Scalar, Bits)>, NoPlan> {
+        let field = |(of, number): &(TypeName, Number)| {
+            let scalar = of.of(self.reduction).scalar;
+            self.scalar(number, scalar, values).map(|bits| (scalar, bits))
+        };
+        fields.iter().map(field).collect()
+    }
+
+    /// Adds a read-only buffer that holds these values.
+    fn listed(&mut self, role: &'static str, element: Element, values: Vec<Bits>) -> Arg {
+        let buffer = Buffer::new(role, element, values.len() as u64, Contents::Listed(values));
+        Arg::Buffer { buffer: self.plan.add(Buffer { read_only: true, ..buffer }), skip: 0 }
     }
 
     /// The largest group that a runtime may choose. Before OpenCL C 2.0 it must divide the work-items.
@@ -417,31 +441,19 @@ impl<'a> Lowering<'a> {
         values: &Values,
     ) -> Result<Arc<Kernel>, NoPlan> {
         let (target, variant) = (self.target, &self.case.variant);
-        if let Some(generated) = &variant.kernel {
-            let newest =
-                || generated.needs().next().and(self.device.standards.iter().copied().max());
-            let standard =
-                variant.standard.or_else(newest).map(|standard| format!("-cl-std={standard}"));
-            let unoptimised =
-                (!variant.optimise).then(|| target.api().dialect().no_optimisation.into());
-            let options = standard.into_iter().chain(unoptimised).collect();
-            let kernel = Kernel::new(
-                target.api(),
-                generated.text.as_str().into(),
-                options,
-                generated::NAMES[0].into(),
-            );
-            return Ok(Arc::new(Kernel { is_generated: true, ..kernel }));
-        }
         let numbers = kernels.templates(stage).flat_map(|template| template.exprs());
-        let newest =
-            || kernels.needs_opencl_2().then(|| target.standards(self.device).into_iter().max())?;
+        let is_modern = variant
+            .kernel
+            .as_ref()
+            .map_or(kernels.needs_opencl_2(), |it| it.needs().next().is_some());
+        let newest = || is_modern.then(|| target.standards(self.device).into_iter().max())?;
         let key = KernelKey {
             second: !std::ptr::eq(stage, &kernels.first),
             element: variant.element,
             op: variant.op,
             optimise: variant.optimise,
             standard: variant.standard.or_else(newest),
+            subgroup: variant.subgroup().filter(|_| target.api().dialect().binds_buffers),
             numbers: numbers
                 .map(|expr| expr.eval(values).ok_or(NO_VALUE))
                 .collect::<Result<_, _>>()?,
@@ -449,23 +461,32 @@ impl<'a> Lowering<'a> {
         if let Some(kernel) = target.built.read().expect("no panic while locked").get(&key) {
             return Ok(kernel.clone());
         }
-        let api = target.api();
-        let mut numbers = key.numbers.iter().copied();
+        let (language, mut numbers) = (kernels.language, key.numbers.iter().copied());
         let mut texts = kernels
             .templates(stage)
-            .map(|template| template.fill(self.reduction, api, &mut numbers));
+            .map(|template| template.fill(self.reduction, language, &mut numbers));
         let [name, prelude, append] = [(); 3].map(|()| texts.next().unwrap_or_default());
+        let constants = texts.by_ref().take(stage.constants.len()).collect();
         let mut options: Vec<String> = texts.collect();
         options.extend(key.standard.map(|standard| format!("-cl-std={standard}")));
         if !key.optimise {
-            options.push(api.dialect().no_optimisation.into());
+            options.push(target.api().dialect().no_optimisation.into());
+        }
+        if let Some(generated) = &variant.kernel {
+            let kernel = Kernel::new(language, generated.text.as_str().into(), options, name);
+            return Ok(Kernel {
+                is_generated: true,
+                ..kernel.specialised(constants, key.subgroup)
+            }
+            .into());
         }
         let mut source =
             if prelude.is_empty() { prelude } else { prelude + "\n" } + &target.text.source;
         if !append.is_empty() {
             source += &format!("#line 1 \"append\"\n{append}\n");
         }
-        let kernel = Arc::new(Kernel::new(api, source.into(), options, name));
+        let kernel = Kernel::new(language, language.arrange(source, &name).into(), options, name);
+        let kernel = Arc::new(kernel.specialised(constants, key.subgroup));
         let mut built = target.built.write().expect("no panic while locked");
         if built.len() >= MAX_CACHED_KERNELS {
             built.clear();

@@ -38,13 +38,13 @@ pub use self::list::List;
 pub use self::named::NamedDim;
 pub use self::source::embedded_in;
 use self::source::{Joiner, Location};
-pub use self::template::literal;
 
 use crate::model::api::Api;
-use crate::model::case::{LARGEST, Standard, Variant};
-use crate::model::device::Device;
+use crate::model::case::{LARGEST, SUBGROUP, Standard, Variant};
+use crate::model::device::{Device, Omission};
 use crate::model::element::Element;
 use crate::model::fused::Reference;
+use crate::model::language::Language;
 use crate::model::named::NamedDims;
 use crate::model::operator::{Operator, Reduction};
 use crate::model::plan::{GUARD_BYTES, Holds, Kernel};
@@ -79,14 +79,21 @@ pub struct Target {
 
 /// The names of the kernels that `run` covers when it is given no target.
 pub fn built_ins() -> Vec<String> {
-    [embedded_in("opencl"), embedded_in("cuda")].concat()
+    ["opencl", "cuda", "vulkan"].map(embedded_in).concat()
 }
 
 /// The names of the seeded faults, and of the correct kernels that look like them.
 pub fn examples() -> Vec<String> {
-    ["faulty/opencl", "faulty/cuda", "faulty/two", "correct/opencl", "correct/cuda"]
-        .map(embedded_in)
-        .concat()
+    [
+        "faulty/opencl",
+        "faulty/cuda",
+        "faulty/vulkan",
+        "faulty/two",
+        "correct/opencl",
+        "correct/cuda",
+    ]
+    .map(embedded_in)
+    .concat()
 }
 
 /// Ends a message about an unknown word: with the nearest known one, or else with all of them.
@@ -112,7 +119,7 @@ pub fn load_with(name: &str, invariant: &[String]) -> Result<Target> {
     let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
     let built_in = Location::Embedded.find(Path::new(&format!("{name}.toml")));
     let mut text = match built_in {
-        _ if extension == "cl" || extension == "cu" => {
+        _ if Language::of_file(path).is_some() => {
             bail!("{name} is a kernel, not a target file; `foldfuzz init` drafts one from it")
         }
         Some(file) if !path.is_file() => {
@@ -229,7 +236,9 @@ impl Target {
         if matches!(&spec.code, Code::Kernels(it) if it.generated)
             && !text.origin.starts_with("gen/")
         {
-            bail!("{path}: `generated` is for the built-in targets; run gen/opencl or gen/cuda");
+            bail!(
+                "{path}: `generated` is for the built-in targets; run gen/opencl, gen/cuda or gen/vulkan"
+            );
         }
         let takes_offset = match &spec.code {
             Code::Kernels(kernels) => kernels.is_told(Var::Offset),
@@ -281,7 +290,19 @@ impl Target {
     }
 
     pub fn runs_on(&self, device: &Device) -> bool {
-        device.api == self.api() && !(device.interprets_ptx() && self.is_library())
+        device.api == self.api()
+            && !(device.interprets_ptx() && self.is_library())
+            && !(self.language() == Some(Language::Glsl) && device.omits.contains(&Omission::Glsl))
+    }
+
+    /// That of its kernels, unless it is a library.
+    pub fn language(&self) -> Option<Language> {
+        self.kernels().map(|kernels| kernels.language)
+    }
+
+    /// To any other target than a shader, `subgroup` is a parameter like the rest.
+    fn takes_subgroup(&self, size: u64, device: &Device) -> bool {
+        !self.api().dialect().binds_buffers || device.subgroups.contains(&size)
     }
 
     /// Each pair of a type and an operator, the simplest first.
@@ -384,6 +405,18 @@ impl Target {
         &self.spec.params
     }
 
+    /// The same, without the subgroup sizes that a device lacks, unless it lacks them all.
+    pub fn params_on(&self, device: &Device) -> Vec<(String, Vec<i64>)> {
+        let mut params = self.spec.params.clone();
+        for (_, sizes) in params.iter_mut().filter(|param| param.0 == SUBGROUP) {
+            let is_there = |&size: &i64| self.takes_subgroup(size as u64, device);
+            if sizes.iter().any(is_there) {
+                sizes.retain(is_there);
+            }
+        }
+        params
+    }
+
     pub fn param_names(&self) -> Vec<String> {
         self.spec.params.iter().map(|param| param.0.clone()).collect()
     }
@@ -413,7 +446,7 @@ impl Target {
         self.spec.signature.operands() == 0 && !self.is_named()
     }
 
-    /// Whether the text that is compiled changes with this variable.
+    /// Whether what is built changes with this variable.
     pub fn builds_with(&self, var: Var) -> bool {
         self.kernels().is_some_and(|kernels| kernels.builds_with(var))
     }

@@ -6,6 +6,7 @@ use itertools::Itertools;
 use regex::Regex;
 
 use super::Target;
+use crate::model::language::Language;
 
 const LARGEST: u64 = 1 << 26;
 const MOST: usize = 200;
@@ -21,7 +22,7 @@ fn literal(text: &str) -> Option<u64> {
 /// The integers of a source in C or its like. Those in a comparison, a quotient or a definition come first.
 fn in_source(source: &str) -> Vec<u64> {
     static PATTERNS: LazyLock<[Regex; 3]> = LazyLock::new(|| {
-        let skipped = r#"(?s:/\*.*?\*/)|//.*|"(?:[^"\\\n]|\\.)*"|#line.*"#;
+        let skipped = r#"(?s:/\*.*?\*/)|//.*|"(?:[^"\\\n]|\\.)*"|#\s*(?:line|version).*"#;
         let number = r"[\w.']+(?:\s*(?:<<|\*)\s*\d[\w.']*)*";
         let deciding = r"(?:[^<>][<>]=?|[=!]=|[%/&]|\bcase|\bdefine\s+\w+|\b(?:const|constexpr)\b[^=;]*=)[\s(]*$";
         [skipped, number, deciding].map(|it| Regex::new(it).expect("a valid pattern"))
@@ -55,7 +56,11 @@ impl Target {
     pub fn numbers(&self) -> Vec<u64> {
         let defined = self.params().iter().flat_map(|param| &param.1).map(|it| it.unsigned_abs());
         let listed = self.library().into_iter().flat_map(|library| library.numbers.iter().copied());
-        let written = if self.is_python() { Vec::new() } else { in_source(&self.text.source) };
+        let written = if self.is_python() || self.language() == Some(Language::SpirV) {
+            Vec::new()
+        } else {
+            in_source(&self.text.source)
+        };
         // A kernel's `options` and `prelude` may define some.
         let given = self.kernels().map(|_| in_source(&self.text.toml.replace('"', " ")));
         let all = itertools::chain!(

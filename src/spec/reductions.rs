@@ -11,6 +11,7 @@ use super::signature::{Signature, TypeName};
 use super::table::{Checked, Item, Table};
 use crate::model::element::{Element, Scalar};
 use crate::model::fused::Fused;
+use crate::model::language::Language;
 use crate::model::operator::{Gives, NanPolicy, Operator, Reduction, Ties};
 use crate::model::plan::Holds;
 
@@ -96,9 +97,13 @@ pub fn read_reductions(
     let word = table.optional("nan", |item| item.choice(&["propagate", "ignore", "never"]))?;
     let nan = NanPolicy::VARIANTS.iter().copied().find(|it| Some(&*it.to_string()) == word);
     let ties = table.optional("ties", |item| item.choice(Ties::VARIANTS))?.unwrap_or_default();
-    let infinities = table.truth("infinities", !relaxed("-cl-finite-math-only"))?;
+    let language = kernels.map_or(Language::OpenCl, |kernels| kernels.language);
+    let infinities =
+        table.truth("infinities", !relaxed("-cl-finite-math-only") && language.has_infinities())?;
     let subnormals = table.truth("subnormals", false)?;
-    let signed_zeros = !relaxed("-cl-no-signed-zeros") && !relaxed("-cl-unsafe-math-optimizations");
+    let signed_zeros = language.api().dialect().signed_zeros
+        && !relaxed("-cl-no-signed-zeros")
+        && !relaxed("-cl-unsafe-math-optimizations");
     let reduction = |op: Operator, element: Element| {
         let is_widened = lines.named && element.scalar.is_float() && element.scalar.bytes() < 4;
         let acc =

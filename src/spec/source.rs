@@ -4,13 +4,15 @@ use std::fmt::Write;
 use std::path::{Component, Path, PathBuf};
 use std::sync::LazyLock;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use include_dir::{Dir, include_dir};
 use regex::Regex;
 
 use super::included::{CLOSES, OPENS};
+use crate::model::language::Language;
 use crate::model::plan::digest;
-use crate::system::files::{MAX_TEXT_BYTES, read_text};
+use crate::model::shader;
+use crate::system::files::{MAX_TEXT_BYTES, read_bytes, read_text};
 
 const DEEPEST_INCLUDE: usize = 32;
 
@@ -117,6 +119,12 @@ impl Joiner {
         }
         if self.open.len() >= DEEPEST_INCLUDE {
             bail!("includes nest more than {DEEPEST_INCLUDE} deep at {}", path.display());
+        }
+        if Language::of_file(path) == Some(Language::SpirV) {
+            ensure!(self.text.is_empty(), "SPIR-V cannot be joined to another source");
+            self.text = shader::text_of(&read_bytes(path, MAX_TEXT_BYTES / 4)?)
+                .with_context(|| format!("{} is not a SPIR-V module", path.display()))?;
+            return Ok(());
         }
         self.open.push(path.into());
         let text = self.location.read(path)?;

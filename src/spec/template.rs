@@ -2,21 +2,21 @@
 
 use super::expr::{Expr, Names};
 use super::suggest;
-use crate::model::api::Api;
-use crate::model::element::{Bits, Scalar};
+use crate::model::language::Language;
 use crate::model::operator::Reduction;
+use crate::model::shader::DEFAULT;
 
-type Speller = fn(&Reduction, Api) -> String;
+type Speller = fn(&Reduction, Language) -> String;
 
 const NAMES: [(&str, Speller); 9] = [
-    ("T", |r, api| r.element.c_name(api)),
-    ("ACC", |r, api| r.acc.c_name(api)),
+    ("T", |r, language| language.element(r.element)),
+    ("ACC", |r, language| language.element(r.acc)),
     ("type", |r, _| r.element.to_string()),
     ("acc", |r, _| r.acc.to_string()),
     ("op", |r, _| r.op.to_string()),
-    ("identity", |r, api| literal(r.acc.scalar, r.identity(), api)),
-    ("combine", |r, api| combine(r, api)),
-    ("RESULT", |r, api| r.result.c_name(api)),
+    ("identity", |r, language| language.literal(r.acc.scalar, r.identity())),
+    ("combine", |r, language| language.combine(r.op.fold(), r.acc.scalar)),
+    ("RESULT", |r, language| language.element(r.result)),
     ("result", |r, _| r.result.to_string()),
 ];
 
@@ -58,6 +58,18 @@ impl Template {
         Ok(Self(pieces))
     }
 
+    /// A specialisation constant: an expression, a fraction, `true`, `false` or `default`.
+    pub fn of_constant(text: &str, names: Names) -> Result<Self, String> {
+        let text = text.trim();
+        match Expr::parse(text, names) {
+            Ok(expr) => Ok(Self(vec![Piece::Expr(expr)])),
+            Err(_) if text.parse::<f64>().is_ok() || ["true", "false", DEFAULT].contains(&text) => {
+                Ok(Self(vec![Piece::Text(text.into())]))
+            }
+            Err(error) => Err(error),
+        }
+    }
+
     pub fn starts_with(&self, prefix: &str) -> bool {
         matches!(self.0.first(), Some(Piece::Text(text)) if text.starts_with(prefix))
     }
@@ -72,12 +84,12 @@ impl Template {
     pub fn fill(
         &self,
         reduction: &Reduction,
-        api: Api,
+        language: Language,
         numbers: &mut impl Iterator<Item = i64>,
     ) -> String {
         let mut spell = |piece: &Piece| match piece {
             Piece::Text(text) => text.clone(),
-            Piece::Name(spell) => spell(reduction, api),
+            Piece::Name(spell) => spell(reduction, language),
             Piece::Expr(_) => numbers.next().expect("a number for each expression").to_string(),
         };
         self.0.iter().map(&mut spell).collect()
@@ -107,32 +119,4 @@ fn placeholder(inner: &str, names: Names, braces: Braces) -> Result<Option<Piece
         }
         (Err(error), _) => Err(error),
     }
-}
-
-/// A constant that needs no header and holds no space.
-pub fn literal(scalar: Scalar, bits: Bits, api: Api) -> String {
-    if scalar.is_float() {
-        let value = scalar.float(bits);
-        let infinity = api.dialect().infinity;
-        return match scalar {
-            _ if value.is_infinite() => {
-                format!("({}{infinity})", if value < 0.0 { "-" } else { "" })
-            }
-            Scalar::F64 => format!("({value:?})"),
-            _ => format!("({:?}f)", value as f32),
-        };
-    }
-    let unsigned = if scalar.is_signed() || scalar.bytes() < 4 { "" } else { "U" };
-    let long = if scalar.bytes() == 8 { api.dialect().long_suffix } else { "" };
-    match scalar.integer(bits) {
-        // The most negative integer has no literal in C.
-        value if value < 0 => format!("({}{long}-1)", value + 1),
-        value => format!("{value}{unsigned}{long}"),
-    }
-}
-
-/// An expression that joins the partial results `a` and `b`.
-fn combine(reduction: &Reduction, api: Api) -> String {
-    let scalar = reduction.acc.scalar;
-    reduction.op.fold().in_c(scalar, ["a", "b"], |bits| literal(scalar, bits, api))
 }

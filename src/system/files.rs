@@ -12,14 +12,20 @@ pub const MAX_TEXT_BYTES: u64 = 4 << 20;
 
 const DRAFT_PREFIX: &str = ".foldfuzz-draft-";
 
-/// Reads at most `limit` bytes of text as editors on any system save it: UTF-8 or, after a byte order
-/// mark, UTF-16. Every line then ends in `\n`. Errors name the file.
-pub fn read_text(path: &Path, limit: u64) -> Result<String> {
+/// Reads a file of at most `limit` bytes. Errors name it.
+pub fn read_bytes(path: &Path, limit: u64) -> Result<Vec<u8>> {
     let (name, mut bytes) = (path.display(), Vec::new());
     File::open(path)
         .and_then(|file| file.take(limit + 1).read_to_end(&mut bytes))
         .with_context(|| format!("cannot read {name}"))?;
     ensure!(bytes.len() as u64 <= limit, "{name} is larger than the limit of {} MiB", limit >> 20);
+    Ok(bytes)
+}
+
+/// Reads at most `limit` bytes of text as editors on any system save it: UTF-8 or, after a byte order
+/// mark, UTF-16. Every line then ends in `\n`. Errors name the file.
+pub fn read_text(path: &Path, limit: u64) -> Result<String> {
+    let (name, bytes) = (path.display(), read_bytes(path, limit)?);
     let zipped = bytes.starts_with(b"PK\x03\x04");
     ensure!(!zipped, "{name} is a workbook or an archive; save it as CSV or other plain text");
     let text = encoding_rs::UTF_8.decode(&bytes).0;

@@ -2,6 +2,7 @@
 
 pub mod cuda_toolkit;
 pub mod files;
+pub mod preprocessor;
 pub mod printed;
 pub mod process;
 pub mod tool;

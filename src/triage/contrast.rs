@@ -119,6 +119,9 @@ impl<E: Executor> Study<'_, E> {
         if device.has_a_simulator() {
             let checked = self.sanitize(fault, case, &mut contrast);
             contrast.blame(blame("Oclgrind", &checked, &elsewhere, fault.hits < fault.tries));
+        } else if device.api.dialect().binds_buffers {
+            let checked = self.validate(fault, case, &mut contrast);
+            contrast.blame(blame("The validation layer", &checked, &elsewhere, false));
         } else if let Some(simulator) = self.worker.executor.sanitizers().pop() {
             let checked = self.interpret(simulator, fault, case, &mut contrast);
             contrast.blame(blame("sim:0", &checked, &elsewhere, fault.hits < fault.tries));
@@ -135,6 +138,30 @@ impl<E: Executor> Study<'_, E> {
             contrast.sentences.push(sentence.into());
         }
         contrast
+    }
+
+    /// Runs a shader's case under the validation layer, which can accuse it but never clear it.
+    fn validate(&mut self, fault: &Confirmed, case: &Case, contrast: &mut Contrast) -> Checked {
+        let is_safe = fault.outcome.verdict.is_about_results() && case.shape.bulk() <= INTERPRETED;
+        let Some(layer) = self.worker.executor.sanitizers().pop().filter(|_| is_safe) else {
+            return Checked::Incomplete(
+                "the validation layer is not installed, or cannot run this case",
+            );
+        };
+        match self.outcomes_on(layer, fault, [case.clone()]) {
+            [Some(report)] if report.reporter().is_some() => {
+                let setting = "under the validation layer".into();
+                contrast.comparisons.push(Comparison {
+                    setting,
+                    device: None,
+                    verdict: report.verdict,
+                });
+                Checked::Reported(report.error().into())
+            }
+            _ => {
+                Checked::Incomplete("no tool can clear a shader of races and uninitialised values")
+            }
+        }
     }
 
     /// Runs a GPU's case on the simulator.

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use super::process::WorkerKind;
 use super::protocol::{Reply, Request};
 use crate::backend::Phase;
 use crate::generate::Round;
@@ -16,6 +17,7 @@ const SHARES: u64 = 4;
 /// How many rounds a worker of this device works on side by side.
 pub fn streams(device: &Device) -> usize {
     let cores = std::thread::available_parallelism().map_or(1, |count| count.get() as u64);
+    let cores = if device.kind == DeviceKind::Cpu { 1 } else { cores };
     // Each stream keeps an arena of up to 512 MiB.
     device.api.dialect().streams.min(cores).min(device.global_memory >> 32).max(1) as usize
 }
@@ -28,9 +30,10 @@ pub fn suits(round: &Round, target: &Target, device: &Device, memory_cap: u64) -
     } else {
         128 << 20
     };
+    let kind = |case: &Case| WorkerKind::of(case, device, None);
     let fits =
         |case: &Case| {
-            case.variant.specialise == round.cases[0].variant.specialise
+            kind(case) == kind(&round.cases[0])
                 && case.shape.bulk().saturating_mul(
                     case.variant.element.bytes() * case.variant.op.operands() as u64,
                 ) <= longest
@@ -43,7 +46,8 @@ pub fn suits(round: &Round, target: &Target, device: &Device, memory_cap: u64) -
 
 /// Whether a target's rounds are split among several workers, since each can build only one kernel at a time.
 pub fn is_shared_out(target: &Target, device: &Device) -> bool {
-    target.generates() && device.api.dialect().parallel_builds == 1
+    target.generates()
+        && (device.api.dialect().parallel_builds == 1 || device.kind == DeviceKind::Cpu)
 }
 
 struct Sent {

@@ -9,7 +9,7 @@ use itertools::iproduct;
 use serde::{Deserialize, Serialize};
 
 use super::client::{Client, Watch};
-use super::process;
+use super::process::{self, WorkerKind};
 use super::protocol::{Reply, Request};
 use crate::backend::Phase;
 use crate::model::api::Api;
@@ -20,7 +20,7 @@ use crate::model::sanitizer::Sanitizer;
 /// A driver that has to wake a GPU can take many seconds.
 const TIMEOUT: Duration = Duration::from_secs(60);
 
-/// An OpenCL runtime that the system's loader does not list.
+/// An OpenCL runtime or a Vulkan driver that the system's loader does not list.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct NamedRuntime {
     pub name: String,
@@ -37,7 +37,10 @@ pub struct Found {
 }
 
 fn ask(api: Api, icd: Option<&str>, tool: Option<Sanitizer>) -> Result<Client> {
-    let mut client = Client::new(process::spawn(icd, true, tool)?);
+    let mut client = Client::new(process::spawn(
+        icd,
+        WorkerKind { specialise: true, tool, ..WorkerKind::default() },
+    )?);
     client.link.send(&Request::List(api));
     Ok(client)
 }
@@ -71,7 +74,7 @@ pub fn discover(languages: &[Api], runtimes: &[NamedRuntime]) -> Result<Found> {
         asked.push((ask(api, None, None)?, api.to_string(), None));
     }
     for (&api, runtime) in iproduct!(languages, runtimes) {
-        if api.dialect().named_runtimes {
+        if api == Api::of_runtime(&runtime.icd) {
             asked.push((ask(api, Some(&runtime.icd), None)?, runtime.name.clone(), Some(runtime)));
         }
     }

@@ -11,6 +11,7 @@ use super::client::{Heard, Link, TICK, last_words};
 use super::pocl_cache;
 use super::protocol::{self, Request};
 use crate::model::case::Case;
+use crate::model::device::{Device, runtime_environment, subgroup_variable};
 use crate::model::outcome::{Outcome, Reason, Verdict};
 use crate::model::sanitizer::Sanitizer;
 use crate::system::printed::Printed;
@@ -29,12 +30,28 @@ struct Process {
     printed: Printed,
 }
 
-/// Starts a worker for the system's runtimes or the one at `icd`. Unless it is to `specialise`,
-/// PoCL does not compile again for each group size.
+/// What sets one worker apart from another on the same device.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct WorkerKind {
+    /// Whether PoCL compiles a kernel again for each group size.
+    pub specialise: bool,
+    /// The subgroup size, where a process has only one.
+    pub subgroup: Option<u64>,
+    pub tool: Option<Sanitizer>,
+    pub probes: bool,
+}
+
+impl WorkerKind {
+    pub fn of(case: &Case, device: &Device, tool: Option<Sanitizer>) -> Self {
+        let subgroup = device.process_subgroup(case.variant.subgroup());
+        Self { specialise: case.variant.specialise, subgroup, tool, probes: false }
+    }
+}
+
+/// Starts a worker for the system's runtimes or the one at `icd`.
 pub fn spawn(
     icd: Option<&str>,
-    specialise: bool,
-    tool: Option<Sanitizer>,
+    WorkerKind { specialise, subgroup, tool, .. }: WorkerKind,
 ) -> Result<Box<dyn Link>> {
     let wrapper = tool.map(Sanitizer::command).transpose().map_err(anyhow::Error::msg)?;
     // The file may have been replaced during a long run; the running image is still there.
@@ -45,7 +62,7 @@ pub fn spawn(
     let (socket, theirs) = UnixStream::pair()?;
     command.args(words).stdin(OwnedFd::from(theirs));
     command.env("POCL_WORK_GROUP_SPECIALIZATION", if specialise { "1" } else { "0" });
-    command.envs(icd.map(|icd| ("OCL_ICD_VENDORS", icd)));
+    command.envs(runtime_environment(icd)).envs(subgroup.map(subgroup_variable));
     command.envs(pocl_cache::folder().map(|folder| ("POCL_CACHE_DIR", folder)));
     socket.set_read_timeout(Some(STALL))?;
     socket.set_write_timeout(Some(STALL))?;

@@ -11,6 +11,7 @@ use crate::model::api::Api;
 use crate::model::case::Case;
 use crate::model::device::Device;
 use crate::model::outcome::Outcome;
+use crate::model::plan::Kernel;
 use crate::model::trial::Series;
 use crate::probe::Order;
 use crate::spec::TargetText;
@@ -47,11 +48,7 @@ pub enum Request<C = Case> {
     FreeBytes,
     Probe(Order),
     /// Sends a kernel that has no target file, which later requests name by its key. It has no reply.
-    LoadKernel {
-        source: String,
-        options: Vec<String>,
-        name: String,
-    },
+    LoadKernel(Kernel),
     Inspect(u128),
     Observe(u128, Vec<RawLaunch>),
 }

@@ -16,7 +16,6 @@ use super::stream::Stream;
 use crate::backend::{self, Stop};
 use crate::model::case::Case;
 use crate::model::outcome::{Outcome, Verdict};
-use crate::model::plan::Kernel;
 use crate::probe::ProbeRunner;
 use crate::spec::Target;
 
@@ -116,8 +115,7 @@ pub fn serve() -> Result<()> {
                 let (outcome, series) = probing?.measure(&order, progress);
                 Reply::Measured(outcome, series)
             }
-            Request::LoadKernel { source, options, name } => {
-                let kernel = Kernel::new(stream?.device.api, source.into(), options, name);
+            Request::LoadKernel(kernel) => {
                 kernels.insert(kernel.key, Arc::new(kernel));
                 continue;
             }

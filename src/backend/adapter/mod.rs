@@ -96,6 +96,7 @@ pub fn host_device() -> Device {
         max_grid: [u32::MAX.into(); 3],
         local_memory: 0,
         memories: vec![Memory::Buffer],
+        subgroups: Vec::new(),
         specialises: false,
         address: Address::default(),
     }
@@ -237,7 +238,7 @@ impl Adapters {
                 let own = own.map_or(address.ordinal.to_string(), |id| id.trim().into());
                 command.env("CUDA_VISIBLE_DEVICES", own);
             }
-            Api::Host => {}
+            Api::Vulkan | Api::Host => {}
         }
         if self.bare {
             // A sanitizer sees nothing of a stray access within a pool.

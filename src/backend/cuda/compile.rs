@@ -1,7 +1,6 @@
 //! Turns CUDA kernels into cubins or PTX: from the disk cache, with NVRTC, or failing that with nvcc.
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::LazyLock;
 
 use itertools::Itertools;
@@ -10,15 +9,10 @@ use regex::Regex;
 
 use super::compilers::{Architecture, Compiled, is_final, needs_host, no_compiler};
 use super::{nvcc, nvrtc};
+use crate::backend::cache::{Slot, stamp};
 use crate::backend::runtime::Unbuilt;
 use crate::model::outcome::{Outcome, Verdict};
-use crate::model::plan::{Kernel, digest};
-use crate::system::files;
-
-const CACHE_BYTES: u64 = 256 << 20;
-
-/// Changes whenever the way in which kernels are compiled does.
-const CACHE_FORMAT: &str = "1";
+use crate::model::plan::Kernel;
 
 /// Compiles the kernels, their programs in parallel.
 pub fn compile(
@@ -47,7 +41,7 @@ fn compile_program(
     starting: &(dyn Fn(usize) + Sync),
 ) -> Vec<Result<Compiled, Unbuilt>> {
     let first_try = |(place, kernel): (usize, &&Kernel)| {
-        if let Some(compiled) = cached(kernel, architecture) {
+        if let Some(compiled) = slot(kernel, architecture).and_then(|slot| slot.read()) {
             return Ok(compiled);
         }
         starting(place);
@@ -132,53 +126,14 @@ fn declared_kernels(source: &str) -> Vec<String> {
     KERNEL.captures_iter(source).map(|found| found[1].to_owned()).unique().collect()
 }
 
-/// Where a kernel's cubin is kept. One that reads headers of its own may change unseen, so is not.
-fn cache_path(kernel: &Kernel, architecture: Architecture) -> Option<PathBuf> {
-    static COMPILERS: LazyLock<String> = LazyLock::new(|| {
-        let stamp = |path: PathBuf| {
-            let changed = fs::metadata(&path).and_then(|file| file.modified());
-            format!("{} {:?}", path.display(), changed.ok())
-        };
-        nvrtc::path().into_iter().chain(nvcc::find()).map(stamp).join(" ")
-    });
-    let includes = |option: &String| {
-        ["-I", "-include", "--include", "--pre-include"].iter().any(|it| option.starts_with(it))
-    };
-    if kernel.options.iter().any(includes) {
-        return None;
-    }
-    let key = format!("{:x} {architecture:?}", kernel.key);
-    let name = digest([CACHE_FORMAT, env!("CARGO_PKG_VERSION"), &COMPILERS, &key]);
-    Some(dirs::cache_dir()?.join("foldfuzz/cubins").join(format!("{name:032x}")))
+fn slot(kernel: &Kernel, architecture: Architecture) -> Option<Slot> {
+    static COMPILERS: LazyLock<String> =
+        LazyLock::new(|| nvrtc::path().into_iter().chain(nvcc::find()).map(stamp).join(" "));
+    Slot::of(kernel, "cubins", [&COMPILERS, &format!("{:x} {architecture:?}", kernel.key)])
 }
 
-fn cached(kernel: &Kernel, architecture: Architecture) -> Option<Compiled> {
-    postcard::from_bytes(&fs::read(cache_path(kernel, architecture)?).ok()?).ok()
-}
-
-/// A cache that cannot be written only costs time.
 fn store(kernel: &Kernel, architecture: Architecture, compiled: &Compiled) {
-    let Some(path) = cache_path(kernel, architecture) else { return };
-    let _ = postcard::to_stdvec(compiled).map(|bytes| files::replace(&path, bytes));
-    // Listing the folder is slow, so one kernel in 32 pays for it.
-    if let Some(folder) = path.parent().filter(|_| kernel.key.is_multiple_of(32)) {
-        trim(folder, CACHE_BYTES);
-    }
-}
-
-/// Removes the oldest files until the rest fit in `room`.
-fn trim(folder: &Path, room: u64) {
-    let files = files::entries(folder).filter_map(|path| {
-        let file = path.metadata().ok()?;
-        Some((file.modified().ok()?, file.len(), path))
-    });
-    let mut kept = 0;
-    for (_, bytes, path) in files.sorted().rev() {
-        kept += bytes;
-        if kept > room {
-            let _ = fs::remove_file(path);
-        }
-    }
+    slot(kernel, architecture).iter().for_each(|slot| slot.write(compiled));
 }
 
 #[cfg(test)]
@@ -189,15 +144,5 @@ mod tests {
     fn kernels_are_found_behind_their_attributes() {
         let source = "__global__ void a(int);\n__global__ void __launch_bounds__(64, 2)\nb_2 (int)";
         assert_eq!(declared_kernels(source), ["a", "b_2"]);
-    }
-
-    #[test]
-    fn a_full_cache_is_trimmed_to_its_room() {
-        let folder = tempfile::tempdir().unwrap();
-        for name in ["a", "b", "c"] {
-            fs::write(folder.path().join(name), [0; 100]).unwrap();
-        }
-        trim(folder.path(), 250);
-        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 2);
     }
 }

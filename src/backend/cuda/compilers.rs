@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::driver;
-use crate::model::api::CUDA_FLOAT_HEADERS;
+use crate::model::language::CUDA_FLOAT_HEADERS;
 use crate::model::plan::Kernel;
 
 /// Says that there is no compiler for the driver, and how to get one.

@@ -14,7 +14,7 @@ use super::CudaBlock;
 use super::driver::{self, CudaHandle, KernelNode, check_code};
 use crate::backend::runtime::{Bound, value_bytes};
 use crate::model::outcome::{Outcome, Verdict};
-use crate::model::plan::Geometry;
+use crate::model::plan::{Geometry, struct_bytes};
 
 // Attributes that `cust` lacks.
 const MAX_DYNAMIC_SHARED_SIZE_BYTES: u32 = 8;
@@ -88,7 +88,7 @@ impl Launch {
                 Bound::Value(element, bits) => {
                     add(&value_bytes(element, bits)[..element.bytes() as usize])
                 }
-                Bound::Struct(ref bytes) => add(bytes),
+                Bound::Struct(fields) => add(&struct_bytes(fields)),
                 Bound::Null => add(&[0; 8]),
                 Bound::Local(_) => {
                     let detail = "CUDA has no `local` arguments; use `shared`";

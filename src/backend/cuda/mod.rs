@@ -121,6 +121,7 @@ fn describe(ordinal: u32) -> Result<Device, Outcome> {
         omits: Vec::new(),
         standards: Vec::new(),
         memories: vec![Memory::Buffer],
+        subgroups: Vec::new(),
         specialises: false,
         address: Address { icd: None, platform: 0, ordinal: ordinal as usize },
     })

@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 use std::slice;
-use std::sync::Arc;
 
 use cust::memory::bytemuck;
 
@@ -22,7 +21,7 @@ const TILED: u64 = 8;
 const RUNS_FIRST: u64 = 16;
 const ORDERED: u64 = 32;
 
-/// The words of a `Fill` and of a `Patch` of kernels.h. Each ends in `bad`.
+/// The words of a fill's row and of a patch's, as kernels.h reads them. Each ends in `bad`.
 const FILL_WORDS: usize = 6;
 const PATCH_WORDS: usize = 19;
 const SOUND: u64 = (u32::MAX as u64) << 32;
@@ -87,8 +86,7 @@ impl<R: Runtime> Filler<R> {
         let mut next = || match builds.next().expect("a result for each kernel") {
             Ok(built) => Ok(built),
             Err(Unbuilt::Failed(outcome)) => Err(outcome),
-            Err(Unbuilt::Rejected(log)) => Err(unusable(&format!("do not build: {log}"))),
-            Err(Unbuilt::Missing(_)) => Err(unusable("are missing from their program")),
+            Err(other) => Err(unusable(&format!("do not build: {}", other.reason("fills")))),
         };
         let mut filler = Self {
             fills: next()?,
@@ -216,7 +214,15 @@ impl<R: Runtime> Filler<R> {
             return Ok(());
         }
         let geometry = Geometry::linear(rows, self.fills.max_wg.min(256));
-        let args = [arena.whole(), self.tiles.whole(), self.table.whole(), word(duty)];
+        let args = [
+            arena.whole(),
+            self.tiles.whole(),
+            self.table.whole(),
+            word(0),
+            word(1),
+            word(rows),
+            word(duty),
+        ];
         runtime.launch(&self.fills.function, &geometry, 0, &args, None)
     }
 
@@ -233,7 +239,7 @@ impl<R: Runtime> Filler<R> {
         let (count, wg) = (rows.end - rows.start, self.patches.max_wg.min(128));
         let geometry = Geometry::linear((count * TEAM).div_ceil(wg), wg);
         let [offset, first, count, duty] =
-            [self.fill_rows as u64, rows.start, count, duty].map(word);
+            [(self.fill_rows * FILL_WORDS) as u64, rows.start, count, duty].map(word);
         let args =
             [arena.whole(), self.tiles.whole(), self.table.whole(), offset, first, count, duty];
         runtime.launch(&self.patches.function, &geometry, 0, &args, None)
@@ -271,7 +277,7 @@ impl<R: Runtime> Filler<R> {
     }
 }
 
-/// The `Patch` of kernels.h for at most `piece` cells, from number `from` on.
+/// The row for at most `piece` cells, from number `from` on.
 fn patch_row(patch: &Patch, from: u64, piece: u64) -> [u64; PATCH_WORDS] {
     let Lattice { at, runs, first, every, wrap, outer, across, len, stride } = patch.cells;
     let (Staircase { base, slope, period, phase }, kind) = match patch.values {
@@ -304,8 +310,10 @@ fn patch_row(patch: &Patch, from: u64, piece: u64) -> [u64; PATCH_WORDS] {
 }
 
 pub fn kernels(api: Api) -> [Kernel; 2] {
-    let source: Arc<str> = include_str!("kernels.h").into();
-    ["fills", "patches"].map(|name| Kernel::new(api, source.clone(), Vec::new(), name.into()))
+    let language = api.dialect().languages[0];
+    let source = |name| language.arrange(include_str!("kernels.h").into(), name);
+    ["fills", "patches"]
+        .map(|name| Kernel::new(language, source(name).into(), Vec::new(), name.into()))
 }
 
 fn word<'a, B>(value: u64) -> Bound<'a, B> {

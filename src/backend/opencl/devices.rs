@@ -152,6 +152,7 @@ fn describe(
         number(ffi::CL_DEVICE_SINGLE_FP_CONFIG),
     );
     Ok(Device {
+        subgroups: Vec::new(),
         specialises: id.starts_with("pocl") && kind == DeviceKind::Cpu,
         id,
         name,

@@ -28,7 +28,7 @@ use super::{Phase, Progress, limits};
 use crate::model::case::Memory;
 use crate::model::device::{Device, DeviceKind};
 use crate::model::outcome::{Outcome, Verdict};
-use crate::model::plan::{Geometry, Kernel};
+use crate::model::plan::{Geometry, Kernel, struct_bytes};
 
 /// Programs are kept only so that the kernels of one source share a build.
 const KEPT_PROGRAMS: NonZeroUsize = NonZeroUsize::new(32).unwrap();
@@ -122,13 +122,16 @@ impl OpenCl {
             Bound::Value(element, bits) => {
                 set(element.bytes() as usize, value_bytes(element, bits).as_ptr())
             }
-            Bound::Struct(ref bytes) => set(bytes.len(), bytes.as_ptr()),
+            Bound::Struct(fields) => {
+                let bytes = struct_bytes(fields);
+                set(bytes.len(), bytes.as_ptr())
+            }
             Bound::Null => set(size_of::<Raw>(), ptr::null()),
         };
         let given = match arg {
             Bound::Value(element, _) if code == ffi::CL_INVALID_ARG_SIZE => element.to_string(),
-            Bound::Struct(bytes) if code == ffi::CL_INVALID_ARG_SIZE => {
-                format!("struct of {} bytes", bytes.len())
+            Bound::Struct(fields) if code == ffi::CL_INVALID_ARG_SIZE => {
+                format!("struct of {} bytes", struct_bytes(fields).len())
             }
             _ => return check("clSetKernelArg", code),
         };

@@ -60,9 +60,11 @@ pub fn build_together(cl: ClObjects, kernels: &[&Kernel]) -> Option<Vec<Built<Cl
         format!("{}{}", defined.format(""), kernel.source)
     };
     let source = kernels.iter().enumerate().map(renamed).join("\n").into();
-    let program =
-        build(cl, &Kernel::new(Api::OpenCl, source, kernels[0].options.clone(), String::new()))
-            .ok()?;
+    let program = build(
+        cl,
+        &Kernel::new(kernels[0].language, source, kernels[0].options.clone(), String::new()),
+    )
+    .ok()?;
     kernels
         .iter()
         .enumerate()
@@ -79,7 +81,7 @@ pub fn check_sub_group_size(cl: ClObjects, wanted: &Kernel) -> Result<(), Unbuil
         return Ok(());
     }
     let source = format!("{SWAP}{}", wanted.source).into();
-    let copy = Kernel::new(wanted.api, source, wanted.options.clone(), wanted.name.clone());
+    let copy = Kernel::new(wanted.language, source, wanted.options.clone(), wanted.name.clone());
     let built = build(cl, &copy).and_then(|program| kernel(cl, &program, &copy.name));
     match (built.ok().and_then(|built| built.required_block), devices::sub_group_sizes(cl.device)) {
         (Some([size, ..]), sizes) if !sizes.contains(&size) => {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::cuda::Cuda;
 use super::opencl::OpenCl;
-use super::runtime::{Bound, Runtime, Unbuilt};
+use super::runtime::{Bound, Runtime};
 use crate::model::api::Api;
 use crate::model::device::{Device, DeviceKind};
 use crate::model::element::Scalar;
@@ -113,14 +113,17 @@ pub fn open_probe_device(device: &Device) -> Result<Box<dyn ProbeDevice>, Outcom
     match device.api {
         Api::OpenCl => Ok(Box::new(ProbeRuntime::new(OpenCl::open(device)?, device)?)),
         Api::Cuda => Ok(Box::new(ProbeRuntime::new(Cuda::open(device)?, device)?)),
-        Api::Host => Err(Outcome::because(Verdict::Unsupported, "the host has no probes")),
+        Api::Vulkan | Api::Host => {
+            Err(Outcome::because(Verdict::Unsupported, "it takes no probes"))
+        }
     }
 }
 
 fn kernels(api: Api) -> [Kernel; 3] {
     let source: Arc<str> = include_str!("kernels.h").into();
-    ["bump", "write_words", "verify"]
-        .map(|name| Kernel::new(api, source.clone(), Vec::new(), name.into()))
+    ["bump", "write_words", "verify"].map(|name| {
+        Kernel::new(api.dialect().languages[0], source.clone(), Vec::new(), name.into())
+    })
 }
 
 /// Fields drop in order, and all need the runtime.
@@ -151,11 +154,7 @@ impl<R: Probing> ProbeRuntime<R> {
     fn new(mut runtime: R, device: &Device) -> Result<Self, Outcome> {
         let built = runtime.build(&kernels(device.api).each_ref(), &|_| {});
         let built = built.into_iter().collect::<Result<Vec<_>, _>>().map_err(|unbuilt| {
-            let reason = match unbuilt {
-                Unbuilt::Rejected(log) => log,
-                Unbuilt::Missing(names) => format!("it has only {names:?}"),
-                Unbuilt::Failed(outcome) => outcome.detail().into(),
-            };
+            let reason = unbuilt.reason("verify");
             Outcome::because(Verdict::Unsupported, format!("the probes did not build: {reason}"))
         })?;
         let widest = built.iter().map(|it| it.max_wg).fold(device.max_wg, u64::min);

@@ -33,7 +33,7 @@ use crate::model::api::Api;
 use crate::model::case::Memory;
 use crate::model::device::{Device, DeviceKind, Feature};
 use crate::model::outcome::{Outcome, Verdict};
-use crate::model::plan::{Geometry, Kernel};
+use crate::model::plan::{Geometry, Kernel, struct_bytes};
 use crate::model::source_line::SourceLine;
 
 /// The limits are those of an H100.
@@ -179,7 +179,7 @@ impl Runtime for Simulator {
                     windows.extend(known.is_none().then_some(Window {
                         at: at as usize,
                         bytes: bytes as usize,
-                        usable,
+                        usable: usable.filter(|it| it.is_strict),
                     }));
                     parameters.extend(
                         (memory::buffer_address(known.unwrap_or(windows.len() - 1)) + skip)
@@ -187,7 +187,7 @@ impl Runtime for Simulator {
                     );
                 }
                 Bound::Value(element, bits) => parameters.extend(value_bytes(element, bits)),
-                Bound::Struct(ref fields) => parameters.extend(fields),
+                Bound::Struct(fields) => parameters.extend(struct_bytes(fields)),
                 Bound::Local(_) | Bound::Null => {}
             }
             parameters.resize((start + bytes) as usize, 0);

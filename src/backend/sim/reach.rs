@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use foldhash::HashMap;
 
 use super::program::Program;
-use crate::model::source_line::SourceLine;
+use crate::model::source_line::{SourceLine, numbered};
 
 pub struct Reach {
     /// The file, the number and the text of each of the program's lines that is in the user's source.
@@ -14,30 +14,10 @@ pub struct Reach {
     has_news: AtomicBool,
 }
 
-/// Each line of a source by its `file:number`, as its `#line` directives have that.
-fn numbered(source: &str) -> HashMap<String, SourceLine> {
-    let (mut all, mut file, mut number) = (HashMap::default(), "kernel.cu", 1);
-    for text in source.lines() {
-        let directive = text.strip_prefix("#line ").and_then(|rest| rest.split_once(' '));
-        if let Some((next, name)) = directive.and_then(|it| Some((it.0.parse().ok()?, it.1))) {
-            (number, file) = (next, name.trim_matches('"').rsplit('/').next().unwrap_or_default());
-            continue;
-        }
-        let line = SourceLine {
-            file: file.into(),
-            number,
-            text: text.trim_end().into(),
-            is_reached: false,
-        };
-        all.insert(line.place(), line);
-        number += 1;
-    }
-    all
-}
-
 impl Reach {
     pub fn new(program: &Program, source: &str) -> Self {
-        let (mut texts, mut lines) = (numbered(source), vec![None; program.lines.len()]);
+        let texts = numbered(source, "kernel.cu").flatten().map(|line| (line.place(), line));
+        let (mut texts, mut lines) = (HashMap::from_iter(texts), vec![None; program.lines.len()]);
         for line in program.steps.iter().map(|step| step.line as usize) {
             lines[line] = lines[line].take().or_else(|| texts.remove(&program.lines[line]));
         }

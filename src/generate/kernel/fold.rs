@@ -1,7 +1,7 @@
 //! The algorithms by which a group joins or scans a value from each of its work-items, in local memory.
 
-use super::language::Teams;
 use super::spelling::Writer;
+use super::syntax::Teams;
 use super::tree::{Block, Statement, plain, when};
 use crate::model::device::{Device, Feature};
 use crate::model::element::Scalar;
@@ -16,13 +16,17 @@ impl Writer<'_> {
     }
 
     pub fn atomic(&self, op: Fold, place: &str, value: &str) -> Statement {
-        plain((self.language.atomic)(op, self.acc(), place, value))
+        plain((self.syntax.atomic)(op, self.acc(), place, value))
+    }
+
+    fn shuffles(&self) -> bool {
+        matches!(self.syntax.teams, Teams::Shuffles)
     }
 
     /// Whether the device has a collective function of this kind for the reduction.
     fn offers(&self, device: &Device, feature: Feature) -> bool {
         let fits = self.reduction.acc.scalar.bytes() >= 4 && !self.own_fold().is_bitwise();
-        fits && self.language.teams == Teams::Collectives && device.has(feature)
+        fits && !self.shuffles() && device.has(feature)
     }
 
     /// A loop over `d`, each of whose steps the whole group takes together.
@@ -93,8 +97,7 @@ impl Writer<'_> {
             arrays.iter().map(|&array| plain(text(array))).collect::<Block>()
         };
         let store = each(&|(s, _)| format!("{s}[{l}] = {value}"));
-        let teams =
-            self.language.teams == Teams::Shuffles || self.offers(device, Feature::Subgroups);
+        let teams = self.shuffles() || self.offers(device, Feature::Subgroups);
         let allowed = [
             &[true; 8][..],
             &[self.has_atomics(), teams, self.offers(device, Feature::Collectives)],
@@ -162,17 +165,15 @@ impl Writer<'_> {
     fn in_teams(&mut self, arrays: &[Array], value: &str) -> Block {
         let (l, n, acc) = (self.lane, self.width, self.acc());
         let mut block = Block::new();
-        let shuffles = self.language.teams == Teams::Shuffles;
-        let [first, team, teams] = match shuffles {
-            true => [format!("{l} % 32 == 0"), format!("{l} / 32"), format!("{n} / 32")],
-            false => {
-                ["get_sub_group_local_id() == 0", "get_sub_group_id()", "get_num_sub_groups()"]
-                    .map(String::from)
-            }
+        let [first, team, teams] = match self.syntax.teams {
+            Teams::Shuffles => [format!("{l} % 32 == 0"), format!("{l} / 32"), format!("{n} / 32")],
+            Teams::Collectives { ids, .. } => ids.map(String::from),
         };
-        self.require.extend(shuffles.then_some("wg % 32 == 0"));
+        self.require.extend(self.shuffles().then_some("wg % 32 == 0"));
         for &(s, op) in arrays {
-            if shuffles {
+            if let Teams::Collectives { reduce, .. } = self.syntax.teams {
+                block.push(plain(format!("{acc} {s}1 = {}({value})", reduce(op))));
+            } else {
                 let other = plain(format!("{acc} other = __shfl_xor_sync(~0u, {s}1, d)"));
                 let body = vec![other, self.absorb(op, &format!("{s}1"), "other")];
                 let head = ["int d = 16", "d > 0", "d /= 2"].map(String::from);
@@ -180,8 +181,6 @@ impl Writer<'_> {
                     plain(format!("{acc} {s}1 = {value}")),
                     self.repeat(&format!("fold.warp-{s}"), head, body),
                 ]);
-            } else {
-                block.push(plain(format!("{acc} {s}1 = sub_group_reduce_{op}({value})")));
             }
             block.push(when(&first, vec![plain(format!("{s}[{team}] = {s}1"))]));
         }
@@ -203,7 +202,8 @@ impl Writer<'_> {
             // Sklansky's: the upper half of each run takes in the last cell of the lower half.
             2 => {
                 let upward = format!("d < {n}");
-                let parts = [format!("{l} & d"), l.into(), format!("{l} / d * d - 1")];
+                let parts =
+                    [self.syntax.truth(&format!("{l} & d")), l.into(), format!("{l} / d * d - 1")];
                 [store, self.tree(&arrays, ["1", &upward, "d *= 2"], parts), vec![self.barrier()]]
                     .concat()
             }

@@ -2,9 +2,9 @@
 
 mod choices;
 mod fold;
-mod language;
 mod program;
 mod spelling;
+mod syntax;
 #[cfg(test)]
 mod tests;
 mod tree;
@@ -40,11 +40,11 @@ fn cases_of_one(mutator: Mutator, space: &Space, rng: &mut Random) -> Vec<Case> 
     let reduction = pick(rng, &space.reductions(target));
     // Plain kernels are quick to build, and intricate ones try more at once.
     let chance = pick(rng, &[15, 25, 25, 40]);
-    let variant = written(
-        mutator,
-        &Variant::new(reduction.element, reduction.op),
-        Source::Drawn(rng, chance),
-    );
+    let params =
+        target.params_on(device).into_iter().map(|(name, values)| (name, pick(rng, &values)));
+    let variant =
+        Variant { params: params.collect(), ..Variant::new(reduction.element, reduction.op) };
+    let variant = written(mutator, &variant, Source::Drawn(rng, chance));
     let mut cases: Vec<Case> = Vec::new();
     for _ in 0..TRIES {
         let wg = cases.first().map(|first| first.shape.wg);

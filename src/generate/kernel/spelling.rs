@@ -3,18 +3,15 @@
 //! The argument `never` is always 0, which no compiler can know.
 
 use super::choices::Chooser;
-use super::language::Language;
+use super::syntax::Syntax;
 use super::tree::{Block, LOOP_FORMS, LoopForm, Statement, braced, plain, when};
 use crate::model::api::Api;
-use crate::model::element::Scalar;
 use crate::model::operator::{Fold, Reduction};
-use crate::spec;
 
 /// A kernel that is being written.
 pub struct Writer<'a> {
     pub choose: Chooser<'a>,
-    api: Api,
-    pub language: &'static Language,
+    pub syntax: &'static Syntax,
     pub reduction: &'a Reduction,
     /// The work-item's number in its group, and the group's size.
     pub lane: &'static str,
@@ -32,28 +29,24 @@ pub struct Writer<'a> {
 
 impl<'a> Writer<'a> {
     pub fn new(mut choose: Chooser<'a>, api: Api, reduction: &'a Reduction) -> Self {
-        let language = Language::of(api);
-        let [lane, width, group] = language.ids;
+        let syntax = Syntax::of(api);
         let named = !choose.flag("spelling.ids");
-        let indexes = [Scalar::U32.c_name(api), "int", "size_t", Scalar::U16.c_name(api)];
+        let index =
+            syntax.indexes[usize::from(choose.one_of("spelling.index", syntax.indexes.len()))];
+        let [lane, width, group] = (syntax.ids)(index);
         Self {
             lane: if named { "l" } else { lane },
             width: if named { "n" } else { width },
-            index: indexes[usize::from(choose.one_of("spelling.index", indexes.len()))],
+            index,
             joins: choose.among(
                 "spelling.join",
                 1,
                 &[true, reduction.op.direction().is_some(), true],
             ),
-            barrier: choose.among(
-                "spelling.barrier",
-                1,
-                &[true, true, language.barriers.len() > 1],
-            ),
+            barrier: choose.among("spelling.barrier", 1, &[true, true, syntax.barriers.len() > 1]),
             require: Vec::new(),
             choose,
-            api,
-            language,
+            syntax,
             reduction,
             group,
         }
@@ -69,22 +62,46 @@ impl<'a> Writer<'a> {
     }
 
     pub fn acc(&self) -> &'static str {
-        self.reduction.acc.scalar.c_name(self.api)
+        self.syntax.language.scalar(self.reduction.acc.scalar)
     }
 
     pub fn identity(&self) -> String {
-        spec::literal(self.reduction.acc.scalar, self.reduction.identity(), self.api)
+        self.syntax.language.literal(self.reduction.acc.scalar, self.reduction.identity())
+    }
+
+    /// A value in the accumulator's type.
+    pub fn cast(&self, value: &str) -> String {
+        if self.syntax.is_c {
+            format!("({}){value}", self.acc())
+        } else {
+            format!("{}({value})", self.acc())
+        }
+    }
+
+    /// The same, for a small number.
+    pub fn number(&self, value: &str) -> String {
+        if self.syntax.is_c { value.into() } else { self.cast(value) }
+    }
+
+    /// The type of a loop's counter that starts from an id.
+    pub fn counter(&self) -> &'static str {
+        if self.syntax.is_c { "int" } else { self.index }
+    }
+
+    /// These statements, under a condition that never holds.
+    pub fn never(&self, block: Block) -> Statement {
+        when(self.syntax.truth("never"), block)
     }
 
     /// Declares the lane and the width, if they have names.
     pub fn declare_ids(&self) -> Option<Statement> {
-        let [lane, width, _] = self.language.ids;
+        let [lane, width, _] = (self.syntax.ids)(self.index);
         (self.lane != lane).then(|| plain(format!("{} l = {lane}, n = {width}", self.index)))
     }
 
     /// The functions that joins and barriers call.
     pub fn functions(&self) -> Block {
-        let (function, acc) = (self.language.function, self.acc());
+        let (function, acc) = (self.syntax.function, self.acc());
         let join = (self.joins == 2).then(|| {
             let body = plain(format!("return {}", operator(self.own_fold(), "a", "b")));
             braced(format!("{function}{acc} op({acc} a, {acc} b)"), vec![body])
@@ -100,9 +117,9 @@ impl<'a> Writer<'a> {
         match self.joins {
             2 if op == self.own_fold() => format!("op({a}, {b})"),
             1 if scalar.is_float() => {
-                format!("f{op}{}({a}, {b})", self.language.float_suffix)
+                format!("{}({a}, {b})", self.syntax.float_affixes.join(&op.to_string()))
             }
-            1 if self.language.narrow_extremes || scalar.bytes() >= 4 => format!("{op}({a}, {b})"),
+            1 if self.syntax.narrow_extremes || scalar.bytes() >= 4 => format!("{op}({a}, {b})"),
             _ => operator(op, a, b),
         }
     }
@@ -116,7 +133,7 @@ impl<'a> Writer<'a> {
     }
 
     fn bare_barrier(&self) -> Statement {
-        plain(self.language.barriers[usize::from(self.barrier == 2)])
+        plain(self.syntax.barriers[usize::from(self.barrier == 2)])
     }
 
     pub fn barrier(&self) -> Statement {
@@ -125,11 +142,12 @@ impl<'a> Writer<'a> {
 
     /// A loop in any form, perhaps with a way out that is never taken.
     pub fn repeat(&mut self, path: &str, head: [String; 3], mut body: Block) -> Statement {
-        let form =
-            LOOP_FORMS[usize::from(self.choose.one_of(&format!("{path}.form"), LOOP_FORMS.len()))];
+        let allowed = LOOP_FORMS.map(|form| form != LoopForm::Goto || self.syntax.is_c);
+        let form = LOOP_FORMS[usize::from(self.choose.among(&format!("{path}.form"), 1, &allowed))];
         let real = form != LoopForm::Goto;
-        let exit = |word: &str| when("never", vec![plain(word)]);
-        match self.choose.among(&format!("{path}.exit"), 1, &[true, real, real, real]) {
+        let way = self.choose.among(&format!("{path}.exit"), 1, &[true, real, real, real]);
+        let exit = |word: &str| self.never(vec![plain(word)]);
+        match way {
             1 => body.insert(0, exit("break")),
             2 => body.push(exit("break")),
             3 => body.insert(0, exit("continue")),
@@ -141,13 +159,13 @@ impl<'a> Writer<'a> {
     /// A statement that changes nothing, for a place that the whole group reaches together.
     fn idle(&mut self, path: &str) -> Option<Statement> {
         let (lane, barrier) = (self.lane, self.barrier());
-        let spoil = plain(format!("s[{lane}] = 1"));
+        let spoil = plain(format!("s[{lane}] = {}", self.number("1")));
         Some(match self.choose.one_of(path, 7) {
             0 => return None,
             1 => barrier,
-            2 => when("never", vec![plain("return")]),
-            3 => when("never", vec![barrier]),
-            4 => when("never", vec![spoil]),
+            2 => self.never(vec![plain("return")]),
+            3 => self.never(vec![barrier]),
+            4 => self.never(vec![spoil]),
             5 => when(format!("{lane} < never"), vec![spoil]),
             _ => Statement::Loop(
                 LoopForm::For,
@@ -163,10 +181,14 @@ impl<'a> Writer<'a> {
         let barrier = self.barrier();
         let wrapped = match self.choose.one_of(&format!("{path}.around"), 8) {
             0 => work,
-            1 => vec![when("!never", work)],
+            1 => vec![when(format!("!{}", self.syntax.truth("never")), work)],
             2 => vec![when(format!("{} > never", self.width), work)],
-            3 => vec![Statement::If("never".into(), vec![barrier], work)],
-            4 => vec![Statement::If(format!("{} & 1", self.group), work.clone(), work)],
+            3 => vec![Statement::If(self.syntax.truth("never"), vec![barrier], work)],
+            4 => vec![Statement::If(
+                self.syntax.truth(&format!("{} & 1", self.group)),
+                work.clone(),
+                work,
+            )],
             5 => vec![self.repeat(
                 &format!("{path}.once"),
                 ["int r = 0", "r <= never", "r++"].map(String::from),
@@ -178,8 +200,8 @@ impl<'a> Writer<'a> {
             )],
             _ => vec![Statement::Braced(
                 "do".into(),
-                [vec![when("never", vec![plain("break")])], work].concat(),
-                " while (0);",
+                [vec![self.never(vec![plain("break")])], work].concat(),
+                if self.syntax.is_c { " while (0);" } else { " while (false);" },
             )],
         };
         let [before, after] = ["before", "after"].map(|side| self.idle(&format!("{path}.{side}")));

@@ -17,7 +17,9 @@ fn drawn(name: &str, api: Api, check: impl Fn(Mutator, &Variant)) {
 
 #[test]
 fn a_kernels_choices_give_its_text_again() {
-    for (name, api) in [("gen/opencl", Api::OpenCl), ("gen/cuda-scan", Api::Cuda)] {
+    for (name, api) in
+        [("gen/opencl", Api::OpenCl), ("gen/cuda-scan", Api::Cuda), ("gen/vulkan", Api::Vulkan)]
+    {
         drawn(name, api, |mutator, variant| {
             assert_eq!(rewritten(mutator, variant.clone()).as_ref(), Some(variant))
         });

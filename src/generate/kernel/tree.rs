@@ -42,14 +42,20 @@ pub fn braced(head: impl Into<String>, body: Block) -> Statement {
     Statement::Braced(head.into(), body, "")
 }
 
-#[derive(Default)]
 pub struct Printer {
     pub text: String,
+    /// What ends a `do` loop that only a `break` leaves.
+    forever: &'static str,
     depth: usize,
     labels: usize,
 }
 
 impl Printer {
+    pub fn new(is_c: bool) -> Self {
+        let forever = if is_c { " while (1);" } else { " while (true);" };
+        Self { text: String::new(), forever, depth: 0, labels: 0 }
+    }
+
     pub fn line(&mut self, line: &str) {
         let _ = writeln!(self.text, "{}{line}", "  ".repeat(self.depth));
     }
@@ -91,7 +97,7 @@ impl Printer {
                         let ended =
                             [stepped, vec![when(format!("!({test})"), vec![plain("break")])]]
                                 .concat();
-                        vec![when(test, vec![Statement::Braced("do".into(), ended, " while (1);")])]
+                        vec![when(test, vec![Statement::Braced("do".into(), ended, self.forever)])]
                     }
                     LoopForm::Endless => {
                         let exit = when(format!("!({test})"), vec![plain("break")]);

@@ -168,7 +168,7 @@ impl Search {
             // A target that is listed twice, to get more turns, needs only one opening. A built-in needs
             // none, since the user did not ask for each of its many types and operators.
             opening: match targets[..place].iter().any(|it| Arc::ptr_eq(it, target)) {
-                false if !target.is_built_in() => Opening::of(target, space, small),
+                false if !target.is_built_in() => Opening::of(target, device, space, small),
                 _ => Opening::default(),
             },
             target: target.clone(),

@@ -8,6 +8,7 @@ use crate::generate::aspect::Aspect;
 use crate::generate::space::Space;
 use crate::model::case::Case;
 use crate::model::classes;
+use crate::model::device::Device;
 use crate::model::shape::Dim;
 use crate::spec::Target;
 
@@ -65,7 +66,7 @@ pub struct Opening {
 
 impl Opening {
     /// `small` keeps to the sizes that a sanitizer can afford.
-    pub(super) fn of(target: &Target, space: &Space, small: bool) -> Self {
+    pub(super) fn of(target: &Target, device: &Device, space: &Space, small: bool) -> Self {
         let has = |dim: &Dim| target.dims().contains(dim);
         let list = |dim| space.list(dim).or(target.listed(dim));
         let listed = |dim| list(dim).map(|list| classes::of(dim, list.last()));
@@ -87,8 +88,8 @@ impl Opening {
             named(TELLING[0].1).map(|(dim, value)| (dim, classes::of(dim, value))).collect_vec();
         // A compiler may make each of these cost seconds, so one shape is long in every dimension.
         let on_one_shape = |goal: Aspect| [telling.iter().fold(goal.clone(), lengthen), goal];
-        let params = target.params().iter().flat_map(|(name, values)| {
-            values.iter().map(|&value| Aspect::Param(name.clone(), value))
+        let params = target.params_on(device).into_iter().flat_map(|(name, values)| {
+            values.into_iter().map(move |value| Aspect::Param(name.clone(), value))
         });
         let sizes = LARGEST
             .into_iter()
@@ -170,7 +171,6 @@ mod tests {
     use super::*;
     use crate::generate::Search;
     use crate::model::api::Api;
-    use crate::model::device::Device;
     use crate::spec::TargetText;
 
     fn search(more: &str, space: &Space, cases: Option<u64>) -> Search {

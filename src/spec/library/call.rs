@@ -79,6 +79,7 @@ impl Lowering<'_> {
             op: variant.op,
             optimise: true,
             standard: None,
+            subgroup: None,
             numbers: variant
                 .params
                 .iter()

@@ -31,8 +31,8 @@ words! {
     Command { Run = "run", Sweep = "sweep", Replay = "replay", Probe = "probe" }
     Status { New = "new", Known = "known", Fixed = "fixed" }
     Blame { Undecided = "undecided", Code = "code", Runtime = "runtime" }
-    Omission { Int64 = "int64", Infinities = "infinities", Subnormals = "subnormals" }
-    Api { OpenCl = "opencl", Cuda = "cuda", Host = "host" }
+    Omission { Int64 = "int64", Infinities = "infinities", Subnormals = "subnormals", Glsl = "glsl", Validation = "validation" }
+    Api { OpenCl = "opencl", Cuda = "cuda", Vulkan = "vulkan", Host = "host" }
     DeviceKind { Cpu = "cpu", Gpu = "gpu", Simulator = "simulator" }
     Standard { Cl12 = "CL1.2", Cl20 = "CL2.0", Cl30 = "CL3.0" }
     Memory { Buffer = "buffer", Svm = "svm", Usm = "usm" }
@@ -85,6 +85,7 @@ structs! {
         #[serde(default, skip_serializing_if = "Vec::is_empty")] omits: Vec<String>,
         standards: Vec<String>,
         memories: Vec<String>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")] subgroups: Vec<u64>,
         specialises: bool,
         address: StoredAddress,
     }

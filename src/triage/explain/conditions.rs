@@ -2,6 +2,7 @@
 
 use itertools::{Itertools, iproduct};
 
+use crate::model::case::SUBGROUP;
 use crate::model::shape::{Dim, Shape};
 use crate::spec::Values;
 
@@ -85,6 +86,27 @@ fn of_lines(shapes: &[Shape]) -> Vec<String> {
     all
 }
 
+/// Bounds on each parameter, and what may matter about a subgroup size.
+fn of_params(failing: &[Values]) -> Vec<String> {
+    let of_one = |(number, (name, _)): (usize, &(String, i64))| {
+        let values = || failing.iter().map(move |it| it.params[number].1);
+        if name != SUBGROUP {
+            return bounds(name, values());
+        }
+        let (low, high) = values().minmax().into_option().unwrap_or_default();
+        let sizes = [format!("subgroup >= {}", 2 * high), format!("subgroup <= {}", low / 2)];
+        let relations = [
+            "wg % subgroup == 0",
+            "wg <= subgroup",
+            "wg >= subgroup",
+            "wg <= 2 * subgroup",
+            "wg <= subgroup^2",
+        ];
+        sizes.into_iter().chain(relations.map(String::from)).collect()
+    };
+    failing[0].params.iter().enumerate().flat_map(of_one).collect()
+}
+
 /// What may matter about each named dimension, and about pairs of them.
 fn of_named(failing: &[Values], shapes: &[Shape]) -> Vec<String> {
     let (first, names) = (failing[0], shapes[0].named.names());
@@ -97,9 +119,7 @@ fn of_named(failing: &[Values], shapes: &[Shape]) -> Vec<String> {
     all.extend(["pow2(wg)", "offset == 0"].map(String::from));
     all.extend(names.iter().flat_map(|name| bounds(name, values(name))));
     all.extend(bounds("wg", shapes.iter().map(|shape| shape.wg as i64)));
-    for (number, (name, _)) in first.params.iter().enumerate() {
-        all.extend(bounds(name, failing.iter().map(|it| it.params[number].1)));
-    }
+    all.extend(of_params(failing));
     all.extend(first.shape.named.iter().flat_map(|(name, value)| remainders(name, value, "")));
     all.extend(remainders("wg", first.shape.wg, ""));
     let tests = ["% wg == 0", "<= wg", "> wg", "<= groups", "% groups == 0"];
@@ -132,9 +152,7 @@ pub fn conditions(failing: &[Values]) -> Vec<String> {
     all.extend(bounds("size", shapes.iter().map(|shape| shape.size as i64)));
     all.extend(of_lines(&shapes));
     all.extend(bounds("groups", failing.iter().map(|it| it.groups as i64)));
-    for (number, (name, _)) in first.params.iter().enumerate() {
-        all.extend(bounds(name, failing.iter().map(|it| it.params[number].1)));
-    }
+    all.extend(of_params(failing));
     all.extend(remainders("size", size, not_empty));
     for (name, value) in [("wg", wg), ("groups", first.groups), ("offset", first.offset)] {
         all.extend(remainders(name, value, ""));

@@ -6,7 +6,7 @@ use rand::RngExt;
 use super::rule::{self, Rule, Sample};
 use super::{Experiment, Explainer, Survey};
 use crate::generate::{Random, extents, log_uniform, pick, plain, seeded, shapes};
-use crate::model::case::{AUTO, Case};
+use crate::model::case::{AUTO, Case, SUBGROUP};
 use crate::model::check::Change;
 use crate::model::input::Sequence;
 use crate::model::outcome::Verdict;
@@ -121,11 +121,11 @@ impl Explainer<'_> {
             case.offset = step * rng.random_range(0..9) * u64::from(rng.random_ratio(3, 4));
         }
         // Each value of a parameter costs a build.
-        if let [(_, values)] = target.params()
-            && values.len() <= 4
-            && wgs.is_empty()
-        {
-            case.variant.params[0].1 = pick(rng, values);
+        let params = target.params_on(self.mutator.device);
+        for ((name, values), own) in params.iter().zip(&mut case.variant.params) {
+            if name == SUBGROUP || params.len() == 1 && values.len() <= 4 && wgs.is_empty() {
+                own.1 = pick(rng, values);
+            }
         }
         case
     }

@@ -28,10 +28,6 @@ pub(super) fn was_killed(outcome: &Outcome) -> bool {
     outcome.error() == "SIGKILL"
 }
 
-fn kind_for(case: &Case, tool: Option<Sanitizer>) -> WorkerKind {
-    WorkerKind { specialise: case.variant.specialise, tool, probes: false }
-}
-
 impl Worker {
     fn load(&mut self, number: usize, target: &Target) {
         if self.targets.insert(number) {
@@ -54,7 +50,7 @@ impl Runner {
     /// changes no outcome. Says whether later rounds may follow it.
     pub fn prefetch(&mut self, round: &Arc<Round>) -> bool {
         let Some(first) = round.cases.first() else { return true };
-        let Some(worker) = self.workers.get_mut(&kind_for(first, None)) else {
+        let Some(worker) = self.workers.get_mut(&WorkerKind::of(first, &self.device, None)) else {
             return false;
         };
         if worker.client.ahead.holds(round) {
@@ -129,7 +125,8 @@ impl Runner {
         batch: &[&Case],
         run: bool,
     ) -> Result<Ended, Halt> {
-        let (kind, wanted) = (kind_for(batch[0], tool), if run { batch } else { &[] });
+        let (kind, wanted) =
+            (WorkerKind::of(batch[0], &self.device, tool), if run { batch } else { &[] });
         if let Some(ended) = self.collect(kind, target, wanted)? {
             return self.excuse_kills(target, batch, ended);
         }

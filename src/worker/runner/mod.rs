@@ -18,7 +18,7 @@ use itertools::Itertools;
 
 use super::ahead::{self, Ahead};
 use super::client::{Client, Halt, Link, Loss, Watch};
-use super::process;
+use super::process::{self, WorkerKind};
 use super::protocol::{Reply, Request, Setup};
 use super::watchdog::Watchdog;
 use crate::backend::Phase;
@@ -30,15 +30,6 @@ use crate::spec::Target;
 
 /// How long a worker may take to open its device.
 const OPEN_TIMEOUT: Duration = Duration::from_secs(120);
-
-/// What sets one worker apart from another on the same device.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
-struct WorkerKind {
-    /// Whether PoCL compiles a kernel again for each group size.
-    specialise: bool,
-    tool: Option<Sanitizer>,
-    probes: bool,
-}
 
 struct Worker {
     client: Client,
@@ -96,9 +87,7 @@ impl Runner {
             targets,
             memory_cap,
             stop,
-            spawn: Box::new(|device, kind| {
-                process::spawn(device.address.icd.as_deref(), kind.specialise, kind.tool)
-            }),
+            spawn: Box::new(|device, kind| process::spawn(device.address.icd.as_deref(), kind)),
             workers: HashMap::new(),
             deadly: HashSet::new(),
             unexplained: None,

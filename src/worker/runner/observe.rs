@@ -41,16 +41,16 @@ impl Runner {
         request: &Request<&Case>,
         expected: fn(Reply) -> Option<T>,
     ) -> Result<Result<T, Outcome>, Halt> {
-        let mut worker = self.take_worker(WorkerKind::default())?;
+        let subgroup = self.device.process_subgroup(kernel.subgroup);
+        let kind = WorkerKind { subgroup, ..WorkerKind::default() };
+        let mut worker = self.take_worker(kind)?;
         if worker.kernels.insert(kernel.key) {
-            let Kernel { source, options, name, .. } = kernel;
-            let (source, options, name) = (source.to_string(), options.clone(), name.clone());
-            worker.client.link.send(&Request::LoadKernel { source, options, name });
+            worker.client.link.send(&Request::LoadKernel(kernel.clone()));
         }
-        self.workers.insert(WorkerKind::default(), worker);
+        self.workers.insert(kind, worker);
         let (build, run) = (self.watchdog.build_on(&self.device), self.watchdog.base);
         let allowance =
             |phase: &_| if matches!(phase, Phase::Building { .. }) { build } else { run };
-        Ok(self.ask(WorkerKind::default(), request, &allowance, expected)?.map_err(|it| it.outcome))
+        Ok(self.ask(kind, request, &allowance, expected)?.map_err(|it| it.outcome))
     }
 }

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use itertools::Itertools;
 
-use super::Runner;
+use super::{Runner, WorkerKind};
 use crate::backend;
 use crate::model::case::Case;
 use crate::model::outcome::{Outcome, Verdict};
@@ -35,9 +35,8 @@ impl Runner {
         outcomes: &mut [Option<Outcome>],
     ) -> Result<Option<usize>, Halt> {
         let pending = (0..cases.len()).filter(|&number| outcomes[number].is_none());
-        let (specialised, general): (Vec<usize>, Vec<usize>) =
-            pending.partition(|&number| cases[number].variant.specialise);
-        for numbers in [general, specialised] {
+        let kinds = pending.into_group_map_by(|&it| WorkerKind::of(&cases[it], &self.device, None));
+        for (_, numbers) in kinds.into_iter().sorted() {
             let batch = numbers.iter().map(|&number| &cases[number]).collect_vec();
             let mut settle = |place: usize, outcome| outcomes[numbers[place]] = Some(outcome);
             if let Some(place) = self.advance_alike(target, &batch, &mut settle)? {

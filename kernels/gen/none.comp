@@ -1,0 +1,1 @@
+// Each case brings its own kernel.
