@@ -84,12 +84,28 @@ def check_explanations(findings: list[Table], expected: Table) -> None:
             assert any(own.intersection(kinds) for kinds in fitting), f"this does not fit its kind: {sentence}"
 
 
+def mended(source: str) -> str:
+    """GLSL's version must stay in the first line."""
+    return re.sub(r"^(#version.*\n)?", r"\g<0>#define MENDED\n", source)
+
+
+def check_twin(options: argparse.Namespace, name: str, scratch: Path) -> None:
+    kernels = shutil.copytree(ROOT / "kernels", scratch / "mended")
+    target = kernels / "faulty" / f"{name}.toml"
+    source = target.with_name(tomllib.loads(target.read_text())["source"])
+    source.write_text(mended(source.read_text()))
+    summary = run(options, target, scratch / "twin", "--seed", str(options.seed), "--cases", str(CASES), "--no-shrink")
+    assert summary["cases"] > 0 and not summary["findings"], "its twin fails too"
+
+
 def check_reproducer(finding: Table, out: Path) -> None:
     """foldfuzz has run it on the fault; here it runs on the mended kernel, in another folder."""
     assert finding["reproduced"] == "yes", "run.sh does not show the fault"
     folder = (out / "findings" / finding["id"]).rename(out.parent / "moved elsewhere")
-    source = next(folder.glob("kernel.*"))
-    source.write_text("#define MENDED\n" + source.read_text())
+    source = next(path for path in folder.glob("kernel.*") if path.suffix != ".inc")
+    if source.suffix == ".wgsl":
+        return
+    source.write_text(mended(source.read_text()))
     done = subprocess.run(["sh", folder / "run.sh"], capture_output=True, check=False)
     assert done.returncode == 0, "run.sh does not pass the mended kernel"
 
@@ -119,10 +135,10 @@ def check_simulated(options: argparse.Namespace, name: str, expected: Table) -> 
         if not any(finding["verdict"] in [expected["verdict"], *causes] for finding in findings):
             result.problem = f"no {expected['verdict']}"
         elif expected.get("simulated"):
-            twin = Path(shutil.copy(ROOT / f"kernels/faulty/{name}.toml", folder))
-            twin.with_suffix(".cu").write_text("#define MENDED\n" + (ROOT / f"kernels/faulty/{name}.cu").read_text())
-            if run(options, twin, Path(folder) / "twin", *flags, "--cases", str(CASES))["findings"]:
-                result.problem = "its twin fails too"
+            try:
+                check_twin(options, name, Path(folder))
+            except AssertionError as problem:
+                result.problem = str(problem)
     return tell(name, start, result)
 
 
@@ -158,6 +174,8 @@ def check(options: argparse.Namespace, name: str, expected: Table) -> Result:
                 assert rule or not expected.get("shape") or expected.get("no_rule"), "no rule"
                 if not options.quick:
                     check_reproducer(findings[0], out)
+                if name.startswith("vulkan/") and not options.quick:
+                    check_twin(options, name, Path(folder))
                 if rule and not expected.get("sanitize") and not options.quick:
                     check_rule(options, name, rule, Path(folder))
         except AssertionError as problem:
@@ -169,7 +187,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="*", help="only faults whose name holds one of these")
     parser.add_argument("--foldfuzz", default=str(ROOT / "target/release/foldfuzz"))
-    parser.add_argument("--device", default="pocl", help="`cuda` and `sim` take the CUDA faults")
+    parser.add_argument("--device", default="pocl", help="`cuda` and `sim` take the CUDA faults, and `vulkan` the shaders")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--jobs", type=int, default=2)
     parser.add_argument("--quick", action="store_true", help="leave out reproducers and rules")
@@ -185,7 +203,8 @@ def main() -> int:
 
     faults = tomllib.loads((ROOT / "kernels/faulty/expected.toml").read_text())
     is_simulated = options.device == "sim"
-    names = [name for name in faults if name.startswith("cuda/") == (is_simulated or "cuda" in options.device)]
+    api = "cuda" if is_simulated else next((it for it in ("cuda", "vulkan") if it in options.device), "opencl")
+    names = [name for name in faults if name.split("/")[0].replace("two", "opencl") == api]
     names = [name for name in names if is_simulated or not faults[name].get("simulated")]
     for fault in faults.values() if is_simulated else ():
         fault.pop("hit_rate", None)

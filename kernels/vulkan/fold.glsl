@@ -11,18 +11,18 @@ layout(binding = 0) readonly buffer Input { T src[]; };
 #define GROUP gl_WorkGroupID.x
 #define GROUPS gl_NumWorkGroups.x
 
-ACC load(uint i) {
 #ifdef TYPE_bf16
-    return uintBitsToFloat(uint(src[i]) << 16);
+#define ELEMENT(i) uintBitsToFloat(uint(src[i]) << 16)
 #else
-    return ACC(src[i]);
+#define ELEMENT(i) src[i]
 #endif
-}
+
+ACC load(uint i) { return ACC(ELEMENT(i)); }
 
 // What element i adds to the result.
 ACC term(uint i) {
 #if defined(OP_count)
-    return ACC(src[i] != T(0));
+    return ACC(ELEMENT(i) != 0);
 #elif defined(OP_sumsq)
     return load(i) * load(i);
 #else

@@ -141,7 +141,7 @@ impl Language {
         let (infinity, double, long) = match self {
             Self::OpenCl => ("INFINITY", "", "L"),
             Self::Cuda => ("__int_as_float(0x7f800000)", "", "LL"),
-            Self::Glsl | Self::SpirV => ("1.0/0.0", "lf", "L"),
+            Self::Glsl | Self::SpirV => ("1.0/0.0", "lf", ""),
             Self::Wgsl => ("bitcast<f32>(0x7f800000u)", "lf", ""),
         };
         let cast = if self.api().dialect().binds_buffers { self.scalar(scalar) } else { "" };
@@ -159,6 +159,10 @@ impl Language {
         let long = if scalar.bytes() == 8 { long } else { "" };
         match scalar.integer(bits) {
             value if self == Self::Wgsl && scalar == Scalar::U64 => format!("{value}lu"),
+            // GLSL reads a macro's 64-bit literals before the extension that allows them.
+            _ if self == Self::Glsl && scalar.bytes() == 8 => {
+                format!("{cast}(uint64_t({}U)<<32|{}U)", bits >> 32, bits as u32)
+            }
             // The most negative integer has no literal.
             value if value < 0 => format!("{cast}({}{long}-1)", value + 1),
             value if self == Self::Wgsl => format!("{cast}({value})"),

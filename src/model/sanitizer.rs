@@ -55,6 +55,11 @@ impl Sanitizer {
         matches!(self, Self::Oclgrind | Self::OclgrindValues)
     }
 
+    /// Whether it has printed its reports by the time that a launch has ended.
+    pub fn is_in_process(self) -> bool {
+        self.is_oclgrind() || self == Self::Validation
+    }
+
     pub fn program(self) -> &'static str {
         match self {
             Self::Oclgrind | Self::OclgrindValues => "oclgrind",
@@ -76,7 +81,7 @@ impl Sanitizer {
             Self::OclgrindValues => format!("--uninitialized {oclgrind}"),
             // The first setting is for layers before 1.4, and later ones take it too.
             Self::Validation => "VK_LAYER_ENABLES=VK_VALIDATION_FEATURE_ENABLE_GPU_ASSISTED_EXT \
-                VK_LAYER_DUPLICATE_MESSAGE_LIMIT=0 VK_LAYER_ENABLE_MESSAGE_LIMIT=0"
+                VK_LAYER_DUPLICATE_MESSAGE_LIMIT=0 VK_LAYER_ENABLE_MESSAGE_LIMIT=false"
                 .into(),
             _ => format!("--tool {self} {cuda}"),
         }

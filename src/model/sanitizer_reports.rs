@@ -1,4 +1,4 @@
-//! Reads what Oclgrind and compute-sanitizer print.
+//! Reads what Oclgrind, compute-sanitizer and Vulkan's validation layer print.
 
 use std::sync::LazyLock;
 
@@ -49,17 +49,26 @@ const KINDS: &[(&str, Verdict, &str)] = &[
         UNINITIALISED,
     ),
     ("^(Out-of-range|Illegal address)", Verdict::BadAccess, "invalid access"),
+    ("Validation Error: . SharedMemoryDataRace", Verdict::Race, "data race"),
+    (
+        "Validation Error: . VUID-vkCmdDispatch-[A-Za-z]+-(0270[56]|0693[56]|0861[23])",
+        Verdict::BadAccess,
+        "access out of bounds",
+    ),
 ];
 
 static HEADLINES: LazyLock<Vec<Regex>> =
     LazyLock::new(|| Sanitizer::headlines().map(pattern).collect());
 
-/// A place as Oclgrind, compute-sanitizer 12.3 and later, and earlier ones write it.
-static PLACES: LazyLock<[Regex; 3]> = LazyLock::new(|| {
+/// A place as Oclgrind, compute-sanitizer 12.3 and later, and earlier ones write it; and as the validation
+/// layer does, from 1.4 and before.
+static PLACES: LazyLock<[Regex; 5]> = LazyLock::new(|| {
     [
         r"^\s*At line (?<line>\d+) \(column \d+\) of (?<file>.+):$",
         r"\bat 0x[0-9a-f]+ in (?<file>[^:(]+):(?<line>\d+):",
         r"\bat .* in (?<file>.+?):(?<line>\d+)(?: \[\d+ hazards?\])?$",
+        r"error occurred at (?<file>[^:]+):(?<line>\d+)",
+        r"error occurred in file:? (?<file>.+?) at line (?<line>\d+)",
     ]
     .map(pattern)
 });
@@ -116,6 +125,11 @@ impl Sanitizer {
 
     /// Groups lines into reports: a headline, and the indented lines under it.
     fn split(self, output: &str) -> Vec<Vec<&str>> {
+        if self == Self::Validation {
+            let is_headline = |line: &str| line.contains("Validation ") && line.contains(": [ ");
+            let lines = output.lines().filter(|line| !line.trim().is_empty()).collect_vec();
+            return lines.chunk_by(|_, next| !is_headline(next)).map(Vec::from).collect();
+        }
         let lines = output.lines().filter_map(|line| match self {
             _ if self.is_oclgrind() => Some(line),
             _ => line.split_once(PREFIX).map(|(_, rest)| rest.strip_prefix(' ').unwrap_or(rest)),
@@ -142,6 +156,9 @@ impl Sanitizer {
         };
         if headline.starts_with("Unused memory") {
             Some(UNUSED_MEMORY.into())
+        } else if self == Self::Validation {
+            let error = headline.split_once("Validation Error: [ ")?.1.split(' ').next()?;
+            Some(format!("the validation layer reports {error}"))
         } else if failures.iter().any(|start| headline.starts_with(start)) {
             Some(format!("{self}: {}", report.iter().take(2).map(|line| line.trim()).join(" ")))
         } else {
@@ -175,7 +192,13 @@ fn detail(report: &[&str]) -> String {
     // Oclgrind 21.10 follows `#line` marks for a place, but then quotes the line of that number in
     // the whole source, which is another one.
     let after_place = |at: usize| at > 0 && PLACES[0].is_match(report[at - 1]);
-    let kept = report.iter().enumerate().filter(|(at, _)| !after_place(*at)).take(DETAIL_LINES);
+    // The validation layer goes on with handles, which differ from run to run.
+    let told = report.iter().enumerate().take_while(|it| !it.1.starts_with("Objects:"));
+    let is_noise =
+        |line: &str| line.contains("(0x") && !line.contains(" at ") || line.contains("OpSource");
+    let kept = told
+        .filter(|&(at, line)| !after_place(at) && (at == 0 || !is_noise(line)))
+        .take(DETAIL_LINES);
     kept.map(|(_, line)| FOLDERS.replace_all(line, "$1").replace('\t', "  ")).join("\n")
 }
 

@@ -34,7 +34,9 @@ pub fn print<'a>(subject: &'a Subject, programs: &'a Programs) -> Result<Code<'a
         let flags = chain(glsl::FLAGS, has_lines.then_some("-g")).map(String::from);
         let flags = script::quote_all(flags.chain(programs.options(kernel)));
         let flags = (kernel.language == Language::Glsl).then_some(flags);
-        rebuilds.push(context! { variable => &variable, file, flags, digest => is_text.then_some(digest) });
+        rebuilds.push(
+            context! { variable => &variable, file, flags, digest => is_text.then_some(digest) },
+        );
 
         let constants = shader
             .specialisation

@@ -8,7 +8,7 @@ void main() {
     barrier();
     if (LANE > 0) return;
 #ifdef MENDED
-    const uint count = gl_NumSubgroups;
+    const uint count = (LANES + gl_SubgroupSize - 1) / gl_SubgroupSize;
 #else
     const uint count = LANES / gl_SubgroupSize;
 #endif

@@ -90,7 +90,7 @@ fn listing(fields: &[Field]) -> String {
 }
 
 /// Why a binding does not take a buffer, if it does not.
-fn misfit(binding: &Binding, buffer: &Buffer) -> Option<String> {
+fn misfit(binding: &Binding, buffer: &Buffer, is_output: bool) -> Option<String> {
     let Buffer { role, element, .. } = buffer;
     let needed = binding.fields.iter().map(Field::end).max().unwrap_or(0);
     let is_listed = [ARRAY, RECORD].contains(role);
@@ -99,7 +99,7 @@ fn misfit(binding: &Binding, buffer: &Buffer) -> Option<String> {
         RECORD => true,
         _ => takes_buffer(&of_scalar(field.scalar), buffer),
     };
-    Some(if binding.is_read_only && ["out", "index"].contains(role) {
+    Some(if binding.is_read_only && is_output {
         format!("is read-only, but `args` gives it `{role}`")
     } else if is_listed && !binding.is_open && buffer.bytes() < needed {
         format!(
@@ -136,7 +136,10 @@ pub fn check(interface: &Interface, plan: &Plan, launch: &Launch) -> Result<(), 
             "the shader uses binding {number}, `{name}`, but `args` gives only {count} buffers{hint}"
         ));
     }
-    for (number, buffer) in (0..).zip(buffers).filter_map(|it| Some((it.0, &plan.buffers[it.1?]))) {
+    for (number, place) in (0..).zip(buffers).filter_map(|it| Some((it.0, it.1?))) {
+        let buffer = &plan.buffers[place];
+        let is_last = plan.launches().last().is_some_and(|last| std::ptr::eq(last, launch));
+        let is_output = is_last && plan.outputs.iter().any(|it| it.cells.buffer == place);
         let views = interface.bindings.iter().filter(|it| it.number == number).collect_vec();
         if views.is_empty() && ["in", "inout", "out", "index"].contains(&buffer.role) {
             let all =
@@ -146,7 +149,8 @@ pub fn check(interface: &Interface, plan: &Plan, launch: &Launch) -> Result<(), 
                 buffer.role
             ));
         }
-        let misfits: Option<Vec<_>> = views.iter().map(|view| misfit(view, buffer)).collect();
+        let misfits: Option<Vec<_>> =
+            views.iter().map(|view| misfit(view, buffer, is_output)).collect();
         if let Some(why) = misfits.iter().flatten().next() {
             return Err(format!("binding {number}, `{}`, {why}", views[0].name));
         }

@@ -1,20 +1,19 @@
 //! Learns whether lavapipe has cut a shader's loops short, which it does silently.
 //!
 //! Its compiler gives all the loops of a subgroup one budget of steps. Once that is spent, every loop
-//! ends after its first step. So a loop of two steps, after the shader's own work, shows it.
+//! ends after a step or two. So a loop of a few more, after the shader's own work, shows it.
 
 use rspirv::binary::Assemble;
 use rspirv::dr::{self, Builder, Operand};
 use rspirv::spirv::{Decoration, FunctionControl, LoopControl, SelectionControl, StorageClass};
 
-use crate::model::language::Language;
 use crate::model::outcome::{Limit, Outcome};
-use crate::model::plan::Kernel;
 
 const STEPS: u64 = 65535;
+const OWN_STEPS: u8 = 9;
 
 /// What the added buffer holds before a launch: the steps of the added loop, and a flag.
-pub const UNSET: [u8; 8] = [2, 0, 0, 0, 0, 0, 0, 0];
+pub const UNSET: [u8; 8] = [OWN_STEPS, 0, 0, 0, 0, 0, 0, 0];
 
 pub fn refusal() -> Outcome {
     let name = "the steps after which this lavapipe ends a shader's loops".into();
@@ -23,19 +22,6 @@ pub fn refusal() -> Outcome {
         "this lavapipe ends a shader's loops after {STEPS} steps in all, and the case needs more"
     );
     outcome
-}
-
-/// A kernel that passes the limit, if the driver has it. It takes any buffer.
-pub fn probe() -> Kernel {
-    let source = format!(
-        "@group(0) @binding(0) var<storage, read_write> cell: u32;
-        @compute @workgroup_size(1) fn main() {{
-            var word = cell;
-            for (var step = 0u; step < 2 * {STEPS}; step++) {{ word = word * word + step; }}
-            cell = word;
-        }}"
-    );
-    Kernel::new(Language::Wgsl, source.into(), Vec::new(), "main".into())
 }
 
 /// The module with that loop after its entry point. It sets the flag in the buffer at `binding`.
@@ -65,7 +51,9 @@ pub fn watched(words: &[u32], entry: &str, binding: u32) -> Result<Vec<u32>, Str
 /// Adds the buffer, and a function that calls `own` and then loops. Gives the ids of both.
 fn wrap(b: &mut Builder, own: u32, binding: u32) -> Result<(u32, u32), dr::Error> {
     let (void, truth, word) = (b.type_void(), b.type_bool(), b.type_int(32, 0));
-    let [zero, one, three, five] = [0, 1, 3, 5].map(|value| b.constant_bit32(word, value));
+    let last_mark = (1..=OWN_STEPS.into()).fold(0, |mark, step: u32| 3 * mark + step);
+    let [zero, one, three, last_mark] =
+        [0, 1, 3, last_mark].map(|value| b.constant_bit32(word, value));
     let [block, start, head, body, after, cut, end, next_step, next_mark] =
         [(); 9].map(|()| b.id());
     b.type_struct_id(Some(block), [word, word]);
@@ -93,7 +81,7 @@ fn wrap(b: &mut Builder, own: u32, binding: u32) -> Result<(u32, u32), dr::Error
     b.loop_merge(after, body, LoopControl::DONT_UNROLL, [])?;
     b.branch(body)?;
 
-    // The mark is 1 after one step and 5 after two, which no compiler can foresee.
+    // A compiler could work out the last step from the bound, but not the last mark.
     b.begin_block(Some(body))?;
     b.i_add(word, Some(next_step), step, one)?;
     let tripled = b.i_mul(word, None, mark, three)?;
@@ -102,7 +90,7 @@ fn wrap(b: &mut Builder, own: u32, binding: u32) -> Result<(u32, u32), dr::Error
     b.branch_conditional(goes_on, head, after, [])?;
 
     b.begin_block(Some(after))?;
-    let is_cut = b.i_not_equal(truth, None, next_mark, five)?;
+    let is_cut = b.i_not_equal(truth, None, next_mark, last_mark)?;
     b.selection_merge(end, SelectionControl::NONE)?;
     b.branch_conditional(is_cut, cut, end, [])?;
     b.begin_block(Some(cut))?;

@@ -7,6 +7,7 @@ pub mod fit;
 pub mod glsl;
 mod loop_limit;
 mod pipeline;
+mod quirks;
 mod reflect;
 mod shader;
 mod wgsl;
@@ -24,6 +25,7 @@ use self::commands::Commands;
 use self::context::{Block, Context, Place};
 pub use self::devices::list;
 use self::pipeline::Pipeline;
+use self::quirks::Quirks;
 pub use self::shader::Shader;
 use super::Progress;
 use super::limits::within;
@@ -70,6 +72,7 @@ pub struct Vulkan {
     outgoing: (Block, u64),
     incoming: Block,
     spare: Block,
+    quirks: Quirks,
     loop_flags: Option<LoopFlags>,
 }
 
@@ -85,6 +88,7 @@ impl Vulkan {
             outgoing: (block(SPARE_BYTES)?, 0),
             incoming: block(SPARE_BYTES)?,
             spare: block(SPARE_BYTES)?,
+            quirks: Quirks::default(),
             loop_flags: None,
         };
         // SAFETY: no command has been given the block yet.
@@ -92,21 +96,11 @@ impl Vulkan {
         if device.is_lavapipe() {
             let block = block(ALIGNMENT * CPU_BATCH_JOBS as u64)?;
             own.loop_flags = Some(LoopFlags { block, owners: Vec::new() });
-            if !own.limits_loops()? {
-                own.loop_flags = None;
-            }
+            own.quirks = Quirks::WATCHFUL;
+            own.quirks = Quirks::probe(&mut own)?;
+            own.loop_flags.take_if(|_| !own.quirks.limits_loops);
         }
         Ok(own)
-    }
-
-    fn limits_loops(&mut self) -> Result<bool, Outcome> {
-        let Some(Ok(probe)) = self.build(&[&loop_limit::probe()], &|_| {}).pop() else {
-            return Ok(true);
-        };
-        let block = &self.allocate(4, Memory::Buffer)?;
-        let cell = Bound::Window { block, at: 0, bytes: 4, skip: 0, usable: None };
-        self.launch(&probe.function, &Geometry::linear(1, 1), 0, &[cell], Some(0))?;
-        Ok(!self.finish(&|_| {})?.is_empty())
     }
 
     fn run(&mut self) -> Result<(), Outcome> {
@@ -193,8 +187,7 @@ impl Runtime for Vulkan {
         kernels: &[&Kernel],
         starting: &(dyn Fn(usize) + Sync),
     ) -> Vec<Result<Built<Pipeline>, Unbuilt>> {
-        let (context, lines, watches_loops) =
-            (self.context, self.is_sanitized, self.loop_flags.is_some());
+        let (context, lines, quirks) = (self.context, self.is_sanitized, self.quirks);
         let programs = kernels.iter().enumerate().unique_by(|it| it.1.program).collect_vec();
         let precompile = |(place, kernel): (usize, &&Kernel)| {
             starting(place);
@@ -206,7 +199,7 @@ impl Runtime for Vulkan {
                 Shader::specialise(kernel, programs[&kernel.program].clone()?, lines, false)?;
             let (block, local_bytes) = (shader.block, shader.shared_bytes);
             starting(place);
-            let function = Pipeline::new(context, kernel, shader, watches_loops)?;
+            let function = Pipeline::new(context, kernel, shader, quirks)?;
             Ok(Built {
                 function,
                 parameters: None,

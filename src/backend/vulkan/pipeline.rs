@@ -6,6 +6,7 @@ use ash::vk;
 use itertools::Itertools;
 
 use super::context::Context;
+use super::quirks::Quirks;
 use super::shader::Shader;
 use super::{check, loop_limit};
 use crate::backend::limits::within;
@@ -67,16 +68,17 @@ impl Pipeline {
         context: &'static Context,
         kernel: &Kernel,
         shader: Shader,
-        watches_loops: bool,
+        quirks: Quirks,
     ) -> Result<Self, Unbuilt> {
         admit(context, &shader, kernel.subgroup)?;
+        quirks.admit(&shader, kernel.subgroup)?;
         let Shader { mut words, entry, interface, block, specialisation, .. } = shader;
         let kinds = [vk::DescriptorType::STORAGE_BUFFER, vk::DescriptorType::UNIFORM_BUFFER];
         let mut descriptors = interface
             .descriptors()
             .map(|it| (it.number, kinds[usize::from(it.is_uniform)]))
             .collect_vec();
-        if watches_loops {
+        if quirks.limits_loops {
             let number = descriptors.last().map_or(0, |last| last.0 + 1);
             words = loop_limit::watched(&words, &entry, number).map_err(Unbuilt::Rejected)?;
             descriptors.push((number, kinds[0]));

@@ -112,7 +112,11 @@ impl<'a> Reader<'a> {
         }
         let capabilities =
             module.capabilities.iter().map(|it| it.operands[0].unwrap_capability()).collect();
+        let [counts_subgroups, numbers_subgroups] = [BuiltIn::NumSubgroups, BuiltIn::SubgroupId]
+            .map(|which| reader.used.iter().any(|&own| reader.is_built_in(own, which)));
         Ok(Shader {
+            counts_subgroups,
+            numbers_subgroups,
             entry: entry.into(),
             interface,
             specialisation,
@@ -173,6 +177,10 @@ impl<'a> Reader<'a> {
 
     fn decoration(&self, subject: Subject, kind: Decoration) -> Option<u64> {
         self.decorations.get(&(subject, kind)).copied()
+    }
+
+    fn is_built_in(&self, id: u32, which: BuiltIn) -> bool {
+        self.decoration((id, None), Decoration::BuiltIn) == Some(which as u64)
     }
 
     fn scalar(&self, of: u32) -> Option<Scalar> {
@@ -266,9 +274,7 @@ impl<'a> Reader<'a> {
             )
         };
         // The built-in constant, where there is one, overrides the mode.
-        let is_size = |own| {
-            self.decoration((own, None), Decoration::BuiltIn) == Some(BuiltIn::WorkgroupSize as u64)
-        };
+        let is_size = |own| self.is_built_in(own, BuiltIn::WorkgroupSize);
         let built_in =
             module.types_global_values.iter().find(|it| it.result_id.is_some_and(is_size));
         let mut modes = module.execution_modes.iter().filter(|it| id(it, 0) == function);

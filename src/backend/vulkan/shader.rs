@@ -26,6 +26,9 @@ pub struct Shader {
     /// The local size.
     pub block: [u64; 3],
     pub shared_bytes: u64,
+    /// Whether it reads how many subgroups there are, and which is its own.
+    pub counts_subgroups: bool,
+    pub numbers_subgroups: bool,
 }
 
 /// What a kernel's constants have no part in. WGSL is compiled only once they are known.

@@ -147,7 +147,8 @@ pub fn compile(kernel: &Kernel, lines: bool, is_draft: bool) -> Result<Compiled,
             spv::BindingInfo {
                 descriptor_set: 0,
                 binding: first(own.group) + own.binding,
-                binding_array_size: None, external_texture: false,
+                binding_array_size: None,
+                external_texture: false,
             },
         )
     };

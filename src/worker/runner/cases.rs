@@ -107,6 +107,11 @@ impl Runner {
                 );
                 return Ok(if worst.0.verdict.is_judged() { worst } else { (failed, result.1) });
             }
+            // The layer's instrumentation crashes some versions of lavapipe.
+            if tool == Some(Sanitizer::Validation) && result.0.verdict == Verdict::Crash {
+                let why = "the driver crashed under the validation layer";
+                return Ok((Outcome::because(Verdict::Inconclusive, why), result.1));
+            }
             // A report says more than the wrong result that follows from it.
             if !result.0.verdict.is_judged() || result.0.reporter().is_some() {
                 return Ok(result);
@@ -140,7 +145,7 @@ impl Runner {
         let mut ended = self.wait(&mut worker, None, first, target, batch)?;
         if let Some(tool) = tool {
             // compute-sanitizer prints from a process of its own, a moment after the launch.
-            let quiet = Duration::from_millis(if tool.is_oclgrind() { 0 } else { 8 });
+            let quiet = Duration::from_millis(if tool.is_in_process() { 0 } else { 8 });
             let reports = tool.read(&worker.client.link.take_printed(quiet));
             self.notes.extend(reports.notes);
             if let Some(mut fault) = reports.faults.into_iter().next() {

@@ -11,7 +11,8 @@ use crate::probe::{Order, crowding};
 use crate::worker::client::{Halt, Loss};
 use crate::worker::protocol::{Reply, Request};
 
-const PROBES: WorkerKind = WorkerKind { specialise: true, subgroup: None, tool: None, probes: true };
+const PROBES: WorkerKind =
+    WorkerKind { specialise: true, subgroup: None, tool: None, probes: true };
 
 impl Runner {
     /// The free memory that a worker sees with the device open, if anything reports it.
