@@ -59,7 +59,8 @@ pub fn runtime_environment(icd: Option<&str>) -> impl Iterator<Item = (&'static 
     icd.into_iter().flat_map(move |icd| variables(icd).map(move |&variable| (variable, icd)))
 }
 
-/// The variable that gives lavapipe a subgroup size, and its value.
+/// The variable that gives lavapipe a subgroup size, and its value. Mesa 22.3 would take machine code
+/// for another size from its cache, so each size needs a cache of its own, or none.
 pub fn subgroup_variable(size: u64) -> (&'static str, String) {
     ("LP_NATIVE_VECTOR_WIDTH", (32 * size).to_string())
 }

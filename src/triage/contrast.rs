@@ -121,7 +121,9 @@ impl<E: Executor> Study<'_, E> {
             contrast.blame(blame("Oclgrind", &checked, &elsewhere, fault.hits < fault.tries));
         } else if device.api.dialect().binds_buffers {
             let checked = self.validate(fault, case, &mut contrast);
-            contrast.blame(blame("The validation layer", &checked, &elsewhere, false));
+            if matches!(checked, Checked::Reported(_)) || !elsewhere.is_empty() {
+                contrast.blame(blame("The validation layer", &checked, &elsewhere, false));
+            }
         } else if let Some(simulator) = self.worker.executor.sanitizers().pop() {
             let checked = self.interpret(simulator, fault, case, &mut contrast);
             contrast.blame(blame("sim:0", &checked, &elsewhere, fault.hits < fault.tries));

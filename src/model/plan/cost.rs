@@ -29,6 +29,7 @@ impl Plan {
             DeviceKind::Simulator => [3e6, 5e4, 4e4, 3e3, 0.0],
             DeviceKind::Gpu if sanitized => [2e7, 1e3, 1e2, 1e1, 1e4],
             DeviceKind::Gpu => [5e3, 0.8, 0.004, 0.004, 60.0],
+            DeviceKind::Cpu if device.api.dialect().binds_buffers => [4e4, 500.0, 50.0, 25.0, 0.0],
             DeviceKind::Cpu => [2e4, 30.0, 8.0, 2.0, 0.0],
         };
         if case.shape.is_named() {
