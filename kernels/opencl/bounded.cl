@@ -1,8 +1,8 @@
 #include "fold.h"
+#include "room.h"
 
 kernel void bounded(global const T *in, global ACC *out, local ACC *lanes, ulong size) {
-    const int lane = get_local_id(0), width = get_local_size(0);
-    lanes[lane] = term(in, get_global_id(0), size);
+    const int lane = get_local_id(0), width = GATHER(term(in, get_global_id(0), size));
     int span = 1;
     while (span < width) span <<= 1;
     for (int gap = span >> 1; gap > 0; gap >>= 1) {

@@ -40,13 +40,17 @@ Vector combine(Vector a, Vector b) { return select(a, b, b > a); }
 Vector combine(Vector a, Vector b) { return a ^ b; }
 #endif
 
+#define ACC Vector
+#define CELL T
+#include "room.h"
+
 kernel void components(global const T *in, global T *out, local T *lanes, ulong size) {
     const size_t lane = get_local_id(0);
     Vector total = (Vector)(IDENTITY);
     for (ulong i = get_global_id(0); i < size; i += get_global_size(0)) total = combine(total, GET(in, i));
-    PUT(lanes, lane, total);
+    const size_t cells = GATHER(total);
     barrier(CLK_LOCAL_MEM_FENCE);
-    for (size_t width = get_local_size(0); width > 1; width = (width + 1) / 2) {
+    for (size_t width = cells; width > 1; width = (width + 1) / 2) {
         const size_t other = lane + (width + 1) / 2;
         if (other < width) PUT(lanes, lane, combine(GET(lanes, lane), GET(lanes, other)));
         barrier(CLK_LOCAL_MEM_FENCE);

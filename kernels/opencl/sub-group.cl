@@ -1,4 +1,5 @@
 #include "fold.h"
+#include "room.h"
 
 #ifdef cl_khr_subgroups
 #pragma OPENCL EXTENSION cl_khr_subgroups : enable
@@ -20,11 +21,16 @@ kernel void sub_group(global const T *in, global ACC *out, local ACC *lanes, ulo
     for (ulong i = get_global_id(0); i < size; i += get_global_size(0))
         total = combine(total, term(in, i, size));
     total = REDUCE(total);
+#ifdef CROWDED
+    const uint count = GATHER(get_sub_group_local_id() == 0 ? total : (ACC)(IDENTITY));
+#else
+    const uint count = get_num_sub_groups();
     if (get_sub_group_local_id() == 0) lanes[get_sub_group_id()] = total;
+#endif
     barrier(CLK_LOCAL_MEM_FENCE);
     if (get_local_id(0) == 0) {
         total = lanes[0];
-        for (uint k = 1; k < get_num_sub_groups(); k++) total = combine(total, lanes[k]);
+        for (uint k = 1; k < count; k++) total = combine(total, lanes[k]);
         out[get_group_id(0)] = total;
     }
 }

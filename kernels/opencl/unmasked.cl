@@ -1,11 +1,15 @@
 #pragma OPENCL EXTENSION cl_khr_int64_base_atomics : enable
 
+#define ACC ulong
+#define combine(a, b) ((a) + (b))
+#include "room.h"
+
 kernel void unmasked(volatile global ulong *out, local ulong *lanes, ulong size) {
-    lanes[get_local_id(0)] = (ulong)get_global_id(0) + 1;
+    const size_t cells = GATHER((ulong)get_global_id(0) + 1);
     barrier(CLK_LOCAL_MEM_FENCE);
     if (get_local_id(0) == 0) {
         ulong total = 0;
-        for (size_t k = 0; k < get_local_size(0); k++) total += lanes[k];
+        for (size_t k = 0; k < cells; k++) total += lanes[k];
         if (get_group_id(0) == 0) {
             // Take back what the padding of the last group adds, and no more than that.
             const ulong end = min((ulong)get_global_size(0), size + get_local_size(0));

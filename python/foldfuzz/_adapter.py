@@ -25,6 +25,7 @@ from ._libraries import library_of
 from ._lines import Lines
 from ._memory import Memory
 from ._numbers import numbers_in
+from ._paths import Paths
 from ._referee import Signature
 from ._reference import Reference
 from ._results import (
@@ -81,14 +82,14 @@ def reply_to(error: Exception, case: Case | None) -> str:
 
 
 class Adapter:
-    def __init__(self, function: Function, arrays: Arrays, arguments: dict[str, str], asks: bool) -> None:
+    def __init__(self, function: Function, arrays: Arrays, arguments: dict[str, str], asks: bool, traces: bool) -> None:
         self.function, self.arrays, self.arguments, self.asks = function, arrays, arguments, asks
         self.configurations, self.monitor = Configurations(), Monitor(say)
         self.shared: Any = b""
         self.memory: Memory | None = None
         self.modules = 0
         self.comparison: Comparison | None = None
-        self.lines = Lines(self.tell)
+        self.paths = Paths(Lines(self.tell, traces), arrays.device == "cuda")
 
     def tell(self, line: str) -> None:
         with self.monitor.lock:
@@ -112,10 +113,10 @@ class Adapter:
             x, further = self.inputs(case, find)
         try:
             if self.monitor.has_started:
-                result = self.lines.call(self.function, x, **further)
+                result = self.paths.call(self.function, x, **further)
             else:
                 result = self.monitor.first_call(
-                    lambda: self.lines.call(self.function, x, **further), case.size * case.rows > 0
+                    lambda: self.paths.call(self.function, x, **further), case.size * case.rows > 0
                 )
         finally:
             self.monitor.calls += 1
@@ -258,6 +259,10 @@ class Adapter:
                 if word == "batch":
                     name, length, cases = rest.split(" ", 2)
                     say(self.run_batch(name, int(length), json.loads(cases)))
+                elif word == "trace":
+                    self.paths.begin()
+                elif word == "path":
+                    say(f"ok {self.paths.end()}")
                 elif word in ("refer", "compare"):
                     length, request = rest.split(" ", 1)
                     say((self.refer if word == "refer" else self.compare)(int(length), json.loads(request)))
@@ -293,12 +298,11 @@ def serve(
         os.set_inheritable(descriptor, False)
     array = array or guess_array(function, *[comparison["reference"]] if comparison else [])
     arrays, arguments = arrays_of(array, device), {} if reference or comparison else meanings(function, params, ops)
-    adapter, wg = Adapter(function, arrays, arguments, asks), "wg" in arguments.values()
-    adapter.lines.is_done = not traces
+    adapter, wg = Adapter(function, arrays, arguments, asks, traces), "wg" in arguments.values()
     if comparison:
         pair = function, comparison["reference"]
         own, theirs = (Signature(it, comparison["order"], comparison["constants"]) for it in pair)
-        own.through = adapter.lines.call
+        own.through = adapter.paths.call
         adapter.comparison = Comparison(
             own, theirs, library_of(array, arrays), comparison["grad"], adapter.monitor.running
         )

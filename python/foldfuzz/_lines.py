@@ -25,16 +25,19 @@ def lines_of(code: CodeType) -> set[int]:
 
 
 class Lines:
-    """Traces calls for as long as some line of a function that was entered has not run."""
+    """Traces calls for as long as some line of a function that was entered has not run, or `arcs` are wanted."""
 
-    def __init__(self, tell: Callable[[str], None]) -> None:
-        self.tell = tell
+    def __init__(self, tell: Callable[[str], None], is_wanted: bool) -> None:
+        self.tell, self.is_wanted = tell, is_wanted
         # The lines that are left of each function that was entered. Others' code has none.
         self.left: dict[CodeType, set[int]] = {}
         self.files: dict[CodeType, str] = {}
         self.packages = set[str]()
         self.changed = set[CodeType]()
-        self.is_done = False
+        self.is_done = not is_wanted
+        # Each step from one line to the next, while a case is traced.
+        self.arcs: set[tuple[int, int]] | None = None
+        self.last = 0
 
     def is_under_test(self, frame: FrameType) -> bool:
         """An installed package counts once the code under test has called it, and not if only a library has."""
@@ -52,6 +55,7 @@ class Lines:
         if code not in self.left:
             if "/torch/_dynamo/" in code.co_filename:
                 # It runs a copy of the code, and would compile the tracer too. So nothing can be said.
+                self.is_wanted = False
                 self.changed.update(self.files)
                 for lines in self.left.values():
                     lines.clear()
@@ -67,7 +71,7 @@ class Lines:
                 self.files[code] = frame.f_globals.get("__file__", code.co_filename) if is_copy else code.co_filename
                 self.left[code] = lines_of(code)
                 self.changed.add(code)
-        return self.step if self.left[code] else None
+        return self.step if self.left[code] or self.arcs is not None and code in self.files else None
 
     def resume(self, _frame: FrameType, event: str, _: Any) -> Any:
         if event == "return":
@@ -76,6 +80,9 @@ class Lines:
 
     def step(self, frame: FrameType, *_: Any) -> Any:
         left = self.left[frame.f_code]
+        if self.arcs is not None:
+            self.arcs.add((self.last, frame.f_lineno))
+            self.last = frame.f_lineno
         if frame.f_lineno in left:
             left.remove(frame.f_lineno)
             self.changed.add(frame.f_code)
@@ -91,9 +98,9 @@ class Lines:
             self.tell(f"lines {json.dumps(lines)}")
 
     def call(self, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
-        if self.is_done:
+        if self.is_done and self.arcs is None:
             return function(*arguments, **keywords)
-        before = sys.gettrace()
+        before, self.last = sys.gettrace(), 0
         sys.settrace(self.enter)
         try:
             return function(*arguments, **keywords)

@@ -20,6 +20,7 @@ use crate::model::device::{Device, DeviceKind};
 use crate::model::outcome::{Outcome, Verdict};
 use crate::model::plan::{Arg, Buffer, Plan};
 use crate::model::source_line::SourceLine;
+use crate::model::trace::Trace;
 
 /// A batch on a CPU stays in its caches; one on a GPU hides the cost of waiting for it.
 const CPU_BATCH_BYTES: u64 = 8 << 20;
@@ -125,6 +126,15 @@ impl<R: Runtime> Backend for Batcher<R> {
 
     fn lines(&mut self) -> Vec<SourceLine> {
         self.adapters.lines().chain(self.runtime.lines()).collect()
+    }
+
+    fn begin_trace(&mut self) {
+        self.adapters.traces = true;
+        self.runtime.begin_trace();
+    }
+
+    fn end_trace(&mut self) -> Option<Trace> {
+        self.adapters.end_trace().or(self.runtime.end_trace())
     }
 
     fn compare(&mut self, number: usize, compared: Compared, progress: Progress) -> Outcome {

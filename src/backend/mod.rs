@@ -38,6 +38,7 @@ use crate::model::lines::Predicted;
 use crate::model::outcome::Outcome;
 use crate::model::plan::{Kernel, Plan, Results};
 use crate::model::source_line::SourceLine;
+use crate::model::trace::Trace;
 
 /// The devices that run `api`, and notes on what is missing.
 pub fn list(api: Api) -> (Vec<Device>, Vec<String>) {
@@ -173,6 +174,12 @@ pub trait Backend {
 
     /// What it has learnt, since it was last asked, of which lines of the code under test run.
     fn lines(&mut self) -> Vec<SourceLine>;
+
+    /// Starts to note which way the code under test goes.
+    fn begin_trace(&mut self);
+
+    /// What it has noted since, if it can tell.
+    fn end_trace(&mut self) -> Option<Trace>;
 
     /// One outcome for each job. `judge` gets a job's number and its results.
     fn run(

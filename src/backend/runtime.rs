@@ -11,6 +11,7 @@ use crate::model::element::{Bits, Element, Scalar};
 use crate::model::outcome::{Outcome, Verdict};
 use crate::model::plan::{Geometry, Kernel, Launch, Plan};
 use crate::model::source_line::SourceLine;
+use crate::model::trace::Trace;
 
 /// A kernel that is ready to launch, and what the runtime says about it.
 pub struct Built<F> {
@@ -183,6 +184,13 @@ pub trait Runtime {
     /// The lines of each kernel that has reached new ones since it was last asked, if it can tell.
     fn lines(&mut self) -> Vec<SourceLine> {
         Vec::new()
+    }
+
+    fn begin_trace(&mut self) {}
+
+    /// Which way the last job went, if it can tell.
+    fn end_trace(&mut self) -> Option<Trace> {
+        None
     }
 
     /// Whether a launch may fail only because an earlier one did.

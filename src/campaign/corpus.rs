@@ -51,6 +51,23 @@ pub fn schedule(folder: &Path, job: &mut Job) -> Result<()> {
     Ok(())
 }
 
+/// Schedules the cases that an earlier night kept for their paths, where they still fit their target.
+pub fn schedule_paths(last: &Record, job: &mut Job) {
+    for (target, own) in job.targets.iter().enumerate() {
+        for mut case in last.tracking.paths.get(own.name()).into_iter().flatten().cloned() {
+            if fit(own, &mut case, &mut []).is_ok() {
+                job.schedule.corpus.push(Replay {
+                    target,
+                    case,
+                    before: Vec::new(),
+                    has_input: true,
+                });
+            }
+        }
+    }
+    job.schedule.corpus.sort_by_key(|replay| replay.target);
+}
+
 fn assign(mut replay: Replay, name: Option<String>, all: &[Arc<Target>]) -> Result<Replay, String> {
     let name = name.ok_or("it names no target")?;
     let number = all.iter().position(|target| canonical(&target.text.origin) == canonical(&name));

@@ -97,11 +97,13 @@ fn begin(invocation: Invocation, file: &CampaignFile, flags: Flags) -> Result<St
     file.add_probes(&mut job.schedule.probes);
     corpus::schedule(&nights.corpus, &mut job)?;
     if let Some(last) = &last {
+        corpus::schedule_paths(last, &mut job);
         job.schedule.target_order = baseline::target_order(&job, last);
     }
     flags.out = Some(flags.out.map_or_else(|| nights.begin(), Ok)?);
     let mut started = start::begin(invocation, job, &flags, last.as_ref())?;
     (started.record.tracking.accepted, started.record.tracking.broken) = (file.accepted(), broken);
+    last.iter().for_each(|last| started.record.tracking.paths.clone_from(&last.tracking.paths));
     last.iter().for_each(|last| miss_devices(&mut started, last, &flags));
     if let Some(last) = last.filter(|_| unreported) {
         baseline::keep_unreported(&mut started.record, &last);

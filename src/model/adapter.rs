@@ -24,7 +24,7 @@ macro_rules! package {
 }
 
 /// The files of the Python package, which adapters import.
-pub const PACKAGE: [(&str, &str); 44] = package!(
+pub const PACKAGE: [(&str, &str); 46] = package!(
     "__init__.py",
     "_adapter.py",
     "_arrays.py",
@@ -41,6 +41,7 @@ pub const PACKAGE: [(&str, &str); 44] = package!(
     "_folder.py",
     "_forkserver.py",
     "_keywords.py",
+    "_launches.py",
     "_libraries.py",
     "_lines.py",
     "_memory.py",
@@ -51,6 +52,7 @@ pub const PACKAGE: [(&str, &str); 44] = package!(
     "_pairs.py",
     "_paste.py",
     "_patches.py",
+    "_paths.py",
     "_pytest.py",
     "_referee.py",
     "_reference.py",

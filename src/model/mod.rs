@@ -25,4 +25,5 @@ pub mod shader;
 pub mod shape;
 pub mod source_line;
 pub mod tensor;
+pub mod trace;
 pub mod trial;

@@ -12,6 +12,7 @@ use crate::model::element::{Bits, Scalar};
 use crate::model::lines::WrongResults;
 use crate::model::source_line::SourceLine;
 use crate::model::tensor::Miss;
+use crate::model::trace::Trace;
 
 /// Verdicts, from the least to the most serious; a cell of a matrix shows its greatest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -122,6 +123,8 @@ pub struct Trouble {
     pub worst_errors: Vec<(String, u64)>,
     /// What its round has shown of which lines of the code run.
     pub lines: Vec<SourceLine>,
+    /// Which way the code went, if the case was traced.
+    pub trace: Option<Trace>,
 }
 
 /// The ways in which an input is out of the ordinary. A fault may need some of them to show.

@@ -1,5 +1,6 @@
 //! Runs a job's rounds on one device, has their failures studied, and records them.
 
+mod follow;
 mod timing;
 
 use std::borrow::Cow;
@@ -20,7 +21,7 @@ use super::health::Health;
 use super::pace::Pace;
 use super::rounds::NumberedRound;
 use super::shared::Shared;
-use crate::generate::{Round, Search};
+use crate::generate::{Paths, Round, Search};
 use crate::model::case::Case;
 use crate::model::device::Device;
 use crate::model::outcome::{Outcome, Reason, Verdict};
@@ -47,6 +48,7 @@ struct TargetState {
     /// Cases of this many elements or more are left out, since the kernel is too slow for them.
     too_slow: Option<u64>,
     pace: Pace,
+    paths: Paths,
 }
 
 impl TargetState {
@@ -256,6 +258,12 @@ impl<'a> DeviceLoop<'a> {
             halt = self.run(target, &retries, &mut more).err();
             retries.into_iter().for_each(|case| cases.to_mut().push(case));
             outcomes.extend(more);
+        }
+        if halt.is_none() {
+            let mut added = self.follow(round, &cases, &outcomes);
+            added.cases.into_iter().for_each(|case| cases.to_mut().push(case));
+            outcomes.append(&mut added.outcomes);
+            halt = added.halt;
         }
         if outcomes.contains(&None) {
             cases = cases

@@ -437,6 +437,11 @@ impl Target {
         Ok(())
     }
 
+    /// Whether its kernel asks for something that a device may lack.
+    pub fn needs_features(&self) -> bool {
+        self.kernels().is_some_and(|kernels| !kernels.needs.is_empty())
+    }
+
     pub fn varies(&self, axis: Axis) -> bool {
         self.kernels().is_some_and(|kernels| kernels.axes.contains(&axis))
     }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 
+use crate::model::case::Case;
 use crate::model::device::Device;
 use crate::model::finding::{Finding, Status};
 use crate::spec::TargetText;
@@ -78,9 +79,23 @@ pub struct Tracking {
     pub nights: Vec<Night>,
     /// The title of each finding in `nights`.
     pub titles: BTreeMap<String, String>,
+    /// By target, a case for each path that its code has been seen to take. The next night starts with them.
+    pub paths: BTreeMap<String, Vec<Case>>,
 }
 
+/// The most cases that are kept for the paths of one target.
+const MAX_PATHS: usize = 256;
+
 impl Tracking {
+    /// Only a campaign keeps them. The newest go on where there are too many.
+    pub fn keep_paths<'a>(&mut self, target: &str, cases: impl Iterator<Item = &'a Case>) {
+        if self.campaign.is_some() {
+            let kept = self.paths.entry(target.into()).or_default();
+            let all = std::mem::take(kept).into_iter().chain(cases.cloned()).unique();
+            *kept = all.tail(MAX_PATHS).collect();
+        }
+    }
+
     /// Adds what another shard of the same night saw, except its rechecks.
     pub(super) fn absorb(&mut self, other: &Self) {
         fn unite<T: Clone + PartialEq>(own: &mut Vec<T>, theirs: &[T]) {
@@ -96,6 +111,11 @@ impl Tracking {
         unite(&mut self.driver_changes, &other.driver_changes);
         unite(&mut self.missing_shards, &other.missing_shards);
         unite(&mut self.unfinished_shards, &other.unfinished_shards);
+        for (target, cases) in &other.paths {
+            let kept = self.paths.entry(target.clone()).or_default();
+            unite(kept, cases);
+            kept.drain(..kept.len().saturating_sub(MAX_PATHS));
+        }
     }
 
     pub fn first_seen(&self, id: &str) -> FirstSeen {

@@ -65,7 +65,9 @@ pub fn spawn(
     command.envs(runtime_environment(icd)).envs(subgroup.map(subgroup_variable));
     command.envs(pocl_cache::folder().map(|folder| ("POCL_CACHE_DIR", folder)));
     if let Some(size) = subgroup {
-        let cache = dirs::cache_dir().unwrap_or_else(std::env::temp_dir).join(format!("foldfuzz/lavapipe-{size}"));
+        let cache = dirs::cache_dir()
+            .unwrap_or_else(std::env::temp_dir)
+            .join(format!("foldfuzz/lavapipe-{size}"));
         let _ = std::fs::create_dir_all(&cache);
         command.env("MESA_SHADER_CACHE_DIR", cache).env("MESA_SHADER_CACHE_MAX_SIZE", "64M");
     }

@@ -37,6 +37,8 @@ pub enum Request<C = Case> {
     /// Builds a case without running it; the outcome is a pass if it builds.
     Prepare(usize, C),
     Run(usize, Vec<C>),
+    /// The same, one case at a time and each with its trace.
+    Trace(usize, Vec<C>),
     /// As `Run`, while earlier requests may be unanswered. Its replies bear the ticket.
     Ahead {
         ticket: usize,

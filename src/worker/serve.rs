@@ -129,6 +129,9 @@ pub fn serve() -> Result<()> {
             }
             Request::Prepare(target, case) => answer(stream?.prepare(&targets[&target], &case)),
             Request::Run(target, cases) => answer(stream?.run(&targets[&target], &cases, progress)),
+            Request::Trace(target, cases) => {
+                answer(stream?.trace(&targets[&target], &cases, progress))
+            }
             Request::Ahead { ticket, target, cases } => {
                 let round = Prefetched { ticket, target: targets[&target].clone(), cases };
                 // An adapter is started once, by the worker's own stream.

@@ -100,6 +100,32 @@ impl Stream {
         if target.asks() {
             return self.ask(target, cases, progress);
         }
+        self.outcomes(target, cases, progress).map(Reply::Outcomes)
+    }
+
+    pub fn trace(
+        &mut self,
+        target: &Target,
+        cases: &[Case],
+        progress: Progress,
+    ) -> Result<Reply, Stop> {
+        let traced = |(number, case)| {
+            self.backend.begin_trace();
+            let own = |phase: Phase| progress(phase.owned_by(&|_| Some(number)));
+            let mut outcome = self.outcomes(target, std::slice::from_ref(case), &own)?.remove(0);
+            let trace = self.backend.end_trace().filter(|_| outcome.verdict == Verdict::Pass);
+            outcome.trouble.get_or_insert_default().trace = trace;
+            Ok(outcome)
+        };
+        cases.iter().enumerate().map(traced).collect::<Result<_, _>>().map(Reply::Outcomes)
+    }
+
+    fn outcomes(
+        &mut self,
+        target: &Target,
+        cases: &[Case],
+        progress: Progress,
+    ) -> Result<Vec<Outcome>, Stop> {
         let mut outcomes = Vec::with_capacity(cases.len());
         let has_oracle = |case: &Case| case.check == Check::Oracle;
         for part in cases.chunk_by(|a, b| has_oracle(a) == has_oracle(b)) {
@@ -117,7 +143,7 @@ impl Stream {
         if let Some(outcome) = carrier.filter(|_| !lines.is_empty() && !target.is_built_in()) {
             outcome.trouble.get_or_insert_default().lines = lines;
         }
-        Ok(Reply::Outcomes(outcomes))
+        Ok(outcomes)
     }
 
     fn run_judged(

@@ -37,6 +37,7 @@ use crate::model::outcome::{Outcome, Verdict};
 use crate::model::plan::{Body, Plan};
 use crate::model::shape::Shape;
 use crate::model::source_line::SourceLine;
+use crate::model::trace::Trace;
 
 /// OpenCL runtimes on a CPU use host memory in place only if it starts at a page.
 const ALIGNMENT: u64 = 4096;
@@ -136,6 +137,9 @@ pub struct Adapters {
     bare: bool,
     /// Whether adapters can open the arena, as far as is known.
     shares: bool,
+    /// Whether the next case is traced, and the adapter that has been told so.
+    pub traces: bool,
+    tracing: Option<u128>,
     running: HashMap<u128, AdapterProcess>,
     image: Image,
     memory: Option<SharedMemory>,
@@ -151,7 +155,16 @@ fn class(plan: &Plan) -> (u128, u64, u32) {
 impl Adapters {
     pub fn new(device: &Device, bare: bool) -> Self {
         let (running, image) = Default::default();
-        Self { device: device.clone(), bare, shares: true, running, image, memory: None }
+        Self {
+            device: device.clone(),
+            bare,
+            shares: true,
+            traces: false,
+            tracing: None,
+            running,
+            image,
+            memory: None,
+        }
     }
 
     /// Whether a plan's adapter works on the arena, which a sanitizer could not watch.
@@ -246,7 +259,27 @@ impl Adapters {
         }
     }
 
+    pub fn end_trace(&mut self) -> Option<Trace> {
+        self.traces = false;
+        let process = self.running.get_mut(&self.tracing.take()?)?;
+        process.send("path\n");
+        Some(Trace { path: protocol::reply(&process.read().ok()?).ok()?, distances: Vec::new() })
+    }
+
+    /// Makes the plan's adapter ready for a case.
     fn start(&mut self, plan: &Plan, starting: impl FnOnce()) -> Result<(), Outcome> {
+        self.spawn(plan, starting)?;
+        let Call { program, adapter, .. } = call_of(plan);
+        if self.traces
+            && matches!(adapter.program, Program::Python(_))
+            && self.tracing.replace(*program).is_none()
+        {
+            self.running.get_mut(program).expect("it has started").send("trace\n");
+        }
+        Ok(())
+    }
+
+    fn spawn(&mut self, plan: &Plan, starting: impl FnOnce()) -> Result<(), Outcome> {
         let program = call_of(plan).program;
         if self.running.contains_key(&program) {
             return Ok(());

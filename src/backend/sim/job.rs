@@ -12,6 +12,7 @@ use super::machine::Machine;
 use super::memory::Region;
 use super::program::{Program, Stored};
 use super::reach::Reach;
+use super::trace::Notes;
 use crate::backend::runtime::Usable;
 use crate::model::outcome::Outcome;
 
@@ -42,6 +43,8 @@ pub struct Job {
     pub number: usize,
     pub windows: Vec<Window>,
     pub launches: Vec<Launch>,
+    /// What its first run has shown, if it is traced.
+    pub notes: Option<Mutex<Notes>>,
 }
 
 /// What a run has left in the buffers, and in the variables of each launch's kernel.
@@ -64,6 +67,7 @@ impl Job {
         &self,
         arena: &[u8],
         doubts: &mut Doubts,
+        mut notes: Option<&mut Notes>,
         is_alive: &(dyn Fn() + Sync),
     ) -> Result<Left, Outcome> {
         let region = |&Window { at, bytes, usable }: &Window| match usable {
@@ -92,6 +96,7 @@ impl Job {
             let mut machine = Machine {
                 program,
                 reach: &kernel.reach,
+                notes: notes.as_deref_mut(),
                 parameters: parameters.clone(),
                 buffers: &mut left.buffers,
                 variables: &mut variables,
@@ -123,7 +128,7 @@ impl Job {
                 all.filter(|it| it.0.usable.is_some_and(|it| it.is_result))
                     .all(|(_, a, b)| a.bytes == b.bytes)
             };
-            self.attempt(arena, &mut doubts, is_alive)
+            self.attempt(arena, &mut doubts, None, is_alive)
                 .map_or_else(|it| it.verdict.is_finding(), |it| !is_same(it))
         };
         if noted.is_empty() || !self.is_checked() {
@@ -138,7 +143,8 @@ impl Job {
     /// The bytes that each window ends with.
     pub fn run(&self, arena: &[u8], is_alive: &(dyn Fn() + Sync)) -> Result<Vec<Vec<u8>>, Outcome> {
         let mut doubts = Doubts::default();
-        let first = self.attempt(arena, &mut doubts, is_alive)?;
+        let mut notes = self.notes.as_ref().map(|it| it.lock().expect("no panic while locked"));
+        let first = self.attempt(arena, &mut doubts, notes.as_deref_mut(), is_alive)?;
         if let Some(fault) = self.settle(arena, &first, doubts, is_alive) {
             return Err(fault);
         }

@@ -6,6 +6,7 @@ use super::checks::{Doubts, thread_name};
 use super::memory::Region;
 use super::program::{Action, Lanes, Program, Row, each};
 use super::reach::Reach;
+use super::trace::Notes;
 use super::warp::Warp;
 use crate::model::outcome::{Outcome, Verdict};
 
@@ -16,6 +17,7 @@ const IDLE_TURNS: u32 = 4;
 pub struct Machine<'a> {
     pub program: &'a Program,
     pub reach: &'a Reach,
+    pub notes: Option<&'a mut Notes>,
     pub parameters: Vec<u8>,
     pub buffers: &'a mut [Region],
     pub variables: &'a mut [Region],
@@ -57,6 +59,9 @@ impl Machine<'_> {
                 Some((predicate, false)) => together & !warp.holding(program, predicate, together),
                 None => together,
             };
+            if let Some(notes) = self.notes.as_mut().filter(|_| step.guard.is_some()) {
+                notes.branch((self.doubts.launch, at), [lanes != 0, lanes != together]);
+            }
             match &step.action {
                 _ if lanes == 0 => {}
                 Action::Compute { to, from, arithmetic } => {
@@ -66,6 +71,19 @@ impl Machine<'_> {
                         [operand(0), operand(1), operand(2), operand(3)],
                         &mut results,
                     );
+                    if let Some(notes) = &mut self.notes
+                        && let Some(bits) = arithmetic.compared_bits()
+                    {
+                        for lane in each(lanes) {
+                            let operands = [operand(0)[lane], operand(1)[lane]];
+                            notes.comparison(
+                                (self.doubts.launch, at),
+                                bits,
+                                operands,
+                                results[lane] & 1 == 1,
+                            );
+                        }
+                    }
                     let row = &mut warp.registers[*to as usize];
                     if lanes == warp.live && lanes.count_ones() > 4 {
                         *row = results

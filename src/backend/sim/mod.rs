@@ -13,6 +13,7 @@ mod opcode;
 mod parse;
 mod program;
 mod reach;
+mod trace;
 mod warp;
 
 use std::cell::RefCell;
@@ -35,6 +36,7 @@ use crate::model::device::{Device, DeviceKind, Feature};
 use crate::model::outcome::{Outcome, Verdict};
 use crate::model::plan::{Geometry, Kernel, struct_bytes};
 use crate::model::source_line::SourceLine;
+use crate::model::trace::Trace;
 
 /// The limits are those of an H100.
 const MAX_THREADS: u64 = 1024;
@@ -96,6 +98,8 @@ pub struct Simulator {
     launches: u64,
     read: Vec<u8>,
     lines: Vec<SourceLine>,
+    is_tracing: bool,
+    trace: Option<Trace>,
 }
 
 impl Runtime for Simulator {
@@ -166,7 +170,8 @@ impl Runtime for Simulator {
                 "the block passes the kernel's launch bounds",
             ));
         } else if self.jobs.last().is_none_or(|last| last.number != number) {
-            self.jobs.push(Job { number, windows: Vec::new(), launches: Vec::new() });
+            let notes = self.is_tracing.then(Default::default);
+            self.jobs.push(Job { number, windows: Vec::new(), launches: Vec::new(), notes });
         }
         let Job { windows, launches, .. } = self.jobs.last_mut().expect("it has been added");
         let mut parameters = Vec::new();
@@ -220,7 +225,18 @@ impl Runtime for Simulator {
                 Err(failure) => failures.push((job.number, failure)),
             }
         }
+        let notes = jobs.into_iter().filter_map(|job| job.notes?.into_inner().ok()).next_back();
+        self.trace = notes.map(|notes| notes.trace());
         Ok(failures)
+    }
+
+    fn begin_trace(&mut self) {
+        self.is_tracing = true;
+    }
+
+    fn end_trace(&mut self) -> Option<Trace> {
+        self.is_tracing = false;
+        self.trace.take()
     }
 
     fn lines(&mut self) -> Vec<SourceLine> {

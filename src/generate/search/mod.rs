@@ -5,7 +5,9 @@
 mod inputs;
 mod opening;
 mod slice;
+mod tour;
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use foldhash::HashSet;
@@ -15,6 +17,7 @@ use rand::RngExt;
 use self::inputs::{Inputs, Shaped};
 use self::opening::Amount;
 pub use self::opening::Opening;
+use self::tour::Edge;
 use super::aims::{Aims, Cursor};
 use super::auto::AutoClasses;
 use super::draw::set_input;
@@ -53,9 +56,8 @@ const TIERS: [(Tier, f64); 6] = [
     (Tier::Aimed, 0.45),
 ];
 
-/// Compilers treat the smallest groups apart. Where each group size is a build, and the targets are too
-/// many for chance to find those, each gets them right after its first build.
-const EDGES: [u64; 2] = [2, 1];
+/// A kernel that computes its input shows for little what goes wrong past these numbers of work-items.
+const FIRST_VAST: [u64; 2] = [1 << 31, 1 << 32];
 
 const MAX_CASES: usize = 4096;
 /// The cases for one goal are few, since a slow function must be waited for through all of them, and
@@ -76,7 +78,6 @@ struct Source {
     recent: Vec<Variant>,
     slices: usize,
     vast_slices: usize,
-    specialised_slices: usize,
     empty_rounds: u32,
     opening: Opening,
 }
@@ -101,6 +102,14 @@ impl Source {
                 .for_each(|(param, (_, values))| param.1 = values[0]);
         }
         variant
+    }
+
+    /// The one of [`FIRST_VAST`] that it is owed.
+    fn first_vast(&self) -> Option<u64> {
+        FIRST_VAST
+            .get(self.vast_slices)
+            .copied()
+            .filter(|_| self.target.computes_input() && self.serves(Tier::Vast))
     }
 
     /// How many of a tier's rounds it gets for each that another target gets.
@@ -153,6 +162,9 @@ pub struct Search {
     earlier: f64,
     /// What the opening has made, of all targets.
     amount: Amount,
+    /// The edges that are still owed to each target, and the estimated seconds of the others.
+    tour: VecDeque<(usize, Edge)>,
+    toured: f64,
 }
 
 impl Search {
@@ -182,7 +194,6 @@ impl Search {
             recent: Vec::new(),
             slices: 0,
             vast_slices: 0,
-            specialised_slices: 0,
             empty_rounds: 0,
         };
         // The costly tiers start as if they had used some time, so that the first rounds are quick.
@@ -204,6 +215,13 @@ impl Search {
             spreads: cases.is_some(),
             earlier: 0.0,
             amount: Amount::default(),
+            // A count of cases is too few for a tour, or else the builds do not matter.
+            tour: if cases.is_none() && !small {
+                tour::plan(targets, device, space)
+            } else {
+                VecDeque::new()
+            },
+            toured: 0.0,
         }
     }
 
@@ -237,7 +255,7 @@ impl Search {
             let mut place = || rng.random_range(0..1 << 16);
             self.accounts.iter_mut().for_each(|account| *account = (0.0, place()));
             self.sources.iter_mut().for_each(|it| (it.slices, it.vast_slices) = (place(), place()));
-            self.sources.iter_mut().for_each(|source| source.specialised_slices = EDGES.len());
+            self.tour.clear();
             self.sources.iter_mut().for_each(|source| source.cursor.pass = place() as u32);
             self.sources.iter_mut().for_each(|source| source.opening = Opening::default());
             self.amount = Amount::ENOUGH;
@@ -257,7 +275,7 @@ impl Search {
 
     /// The estimated seconds so far. The more they are, the costlier the cases that are allowed.
     fn spent(&self) -> f64 {
-        self.earlier + self.accounts.iter().map(|account| account.0).sum::<f64>()
+        self.earlier + self.toured + self.accounts.iter().map(|account| account.0).sum::<f64>()
     }
 
     fn is_slow(&self) -> bool {
@@ -298,14 +316,10 @@ impl Search {
         open.get(self.number as usize % open.len().max(1)).copied()
     }
 
-    /// The group size of [`EDGES`] that a target is owed next.
-    fn edge_for(&self, source: &Source) -> Option<u64> {
-        let is_owed =
-            self.device.specialises && self.sources.len() > 1 && source.serves(Tier::Specialised);
-        EDGES
-            .get(source.specialised_slices)
-            .copied()
-            .filter(|&wg| is_owed && !source.recent.is_empty() && self.space.allows_wg(wg))
+    /// The target that is owed one of [`FIRST_VAST`].
+    fn first_vast(&self) -> Option<usize> {
+        let is_owed = |it: &Source| it.first_vast().is_some();
+        self.sources.iter().positions(is_owed).min_by_key(|&index| self.sources[index].vast_slices)
     }
 
     /// The cases for the next goal. A small count of cases is shared among all goals.
@@ -323,18 +337,18 @@ impl Search {
 
     fn round(&mut self) -> Option<Shaped> {
         let (owed, opens) = (self.is_opening(), self.next_to_open());
-        let edged = self.sources.iter().position(|source| self.edge_for(source).is_some());
-        let account = match (opens, edged) {
-            (Some(_), _) => Tier::Small as usize,
-            (_, Some(_)) => Tier::Specialised as usize,
-            _ => self.tier(),
-        };
+        let is_touring = opens.is_none() && self.toured <= tour::SHARE * self.spent();
+        let (edged, edge) = is_touring.then(|| self.tour.pop_front()).flatten().unzip();
+        let account = if opens.or(edged).is_some() { Tier::Small as usize } else { self.tier() };
         let tier = TIERS[account].0;
         let live: Vec<usize> = (0..self.sources.len())
             .flat_map(|index| vec![index; self.sources[index].weight(tier)])
             .collect();
-        let index =
-            opens.or(edged).or(live.get(self.accounts[account].1 % live.len().max(1)).copied())?;
+        let vast = self.first_vast().filter(|_| tier == Tier::Vast);
+        let index = opens
+            .or(edged)
+            .or(vast)
+            .or(live.get(self.accounts[account].1 % live.len().max(1)).copied())?;
         let mut rng = seeded([self.seed, self.number]);
         let spread = self.number.saturating_add(1).saturating_pow(2) / live.len().max(1) as u64;
         let bounded =
@@ -342,7 +356,7 @@ impl Search {
         let bounded = bounded.min(self.left.unwrap_or(u64::MAX));
         let mut most = bounded.min(MAX_CASES as u64) as usize;
         // NVRTC builds side by side, so a CUDA round may ask for several builds.
-        let slices = if tier.is_large() || self.is_slow() {
+        let slices = if tier.is_large() || self.is_slow() || edge.is_some() {
             1
         } else {
             self.device.api.dialect().parallel_builds
@@ -368,7 +382,7 @@ impl Search {
                 break;
             }
             let Some(mut slice) =
-                self.slice(index, tier, goal, (budget.0, budget.1, room), &mut rng)
+                self.slice(index, (tier, edge), goal, (budget.0, budget.1, room), &mut rng)
             else {
                 self.sources[index].opening = Opening::default();
                 break;
@@ -399,10 +413,14 @@ impl Search {
             (seconds, most) = (seconds + cost, most - 1);
         }
         // That no case meets one goal does not mean that the target has no cases at all.
-        let is_barren = cases.is_empty() && opens.is_none();
+        let is_barren = cases.is_empty() && opens.or(edged).is_none();
         self.amount.add(&cases);
-        self.accounts[account].0 += if is_barren { self.round_seconds() } else { seconds };
-        self.accounts[account].1 += 1;
+        if edge.is_some() {
+            self.toured += seconds;
+        } else {
+            self.accounts[account].0 += if is_barren { self.round_seconds() } else { seconds };
+            self.accounts[account].1 += 1;
+        }
         // A case that needs too much memory is passed on only so that the records count it.
         cases.extend(too_large.filter(|_| most > 0 && tier.is_large()));
         self.left = self.left.map(|left| left - cases.len() as u64);

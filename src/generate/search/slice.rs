@@ -2,7 +2,8 @@
 
 use rand::RngExt;
 
-use super::{Search, Source, Tier};
+use super::tour::Edge;
+use super::{FIRST_VAST, Search, Source, Tier};
 use crate::generate::aims::Aim;
 use crate::generate::aspect::Aspect;
 use crate::generate::draw::offset;
@@ -32,6 +33,7 @@ const SLOW_JIT_SHARE: f64 = 0.25;
 pub(super) struct Slice {
     variant: Variant,
     tier: Tier,
+    edge: Option<Edge>,
     /// What its first case must have, if it is a part of the opening.
     goal: Option<Aspect>,
     /// The entry of `invariant` that its cases check, if they are pairs.
@@ -120,6 +122,9 @@ impl Search {
             (_, Tier::Giant) => {
                 shapes::giant_size(rng, items, sweep, slice.variant.element.bytes())
             }
+            (_, Tier::Vast) if source.first_vast().is_some() => {
+                FIRST_VAST[source.vast_slices] + 16 * items
+            }
             (_, Tier::Vast) => shapes::vast_size(rng, items),
             (_, Tier::Medium) => shapes::size(rng, items, sweep, (1 << 13, 1 << 20), constants),
             _ if self.is_slow() => shapes::size(rng, items, sweep, (0, 4 * items + 64), constants),
@@ -161,10 +166,16 @@ impl Search {
             // case, and after a few more tries its whole shape.
             let anchor =
                 (unbuilt > 0).then(|| &slice.cases[rng.random_range(0..slice.cases.len())]);
-            let edge = self.edge_for(source).filter(|_| slice.tier == Tier::Specialised);
-            let varied = edge
-                .or(shapes::varied_wg(source.slices, self.device.max_wg))
-                .filter(|&wg| attempt < 4 && slice.cases.is_empty() && self.space.allows_wg(wg));
+            let owed = match slice.tier {
+                Tier::Vast => source.first_vast().map(|_| 256),
+                _ => slice.edge.and_then(|edge| edge.wg(slice.cases.len(), &self.device)),
+            };
+            let varied = shapes::varied_wg(source.slices, self.device.max_wg)
+                .filter(|_| attempt < 4 && slice.cases.is_empty());
+            // A group size that is owed gives way only if no case can have it.
+            let varied =
+                owed.filter(|_| attempt < TRIES / 8 || chosen.is_some() || slice.waits).or(varied);
+            let varied = varied.filter(|&wg| self.space.allows_wg(wg));
             // A library's fastest paths need a dense and aligned input, so its largest cases start with those.
             let plain = slice.tier == Tier::Vast
                 && source.target.is_library()
@@ -281,15 +292,14 @@ impl Search {
     pub(super) fn slice(
         &mut self,
         index: usize,
-        tier: Tier,
+        (tier, edge): (Tier, Option<Edge>),
         goal: Option<Aspect>,
         (seconds, share, most): (f64, usize, usize),
         rng: &mut Random,
     ) -> Option<Slice> {
-        let is_edge = tier == Tier::Specialised && self.edge_for(&self.sources[index]).is_some();
         let source = &mut self.sources[index];
         let mut variant = match source.recent.len() {
-            _ if is_edge => source.recent[0].clone(),
+            _ if edge.is_some() => edge?.variant(&source.target, &self.device, &self.space)?,
             count @ 1.. if !matches!(tier, Tier::Small | Tier::Vast) && rng.random_ratio(5, 6) => {
                 source.recent[rng.random_range(0..count)].clone()
             }
@@ -297,7 +307,11 @@ impl Search {
         };
         goal.iter().for_each(|goal| goal.impose(&mut variant));
         let takes_turn = tier == Tier::Vast && rng.random_ratio(7, 8);
-        if takes_turn {
+        let is_first_vast = tier == Tier::Vast && source.first_vast().is_some();
+        if is_first_vast {
+            variant =
+                Variant { params: variant.params, ..Variant::new(variant.element, variant.op) };
+        } else if takes_turn {
             variant = source.next_vast(&self.space, variant);
         }
         if !source.recent.contains(&variant) {
@@ -307,7 +321,10 @@ impl Search {
         // Large cases cost more than their builds, so they often run as users would run them.
         let large =
             tier.is_large() && rng.random() || tier == Tier::Medium && rng.random_ratio(1, 6);
-        variant.specialise = !self.device.specialises || tier == Tier::Specialised || large;
+        if edge.is_none() {
+            variant.specialise =
+                !self.device.specialises || tier == Tier::Specialised || large || is_first_vast;
+        }
         let pool =
             Pool { seed: pick(rng, &[0, 1, 2, 3]) + self.seed + self.number / 16 * 4, slots: 6 };
         let entry = match goal.as_ref().map(Aspect::base) {
@@ -319,6 +336,7 @@ impl Search {
             entry,
             variant,
             tier,
+            edge,
             goal,
             cases: Vec::new(),
             pool,
@@ -331,9 +349,10 @@ impl Search {
         };
         // After a build, run a few cases even if they are over the budget.
         let wants = |slice: &Slice| {
-            slice.seconds < seconds
+            slice.seconds < if edge.is_some() { seconds / 8.0 } else { seconds }
                 || slice.build.is_some()
-                    && (slice.cases.len() < 4 || slice.seconds < slice.jit / 2.0)
+                    && (slice.cases.len() < edge.map_or(4, Edge::cases)
+                        || slice.seconds < slice.jit / 2.0)
                     && !tier.is_large()
         };
         // Once a library has compiled something, the rest of the round may use it.
@@ -343,7 +362,6 @@ impl Search {
         while room(&slice) && wants(&slice) && self.extend(index, &mut slice, rng) {}
         let source = &mut self.sources[index];
         source.slices += usize::from(slice.build.is_some() || slice.cases.is_empty());
-        source.specialised_slices += usize::from(tier == Tier::Specialised);
         source.vast_slices += usize::from(
             (takes_turn || tier == Tier::Vast && !source.target.is_library())
                 && !(slice.waits && slice.cases.is_empty()),

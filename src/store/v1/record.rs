@@ -141,6 +141,7 @@ structs! {
         #[serde(default, skip_serializing_if = "Option::is_none")] miss: Option<StoredMiss>,
         #[serde(skip)] worst_errors: (),
         #[serde(skip)] lines: (),
+        #[serde(skip)] trace: (),
     }
     StoredMiss = Miss {
         output: String,
@@ -211,6 +212,7 @@ structs! {
         unfinished_shards: Vec<u64>,
         nights: Vec<StoredNight>,
         titles: Map<String>,
+        #[serde(skip_serializing_if = "Map::is_empty")] paths: Map<Vec<StoredCase>>,
     }
     StoredFirstSeen = FirstSeen { night: String, commit: Option<String> }
     StoredDriverChange = DriverChange { device: String, from: String, to: String }

@@ -130,14 +130,19 @@ impl Runner {
         batch: &[&Case],
         run: bool,
     ) -> Result<Ended, Halt> {
-        let (kind, wanted) =
-            (WorkerKind::of(batch[0], &self.device, tool), if run { batch } else { &[] });
+        let (kind, wanted) = (
+            WorkerKind::of(batch[0], &self.device, tool),
+            if run && !self.traces { batch } else { &[] },
+        );
         if let Some(ended) = self.collect(kind, target, wanted)? {
             return self.excuse_kills(target, batch, ended);
         }
         let mut worker = self.take_worker(kind)?;
         worker.load(target, &self.targets[target]);
         let (request, first) = match run {
+            true if self.traces => {
+                (Request::Trace(target, batch.to_vec()), Phase::Running { job: None })
+            }
             true => (Request::Run(target, batch.to_vec()), Phase::Running { job: None }),
             false => (Request::Prepare(target, batch[0]), Phase::Building { job: Some(0) }),
         };

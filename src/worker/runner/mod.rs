@@ -47,6 +47,8 @@ pub struct Runner {
     pub watchdog: Watchdog,
     /// The sanitizers that each case runs under in turn; none for an ordinary run.
     pub tools: Vec<Sanitizer>,
+    /// Whether each case also says which way the code went.
+    pub traces: bool,
     /// When to give up waiting, whatever is running.
     pub cutoff: Option<Instant>,
     /// When to give up at the worker's next sign of life, unless a worker has died.
@@ -80,6 +82,7 @@ impl Runner {
             device,
             watchdog,
             tools: Vec::new(),
+            traces: false,
             cutoff: None,
             due: None,
             notes: Vec::new(),

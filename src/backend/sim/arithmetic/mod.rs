@@ -12,6 +12,11 @@ use super::program::{LANES, Lanes, Row, each};
 pub trait Operation: Send + Sync {
     fn one(&self, operands: [u64; 4]) -> u64;
 
+    /// The bits of its operands, if it compares integers.
+    fn compared_bits(&self) -> Option<u32> {
+        None
+    }
+
     /// The results of some lanes.
     fn all(&self, lanes: Lanes, operands: [&Row; 4], results: &mut Row);
 }
@@ -31,6 +36,23 @@ impl<F: Fn([u64; 4]) -> u64 + Send + Sync> Operation for F {
     }
 }
 
+/// A comparison of integers of this many bits.
+struct Comparison(Arithmetic, u32);
+
+impl Operation for Comparison {
+    fn one(&self, operands: [u64; 4]) -> u64 {
+        self.0.one(operands)
+    }
+
+    fn compared_bits(&self) -> Option<u32> {
+        Some(self.1)
+    }
+
+    fn all(&self, lanes: Lanes, operands: [&Row; 4], results: &mut Row) {
+        self.0.all(lanes, operands, results)
+    }
+}
+
 pub type Arithmetic = Box<dyn Operation>;
 
 pub fn boxed(operation: impl Fn([u64; 4]) -> u64 + Send + Sync + 'static) -> Arithmetic {
@@ -44,6 +66,9 @@ pub fn of(opcode: &mut Opcode) -> Option<Arithmetic> {
         "mov" => Some(boxed(|[a, ..]| a)),
         "selp" => Some(boxed(|[a, b, chosen, _]| if chosen & 1 == 1 { a } else { b })),
         "cvt" => conversions::of(opcode),
+        "setp" if last.float.is_none() => {
+            Some(Box::new(Comparison(comparison(opcode)?, last.bits)))
+        }
         "setp" | "set" => comparison(opcode),
         _ if last.float.is_some() => floats::of(opcode, last),
         _ => integers::of(opcode, last),

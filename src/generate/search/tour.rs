@@ -1,0 +1,74 @@
+//! The builds that each of many targets gets early, since chance would bring few of them in time.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use itertools::{Itertools, iproduct};
+
+use crate::generate::space::Space;
+use crate::model::case::Variant;
+use crate::model::device::Device;
+use crate::spec::{Axis, Target};
+
+/// A tour takes this share of the modelled time, until it is over.
+pub const SHARE: f64 = 0.55;
+
+/// A setting in which runtimes are known to break.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Edge {
+    /// The widest type and the last value of each parameter, in one build for all group sizes.
+    Heaviest,
+    /// The same variant, built for just this group size. Compilers treat the smallest apart.
+    Group(u64),
+    Unoptimised,
+}
+
+impl Edge {
+    /// The group size of a slice's case with this number. One build serves every class of them.
+    pub fn wg(self, number: usize, device: &Device) -> Option<u64> {
+        match self {
+            Self::Group(wg) => Some(wg),
+            _ => [250, 33, 3, 1, 2, 256, device.max_wg].get(number).copied(),
+        }
+    }
+
+    /// The least cases of its slice.
+    pub fn cases(self) -> usize {
+        if matches!(self, Self::Group(_)) { 4 } else { 7 }
+    }
+
+    pub fn variant(self, target: &Target, device: &Device, space: &Space) -> Option<Variant> {
+        let reductions = space.reductions(target).into_iter();
+        let widest =
+            reductions.rev().max_by_key(|it| (it.acc.bytes(), !it.acc.scalar.is_float()))?;
+        let last = |(name, values): (String, Vec<i64>)| (name, values[values.len() - 1]);
+        Some(Variant {
+            params: target.params_on(device).into_iter().map(last).collect(),
+            optimise: self != Self::Unoptimised,
+            specialise: !device.specialises || matches!(self, Self::Group(_)),
+            ..Variant::new(widest.element, widest.op)
+        })
+    }
+}
+
+/// Each target's number, with each of its edges. Those that are most likely new come first: a kernel
+/// that needs a feature of the device, and then one whose source has not had that edge.
+pub fn plan(targets: &[Arc<Target>], device: &Device, space: &Space) -> VecDeque<(usize, Edge)> {
+    let is_toured =
+        |target: &Target| targets.len() > 1 && !target.is_library() && !target.generates();
+    let own =
+        targets.iter().enumerate().filter(|it| is_toured(it.1)).unique_by(|it| Arc::as_ptr(it.1));
+    let edges =
+        [Edge::Heaviest, Edge::Group(2), Edge::Unoptimised, Edge::Group(1)].into_iter().enumerate();
+    let stops =
+        iproduct!(edges, own.collect_vec()).filter(|&((_, edge), (_, target))| match edge {
+            Edge::Heaviest => true,
+            Edge::Group(wg) => device.specialises && space.allows_wg(wg),
+            Edge::Unoptimised => target.varies(Axis::Optimise),
+        });
+    let lateness = |&((turn, _), (number, target)): &((usize, Edge), (usize, &Arc<Target>))| {
+        let is_repeat = targets[..number].iter().any(|it| it.text.source == target.text.source);
+        if target.needs_features() { turn / 2 } else { turn + 2 * usize::from(is_repeat) }
+    };
+    stops.sorted_by_key(lateness).map(|((_, edge), (number, _))| (number, edge)).collect()
+}
