@@ -66,9 +66,10 @@ class Bench:
             subprocess.run(["nvcc", "-O2", "-std=c++17", "-arch=native", "-o", floor, HERE / "floor.cu"], check=True)
         return [str(floor), kernel]
 
-    def platform(self) -> str:
+    def fact(self, key: str) -> str:
+        """What `foldfuzz devices` says of the device."""
         command = [self.foldfuzz, "devices", "--json", "--device", self.device]
-        return str(json.loads(subprocess.run(command, check=True, capture_output=True).stdout)[0]["platform"])
+        return str(json.loads(subprocess.run(command, check=True, capture_output=True).stdout)[0][key])
 
 
 def compare(name: str, other: float, rate: float) -> None:
@@ -127,6 +128,16 @@ def cuda_torch(bench: Bench) -> None:
     print(f"  foldfuzz    {rate:10,.0f}/s\n  bare calls  {bare:10,.0f}/s   foldfuzz is {rate / bare:.0%} of it")
 
 
+def vulkan_rows(bench: Bench) -> None:
+    floor, code = bench.scratch / "floor", bench.scratch / "rows.inc"
+    subprocess.run(["glslc", "-mfmt=c", "-o", code, HERE / "rows.comp"], check=True)
+    subprocess.run(
+        ["cc", "-O2", "-I", bench.scratch, "-o", floor, HERE / "floor-vulkan.c", "-l:libvulkan.so.1"], check=True
+    )
+    command = [str(floor), bench.fact("name")]
+    bench.race(command, "rows-vulkan.toml", "1..2^10", "32,64,128,256", 1_000_000, "--rows", "1..2^10")
+
+
 def generated(bench: Bench) -> None:
     """Kernels tried a minute, beside building the same texts on as many cores with nothing checked."""
     cuda = "cuda" in bench.device
@@ -135,7 +146,7 @@ def generated(bench: Bench) -> None:
     with open(out / "cases.csv", newline="") as file:
         texts = list({row["kernel_text"]: None for row in csv.DictReader(file) if row["verdict"] == "pass"})
     rate = 60 * len(texts) / summary["seconds"]
-    bare = 60 * loops.build_rate(texts, None if cuda else bench.platform(), bench.scratch)
+    bare = 60 * loops.build_rate(texts, None if cuda else bench.fact("platform"), bench.scratch)
     print(f"generated kernels: {len(texts):,} in {summary['seconds']:.1f} s")
     print(f"  foldfuzz    {rate:10,.0f}/min\n  bare builds {bare:10,.0f}/min   foldfuzz is {rate / bare:.0%} of it")
 
@@ -161,7 +172,7 @@ def simulator(bench: Bench) -> None:
 
 
 def opencl_search(bench: Bench) -> None:
-    floor, platform = str(bench.scratch / "floor"), bench.platform()
+    floor, platform = str(bench.scratch / "floor"), bench.fact("platform")
     subprocess.run(["cc", "-O2", "-o", floor, HERE / "floor.c", "-l:libOpenCL.so.1"], check=True)
     command = [floor, (HERE / "tree.cl").read_text(), platform]
     rate, shapes = bench.race(command, "tree-opencl.toml", "1000", "250", 1_500_000)
@@ -241,16 +252,18 @@ OPENCL = {
     **ANYWHERE,
     **PYTHON,
 }
+VULKAN = {"rows": vulkan_rows}
 
 
 def main(words: Sequence[str]) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"CUDA: {', '.join(CUDA)}. OpenCL: {', '.join(OPENCL)}. Default: all")
     parser.add_argument("--foldfuzz", default=str(HERE.parent / "target/release/foldfuzz"))
-    parser.add_argument("--device", default="pocl", help="one device; `cuda` runs the CUDA benchmarks")
+    parser.add_argument("--device", default="pocl", help="one device; `cuda` and `vulkan` have benchmarks of their own")
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies the number of cases")
     options = parser.parse_args(words)
-    parts: Mapping[str, Callable[[Bench], None]] = CUDA if "cuda" in options.device else OPENCL
+    by_api: Mapping[str, Mapping[str, Callable[[Bench], None]]] = {"cuda": CUDA, "vulkan": VULKAN}
+    parts = by_api.get(options.device.split(":")[0], OPENCL)
     if unknown := set(options.parts) - set(parts):
         parser.error(f"{options.device} has no part {min(unknown)}")
     with tempfile.TemporaryDirectory() as scratch:

@@ -56,8 +56,9 @@ pub fn experiment(
     let mut like = survey::blank(&target, device, reduction, witness.shape, 0);
     like.variant.specialise = !device.specialises;
     let last = witness.shape.line_length() - 1 - u64::from(description.ends_in_zero);
+    let has_guesses = description.args.iter().any(|arg| arg.guess.is_some());
     let survey = extremes::try_on(&mut runner, reduction, &like, last)
-        .and_then(|()| survey::survey(&mut runner, &target, wg))
+        .and_then(|()| survey::survey(&mut runner, &target, wg, has_guesses))
         .map_err(|error| match error.is::<Undrafted>() {
             true => error,
             false => error.context(format!("this draft could not be tried:\n{}\n", bare.text())),

@@ -13,6 +13,8 @@ use crate::worker::experiment::{Changes, Listed, RawLaunch};
 
 /// The cells that every buffer has beyond twice the input's, for accesses that go astray.
 const SPARE_CELLS: u64 = 6000;
+/// The cells of a table of dimensions. Every device takes a uniform buffer of this size.
+const TABLE_CELLS: u64 = 2048;
 const SPARE_SEGMENTS: u64 = 4;
 
 /// The local memory that experiments give, in all, while its need is not known.
@@ -132,11 +134,10 @@ impl Experiment {
         let count = 2 * point.shape.extent().max(results) + SPARE_CELLS;
         let cells = |arg: &Arg| {
             let (mut head, rest) = experiment.contents(description, arg);
-            let is_exact = arg.is_measured && matches!(arg.role, Role::In | Role::Second);
-            let count = if is_exact {
-                point.offset + point.shape.extent()
-            } else {
-                count.max(head.len() as u64)
+            let count = match arg.role {
+                Role::In | Role::Second if arg.is_measured => point.offset + point.shape.extent(),
+                Role::Table(_) => TABLE_CELLS,
+                _ => count.max(head.len() as u64),
             };
             head.truncate(count as usize);
             Cells { before: Listed { element: arg.element, count, head, rest }, after: Vec::new() }

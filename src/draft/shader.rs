@@ -19,7 +19,6 @@ use crate::model::api::Api;
 use crate::model::case::SUBGROUP;
 use crate::model::device::Device;
 use crate::model::element::Element;
-use crate::model::language::Language;
 use crate::model::shader::{Binding, Constant, DEFAULT, Interface};
 use crate::model::source_line::numbered;
 use crate::worker::Runner;
@@ -27,11 +26,11 @@ use crate::worker::Runner;
 /// The most macros that are guessed, since each costs a build.
 const MAX_GUESSES: usize = 12;
 
-/// The macro that GLSL's first error may be for lack of, and a value for it.
+/// The macro that the first error may be for lack of, and a value for it.
 fn missing_macro(log: &str, source: &str, defined: &[String]) -> Option<String> {
     static PATTERNS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
         [
-            r"(?m)^(.+:\d+): error: (?:'(\w+)' : undeclared identifier)?",
+            r"(?m)^(.+:\d+): error: (?:'(\w+)' : undeclared identifier|no definition in scope for identifier: `([A-Z_]+)`)?",
             r"\b[A-Z][A-Z0-9_]*\b\s*[\w(]",
         ]
         .map(|it| Regex::new(it).expect("a valid pattern"))
@@ -45,7 +44,7 @@ fn missing_macro(log: &str, source: &str, defined: &[String]) -> Option<String> 
         is_new(name) && line.text.contains(&format!("{name} "))
             || line.text.contains(&format!("{name}("))
     });
-    Some(match error.get(2).map(|it| it.as_str()).filter(is_new) {
+    Some(match error.get(2).or(error.get(3)).map(|it| it.as_str()).filter(is_new) {
         Some(name) => format!("{name}={}", instance::integers(name, false)[0]),
         None => format!("{}={}", types.find(is_new)?, TYPES[0]),
     })
@@ -137,7 +136,7 @@ pub fn draft(
                 if instance::missing_headers(&log).iter().any(|name| options.find_header(name)) {
                     continue;
                 }
-                let may_guess = kernel.language == Language::Glsl && guesses.len() < MAX_GUESSES;
+                let may_guess = guesses.len() < MAX_GUESSES;
                 let Some(define) =
                     missing_macro(&log, &kernel.source, &options.defines).filter(|_| may_guess)
                 else {

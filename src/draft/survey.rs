@@ -109,7 +109,10 @@ pub fn blank(
     Case::blank(variant, reduction, shape)
 }
 
-fn shapes(target: &Target, device: &Device, own_wg: u64) -> Vec<Shape> {
+/// Shapes at which a guessed count of tiles or a guessed shift would show.
+const BEYOND_GUESSES: [[u64; 2]; 2] = [[40, 70], [40_960, 2]];
+
+fn shapes(target: &Target, device: &Device, own_wg: u64, has_guesses: bool) -> Vec<Shape> {
     let usual: &[u64] = match target.builds_with(Var::WG) {
         true => &[32, 96, 48, 1024, 3, 16],
         false => &[32, 64, 128, 256, 512, 1024, 48, 96, 100, 1, 2, 3, 8, 16, 24],
@@ -130,7 +133,9 @@ fn shapes(target: &Target, device: &Device, own_wg: u64) -> Vec<Shape> {
         let more = if target.form().has(Dim::Inner) { 0 } else { turn as u64 % 2 };
         Shape::of(target.form(), [size, wg, rows + more, inner])
     };
-    shapes.enumerate().map(shape).collect()
+    let larger = BEYOND_GUESSES.iter().filter(|_| has_guesses);
+    let larger = larger.map(|&[size, rows]| Shape::of(target.form(), [size, own_wg, rows, 2]));
+    shapes.enumerate().map(shape).chain(larger).collect()
 }
 
 /// The simplest condition that no failing sample meets, and that most of the passing ones do.
@@ -178,7 +183,12 @@ fn only_wg(samples: &[Sample], own_wg: u64) -> Option<u64> {
 }
 
 /// Surveys a draft whose description was found in groups of `own_wg`.
-pub fn survey(runner: &mut Runner, target: &Target, own_wg: u64) -> Result<Survey> {
+pub fn survey(
+    runner: &mut Runner,
+    target: &Target,
+    own_wg: u64,
+    has_guesses: bool,
+) -> Result<Survey> {
     let device = &runner.device.clone();
     let reduction = target.reductions()[0];
     let space = Space { axes: "specialise=off".into(), ..Space::default() };
@@ -190,7 +200,7 @@ pub fn survey(runner: &mut Runner, target: &Target, own_wg: u64) -> Result<Surve
             shape.wg != own_wg,
         )
     };
-    let kinds = shapes(target, device, own_wg).into_iter().into_group_map_by(kind);
+    let kinds = shapes(target, device, own_wg, has_guesses).into_iter().into_group_map_by(kind);
     let mut all_deaths = 0;
     for (_, shapes) in kinds.into_iter().sorted_by_key(|kind| kind.0) {
         let mut deaths = 0;

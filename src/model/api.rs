@@ -192,7 +192,7 @@ const CUDA: Dialect = Dialect {
         allocation: "cuDeviceTotalMem",
         global: "cuDeviceTotalMem",
         kernel_wg: "CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK",
-        required_wg: "CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK",
+        required_wg: ".reqntid",
     },
 };
 

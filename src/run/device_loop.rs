@@ -251,9 +251,8 @@ impl<'a> DeviceLoop<'a> {
             pace.observe(called, round.seconds, taken.as_secs_f64());
         }
         if halt.is_none() && self.drawn {
-            let lowered =
-                |(case, it): (_, &Option<_>)| self.at_kernel_limit(target, case, it.as_ref()?);
-            let retries = cases.iter().zip(&outcomes).filter_map(lowered).collect_vec();
+            let lowered = |(case, it): (_, &mut Option<_>)| self.at_kernel_limit(target, case, it);
+            let retries = cases.iter().zip(&mut outcomes).filter_map(lowered).collect_vec();
             let mut more = vec![None; retries.len()];
             halt = self.run(target, &retries, &mut more).err();
             retries.into_iter().for_each(|case| cases.to_mut().push(case));
@@ -454,10 +453,19 @@ impl<'a> DeviceLoop<'a> {
     }
 
     /// A refused case again, with the largest group that its kernel reports it can take.
-    fn at_kernel_limit(&self, target: usize, case: &Case, outcome: &Outcome) -> Option<Case> {
-        let (job, limit) = (self.shared.job, outcome.limit().filter(|limit| limit.kernel_wg)?);
+    /// Where the kernel takes no other size, the refusal says nothing and is dropped.
+    fn at_kernel_limit(
+        &self,
+        target: usize,
+        case: &Case,
+        outcome: &mut Option<Outcome>,
+    ) -> Option<Case> {
+        let (job, limit) = (self.shared.job, outcome.as_ref()?.limit().filter(|it| it.kernel_wg)?);
         let case = case.resized(case.shape.size, limit.value);
         let allowed = job.settings.space.allows_wg(limit.value);
+        if allowed && limit.name == self.device.api.dialect().limits.required_wg {
+            *outcome = None;
+        }
         (allowed && job.targets[target].plan(&case, self.device).is_ok()).then_some(case)
     }
 

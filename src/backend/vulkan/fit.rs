@@ -139,7 +139,8 @@ pub fn check(interface: &Interface, plan: &Plan, launch: &Launch) -> Result<(), 
     for (number, place) in (0..).zip(buffers).filter_map(|it| Some((it.0, it.1?))) {
         let buffer = &plan.buffers[place];
         let is_last = plan.launches().last().is_some_and(|last| std::ptr::eq(last, launch));
-        let is_output = is_last && plan.outputs.iter().any(|it| it.cells.buffer == place);
+        let is_read_back = plan.outputs.iter().any(|it| it.cells.buffer == place);
+        let is_output = is_last && is_read_back && buffer.role != "tmp";
         let views = interface.bindings.iter().filter(|it| it.number == number).collect_vec();
         if views.is_empty() && ["in", "inout", "out", "index"].contains(&buffer.role) {
             let all =
