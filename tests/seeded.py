@@ -183,6 +183,11 @@ def check(options: argparse.Namespace, name: str, expected: Table) -> Result:
     return tell(name, start, result)
 
 
+def least_subgroup(options: argparse.Namespace) -> int:
+    command = [options.foldfuzz, "devices", "--json", "--device", options.device]
+    return int(min(json.loads(subprocess.run(command, check=True, capture_output=True).stdout)[0]["subgroups"]))
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="*", help="only faults whose name holds one of these")
@@ -213,6 +218,13 @@ def main() -> int:
             fault.get("vast")
             or math.prod(max(1, fault.get("minimum", {}).get(it, 1)) for it in ("size", "rows")) >= 2**20
         )
+    if api == "vulkan":
+        least = least_subgroup(options)
+        hidden = [name for name in names if least >= faults[name].get("subgroup_below", math.inf)]
+        print(f"skipped, as subgroups here have at least {least} lanes:", *hidden)
+        names = [name for name in names if name not in hidden]
+        for fault in (it for it in faults.values() if it.get("one_past_subgroup")):
+            fault["minimum"] = {"size": least + 1, "wg": least + 1}
     if options.only:
         names = [name for name in names if any(part in name for part in options.only)]
     else:

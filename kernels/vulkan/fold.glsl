@@ -22,7 +22,7 @@ ACC load(uint i) { return ACC(ELEMENT(i)); }
 // What element i adds to the result.
 ACC term(uint i) {
 #if defined(OP_count)
-    return ACC(ELEMENT(i) != 0);
+    return ACC(ELEMENT(i) != T(0));
 #elif defined(OP_sumsq)
     return load(i) * load(i);
 #else

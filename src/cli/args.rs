@@ -318,6 +318,9 @@ pub struct Flags {
     /// Only `run` and `campaign` take this.
     #[arg(skip)]
     pub cases: Option<u64>,
+    /// Whether a race detector joins the devices unasked, as it does in `run`.
+    #[arg(skip)]
+    pub seeks_races: bool,
     /// Only `replay` and `probe` take these.
     #[arg(skip)]
     pub trials: TrialFlags,

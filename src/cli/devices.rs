@@ -70,6 +70,19 @@ impl Selection {
         Ok(Found { devices, notes, ..Found::default() })
     }
 
+    /// Adds Oclgrind beside real devices of its API, unless `--device` leaves it out.
+    pub fn add_race_detector(&self, devices: &mut Vec<Device>, notes: &mut Vec<String>) {
+        let is_named = |text: &String| text.to_lowercase().starts_with("oclgrind");
+        let watched = devices.iter().filter(|it| it.api.dialect().simulated_sanitizers);
+        if watched.map(Device::is_simulated).all_equal_value().is_ok_and(|it| !it)
+            && (self.devices.is_empty() || self.devices.iter().any(is_named))
+        {
+            let unwatched =
+                |why| notes.push(format!("races that leave results right were not sought: {why}"));
+            devices.extend(worker::oclgrind().map_err(unwatched));
+        }
+    }
+
     pub fn list(&self, json: bool) -> Result<()> {
         let found = self.choose(&Api::with_devices(), false, |_| true);
         let devices = found.as_ref().map_or(&[][..], |found| &found.devices);

@@ -50,10 +50,14 @@ pub fn main() -> ExitCode {
 fn dispatch(action: Action) -> Result<ExitStatus> {
     match action {
         Action::Run { targets, cases, flags, drafting } => {
-            return execute(invocation("run", &targets), &Flags { cases, ..flags }, |flags| {
-                let targets = init::target_files(&targets, &drafting, &flags.selection)?;
-                plan(Work::Search, choose_targets(&Work::Search, &targets, flags)?, flags)
-            });
+            return execute(
+                invocation("run", &targets),
+                &Flags { cases, seeks_races: true, ..flags },
+                |flags| {
+                    let targets = init::target_files(&targets, &drafting, &flags.selection)?;
+                    plan(Work::Search, choose_targets(&Work::Search, &targets, flags)?, flags)
+                },
+            );
         }
         Action::Sweep { targets, flags } => {
             return execute(invocation("sweep", &targets), &flags, |flags| {

@@ -188,8 +188,17 @@ pub fn plan(work: Work, targets: Vec<Arc<Target>>, flags: &Flags) -> Result<Job>
     }
     let wanted =
         |device: &Device| device.takes_probes() || targets.iter().any(|it| it.runs_on(device));
-    let Found { devices, notes, .. } =
+    let Found { mut devices, mut notes, .. } =
         flags.selection.choose(&languages, space.sanitize, wanted)?;
+    // A count of cases is for each device, and would take a simulator too long.
+    let is_own_kernel = |it: &Arc<Target>| !it.is_built_in() && !it.is_library();
+    if flags.seeks_races
+        && flags.cases.is_none()
+        && !space.sanitize
+        && targets.iter().all(is_own_kernel)
+    {
+        flags.selection.add_race_detector(&mut devices, &mut notes);
+    }
     let mut obstacles = absent_devices(&flags.selection, &devices)?;
     for target in targets.iter().filter(|target| !target.is_built_in()) {
         let (name, api) = (target.name(), target.api());

@@ -97,7 +97,10 @@ pub fn reopen(invocation: &Invocation, flags: &Flags) -> Result<Option<(Started,
         }
         let selection = Selection { devices: stored.devices, runtimes: stored.runtimes };
         let apis = record.devices.iter().map(|device| device.api).unique().collect_vec();
-        let found = selection.choose(&apis, stored.settings.space.sanitize, |_| true)?;
+        let mut found = selection.choose(&apis, stored.settings.space.sanitize, |_| true)?;
+        if record.devices.iter().any(|it| it.is_simulated() && !it.interprets_ptx()) {
+            selection.add_race_detector(&mut found.devices, &mut found.notes);
+        }
         devices = resume::devices(&mut record, &found.devices);
         let ids = record.devices.iter().map(|device| &device.id).join(", ");
         ensure!(

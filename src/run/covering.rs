@@ -61,6 +61,9 @@ impl<'a> Covering<'a> {
     /// Records the kinds of case that the job asks of this device.
     pub fn begin(&mut self, claim: &mut Claim) {
         let (job, device) = (self.job, self.device);
+        if job.only_watches(device) {
+            return;
+        }
         let (cases, mut openings) = job.opening(device);
         for number in job.targets_on(device) {
             let target = &*job.targets[number];
@@ -169,6 +172,8 @@ impl<'a> Covering<'a> {
             Verdict::Refused => job.work == Work::Search,
             _ => outcome.reason() == Some(Reason::SlowKernel),
         };
+        let required = self.device.api.dialect().limits.required_wg;
+        let takes_one_wg = |it: &Outcome| it.limit().is_some_and(|limit| limit.name == required);
         let has_own = self.open.contains_key(target.name());
         for name in chain(target.is_built_in().then_some(BUILT_INS), [target.name()]) {
             let Some(open) = self.open.get_mut(name) else { continue };
@@ -178,6 +183,13 @@ impl<'a> Covering<'a> {
                     .filter(|it| aspect.holds(it.0))
                     .partition(|it| it.1.verdict.is_judged());
                 let judged = judged.len() as u64;
+                if judged == 0
+                    && matches!(aspect, Aspect::Class(Dim::Wg, _))
+                    && others.iter().any(|it| takes_one_wg(it.1))
+                {
+                    covered.attempts.retain(|it| it.kind != aspect.to_string());
+                    return false;
+                }
                 if judged > 0 || !others.is_empty() {
                     let declined = others.iter().filter(|it| is_declined(it.1));
                     let why = declined.clone().chain(&others).next().map(|it| why(it.1));

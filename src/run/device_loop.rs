@@ -19,6 +19,7 @@ use super::covering::Covering;
 use super::failures::{Failures, Triage};
 use super::health::Health;
 use super::pace::Pace;
+use super::race_detector;
 use super::rounds::NumberedRound;
 use super::shared::Shared;
 use crate::generate::{Paths, Round, Search};
@@ -251,8 +252,9 @@ impl<'a> DeviceLoop<'a> {
             pace.observe(called, round.seconds, taken.as_secs_f64());
         }
         if halt.is_none() && self.drawn {
-            let lowered = |(case, it): (_, &mut Option<_>)| self.at_kernel_limit(target, case, it);
-            let retries = cases.iter().zip(&mut outcomes).filter_map(lowered).collect_vec();
+            let lowered =
+                |(case, it): (_, &Option<_>)| self.at_kernel_limit(target, case, it.as_ref()?);
+            let retries = cases.iter().zip(&outcomes).filter_map(lowered).collect_vec();
             let mut more = vec![None; retries.len()];
             halt = self.run(target, &retries, &mut more).err();
             retries.into_iter().for_each(|case| cases.to_mut().push(case));
@@ -273,6 +275,11 @@ impl<'a> DeviceLoop<'a> {
                 .collect();
         }
         let mut outcomes = outcomes.into_iter().flatten().collect_vec();
+        if shared.job.only_watches(self.device) {
+            outcomes.iter_mut().for_each(race_detector::keep_if_certain);
+            // It may read a signature in its own way.
+            halt.take_if(|halt| matches!(halt, Halt::Misdescribed(_)));
+        }
         halt = halt.or_else(|| self.check_builds(target, &mut outcomes).err());
         let name = self.shared.job.targets[target].name();
         if let Some(Halt::Misdescribed(message)) = &halt {
@@ -453,19 +460,10 @@ impl<'a> DeviceLoop<'a> {
     }
 
     /// A refused case again, with the largest group that its kernel reports it can take.
-    /// Where the kernel takes no other size, the refusal says nothing and is dropped.
-    fn at_kernel_limit(
-        &self,
-        target: usize,
-        case: &Case,
-        outcome: &mut Option<Outcome>,
-    ) -> Option<Case> {
-        let (job, limit) = (self.shared.job, outcome.as_ref()?.limit().filter(|it| it.kernel_wg)?);
+    fn at_kernel_limit(&self, target: usize, case: &Case, outcome: &Outcome) -> Option<Case> {
+        let (job, limit) = (self.shared.job, outcome.limit().filter(|limit| limit.kernel_wg)?);
         let case = case.resized(case.shape.size, limit.value);
         let allowed = job.settings.space.allows_wg(limit.value);
-        if allowed && limit.name == self.device.api.dialect().limits.required_wg {
-            *outcome = None;
-        }
         (allowed && job.targets[target].plan(&case, self.device).is_ok()).then_some(case)
     }
 

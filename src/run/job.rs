@@ -42,6 +42,8 @@ impl Job {
         let mut runner = Runner::new(device.clone(), targets, watchdog, memory_cap, stop);
         if self.settings.space.sanitize && !device.interprets_ptx() {
             runner.tools = device.api.dialect().sanitizers.to_vec();
+        } else if self.only_watches(device) {
+            runner.tools = device.api.dialect().sanitizers[..1].to_vec();
         }
         runner
     }

@@ -11,6 +11,7 @@ mod job;
 pub mod load;
 mod pace;
 mod probe_loop;
+mod race_detector;
 mod recheck;
 mod recorder;
 pub mod returns;

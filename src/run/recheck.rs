@@ -96,7 +96,7 @@ fn rerun(job: &Job, finding: &Finding, device: &Device) -> Result<Outcome, Strin
         Test::Probe(trial) => return probe_loop::rerun(job, *trial, finding.verdict(), device),
         Test::Reduction(case) => case.clone(),
     };
-    if finding.sanitizer.is_some() && !job.settings.space.sanitize {
+    if finding.sanitizer.is_some() && !job.settings.space.sanitize && !job.only_watches(device) {
         return Err("it needs --sanitize".into());
     }
     if finding.verdict() == Verdict::Hang && job.avoids_hangs(device) {

@@ -13,6 +13,7 @@ mod invariants;
 mod lines;
 mod scratch;
 mod search;
+mod shaders;
 mod simulator;
 mod tensors;
 mod workers;

@@ -60,6 +60,16 @@ fn the_built_ins_are_clean_under_the_race_detector() {
 }
 
 #[test]
+fn a_default_run_finds_a_race_that_leaves_the_results_right() {
+    let scratch = Scratch::with_fault("");
+    let line = "run tree.toml --seed 1 --wg 8 --device oclgrind --fail-fast --no-shrink";
+    scratch.run(&format!("{line} --time 1"), 0);
+    scratch.write("tree.cl", &crate::scratch::tree_with("").replace("if (lane == 0) out", "out"));
+    let findings = scratch.run(line, 1).findings();
+    assert_eq!([&findings[0]["verdict"], &findings[0]["device"]], ["race", "oclgrind:0"]);
+}
+
+#[test]
 fn a_kernel_that_sets_its_own_group_size_is_refused_elsewhere_and_run_there() {
     let scratch = Scratch::with_fault("");
     let kernel = crate::scratch::tree_with("")

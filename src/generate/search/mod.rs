@@ -375,7 +375,15 @@ impl Search {
         if generates {
             (cases, seconds) = kernel::round(self.mutator(index), &self.space, most, &mut rng);
         }
-        for _ in (0..slices).filter(|_| !generates) {
+        let edges = match edge {
+            Some(edge) => edge
+                .slices(&self.sources[index].target, &self.space)
+                .into_iter()
+                .map(Some)
+                .collect(),
+            None => vec![None; slices],
+        };
+        for edge in edges.into_iter().filter(|_| !generates) {
             let goal = self.sources[index].opening.goal().cloned();
             let room = if goal.is_some() { most.min(self.cases_for_goal()) } else { most };
             if opens.is_some() && (goal.is_none() || room == 0) {
@@ -398,6 +406,10 @@ impl Search {
             pools.resize(cases.len(), slice.pool);
             rejected = slice.rejected.or(rejected);
             too_large = slice.too_large.or(too_large);
+            // A library that compiles for each case has no kernels ready.
+            if edge.is_some() && slice.jit > 0.0 {
+                break;
+            }
         }
         let has_lines = !generates && !self.sources[index].target.is_single();
         let seed = if has_lines { rng.random() } else { 0 };
@@ -416,7 +428,8 @@ impl Search {
         let is_barren = cases.is_empty() && opens.or(edged).is_none();
         self.amount.add(&cases);
         if edge.is_some() {
-            self.toured += seconds;
+            let is_ready = matches!(edge, Some(Edge::Reduction(_)));
+            self.toured += if is_ready { seconds - builds } else { seconds };
         } else {
             self.accounts[account].0 += if is_barren { self.round_seconds() } else { seconds };
             self.accounts[account].1 += 1;

@@ -45,7 +45,7 @@ pub(super) struct Slice {
     /// The estimated seconds of its build, once it has had that.
     pub build: Option<f64>,
     /// The same seconds if a library compiles as it runs, and otherwise zero.
-    jit: f64,
+    pub jit: f64,
     /// Whether a case was passed over because it cannot be afforded yet.
     pub waits: bool,
     /// The last shape that was drawn and could not be used.
@@ -349,7 +349,7 @@ impl Search {
         };
         // After a build, run a few cases even if they are over the budget.
         let wants = |slice: &Slice| {
-            slice.seconds < if edge.is_some() { seconds / 8.0 } else { seconds }
+            slice.seconds < edge.map_or(seconds, |edge| edge.share() * seconds)
                 || slice.build.is_some()
                     && (slice.cases.len() < edge.map_or(4, Edge::cases)
                         || slice.seconds < slice.jit / 2.0)

@@ -29,7 +29,7 @@ impl DeviceLoop<'_> {
             return true;
         };
         let recorder = self.shared.recorder();
-        let may_pass = !recorder.record.fails();
+        let may_pass = !recorder.record.fails() && !job.only_watches(self.device);
         let gains =
             || job.schedule.shard.is_none() && recorder.record.claim.may_gain(&self.device.id);
         let is_timely = self.judged > 0 && !(left.is_zero() || round.owed && may_pass);
@@ -39,7 +39,8 @@ impl DeviceLoop<'_> {
             None
         } else if !left.is_zero() {
             // The first cases are waited for, however slow the build.
-            (self.judged > 0).then(|| now + left + GRACE)
+            let grace = if job.only_watches(self.device) { Duration::ZERO } else { GRACE };
+            (self.judged > 0 || grace.is_zero()).then(|| now + left + grace)
         } else {
             let call = self.states.values().map(|it| it.pace.call()).fold(0.0, f64::max);
             let overtime = OVERTIME.0 + Duration::from_secs_f64(OVERTIME.1 * call);
