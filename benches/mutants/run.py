@@ -16,10 +16,10 @@ from pathlib import Path
 import tomllib
 from mutate import HERE, Mutant, mutants
 
-# The device of each file, and the keys of its target. Its indices have 32 bits.
+# The devices of each file, which are those of a machine with no GPU, and the keys of its target. Its indices have 32 bits.
 KERNEL = 'source = "{file}"\nkernel = "{function}"\ngroups = "rows"\nrequire = "rows * size < 2^30 and '
 FILES = {
-    "sound.cl": ("pocl", KERNEL + 'size > 0"\nargs = ["in", "out[{count}]", "local[wg]", "size:u32"]'),
+    "sound.cl": ("pocl oclgrind", KERNEL + 'size > 0"\nargs = ["in", "out[{count}]", "local[wg]", "size:u32"]'),
     "sound.cu": (
         "sim",
         KERNEL + 'size > 0 and wg % 32 == 0"\nargs = ["in", "out[{count}]", "size:u32"]\nshared = "wg"',
@@ -58,7 +58,16 @@ def judge(options: argparse.Namespace, mutant: Mutant) -> Verdict:
         # With no compiler, the reproducer is not tried.
         environment = os.environ | {"PYTHON": sys.executable, "CC": "false"}
         run = partial(subprocess.run, cwd=folder, env=environment, capture_output=True, text=True, check=False)
-        command = [options.foldfuzz, "run", "k.toml", "--device", device, "--seed", str(options.seed), "--out", "out"]
+        command = [
+            options.foldfuzz,
+            "run",
+            "k.toml",
+            *(f"--device={it}" for it in device.split()),
+            "--seed",
+            str(options.seed),
+            "--out",
+            "out",
+        ]
         done = run([*command, "--fail-fast", "--no-shrink"])
         verdict = Verdict(STATUSES.get(done.returncode, "undecided"), None if device == "sim" else True)
         with contextlib.suppress(subprocess.TimeoutExpired):

@@ -96,6 +96,12 @@ impl Search {
             }
             _ => Scale::Between(0, 1 << 13),
         };
+        // The simulator affords few long lines, and knows an endless loop only in the shorter ones.
+        let is_first_giant =
+            slice.tier == Tier::Giant && self.accounts[Tier::Giant as usize].1 == 0;
+        if is_first_giant && self.device.is_simulated() && !line.is_named() && rng.random() {
+            return launched(line.with(Dim::Size, (1 << 16) + items).unwrap_or(line), wg);
+        }
         if line.is_named() {
             let shapes = NamedShapes { target, space: &self.space, constants, wg: items };
             let goal = slice.goal.as_ref().filter(|_| slice.cases.is_empty());
