@@ -252,6 +252,23 @@ def test_a_library_is_imported_once_for_all_checks_and_a_crash_ends_only_its_wor
     assert crashed[0].split()[0] != worker and crashed[0].split()[1] == server
 
 
+def test_a_slow_installed_module_is_imported_once_more_unless_it_starts_a_thread(tmp_path, monkeypatch):
+    (site := tmp_path / "site-packages").mkdir()
+    note = f"open({str(tmp_path / 'log')!r}, 'a').write(__name__ + ' ')"
+    (site / "slow.py").write_text(f"import time; time.sleep(0.35); {note}")
+    thread = "threading.Thread(target=threading.Event().wait, daemon=True).start()"
+    (site / "threaded.py").write_text(f"import slow, threading; {thread}; {note}")
+    (tmp_path / "uses_both.py").write_text("import threaded\ndef row_sums(x): return x.sum(1)")
+    monkeypatch.syspath_prepend(site)
+    monkeypatch.syspath_prepend(tmp_path)
+    # Another environment has another server.
+    monkeypatch.setenv("UNUSED", str(tmp_path))
+    for _ in range(2):
+        (tmp_path / "log").write_text("")
+        foldfuzz.check(__import__("uses_both").row_sums, op="sum", shape="rows", size="1..9", rows=1, cases=20)
+    assert set((tmp_path / "log").read_text().split()) == {"threaded"}
+
+
 def test_a_slow_function_gets_few_calls_and_an_id_that_does_not_depend_on_how_far_shrinking_came(tmp_path):
     def slow(x):
         with open(tmp_path / "calls", "a") as file:

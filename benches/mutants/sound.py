@@ -26,7 +26,7 @@ def mean(x: Any) -> Any:
     parts = min(8, (size + 1023) // 1024)
     run = (size + parts - 1) // parts
     out = np.zeros(rows, np.float32)
-    for part in range(0, parts):
+    for part in range(parts):
         out += x[:, part * run : min((part + 1) * run, size)].sum(axis=1)
     return out / size
 

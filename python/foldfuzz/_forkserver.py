@@ -1,4 +1,4 @@
-"""A process that has imported the array libraries once, and forks the adapters of all of a caller's checks.
+"""A process that imports installed libraries once, and forks the adapters of all of a caller's checks.
 
 Each adapter still imports the user's own files and opens its device, so it starts as fresh as a new process would. The
 process that foldfuzz started for it stays as its stand-in: each ends when the other does, and in the same way.
@@ -18,11 +18,12 @@ import shutil
 import signal
 import socket
 import sys
-import threading
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from . import _channel
+from ._imports import Watcher, can_fork, learn
 from ._start import start
 
 
@@ -36,15 +37,7 @@ class Request(NamedTuple):
     group: int
 
 
-def can_fork() -> bool:
-    """A child has neither its parent's threads nor the use of a GPU that the parent has opened."""
-    files = [os.path.realpath(f"/proc/self/fd/{number}") for number in os.listdir("/proc/self/fd")]
-    return threading.active_count() == 1 and not any(
-        it.startswith(("/dev/nvidia", "/dev/kfd", "/dev/dxg")) for it in files
-    )
-
-
-def become(request: Request, descriptors: list[int]) -> None:
+def become(request: Request, descriptors: list[int], lessons: Path) -> None:
     """Makes a child of the server what the stand-in was, and runs its adapter."""
     os.setpgid(0, request.group)
     os.chdir(request.folder)
@@ -61,7 +54,7 @@ def become(request: Request, descriptors: list[int]) -> None:
     if "torch" in sys.modules:
         sys.modules["torch"].default_generator.seed()
     try:
-        start(*sys.argv[1:])
+        start(*sys.argv[1:], loaded=Watcher(lessons).report)
     except SystemExit as end:
         if end.code:
             raise
@@ -75,6 +68,7 @@ def become(request: Request, descriptors: list[int]) -> None:
 class Server:
     def __init__(self, listener: socket.socket) -> None:
         self.listener, self.selector = listener, selectors.PollSelector()
+        self.lessons = Path(listener.getsockname()).with_name("imports")
         self.signals, self.alarm = socket.socketpair()
         self.alarm.setblocking(False)
         # The connection to the stand-in of each child, by the child's id.
@@ -91,6 +85,11 @@ class Server:
             descriptors = socket.recv_fds(connection, 1, 4)[1]
             with connection.makefile("rb") as stream:
                 request = Request(*marshal.load(stream))
+            learn(self.lessons)
+            # The collector would copy each page of the libraries' objects into every child.
+            gc.freeze()
+            if not can_fork():
+                raise EOFError
             connection.sendall(marshal.dumps("taken"))
         except (OSError, EOFError):
             connection.close()
@@ -100,7 +99,7 @@ class Server:
                 signal.signal(signal.SIGCHLD, signal.SIG_DFL)
                 for own in (self.listener, self.signals, self.alarm, connection, *self.children.values()):
                     own.close()
-                return lambda: become(request, descriptors)
+                return lambda: become(request, descriptors, self.lessons)
             self.children[child] = connection
             self.selector.register(connection, selectors.EVENT_READ, child)
         for descriptor in descriptors:
@@ -135,7 +134,7 @@ class Server:
 
 
 def main(descriptor: str, *modules: str) -> None:
-    """Stand-ins that connect meanwhile wait for the imports. If this process ends, they run their adapters themselves."""
+    """Stand-ins that connect meanwhile wait for the imports. If it cannot fork or ends, they run their adapters themselves."""
     listener, work = socket.socket(fileno=int(descriptor)), None
     folder = os.path.dirname(listener.getsockname())
     # The terminal's interrupt is the caller's to handle.
@@ -147,9 +146,7 @@ def main(descriptor: str, *modules: str) -> None:
         if _channel.TRITON_CACHE in modules:
             # It takes seconds to hash all of Triton's files. Before 3.5 the function is elsewhere.
             getattr(sys.modules[_channel.TRITON_CACHE], "triton_key", str)()
-        # The collector would copy each page of the libraries' objects into every child.
-        gc.freeze()
-        work = Server(listener).run() if can_fork() else None
+        work = Server(listener).run()
     finally:
         if work is None:
             shutil.rmtree(folder, ignore_errors=True)

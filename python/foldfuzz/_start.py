@@ -7,6 +7,7 @@ import importlib.util
 import json
 import os
 import sys
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
@@ -32,7 +33,7 @@ def find(module: ModuleType, name: str, is_function: bool = True) -> Any:
     return getattr(module, name)
 
 
-def start(copy: str, path: str, name: str, settings: str) -> None:
+def start(copy: str, path: str, name: str, settings: str, *, loaded: Callable[[], None] = lambda: None) -> None:
     """Serves the function `name` in `copy`, which is the file at `path` as foldfuzz read it.
 
     `settings` has the keywords of `serve`, in JSON.
@@ -61,6 +62,7 @@ def start(copy: str, path: str, name: str, settings: str) -> None:
                 for key, given in comparison["arguments"]
                 if given != "tensor"
             }
+        loaded()
         serve(function, traces=os.path.isabs(path), **keywords)
     except SignatureError as error:
         say(f"missing {error}")

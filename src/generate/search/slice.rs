@@ -15,7 +15,7 @@ use crate::generate::{pairs, shapes};
 use crate::model::case::{AUTO, Case, Variant};
 use crate::model::check::Entry;
 use crate::model::plan::Plan;
-use crate::model::shape::Shape;
+use crate::model::shape::{Dim, Shape};
 use crate::spec::Axis;
 
 /// Draws before a slice is given up; a `require` that few shapes meet needs many.

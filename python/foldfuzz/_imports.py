@@ -1,0 +1,74 @@
+"""Teaches a fork server the installed modules that its adapters import, so that later ones need not."""
+
+from __future__ import annotations
+
+import builtins
+import contextlib
+import importlib
+import itertools
+import os
+import sys
+import threading
+import time
+import traceback
+from pathlib import Path
+from typing import Any
+
+# Imports that are quicker than this are left to each adapter.
+LEAST_SECONDS = 0.3
+
+
+def can_fork() -> bool:
+    """A child has neither its parent's threads nor the use of a GPU that the parent has opened."""
+    files = [os.path.realpath(f"/proc/self/fd/{number}") for number in os.listdir("/proc/self/fd")]
+    return threading.active_count() == 1 and not any(
+        it.startswith(("/dev/nvidia", "/dev/kfd", "/dev/dxg")) for it in files
+    )
+
+
+def is_installed(name: str) -> bool:
+    file = vars(sys.modules[name]).get("__file__") if hasattr(sys.modules.get(name), "__dict__") else None
+    return isinstance(file, str) and not {"site-packages", "dist-packages"}.isdisjoint(Path(file).parts)
+
+
+class Watcher:
+    """Notes after each import which modules were whole when this process could last have forked."""
+
+    def __init__(self, lessons: Path) -> None:
+        self.lessons, self.began, self.known = lessons, time.monotonic(), set(sys.modules)
+        self.imported, self.unfinished = list[str](), set[str]()
+        self.usual, builtins.__import__ = builtins.__import__, self.watch
+
+    def watch(self, *arguments: Any, **keywords: Any) -> Any:
+        count = len(sys.modules)
+        module = self.usual(*arguments, **keywords)
+        if len(sys.modules) != count:
+            self.note()
+        return module
+
+    def note(self) -> None:
+        if can_fork():
+            frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+            self.unfinished = {it.f_globals.get("__name__", "") for it in frames if it.f_code.co_name == "<module>"}
+            self.imported = list(sys.modules)
+
+    def report(self) -> None:
+        self.note()
+        if builtins.__import__ == self.watch:
+            builtins.__import__ = self.usual
+        if time.monotonic() - self.began < LEAST_SECONDS:
+            return
+        new = (name for name in self.imported if name not in self.known and is_installed(name))
+        # Importing a module imports its packages too.
+        whole = (it for it in new if self.unfinished.isdisjoint(itertools.accumulate(it.split("."), "{}.{}".format)))
+        with contextlib.suppress(OSError), self.lessons.open("a") as file:
+            file.write("".join(f"{name}\n" for name in whole))
+
+
+def learn(lessons: Path) -> None:
+    """Imports what adapters have reported since the last call."""
+    with contextlib.suppress(FileNotFoundError):
+        for name in lessons.replace(lessons.with_suffix(".read")).read_text().split():
+            # An adapter that needs the module meets the error again, and reports it.
+            with contextlib.suppress(Exception):
+                importlib.import_module(name)
