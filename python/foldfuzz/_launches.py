@@ -39,7 +39,7 @@ class Launches:
     def note(self, _: Any, domain: int, number: int, pointer: Any) -> None:
         call = pointer.contents
         is_plain = (domain, number) in PLAIN
-        grid = call.parameters + 8 if is_plain else ctypes.c_void_p.from_address(call.parameters).value
+        grid = call.parameters + 8 if is_plain else ctypes.c_size_t.from_address(call.parameters).value
         self.seen.add((call.symbol or b"", ctypes.string_at(grid + 12, 12)))
 
     def watch(self, is_on: bool) -> None:

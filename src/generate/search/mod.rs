@@ -78,6 +78,8 @@ struct Source {
     recent: Vec<Variant>,
     slices: usize,
     vast_slices: usize,
+    /// The largest size so far.
+    longest: u64,
     empty_rounds: u32,
     opening: Opening,
 }
@@ -194,6 +196,7 @@ impl Search {
             recent: Vec::new(),
             slices: 0,
             vast_slices: 0,
+            longest: 0,
             empty_rounds: 0,
         };
         // The costly tiers start as if they had used some time, so that the first rounds are quick.

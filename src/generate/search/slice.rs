@@ -15,12 +15,13 @@ use crate::generate::{pairs, shapes};
 use crate::model::case::{AUTO, Case, Variant};
 use crate::model::check::Entry;
 use crate::model::plan::Plan;
-use crate::model::shape::{Dim, Shape};
+use crate::model::shape::Shape;
 use crate::spec::Axis;
 
 /// Draws before a slice is given up; a `require` that few shapes meet needs many.
 const TRIES: usize = 400;
 const TRIES_PER_AIM: usize = 12;
+const PAST_16_BITS: u64 = 1 << 16;
 /// Where the user's sizes are long, a case of more groups than this costs as much as dozens of others.
 const MANY_GROUPS: u64 = 1 << 17;
 /// One case may take this share of the time so far, so the search goes from cheap cases to costly ones.
@@ -96,12 +97,6 @@ impl Search {
             }
             _ => Scale::Between(0, 1 << 13),
         };
-        // The simulator affords few long lines, and knows an endless loop only in the shorter ones.
-        let is_first_giant =
-            slice.tier == Tier::Giant && self.accounts[Tier::Giant as usize].1 == 0;
-        if is_first_giant && self.device.is_simulated() && !line.is_named() && rng.random() {
-            return launched(line.with(Dim::Size, (1 << 16) + items).unwrap_or(line), wg);
-        }
         if line.is_named() {
             let shapes = NamedShapes { target, space: &self.space, constants, wg: items };
             let goal = slice.goal.as_ref().filter(|_| slice.cases.is_empty());
@@ -201,6 +196,13 @@ impl Search {
                     aimed.filter(|it| self.space.allows(it)).unwrap_or(drawn)
                 }
             };
+            // The simulator affords few long lines, and knows an endless loop only in the shorter ones.
+            let is_first_long = slice.tier == Tier::Giant
+                && self.device.is_simulated()
+                && source.longest <= PAST_16_BITS;
+            let long = (is_first_long && !shape.is_named() && attempt < TRIES / 4)
+                .then(|| Shape::of(shape.form, [PAST_16_BITS + 1024, shape.wg, 1, 1]));
+            let shape = long.filter(|it| self.space.allows(it)).unwrap_or(shape);
             let mut case = Case::blank(slice.variant.clone(), &reduction, shape);
             if source.target.needs_pointers_for_offsets() {
                 // The user's choice of memory decides whether the input can be moved.
@@ -291,6 +293,8 @@ impl Search {
             self.slow_jits += if slice.jit > SLOW_JIT { slice.jit } else { 0.0 };
         }
         slice.seconds += seconds * f64::from(case.repeats);
+        let longest = &mut self.sources[index].longest;
+        *longest = case.shape.size.max(*longest);
         slice.cases.push(case);
         true
     }
