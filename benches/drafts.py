@@ -57,8 +57,8 @@ def one_kernel(path: Path, target: Table, op: str, element: str) -> str:
     values = {"op": op, "type": element, "acc": acc, "result": typed("result", acc)}
     values |= {"T": C_NAMES.get(element, ""), "ACC": C_NAMES.get(acc, ""), "RESULT": C_NAMES.get(values["result"], "")}
     values |= {name: listed[0] for name, listed in target.get("params", {}).items()}
-    # A macro that holds the group size is left for the draft to find.
-    words = [word for word in target.get("options", "").split() if word.startswith("-D") and "{wg}" not in word]
+    # A macro that holds the group size is left for the draft to find, and local memory has room for any group.
+    words = [word for word in target.get("options", "").split() if re.match("-D(?!ROOM)", word) and "{wg}" not in word]
     defines = [word.format(**values) for word in words]
     defines += [f"-DIDENTITY={identity(op, acc)}"] if "prelude" in target else []
     command = ["cpp", "-P", "-undef", "-D__OPENCL_VERSION__=120", *defines, str(path.parent / target["source"])]

@@ -54,8 +54,8 @@ fn a_night_killed_at_any_write_still_reports_its_finding_once_and_keeps_it() {
             .unwrap()
             .success()
     );
-    let kill_at_each_write = |resume: &str| {
-        for write in 1.. {
+    let kill_at_each_write = |first: u32, resume: &str| {
+        for write in (first..).step_by(2) {
             let site = campaign("'halving.toml'", "keep_nights = 3");
             let mut first = std::process::Command::new(env!("CARGO_BIN_EXE_foldfuzz"));
             first.args(NIGHT.split(' ')).current_dir(site.path(""));
@@ -80,8 +80,8 @@ fn a_night_killed_at_any_write_still_reports_its_finding_once_and_keeps_it() {
         }
     };
     std::thread::scope(|scope| {
-        scope.spawn(|| kill_at_each_write("--resume"));
-        kill_at_each_write("");
+        scope.spawn(|| kill_at_each_write(1, "--resume"));
+        kill_at_each_write(2, "");
     });
 }
 

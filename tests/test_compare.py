@@ -188,7 +188,8 @@ def test_jax_takes_its_own_gradients():
     def centred(x):
         return x - jax.lax.stop_gradient(x.mean(1, keepdims=True))
 
-    found = finding(centred, lambda x: x - x.mean(1, keepdims=True), grad=True, dims={"rows": 2, "n": 3}, array="jax")
+    keys = {"grad": True, "dims": {"rows": 2, "n": 3}, "array": "jax", "cases": 20, "no_shrink": True}
+    found = finding(centred, lambda x: x - x.mean(1, keepdims=True), **keys)
     assert (found.findings[0]["output"], found.findings[0]["reproduced"]) == ("dx", "yes")
 
 

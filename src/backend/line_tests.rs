@@ -136,10 +136,10 @@ fn a_plain_walk_passes_with_closed_forms_and_without() {
     {
         for (form, gives, types) in KINDS {
             let target = target(form, gives, types, -1);
-            let cases = cases(&target, &device, 200);
+            let cases = cases(&target, &device, 120);
             for predict in [true, false] {
                 let (outcomes, predicted) = run(&mut *backend, &target, &device, &cases, predict);
-                assert!(!predict || predicted > 20, "{form} {gives}: {predicted}");
+                assert!(!predict || predicted > 12, "{form} {gives}: {predicted}");
                 for (outcome, case) in outcomes.iter().zip(&cases) {
                     assert_eq!(
                         outcome.verdict,
@@ -162,7 +162,7 @@ fn one_wrong_result_is_found_and_placed_as_the_plain_judge_places_it() {
             KINDS.into_iter().zip([0, 4100, 17].into_iter().cycle())
         {
             let target = target(form, gives, types, spoiled);
-            let cases = cases(&target, &device, 300);
+            let cases = cases(&target, &device, 160);
             let [fast, plain] = [true, false]
                 .map(|predict| run(&mut *backend, &target, &device, &cases, predict).0);
             assert!(

@@ -59,6 +59,7 @@ fn nvrtc_is_found_beside_foldfuzz_and_knows_the_constants_of_the_c_headers() {
         __device__ float unset = NAN;
         static_assert(lowest < -FLT_MAX && M_LOG2E * M_LN2 > 0.999 && FLT_MANT_DIG == 24 && CHAR_MAX > 0);
         __global__ void k(const float *x, float *y, int n) {
+            if (threadIdx.x) return;
             constexpr float nan = NAN;
             float sum = n >= 0 ? 0 : exp2f(*x * M_LOG2E) * M_SQRT1_2 * M_PIf + fmaxf(lowest, nan) + unset + UINT64_C(1);
             for (int i = 0; i < n; i++) sum += x[i];

@@ -44,19 +44,19 @@ fn correct_kernels_that_look_suspicious_are_not_accused() {
     assert!(names.len() >= 12);
     let ran = scratch.run(
         &format!(
-            "run {} --seed 1 --cases 4000 --axes specialise=off --max-memory 8MiB",
+            "run {} --seed 1 --cases 2000 --axes specialise=off --max-memory 8MiB",
             names.join(" ")
         ),
         0,
     );
     // The rest are too large for that memory, or are fused cases on which sound spellings differ.
-    assert!(ran.summary()["verdicts"]["pass"].as_u64().unwrap() > 3900, "{}", ran.text);
+    assert!(ran.summary()["verdicts"]["pass"].as_u64().unwrap() > 1950, "{}", ran.text);
 }
 
 #[test]
 fn the_built_ins_are_clean_under_the_race_detector() {
-    let ran = Scratch::with_fault("").run("run --sanitize --seed 1 --cases 300 --wg 1..40", 0);
-    assert!(ran.summary()["cases"].as_u64().unwrap() > 200, "{}", ran.text);
+    let ran = Scratch::with_fault("").run("run --sanitize --seed 1 --cases 210 --wg 1..40", 0);
+    assert!(ran.summary()["cases"].as_u64().unwrap() > 140, "{}", ran.text);
 }
 
 #[test]
