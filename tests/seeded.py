@@ -192,7 +192,9 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="*", help="only faults whose name holds one of these")
     parser.add_argument("--foldfuzz", default=str(ROOT / "target/release/foldfuzz"))
-    parser.add_argument("--device", default="pocl", help="`cuda` and `sim` take the CUDA faults, and `vulkan` the shaders")
+    parser.add_argument(
+        "--device", default="pocl", help="`cuda` and `sim` take the CUDA faults, and `vulkan` the shaders"
+    )
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--jobs", type=int, default=2)
     parser.add_argument("--quick", action="store_true", help="leave out reproducers and rules")

@@ -14,8 +14,8 @@ use crate::model::trace::Trace;
 /// The share of a search's modelled time that goes to this.
 const SHARE: f64 = 0.07;
 const MAX_KEPT: usize = 256;
-/// How many cases of a round are traced, and how many of one that has reached new lines.
-const SAMPLES: [usize; 2] = [8, 48];
+/// The least and the most cases of a round that are traced. Only one that has reached new lines gets the most.
+const SAMPLES: (usize, usize) = (2, 48);
 /// While nothing new shows, ever more rounds go untraced, up to this many in a row.
 const MAX_REST: u32 = 32;
 /// No case that is thought to take longer than this is tried.
@@ -49,6 +49,11 @@ struct Follower<'a> {
     tracer: &'a mut dyn Tracer,
 }
 
+/// A traced case is a batch of its own, for which a GPU switches to the library's process and back.
+fn tracing_seconds(mutator: Mutator) -> f64 {
+    if mutator.device.kind == DeviceKind::Gpu { 4e-3 } else { 3e-4 }
+}
+
 impl Paths {
     pub fn kept(&self) -> impl Iterator<Item = &Case> {
         self.kept.iter().map(|kept| &kept.1)
@@ -68,7 +73,9 @@ impl Paths {
         {
             return;
         }
-        let (count, before) = (SAMPLES[usize::from(has_new_lines)], self.kept.len());
+        let affordable = (self.credit / tracing_seconds(mutator)) as usize;
+        let (count, before) = (affordable.clamp(SAMPLES.0, SAMPLES.1), self.kept.len());
+        let count = if has_new_lines { count } else { count.min(SAMPLES.1 / 6) };
         let usable = passed.iter().filter(|it| !it.is_pair() && it.shape.elements() > 0);
         let usable = usable.unique_by(|it| it.shape).collect_vec();
         let sample = usable.iter().step_by(usable.len().div_ceil(count).max(1));
@@ -91,9 +98,7 @@ impl Follower<'_> {
     }
 
     fn trace(&mut self, cases: Vec<Case>, is_new: bool) -> Option<Vec<(Case, Trace)>> {
-        // A traced case is a batch of its own.
-        let cases = self
-            .afford(cases, if self.mutator.device.kind == DeviceKind::Gpu { 1e-3 } else { 2e-4 });
+        let cases = self.afford(cases, tracing_seconds(self.mutator));
         let traces = self.tracer.trace(cases.clone(), is_new)?;
         Some(
             cases
