@@ -44,13 +44,13 @@ fn correct_kernels_that_look_suspicious_are_not_accused() {
     assert!(names.len() >= 12);
     let ran = scratch.run(
         &format!(
-            "run {} --seed 1 --cases 2000 --axes specialise=off --max-memory 8MiB",
+            "run {} --seed 1 --cases 4000 --axes specialise=off --max-memory 8MiB",
             names.join(" ")
         ),
         0,
     );
     // The rest are too large for that memory, or are fused cases on which sound spellings differ.
-    assert!(ran.summary()["verdicts"]["pass"].as_u64().unwrap() > 1950, "{}", ran.text);
+    assert!(ran.summary()["verdicts"]["pass"].as_u64().unwrap() > 3900, "{}", ran.text);
 }
 
 #[test]

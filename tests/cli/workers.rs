@@ -28,11 +28,11 @@ fn a_crash_and_a_hang_are_blamed_on_their_cases_and_later_cases_still_run() {
 fn a_common_crash_does_not_hide_a_mismatch() {
     let fault = "if (size % 2) *(global volatile T *)(size_t)(size % 2) = 1; if (get_local_size(0) == 64) sums[lane] += 1;";
     let ran = Scratch::with_fault(fault)
-        .run("run tree.toml --seed 1 --cases 2000 --no-shrink --max-memory 1MiB", 1);
+        .run("run tree.toml --seed 1 --cases 3000 --no-shrink --max-memory 1MiB", 1);
     // Half of all cases would crash. Under --cases, each round learns anew which ones to skip.
     let verdicts = &ran.summary()["verdicts"];
     let count = |verdict: &str| verdicts[verdict].as_u64().unwrap();
-    assert!(count("crash") < 1000 / 10 && count("pass") > 5 * count("crash"), "{verdicts}");
+    assert!(count("crash") < 1500 / 10 && count("pass") > 5 * count("crash"), "{verdicts}");
     assert_eq!(ran.findings().len(), 2, "{}", ran.text);
 }
 
