@@ -20,7 +20,8 @@ from ._arrays import Arrays, arrays_of
 from ._cases import DTYPES, WIDTHS, Case, parse
 from ._channel import describe, say
 from ._comparison import Comparison
-from ._compilers import Configurations, Monitor, SkippedError, keep_compiling, specialisations
+from ._compilers import Configurations, Monitor, SkippedError, keep_compiling, specialisations, torch_compilers
+from ._effects import Effects
 from ._libraries import library_of
 from ._lines import Lines
 from ._memory import Memory
@@ -90,6 +91,8 @@ class Adapter:
         self.modules = 0
         self.comparison: Comparison | None = None
         self.paths = Paths(Lines(self.tell, traces), arrays.device == "cuda")
+        # None if other adapters would only repeat this one's compilations.
+        self.effects: Effects | None = None
 
     def tell(self, line: str) -> None:
         with self.monitor.lock:
@@ -263,6 +266,8 @@ class Adapter:
                     self.paths.begin()
                 elif word == "path":
                     say(f"ok {self.paths.end()}")
+                elif word == "others":
+                    say(f"ok {int(bool(self.effects and self.effects.allow_others(self.arrays.held_bytes())))}")
                 elif word in ("refer", "compare"):
                     length, request = rest.split(" ", 1)
                     say((self.refer if word == "refer" else self.compare)(int(length), json.loads(request)))
@@ -326,6 +331,8 @@ def serve(
     }
     version = 2 if arrays.batches and words["device"] == arrays.device else 1
     say(f"adapter {version} " + " ".join(f"{key}={value}" for key, value in words.items() if value != ""))
+    if array != "jax" and not torch_compilers():
+        adapter.effects = Effects()
     # The collector would walk all of a library's objects again and again.
     gc.freeze()
     adapter.converse()

@@ -87,6 +87,10 @@ class Arrays:
         """After `finish`, the cases whose results have turned out not to fit their type."""
         return iter(())
 
+    def held_bytes(self) -> int:
+        """What the process's arrays take on an accelerator."""
+        return 0
+
     def release(self) -> None:
         """Gives back the memory that the library keeps in a pool."""
 
@@ -164,6 +168,9 @@ class CuPyArrays(DeviceArrays):
     def finish(self) -> None:
         self.module.cuda.runtime.deviceSynchronize()
 
+    def held_bytes(self) -> int:
+        return int(self.module.get_default_memory_pool().used_bytes())
+
     def release(self) -> None:
         self.module.get_default_memory_pool().free_all_blocks()
 
@@ -217,6 +224,9 @@ class TorchArrays(DeviceArrays):
     def finish(self) -> None:
         if self.on_gpu:
             self.module.cuda.synchronize()
+
+    def held_bytes(self) -> int:
+        return int(self.module.cuda.memory_allocated()) if self.on_gpu else 0
 
     def release(self) -> None:
         if self.on_gpu:

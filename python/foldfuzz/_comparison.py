@@ -258,6 +258,11 @@ class Comparison:
             own = case.type if own == "f64" and case.type in FORMATS and not hasattr(array, "dtype") else own
             values = extremes(library, array, truth.laws[name].axis if truth.laws else None, case.repeats)
             results[name] = Result(values, own, count, number >= len(arrays) - gradients)
+        # Each wait for a GPU takes long while other processes use it, so everything is fetched at once.
+        constant = [(name, pair) for name, own in kept.items() if name not in self.reference.changed for pair in own]
+        wanted = [values for result in results.values() for values in result.values]
+        fetched = iter(library.fetch_all(wanted + [library.differ(*pair) for _, pair in constant]))
+        results = {name: it._replace(values=[next(fetched) for _ in it.values]) for name, it in results.items()}
         miss = self.judge(case, truth, results)
         if miss:
             name, is_gradient = miss["output"], results[miss["output"]].is_gradient
@@ -274,10 +279,7 @@ class Comparison:
                     float_of(miss["expected"]),
                 )
             return f"missed {json.dumps(miss)}"
-        for name, memories in kept.items():
-            if name not in self.reference.changed and not all(library.are_same(*pair) for pair in memories):
-                return f"changed {name}"
-        return ""
+        return next((f"changed {name}" for (name, _), differs in zip(constant, fetched, strict=True) if differs), "")
 
     def judge(self, case: TensorCase, truth: Truth, results: dict[str, Result]) -> dict[str, Any]:
         """The plainest wrong result, if there is one."""

@@ -18,6 +18,7 @@ import shutil
 import signal
 import socket
 import sys
+import weakref
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -86,6 +87,9 @@ class Server:
             with connection.makefile("rb") as stream:
                 request = Request(*marshal.load(stream))
             learn(self.lessons)
+            # What the libraries would undo at the server's exit is not each child's to undo, and takes long.
+            for finalizer in list(weakref.finalize._registry):  # type: ignore[attr-defined]
+                finalizer.atexit = False
             # The collector would copy each page of the libraries' objects into every child.
             gc.freeze()
             if not can_fork():

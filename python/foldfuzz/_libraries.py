@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import importlib
 import types
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -69,6 +69,10 @@ class Library:
         except (TypeError, ValueError) as error:
             raise NoResultError(f"it returned {type(array).__name__}, which is no array: {error}") from None
 
+    def fetch_all(self, arrays: Iterable[Any]) -> list[Array]:
+        """It waits for the device only once, where the library can."""
+        return list(map(self.fetch, arrays))
+
     def type_of(self, array: Any) -> str:
         """A number of Python's own counts as a 64-bit one."""
         return TYPE_NAMES.get(dtype_name(array)) or TYPE_NAMES.get(np.result_type(type(array)).name, "f64")
@@ -79,8 +83,9 @@ class Library:
     def lay_out(self, array: Any, view: str, poison: float, kept: list[Any]) -> Any:
         return laid_out(self.xp, array, view, poison, kept)
 
-    def are_same(self, memory: Any, copy: Any) -> bool:
-        return bool((memory.view(self.xp.uint8) == copy.view(self.xp.uint8)).all())
+    def differ(self, memory: Any, copy: Any) -> Any:
+        """A truth value that is still on the device."""
+        return (memory.view(self.xp.uint8) != copy.view(self.xp.uint8)).any()
 
     def may_have_changed(self, array: Any) -> bool:
         return True
@@ -146,15 +151,21 @@ class Torch(Library):
         self.widened = Widened
 
     def send(self, values: Array, type_name: str) -> Any:
-        return self.xp.from_numpy(np.asarray(values, order="C")).to(self.device, self.dtype(type_name), copy=True)
+        # CUDA has read pageable memory by the time that it returns.
+        host = self.xp.from_numpy(np.asarray(values, order="C"))
+        return host.to(self.device, self.dtype(type_name), non_blocking=True, copy=True)
 
     def fetch(self, array: Any) -> Array:
-        if not self.is_array(array):
-            return super().fetch(array)
-        values: Array = (
-            array.detach().to("cpu", self.xp.float64, copy=True, memory_format=self.xp.contiguous_format).numpy()
-        )
-        return values
+        return self.fetch_all([array])[0]
+
+    def fetch_all(self, arrays: Iterable[Any]) -> list[Array]:
+        torch, other = self.xp, super().fetch
+        how = {"non_blocking": self.device == "cuda", "copy": True, "memory_format": torch.contiguous_format}
+        copies = [
+            it.detach().to("cpu", torch.float64, **how).numpy() if self.is_array(it) else other(it) for it in arrays
+        ]
+        self.finish()
+        return copies
 
     def is_array(self, value: Any) -> bool:
         return isinstance(value, self.xp.Tensor)
@@ -163,9 +174,10 @@ class Torch(Library):
         # torch.compile would trace a view's base too.
         return super().lay_out(array, view, poison, kept).detach()
 
-    def are_same(self, memory: Any, copy: Any) -> bool:
+    def differ(self, memory: Any, copy: Any) -> Any:
         bits = getattr(self.xp, f"int{8 * memory.element_size()}")
-        return bool(self.xp.equal(memory.view(bits), copy.view(bits)))
+        pair = memory.view(bits), copy.view(bits)
+        return self.xp.ne(*pair).any() if memory.is_cuda else not self.xp.equal(*pair)
 
     def may_have_changed(self, array: Any) -> bool:
         return bool(array.is_inference() or array._version)

@@ -141,7 +141,7 @@ class Reference:
         named = {label(path): it for path, it in returned.outputs.items()}
         named = {name: inputs[name] for name in sorted(self.changed)} | named
         named |= {f"d{name}" + "'" * (f"d{name}" in named): it for name, it in returned.gradients.items()}
-        return {name: self.library.fetch(it) for name, it in named.items()}
+        return dict(zip(named, self.library.fetch_all(named.values()), strict=True))
 
     def note_changes(self, values: Values, inputs: Named) -> None:
         for name, array in inputs.items():

@@ -58,17 +58,17 @@ def laws_of(case: TensorCase, refer: Callable[[Values], Values], truth: Values, 
     return laws
 
 
-def extremes(library: Library, array: Any, axis: int | None, repeats: int) -> list[Array]:
-    """The least and the greatest of each result's repeats. Only those leave the device."""
+def extremes(library: Library, array: Any, axis: int | None, repeats: int) -> list[Any]:
+    """The least and the greatest of each result's repeats. Only those need leave the device."""
     if axis is None:
-        return [library.fetch(array)]
+        return [array]
     shape = list(array.shape)
     if "f8" in (name := library.type_of(array)) or name == "bool":
         array = array.half() if hasattr(array, "half") else array.astype("float16")
     array = (array.detach() if hasattr(array, "detach") else array).reshape(
         [*shape[:axis], repeats, shape[axis] // repeats, *shape[axis + 1 :]]
     )
-    return [library.fetch(extreme(array, axis)) for extreme in (library.xp.amin, library.xp.amax)]
+    return [extreme(array, axis) for extreme in (library.xp.amin, library.xp.amax)]
 
 
 def locate(library: Library, array: Any, index: list[int], axis: int, period: int, expected: float) -> list[int]:

@@ -45,7 +45,7 @@ class Server:
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 pass_fds=[listener.fileno()],
-                env=os.environ | own,
+                env={"OMP_WAIT_POLICY": "passive"} | os.environ | own,
             )
         atexit.register(self.close, 1)
 

@@ -128,6 +128,10 @@ impl<R: Runtime> Backend for Batcher<R> {
         self.adapters.lines().chain(self.runtime.lines()).collect()
     }
 
+    fn allows_other_adapters(&mut self) -> bool {
+        self.adapters.allow_others()
+    }
+
     fn begin_trace(&mut self) {
         self.adapters.traces = true;
         self.runtime.begin_trace();

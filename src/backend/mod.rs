@@ -175,6 +175,9 @@ pub trait Backend {
     /// What it has learnt, since it was last asked, of which lines of the code under test run.
     fn lines(&mut self) -> Vec<SourceLine>;
 
+    /// Whether its Python functions, from what they have done so far, may run in other processes at the same time.
+    fn allows_other_adapters(&mut self) -> bool;
+
     /// Starts to note which way the code under test goes.
     fn begin_trace(&mut self);
 

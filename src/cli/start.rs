@@ -57,7 +57,7 @@ pub fn begin(
     let own =
         job.targets.iter().filter(|target| !target.is_built_in()).map(|target| &target.text.origin);
     record.tracking.commit =
-        own.chain(&invocation.named).find_map(|file| commit_at(Path::new(file)));
+        own.chain(&invocation.named).unique().find_map(|file| commit_at(Path::new(file)));
     record.tracking.campaign =
         invocation.named.first().filter(|_| invocation.command == "campaign").cloned();
     record.tracking.strict = flags.unattended.strict;

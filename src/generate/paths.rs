@@ -16,8 +16,10 @@ const SHARE: f64 = 0.07;
 const MAX_KEPT: usize = 256;
 /// The least and the most cases of a round that are traced. Only one that has reached new lines gets the most.
 const SAMPLES: (usize, usize) = (2, 48);
-/// While nothing new shows, ever more rounds go untraced, up to this many in a row.
-const MAX_REST: u32 = 32;
+/// While nothing new shows, the rounds that go untraced grow by this factor, up to this many in a row.
+const REST: (u32, u32) = (2, 32);
+/// The same for a user's function. A new line of it is told in any round, and a trace idles its other adapters.
+const FUNCTION_REST: (u32, u32) = (6, 200);
 /// No case that is thought to take longer than this is tried.
 const COSTLY: f64 = 0.02;
 const MAX_DISTANCES: usize = 8;
@@ -81,7 +83,10 @@ impl Paths {
         let sample = usable.iter().step_by(usable.len().div_ceil(count).max(1));
         let sample = sample.map(|&&it| Case { repeats: 1, ..it.clone() }).collect();
         Follower { paths: self, mutator, space, tracer }.explore(sample);
-        self.rest = if self.kept.len() > before { 0 } else { (2 * self.rest + 1).min(MAX_REST) };
+        let is_function = mutator.target.is_python() && !mutator.target.is_built_in();
+        let (factor, most) = if is_function { FUNCTION_REST } else { REST };
+        self.rest =
+            if self.kept.len() > before { 0 } else { (factor * (self.rest + 1) - 1).min(most) };
         self.resting = self.rest;
     }
 }

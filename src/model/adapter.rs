@@ -24,7 +24,7 @@ macro_rules! package {
 }
 
 /// The files of the Python package, which adapters import.
-pub const PACKAGE: [(&str, &str); 46] = package!(
+pub const PACKAGE: [(&str, &str); 47] = package!(
     "__init__.py",
     "_adapter.py",
     "_arrays.py",
@@ -37,6 +37,7 @@ pub const PACKAGE: [(&str, &str); 46] = package!(
     "_compare.py",
     "_comparison.py",
     "_compilers.py",
+    "_effects.py",
     "_example.py",
     "_folder.py",
     "_forkserver.py",
@@ -279,6 +280,11 @@ impl Call {
             (Gives::Total, _) if !form.has_lines() => 0.0,
             _ => 0.5,
         };
-        (call + element * moved as f64 + step * case.shape.size as f64) * 1e-9
+        // PyTorch 2.11 copies to and from a transposed view at up to 5 ns an element, once both sides are long.
+        let is_transposed = self.view == View::Transposed && device.kind == DeviceKind::Gpu;
+        let side = case.shape.rows.min(case.shape.size).min(8192) as f64 / 8192.0;
+        let copies =
+            if is_transposed { (0.1 + 5.0 * side) * case.shape.elements() as f64 } else { 0.0 };
+        (call + element * moved as f64 + step * case.shape.size as f64 + copies) * 1e-9
     }
 }

@@ -249,6 +249,7 @@ const HOST: Dialect = Dialect {
     simulated_sanitizers: false,
     jit_timeout: Duration::ZERO,
     pointer_offsets: true,
+    streams: 4,
     ..OPENCL
 };
 

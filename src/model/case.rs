@@ -86,6 +86,11 @@ pub struct Case {
 }
 
 impl Case {
+    pub fn input_bytes(&self) -> u64 {
+        let Variant { element, op, .. } = self.variant;
+        self.shape.bulk().saturating_mul(element.bytes() * op.operands() as u64)
+    }
+
     pub fn new(variant: Variant, shape: Shape, input: Input) -> Self {
         Self {
             variant,

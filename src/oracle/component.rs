@@ -16,9 +16,9 @@ use crate::model::operator::{Operator, Reduction};
 const SHORT: u64 = 12;
 const PARALLEL: u64 = 1 << 14;
 /// A table's shortest runs have two to this power elements.
-const FINEST: u32 = 2;
-/// A table takes about 64 KiB, and a search of one sum has about 800 in use at a time.
-const MAX_TABLES: usize = 2048;
+const FINEST: u32 = 3;
+/// A table takes about 28 KiB, and a search of one sum has about 800 in use at a time.
+const MAX_TABLES: usize = 1024;
 
 /// One component of an input, with its partner in the second operand.
 pub struct Component<'a> {

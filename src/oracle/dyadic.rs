@@ -5,8 +5,19 @@ use num_traits::ToPrimitive;
 
 #[derive(Clone, Debug, PartialEq)]
 enum Mantissa {
-    Small(u128),
+    /// The halves of a `u128`, whose alignment would make the tables of tallies a quarter larger.
+    Small(u64, u64),
     Big(Box<BigUint>),
+}
+
+impl Mantissa {
+    const fn small(value: u128) -> Self {
+        Self::Small((value >> 64) as u64, value as u64)
+    }
+}
+
+fn join(high: u64, low: u64) -> u128 {
+    u128::from(high) << 64 | u128::from(low)
 }
 
 /// `mantissa * 2^exponent`, where the exponent is that of the lowest bit of any term that was added.
@@ -33,14 +44,14 @@ pub fn split(value: f64) -> (u128, i32) {
 }
 
 impl Dyadic {
-    pub const ZERO: Self = Self { mantissa: Mantissa::Small(0), exponent: i32::MAX };
+    pub const ZERO: Self = Self { mantissa: Mantissa::small(0), exponent: i32::MAX };
 
     pub fn new(mantissa: u128, exponent: i32) -> Self {
         if mantissa == 0 {
             return Self::ZERO;
         }
         let zeros = mantissa.trailing_zeros();
-        Self { mantissa: Mantissa::Small(mantissa >> zeros), exponent: exponent + zeros as i32 }
+        Self { mantissa: Mantissa::small(mantissa >> zeros), exponent: exponent + zeros as i32 }
     }
 
     /// Every term is a multiple of two to this power.
@@ -51,9 +62,9 @@ impl Dyadic {
     /// The mantissa at a lower exponent, if it fits 128 bits.
     fn small_at(&self, exponent: i32) -> Option<u128> {
         match self.mantissa {
-            Mantissa::Small(0) => Some(0),
-            Mantissa::Small(small) => {
-                let shift = (self.exponent - exponent) as u32;
+            Mantissa::Small(0, 0) => Some(0),
+            Mantissa::Small(high, low) => {
+                let (small, shift) = (join(high, low), (self.exponent - exponent) as u32);
                 (shift <= small.leading_zeros()).then(|| small << shift)
             }
             Mantissa::Big(_) => None,
@@ -62,8 +73,10 @@ impl Dyadic {
 
     fn big_at(&self, exponent: i32) -> BigUint {
         match &self.mantissa {
-            Mantissa::Small(0) => BigUint::ZERO,
-            Mantissa::Small(small) => BigUint::from(*small) << (self.exponent - exponent),
+            Mantissa::Small(0, 0) => BigUint::ZERO,
+            &Mantissa::Small(high, low) => {
+                BigUint::from(join(high, low)) << (self.exponent - exponent)
+            }
             Mantissa::Big(big) => &**big << (self.exponent - exponent),
         }
     }
@@ -72,13 +85,13 @@ impl Dyadic {
         let exponent = self.exponent.min(other.exponent);
         let small = self.small_at(exponent).and_then(|a| a.checked_add(other.small_at(exponent)?));
         let big = || Mantissa::Big((self.big_at(exponent) + other.big_at(exponent)).into());
-        Self { mantissa: small.map_or_else(big, Mantissa::Small), exponent }
+        Self { mantissa: small.map_or_else(big, Mantissa::small), exponent }
     }
 
     pub fn times(&self, count: u64) -> Self {
         let small = self.small_at(self.exponent).and_then(|small| small.checked_mul(count.into()));
         let big = || Mantissa::Big((self.big_at(self.exponent) * count).into());
-        Self { mantissa: small.map_or_else(big, Mantissa::Small), exponent: self.exponent }
+        Self { mantissa: small.map_or_else(big, Mantissa::small), exponent: self.exponent }
     }
 
     /// The value in units of `2^exponent`, which must be at most its quantum, if that fits 128 bits.

@@ -136,14 +136,18 @@ impl Predictor<'_> {
         let (output, sequence) =
             (Elementwise::new(reduction, input, self.plan, None), input.sequence(set.first, 0));
         let weighted = output.factors.0.iter().any(Option::is_some);
+        let is_all_nan = match known {
+            Known::Undefined => false,
+            Known::Statistics(it) => it.total.value.is_nan(),
+            Known::Listed(outputs) => {
+                len > 0 && outputs[0].iter().all(|it| it.is_some_and(|it| it.value.is_nan()))
+            }
+        };
         let (period, plants) = match (known, &sequence.base) {
             (Known::Undefined, _) => return Some(()),
-            (Known::Statistics(it), _) if it.total.value.is_nan() => {
-                return self.push(
-                    buffer,
-                    cells,
-                    uniform(&output.at(known, set.first, 0)?, output.scalar)?,
-                );
+            _ if is_all_nan => {
+                let nan = uniform(&output.at(known, set.first, 0)?, output.scalar)?;
+                return self.push(buffer, cells, nan);
             }
             // An interval cannot stand for NaN, which has either sign.
             (Known::Listed(outputs), _)

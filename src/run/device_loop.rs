@@ -31,6 +31,7 @@ use crate::worker::{self, Halt, Runner, Watchdog};
 
 /// Workers are replaced this often, so that a leak in a runtime cannot grow without bound.
 const WORKER_LIFE: Duration = Duration::from_secs(300);
+const HANDOVER: Duration = Duration::from_millis(1);
 /// A target is said never to build once this many different builds of it have failed.
 const BUILDS_TO_TRY: usize = 8;
 /// A device that cannot be opened is tried this often, a second apart, before it is set aside.
@@ -123,7 +124,7 @@ impl<'a> DeviceLoop<'a> {
         if !self.resumed.done {
             self.covering.begin(&mut self.shared.recorder().record.claim);
             // The next rounds are made while the device works on this one.
-            let (ready, rounds) = mpsc::sync_channel(2);
+            let (ready, rounds) = mpsc::sync_channel(1);
             let make = move || job.numbered_rounds(device, first).all(|it| ready.send(it).is_ok());
             thread::scope(|scope| {
                 scope.spawn(make);
@@ -140,7 +141,9 @@ impl<'a> DeviceLoop<'a> {
         self.start = Instant::now();
         let (mut renewed, targets) = (self.start, job.targets_on(self.device).len());
         while let Some(mut next) = coming.pop_front().or_else(|| rounds.recv().ok()) {
-            coming.extend(rounds.try_iter().take(self.runner.prefetch_depth() - 1 - coming.len()));
+            // The thread that makes rounds takes a moment to hand over one that it holds.
+            let ready = std::iter::from_fn(|| rounds.recv_timeout(HANDOVER).ok());
+            coming.extend(ready.take(self.runner.prefetch_depth() - 1 - coming.len()));
             let has_hung =
                 |state: &&TargetState| state.hangs && next.drawn && job.avoids_hangs(self.device);
             let given_up = self.unbuildable() + self.states.values().filter(has_hung).count();

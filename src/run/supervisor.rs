@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Mutex;
 use std::sync::atomic::Ordering;
-use std::thread::{self, ScopedJoinHandle};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
@@ -100,11 +101,14 @@ fn supervise<T: Send>(
 ) -> Result<Vec<T>> {
     let give_up = |_: &anyhow::Error| shared.job.stop.store(true, Ordering::Relaxed);
     thread::scope(|scope| {
-        let threads =
-            tasks.into_iter().map(|task| scope.spawn(move || task().inspect_err(give_up)));
+        // Nothing is sent: the channel closes when the last task ends.
+        let (alive, ended) = mpsc::channel::<()>();
+        let threads = tasks
+            .into_iter()
+            .zip(std::iter::repeat(alive))
+            .map(|(task, alive)| scope.spawn(move || (task().inspect_err(give_up), alive).0));
         let (threads, mut saved, mut saving) = (threads.collect_vec(), Instant::now(), Ok(()));
-        while !threads.iter().all(ScopedJoinHandle::is_finished) {
-            thread::sleep(TICK);
+        while ended.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {
             let mut recorder = shared.recorder();
             if saved.elapsed() > SAVE_EVERY && saving.is_ok() {
                 saving = recorder.save().inspect_err(give_up);

@@ -121,6 +121,10 @@ impl Claim {
         lines.iter().for_each(|line| line.add_to(self.lines.entry(target.into()).or_default()));
     }
 
+    pub fn is_newly_reached(&self, target: &str, line: &SourceLine) -> bool {
+        line.is_reached && !self.lines.get(target).is_some_and(|known| known.contains(line))
+    }
+
     /// The `file:line` of each line of the code under test that no case has run.
     pub fn unreached(&self) -> Vec<String> {
         let all = self.lines.values().flatten();

@@ -16,8 +16,10 @@ const SHARES: u64 = 4;
 
 /// How many rounds a worker of this device works on side by side.
 pub fn streams(device: &Device) -> usize {
-    let cores = std::thread::available_parallelism().map_or(1, |count| count.get() as u64);
-    let cores = if device.kind == DeviceKind::Cpu { 1 } else { cores };
+    let cores = rayon::current_num_threads() as u64;
+    // A CPU runtime gives each launch all the cores.
+    let is_runtime = device.kind == DeviceKind::Cpu && device.api.dialect().has_devices;
+    let cores = if is_runtime { 1 } else { cores };
     // Each stream keeps an arena of up to 512 MiB.
     device.api.dialect().streams.min(cores).min(device.global_memory >> 32).max(1) as usize
 }
@@ -31,16 +33,10 @@ pub fn suits(round: &Round, target: &Target, device: &Device, memory_cap: u64) -
         128 << 20
     };
     let kind = |case: &Case| WorkerKind::of(case, device, None);
-    let fits =
-        |case: &Case| {
-            kind(case) == kind(&round.cases[0])
-                && case.shape.bulk().saturating_mul(
-                    case.variant.element.bytes() * case.variant.op.operands() as u64,
-                ) <= longest
-        };
+    let fits = |case: &Case| kind(case) == kind(&round.cases[0]) && case.input_bytes() <= longest;
     device.kind != DeviceKind::Simulator
         && !is_shared_out(target, device)
-        && !target.is_unbatched()
+        && (!target.is_unbatched() || target.is_named())
         && round.cases.iter().all(fits)
 }
 

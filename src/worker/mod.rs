@@ -10,6 +10,7 @@ mod protocol;
 mod runner;
 mod serve;
 mod stream;
+mod threads;
 mod watchdog;
 
 pub use self::ahead::is_shared_out;

@@ -5,65 +5,35 @@ use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
-use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::mpsc::{self, Receiver};
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result};
 use rustix::process::{self, Resource, Rlimit, Signal};
 
-use super::protocol::{self, Reply, Request, Setup};
+use super::protocol::{self, Reply, Request};
 use super::stream::Stream;
+use super::threads::{Prefetched, Threads};
 use crate::backend::{self, Stop};
-use crate::model::case::Case;
-use crate::model::outcome::{Outcome, Verdict};
 use crate::probe::ProbeRunner;
 use crate::spec::Target;
 
 /// The worker's end of the socket.
 #[derive(Clone)]
-struct Outbox(Arc<Mutex<UnixStream>>);
+pub(super) struct Outbox(Arc<Mutex<UnixStream>>);
 
 impl Outbox {
     /// If a reply cannot be sent, the reader is about to end the process.
-    fn send(&self, reply: Reply) {
+    pub fn send(&self, reply: Reply) {
         drop(protocol::write(&*self.0.lock().expect("no panic while locked"), &reply))
     }
 }
 
-/// A round that was sent ahead.
-struct Prefetched {
-    ticket: usize,
-    target: Arc<Target>,
-    cases: Vec<Case>,
-}
-
-impl Prefetched {
-    fn run(self, stream: Result<&mut Stream, &mut String>, outbox: &Outbox) {
-        let send = |reply| outbox.send(Reply::Ahead(self.ticket, Box::new(reply)));
-        send(answer(match stream {
-            Ok(stream) => stream.run(&self.target, &self.cases, &|phase| send(Reply::Phase(phase))),
-            Err(problem) => Err(Outcome::because(Verdict::Inconclusive, &*problem).into()),
-        }));
-    }
-}
-
-fn answer(done: Result<Reply, Stop>) -> Reply {
+pub(super) fn answer(done: Result<Reply, Stop>) -> Reply {
     done.unwrap_or_else(|stop| match stop {
         Stop::Broken(outcome) => Reply::Broken(outcome),
         Stop::Misdescribed(message) => Reply::Misdescribed(message),
     })
-}
-
-/// Starts a thread that opens a stream of its own when its first round comes.
-fn spawn_stream(setup: Setup, outbox: Outbox) -> Sender<Prefetched> {
-    let (rounds, inbox) = mpsc::channel::<Prefetched>();
-    std::thread::spawn(move || {
-        let mut stream = None;
-        for round in inbox {
-            round.run(stream.get_or_insert_with(|| Stream::open(setup.clone())).as_mut(), &outbox);
-        }
-    });
-    rounds
 }
 
 /// Reads requests in a thread of their own, which ends the process when the supervisor is gone.
@@ -92,8 +62,7 @@ pub fn serve() -> Result<()> {
     let (mut own, mut probes, mut targets) = (None, None::<ProbeRunner>, HashMap::new());
     let mut kernels = HashMap::new();
     let progress = &|phase| outbox.send(Reply::Phase(phase));
-    // Where a device has several streams, the rounds that are sent ahead go to these in turn.
-    let mut threads = Vec::new();
+    let mut threads = None;
     for request in inbox {
         let stream = own.as_mut().context("no device is open");
         let probing = probes.as_mut().context("no device is open for probes");
@@ -103,8 +72,7 @@ pub fn serve() -> Result<()> {
                 Reply::Devices(devices, notes)
             }
             Request::Open(setup, streams) => {
-                let spawn = |_| spawn_stream(*setup.clone(), outbox.clone());
-                threads = (0..if streams > 1 { streams } else { 0 }).map(spawn).collect();
+                threads = Some(Threads::new(&setup, streams, outbox.clone()));
                 Reply::Opened(Stream::open(*setup).map(|stream| own = Some(stream)))
             }
             Request::OpenForProbes(device) => {
@@ -134,14 +102,8 @@ pub fn serve() -> Result<()> {
             }
             Request::Ahead { ticket, target, cases } => {
                 let round = Prefetched { ticket, target: targets[&target].clone(), cases };
-                // An adapter is started once, by the worker's own stream.
-                let thread = threads.get(ticket % threads.len().max(1));
-                match thread.filter(|_| !round.target.is_library()) {
-                    Some(thread) => {
-                        thread.send(round).ok().context("a stream's thread has ended")?
-                    }
-                    None => round.run(Ok(stream?), &outbox),
-                }
+                let threads = threads.as_mut().context("no device is open")?;
+                threads.run(round, stream?, targets.len() == 1);
                 continue;
             }
         });

@@ -56,6 +56,10 @@ impl Stream {
         Ok(Reply::Outcomes(vec![outcome]))
     }
 
+    pub fn allows_other_adapters(&mut self) -> bool {
+        self.backend.allows_other_adapters()
+    }
+
     pub fn inspect(&mut self, kernel: &Arc<Kernel>, progress: Progress) -> Result<Reply, Stop> {
         Ok(Reply::Facts(match self.backend.inspect(&experiment::unlaunched(kernel), progress) {
             Err(Stop::Misdescribed(log)) => Err(Outcome::because(Verdict::BuildError, log)),

@@ -157,6 +157,8 @@ fn python(path: &Path, source: &str, name: &str, settings: Value) -> Result<Comm
     let copy = file_with(path, source)?;
     let mut command = Command::new(PYTHON.find()?);
     command.args(["-c", "import foldfuzz._standin as it; it.main()"]);
+    // OpenMP's idle threads would spin on the cores that other adapters need.
+    command.env("OMP_WAIT_POLICY", env::var_os("OMP_WAIT_POLICY").unwrap_or("passive".into()));
     command.arg(copy).arg(path).arg(name).arg(settings.to_string());
     Ok(command)
 }

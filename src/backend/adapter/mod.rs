@@ -189,6 +189,14 @@ impl Adapters {
         self.running.values_mut().flat_map(|process| process.lines.drain(..))
     }
 
+    /// Only the adapters of Python functions know the question.
+    pub fn allow_others(&mut self) -> bool {
+        self.running.values_mut().all(|process| {
+            process.send("others\n");
+            process.read().is_ok_and(|line| line == "ok 1")
+        })
+    }
+
     /// Ends an adapter that a failure has left unusable.
     fn recover(&mut self, plan: &Plan, failure: Outcome) -> Outcome {
         // After most of CUDA's errors, every later call in that process fails too.

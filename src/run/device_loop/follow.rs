@@ -76,7 +76,10 @@ impl DeviceLoop<'_> {
         }
         let passed = cases.iter().zip(outcomes()).filter(|it| it.1.verdict == Verdict::Pass);
         let passed = passed.map(|it| it.0).collect_vec();
-        let has_new_lines = outcomes().flat_map(|it| &it.trouble).any(|it| !it.lines.is_empty());
+        // Each adapter tells of its own lines.
+        let mut lines = outcomes().flat_map(|it| &it.trouble).flat_map(|it| &it.lines);
+        let has_new_lines = lines
+            .any(|line| self.shared.recorder().record.claim.is_newly_reached(target.name(), line));
         let (mut paths, mutator) =
             (std::mem::take(&mut state.paths), job.mutator(round.target, self.device));
         let (mut running, before) = (

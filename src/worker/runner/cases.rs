@@ -42,8 +42,9 @@ impl Runner {
         self.streams + 1
     }
 
-    fn streams_for(&self, target: usize) -> usize {
-        if self.targets[target].is_library() { 1 } else { self.streams }
+    /// Whether a target's rounds can break or hold up each other. A library's have a process each.
+    fn shares_context(&self, target: usize) -> bool {
+        self.streams > 1 && !self.targets[target].is_library()
     }
 
     /// Sends a round that will be asked for soon, so that the device need not wait for it. This
@@ -225,8 +226,8 @@ impl Runner {
                 Ok(outcomes) => worker.client.ahead.keep(ticket, Reply::Outcomes(outcomes)),
                 Err(loss) => {
                     self.deadly.extend(worker.client.ahead.targets());
-                    // One stream takes its rounds in order, so this one is to blame.
-                    if wanted == Some(ticket) && self.streams_for(target) == 1 {
+                    // A stream takes its rounds in order, so this one is to blame.
+                    if wanted == Some(ticket) && !self.shares_context(target) {
                         return Ok(Some(Err(loss)));
                     }
                     let owner = (wanted == Some(ticket))
@@ -258,7 +259,7 @@ impl Runner {
         let (own, watchdog) = (&self.targets[target], self.watchdog.after_startup(worker.startup));
         let allowance = |phase: &Phase, ahead: &Ahead| {
             // Another stream's round may have taken the device first.
-            let beside = ahead.beside(ticket).filter(|_| self.streams_for(target) > 1);
+            let beside = ahead.beside(ticket).filter(|_| self.shares_context(target));
             let others = beside.map(|round| {
                 let cases = round.cases.iter().collect_vec();
                 self.limit(&watchdog, round.target, &cases).saturating_sub(watchdog.base)

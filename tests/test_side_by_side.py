@@ -1,0 +1,47 @@
+"""A long search calls a function in several processes, unless their calls could meet."""
+
+import importlib
+import os
+import time
+
+import foldfuzz
+import numpy as np
+import pytest
+
+
+@pytest.fixture
+def processes(tmp_path, monkeypatch):
+    """Checks a function, and counts the processes that called it."""
+    monkeypatch.setenv("RAYON_NUM_THREADS", "2")
+
+    def check(function):
+        def counted(x):
+            os.makedirs(tmp_path / "ids" / str(os.getpid()), exist_ok=True)
+            time.sleep(0.001)
+            return function(x)
+
+        foldfuzz.check(counted, op="sum", array="numpy", size="1..200", cases=1500, seed=1)
+        return len(os.listdir(tmp_path / "ids"))
+
+    return check
+
+
+def test_a_pure_function_gets_a_process_for_each_core_beside_its_first(processes):
+    assert processes(np.sum) == 3
+
+
+def test_a_function_that_writes_a_file_keeps_to_one_process(processes, tmp_path):
+    def through_a_file(x):
+        np.save(tmp_path / "scratch.npy", x)
+        return np.load(tmp_path / "scratch.npy").sum()
+
+    assert processes(through_a_file) == 1
+
+
+def test_so_does_one_whose_module_holds_a_file_open_for_writing(processes, tmp_path, monkeypatch):
+    (tmp_path / "mapped.py").write_text(
+        f"import numpy as np\ncells = np.memmap({str(tmp_path / 'scratch')!r}, 'float32', 'w+', shape=200)\n"
+        "def total(x):\n    cells[: len(x)] = x\n    return float(cells[: len(x)].sum())\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    assert processes(importlib.import_module("mapped").total) == 1
