@@ -73,6 +73,7 @@ fn failure(finding: &Finding) -> Result<Failure> {
         miss: finding.outcome.miss().cloned(),
         sanitizer: sanitizer.context("the finding names an unknown sanitizer")?,
         ignores_poison: finding.outcome.reason() == Some(Reason::OwnElements),
+        blame: finding.blame,
         hits: finding.hits,
         tries: finding.tries,
     })

@@ -10,6 +10,8 @@ use super::template::render;
 use super::toolchain::{Build, Finds, Toolchain};
 use crate::model::adapter::{Adapter, Compiler, Program};
 use crate::model::device::Device;
+use crate::model::finding::Blame;
+use crate::model::outcome::Verdict;
 use crate::model::sanitizer::Sanitizer;
 use crate::store::hide_home;
 use crate::system::tool::{PYTHON, Tool};
@@ -44,6 +46,8 @@ fn for_case(subject: &Subject, library: Option<Tool>, own: Value) -> Result<(Str
     let sanitizer = subject.failure.sanitizer;
     let values = context! {
         generic => !subject.case.variant.specialise,
+        recompiles => subject.device.specialises
+            && (subject.failure.verdict, subject.failure.blame) == (Verdict::Crash, Blame::Runtime),
         sanitizer => sanitizer.map(Sanitizer::program),
         sanitizer_name => sanitizer.map(|it| if it == Sanitizer::Validation { "the validation layer" } else { it.program() }),
         sanitizer_flags => sanitizer.map(Sanitizer::flags),

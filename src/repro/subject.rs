@@ -7,6 +7,7 @@ use minijinja::{Value, context};
 use crate::model::adapter::{Array, Program};
 use crate::model::case::{Case, MAX_REPEATS};
 use crate::model::device::Device;
+use crate::model::finding::Blame;
 use crate::model::lines::WrongResult;
 use crate::model::outcome::{Answer, Verdict};
 use crate::model::plan::{Buffer, Plan};
@@ -34,6 +35,7 @@ pub struct Failure {
     pub sanitizer: Option<Sanitizer>,
     /// Whether an experiment has shown that poison plays no part.
     pub ignores_poison: bool,
+    pub blame: Blame,
     /// It failed in `hits` of `tries` runs.
     pub hits: u32,
     pub tries: u32,

@@ -31,6 +31,7 @@ fn failure(verdict: Verdict) -> Failure {
         miss: None,
         sanitizer: None,
         ignores_poison: false,
+        blame: Default::default(),
         hits: 1,
         tries: 1,
     }
