@@ -1,10 +1,16 @@
 """Paths that few shapes take, and the lines that no case reached."""
 
+import csv
 import inspect
+import json
+import os
+import subprocess
+import sys
 
 import foldfuzz
 import numpy as np
 import pytest
+from foldfuzz._command import program
 
 WIDE = 4544
 ROWS = {"op": "sum", "shape": "rows", "types": ["f32"], "array": "numpy", "seed": 1}
@@ -66,3 +72,22 @@ def test_compare_names_the_functions_lines_and_not_the_references():
 
     report = foldfuzz.compare(function, helper, inputs={"x": "T[rows, n]"}, cases=200, seed=1)
     assert report.unreached == lines_with(function, "never")
+
+
+def test_a_campaign_keeps_a_case_for_each_path_and_runs_those_first_the_next_night(tmp_path):
+    (tmp_path / "f.py").write_text("def f(x):\n    if len(x) > 77:\n        return x[::-1].sum()\n    return x.sum()\n")
+    (tmp_path / "f.toml").write_text('python = "f.py:f"\narray = "numpy"\ntypes = ["f32"]\nops = ["sum"]\n')
+
+    def night(budget):
+        (tmp_path / "nightly.toml").write_text(f'targets = ["f.toml"]\nsize = "1..200"\n{budget}\n')
+        command = [program(), "campaign", "nightly.toml", "--log", "all"]
+        subprocess.run(command, cwd=tmp_path, env=os.environ | {"PYTHON": sys.executable}, check=True)
+        folder = max((tmp_path / "nights").glob("2*"))
+        kept = json.loads((folder / "record.json").read_text())["watch"]["paths"]["f"]
+        with open(folder / "cases.csv") as file:
+            return [[(int(case["size"]), case["input"]) for case in cases] for cases in (kept, csv.DictReader(file))]
+
+    kept, _ = night('time = "1s"')
+    assert sorted(size > 77 for size, _ in kept) == [False, True]
+    again, ran = night("cases = 200")
+    assert again == kept == ran[:2]
