@@ -29,9 +29,9 @@ use super::random::seeded;
 use super::round::Round;
 use super::space::Space;
 use super::variants::Coverage;
-use crate::model::case::{Variant, View};
+use crate::model::case::{AUTO, Variant, View};
 use crate::model::device::{Device, DeviceKind};
-use crate::spec::Target;
+use crate::spec::{Axis, Target};
 
 /// Kinds of round, which share the estimated time.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -56,8 +56,10 @@ const TIERS: [(Tier, f64); 6] = [
     (Tier::Aimed, 0.45),
 ];
 
-/// A kernel that computes its input shows for little what goes wrong past these numbers of work-items.
-const FIRST_VAST: [u64; 2] = [1 << 31, 1 << 32];
+/// A kernel that computes its input shows for little what goes wrong past 2^31 and 2^32 work-items. These
+/// are its first such sizes, with their groups. The second has a large power of two as a factor, for any runtime to
+/// choose, and its low 32 bits have odd factors too, for a runtime that looks only at those.
+const FIRST_VAST: [(u64, u64); 2] = [((1 << 31) + 4096, 256), ((1 << 32) + 256 * 2625, AUTO)];
 
 const MAX_CASES: usize = 4096;
 /// The cases for one goal are few, since a slow function must be waited for through all of them, and
@@ -107,10 +109,11 @@ impl Source {
     }
 
     /// The one of [`FIRST_VAST`] that it is owed.
-    fn first_vast(&self) -> Option<u64> {
+    fn first_vast(&self) -> Option<(u64, u64)> {
+        let has_auto = self.target.varies(Axis::Auto);
         FIRST_VAST
             .get(self.vast_slices)
-            .copied()
+            .map(|&(size, wg)| (size, if has_auto { wg } else { FIRST_VAST[0].1 }))
             .filter(|_| self.target.computes_input() && self.serves(Tier::Vast))
     }
 

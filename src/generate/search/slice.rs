@@ -123,9 +123,7 @@ impl Search {
             (_, Tier::Giant) => {
                 shapes::giant_size(rng, items, sweep, slice.variant.element.bytes())
             }
-            (_, Tier::Vast) if source.first_vast().is_some() => {
-                FIRST_VAST[source.vast_slices] + 16 * items
-            }
+            (_, Tier::Vast) if source.first_vast().is_some() => FIRST_VAST[source.vast_slices].0,
             (_, Tier::Vast) => shapes::vast_size(rng, items),
             (_, Tier::Medium) => shapes::size(rng, items, sweep, (1 << 13, 1 << 20), constants),
             _ if self.is_slow() => shapes::size(rng, items, sweep, (0, 4 * items + 64), constants),
@@ -168,7 +166,7 @@ impl Search {
             let anchor =
                 (unbuilt > 0).then(|| &slice.cases[rng.random_range(0..slice.cases.len())]);
             let owed = match slice.tier {
-                Tier::Vast => source.first_vast().map(|_| 256),
+                Tier::Vast => source.first_vast().map(|(_, wg)| wg),
                 _ => slice.edge.and_then(|edge| edge.wg(slice.cases.len(), &self.device)),
             };
             let varied = shapes::varied_wg(source.slices, self.device.max_wg)
