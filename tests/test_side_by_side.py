@@ -1,6 +1,7 @@
 """A long search calls a function in several processes, unless their calls could meet."""
 
 import importlib
+import itertools
 import os
 import time
 
@@ -14,20 +15,23 @@ def processes(tmp_path, monkeypatch):
     """Checks a function, and counts the processes that called it."""
     monkeypatch.setenv("RAYON_NUM_THREADS", "2")
 
-    def check(function):
+    def check(function, awaited=1):
+        ids, calls = tmp_path / "ids", itertools.count()
+
         def counted(x):
-            os.makedirs(tmp_path / "ids" / str(os.getpid()), exist_ok=True)
-            time.sleep(0.001)
+            os.makedirs(ids / str(os.getpid()), exist_ok=True)
+            # On a busy machine the search must not end before the other processes have started.
+            time.sleep(0.01 if next(calls) > 2000 and len(os.listdir(ids)) < awaited else 0.0003)
             return function(x)
 
-        foldfuzz.check(counted, op="sum", array="numpy", size="1..200", cases=1500, seed=1)
-        return len(os.listdir(tmp_path / "ids"))
+        foldfuzz.check(counted, op="sum", array="numpy", size="1..200", cases=3500, seed=1)
+        return len(os.listdir(ids))
 
     return check
 
 
 def test_a_pure_function_gets_a_process_for_each_core_beside_its_first(processes):
-    assert processes(np.sum) == 3
+    assert processes(np.sum, awaited=3) == 3
 
 
 def test_a_function_that_writes_a_file_keeps_to_one_process(processes, tmp_path):
