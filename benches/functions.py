@@ -20,7 +20,8 @@ Shapes = list[list[int]]
 # Cases, by the number of cases that each stands for.
 Sample = dict[int, list[Shapes]]
 
-SECONDS = 4
+# On a GPU it is the default, since opening the device takes a second.
+SECONDS = {"cpu": 4, "cuda": 10}
 SAMPLE = 2000
 # From this many elements on, each case is timed. Past the second number, a part of it is.
 LARGE, GIANT = 2**22, 2**27
@@ -138,16 +139,16 @@ class Subject:
     def race(self, device: str, small: bool) -> None:
         self.search(self.function, device, small, cases=1000 if small else 100)
         start = time.perf_counter()
-        cases = self.search(self.function, device, small, time=SECONDS).cases
+        cases = self.search(self.function, device, small, time=SECONDS[device]).cases
         seconds = time.perf_counter() - start
-        (count, sample), rate = self.shapes(device, small, cases), cases / seconds
+        (count, sample), rate = self.shapes(device, small, min(cases, 20 * SAMPLE) if small else cases), cases / seconds
         # The libraries compile, and start their threads and their autograd, in the first pass.
         _, bare, loop = (
             count / sum(weight * timed(part, device) for weight, part in sample.items())
             for timed in (self.bare_seconds, self.bare_seconds, self.loop_seconds)
         )
         print(f"{self.function.__name__}, {'up to 256 x 256' if small else 'any shape'}:", end=" ")
-        print(f"{cases:,} cases in {seconds:.1f} s for a time of {SECONDS}")
+        print(f"{cases:,} cases in {seconds:.1f} s for a time of {SECONDS[device]}")
         print(f"  foldfuzz    {rate:10,.0f}/s\n  bare calls  {bare:10,.0f}/s   foldfuzz is {rate / bare:.0%} of it")
         print(f"  plain loop  {loop:10,.0f}/s   foldfuzz is {rate / loop:.2f} times it", flush=True)
 

@@ -1,9 +1,13 @@
 """Autotuned Triton kernels, on the CPU under Triton's interpreter."""
 
+import importlib
 import os
+import sys
 
 import foldfuzz
 import pytest
+from foldfuzz._compilers import Configurations
+from foldfuzz._results import NoResultError
 
 os.environ["TRITON_INTERPRET"] = "1"
 torch, triton, tl = map(pytest.importorskip, ["torch", "triton", "triton.language"])
@@ -75,3 +79,17 @@ def test_an_autotuner_that_is_made_in_the_call_is_not_left_to_choose():
 
     with pytest.raises(foldfuzz.Error, match="`add_rows` is made while the function runs"):
         foldfuzz.check(row_sums, size="1..32", cases=50, **SMALL)
+
+
+def test_a_librarys_kernels_in_files_that_the_function_does_not_lead_to_add_no_configurations(tmp_path, monkeypatch):
+    source = "import triton\n@triton.autotune([triton.Config({{}}, num_stages=n) for n in range({})], key=[])\n"
+    for name, count in {"near": 2, "far": 9}.items():
+        (tmp_path / f"{name}.py").write_text(source.format(count) + f"@triton.jit\ndef {name}(x):\n    pass\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    near, far = map(importlib.import_module, ["near", "far"])
+    configurations = Configurations(lambda x: near.near[(1,)](x))
+    assert configurations.describe() == "near(num_warps=4,num_stages=0);near(num_warps=4,num_stages=1)"
+    configurations.number = 0
+    with pytest.raises(NoResultError, match="does not show that it runs the autotuned kernel `far`"):
+        configurations.run_one(None, far.far, (), {})
+    del sys.modules["near"], sys.modules["far"]

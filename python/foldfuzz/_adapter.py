@@ -85,7 +85,7 @@ def reply_to(error: Exception, case: Case | None) -> str:
 class Adapter:
     def __init__(self, function: Function, arrays: Arrays, arguments: dict[str, str], asks: bool, traces: bool) -> None:
         self.function, self.arrays, self.arguments, self.asks = function, arrays, arguments, asks
-        self.configurations, self.monitor = Configurations(), Monitor(say)
+        self.configurations, self.monitor = Configurations(function), Monitor(say)
         self.shared: Any = b""
         self.memory: Memory | None = None
         self.modules = 0

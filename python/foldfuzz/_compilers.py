@@ -12,6 +12,7 @@ import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from ._numbers import walk
 from ._objects import compiler_of, is_kind
 from ._results import NoResultError
 
@@ -127,10 +128,13 @@ def own_kernels(module: str, kind: str, function: str) -> list[Any]:
 class Configurations:
     """Makes each autotuned kernel run the configuration that the case names."""
 
-    def __init__(self) -> None:
+    def __init__(self, function: Callable[..., Any]) -> None:
         self.number: int | None = None
-        tuners = own_kernels("autotuner", "Autotuner", "base_fn")
-        self.kernels = [(tuner, list(tuner.configs)) for tuner in tuners if len(tuner.configs) > 1]
+        self.tuners = [it for it in own_kernels("autotuner", "Autotuner", "base_fn") if len(it.configs) > 1]
+        # A library may have hundreds. If the function is seen to lead to some, only those and their files' count.
+        reached = {id(it) for parts in walk(function) for it in parts} if self.tuners else set()
+        modules = {it.base_fn.__module__ for it in self.tuners if id(it) in reached}
+        self.kernels = [(it, list(it.configs)) for it in self.tuners if not modules or it.base_fn.__module__ in modules]
         self.has_pinned = False
 
     def pin(self) -> None:
@@ -145,9 +149,13 @@ class Configurations:
         if len(configs) <= 1 or not is_own(tuner.base_fn):
             return run(tuner, *arguments, **keywords)
         if self.number is None or self.kernels and len(configs) > max(len(it[1]) for it in self.kernels):
+            name = tuner.base_fn.__name__
             raise NoResultError(
-                f"the autotuned kernel `{tuner.base_fn.__name__}` is made while the function runs, so its configurations "
-                f"cannot be listed; make it beforehand, or give `config` the values 0 to {len(configs) - 1} in `params`"
+                f"the function's code does not show that it runs the autotuned kernel `{name}`, so its configurations "
+                "were not listed; mention that kernel in the function"
+                if any(tuner is it for it in self.tuners)
+                else f"the autotuned kernel `{name}` is made while the function runs, so its configurations cannot be "
+                f"listed; make it beforehand, or give `config` the values 0 to {len(configs) - 1} in `params`"
             )
         tuner.nargs = dict(zip(tuner.arg_names, arguments, strict=False))
         # Pruning may also give configurations of its own making.

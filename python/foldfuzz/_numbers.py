@@ -1,9 +1,9 @@
-"""Finds the integers in a function and in what it calls, since those may decide which path a shape takes."""
+"""Finds what a function and its callees name, above all integers, since those may decide which path a shape takes."""
 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from ._objects import is_kind
@@ -46,13 +46,18 @@ def parts_of(value: Any) -> list[Any]:
     return used_by(value) if callable(value) else []
 
 
-def numbers_in(function: Callable[..., Any]) -> list[int]:
-    """Those that are nearest to the function come first."""
-    queue, seen, numbers = [function], {id(function)}, dict[int, None]()
+def walk(function: Callable[..., Any]) -> Iterator[list[Any]]:
+    """The parts of each object that a function leads to, the nearest first."""
+    queue, seen = [function], {id(function)}
     for value in queue:
-        parts = parts_of(value)
-        numbers |= dict.fromkeys(sorted(abs(it) for it in parts if type(it) is int and 2 <= abs(it) <= LARGEST))
+        yield (parts := parts_of(value))
         fresh = {id(it): it for it in parts if id(it) not in seen and not isinstance(it, (int, str, float))}
         seen |= fresh.keys()
         queue += list(fresh.values())[: MOST_OBJECTS - len(queue)]
-    return list(numbers)[:MOST]
+
+
+def numbers_in(function: Callable[..., Any]) -> list[int]:
+    groups = (
+        sorted(abs(it) for it in parts if type(it) is int and 2 <= abs(it) <= LARGEST) for parts in walk(function)
+    )
+    return list(dict.fromkeys(number for group in groups for number in group))[:MOST]
