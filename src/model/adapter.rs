@@ -254,10 +254,14 @@ impl Call {
         if matches!(&self.adapter.program, Program::Python(function) if function.interpreted) {
             return 3e-3 * (1 + case.shape.lines()) as f64 + 2e-6 * case.shape.extent() as f64;
         }
+        let is_users =
+            matches!(self.adapter.program, Program::Python(_)) && self.adapter.folder.is_some();
         // Nanoseconds for the call, and for an element.
         let [call, element] = match device.kind {
             DeviceKind::Simulator => [5e7, 4e4],
             DeviceKind::Gpu if sanitized => [2e7, 20.0],
+            // Such a function is called in several adapters at once.
+            DeviceKind::Gpu if self.adapter.batched && is_users => [1.5e4, 0.003 * bytes],
             DeviceKind::Gpu if self.adapter.batched => [2.5e4, 0.003 * bytes],
             DeviceKind::Gpu if self.adapter.formulas && !self.has_lines => [5e5, 0.02],
             DeviceKind::Gpu => [2e5, 0.6 * bytes],

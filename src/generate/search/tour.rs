@@ -18,7 +18,8 @@ pub const SHARE: f64 = 0.55;
 pub enum Edge {
     /// The widest type and the last value of each parameter, in one build for all group sizes.
     Heaviest,
-    /// The same variant, built for just this group size. Compilers treat the smallest apart.
+    /// The same type, built for just this group size. Compilers treat the smallest apart, and a group
+    /// of 2 gets an operator that picks, since its branch makes other code than a sum does.
     Group(u64),
     Unoptimised,
     /// A library's type and operator of this number. It has kernels ready for each, so one round takes them all.
@@ -63,7 +64,10 @@ impl Edge {
         let mut all = space.reductions(target).into_iter();
         let chosen = match self {
             Self::Reduction(number) => all.nth(number)?,
-            _ => all.rev().max_by_key(|it| (it.acc.bytes(), !it.acc.scalar.is_float()))?,
+            _ => all.rev().max_by_key(|it| {
+                let picks = self == Self::Group(2) && it.op.direction().is_some();
+                (it.acc.bytes(), !it.acc.scalar.is_float(), picks)
+            })?,
         };
         let last = |(name, values): (String, Vec<i64>)| (name, values[values.len() - 1]);
         Some(Variant {

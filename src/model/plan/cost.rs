@@ -147,7 +147,7 @@ impl Plan {
         };
         let further: u64 = self.named_outputs().iter().map(|output| output.cells.count).sum();
         let referred = match case.variant.op.is_user_defined() {
-            true => lines.min(3) as f64 * (1.5e5 + 200.0 * case.shape.size as f64),
+            true => lines.min(3) as f64 * (3e4 + 200.0 * case.shape.size as f64),
             false => 0.0,
         };
         (self.results().map(nanoseconds).sum::<f64>() + 80.0 * further as f64 + referred) * 1e-9
