@@ -39,6 +39,7 @@ pub struct Found {
 fn ask(api: Api, icd: Option<&str>, tool: Option<Sanitizer>) -> Result<Client> {
     let mut client = Client::new(process::spawn(
         icd,
+        None,
         WorkerKind { specialise: true, tool, ..WorkerKind::default() },
     )?);
     client.link.send(&Request::List(api));

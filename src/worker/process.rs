@@ -2,6 +2,7 @@
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
+use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
@@ -48,9 +49,10 @@ impl WorkerKind {
     }
 }
 
-/// Starts a worker for the system's runtimes or the one at `icd`.
+/// Starts a worker for the system's runtimes or the one at `icd`. It works in `folder`, or else here.
 pub fn spawn(
     icd: Option<&str>,
+    folder: Option<&Path>,
     WorkerKind { specialise, subgroup, tool, .. }: WorkerKind,
 ) -> Result<Box<dyn Link>> {
     let wrapper = tool.map(Sanitizer::command).transpose().map_err(anyhow::Error::msg)?;
@@ -61,6 +63,9 @@ pub fn spawn(
     let mut command = Command::new(words.next().expect("a program"));
     let (socket, theirs) = UnixStream::pair()?;
     command.args(words).stdin(OwnedFd::from(theirs));
+    if let Some(folder) = folder {
+        command.current_dir(folder);
+    }
     command.env("POCL_WORK_GROUP_SPECIALIZATION", if specialise { "1" } else { "0" });
     command.envs(runtime_environment(icd)).envs(subgroup.map(subgroup_variable));
     command.envs(pocl_cache::folder().map(|folder| ("POCL_CACHE_DIR", folder)));

@@ -18,6 +18,7 @@ use itertools::Itertools;
 
 use super::ahead::{self, Ahead};
 use super::client::{Client, Halt, Link, Loss, Watch};
+use super::pocl_cache;
 use super::process::{self, WorkerKind};
 use super::protocol::{Reply, Request, Setup};
 use super::watchdog::Watchdog;
@@ -77,6 +78,11 @@ impl Runner {
         memory_cap: u64,
         stop: Arc<AtomicBool>,
     ) -> Self {
+        // PoCL 3.1 leaves a broken.dot in the working folder each time that its compiler aborts.
+        let needs_no_folder = targets.iter().all(|it| it.is_built_in() && !it.is_library());
+        let folder = (device.specialises && needs_no_folder && !targets.is_empty())
+            .then(pocl_cache::folder)
+            .flatten();
         Self {
             streams: ahead::streams(&device),
             device,
@@ -90,7 +96,9 @@ impl Runner {
             targets,
             memory_cap,
             stop,
-            spawn: Box::new(|device, kind| process::spawn(device.address.icd.as_deref(), kind)),
+            spawn: Box::new(move |device, kind| {
+                process::spawn(device.address.icd.as_deref(), folder.as_deref(), kind)
+            }),
             workers: HashMap::new(),
             deadly: HashSet::new(),
             unexplained: None,
