@@ -72,8 +72,9 @@ pub struct Loss {
 /// How to wait for one answer.
 pub struct Watch<'a> {
     pub stop: &'a AtomicBool,
-    /// When to stop waiting, whatever is running.
+    /// When to stop waiting, unless cases are running that may be silent for no more than `outwaits`.
     pub cutoff: Option<Instant>,
+    pub outwaits: Duration,
     /// When to stop waiting for a worker that is alive. Silence may be a hang, and is waited out.
     pub due: Option<Instant>,
     /// How long the worker may be silent in a phase, given the other rounds that it holds.
@@ -105,9 +106,16 @@ impl Client {
         let mut kept = ticket.and_then(|ticket| self.ahead.take_answer(ticket));
         let (outcome, owner) = loop {
             let is_late = watch.cutoff.is_some_and(|cutoff| Instant::now() > cutoff);
+            let may_hang = || {
+                matches!(phase, Phase::Running { .. })
+                    && allowed.unwrap_or_else(|| (watch.allowance)(&phase, &self.ahead))
+                        <= watch.outwaits
+            };
             let heard = match kept.take() {
                 Some(reply) => Heard::Reply(reply),
-                None if is_late || watch.stop.load(Ordering::Relaxed) => return Err(Halt::Stopped),
+                None if is_late && !may_hang() || watch.stop.load(Ordering::Relaxed) => {
+                    return Err(Halt::Stopped);
+                }
                 None => self.link.listen(),
             };
             let reply = match heard {
@@ -130,7 +138,7 @@ impl Client {
                 Reply::Phase(time @ (Phase::Compiled(_) | Phase::Started(_))) => {
                     (watch.timed)(time)
                 }
-                Reply::Phase(_) if watch.due.is_some_and(|due| Instant::now() > due) => {
+                Reply::Phase(_) if is_late || watch.due.is_some_and(|due| Instant::now() > due) => {
                     return Err(Halt::Stopped);
                 }
                 Reply::Phase(next) => (phase, silent, allowed) = (next, Duration::ZERO, None),

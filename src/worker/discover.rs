@@ -48,7 +48,8 @@ fn ask(api: Api, icd: Option<&str>, tool: Option<Sanitizer>) -> Result<Client> {
 
 fn receive(mut client: Client, what: &str) -> Result<Found> {
     let stop = &AtomicBool::new(false);
-    let watch = Watch { stop, cutoff: None, due: None, allowance: &|_, _| TIMEOUT, timed: &|_| {} };
+    let (cutoff, outwaits, due) = Default::default();
+    let watch = Watch { stop, cutoff, outwaits, due, allowance: &|_, _| TIMEOUT, timed: &|_| {} };
     let found = |reply| match reply {
         Reply::Devices(devices, absent) => Some(Found { devices, absent, notes: Vec::new() }),
         _ => None,

@@ -6,7 +6,7 @@ use super::{DeviceLoop, TargetState};
 use crate::generate::Round;
 use crate::run::rounds::NumberedRound;
 
-/// When time is up, a round may still take this long, so that a hang in it is seen.
+/// When time is up, a round may still take this long. Only one that may have hung gets longer.
 pub(super) const GRACE: Duration = Duration::from_secs(4);
 /// A round that shows signs of life gets only this long.
 const LEEWAY: Duration = Duration::from_millis(600);
@@ -35,6 +35,7 @@ impl DeviceLoop<'_> {
         let is_timely = self.judged > 0 && !(left.is_zero() || round.owed && may_pass);
         self.runner.due =
             (is_timely && job.targets[round.target].calls_python()).then(|| now + left + LEEWAY);
+        self.runner.keeps_late_failures = !job.only_watches(self.device);
         self.runner.cutoff = if round.owed && may_pass {
             None
         } else if !left.is_zero() {

@@ -175,6 +175,7 @@ impl Runner {
                 outcomes[batch.len() - 1] = death;
             }
         } else {
+            self.seeks_owner |= ended.as_ref().is_err_and(|loss| loss.outcome.verdict.is_finding());
             self.deadly.insert(target);
             self.unexplained = None;
         }
@@ -225,6 +226,7 @@ impl Runner {
                 }
                 Ok(outcomes) => worker.client.ahead.keep(ticket, Reply::Outcomes(outcomes)),
                 Err(loss) => {
+                    self.seeks_owner |= loss.outcome.verdict.is_finding();
                     self.deadly.extend(worker.client.ahead.targets());
                     // A stream takes its rounds in order, so this one is to blame.
                     if wanted == Some(ticket) && !self.shares_context(target) {

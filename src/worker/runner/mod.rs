@@ -31,6 +31,8 @@ use crate::spec::Target;
 
 /// How long a worker may take to open its device.
 const OPEN_TIMEOUT: Duration = Duration::from_secs(120);
+/// The watchdog allows a round of ordinary cases less than this, and one giant case far more.
+const LONGEST_LATE_SILENCE: Duration = Duration::from_secs(45);
 
 struct Worker {
     client: Client,
@@ -50,8 +52,13 @@ pub struct Runner {
     pub tools: Vec<Sanitizer>,
     /// Whether each case also says which way the code went.
     pub traces: bool,
-    /// When to give up waiting, whatever is running.
+    /// When to give up waiting.
     pub cutoff: Option<Instant>,
+    /// Whether a silence is waited out past the cutoff, and a death is traced to its case, so that a
+    /// failure in a search's last seconds is not lost.
+    pub keeps_late_failures: bool,
+    /// Whether a worker has died, and the case to blame is still sought.
+    seeks_owner: bool,
     /// When to give up at the worker's next sign of life, unless a worker has died.
     pub due: Option<Instant>,
     /// What happened that is no case's verdict.
@@ -90,6 +97,8 @@ impl Runner {
             tools: Vec::new(),
             traces: false,
             cutoff: None,
+            keeps_late_failures: false,
+            seeks_owner: false,
             due: None,
             notes: Vec::new(),
             compiling: Cell::default(),
@@ -112,7 +121,9 @@ impl Runner {
 
     fn watch<'a>(&'a self, allowance: &'a dyn Fn(&Phase, &Ahead) -> Duration) -> Watch<'a> {
         let due = self.due.filter(|_| self.deadly.is_empty());
-        Watch { stop: &self.stop, cutoff: self.cutoff, due, allowance, timed: &|_| {} }
+        let cutoff = self.cutoff.filter(|_| !(self.keeps_late_failures && self.seeks_owner));
+        let outwaits = LONGEST_LATE_SILENCE * self.keeps_late_failures.into();
+        Watch { stop: &self.stop, cutoff, outwaits, due, allowance, timed: &|_| {} }
     }
 
     /// Takes out the worker of this kind, or starts one. Only a worker that answers is put back.

@@ -39,7 +39,9 @@ impl Runner {
         for (_, numbers) in kinds.into_iter().sorted() {
             let batch = numbers.iter().map(|&number| &cases[number]).collect_vec();
             let mut settle = |place: usize, outcome| outcomes[numbers[place]] = Some(outcome);
-            if let Some(place) = self.advance_alike(target, &batch, &mut settle)? {
+            let dead = self.advance_alike(target, &batch, &mut settle);
+            self.seeks_owner = false;
+            if let Some(place) = dead? {
                 return Ok(Some(numbers[place]));
             }
         }

@@ -17,6 +17,7 @@ use crate::worker::client::{Heard, TICK};
 enum Act {
     Pass,
     Die(&'static str),
+    Hang,
     /// It builds for this many seconds, runs for that many, and passes.
     Take(u64, u64),
 }
@@ -47,6 +48,7 @@ impl Fake {
                 Act::Die(signal) => {
                     self.coming.push_back(Heard::Death(Outcome::failed(Verdict::Crash, signal, "")))
                 }
+                Act::Hang => self.coming.extend((0..1000).map(|_| Heard::Silence)),
                 Act::Take(build, run) => {
                     for (phase, seconds) in
                         [(Phase::Building { job }, build), (Phase::Running { job }, run)]
@@ -240,4 +242,20 @@ fn a_probe_hangs_only_in_the_call_under_test() {
     assert_eq!(outcome(Act::Take(100, 10)).verdict, Verdict::Pass);
     assert_eq!(outcome(Act::Take(0, 20)).verdict, Verdict::Hang);
     assert_eq!(outcome(Act::Take(200, 0)).verdict, Verdict::Inconclusive);
+}
+
+#[test]
+fn a_search_waits_out_a_hang_past_its_cutoff_and_blames_its_case_but_stops_at_a_sign_of_life() {
+    let late = |act, keeps_late_failures| {
+        let mut runner = runner(at(4, act)).0;
+        let (first, last) = (round(&runner, [1]), round(&runner, 1..=9));
+        failures(&mut runner, &first);
+        runner.cutoff = Some(Instant::now() - TICK);
+        runner.keeps_late_failures = keeps_late_failures;
+        runner.advance(0, &last.cases, &mut vec![None; 9]).ok()
+    };
+    assert_eq!(late(Act::Hang, true), Some(Some(3)));
+    assert_eq!(late(Act::Die("SIGSEGV"), true), Some(Some(3)));
+    assert_eq!(late(Act::Take(0, 1), true), None);
+    assert_eq!(late(Act::Hang, false), None);
 }
