@@ -15,7 +15,7 @@ def processes(tmp_path, monkeypatch):
     """Checks a function, and counts the processes that called it."""
     monkeypatch.setenv("RAYON_NUM_THREADS", "2")
 
-    def check(function, awaited=1):
+    def check(function, awaited=1, reference=None):
         ids, calls = tmp_path / "ids", itertools.count()
 
         def counted(x):
@@ -24,7 +24,16 @@ def processes(tmp_path, monkeypatch):
             time.sleep(0.01 if next(calls) > 2000 and len(os.listdir(ids)) < awaited else 0.0003)
             return function(x)
 
-        foldfuzz.check(counted, op="sum", array="numpy", size="1..200", cases=3500, seed=1)
+        foldfuzz.check(
+            counted,
+            op=None if reference else "sum",
+            reference=reference,
+            gives="total",
+            array="numpy",
+            size="1..200",
+            cases=3500,
+            seed=1,
+        )
         return len(os.listdir(ids))
 
     return check
@@ -34,12 +43,13 @@ def test_a_pure_function_gets_a_process_for_each_core_beside_its_first(processes
     assert processes(np.sum, awaited=3) == 3
 
 
-def test_a_function_that_writes_a_file_keeps_to_one_process(processes, tmp_path):
+@pytest.mark.parametrize("role", ["function", "reference"])
+def test_a_function_or_a_reference_that_writes_a_file_keeps_to_one_process(processes, tmp_path, role):
     def through_a_file(x):
-        np.save(tmp_path / "scratch.npy", x)
-        return np.load(tmp_path / "scratch.npy").sum()
+        (tmp_path / "scratch").write_bytes(x.tobytes())
+        return np.frombuffer((tmp_path / "scratch").read_bytes(), x.dtype).sum()
 
-    assert processes(through_a_file) == 1
+    assert processes(**{"function": np.sum, role: through_a_file}) == 1
 
 
 def test_so_does_one_whose_module_holds_a_file_open_for_writing(processes, tmp_path, monkeypatch):

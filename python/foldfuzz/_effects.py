@@ -35,8 +35,8 @@ class Effects:
 
     def hear(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event in EVENTS and (event != "open" or arguments[2] & WRITES):
-            modules = [str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_stack(sys._getframe(1))]
-            self.reaches_out |= modules[0] != "foldfuzz._memory" and not any(it.startswith(CACHES) for it in modules)
+            modules = [str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_stack(sys._getframe())]
+            self.reaches_out |= not any(it.startswith(CACHES) or it == "foldfuzz._memory" for it in modules)
 
     def allow_others(self, device_bytes: int) -> bool:
         _, resident, shared = map(int, Path("/proc/self/statm").read_text().split()[:3])

@@ -57,7 +57,7 @@ impl Stream {
     }
 
     pub fn allows_other_adapters(&mut self) -> bool {
-        self.backend.allows_other_adapters()
+        self.backend.allows_other_adapters() && self.references.allow_others()
     }
 
     pub fn inspect(&mut self, kernel: &Arc<Kernel>, progress: Progress) -> Result<Reply, Stop> {

@@ -1,7 +1,7 @@
 //! The threads of a worker that run rounds side by side, each on a stream of its own.
 //!
-//! A kernel's rounds go to them at once. For a Python function each needs an adapter, so they start
-//! only once a search has lasted, and get rounds only when all of them have passed some known cases.
+//! A kernel's rounds go to them at once. For a Python function or reference each needs an adapter, so
+//! they start only once a search has lasted, and get rounds only when all have passed some known cases.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender};
@@ -69,7 +69,7 @@ impl Team {
     }
 
     fn check(&self, stream: &mut Stream, target: &Target) {
-        if target.is_python() && !stream.allows_other_adapters() {
+        if target.calls_python() && !stream.allows_other_adapters() {
             self.must_be_alone.store(true, Ordering::Relaxed);
         }
     }
@@ -130,13 +130,15 @@ impl Threads {
     /// target gets several adapters.
     pub fn run(&mut self, round: Prefetched, own: &mut Stream, sole: bool) {
         let (team, largest) = (&*self.team, own.device.global_memory / PARTS);
+        let target = &round.target;
+        let is_plain_kernel = !target.is_library() && !target.calls_python();
         let may_multiply = || {
-            sole && round.target.is_python()
+            sole && (target.is_python() || !target.is_library())
                 && !team.must_be_alone.load(Ordering::Relaxed)
                 && round.cases.iter().all(|case| case.input_bytes() <= largest)
         };
         let is_ready = team.ready.load(Ordering::Relaxed) == self.count;
-        if self.count > 0 && (!round.target.is_library() || is_ready && may_multiply()) {
+        if self.count > 0 && (is_plain_kernel || is_ready && may_multiply()) {
             return self.send(Errand::Run(round));
         }
         let began = Instant::now();

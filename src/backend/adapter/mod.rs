@@ -189,12 +189,8 @@ impl Adapters {
         self.running.values_mut().flat_map(|process| process.lines.drain(..))
     }
 
-    /// Only the adapters of Python functions know the question.
     pub fn allow_others(&mut self) -> bool {
-        self.running.values_mut().all(|process| {
-            process.send("others\n");
-            process.read().is_ok_and(|line| line == "ok 1")
-        })
+        self.running.values_mut().all(AdapterProcess::allows_others)
     }
 
     /// Ends an adapter that a failure has left unusable.

@@ -82,6 +82,12 @@ impl AdapterProcess {
         self.read()
     }
 
+    /// Whether its function may be called in other processes too. Only a Python adapter knows the question.
+    pub fn allows_others(&mut self) -> bool {
+        self.send("others\n");
+        self.read().is_ok_and(|line| line == "ok 1")
+    }
+
     /// Whether the adapter says anything, or dies, within `time`.
     fn answers_within(&self, time: Duration) -> bool {
         let mut watched = [PollFd::new(self.channel.get_ref(), PollFlags::IN)];

@@ -84,6 +84,10 @@ impl ReferenceAdapter {
         Ok(answers)
     }
 
+    pub fn allows_others(&mut self) -> bool {
+        self.process.allows_others()
+    }
+
     /// The verdict on a kernel's `outputs`. With none, a pass says that the reference takes the case.
     pub fn compare(&mut self, compared: Compared, outputs: &[Vec<u8>]) -> Result<Outcome, String> {
         let elements: u64 = compared.plan.tensors.iter().map(|tensor| tensor.count()).sum();

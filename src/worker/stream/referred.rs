@@ -23,6 +23,10 @@ use crate::spec::Target;
 pub struct References(HashMap<String, ReferenceAdapter>);
 
 impl References {
+    pub fn allow_others(&mut self) -> bool {
+        self.0.values_mut().all(ReferenceAdapter::allows_others)
+    }
+
     pub fn of(&mut self, target: &Target) -> Result<&mut ReferenceAdapter, Stop> {
         Ok(match self.0.entry(target.name().into()) {
             Entry::Occupied(known) => known.into_mut(),
