@@ -176,8 +176,7 @@ class Torch(Library):
 
     def differ(self, memory: Any, copy: Any) -> Any:
         bits = getattr(self.xp, f"int{8 * memory.element_size()}")
-        pair = memory.view(bits), copy.view(bits)
-        return self.xp.ne(*pair).any() if memory.is_cuda else not self.xp.equal(*pair)
+        return (memory.view(bits) != copy.view(bits)).any()
 
     def may_have_changed(self, array: Any) -> bool:
         return bool(array.is_inference() or array._version)

@@ -83,8 +83,7 @@ impl Paths {
         let sample = usable.iter().step_by(usable.len().div_ceil(count).max(1));
         let sample = sample.map(|&&it| Case { repeats: 1, ..it.clone() }).collect();
         Follower { paths: self, mutator, space, tracer }.explore(sample);
-        let is_function = mutator.target.is_python() && !mutator.target.is_built_in();
-        let (factor, most) = if is_function { FUNCTION_REST } else { REST };
+        let (factor, most) = if mutator.target.is_users_function() { FUNCTION_REST } else { REST };
         self.rest =
             if self.kept.len() > before { 0 } else { (factor * (self.rest + 1) - 1).min(most) };
         self.resting = self.rest;

@@ -353,6 +353,10 @@ impl Target {
         self.library().is_some_and(|it| matches!(it.program, Program::Python(_)))
     }
 
+    pub fn is_users_function(&self) -> bool {
+        self.is_python() && !self.is_built_in()
+    }
+
     /// Whether each case calls a user's Python, whose cost cannot be modelled.
     pub fn calls_python(&self) -> bool {
         self.is_python() || self.spec.reference.is_some()

@@ -83,10 +83,7 @@ impl DeviceLoop<'_> {
     pub(super) fn end_of_study(&self, target: usize) -> Option<Instant> {
         let (job, target) = (self.shared.job, &self.shared.job.targets[target]);
         let is_campaign = self.shared.recorder().record.tracking.campaign.is_some();
-        let time = job
-            .settings
-            .time
-            .filter(|_| target.is_python() && !target.is_built_in() && !is_campaign)?;
+        let time = job.settings.time.filter(|_| target.is_users_function() && !is_campaign)?;
         Some(self.start.checked_add(time.checked_mul(2)? + STUDY.0)?.max(Instant::now() + STUDY.1))
     }
 }
