@@ -111,6 +111,19 @@ def test_errors_grow_with_the_repeats_of_a_giant_total_that_is_zero():
     assert compare(lambda x: centred(x) + 8, centred, **keys).cases
 
 
+def test_the_repeats_of_a_giant_case_excuse_only_outputs_that_sum_over_them():
+    def scaled(x):
+        return x / (x * x).mean(1, keepdims=True)
+
+    def scaled_in_lanes(x):
+        return x / ((x * x).reshape(len(x), -1, 14).sum(1).mean(1, keepdims=True) / (x.shape[1] // 14))
+
+    keys = {"views": ["contiguous"], "input": "x: all 1.1", "cases": 1, "no_shrink": True}
+    assert compare(scaled_in_lanes, scaled, dims={"rows": 1, "n": 35 * 2**19}, **keys).cases
+    wrong, right = (lambda x: (x * 1.1, x.sum(0))), (lambda x: (x * 1, x.sum(0)))
+    assert "`out0[" in finding(wrong, right, dims={"rows": 35 * 2**19, "n": 1}, **keys).findings[0]["detail"]
+
+
 def test_masked_elements_are_equal_winners():
     def last_first(x):
         return x.argsort(1, kind="stable")[:, ::-1]

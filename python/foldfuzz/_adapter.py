@@ -163,22 +163,21 @@ class Adapter:
                 )
         return f"ok {answered}"
 
-    def compare(self, length: int, request: dict[str, Any]) -> str:
-        """Answers a case of named dimensions. With no function of its own, this adapter is a kernel's reference."""
+    def compare(self, length: int, requests: list[dict[str, Any]]) -> str:
+        """Answers cases of named dimensions. With no function of its own, this adapter is a kernel's reference."""
         self.map(length)
-        self.choose(request["numbers"].get("config"))
         if self.comparison is None:
-            reference = Signature(self.function, None, {})
-            self.comparison = Comparison(None, reference, library_of("numpy", self.arrays), [], self.monitor.running)
+            reference, library = Signature(self.function, None, {}), library_of("numpy", self.arrays)
+            self.comparison = Comparison(None, reference, library, [], self.monitor, self.choose)
         if self.comparison.function:
-            self.monitor.set_judging(True)
             self.monitor.busy.set()
         try:
-            return self.comparison.answer(request, self.shared)
-        except Exception as error:  # noqa: BLE001 - whatever a library raises is the outcome of the case
-            return reply_to(error, None)
+            replies = self.comparison.answer_all(requests, self.shared, lambda error: reply_to(error, None))
+        except Exception as error:  # noqa: BLE001 - the device has failed
+            return f"error {type(error).__name__} {str(error)[:MAX_MESSAGE]}"
         finally:
             self.monitor.stop()
+        return "replies " + json.dumps([it.replace("\n", "\t").rstrip() for it in replies], ensure_ascii=False)
 
     @functools.cached_property
     def reference(self) -> Reference:
@@ -309,7 +308,7 @@ def serve(
         own, theirs = (Signature(it, comparison["order"], comparison["constants"]) for it in pair)
         own.through = adapter.paths.call
         adapter.comparison = Comparison(
-            own, theirs, library_of(array, arrays), comparison["grad"], adapter.monitor.running
+            own, theirs, library_of(array, arrays), comparison["grad"], adapter.monitor, adapter.choose
         )
         policies["modules"] = adapter.comparison.modules.describe(*pair)
         policies["arguments"] = ",".join(f"{name}:{name}" for name in params if name in own.names)

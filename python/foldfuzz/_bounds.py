@@ -7,6 +7,7 @@ inputs, in each of its steps, and in that very precision. The experiments end as
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, Protocol
@@ -14,9 +15,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from ._rounding import Rounding
-from ._tensors import FORMATS, Array, TensorCase
-
-Values = dict[str, Array]
+from ._tensors import FORMATS, Array, TensorCase, Values
 
 # Given the name and the values of a float input or of an upstream gradient, it gives others near those.
 Move = Callable[[str, Array], Array]
@@ -26,6 +25,8 @@ ROUNDS = 10
 # Once a worker has called one wrong, it ends after a round if an error is this many times what is allowed. The study of
 # a fault has many such cases, and a fresh worker confirms what is reported.
 PLAINLY_WRONG = 4
+# Most results in doubt need no more experiments than this, for which the cases of a batch wait together.
+SHARED = 4
 # The errors of an experiment are four times real ones, so little more is needed.
 MARGIN = 1.5
 # That of an experiment that moves no result unless it breaks a tie.
@@ -43,6 +44,8 @@ class UnjudgedError(Exception):
 class Referee(Protocol):
     # Whether it works in f64.
     is_wide: bool
+    # The outputs of a giant case that may hold a sum over all its repeats.
+    long_sums: set[str]
 
     def __call__(
         self, move: Move | None = None, *, own: bool = False, rounding: Rounding | None = None
@@ -57,28 +60,25 @@ class Precision(NamedTuple):
     # The relative error of a sum of as many terms as a result may have, with the user's tolerance.
     drift: float
     floor: float
-    # What such a sum may lose of its terms if it is kept in a 16-bit type, where each addition may round the same way.
-    narrow_drift: float
+    # What such a sum may lose of its terms if each addition may round the same way, as it may in a 16-bit type, or
+    # among the repeats of a giant case.
+    steady_drift: float
 
     @classmethod
-    def of(cls, case: TensorCase, results: dict[str, Result]) -> Precision:
+    def of(cls, case: TensorCase, results: dict[str, Result], is_long_sum: bool) -> Precision:
         types = [it.type for it in case.inputs.values()] + [it.type for it in results.values()]
         types = [it for it in types if it in FORMATS and "f8" not in it]
         acc = FORMATS.get(case.acc, FORMATS["f32"])
         unit = min(acc.roundoff, 2**-24) if set(types) <= {"f64"} else 2**-24
         narrow = [FORMATS[it] for it in [*types * case.stepwise, case.acc] if it in ("f16", "bf16")]
-        most = max(math.prod(it.full) for it in case.inputs.values()) if case.inputs else 1
-        lengths = [
-            length
-            for it in case.inputs.values()
-            for length, own in zip(it.full, it.shape, strict=True)
-            if length == own
-        ]
-        terms = max([1, *lengths, *(most // max(it.size, 1) for it in results.values())])
+        shapes = [it.full if is_long_sum else it.shape for it in case.inputs.values()]
+        most = max(map(math.prod, shapes), default=1)
+        sizes = [it.size if is_long_sum else it.values[0].size for it in results.values()]
+        terms = max([1, *itertools.chain(*shapes), *(most // max(it, 1) for it in sizes)])
         drift = min(32 * unit + terms * max(unit, acc.roundoff) / 2, 1.0) + case.tolerance
         floor = max([FORMATS["f64" if unit < 2**-24 else "f32"].floor, *(it.floor for it in narrow)])
-        narrow_drift = terms * acc.roundoff * (case.acc in ("f16", "bf16"))
-        return cls(unit, max((it.roundoff for it in narrow), default=0.0), drift, floor, narrow_drift)
+        steady = terms * acc.roundoff if case.acc in ("f16", "bf16") else min(terms * unit / 2, 1.0) * is_long_sum
+        return cls(unit, max((it.roundoff for it in narrow), default=0.0), drift, floor, steady)
 
     @property
     def noise(self) -> float:
@@ -87,7 +87,7 @@ class Precision(NamedTuple):
     @property
     def margin(self) -> float:
         """Larger noise would change what a reference does, so the moves that it causes are scaled instead."""
-        return MARGIN * max(1.0, self.narrow_drift / self.noise)
+        return MARGIN * max(1.0, self.steady_drift / self.noise)
 
 
 class Result(NamedTuple):
@@ -205,15 +205,24 @@ class Experiment(NamedTuple):
 class Judge:
     def __init__(self, case: TensorCase, referee: Referee, truth: Values, results: dict[str, Result]) -> None:
         self.referee, self.truth = referee, truth
-        self.precision = Precision.of(case, results)
-        self.outputs = {name: Output(truth[name], result, self.precision) for name, result in results.items()}
+        self.precisions = {it: Precision.of(case, results, it) for it in (False, bool(referee.long_sums))}
+        self.outputs = {
+            name: Output(truth[name], it, self.precisions[name in referee.long_sums]) for name, it in results.items()
+        }
+        # Long sums have their experiments last, since those would excuse too much of any other output.
+        self.is_at_long_sums = False
+
+    @property
+    def precision(self) -> Precision:
+        return self.precisions[self.is_at_long_sums]
 
     @functools.cached_property
     def random(self) -> np.random.Generator:
         return np.random.default_rng(0)
 
     def wrong(self) -> dict[str, Output]:
-        return {name: it for name, it in self.outputs.items() if len(it.places)}
+        later = () if self.is_at_long_sums else self.referee.long_sums
+        return {name: it for name, it in self.outputs.items() if len(it.places) and name not in later}
 
     def both_ways(
         self, direction: Move, breaks_ties: bool = False, own: bool = False, ranks: bool = False
@@ -338,20 +347,29 @@ class Judge:
                 return axis
         return None
 
-    def rounds(self, is_hasty: bool) -> Iterator[Experiment]:
+    def rounds(self, is_hasty: Callable[[], bool]) -> Iterator[Experiment]:
         for turn in range(ROUNDS):
             yield from self.experiments(turn)
-            if is_hasty and any(it.is_plainly_wrong() for it in self.wrong().values()):
+            if is_hasty() and any(it.is_plainly_wrong() for it in self.wrong().values()):
                 return
 
-    def run(self, is_hasty: bool) -> None:
-        experiments = self.rounds(is_hasty)
+    def explain(self, is_hasty: Callable[[], bool]) -> Iterator[None]:
+        experiments, numbers = self.rounds(is_hasty), itertools.count()
         while (wrong := self.wrong()) and (experiment := next(experiments, None)):
+            if next(numbers) < SHARED:
+                yield
             for name, output in wrong.items():
                 jumps = output.format is None or output.result.is_gradient
                 if experiment.results and name in experiment.results and (jumps or not experiment.breaks_ties):
                     output.see(experiment.results[name], experiment.margin, experiment.breaks_ties)
-        if not wrong and not any(it.judged or not math.prod(it.shape) for it in self.outputs.values()):
+
+    def run(self, is_hasty: Callable[[], bool]) -> Iterator[None]:
+        """It yields where it would wait for the device."""
+        yield from self.explain(is_hasty)
+        if self.referee.long_sums and not self.wrong():
+            self.is_at_long_sums = True
+            yield from self.explain(is_hasty)
+        if not self.wrong() and not any(it.judged or not math.prod(it.shape) for it in self.outputs.values()):
             raise UnjudgedError("the reference has no finite result for these values")
 
 

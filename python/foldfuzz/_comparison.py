@@ -1,26 +1,34 @@
-"""Answers a case of named dimensions: calls the reference, calls the function or reads a kernel's results, and judges."""
+"""Answers cases of named dimensions: calls the reference, calls the function or reads a kernel's results, and judges.
+
+Each case is a generator that yields where it would wait for the device. Those of a batch take turns, and so wait together.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import json
 import math
-from collections.abc import Callable
-from contextlib import AbstractContextManager
-from typing import Any
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
+from typing import Any, TypeVar
 
 import numpy as np
 
-from ._bounds import Judge, Move, Result, UnjudgedError, Values, check_masks
+from ._bounds import Judge, Result, UnjudgedError, check_masks
 from ._cases import WIDTHS
 from ._channel import describe
-from ._libraries import Call, Library, Named, Returned, leaves
+from ._compilers import Monitor
+from ._libraries import Call, Library, Named, leaves
 from ._modules import Modules
 from ._pairs import leave_results
 from ._referee import Reference, Signature, Variation, label
-from ._repeats import Law, extremes, laws_of, locate
+from ._repeats import extremes, locate
 from ._results import MAKING_INPUT, NoResultError, WrongResultError, is_exhausted
-from ._rounding import Rounding
 from ._tensors import FORMATS, TensorCase, bits_of, float_of, read
+from ._truth import Truth
+
+T = TypeVar("T")
+Steps = Generator[None, None, T]
 
 # A reference is called twice on this many cases that need experiments, to see whether it is random.
 RANDOM_CHECKS = 32
@@ -30,69 +38,8 @@ class WrongShape(Exception):
     """The function returned an output of another shape than the reference."""
 
 
-class Truth:
-    """What the reference gives for one case, and for inputs near that case's."""
-
-    def __init__(self, reference: Reference, case: TensorCase) -> None:
-        self.reference, self.case, self.precision = reference, case, reference.precisions[case.type]
-        self.is_wide = self.precision == "f64"
-        self.laws: dict[str, Law] = {}
-        self.level = frozenset[int]()
-        returned, inputs, self.differentiated = reference.run(case, case.values, Variation(self.precision))
-        reference.note_changes(case.values, inputs)
-        self.paths, self.values = list(returned.outputs), reference.fetch(returned, inputs)
-        if case.repeats > 1:
-            self.find_laws(returned)
-
-    def find_laws(self, returned: Returned) -> None:
-        library, case = self.reference.library, self.case
-        integers = {label(path) for path, it in returned.outputs.items() if library.type_of(it) not in FORMATS}
-        forward = {label(path): self.values[label(path)] for path in self.paths}
-        laws = laws_of(case, self.call, forward, integers) if self.differentiated else {}
-        last = {
-            turn: (laws[label(path)].axis, forward[label(path)].ndim - 1)
-            for turn, path in enumerate(self.differentiated)
-        }
-        self.level = frozenset(turn for turn, (axis, end) in last.items() if axis == end)
-        self.values = self.call(case.values)
-        self.laws = laws_of(case, self.call, self.values, integers)
-        self.values = self.scaled(self.values)
-
-    def scaled(self, values: Values) -> Values:
-        return (
-            {name: it * self.case.repeats ** self.laws[name].power for name, it in values.items()}
-            if self.laws
-            else values
-        )
-
-    def call(
-        self, values: Values, precision: str = "", rounding: Rounding | None = None, move: Move | None = None
-    ) -> Values:
-        variation = Variation(precision or self.precision, self.level, move, rounding)
-        returned, inputs, _ = self.reference.run(self.case, values, variation)
-        return self.reference.fetch(returned, inputs)
-
-    def __call__(
-        self, move: Move | None = None, *, own: bool = False, rounding: Rounding | None = None
-    ) -> Values | None:
-        # A kernel's reference has no 16-bit types to work in.
-        precision = "" if not own else "own" if self.reference.signature.order is not None else "f32"
-        try:
-            return self.scaled(self.call(self.case.values, precision, rounding, move))
-        except Exception:  # noqa: BLE001 - it need not take values of our choosing
-            return None
-
-    def is_random(self) -> bool:
-        again, share = self() or {}, 1e-3 if self.precision == "f64" else 0.1
-        scales = {name: np.abs(it[np.isfinite(it)]).max(initial=0.0) for name, it in self.values.items()}
-        return any(
-            it.shape != self.values[name].shape or (np.abs(it - self.values[name]) > share * scales[name] + 1e-9).any()
-            for name, it in again.items()
-        )
-
-
 class Comparison:
-    """`running` is the context in which the function itself is called."""
+    """`monitor` is told whose turn it is, and `choose` gets the configuration of each case that takes one."""
 
     def __init__(
         self,
@@ -100,37 +47,58 @@ class Comparison:
         reference: Signature,
         library: Library,
         grad: list[str],
-        running: Callable[[], AbstractContextManager[Any]],
+        monitor: Monitor,
+        choose: Callable[[int | None], None],
     ) -> None:
-        self.function, self.library, self.running = function, library, running
+        self.function, self.library, self.monitor, self.choose = function, library, monitor, choose
+        self.is_alone = True
         self.modules = Modules(function and function.function, reference.function, library)
         self.reference = Reference(reference, library, self.modules, grad)
         # The types in which a result has been called wrong.
         self.convicted, self.random_checks = set[str](), RANDOM_CHECKS
-        # The worst error of each output so far, and those that the present case has set.
+        # The worst error of each output so far, and those that the case which was judged last has set.
         self.worst: dict[str, float] = {}
         self.fresh: dict[str, float] = {}
         # Values overflow on purpose.
         np.seterr(all="ignore")
 
-    def truth(self, case: TensorCase) -> Truth:
+    def set_judging(self) -> None:
+        if self.function:
+            self.monitor.set_judging(True)
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        """The function's own time. In a batch that lasts until the reference is next needed."""
+        with self.monitor.running():
+            yield
+        if self.is_alone:
+            self.set_judging()
+
+    def check_device(self, error: Exception) -> None:
+        """After an error in the reference's time."""
+        try:
+            self.library.finish()
+        except Exception:  # noqa: BLE001 - the device is lost
+            raise NoResultError(
+                f"the reference has broken the device; give its indices a range, as in `in 0..n-1`: {describe(error)}"
+            ) from None
+
+    def truth(self, case: TensorCase) -> Steps[Truth]:
         try:
             if case.type not in self.reference.precisions:
                 self.reference.learn(case)
             if self.reference.is_too_long(case):
                 raise NotImplementedError("the reference's work grows with the square of this length")
             truth = Truth(self.reference, case)
+            yield
+            self.set_judging()
+            truth.values = dict(truth.values)
         except NoResultError as error:
             raise NoResultError(f"the reference cannot be used: {error}") from None
         except NotImplementedError:
             raise
         except Exception as error:
-            try:
-                self.library.finish()
-            except Exception:  # noqa: BLE001 - the device is lost
-                raise NoResultError(
-                    f"the reference has broken the device; give its indices a range, as in `in 0..n-1`: {describe(error)}"
-                ) from None
+            self.check_device(error)
             if is_exhausted(error):
                 raise
             raise NotImplementedError(
@@ -158,10 +126,10 @@ class Comparison:
         def given(name: str, values: Any, type_name: str, view: str, poison: int, full: list[int]) -> Any:
             view = "contiguous" if view == "broadcast" and name in reference.changed else view
             with MAKING_INPUT:
+                if case.repeats == 1:
+                    return library.lay_out(values, type_name, view, float_of(poison), kept[name])
                 array = library.send(values, type_name)
-                if case.repeats > 1:
-                    return library.tile(array, full) if full else array
-                return library.lay_out(array, view, float_of(poison), kept[name])
+                return library.tile(array, full) if full else array
 
         def function(arrays: Named) -> Any:
             inputs.update(
@@ -209,7 +177,6 @@ class Comparison:
             )
             with self.running():
                 returned = library.run(call)
-                library.finish()
         pairs = self.pair(seen, truth.paths)
         named = {name: inputs[name] for name in sorted(reference.changed)}
         named |= {label(path): returned.outputs[own] for path, own in pairs.items()}
@@ -244,26 +211,31 @@ class Comparison:
         if theirs in FORMATS and FORMATS[theirs].roundoff < coarseness:
             raise WrongResultError(f"the function's `{name}` is {own}, and the reference's {theirs}")
 
-    def compare(self, signature: Signature, case: TensorCase) -> str:
-        library, truth = self.library, self.truth(case)
-        try:
-            arrays, pairs, kept = self.call(signature, case, truth)
-        except Retry:
-            return self.compare(signature, case)
+    def compare(self, signature: Signature, case: TensorCase) -> Steps[str]:
+        library, truth = self.library, (yield from self.truth(case))
+        yield
+        arrays, pairs, kept = self.call(signature, case, truth)
         results, gradients = {}, len(truth.values) - len(truth.paths) - len(self.reference.changed)
         for number, (name, array) in enumerate(arrays.items()):
             count, own = math.prod(self.check_shape(name, array, truth)), library.type_of(array)
-            self.check_type(name, own, truth)
-            # A number of Python's own has been worked out in the case's type.
-            own = case.type if own == "f64" and case.type in FORMATS and not hasattr(array, "dtype") else own
             values = extremes(library, array, truth.laws[name].axis if truth.laws else None, case.repeats)
             results[name] = Result(values, own, count, number >= len(arrays) - gradients)
-        # Each wait for a GPU takes long while other processes use it, so everything is fetched at once.
+        # The values are taken at once, since the function may use their buffers again.
+        copies = {name: library.fetch_all(dict(zip("<>", it.values, strict=False))) for name, it in results.items()}
         constant = [(name, pair) for name, own in kept.items() if name not in self.reference.changed for pair in own]
-        wanted = [values for result in results.values() for values in result.values]
-        fetched = iter(library.fetch_all(wanted + [library.differ(*pair) for _, pair in constant]))
-        results = {name: it._replace(values=[next(fetched) for _ in it.values]) for name, it in results.items()}
-        miss = self.judge(case, truth, results)
+        changes = library.fetch_all({f"{name} {at}": library.differ(*pair) for at, (name, pair) in enumerate(constant)})
+        yield
+        with self.running():
+            library.finish()
+        yield
+        self.set_judging()
+        for name, result in results.items():
+            self.check_type(name, result.type, truth)
+            # A number of Python's own has been worked out in the case's type.
+            is_number = result.type == "f64" and case.type in FORMATS and not hasattr(arrays[name], "dtype")
+            own = case.type if is_number else result.type
+            results[name] = result._replace(values=[*copies[name].values()], type=own)
+        miss = yield from self.judge(case, truth, results)
         if miss:
             name, is_gradient = miss["output"], results[miss["output"]].is_gradient
             paths = truth.differentiated if is_gradient else [path for path in truth.paths if label(path) == name]
@@ -279,9 +251,9 @@ class Comparison:
                     float_of(miss["expected"]),
                 )
             return f"missed {json.dumps(miss)}"
-        return next((f"changed {name}" for (name, _), differs in zip(constant, fetched, strict=True) if differs), "")
+        return next((f"changed {name}" for (name, _), it in zip(constant, changes.values(), strict=True) if it), "")
 
-    def judge(self, case: TensorCase, truth: Truth, results: dict[str, Result]) -> dict[str, Any]:
+    def judge(self, case: TensorCase, truth: Truth, results: dict[str, Result]) -> Steps[dict[str, Any]]:
         """The plainest wrong result, if there is one."""
         if not results:
             raise UnjudgedError("the reference returns nothing, and changes no input")
@@ -292,9 +264,12 @@ class Comparison:
                 raise NoResultError(
                     "the reference is random: it gives other results for the same inputs; turn off dropout, or pass the noise as an input"
                 )
-        is_hasty = case.type in self.convicted
-        judge.run(is_hasty)
-        wrong = judge.wrong()
+        try:
+            yield from judge.run(lambda: case.type in self.convicted)
+        except RuntimeError as error:
+            self.check_device(error)
+            raise
+        wrong, is_hasty = judge.wrong(), case.type in self.convicted
         for name, output in wrong.items():
             self.convicted.add(case.type)
             at = output.furthest()
@@ -330,17 +305,18 @@ class Comparison:
         self.worst |= self.fresh
         return {}
 
-    def give_results(self, signature: Signature, case: TensorCase) -> str:
+    def give_results(self, signature: Signature, case: TensorCase) -> Steps[str]:
         try:
             return leave_results(signature, self.reference, case, self.running)
         except Exception:
             # A shape on which the reference raises too is outside the contract.
             if self.reference.signature.function is not signature.function:
-                self.truth(case)
+                self.set_judging()
+                yield from self.truth(case)
             raise
 
-    def judge_kernel(self, case: TensorCase, memory: Any) -> str:
-        truth = self.truth(case)
+    def judge_kernel(self, case: TensorCase, memory: Any) -> Steps[str]:
+        truth = yield from self.truth(case)
         values, first = truth.values, next(iter(case.outputs))
         renamed = {"out": first} if "out" not in case.outputs and len(case.outputs) == 1 else {}
         renamed |= {
@@ -363,7 +339,7 @@ class Comparison:
                 results[names[name]] = Result([actual.reshape(values[names[name]].shape)], tensor.type, actual.size)
         if all(it.result_at is None for it in case.outputs.values()):
             return ""
-        miss = self.judge(case, truth, results)
+        miss = yield from self.judge(case, truth, results)
         self.fresh = {renamed.get(name, name): error for name, error in self.fresh.items()}
         if not miss:
             return ""
@@ -376,13 +352,14 @@ class Comparison:
         miss["index"] = [int(it) for it in np.unravel_index(flat, case.outputs[miss["output"]].shape)]
         return f"missed {json.dumps(miss)}"
 
-    def answer(self, request: dict[str, Any], memory: Any) -> str:
+    def answer(self, request: dict[str, Any], memory: Any) -> Steps[str]:
         """The reply to a case that ends in no exception."""
-        case, self.fresh = TensorCase(request, memory), {}
+        case = TensorCase(request, memory)
+        self.set_judging()
         try:
             if self.function and request["is_pair"]:
-                return self.give_results(self.function, case)
-            reply = self.compare(self.function, case) if self.function else self.judge_kernel(case, memory)
+                return (yield from self.give_results(self.function, case))
+            reply = yield from self.compare(self.function, case) if self.function else self.judge_kernel(case, memory)
         except UnjudgedError as error:
             return f"inconclusive {error}"
         except WrongShape as error:
@@ -390,10 +367,32 @@ class Comparison:
         finally:
             if case.repeats > 1:
                 self.library.release()
-        return (
-            reply
-            or f"passed {json.dumps([(name, min(round(1000 * error), 2**60)) for name, error in self.fresh.items()])}"
-        )
+        fresh, self.fresh = self.fresh, {}
+        return reply or f"passed {json.dumps([(name, min(round(1000 * it), 2**60)) for name, it in fresh.items()])}"
+
+    def answer_all(
+        self, requests: list[dict[str, Any]], memory: Any, reply_to: Callable[[Exception], str]
+    ) -> list[str]:
+        """It raises if the device fails in a batch, since any of the cases may be the cause."""
+        self.is_alone, replies = len(requests) == 1, dict[int, str]()
+        while len(replies) < len(requests):
+            lessons = self.reference.lessons()
+            turns = deque((at, self.answer(it, memory)) for at, it in enumerate(requests) if at not in replies)
+            while turns and lessons == self.reference.lessons():
+                at, steps = turns.popleft()
+                self.choose(requests[at]["numbers"].get("config"))
+                try:
+                    next(steps)
+                    turns.append((at, steps))
+                except StopIteration as end:
+                    replies[at] = end.value
+                except Retry:
+                    pass
+                except Exception as error:  # noqa: BLE001 - whatever a library raises is the outcome of the case
+                    if not self.is_alone:
+                        self.library.finish()
+                    replies[at] = reply_to(error)
+        return [replies[at] for at in range(len(requests))]
 
 
 class Retry(Exception):

@@ -85,13 +85,15 @@ class Monitor:
 
     def set_judging(self, is_judging: bool) -> None:
         with self.lock:
-            self.is_judging, self.calls = is_judging, self.calls + 1
-            self.said = "judging" if is_judging else "running" if self.has_started else "starting"
-            self.say(self.said)
+            self.calls += 1
+            if is_judging != self.is_judging:
+                self.is_judging = is_judging
+                self.said = "judging" if is_judging else "running" if self.has_started else "starting"
+                self.say(self.said)
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
-        """The call of a function, between those of its reference."""
+        """The call of a function that has a reference."""
         self.set_judging(False)
         began = time.monotonic() - self.seconds
         yield
@@ -99,13 +101,12 @@ class Monitor:
             if not self.has_started:
                 self.say(f"started {max(0, round(1000 * (time.monotonic() - self.seconds - began)))}")
             self.has_started = True
-        self.set_judging(True)
 
     def stop(self) -> float:
         """Ends a batch, and gives its seconds of compiling."""
         with self.lock:
             self.busy.clear()
-            seconds, self.seconds = self.seconds, 0.0
+            seconds, self.seconds, self.is_judging = self.seconds, 0.0, False
         return seconds
 
 

@@ -5,16 +5,17 @@ from __future__ import annotations
 import contextlib
 import importlib
 import types
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ._arrays import Arrays
 from ._cases import DTYPES, NARROW_FLOATS, TYPE_NAMES
+from ._copies import Copies, Transfer
 from ._results import NoResultError, dtype_name, host_array
 from ._rounding import Rounding, jax_call, numpy_arrays, torch_holding, torch_mode
-from ._tensors import Array
+from ._tensors import Array, Values
 from ._views import laid_out
 
 Named = dict[str, Any]
@@ -69,9 +70,9 @@ class Library:
         except (TypeError, ValueError) as error:
             raise NoResultError(f"it returned {type(array).__name__}, which is no array: {error}") from None
 
-    def fetch_all(self, arrays: Iterable[Any]) -> list[Array]:
-        """It waits for the device only once, where the library can."""
-        return list(map(self.fetch, arrays))
+    def fetch_all(self, arrays: Named) -> Values:
+        """Their present values. Where the library can, it waits for the device only when one of them is read."""
+        return {name: self.fetch(it) for name, it in arrays.items()}
 
     def type_of(self, array: Any) -> str:
         """A number of Python's own counts as a 64-bit one."""
@@ -80,8 +81,9 @@ class Library:
     def is_array(self, value: Any) -> bool:
         return isinstance(value, self.xp.ndarray)
 
-    def lay_out(self, array: Any, view: str, poison: float, kept: list[Any]) -> Any:
-        return laid_out(self.xp, array, view, poison, kept)
+    def lay_out(self, values: Array, type_name: str, view: str, poison: float, kept: list[Any]) -> Any:
+        """A new array in a view."""
+        return laid_out(self.xp, self.send(values, type_name), view, poison, kept, values)
 
     def differ(self, memory: Any, copy: Any) -> Any:
         """A truth value that is still on the device."""
@@ -98,7 +100,11 @@ class Library:
         [self.xp.full(size, 255, self.xp.uint8) for size in sizes]
 
     def precision(self, type_name: str, is_wide: bool) -> contextlib.AbstractContextManager[Any]:
-        """The context of a call whose floats have this type. A wide one keeps them in f64 throughout."""
+        """The context of a call whose floats have this type, and of its backward pass. A wide one is a reference's."""
+        return contextlib.nullcontext()
+
+    def widened(self) -> contextlib.AbstractContextManager[Any]:
+        """The context in which a reference keeps its floats in f64, whatever casts it has."""
         return contextlib.nullcontext()
 
     def run(self, call: Call) -> Returned:
@@ -148,7 +154,7 @@ class Torch(Library):
                     }
                 return function(*arguments, **keywords or {})
 
-        self.widened = Widened
+        self.widening, self.transfer = Widened(), Transfer(torch)
 
     def send(self, values: Array, type_name: str) -> Any:
         # CUDA has read pageable memory by the time that it returns.
@@ -156,23 +162,23 @@ class Torch(Library):
         return host.to(self.device, self.dtype(type_name), non_blocking=True, copy=True)
 
     def fetch(self, array: Any) -> Array:
-        return self.fetch_all([array])[0]
+        return self.fetch_all({"": array})[""]
 
-    def fetch_all(self, arrays: Iterable[Any]) -> list[Array]:
-        torch, other = self.xp, super().fetch
-        how = {"non_blocking": self.device == "cuda", "copy": True, "memory_format": torch.contiguous_format}
-        copies = [
-            it.detach().to("cpu", torch.float64, **how).numpy() if self.is_array(it) else other(it) for it in arrays
-        ]
-        self.finish()
-        return copies
+    def fetch_all(self, arrays: Named) -> Values:
+        transfer = self.transfer = Transfer(self.xp) if self.transfer.has_begun else self.transfer
+        other = super().fetch
+        places = {
+            name: transfer.add(it) if self.is_array(it) and it.is_cuda == (self.device == "cuda") else other(it)
+            for name, it in arrays.items()
+        }
+        return Copies(transfer, places)
 
     def is_array(self, value: Any) -> bool:
         return isinstance(value, self.xp.Tensor)
 
-    def lay_out(self, array: Any, view: str, poison: float, kept: list[Any]) -> Any:
+    def lay_out(self, values: Array, type_name: str, view: str, poison: float, kept: list[Any]) -> Any:
         # torch.compile would trace a view's base too.
-        return super().lay_out(array, view, poison, kept).detach()
+        return super().lay_out(values, type_name, view, poison, kept).detach()
 
     def differ(self, memory: Any, copy: Any) -> Any:
         bits = getattr(self.xp, f"int{8 * memory.element_size()}")
@@ -186,13 +192,17 @@ class Torch(Library):
 
     @contextlib.contextmanager
     def precision(self, type_name: str, is_wide: bool) -> Iterator[None]:
-        usual = self.xp.get_default_dtype()
-        self.xp.set_default_dtype(self.xp.float64 if is_wide else usual)
+        torch, usual = self.xp, self.xp.get_default_dtype()
+        torch.set_default_dtype(torch.float64 if is_wide else usual)
         try:
-            with self.widened() if is_wide else contextlib.nullcontext():
+            # Handing a backward pass to the GPU's own thread takes longer than a small one does.
+            with torch.autograd.set_multithreading_enabled(not is_wide):
                 yield
         finally:
-            self.xp.set_default_dtype(usual)
+            torch.set_default_dtype(usual)
+
+    def widened(self) -> contextlib.AbstractContextManager[Any]:
+        return self.widening
 
     def run(self, call: Call) -> Returned:
         if not call.wanted and not call.parameters:
@@ -223,8 +233,8 @@ class Jax(Library):
         dtype = getattr(self.xp, NARROW_FLOATS[type_name]) if type_name in NARROW_FLOATS else DTYPES[type_name]
         return self.jax.device_put(values.astype(dtype))
 
-    def lay_out(self, array: Any, view: str, poison: float, kept: list[Any]) -> Any:
-        return array
+    def lay_out(self, values: Array, type_name: str, view: str, poison: float, kept: list[Any]) -> Any:
+        return self.send(values, type_name)
 
     def may_have_changed(self, array: Any) -> bool:
         return False

@@ -25,7 +25,7 @@ def leave_results(
 
     def given(values: Any, type_name: str, view: str, poison: int) -> Any:
         with MAKING_INPUT:
-            return library.lay_out(library.send(values, type_name), view, float_of(poison), [])
+            return library.lay_out(values, type_name, view, float_of(poison), [])
 
     def upstream(outputs: Named) -> Named:
         assert case.upstream

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import time
 from collections.abc import Callable
@@ -9,13 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ._bounds import Move, Values
+from ._bounds import Move
 from ._libraries import Call, Library, Named, Returned, leaves
 from ._modules import Modules
 from ._results import NoResultError
 from ._rounding import Rounding
 from ._signature import parameters_of
-from ._tensors import FORMATS, TensorCase
+from ._tensors import FORMATS, TensorCase, Values
 from ._views import upstream
 
 # The types in which a reference is tried, in turn. The last stands for the function's own.
@@ -71,6 +72,10 @@ class Reference:
         # By the places of the axes that share a length, whether its work grows with the square of that.
         self.quadratic: dict[tuple[bool, ...], bool] = {}
 
+    def lessons(self) -> int:
+        """It grows whenever the reference's results become others than they were."""
+        return len(self.changed) + len(self.constant)
+
     def wanted(self, case: TensorCase) -> list[str]:
         return [
             name
@@ -110,7 +115,8 @@ class Reference:
                     for name, it in arrays.items()
                 }
             )
-            result = self.signature.call(own, constants | inputs, case.numbers)
+            with library.widened() if precision == "f64" else contextlib.nullcontext():
+                result = self.signature.call(own, constants | inputs, case.numbers)
             seen.extend(leaves(result))
             return result
 
@@ -141,7 +147,7 @@ class Reference:
         named = {label(path): it for path, it in returned.outputs.items()}
         named = {name: inputs[name] for name in sorted(self.changed)} | named
         named |= {f"d{name}" + "'" * (f"d{name}" in named): it for name, it in returned.gradients.items()}
-        return dict(zip(named, self.library.fetch_all(named.values()), strict=True))
+        return self.library.fetch_all(named)
 
     def note_changes(self, values: Values, inputs: Named) -> None:
         for name, array in inputs.items():

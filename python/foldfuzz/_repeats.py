@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ._bounds import Values
 from ._libraries import Library
-from ._tensors import Array, TensorCase
+from ._tensors import FORMATS, Array, Tensor, TensorCase, Values
 
 # A sum grows with the number of repeats, a norm with its root, and the gradient of a mean falls.
 POWERS = (0.0, 1.0, -1.0, 0.5, -0.5)
@@ -30,23 +29,38 @@ class Law(NamedTuple):
         return np.asarray(whole * repeats**self.power)
 
 
+def others(tensor: Tensor, values: Array) -> Array:
+    """Values that the tensor may hold as well, and whose statistics differ."""
+    if tensor.type in FORMATS and not tensor.is_ranged:
+        return np.asarray(np.nan_to_num(values, posinf=1, neginf=-1) / 2 + 0.25)
+    return np.full_like(values, values.min()) if values.size else values
+
+
+def repeated(case: TensorCase, times: int, is_mixed: bool = False) -> Values:
+    """The inputs with their slices so many times over. In a mixed one only the first repeat has their own values."""
+
+    def one(tensor: Tensor) -> Array:
+        values = case.values[tensor.name]
+        counts = [1 if full == own else times for full, own in zip(tensor.full, tensor.shape, strict=True)]
+        whole = np.tile(others(tensor, values) if is_mixed else values, counts)
+        whole[(..., *map(slice, values.shape))] = values
+        return whole
+
+    return {name: one(it) for name, it in case.inputs.items()}
+
+
+def follows(expected: Array, actual: Array) -> bool:
+    scale = 1e-9 * np.abs(expected[np.isfinite(expected)]).max(initial=0.0)
+    return expected.shape == actual.shape and np.allclose(expected, actual, 1e-9, scale, True)
+
+
 def laws_of(case: TensorCase, refer: Callable[[Values], Values], truth: Values, integers: set[str]) -> dict[str, Law]:
     """Raises NotImplementedError unless each output follows a law for two and for three repeats."""
-
-    def repeated(times: int) -> Values:
-        counts = {
-            name: [1 if full == own else times for full, own in zip(it.full, it.shape, strict=True)]
-            for name, it in case.inputs.items()
-        }
-        return refer({name: np.tile(values, counts[name]) for name, values in case.values.items()})
-
-    more, laws = {times: repeated(times) for times in (2, 3)}, {}
+    more, laws = {times: refer(repeated(case, times)) for times in (2, 3)}, {}
     for name, block in truth.items():
-        scale = 1e-9 * np.abs(block[np.isfinite(block)]).max(initial=0.0)
 
-        def holds(law: Law, name: str = name, block: Array = block, scale: float = scale) -> bool:
-            pairs = [(law.apply(block, times), results[name]) for times, results in more.items()]
-            return all(a.shape == b.shape and np.allclose(a, b, 1e-9, scale, True) for a, b in pairs)
+        def holds(law: Law, name: str = name, block: Array = block) -> bool:
+            return all(follows(law.apply(block, times), results[name]) for times, results in more.items())
 
         # Zeros fit every power. If they are totals, their errors may still grow as a sum does.
         totals = [Law(None, power) for power in sorted(POWERS, reverse=True)]
@@ -56,6 +70,20 @@ def laws_of(case: TensorCase, refer: Callable[[Values], Values], truth: Values, 
             raise NotImplementedError("it is too large for the reference, and its slices affect each other")
         laws[name] = law
     return laws
+
+
+def long_sums(case: TensorCase, refer: Callable[[Values], Values], truth: Values, laws: dict[str, Law]) -> set[str]:
+    """The outputs that may hold a sum over all repeats. One that repeats too does so if it takes off a mean, say."""
+    repeating = {name: truth[name] * 2**law.power for name, law in laws.items() if law.axis is not None}
+    plain, mixed = repeated(case, 2), repeated(case, 2, True)
+    if all(np.array_equal(it, mixed[name], True) for name, it in plain.items()):
+        return set(laws)
+    try:
+        results = dict(refer(mixed))
+    except Exception:  # noqa: BLE001 - it need not take values of our choosing
+        return set(laws)
+    are_apart = all(follows(it, results[name][(..., *map(slice, it.shape))]) for name, it in repeating.items())
+    return set(laws) - set(repeating if are_apart else ())
 
 
 def extremes(library: Library, array: Any, axis: int | None, repeats: int) -> list[Any]:

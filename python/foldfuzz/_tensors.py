@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import struct
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 from ._cases import DTYPES
 
 Array = NDArray[Any]
+Values = Mapping[str, Array]
 
 
 class Format(NamedTuple):
@@ -90,7 +92,7 @@ class TensorCase:
         self.outputs = {it.name: it for it in tensors if it.role in ("out", "inout")}
         self.values = {it.name: read(memory, it.at, it.type, it.shape) for it in tensors if it.at is not None}
         self.upstream = next((it for it in tensors if it.role == "upstream"), None)
-        self.table = self.values.pop(self.upstream.name).tolist() if self.upstream else []
+        self.table = self.values.pop(self.upstream.name) if self.upstream else np.zeros(0)
         self.axis: int = request["axis"]
         self.plants = [(at, float_of(bits)) for at, bits in request["plants"]]
         for name, tensor in self.inputs.items():

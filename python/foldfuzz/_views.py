@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 
-def laid_out(xp: Any, x: Any, view: str, poison: float, kept: Any = None) -> Any:
-    """`x` in a view, with poison around it. `kept` gets its memory, and a copy of that."""
-    own = x
+def laid_out(xp: Any, x: Any, view: str, poison: float, kept: Any = None, host: Any = None) -> Any:
+    """`x` in a view, with poison around it. `kept` gets its memory and a copy of that; `host` has its values."""
+    own, host = x, x if host is None else host
     if view == "broadcast" and x.ndim:
-        own = x[(slice(1),) * (x.ndim if (x == x.reshape(-1)[:1]).all() else 1)]
+        own = x[(slice(1),) * (x.ndim if (host == host.reshape(-1)[:1]).all() else 1)]
     elif view == "transposed" and x.ndim:
         own = x.swapaxes(0, -1)
     *outer, length = own.shape or (1,)
@@ -32,7 +32,7 @@ def laid_out(xp: Any, x: Any, view: str, poison: float, kept: Any = None) -> Any
     return cells.swapaxes(0, -1) if view == "transposed" and x.ndim else cells
 
 
-def upstream(shape: Any, turn: int, table: list[float], axis: int, plants: list[tuple[int, float]]) -> Any:
+def upstream(shape: Any, turn: int, table: Any, axis: int, plants: list[tuple[int, float]]) -> Any:
     """The gradient of an output: a table that repeats, and slices of their own along an axis, counted from the last."""
     values = np.resize(np.roll(table, turn), tuple(shape))
     for at, value in plants if values.ndim and values.size else ():

@@ -13,7 +13,7 @@ use crate::system::files;
 const BYTES: u64 = 256 << 20;
 
 /// Changes whenever the way in which kernels are compiled does.
-const FORMAT: &str = "1";
+const FORMAT: &str = "2";
 
 /// The place of one compiled kernel.
 pub struct Slot {

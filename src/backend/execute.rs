@@ -141,8 +141,8 @@ impl<R: Runtime> Backend for Batcher<R> {
         self.adapters.end_trace().or(self.runtime.end_trace())
     }
 
-    fn compare(&mut self, number: usize, compared: Compared, progress: Progress) -> Outcome {
-        self.adapters.compare(number, compared, progress)
+    fn compare(&mut self, batch: &[Compared], progress: Progress) -> Result<Vec<Outcome>, Stop> {
+        Ok(self.adapters.compare(batch, progress)?)
     }
 
     fn call(
@@ -160,10 +160,10 @@ impl<R: Runtime> Backend for Batcher<R> {
         progress: Progress,
         judge: Judge,
     ) -> Result<Vec<Outcome>, Stop> {
-        let Some(plan) = jobs.first().map(|job| job.plan).filter(|plan| plan.call().is_some())
-        else {
+        let Some(&Task { plan, .. }) = jobs.first() else { return Ok(Vec::new()) };
+        if plan.call().is_none() {
             return self.run_on_arena(jobs, progress, judge);
-        };
+        }
         if self.adapters.batches(plan) {
             let ran = self.run_on_arena(jobs, progress, judge);
             // The attempt may have shown that the adapter cannot open the arena.
@@ -232,8 +232,7 @@ impl<R: Runtime> Batcher<R> {
         let held = self.arena.as_ref().map_or(0, |(arena, _)| arena.bytes);
         let is_oversized = held > GPU_BATCH_BYTES && largest < held / 4;
         self.oversized = if is_oversized { self.oversized + 1 } else { 0 };
-        let is_shared = jobs.first().is_some_and(|job| self.shares_arena(job.plan));
-        if self.oversized > if is_shared { SHARED_ARENA_ROUNDS } else { 0 } {
+        if self.oversized > if self.shares_arena(jobs[0].plan) { SHARED_ARENA_ROUNDS } else { 0 } {
             self.free_arena();
         }
         Ok(outcomes.into_iter().map(|outcome| outcome.expect("every job was settled")).collect())
@@ -465,12 +464,13 @@ impl<R: Runtime> Batcher<R> {
         }
         self.free_arena();
         self.image.forget();
+        let snug = (bytes + bytes / 16).min(self.device.max_allocation);
         let roomy = if self.shares_arena(plan) {
-            (2 * bytes).clamp(self.batch_bytes, self.device.global_memory / 8).max(bytes)
+            (2 * bytes).clamp(self.batch_bytes, self.device.global_memory / 8).max(snug)
         } else if bytes <= self.batch_bytes {
             (4 * bytes).max(CPU_BATCH_BYTES).min(self.batch_bytes)
         } else {
-            (bytes + bytes / 16).min(self.device.max_allocation)
+            snug
         };
         let arena = Space::new(&mut self.runtime, roomy, memory)
             .or_else(|_| Space::new(&mut self.runtime, bytes.max(1), memory))?;

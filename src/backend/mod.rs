@@ -156,15 +156,14 @@ pub trait Backend {
     /// Builds the plan's kernels and checks their signatures. An outcome says why it cannot run.
     fn prepare(&mut self, plan: &Plan) -> Result<Option<Outcome>, Stop>;
 
-    /// Has an adapter call a function of named dimensions and its reference, as job `number`.
+    /// Has an adapter call a function of named dimensions and its reference, for each job of a batch.
     fn compare(
         &mut self,
-        number: usize,
-        compared: adapter::Compared,
+        batch: &[adapter::Compared],
         progress: Progress,
-    ) -> Outcome;
+    ) -> Result<Vec<Outcome>, Stop>;
 
-    /// The same, but only calls the function, and gives what that returned.
+    /// Has it call only the function, as job `number`, and gives what that returned.
     fn call(
         &mut self,
         number: usize,

@@ -32,7 +32,8 @@ pub fn main() -> ExitCode {
     if !matches!(action, Action::Worker) {
         adopt_orphans();
         end_with_caller();
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let asked = std::env::var("RAYON_NUM_THREADS").ok().and_then(|it| it.parse().ok());
+        let cores = asked.or(std::thread::available_parallelism().ok()).map_or(1, usize::from);
         let _ = rayon::ThreadPoolBuilder::new().num_threads(cores.min(THREADS)).build_global();
     }
     let result = std::panic::catch_unwind(|| {

@@ -24,7 +24,7 @@ macro_rules! package {
 }
 
 /// The files of the Python package, which adapters import.
-pub const PACKAGE: [(&str, &str); 47] = package!(
+pub const PACKAGE: [(&str, &str); 49] = package!(
     "__init__.py",
     "_adapter.py",
     "_arrays.py",
@@ -37,6 +37,7 @@ pub const PACKAGE: [(&str, &str); 47] = package!(
     "_compare.py",
     "_comparison.py",
     "_compilers.py",
+    "_copies.py",
     "_effects.py",
     "_example.py",
     "_folder.py",
@@ -71,6 +72,7 @@ pub const PACKAGE: [(&str, &str); 47] = package!(
     "_start.py",
     "_tensors.py",
     "_tolerance.py",
+    "_truth.py",
     "_views.py"
 );
 
@@ -261,7 +263,7 @@ impl Call {
             DeviceKind::Simulator => [5e7, 4e4],
             DeviceKind::Gpu if sanitized => [2e7, 20.0],
             // Such a function is called in several adapters at once.
-            DeviceKind::Gpu if self.adapter.batched && is_users => [1.5e4, 0.003 * bytes],
+            DeviceKind::Gpu if self.adapter.batched && is_users => [8e3, 0.003 * bytes],
             DeviceKind::Gpu if self.adapter.batched => [2.5e4, 0.003 * bytes],
             DeviceKind::Gpu if self.adapter.formulas && !self.has_lines => [5e5, 0.02],
             DeviceKind::Gpu => [2e5, 0.6 * bytes],

@@ -10,7 +10,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use itertools::Itertools;
+use itertools::{Itertools, chain};
 
 use self::timing::GRACE;
 use super::avoid::Avoid;
@@ -143,11 +143,16 @@ impl<'a> DeviceLoop<'a> {
         while let Some(mut next) = coming.pop_front().or_else(|| rounds.recv().ok()) {
             // The thread that makes rounds takes a moment to hand over one that it holds.
             let ready = std::iter::from_fn(|| rounds.recv_timeout(HANDOVER).ok());
-            coming.extend(ready.take(self.runner.prefetch_depth() - 1 - coming.len()));
+            coming.extend(
+                ready.take((self.runner.prefetch_depth() - 1).saturating_sub(coming.len())),
+            );
             let has_hung =
                 |state: &&TargetState| state.hangs && next.drawn && job.avoids_hangs(self.device);
             let given_up = self.unbuildable() + self.states.values().filter(has_hung).count();
-            if !self.has_time(&next.round) || given_up >= targets || job.is_stopped() {
+            if given_up >= targets || job.is_stopped() {
+                break;
+            } else if !self.has_time(&next.round) {
+                self.take_finished(chain([next], coming))?;
                 break;
             }
             self.fit_to_time(&mut next);
@@ -192,6 +197,16 @@ impl<'a> DeviceLoop<'a> {
                 .note(format!("{id}: libraries spent {compiling:.0} s of {all:.0} s on compiling"));
         }
         record.checkpoint.cursors.entry(id.clone()).or_default().done = done;
+        Ok(())
+    }
+
+    /// Once time is up, records those of a search's rounds that were sent ahead and have ended.
+    fn take_finished(&mut self, mut rounds: impl Iterator<Item = NumberedRound>) -> Result<()> {
+        while let Some(next) = rounds.find(|it| it.drawn && self.runner.keep_if_finished(&it.round))
+            && !self.shared.job.is_stopped()
+        {
+            self.take(&next)?;
+        }
         Ok(())
     }
 

@@ -7,6 +7,7 @@ use super::process::WorkerKind;
 use super::protocol::{Reply, Request};
 use crate::backend::Phase;
 use crate::generate::Round;
+use crate::model::api::Api;
 use crate::model::case::Case;
 use crate::model::device::{Device, DeviceKind};
 use crate::spec::Target;
@@ -15,13 +16,17 @@ use crate::spec::Target;
 const SHARES: u64 = 4;
 
 /// How many rounds a worker of this device works on side by side.
-pub fn streams(device: &Device) -> usize {
+pub fn streams(device: &Device, targets: &[Arc<Target>]) -> usize {
     let cores = rayon::current_num_threads() as u64;
     // A CPU runtime gives each launch all the cores.
     let is_runtime = device.kind == DeviceKind::Cpu && device.api.dialect().has_devices;
     let cores = if is_runtime { 1 } else { cores };
+    // Python is the limit long before a GPU is.
+    let is_python = matches!(targets, [target] if target.is_python());
+    let factor = if is_python && device.api == Api::Cuda { 2 } else { 1 };
+    let wanted = factor * device.api.dialect().streams;
     // Each stream keeps an arena of up to 512 MiB.
-    device.api.dialect().streams.min(cores).min(device.global_memory >> 32).max(1) as usize
+    wanted.min(cores).min(device.global_memory >> 32).max(1) as usize
 }
 
 /// Whether a round may be sent ahead. Together they take at most a quarter of a GPU's memory.
@@ -50,6 +55,7 @@ struct Sent {
     ticket: usize,
     round: Arc<Round>,
     phase: Phase,
+    is_aside: bool,
     answer: Option<Reply>,
 }
 
@@ -57,6 +63,8 @@ struct Sent {
 pub struct Ahead {
     sent: VecDeque<Sent>,
     tickets: usize,
+    /// Whether the worker has had several adapters take rounds.
+    pub has_adapters: bool,
 }
 
 impl Ahead {
@@ -68,7 +76,8 @@ impl Ahead {
     pub fn add<'a>(&mut self, round: &'a Arc<Round>) -> Request<&'a Case> {
         let (ticket, phase) = (self.tickets, Phase::Running { job: None });
         self.tickets += 1;
-        self.sent.push_back(Sent { ticket, round: round.clone(), phase, answer: None });
+        let sent = Sent { ticket, round: round.clone(), phase, is_aside: false, answer: None };
+        self.sent.push_back(sent);
         Request::Ahead { ticket, target: round.target, cases: round.cases.iter().collect() }
     }
 
@@ -116,9 +125,18 @@ impl Ahead {
     pub fn keep(&mut self, ticket: usize, reply: Reply) {
         match (self.get(ticket), reply) {
             (Some(sent), Reply::Phase(phase)) => sent.phase = phase,
+            (Some(sent), Reply::Aside) => (sent.is_aside, self.has_adapters) = (true, true),
             (Some(sent), answer) => sent.answer = Some(answer),
             (None, _) => {}
         }
+    }
+
+    pub fn is_aside(&mut self, ticket: usize) -> bool {
+        self.get(ticket).is_some_and(|sent| sent.is_aside)
+    }
+
+    pub fn forget_unfinished(&mut self) {
+        self.sent.retain(|sent| matches!(sent.answer, Some(Reply::Outcomes(_))));
     }
 
     pub fn phase(&mut self, ticket: usize) -> Phase {

@@ -77,6 +77,8 @@ pub struct Watch<'a> {
     pub outwaits: Duration,
     /// When to stop waiting for a worker that is alive. Silence may be a hang, and is waited out.
     pub due: Option<Instant>,
+    /// Whether it is answer enough that a round has gone aside.
+    pub ends_aside: bool,
     /// How long the worker may be silent in a phase, given the other rounds that it holds.
     pub allowance: &'a dyn Fn(&Phase, &Ahead) -> Duration,
     /// Gets the reports of how long a library took to compile or to start.
@@ -142,6 +144,9 @@ impl Client {
                     return Err(Halt::Stopped);
                 }
                 Reply::Phase(next) => (phase, silent, allowed) = (next, Duration::ZERO, None),
+                Reply::Aside if !watch.ends_aside => {
+                    ticket.into_iter().for_each(|it| self.ahead.keep(it, Reply::Aside))
+                }
                 Reply::Misdescribed(message) => return Err(Halt::Misdescribed(message)),
                 Reply::Broken(mut outcome) => {
                     self.add_last_words(&mut outcome);

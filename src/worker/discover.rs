@@ -49,7 +49,15 @@ fn ask(api: Api, icd: Option<&str>, tool: Option<Sanitizer>) -> Result<Client> {
 fn receive(mut client: Client, what: &str) -> Result<Found> {
     let stop = &AtomicBool::new(false);
     let (cutoff, outwaits, due) = Default::default();
-    let watch = Watch { stop, cutoff, outwaits, due, allowance: &|_, _| TIMEOUT, timed: &|_| {} };
+    let watch = Watch {
+        stop,
+        cutoff,
+        outwaits,
+        due,
+        ends_aside: false,
+        allowance: &|_, _| TIMEOUT,
+        timed: &|_| {},
+    };
     let found = |reply| match reply {
         Reply::Devices(devices, absent) => Some(Found { devices, absent, notes: Vec::new() }),
         _ => None,

@@ -70,6 +70,8 @@ pub enum Reply {
     Facts(Result<KernelFacts, Outcome>),
     Changes(Vec<Changes>),
     Ahead(usize, Box<Reply>),
+    /// A round that was sent ahead has gone to another adapter, so it holds up no later request.
+    Aside,
 }
 
 pub fn write(mut to: impl Write, message: &impl Serialize) -> io::Result<()> {

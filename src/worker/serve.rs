@@ -6,15 +6,16 @@ use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::sync::mpsc::{self, Receiver};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use anyhow::{Context, Result};
 use rustix::process::{self, Resource, Rlimit, Signal};
 
 use super::protocol::{self, Reply, Request};
 use super::stream::Stream;
-use super::threads::{Prefetched, Threads};
+use super::threads::{Prefetched, Prelude, Threads};
 use crate::backend::{self, Stop};
+use crate::model::case::Case;
 use crate::probe::ProbeRunner;
 use crate::spec::Target;
 
@@ -36,11 +37,44 @@ pub(super) fn answer(done: Result<Reply, Stop>) -> Reply {
     })
 }
 
+/// What the thread that reads requests has in common with the one that answers them.
+#[derive(Default)]
+struct Desk {
+    targets: Mutex<HashMap<usize, Arc<Target>>>,
+    threads: OnceLock<Threads>,
+}
+
+impl Desk {
+    fn targets(&self) -> MutexGuard<'_, HashMap<usize, Arc<Target>>> {
+        self.targets.lock().expect("no panic while locked")
+    }
+
+    fn round(&self, ticket: usize, target: usize, cases: Vec<Case>) -> Prefetched {
+        let targets = self.targets();
+        let (target, is_sole_target) = (targets[&target].clone(), targets.len() == 1);
+        Prefetched { ticket, target, is_sole_target, cases }
+    }
+
+    /// Gives a request back, unless it is a round that another thread takes.
+    fn hand_over(&self, request: Request) -> Option<Request> {
+        match (request, self.threads.get()) {
+            (Request::Ahead { ticket, target, cases }, Some(threads))
+                if self.targets().contains_key(&target) =>
+            {
+                let Prefetched { cases, .. } = threads.offer(self.round(ticket, target, cases))?;
+                Some(Request::Ahead { ticket, target, cases })
+            }
+            (request, _) => Some(request),
+        }
+    }
+}
+
 /// Reads requests in a thread of their own, which ends the process when the supervisor is gone.
-fn requests(socket: UnixStream) -> Receiver<Request> {
+fn requests(socket: UnixStream, desk: Arc<Desk>) -> Receiver<Request> {
     let (requests, inbox) = mpsc::channel();
     std::thread::spawn(move || {
-        while protocol::read(&socket).is_ok_and(|request| requests.send(request).is_ok()) {}
+        let read = std::iter::from_fn(|| protocol::read(&socket).ok());
+        let _ = read.filter_map(|it| desk.hand_over(it)).try_for_each(|it| requests.send(it).ok());
         // The socket closes however the supervisor ends, even under a kernel that never returns.
         // The supervisor made this process group, which holds any compiler or sanitizer too.
         let _ = process::kill_current_process_group(Signal::KILL);
@@ -56,14 +90,16 @@ pub fn serve() -> Result<()> {
     rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
     // Crashes are routine here, and each core file would be as large as the inputs.
     process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) })?;
-    let inbox = requests(socket.try_clone()?);
+    let desk = Arc::new(Desk::default());
+    let inbox = requests(socket.try_clone()?, desk.clone());
     let outbox = Outbox(Mutex::new(socket).into());
 
-    let (mut own, mut probes, mut targets) = (None, None::<ProbeRunner>, HashMap::new());
+    let (mut own, mut probes, mut prelude) = (None, None::<ProbeRunner>, Prelude::default());
     let mut kernels = HashMap::new();
     let progress = &|phase| outbox.send(Reply::Phase(phase));
-    let mut threads = None;
-    for request in inbox {
+    let target = |number| desk.targets()[&number].clone();
+    // The threads may have become ready for a round while it waited here.
+    for request in inbox.into_iter().filter_map(|it| desk.hand_over(it)) {
         let stream = own.as_mut().context("no device is open");
         let probing = probes.as_mut().context("no device is open for probes");
         outbox.send(match request {
@@ -72,7 +108,7 @@ pub fn serve() -> Result<()> {
                 Reply::Devices(devices, notes)
             }
             Request::Open(setup, streams) => {
-                threads = Some(Threads::new(&setup, streams, outbox.clone()));
+                desk.threads.get_or_init(|| Threads::new(&setup, streams, outbox.clone()));
                 Reply::Opened(Stream::open(*setup).map(|stream| own = Some(stream)))
             }
             Request::OpenForProbes(device) => {
@@ -92,18 +128,22 @@ pub fn serve() -> Result<()> {
                 answer(stream?.observe(&kernels[&key], &launches, progress))
             }
             Request::Load(number, text) => {
-                targets.insert(number, Arc::new(Target::new(text)?));
+                let loaded = Arc::new(Target::new(text)?);
+                desk.targets().insert(number, loaded);
                 continue;
             }
-            Request::Prepare(target, case) => answer(stream?.prepare(&targets[&target], &case)),
-            Request::Run(target, cases) => answer(stream?.run(&targets[&target], &cases, progress)),
-            Request::Trace(target, cases) => {
-                answer(stream?.trace(&targets[&target], &cases, progress))
+            Request::Prepare(number, case) => answer(stream?.prepare(&target(number), &case)),
+            Request::Run(number, cases) => {
+                let reply = answer(stream?.run(&target(number), &cases, progress));
+                prelude.note(&cases, &reply);
+                reply
+            }
+            Request::Trace(number, cases) => {
+                answer(stream?.trace(&target(number), &cases, progress))
             }
             Request::Ahead { ticket, target, cases } => {
-                let round = Prefetched { ticket, target: targets[&target].clone(), cases };
-                let threads = threads.as_mut().context("no device is open")?;
-                threads.run(round, stream?, targets.len() == 1);
+                let threads = desk.threads.get().context("no device is open")?;
+                threads.run(desk.round(ticket, target, cases), stream?, &mut prelude);
                 continue;
             }
         });

@@ -160,11 +160,7 @@ impl Stream {
             let why = "the target has no `ops` and no `reference` to judge a case by itself";
             return Ok(vec![Outcome::because(Verdict::Excluded, why); cases.len()]);
         } else if target.is_named() {
-            let each = cases
-                .iter()
-                .enumerate()
-                .map(|(number, case)| self.compare(target, number, case, progress));
-            return each.collect();
+            return self.compare(target, cases, progress);
         } else if cases[0].variant.op.is_user_defined() {
             return self.run_referred(target, cases, progress);
         }

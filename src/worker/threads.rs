@@ -1,7 +1,7 @@
 //! The threads of a worker that run rounds side by side, each on a stream of its own.
 //!
 //! A kernel's rounds go to them at once. For a Python function or reference each needs an adapter, so
-//! they start only once a search has lasted, and get rounds only when all have passed some known cases.
+//! they start only once a search looks long, and get rounds only when all have passed some known cases.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender};
@@ -15,8 +15,9 @@ use crate::model::case::Case;
 use crate::model::outcome::{Outcome, Verdict};
 use crate::spec::Target;
 
-/// How long the worker's own stream works on a function's rounds before more adapters are worth their start.
-const LASTING: Duration = Duration::from_millis(300);
+/// More adapters are worth their start once the worker's own stream has worked this long on rounds
+/// that were sent ahead, or gets one of this many cases.
+const LASTING: (Duration, usize) = (Duration::from_millis(300), 1000);
 const KNOWN_CASES: usize = 16;
 /// A library keeps several times the memory of its largest case, so only one adapter gets inputs of
 /// more than one part in this many of the device's memory.
@@ -26,22 +27,22 @@ const PARTS: u64 = 128;
 pub struct Prefetched {
     pub ticket: usize,
     pub target: Arc<Target>,
+    /// Only a worker's sole target gets several adapters.
+    pub is_sole_target: bool,
     pub cases: Vec<Case>,
 }
 
 impl Prefetched {
-    /// Gives the first few cases that have passed.
-    fn run(&self, stream: Result<&mut Stream, &mut String>, outbox: &Outbox) -> Vec<Case> {
-        let send = |reply| outbox.send(Reply::Ahead(self.ticket, Box::new(reply)));
-        let reply = answer(match stream {
-            Ok(stream) => stream.run(&self.target, &self.cases, &|phase| send(Reply::Phase(phase))),
+    fn run(&self, stream: Result<&mut Stream, &mut String>, outbox: &Outbox) -> Reply {
+        let progress = |phase| self.send(Reply::Phase(phase), outbox);
+        answer(match stream {
+            Ok(stream) => stream.run(&self.target, &self.cases, &progress),
             Err(problem) => Err(Outcome::because(Verdict::Inconclusive, &*problem).into()),
-        });
-        let outcomes = if let Reply::Outcomes(outcomes) = &reply { &outcomes[..] } else { &[] };
-        let passed = self.cases.iter().zip(outcomes).filter(|it| it.1.verdict == Verdict::Pass);
-        let passed = passed.take(KNOWN_CASES).map(|it| it.0.clone()).collect();
-        send(reply);
-        passed
+        })
+    }
+
+    fn send(&self, reply: Reply, outbox: &Outbox) {
+        outbox.send(Reply::Ahead(self.ticket, Box::new(reply)))
     }
 }
 
@@ -81,7 +82,7 @@ impl Team {
             let stream = opened.get_or_insert_with(|| Stream::open(setup.clone()));
             match errand {
                 Errand::Run(round) => {
-                    round.run(stream.as_mut(), &self.outbox);
+                    round.send(round.run(stream.as_mut(), &self.outbox), &self.outbox);
                     stream.iter_mut().for_each(|stream| self.check(stream, &round.target));
                 }
                 Errand::Rehearse(target, cases) => {
@@ -98,13 +99,33 @@ impl Team {
     }
 }
 
+/// What the worker's own stream has done before the others start.
+#[derive(Default)]
+pub struct Prelude {
+    /// The time that it has spent on rounds that were sent ahead.
+    busy: Duration,
+    /// The first few cases that have passed in one request.
+    known: Vec<Case>,
+    has_rehearsed: bool,
+}
+
+impl Prelude {
+    pub fn note(&mut self, cases: &[Case], reply: &Reply) {
+        if let Reply::Outcomes(outcomes) = reply
+            && self.known.is_empty()
+        {
+            let passed = cases.iter().zip(outcomes).filter(|it| it.1.verdict == Verdict::Pass);
+            self.known = passed.take(KNOWN_CASES).map(|it| it.0.clone()).collect();
+        }
+    }
+}
+
 pub struct Threads {
     count: usize,
+    /// The bytes of the largest input that one of several adapters gets.
+    largest: u64,
     errands: Sender<Errand>,
     team: Arc<Team>,
-    /// The time that the worker's own stream has spent on rounds.
-    busy: Duration,
-    has_rehearsed: bool,
 }
 
 impl Threads {
@@ -119,37 +140,59 @@ impl Threads {
             let (team, setup) = (team.clone(), setup.clone());
             std::thread::spawn(move || team.work(setup));
         }
-        Self { count, errands, team, busy: Duration::ZERO, has_rehearsed: false }
+        Self { count, largest: setup.device.global_memory / PARTS, errands, team }
     }
 
     fn send(&self, errand: Errand) {
         self.errands.send(errand).expect("the team has the other end");
     }
 
-    /// Hands a round to a thread, or runs it on the worker's `own` stream. Only a worker's `sole`
-    /// target gets several adapters.
-    pub fn run(&mut self, round: Prefetched, own: &mut Stream, sole: bool) {
-        let (team, largest) = (&*self.team, own.device.global_memory / PARTS);
+    fn may_multiply(&self, round: &Prefetched) -> bool {
+        self.count > 0
+            && round.is_sole_target
+            && (round.target.is_python() || !round.target.is_library())
+            && !self.team.must_be_alone.load(Ordering::Relaxed)
+    }
+
+    fn is_small(&self, case: &Case) -> bool {
+        case.input_bytes() <= self.largest
+    }
+
+    /// Hands a round to a thread, or gives it back if it is for the worker's own stream.
+    pub fn offer(&self, round: Prefetched) -> Option<Prefetched> {
         let target = &round.target;
         let is_plain_kernel = !target.is_library() && !target.calls_python();
-        let may_multiply = || {
-            sole && (target.is_python() || !target.is_library())
-                && !team.must_be_alone.load(Ordering::Relaxed)
-                && round.cases.iter().all(|case| case.input_bytes() <= largest)
+        let is_welcome = || {
+            self.team.ready.load(Ordering::Relaxed) == self.count
+                && self.may_multiply(&round)
+                && round.cases.iter().all(|case| self.is_small(case))
         };
-        let is_ready = team.ready.load(Ordering::Relaxed) == self.count;
-        if self.count > 0 && (is_plain_kernel || is_ready && may_multiply()) {
-            return self.send(Errand::Run(round));
+        if self.count == 0 || !is_plain_kernel && !is_welcome() {
+            return Some(round);
+        } else if target.is_library() {
+            round.send(Reply::Aside, &self.team.outbox);
         }
-        let began = Instant::now();
-        let passed = round.run(Ok(own), &team.outbox);
-        self.busy += began.elapsed();
-        if self.count > 0 && self.busy > LASTING && !self.has_rehearsed && may_multiply() {
-            team.check(own, &round.target);
-            self.has_rehearsed = may_multiply() && !passed.is_empty();
-            for _ in (0..self.count).filter(|_| self.has_rehearsed) {
-                self.send(Errand::Rehearse(round.target.clone(), passed.clone()));
+        self.send(Errand::Run(round));
+        None
+    }
+
+    /// Runs a round on the worker's `own` stream, and starts the others' adapters when it is time.
+    pub fn run(&self, round: Prefetched, own: &mut Stream, prelude: &mut Prelude) {
+        let (team, target) = (&*self.team, &round.target);
+        if self.may_multiply(&round) && (prelude.busy > LASTING.0 || round.cases.len() >= LASTING.1)
+        {
+            team.check(own, target);
+            prelude.known.retain(|case| self.is_small(case));
+            if !prelude.has_rehearsed && !prelude.known.is_empty() && self.may_multiply(&round) {
+                prelude.has_rehearsed = true;
+                let rehearse = || Errand::Rehearse(target.clone(), prelude.known.clone());
+                (0..self.count).for_each(|_| self.send(rehearse()));
             }
         }
+        let began = Instant::now();
+        let reply = round.run(Ok(own), &team.outbox);
+        prelude.busy += began.elapsed();
+        prelude.note(&round.cases, &reply);
+        round.send(reply, &team.outbox);
     }
 }

@@ -33,7 +33,7 @@ use crate::model::case::Memory;
 use crate::model::check::ReadBack;
 use crate::model::device::{Address, Device, DeviceKind, Feature};
 use crate::model::input::{Base, Input, PERIOD, Sequence};
-use crate::model::outcome::{Outcome, Verdict};
+use crate::model::outcome::{Outcome, Reason, Verdict};
 use crate::model::plan::{Body, Plan};
 use crate::model::shape::Shape;
 use crate::model::source_line::SourceLine;
@@ -204,27 +204,35 @@ impl Adapters {
         failure
     }
 
-    /// The reply to a case of named dimensions, which is job `number`.
+    /// The replies to cases of named dimensions. `job` names the case if there is only one.
     fn ask(
         &mut self,
-        number: usize,
-        compared: Compared,
+        batch: &[Compared],
+        job: Option<usize>,
         progress: Progress,
-    ) -> Result<String, Outcome> {
-        let (plan, job) = (compared.plan, Some(number));
+    ) -> Result<Vec<String>, Outcome> {
+        let plan = batch[0].plan;
         self.start(plan, || progress(Phase::Building { job }))?;
         let memory = self.memory.as_mut().expect("an adapter has started");
-        let request = compared.request(&[], memory, &mut self.image)?;
+        let request = tensors::request(batch, &[], memory, &mut self.image)?;
         let process = self.running.get_mut(&call_of(plan).program).expect("it has started");
         process.send(&request);
         let line = process.await_line(Duration::ZERO, job, progress)?;
-        process.only(line)
+        tensors::replies(&process.only(line)?, batch.len())
     }
 
-    /// Has an adapter call a function and its reference.
-    pub fn compare(&mut self, number: usize, compared: Compared, progress: Progress) -> Outcome {
-        let reply = self.ask(number, compared, progress);
-        self.recover(compared.plan, reply.map_or_else(|it| it, |line| compared.outcome(&line)))
+    /// Has an adapter call a function and its reference. An error may be that of any of several cases.
+    pub fn compare(
+        &mut self,
+        batch: &[Compared],
+        progress: Progress,
+    ) -> Result<Vec<Outcome>, Outcome> {
+        let outcomes = match self.ask(batch, (batch.len() == 1).then_some(0), progress) {
+            Ok(replies) => batch.iter().zip(replies).map(|(it, line)| it.outcome(&line)).collect(),
+            Err(failure) if batch.len() > 1 && !blames_no_case(&failure) => return Err(failure),
+            Err(failure) => vec![failure; batch.len()],
+        };
+        Ok(outcomes.into_iter().map(|outcome| self.recover(batch[0].plan, outcome)).collect())
     }
 
     /// Has an adapter call only the function, for a pair.
@@ -234,8 +242,8 @@ impl Adapters {
         compared: Compared,
         progress: Progress,
     ) -> Result<Vec<ReadBack>, Outcome> {
-        let returned = self.ask(number, compared, progress).and_then(|line| {
-            compared.returned(&line, self.memory.as_mut().expect("an adapter has started"))
+        let returned = self.ask(&[compared], Some(number), progress).and_then(|replies| {
+            compared.returned(&replies[0], self.memory.as_mut().expect("an adapter has started"))
         });
         returned.map_err(|failure| self.recover(compared.plan, failure))
     }
@@ -379,6 +387,11 @@ impl Adapters {
         limits::within(allocation, "the device's largest allocation", max_allocation)?;
         limits::within(layout::footprint(plan, 1), "the device's memory", global_memory)
     }
+}
+
+/// Whether an adapter's failure lies with the target, so that every case would meet it.
+fn blames_no_case(failure: &Outcome) -> bool {
+    failure.verdict == Verdict::BuildError || failure.reason() == Some(Reason::Invalid)
 }
 
 fn call_of(plan: &Plan) -> &Call {

@@ -9,7 +9,7 @@ use super::build;
 use super::memory::SharedMemory;
 use super::process::AdapterProcess;
 use super::protocol;
-use super::tensors::Compared;
+use super::tensors::{self, Compared};
 use crate::backend::fill::Image;
 use crate::model::adapter::{LineAnswer, LineCall};
 use crate::model::fused::Reference;
@@ -92,9 +92,10 @@ impl ReferenceAdapter {
     pub fn compare(&mut self, compared: Compared, outputs: &[Vec<u8>]) -> Result<Outcome, String> {
         let elements: u64 = compared.plan.tensors.iter().map(|tensor| tensor.count()).sum();
         let time = 3 * CALL_TIME + ELEMENT_TIME * elements.min(1 << 22) as u32;
-        let request = compared.request(outputs, &mut self.memory, &mut self.image);
+        let request = tensors::request(&[compared], outputs, &mut self.memory, &mut self.image);
         let line = request.and_then(|request| self.process.ask(&request, time));
-        let outcome = line.map_or_else(|failure| failure, |line| compared.outcome(&line));
+        let replies = line.and_then(|line| tensors::replies(&line, 1));
+        let outcome = replies.map_or_else(|failure| failure, |all| compared.outcome(&all[0]));
         let problem = match outcome.verdict {
             Verdict::Hang => format!("it did not return within {} s", time.as_secs()),
             Verdict::Crash | Verdict::ApiError => outcome.detail().into(),

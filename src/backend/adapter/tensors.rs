@@ -1,7 +1,7 @@
-//! Sends a case of named dimensions to the adapter that calls its reference, and reads the verdict.
+//! Sends cases of named dimensions to the adapter that calls their reference, and reads the verdicts.
 
 use itertools::Itertools;
-use serde_json::{Map, json};
+use serde_json::{Map, Value, json};
 use smallvec::smallvec;
 
 use super::memory::SharedMemory;
@@ -25,22 +25,46 @@ pub struct Compared<'a> {
     pub is_example: bool,
 }
 
+/// Writes the inputs to the shared memory, and the bytes of a lone kernel's `outputs` if it has run.
+pub(super) fn request(
+    batch: &[Compared],
+    outputs: &[Vec<u8>],
+    memory: &mut SharedMemory,
+    image: &mut Image,
+) -> Result<String, Outcome> {
+    let (mut end, mut results) = (0, Vec::new());
+    let mut place = |bytes: u64| {
+        end += bytes.next_multiple_of(64);
+        end - bytes.next_multiple_of(64)
+    };
+    image.begin();
+    let describe = |it: &Compared| it.describe(outputs, &mut place, image, &mut results);
+    let cases: Value = batch.iter().map(describe).collect();
+    memory.reserve(end.max(1))?;
+    host::write(image, memory.contents());
+    for (bytes, at) in results {
+        memory.contents()[at as usize..][..bytes.len()].copy_from_slice(bytes);
+    }
+    Ok(format!("compare {} {cases}\n", memory.contents().len()))
+}
+
+/// The reply to each of the `count` cases of a request.
+pub(super) fn replies(line: &str, count: usize) -> Result<Vec<String>, Outcome> {
+    let all = line.strip_prefix("replies ").and_then(|list| serde_json::from_str(list).ok());
+    all.filter(|all: &Vec<_>| all.len() == count)
+        .ok_or_else(|| protocol::reply(line).err().unwrap_or_else(|| protocol::garbled(line)))
+}
+
 impl Compared<'_> {
-    /// Writes the inputs to the shared memory, and then the bytes of a kernel's `outputs` if it has run.
-    pub(super) fn request(
+    /// Adds its inputs to `image`, and its `outputs` to `results`, each where `place` says.
+    fn describe<'a>(
         self,
-        outputs: &[Vec<u8>],
-        memory: &mut SharedMemory,
+        outputs: &'a [Vec<u8>],
+        place: &mut impl FnMut(u64) -> u64,
         image: &mut Image,
-    ) -> Result<String, Outcome> {
+        results: &mut Vec<(&'a Vec<u8>, u64)>,
+    ) -> Value {
         let Self { case, plan, reduction, is_example } = self;
-        let mut end = 0;
-        let mut place = |bytes: u64| {
-            end += bytes.next_multiple_of(64);
-            end - bytes.next_multiple_of(64)
-        };
-        image.begin();
-        let mut results = Vec::new();
         let describe = |tensor: &PlannedTensor| {
             let buffer = &plan.buffers[tensor.buffer];
             let bytes = buffer.count * tensor.scalar.bytes();
@@ -70,11 +94,6 @@ impl Compared<'_> {
             })
         };
         let tensors = plan.tensors.iter().map(describe).collect_vec();
-        memory.reserve(end.max(1))?;
-        host::write(image, memory.contents());
-        for (bytes, at) in results {
-            memory.contents()[at as usize..][..bytes.len()].copy_from_slice(bytes);
-        }
         let number = |scalar: Scalar, bits| {
             if scalar.is_float() { json!(scalar.float(bits)) } else { json!(scalar.integer(bits)) }
         };
@@ -88,7 +107,7 @@ impl Compared<'_> {
             )
             .collect();
         let upstream = case.input.tensor(UPSTREAM);
-        let request = json!({
+        json!({
             "type": reduction.element.to_string(),
             "acc": reduction.acc.to_string(),
             "stepwise": reduction.fused.stepwise,
@@ -99,8 +118,7 @@ impl Compared<'_> {
             "plants": upstream.map_or(&[][..], |it| it.lines.stream(0).plants(u64::MAX)),
             "is_example": is_example,
             "is_pair": case.check != Check::Oracle,
-        });
-        Ok(format!("compare {} {request}\n", memory.contents().len()))
+        })
     }
 
     /// The arrays that the adapter has left in the shared memory, as f64 from its start on.

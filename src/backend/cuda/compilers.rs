@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::driver;
+use super::{driver, waiting};
 use crate::model::language::CUDA_FLOAT_HEADERS;
 use crate::model::plan::Kernel;
 
@@ -45,6 +45,14 @@ pub struct Compiled {
     /// A cubin, or PTX for the simulator.
     pub code: Arc<[u8]>,
     pub symbol: String,
+    /// Whether its blocks may wait for one another.
+    pub may_wait: bool,
+}
+
+impl Compiled {
+    pub fn new(code: Arc<[u8]>, symbol: String, ptx: &str) -> Self {
+        Self { code, may_wait: waiting::may_wait(ptx, &symbol), symbol }
+    }
 }
 
 /// Whether a log comes from the assembler, which both compilers share.

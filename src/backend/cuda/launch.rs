@@ -29,16 +29,17 @@ pub struct CudaFunction {
     shared_allowed: Cell<u64>,
     /// A node keeps the cluster size that it was made with, so it cannot take such a kernel.
     has_clusters: bool,
+    may_wait: bool,
     module: Rc<Module>,
 }
 
 impl CudaFunction {
-    pub fn new(raw: CudaHandle, module: Rc<Module>, static_shared: u64) -> Self {
+    pub fn new(raw: CudaHandle, module: Rc<Module>, static_shared: u64, may_wait: bool) -> Self {
         let mut width = 0;
         // SAFETY: the answer is one integer. A driver that has no clusters leaves it at zero.
         unsafe { driver::cuFuncGetAttribute(&mut width, REQUIRED_CLUSTER_WIDTH, raw) };
         let shared_allowed = (48u64 << 10).saturating_sub(static_shared).into();
-        Self { raw, shared_allowed, has_clusters: width > 0, module }
+        Self { raw, shared_allowed, has_clusters: width > 0, may_wait, module }
     }
 
     fn allow_shared(&self, bytes: u64) -> Result<(), Outcome> {
@@ -59,6 +60,8 @@ pub struct Launch {
     /// It lacks the arguments.
     node: KernelNode,
     has_clusters: bool,
+    /// Whether its blocks may wait for one another.
+    pub may_wait: bool,
     module: Rc<Module>,
     /// The bytes of the arguments, each aligned for any type, and the word at which each starts.
     words: SmallVec<[u128; 8]>,
@@ -105,8 +108,16 @@ impl Launch {
             args: ptr::null_mut(),
             extra: ptr::null_mut(),
         };
-        let (has_clusters, module) = (function.has_clusters, function.module.clone());
-        Ok(Self { job, node, has_clusters, module, words, starts })
+        let CudaFunction { has_clusters, may_wait, .. } = *function;
+        Ok(Self {
+            job,
+            node,
+            has_clusters,
+            may_wait,
+            module: function.module.clone(),
+            words,
+            starts,
+        })
     }
 
     /// Makes a call of the driver that copies the launch. The arguments were held to the kernel's

@@ -10,6 +10,7 @@ mod nvcc;
 pub(super) mod nvrtc;
 mod probing;
 mod symbol;
+mod waiting;
 
 use std::ops::Range;
 use std::rc::Rc;
@@ -47,7 +48,7 @@ const MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: u32 = 97;
 /// Longer reads go to pageable memory, since pinning takes it from the rest of the machine.
 const MAX_PINNED_BYTES: usize = 512 << 20;
 
-/// Marks the end of the launches that were last queued, on whichever of this process's streams.
+/// Marks the end of the last launches that must not overlap, on whichever of this process's streams.
 static LAST_LAUNCH: Mutex<Option<Event>> = Mutex::new(None);
 
 /// Compiles a kernel for an H100, which needs no GPU. The error is the compiler's log.
@@ -259,7 +260,12 @@ fn load(
         max_wg,
         required_block: None,
         local_bytes,
-        function: CudaFunction::new(function.to_raw().cast(), module.clone(), local_bytes),
+        function: CudaFunction::new(
+            function.to_raw().cast(),
+            module.clone(),
+            local_bytes,
+            compiled.may_wait,
+        ),
     })
 }
 
@@ -367,8 +373,11 @@ impl Runtime for Cuda {
 
     fn submit(&mut self) -> Result<(), Outcome> {
         self.launches.prepare();
-        let last = &mut LAST_LAUNCH.lock().expect("no panic while locked");
-        self.failures = self.after(last, |cuda| cuda.launches.queue(cuda.raw_stream()))?;
+        let queue = |cuda: &mut Self| cuda.launches.queue(cuda.raw_stream());
+        self.failures = match self.launches.waiting.iter().any(|launch| launch.may_wait) {
+            true => self.after(&mut LAST_LAUNCH.lock().expect("no panic while locked"), queue),
+            false => queue(self),
+        }?;
         Ok(())
     }
 

@@ -72,7 +72,7 @@ pub fn compile(
         }
     }
     let compiled = |(symbol, kernel): (Option<String>, &&Kernel)| match symbol {
-        Some(symbol) => Ok(Compiled { code: code.clone(), symbol }),
+        Some(symbol) => Ok(Compiled::new(code.clone(), symbol, &ptx)),
         None => Err(format!("{ENTRIES_FILE}: `{}` is not a __global__ function", kernel.name)),
     };
     symbols.into_iter().zip(kernels).map(compiled).collect()

@@ -119,12 +119,13 @@ fn compile_text(
         }
         let mut symbol = ptr::null();
         call!(library, nvrtcGetLoweredName(program => Program, name.as_ptr() => Text, &mut symbol => *mut Text))?;
+        call!(library, nvrtcGetPTXSize(program => Program, &mut size => *mut usize))?;
+        let mut ptx = vec![0; size.max(1)];
+        call!(library, nvrtcGetPTX(program => Program, ptx.as_mut_ptr() => *mut u8))?;
+        ptx.pop();
         let mut code;
         if architecture == Architecture::Simulated {
-            call!(library, nvrtcGetPTXSize(program => Program, &mut size => *mut usize))?;
-            code = vec![0; size];
-            call!(library, nvrtcGetPTX(program => Program, code.as_mut_ptr() => *mut u8))?;
-            code.pop();
+            code = ptx.clone();
         } else {
             call!(library, nvrtcGetCUBINSize(program => Program, &mut size => *mut usize))?;
             if size == 0 {
@@ -135,6 +136,7 @@ fn compile_text(
             code = vec![0; size];
             call!(library, nvrtcGetCUBIN(program => Program, code.as_mut_ptr() => *mut u8))?;
         }
-        Ok(Compiled { code: code.into(), symbol: CStr::from_ptr(symbol).to_string_lossy().into() })
+        let symbol = CStr::from_ptr(symbol).to_string_lossy().into();
+        Ok(Compiled::new(code.into(), symbol, &String::from_utf8_lossy(&ptx)))
     }
 }

@@ -21,7 +21,7 @@ impl Plan {
             if case.shape.is_named() {
                 return self.comparing_seconds(device, case, sanitized);
             }
-            return call.seconds(device, case, sanitized) + self.judging_seconds(case);
+            return call.seconds(device, case, sanitized) + self.judging_seconds(device, case);
         }
         // Nanoseconds for a launch, a group, a work-item, an element, and one step of a serial loop.
         let [launch, group, item, element, step] = match device.kind {
@@ -126,11 +126,11 @@ impl Plan {
             + (serial * step + shape.elements() as f64 * element) * passes;
         let around = (self.bytes() as f64 * byte + results as f64 * result) * element;
         (work * if case.variant.optimise { 1.0 } else { 6.0 } + around) * 1e-9
-            + self.judging_seconds(case)
+            + self.judging_seconds(device, case)
     }
 
     /// A guess at the time that the host needs for results that have no closed form.
-    fn judging_seconds(&self, case: &Case) -> f64 {
+    fn judging_seconds(&self, device: &Device, case: &Case) -> f64 {
         if case.check != Check::Oracle {
             return 0.0;
         }
@@ -146,8 +146,10 @@ impl Plan {
             _ => 0.0,
         };
         let further: u64 = self.named_outputs().iter().map(|output| output.cells.count).sum();
+        // Beside a GPU, several adapters call a reference at once.
+        let adapters = if device.kind == DeviceKind::Gpu { 5.0 } else { 1.0 };
         let referred = match case.variant.op.is_user_defined() {
-            true => lines.min(3) as f64 * (3e4 + 200.0 * case.shape.size as f64),
+            true => lines.min(3) as f64 * (3e4 + 200.0 * case.shape.size as f64) / adapters,
             false => 0.0,
         };
         (self.results().map(nanoseconds).sum::<f64>() + 80.0 * further as f64 + referred) * 1e-9

@@ -63,10 +63,11 @@ impl DeviceLoop<'_> {
         outcomes: &[Option<Outcome>],
     ) -> Followed {
         let (job, target) = (self.shared.job, &self.shared.job.targets[round.target]);
+        let is_over = job.settings.time.is_some_and(|time| self.elapsed() >= time);
         let state = self.states.entry(round.target).or_default();
         let is_traceable =
             target.is_python() || self.device.interprets_ptx() && !target.is_built_in();
-        let is_late = round.owed && self.drawn || state.pace.is_slow();
+        let is_late = round.owed && self.drawn || state.pace.is_slow() || is_over;
         let is_search = job.work == Work::Search
             && job.settings.cases.is_none()
             && !job.settings.space.sanitize;

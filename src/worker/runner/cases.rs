@@ -20,6 +20,16 @@ use crate::worker::watchdog::{self, Watchdog};
 /// How a request ended.
 type Ended = Result<Vec<Outcome>, Loss>;
 
+#[derive(Clone, Copy)]
+enum Awaited {
+    /// The last request.
+    Request,
+    /// The round that was sent ahead with this ticket.
+    Round(usize),
+    /// The same, but the wait ends with no outcomes if the round goes to another adapter.
+    RoundUnlessAside(usize),
+}
+
 /// A case of fewer bytes than this cannot be why memory ran out.
 const SMALL_BYTES: u64 = 1 << 20;
 
@@ -39,7 +49,23 @@ impl Worker {
 impl Runner {
     /// How many rounds are worth making in advance, the current one included.
     pub fn prefetch_depth(&self) -> usize {
-        self.streams + 1
+        match self.has_adapters() {
+            // A function's rounds differ in length, and are recorded in order.
+            true => 2 * self.streams,
+            false => self.streams.min(self.device.api.dialect().streams as usize) + 1,
+        }
+    }
+
+    fn has_adapters(&self) -> bool {
+        self.workers.values().any(|worker| worker.client.ahead.has_adapters)
+    }
+
+    /// Gives up the rounds that were sent ahead and have yet to end. Says whether this one has ended.
+    pub fn keep_if_finished(&mut self, round: &Arc<Round>) -> bool {
+        self.workers.values_mut().any(|Worker { client, .. }| {
+            client.ahead.forget_unfinished();
+            client.ahead.holds(round)
+        })
     }
 
     /// Whether a target's rounds can break or hold up each other. A library's have a process each.
@@ -60,11 +86,11 @@ impl Runner {
         let target = &self.targets[round.target];
         // Libraries and kernels run on different streams, and must not overlap.
         let unlike = |other: usize| self.targets[other].is_library() != target.is_library();
-        if self.deadly.contains(&round.target)
-            || worker.client.ahead.targets().any(unlike)
-            || !ahead::suits(round, target, &self.device, self.memory_cap)
-        {
+        if self.deadly.contains(&round.target) || worker.client.ahead.targets().any(unlike) {
             return false;
+        } else if !ahead::suits(round, target, &self.device, self.memory_cap) {
+            // Other adapters can go on beside it.
+            return worker.client.ahead.has_adapters;
         }
         worker.load(round.target, target);
         worker.client.link.send(&worker.client.ahead.add(round));
@@ -148,7 +174,7 @@ impl Runner {
             false => (Request::Prepare(target, batch[0]), Phase::Building { job: Some(0) }),
         };
         worker.client.link.send(&request);
-        let mut ended = self.wait(&mut worker, None, first, target, batch)?;
+        let mut ended = self.wait(&mut worker, Awaited::Request, first, target, batch)?;
         if let Some(tool) = tool {
             // compute-sanitizer prints from a process of its own, a moment after the launch.
             let quiet = Duration::from_millis(if tool.is_in_process() { 0 } else { 8 });
@@ -206,7 +232,7 @@ impl Runner {
         Ok(ended)
     }
 
-    /// The result of `batch`, if it was sent ahead. If it was not, waits until the worker is idle.
+    /// The result of `batch`, if it was sent ahead. If it was not, waits until the worker's own stream is idle.
     fn collect(
         &mut self,
         kind: WorkerKind,
@@ -217,9 +243,15 @@ impl Runner {
         let wanted = worker.client.ahead.find(target, batch);
         let mut found = None;
         for (ticket, round) in worker.client.ahead.until(wanted) {
+            let awaited = match wanted {
+                Some(_) => Awaited::Round(ticket),
+                None if worker.client.ahead.is_aside(ticket) => continue,
+                None => Awaited::RoundUnlessAside(ticket),
+            };
             let (cases, phase) =
                 (round.cases.iter().collect_vec(), worker.client.ahead.phase(ticket));
-            match self.wait(&mut worker, Some(ticket), phase, round.target, &cases)? {
+            match self.wait(&mut worker, awaited, phase, round.target, &cases)? {
+                Ok(none) if none.is_empty() => worker.client.ahead.keep(ticket, Reply::Aside),
                 Ok(outcomes) if wanted == Some(ticket) => {
                     worker.client.ahead.forget_through(ticket);
                     found = Some(Ok(outcomes));
@@ -253,11 +285,16 @@ impl Runner {
     fn wait(
         &self,
         worker: &mut Worker,
-        ticket: Option<usize>,
+        awaited: Awaited,
         phase: Phase,
         target: usize,
         batch: &[&Case],
     ) -> Result<Ended, Halt> {
+        let (ticket, ends_aside) = match awaited {
+            Awaited::Request => (None, false),
+            Awaited::Round(ticket) => (Some(ticket), false),
+            Awaited::RoundUnlessAside(ticket) => (Some(ticket), true),
+        };
         let (own, watchdog) = (&self.targets[target], self.watchdog.after_startup(worker.startup));
         let allowance = |phase: &Phase, ahead: &Ahead| {
             // Another stream's round may have taken the device first.
@@ -275,9 +312,10 @@ impl Runner {
         };
         let outcomes = |reply| match reply {
             Reply::Outcomes(outcomes) if outcomes.len() == batch.len() => Some(outcomes),
+            Reply::Aside => Some(Vec::new()),
             _ => None,
         };
-        let watch = Watch { timed, ..self.watch(&allowance) };
+        let watch = Watch { timed, ends_aside, ..self.watch(&allowance) };
         let mut loss = match worker.client.wait(ticket, phase, &watch, outcomes)? {
             Ok(mut outcomes) => {
                 if let [outcome] = &mut outcomes[..] {

@@ -91,7 +91,7 @@ impl Runner {
             .then(pocl_cache::folder)
             .flatten();
         Self {
-            streams: ahead::streams(&device),
+            streams: ahead::streams(&device, &targets),
             device,
             watchdog,
             tools: Vec::new(),
@@ -123,7 +123,15 @@ impl Runner {
         let due = self.due.filter(|_| self.deadly.is_empty());
         let cutoff = self.cutoff.filter(|_| !(self.keeps_late_failures && self.seeks_owner));
         let outwaits = LONGEST_LATE_SILENCE * self.keeps_late_failures.into();
-        Watch { stop: &self.stop, cutoff, outwaits, due, allowance, timed: &|_| {} }
+        Watch {
+            stop: &self.stop,
+            cutoff,
+            outwaits,
+            due,
+            ends_aside: false,
+            allowance,
+            timed: &|_| {},
+        }
     }
 
     /// Takes out the worker of this kind, or starts one. Only a worker that answers is put back.
