@@ -46,18 +46,22 @@ class Bench:
         self, floor: list[str], target: str, sizes: str, wgs: str, cases: int, *flags: str
     ) -> tuple[float, list[loops.Shape]]:
         """Prints foldfuzz's rate beside the floor's. Returns that rate and the shapes."""
-        summary, out = self.search(HERE / target, cases, "--size", sizes, "--wg", wgs, *flags)
+        words = "--size", sizes, "--wg", wgs, *flags
+        seconds = self.run("run", HERE / target, "--cases", int(cases * self.scale), *words)[0]["seconds"]
+        # A seed and a count give the same cases again.
+        logged, out = self.search(HERE / target, cases, *words)
         with open(out / "cases.csv", newline="") as file:
             passes = (row for row in csv.DictReader(file) if row["verdict"] == "pass")
             rows = [(row["size"], row["wg"], row.get("rows", "1"), row["input"]) for row in passes]
         shapes = [(int(size), int(wg), int(count)) for size, wg, count, _ in rows]
-        seconds, distinct = summary["seconds"], len(set(rows))
+        distinct = len(set(rows))
         lines = "".join(f"{size} {wg} {count}\n" for size, wg, count in shapes)
         bare = len(rows) / float(subprocess.run(floor, input=lines, text=True, check=True, capture_output=True).stdout)
         rate = distinct / seconds
         print(f"size {sizes}, wg {wgs}", *flags, end=": ")
         print(f"{len(rows):,} cases in {seconds:.1f} s, {distinct / len(rows):.0%} distinct")
         print(f"  foldfuzz    {rate:10,.0f}/s\n  floor       {bare:10,.0f}/s   foldfuzz is {rate / bare:.0%} of it")
+        print(f"  --log all   {distinct / logged['seconds']:10,.0f}/s")
         return rate, shapes
 
     def cuda_floor(self, kernel: str) -> list[str]:

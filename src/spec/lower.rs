@@ -84,15 +84,15 @@ pub struct Lowering<'a> {
 impl Target {
     /// The plan of a case, or the verdict of one that has none.
     pub fn lower(&self, case: &Case, device: &Device) -> Result<Plan, Outcome> {
-        Ok(self.plan(case, device)?)
+        self.plan(case, device).map_err(Outcome::from)
     }
 
     pub fn plan(&self, case: &Case, device: &Device) -> Result<Plan, NoPlan> {
-        let plan = self.plan_alone(case, device)?;
-        if case.is_pair() {
-            self.admit_pair(case, &plan, device)?;
+        if !case.is_pair() {
+            return self.plan_alone(case, device);
         }
-        Ok(plan)
+        let plan = self.plan_alone(case, device)?;
+        self.admit_pair(case, &plan, device).map(|()| plan)
     }
 
     /// The same, whether or not the other case of a pair has one.

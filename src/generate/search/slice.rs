@@ -1,5 +1,6 @@
 //! Fills a part of a round with cases of one variant, for as long as the search can afford them.
 
+use itertools::Itertools;
 use rand::RngExt;
 
 use super::tour::Edge;
@@ -219,11 +220,12 @@ impl Search {
             {
                 continue;
             }
-            let plan = source.target.plan(&case, &self.device).ok();
-            let too_large = plan
-                .as_ref()
-                .is_some_and(|it| it.peak_bytes() > self.space.memory_cap(&self.device));
-            let fits = |plan: &Plan| !too_large && plan.fits(&self.device);
+            // A plan is too large to move around.
+            let plan = &source.target.plan(&case, &self.device);
+            let plan = plan.as_ref().ok();
+            let too_large =
+                plan.is_some_and(|it| it.peak_bytes() > self.space.memory_cap(&self.device));
+            let fits = |plan: &&Plan| !too_large && plan.fits(&self.device);
             if too_large && shape.form.has_lines() {
                 slice.too_large.get_or_insert_with(|| case.clone());
             }
@@ -233,30 +235,28 @@ impl Search {
                 unbuilt += usize::from(slice.jit > 0.0 && unbuilt > 0);
                 continue;
             };
-            let builds = self
-                .mutator(index)
-                .builds(&plan, &case)
-                .filter(|build| !self.built.contains(build))
-                .count();
+            let is_new = |build: &_| !self.built.contains(build);
+            let builds = self.mutator(index).builds(plan, &case).filter(is_new).collect_vec();
+            let jit = plan.jit_seconds();
             let seconds = plan.seconds(&self.device, &case, self.space.sanitize);
-            if builds > 0 && slice.build.is_some() {
+            if !builds.is_empty() && slice.build.is_some() {
                 unbuilt += 1;
-            } else if builds > 0
+            } else if !builds.is_empty()
                 && slice.goal.is_none()
-                && plan.jit_seconds().is_some_and(|jit| {
+                && jit.is_some_and(|jit| {
                     jit > SLOW_JIT && self.slow_jits + jit > spent * SLOW_JIT_SHARE
                 })
             {
                 slice.waits = true;
                 break;
             } else if seconds <= affordable {
-                chosen = Some((case, plan, builds, seconds));
+                chosen = Some((case, jit, builds, seconds));
                 break;
             } else if slice.tier.is_large() {
                 slice.waits = true;
             } else if chosen.as_ref().is_none_or(|best| seconds < best.3) {
                 // If every case is costly, the cheapest that was seen must do.
-                chosen = Some((case, plan, builds, seconds));
+                chosen = Some((case, jit, builds, seconds));
             }
         }
         // An aim that had to give way to the slice's build is tried in the next slice.
@@ -265,7 +265,7 @@ impl Search {
         }
         self.sources[index].cursor = cursor;
         let source = &self.sources[index];
-        let Some((mut case, plan, builds, seconds)) = chosen else { return false };
+        let Some((mut case, jit, builds, seconds)) = chosen else { return false };
         if source.target.is_single() {
             self.inputs.draw(&source.target, &mut case, slice.pool, rng);
         }
@@ -277,17 +277,12 @@ impl Search {
             && rng.random_ratio(1, 50)
         {
             case.repeats = 6;
+            self.space.fix(&mut case);
         }
-        self.space.fix(&mut case);
-        let keys: Vec<_> = if builds > 0 {
-            self.mutator(index).builds(&plan, &case).collect()
-        } else {
-            Vec::new()
-        };
-        self.built.extend(keys);
-        if builds > 0 {
-            slice.jit = plan.jit_seconds().unwrap_or(0.0);
-            slice.build = Some(plan.jit_seconds().unwrap_or(self.build_seconds()));
+        if !builds.is_empty() {
+            self.built.extend(builds);
+            slice.jit = jit.unwrap_or(0.0);
+            slice.build = Some(jit.unwrap_or(self.build_seconds()));
             self.slow_jits += if slice.jit > SLOW_JIT { slice.jit } else { 0.0 };
         }
         slice.seconds += seconds * f64::from(case.repeats);
