@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import importlib
+import math
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy
@@ -15,6 +16,13 @@ from ._results import FLOATS, WrongResultError, cells_of, check_range, check_sha
 
 # The poisoned elements after each column of a transposed input whose rows were padded.
 TRANSPOSED_GAP = 3
+
+
+def dense_strides(shape: Sequence[int]) -> list[int]:
+    strides = [1] * len(shape)
+    for axis in range(len(shape) - 1, 0, -1):
+        strides[axis - 1] = strides[axis] * (shape[axis] or 1)
+    return strides
 
 
 class Arrays:
@@ -54,22 +62,29 @@ class Arrays:
             return rows[:, :: case.step]
         return rows.reshape(case.rows, case.size, case.step)[:, :, : case.inner]
 
-    def empty(self, shape: tuple[int, ...], like: Any) -> Any:
-        return self.module.empty(shape, like.dtype)
+    def broadcast(self, flat: Any, first: int, case: Case) -> Any:
+        x = self.window(flat, first, case)
+        return self.module.broadcast_to(x[:1], x.shape)
+
+    def transposed(self, x: Any, gap: int, flat: Any, poison: int) -> Any:
+        """A copy whose first and last axes have changed places in memory, with `flat[poison]` in the gaps."""
+        flipped = x.swapaxes(0, -1)
+        cells = self.module.empty((*flipped.shape[:-1], len(x) + gap), x.dtype)
+        if gap:
+            cells[...] = flat[poison]
+        cells[..., : len(x)] = flipped
+        return cells[..., : len(x)].swapaxes(0, -1)
 
     def view(self, flat: Any, first: int, case: Case) -> Any:
-        x = self.window(flat, first, case)
         if case.view == "broadcast" and case.rows:
-            return self.module.broadcast_to(x[:1], x.shape)
+            return self.broadcast(flat, first, case)
+        x = self.window(flat, first, case)
         if case.view != "transposed":
             return x
-        flipped, end = x.swapaxes(0, -1), first + case.extent()
-        gap = TRANSPOSED_GAP if case.pitch > case.size * case.step and end < len(flat) else 0
-        cells = self.empty((*flipped.shape[:-1], case.rows + gap), x)
-        if gap:
-            cells[...] = flat[end]
-        cells[..., : case.rows] = flipped
-        return cells[..., : case.rows].swapaxes(0, -1)
+        end = first + case.extent()
+        return self.transposed(
+            x, TRANSPOSED_GAP * (case.pitch > case.size * case.step and end < flat.shape[0]), flat, end
+        )
 
     def given(self, array: Any, type_name: str) -> Any:
         """An input as the function gets it."""
@@ -202,8 +217,17 @@ class TorchArrays(DeviceArrays):
     def window(self, flat: Any, first: int, case: Case) -> Any:
         return flat.as_strided(*case.layout(), first)
 
-    def empty(self, shape: tuple[int, ...], like: Any) -> Any:
-        return like.new_empty(shape)
+    # Each of PyTorch's calls takes microseconds, so these work out the strides and make few.
+    def broadcast(self, flat: Any, first: int, case: Case) -> Any:
+        shape, strides = case.layout()
+        return flat.as_strided(shape, (0, *strides[1:]), first)
+
+    def transposed(self, x: Any, gap: int, flat: Any, poison: int) -> Any:
+        shape = x.shape
+        padded = (shape[0] + gap, *shape[1:])
+        count = math.prod(padded)
+        cells = flat.as_strided((count,), (0,), poison).clone() if gap else flat.new_empty(count)
+        return cells.as_strided(shape, dense_strides(padded[::-1])[::-1]).copy_(x)
 
     def given(self, array: Any, type_name: str) -> Any:
         # torch.compile would trace a view's base too, and this one's is foldfuzz's whole arena.
@@ -219,7 +243,8 @@ class TorchArrays(DeviceArrays):
 
     def copy(self, result: Any, flat: Any, first: int, case: Case) -> None:
         result = result.detach() if result.requires_grad else result
-        flat[first : first + case.results].copy_(result if result.dim() == 1 else result.reshape(-1))
+        shape = result.shape
+        flat.as_strided(shape, dense_strides(shape), first).copy_(result)
 
     def finish(self) -> None:
         if self.on_gpu:

@@ -212,10 +212,11 @@ impl<R: Runtime> Batcher<R> {
             }
             let needs = self.allocation(job.plan);
             largest = largest.max(needs);
-            let needs = if self.keeps_input(needs) { self.batch_bytes } else { needs };
+            let room = self.room(job.plan);
+            let needs = if self.keeps_input(job.plan, needs) { room } else { needs };
             if batch.first().is_some_and(|first| {
                 batch.len() == most
-                    || bytes + needs > self.batch_bytes
+                    || bytes + needs > room
                     || first.job.memory != job.memory
                     || program(first.job.plan) != program(job.plan)
             }) {
@@ -230,7 +231,8 @@ impl<R: Runtime> Batcher<R> {
             self.settle(&batch, &mut outcomes, progress, judge)?;
         }
         let held = self.arena.as_ref().map_or(0, |(arena, _)| arena.bytes);
-        let is_oversized = held > GPU_BATCH_BYTES && largest < held / 4;
+        let is_oversized =
+            held > GPU_BATCH_BYTES.max(self.room(jobs[0].plan)) && largest < held / 4;
         self.oversized = if is_oversized { self.oversized + 1 } else { 0 };
         if self.oversized > if self.shares_arena(jobs[0].plan) { SHARED_ARENA_ROUNDS } else { 0 } {
             self.free_arena();
@@ -256,8 +258,14 @@ impl<R: Runtime> Batcher<R> {
     }
 
     /// Whether a job is so large that it should run alone, and reuse the input that the last job left.
-    fn keeps_input(&self, footprint: u64) -> bool {
-        footprint > self.batch_bytes / 4
+    fn keeps_input(&self, plan: &Plan, footprint: u64) -> bool {
+        footprint > self.room(plan) / if self.shares_arena(plan) { 1 } else { 4 }
+    }
+
+    /// The bytes of a batch. For each of an adapter's, a GPU switches between processes several times.
+    fn room(&self, plan: &Plan) -> u64 {
+        let longer = self.device.global_memory / 64 * u64::from(self.shares_arena(plan));
+        self.batch_bytes.max(longer)
     }
 
     /// The first launch whose group its kernel does not allow.
@@ -359,7 +367,7 @@ impl<R: Runtime> Batcher<R> {
             }
             return Ok(Attempt { outcomes: vec![failure; batch.len()], doubtful: !lone });
         }
-        let keep = lone && self.keeps_input(layout.bytes);
+        let keep = lone && self.keeps_input(plans[0], layout.bytes);
         let Self { runtime, image, filler, adapters, .. } = self;
         let (arena, _) = self.arena.as_ref().expect("the arena was reserved");
 
@@ -466,7 +474,12 @@ impl<R: Runtime> Batcher<R> {
         self.image.forget();
         let snug = (bytes + bytes / 16).min(self.device.max_allocation);
         let roomy = if self.shares_arena(plan) {
-            (2 * bytes).clamp(self.batch_bytes, self.device.global_memory / 8).max(snug)
+            let most = if bytes <= self.room(plan) {
+                self.room(plan)
+            } else {
+                self.device.global_memory / 8
+            };
+            (8 * bytes).clamp(self.batch_bytes, most).max(if bytes > most { snug } else { bytes })
         } else if bytes <= self.batch_bytes {
             (4 * bytes).max(CPU_BATCH_BYTES).min(self.batch_bytes)
         } else {

@@ -165,8 +165,8 @@ const CUDA: Dialect = Dialect {
     // nvcc takes minutes over a file that instantiates many templates.
     build_timeout: Duration::from_secs(600),
     jit_timeout: Duration::from_secs(60),
-    // While one stream launches, three more are enough to lower, fill, read and judge.
-    streams: 4,
+    // Each spends most of its time on lowering, filling, reading and judging.
+    streams: 6,
     sticky_errors: true,
     local_arguments: false,
     foreign_keys: &["items", "constants"],

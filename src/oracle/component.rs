@@ -65,14 +65,14 @@ impl<'a> Component<'a> {
     /// Lengthens the tally of the line's start to `size` elements, at a cost that
     /// grows with the planted elements but not with the size.
     pub fn extend(&self, mut all: Tally, size: u64) -> Tally {
-        let done = all.len;
+        let (done, mut flat) = (all.len, None);
         let [first, second] = self.streams.map(|stream| {
             let plants = stream.plants(size);
             plants[plants.partition_point(|plant| plant.0 < done)..].iter().map(|plant| plant.0)
         });
         for at in first.merge(second).dedup().chain([size]) {
             if all.len < at {
-                all = all.then(&self.unplanted(all.len..at), self.reduction);
+                all = all.then(&self.unplanted(all.len..at, &mut flat), self.reduction);
             }
             if at < size {
                 all = all.then(&self.element(at), self.reduction);
@@ -81,10 +81,13 @@ impl<'a> Component<'a> {
         all
     }
 
-    fn unplanted(&self, range: Range<u64>) -> Tally {
+    /// `flat` keeps the tally of one element of a constant base.
+    fn unplanted(&self, range: Range<u64>, flat: &mut Option<Tally>) -> Tally {
         let (reduction, len) = (self.reduction, range.end - range.start);
         match self.streams.map(|stream| &stream.base) {
-            [Base::Flat(a), Base::Flat(b)] => Tally::of(reduction, *a, *b).repeat(len, reduction),
+            [Base::Flat(a), Base::Flat(b)] => {
+                flat.get_or_insert_with(|| Tally::of(reduction, *a, *b)).repeat(len, reduction)
+            }
             _ if len <= SHORT => self.walk(range),
             [Base::Flat(_) | Base::Noise(_), Base::Flat(_) | Base::Noise(_)] => {
                 self.periodic(range)

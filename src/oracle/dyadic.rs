@@ -29,8 +29,9 @@ pub struct Dyadic {
 
 /// `value * 2^exponent`, in steps that cannot overflow on the way.
 fn scale(value: f64, exponent: i32) -> f64 {
+    let power = |bits: i32| f64::from_bits(((bits.clamp(-1022, 1023) + 1023) as u64) << 52);
     let third = exponent / 3;
-    value * 2f64.powi(third) * 2f64.powi(third) * 2f64.powi(exponent - 2 * third)
+    value * power(third) * power(third) * power(exponent - 2 * third)
 }
 
 /// The odd integer and the power of two whose product is the magnitude of a finite float.

@@ -26,11 +26,13 @@ use crate::generate::{Paths, Round, Search};
 use crate::model::case::Case;
 use crate::model::device::Device;
 use crate::model::outcome::{Outcome, Reason, Verdict};
-use crate::store::{Cursor, Work};
+use crate::store::{Cursor, Settings, Work};
 use crate::worker::{self, Halt, Runner, Watchdog};
 
 /// Workers are replaced this often, so that a leak in a runtime cannot grow without bound.
 const WORKER_LIFE: Duration = Duration::from_secs(300);
+/// A search of this time starts more adapters for a function at once.
+const LONG: Duration = Duration::from_secs(3);
 const HANDOVER: Duration = Duration::from_millis(1);
 /// A target is said never to build once this many different builds of it have failed.
 const BUILDS_TO_TRY: usize = 8;
@@ -94,7 +96,9 @@ pub struct DeviceLoop<'a> {
 
 impl<'a> DeviceLoop<'a> {
     pub fn new(shared: &'a Shared, triages: &'a [Mutex<Triage>], device: &'a Device) -> Self {
-        let (runner, start) = (shared.job.runner(device), Instant::now());
+        let (mut runner, start) = (shared.job.runner(device), Instant::now());
+        let Settings { time, cases, .. } = shared.job.settings;
+        runner.is_long = cases.is_none() && time.is_some_and(|time| time >= LONG);
         let resumed = shared.recorder().record.checkpoint.cursors.get(&device.id).copied();
         let resumed = resumed.unwrap_or_default();
         Self {

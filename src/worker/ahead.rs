@@ -13,7 +13,7 @@ use crate::model::device::{Device, DeviceKind};
 use crate::spec::Target;
 
 /// The rounds that are sent ahead share the memory of one case, so each may take one part in this many.
-const SHARES: u64 = 4;
+const SHARES: u64 = 6;
 
 /// How many rounds a worker of this device works on side by side.
 pub fn streams(device: &Device, targets: &[Arc<Target>]) -> usize {

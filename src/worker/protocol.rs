@@ -25,6 +25,8 @@ pub struct Setup {
     /// Whether a sanitizer checks the accesses, in place of guard zones.
     pub bare: bool,
     pub memory_cap: u64,
+    /// Whether its work is known to last so long that more adapters are worth their start.
+    pub is_long: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -38,7 +38,7 @@ pub struct Stream {
 }
 
 impl Stream {
-    pub fn open(Setup { device, bare, memory_cap }: Setup) -> Result<Self, String> {
+    pub fn open(Setup { device, bare, memory_cap, .. }: Setup) -> Result<Self, String> {
         Ok(Self {
             backend: backend::open(&device, bare)?,
             device,

@@ -15,9 +15,8 @@ use crate::model::case::Case;
 use crate::model::outcome::{Outcome, Verdict};
 use crate::spec::Target;
 
-/// More adapters are worth their start once the worker's own stream has worked this long on rounds
-/// that were sent ahead, or gets one of this many cases.
-const LASTING: (Duration, usize) = (Duration::from_millis(300), 1000);
+/// Unless its work is known to be long, the worker's own stream spends this on rounds before more adapters start.
+const LASTING: Duration = Duration::from_millis(300);
 const KNOWN_CASES: usize = 16;
 /// A library keeps several times the memory of its largest case, so only one adapter gets inputs of
 /// more than one part in this many of the device's memory.
@@ -124,6 +123,7 @@ pub struct Threads {
     count: usize,
     /// The bytes of the largest input that one of several adapters gets.
     largest: u64,
+    is_long: bool,
     errands: Sender<Errand>,
     team: Arc<Team>,
 }
@@ -140,7 +140,13 @@ impl Threads {
             let (team, setup) = (team.clone(), setup.clone());
             std::thread::spawn(move || team.work(setup));
         }
-        Self { count, largest: setup.device.global_memory / PARTS, errands, team }
+        Self {
+            count,
+            largest: setup.device.global_memory / PARTS,
+            is_long: setup.is_long,
+            errands,
+            team,
+        }
     }
 
     fn send(&self, errand: Errand) {
@@ -179,8 +185,7 @@ impl Threads {
     /// Runs a round on the worker's `own` stream, and starts the others' adapters when it is time.
     pub fn run(&self, round: Prefetched, own: &mut Stream, prelude: &mut Prelude) {
         let (team, target) = (&*self.team, &round.target);
-        if self.may_multiply(&round) && (prelude.busy > LASTING.0 || round.cases.len() >= LASTING.1)
-        {
+        if self.may_multiply(&round) && (self.is_long || prelude.busy > LASTING) {
             team.check(own, target);
             prelude.known.retain(|case| self.is_small(case));
             if !prelude.has_rehearsed && !prelude.known.is_empty() && self.may_multiply(&round) {

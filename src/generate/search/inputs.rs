@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use itertools::izip;
 use rayon::prelude::*;
 
 use crate::generate::draw::set_input;
@@ -18,12 +17,12 @@ use crate::spec::Target;
 /// How often an input is drawn again because the case has been run before.
 const DRAWS: usize = 8;
 
-/// A round whose first cases have yet to get their inputs, one from each of `pools`. Inputs of several
-/// lines take longer to draw than to launch, so all threads draw them while the next round is shaped.
+/// A round with a pool for each case that has yet to get its input. Those take longer to draw than to
+/// launch, so all threads draw them while the next round is shaped.
 pub(super) struct Shaped {
     pub round: Round,
     pub target: Arc<Target>,
-    pub pools: Vec<Pool>,
+    pub pools: Vec<Option<Pool>>,
     pub rng: Random,
     pub seed: u64,
 }
@@ -51,16 +50,19 @@ impl Inputs {
 
     pub fn complete(&mut self, shaped: Shaped) -> Round {
         let Shaped { mut round, target, pools, mut rng, seed } = shaped;
-        let draw = |(number, (case, &pool)): (usize, (&mut Case, &Pool))| {
+        let draw = |(number, (case, &pool)): (usize, (&mut Case, &Option<Pool>))| {
+            let pool = pool?;
             set_input(&target, &self.device, case, pool, &mut seeded([seed, number as u64]));
             let fingerprint = Fingerprint::of(case);
             self.space.fix(case);
-            fingerprint
+            Some((fingerprint, pool))
         };
         let waiting = round.cases.par_iter_mut().zip(&pools).with_min_len(32);
         let drawn: Vec<_> = waiting.enumerate().map(draw).collect();
-        for (case, fingerprint, &pool) in izip!(&mut round.cases, drawn, &pools) {
-            if !self.seen.insert(fingerprint) {
+        for (case, drawn) in round.cases.iter_mut().zip(drawn) {
+            if let Some((fingerprint, pool)) = drawn
+                && !self.seen.insert(fingerprint)
+            {
                 self.draw(&target, case, pool, &mut rng);
             }
         }

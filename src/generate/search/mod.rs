@@ -5,6 +5,7 @@
 mod inputs;
 mod opening;
 mod slice;
+mod source;
 mod tour;
 
 use std::collections::VecDeque;
@@ -17,6 +18,7 @@ use rand::RngExt;
 use self::inputs::{Inputs, Shaped};
 use self::opening::Amount;
 pub use self::opening::Opening;
+use self::source::{PATIENCE, Source};
 use self::tour::Edge;
 use super::aims::{Aims, Cursor};
 use super::auto::AutoClasses;
@@ -29,9 +31,8 @@ use super::random::seeded;
 use super::round::Round;
 use super::space::Space;
 use super::variants::Coverage;
-use crate::model::case::{AUTO, Variant, View};
 use crate::model::device::{Device, DeviceKind};
-use crate::spec::{Axis, Target};
+use crate::spec::Target;
 
 /// Kinds of round, which share the estimated time.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -56,83 +57,12 @@ const TIERS: [(Tier, f64); 6] = [
     (Tier::Aimed, 0.45),
 ];
 
-/// A kernel that computes its input shows for little what goes wrong past 2^31 and 2^32 work-items. These
-/// are its first such sizes, with their groups. The second has a large power of two as a factor, for any runtime to
-/// choose, and its low 32 bits have odd factors too, for a runtime that looks only at those.
-const FIRST_VAST: [(u64, u64); 2] = [((1 << 31) + 4096, 256), ((1 << 32) + 256 * 2625, AUTO)];
-
 const MAX_CASES: usize = 4096;
 /// The cases for one goal are few, since a slow function must be waited for through all of them, and
 /// a library that compiles for each shape gets one shape for each goal.
 const CASES_PER_GOAL: u64 = 8;
-/// A target is given up after this many rounds in a row for which no case could be made.
-const PATIENCE: u32 = 24;
 /// About how many seconds an epoch takes on a GPU.
 const EPOCH_SECONDS: f64 = 15.0;
-
-/// One target, and how far the search of it has come.
-struct Source {
-    target: Arc<Target>,
-    constants: Vec<u64>,
-    aims: Arc<Aims>,
-    cursor: Cursor,
-    /// The variants that were built last. The costly tiers reuse them, to save a build.
-    recent: Vec<Variant>,
-    slices: usize,
-    vast_slices: usize,
-    /// The largest size so far.
-    longest: u64,
-    empty_rounds: u32,
-    opening: Opening,
-}
-
-impl Source {
-    /// Only a few cases past 2^31 elements can be afforded, so the operators take turns at them, each in its narrowest
-    /// type, and a library is called in its plainest way.
-    fn next_vast(&self, space: &Space, drawn: Variant) -> Variant {
-        let reductions = space.reductions(&self.target);
-        let ops = reductions.iter().map(|it| it.op).unique().collect_vec();
-        let op = ops[self.vast_slices % ops.len()];
-        let own = reductions.iter().filter(|it| it.op == op).map(|it| it.element);
-        let element =
-            own.min_by_key(|it| (it.bytes(), *it != drawn.element)).unwrap_or(drawn.element);
-        let mut variant = Variant { element, op, ..drawn };
-        if self.target.is_library() {
-            variant.view = View::Contiguous;
-            variant
-                .params
-                .iter_mut()
-                .zip(self.target.params())
-                .for_each(|(param, (_, values))| param.1 = values[0]);
-        }
-        variant
-    }
-
-    /// The one of [`FIRST_VAST`] that it is owed.
-    fn first_vast(&self) -> Option<(u64, u64)> {
-        let has_auto = self.target.varies(Axis::Auto);
-        FIRST_VAST
-            .get(self.vast_slices)
-            .map(|&(size, wg)| (size, if has_auto { wg } else { FIRST_VAST[0].1 }))
-            .filter(|_| self.target.computes_input() && self.serves(Tier::Vast))
-    }
-
-    /// How many of a tier's rounds it gets for each that another target gets.
-    fn weight(&self, tier: Tier) -> usize {
-        let ops = self.target.reductions().iter().map(|it| it.op).unique().count();
-        usize::from(self.serves(tier)) * if tier == Tier::Vast { ops.div_ceil(4) } else { 1 }
-    }
-
-    fn serves(&self, tier: Tier) -> bool {
-        self.empty_rounds < PATIENCE
-            && (tier == Tier::Small || !self.target.generates())
-            && (tier != Tier::Aimed || !self.aims.is_empty())
-            && (tier != Tier::Vast
-                || self.target.computes_input()
-                || self.target.is_named() && self.target.is_library()
-                || self.target.form().has_lines())
-    }
-}
 
 impl Tier {
     /// Whether a single case takes as long as a round should.
@@ -322,7 +252,7 @@ impl Search {
         open.get(self.number as usize % open.len().max(1)).copied()
     }
 
-    /// The target that is owed one of [`FIRST_VAST`].
+    /// The target that is owed one of [`source::FIRST_VAST`].
     fn first_vast(&self) -> Option<usize> {
         let is_owed = |it: &Source| it.first_vast().is_some();
         self.sources.iter().positions(is_owed).min_by_key(|&index| self.sources[index].vast_slices)
@@ -389,13 +319,14 @@ impl Search {
                 .collect(),
             None => vec![None; slices],
         };
+        let (mut slices, mut free) = (Vec::new(), most);
         for edge in edges.into_iter().filter(|_| !generates) {
             let goal = self.sources[index].opening.goal().cloned();
-            let room = if goal.is_some() { most.min(self.cases_for_goal()) } else { most };
+            let room = if goal.is_some() { free.min(self.cases_for_goal()) } else { free };
             if opens.is_some() && (goal.is_none() || room == 0) {
                 break;
             }
-            let Some(mut slice) =
+            let Some(slice) =
                 self.slice(index, (tier, edge), goal, (budget.0, budget.1, room), &mut rng)
             else {
                 self.sources[index].opening = Opening::default();
@@ -404,22 +335,28 @@ impl Search {
             if opens.is_some() {
                 self.sources[index].opening.advance(&slice.cases, slice.rejected.as_ref());
             }
+            free -= slice.claims();
+            // A library that compiles for each case has no kernels ready.
+            let is_last = edge.is_some() && slice.jit > 0.0;
+            slices.push(slice);
+            if is_last {
+                break;
+            }
+        }
+        self.top_up(index, &mut slices);
+        for mut slice in slices {
             seconds += slice.seconds + slice.build.unwrap_or(0.0);
             builds += slice.build.unwrap_or(0.0);
             waits |= slice.waits;
             most -= slice.cases.len();
+            pools.resize(cases.len() + slice.complete, None);
             cases.append(&mut slice.cases);
-            pools.resize(cases.len(), slice.pool);
+            pools.resize(cases.len(), Some(slice.pool));
             rejected = slice.rejected.or(rejected);
             too_large = slice.too_large.or(too_large);
-            // A library that compiles for each case has no kernels ready.
-            if edge.is_some() && slice.jit > 0.0 {
-                break;
-            }
         }
         let has_lines = !generates && !self.sources[index].target.is_single();
-        let seed = if has_lines { rng.random() } else { 0 };
-        pools.retain(|_| has_lines);
+        let seed = if has_lines || pools.iter().any(Option::is_some) { rng.random() } else { 0 };
         let (target, device, spent) = (&self.sources[index].target, &self.device, self.spent());
         let mutator = Mutator { target, device, memory_cap: self.space.memory_cap(device) };
         if most > 0

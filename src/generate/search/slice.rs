@@ -2,19 +2,22 @@
 
 use itertools::Itertools;
 use rand::RngExt;
+use rayon::prelude::*;
 
+use super::source::{FIRST_VAST, Source};
 use super::tour::Edge;
-use super::{FIRST_VAST, Search, Source, Tier};
-use crate::generate::aims::Aim;
+use super::{Search, Tier};
+use crate::generate::aims::{Aim, Cursor};
 use crate::generate::aspect::Aspect;
 use crate::generate::draw::offset;
 use crate::generate::extents::{self, Extents, Scale};
 use crate::generate::named::NamedShapes;
 use crate::generate::pool::Pool;
-use crate::generate::random::{Random, pick};
+use crate::generate::random::{Random, pick, seeded};
 use crate::generate::{pairs, shapes};
 use crate::model::case::{AUTO, Case, Variant};
 use crate::model::check::Entry;
+use crate::model::device::DeviceKind;
 use crate::model::plan::Plan;
 use crate::model::shape::Shape;
 use crate::spec::Axis;
@@ -30,6 +33,9 @@ const LARGEST_SHARE: f64 = 0.12;
 /// A library's compilations that take more seconds than this get at most this share of the time.
 const SLOW_JIT: f64 = 2.0;
 const SLOW_JIT_SHARE: f64 = 0.25;
+/// One thread cannot draw shapes as fast as a GPU runs them. So a slice of this many cases is sealed,
+/// and gets the rest beside the other slices of its round.
+const SEALED_AT: usize = 32;
 
 /// Cases of one variant that share at most one new build.
 pub(super) struct Slice {
@@ -40,10 +46,15 @@ pub(super) struct Slice {
     goal: Option<Aspect>,
     /// The entry of `invariant` that its cases check, if they are pairs.
     entry: Option<Entry>,
-    /// Cases with several lines get their inputs later.
     pub cases: Vec<Case>,
+    /// How many of the first cases have their inputs. The others get them from `pool` later.
+    pub complete: usize,
     pub pool: Pool,
     pub seconds: f64,
+    /// The estimated seconds that it is to take, and its most cases without and with a library's build.
+    budget: (f64, usize, usize),
+    /// Once it can have no new build, what its further cases are drawn with.
+    sealed: Option<Random>,
     /// The estimated seconds of its build, once it has had that.
     pub build: Option<f64>,
     /// The same seconds if a library compiles as it runs, and otherwise zero.
@@ -54,6 +65,38 @@ pub(super) struct Slice {
     pub rejected: Option<Case>,
     /// The first shape with lines that was left out for its memory.
     pub too_large: Option<Case>,
+}
+
+/// A case that has no input yet, with what it needs built, the time of a library's build, and its own.
+struct Choice {
+    case: Case,
+    builds: Vec<(u128, u64)>,
+    jit: Option<f64>,
+    seconds: f64,
+}
+
+impl Slice {
+    fn room(&self) -> usize {
+        let (_, share, most) = self.budget;
+        // Once a library has compiled something, the rest of the round may use it.
+        if self.jit > 0.0 { most } else { share.min(most) }
+    }
+
+    /// The most cases that it will have.
+    pub fn claims(&self) -> usize {
+        if self.sealed.is_some() { self.room() } else { self.cases.len() }
+    }
+
+    fn wants_more(&self) -> bool {
+        let (edge, seconds) = (self.edge, self.budget.0);
+        // After a build, run a few cases even if they are over the budget.
+        let is_short = self.seconds < edge.map_or(seconds, |edge| edge.share() * seconds)
+            || self.build.is_some()
+                && (self.cases.len() < edge.map_or(4, Edge::cases)
+                    || self.seconds < self.jit / 2.0)
+                && !self.tier.is_large();
+        is_short && self.cases.len() < self.room()
+    }
 }
 
 impl Search {
@@ -137,31 +180,39 @@ impl Search {
         launched(extents::padded(Shape { size, ..line }, target.dims(), rng), wg)
     }
 
-    /// Adds one case to a slice, unless none can be found.
-    fn extend(&mut self, index: usize, slice: &mut Slice, rng: &mut Random) -> bool {
+    /// The most seconds that one case of a tier may take.
+    fn affordable(&self, source: &Source, tier: Tier) -> f64 {
         let spent = self.spent();
-        let affordable = match slice.tier {
+        match tier {
             Tier::Giant | Tier::Aimed => (spent * LARGEST_SHARE).max(0.1),
             // A library has many operators to get through, and a few long lines can take it seconds.
-            Tier::Vast if self.sources[index].target.is_library() => {
-                (spent * LARGEST_SHARE / 8.0).max(0.25)
-            }
+            Tier::Vast if source.target.is_library() => (spent * LARGEST_SHARE / 8.0).max(0.25),
             Tier::Vast => spent,
             _ if self.space.sizes.is_some() => (spent * LARGEST_SHARE).max(0.1),
             _ => self.round_seconds() / if self.is_slow() { 1.0 } else { 4.0 },
-        };
+        }
+    }
+
+    /// A slice's next case, unless none can be found.
+    fn choose(
+        &self,
+        index: usize,
+        slice: &mut Slice,
+        cursor: &mut Cursor,
+        rng: &mut Random,
+    ) -> Option<Choice> {
         let source = &self.sources[index];
+        let (spent, affordable) = (self.spent(), self.affordable(source, slice.tier));
         let reduction = source.target.reduction(&slice.variant);
-        let mut chosen = None;
-        let (mut unbuilt, mut cursor) = (0, source.cursor);
+        let (mut chosen, mut unbuilt) = (None::<Choice>, 0);
         for attempt in 0..TRIES {
             if slice.tier == Tier::Aimed
                 && unbuilt == 0
                 && attempt % TRIES_PER_AIM == TRIES_PER_AIM - 1
             {
-                source.aims.advance(&mut cursor);
+                source.aims.advance(cursor);
             }
-            let aim = (slice.tier == Tier::Aimed).then(|| source.aims.at(cursor));
+            let aim = (slice.tier == Tier::Aimed).then(|| source.aims.at(*cursor));
             // A slice pays for one build. If a draw needs another, it takes the group size of an earlier
             // case, and after a few more tries its whole shape.
             let anchor =
@@ -239,7 +290,7 @@ impl Search {
             let builds = self.mutator(index).builds(plan, &case).filter(is_new).collect_vec();
             let jit = plan.jit_seconds();
             let seconds = plan.seconds(&self.device, &case, self.space.sanitize);
-            if !builds.is_empty() && slice.build.is_some() {
+            if !builds.is_empty() && (slice.build.is_some() || slice.sealed.is_some()) {
                 unbuilt += 1;
             } else if !builds.is_empty()
                 && slice.goal.is_none()
@@ -250,26 +301,24 @@ impl Search {
                 slice.waits = true;
                 break;
             } else if seconds <= affordable {
-                chosen = Some((case, jit, builds, seconds));
+                chosen = Some(Choice { case, builds, jit, seconds });
                 break;
             } else if slice.tier.is_large() {
                 slice.waits = true;
-            } else if chosen.as_ref().is_none_or(|best| seconds < best.3) {
+            } else if chosen.as_ref().is_none_or(|best| seconds < best.seconds) {
                 // If every case is costly, the cheapest that was seen must do.
-                chosen = Some((case, jit, builds, seconds));
+                chosen = Some(Choice { case, builds, jit, seconds });
             }
         }
         // An aim that had to give way to the slice's build is tried in the next slice.
         if slice.tier == Tier::Aimed && (unbuilt == 0 || slice.jit == 0.0 && unbuilt <= 4) {
-            source.aims.advance(&mut cursor);
+            source.aims.advance(cursor);
         }
-        self.sources[index].cursor = cursor;
-        let source = &self.sources[index];
-        let Some((mut case, jit, builds, seconds)) = chosen else { return false };
-        if source.target.is_single() {
-            self.inputs.draw(&source.target, &mut case, slice.pool, rng);
-        }
+        chosen
+    }
 
+    fn add(&self, index: usize, slice: &mut Slice, mut case: Case, seconds: f64, rng: &mut Random) {
+        let affordable = self.affordable(&self.sources[index], slice.tier);
         // A race may need several launches to show, unless one launch has very many groups.
         if seconds < affordable.min(self.round_seconds()) / 16.0
             && !slice.tier.is_large()
@@ -279,17 +328,42 @@ impl Search {
             case.repeats = 6;
             self.space.fix(&mut case);
         }
+        slice.seconds += seconds * f64::from(case.repeats);
+        slice.cases.push(case);
+    }
+
+    /// Adds one case to a slice, unless none can be found.
+    fn extend(&mut self, index: usize, slice: &mut Slice, rng: &mut Random) -> bool {
+        let mut cursor = self.sources[index].cursor;
+        let chosen = self.choose(index, slice, &mut cursor, rng);
+        let source = &mut self.sources[index];
+        source.cursor = cursor;
+        let Some(Choice { mut case, builds, jit, seconds }) = chosen else { return false };
+        source.longest = case.shape.size.max(source.longest);
+        if source.target.is_single() {
+            self.inputs.draw(&source.target, &mut case, slice.pool, rng);
+            slice.complete += 1;
+        }
+        self.add(index, slice, case, seconds, rng);
         if !builds.is_empty() {
             self.built.extend(builds);
             slice.jit = jit.unwrap_or(0.0);
             slice.build = Some(jit.unwrap_or(self.build_seconds()));
             self.slow_jits += if slice.jit > SLOW_JIT { slice.jit } else { 0.0 };
         }
-        slice.seconds += seconds * f64::from(case.repeats);
-        let longest = &mut self.sources[index].longest;
-        *longest = case.shape.size.max(*longest);
-        slice.cases.push(case);
         true
+    }
+
+    /// Gives the sealed ones among a round's slices the rest of their cases.
+    pub(super) fn top_up(&self, index: usize, slices: &mut [Slice]) {
+        let sealed = slices.iter_mut().filter_map(|it| Some((it.sealed.clone()?, it)));
+        sealed.collect_vec().into_par_iter().for_each(|(mut rng, slice)| {
+            while slice.wants_more()
+                && let Some(it) = self.choose(index, slice, &mut Cursor::default(), &mut rng)
+            {
+                self.add(index, slice, it.case, it.seconds, &mut rng);
+            }
+        });
     }
 
     pub(super) fn slice(
@@ -297,7 +371,7 @@ impl Search {
         index: usize,
         (tier, edge): (Tier, Option<Edge>),
         goal: Option<Aspect>,
-        (seconds, share, most): (f64, usize, usize),
+        budget: (f64, usize, usize),
         rng: &mut Random,
     ) -> Option<Slice> {
         let source = &mut self.sources[index];
@@ -342,27 +416,24 @@ impl Search {
             edge,
             goal,
             cases: Vec::new(),
+            complete: 0,
             pool,
             seconds: 0.0,
+            budget,
+            sealed: None,
             build: None,
             jit: 0.0,
             waits: false,
             rejected: None,
             too_large: None,
         };
-        // After a build, run a few cases even if they are over the budget.
-        let wants = |slice: &Slice| {
-            slice.seconds < edge.map_or(seconds, |edge| edge.share() * seconds)
-                || slice.build.is_some()
-                    && (slice.cases.len() < edge.map_or(4, Edge::cases)
-                        || slice.seconds < slice.jit / 2.0)
-                    && !tier.is_large()
-        };
-        // Once a library has compiled something, the rest of the round may use it.
-        let room = |slice: &Slice| {
-            slice.cases.len() < if slice.jit > 0.0 { most } else { share.min(most) }
-        };
-        while room(&slice) && wants(&slice) && self.extend(index, &mut slice, rng) {}
+        let seals = self.device.kind == DeviceKind::Gpu && edge.is_none() && tier != Tier::Aimed;
+        while slice.wants_more() && self.extend(index, &mut slice, rng) {
+            if seals && slice.cases.len() == SEALED_AT && slice.jit == 0.0 {
+                slice.sealed = Some(seeded([rng.random()]));
+                break;
+            }
+        }
         let source = &mut self.sources[index];
         source.slices += usize::from(slice.build.is_some() || slice.cases.is_empty());
         source.vast_slices += usize::from(

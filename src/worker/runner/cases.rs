@@ -52,7 +52,8 @@ impl Runner {
         match self.has_adapters() {
             // A function's rounds differ in length, and are recorded in order.
             true => 2 * self.streams,
-            false => self.streams.min(self.device.api.dialect().streams as usize) + 1,
+            false if self.targets.iter().all(|it| it.is_library()) => self.streams.min(4) + 1,
+            false => self.streams + 1,
         }
     }
 

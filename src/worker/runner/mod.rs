@@ -52,6 +52,8 @@ pub struct Runner {
     pub tools: Vec<Sanitizer>,
     /// Whether each case also says which way the code went.
     pub traces: bool,
+    /// Whether it is known to have work for several seconds.
+    pub is_long: bool,
     /// When to give up waiting.
     pub cutoff: Option<Instant>,
     /// Whether a silence is waited out past the cutoff, and a death is traced to its case, so that a
@@ -96,6 +98,7 @@ impl Runner {
             watchdog,
             tools: Vec::new(),
             traces: false,
+            is_long: false,
             cutoff: None,
             keeps_late_failures: false,
             seeks_owner: false,
@@ -144,7 +147,8 @@ impl Runner {
         client.link.send(&match kind.probes {
             true => Request::OpenForProbes(device.into()),
             false => {
-                let setup = Setup { device, bare, memory_cap: self.memory_cap };
+                let setup =
+                    Setup { device, bare, memory_cap: self.memory_cap, is_long: self.is_long };
                 Request::Open(setup.into(), if bare { 1 } else { self.streams })
             }
         });
