@@ -1,6 +1,8 @@
 """Times `check` and `compare` with default settings, beside bare calls and a plain loop on the same shapes."""
 
-import json
+import csv
+import inspect
+import math
 import statistics
 import tempfile
 import time
@@ -9,10 +11,12 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import foldfuzz
 import numpy as np
 import torch
+from foldfuzz._command import run
 
 Function = Callable[..., Any]
 # The shapes of a case's inputs.
@@ -23,7 +27,7 @@ Sample = dict[int, list[Shapes]]
 # On a GPU it is the default, since opening the device takes a second.
 SECONDS = {"cpu": 4, "cuda": 10}
 SAMPLE = 2000
-# From this many elements on, each case is timed. Past the second number, a part of it is.
+# Cases of this many elements are sampled apart. Past the second number, a part of each is timed.
 LARGE, GIANT = 2**22, 2**27
 SMALL = "1..256"
 
@@ -63,6 +67,26 @@ def finish(device: str) -> None:
         torch.cuda.synchronize()
 
 
+def sides_of(row: dict[str, str]) -> tuple[int, int]:
+    named = dict(it.split("=") for it in row["axes"].split())
+    return int(named.get("dims.rows", row["rows"])), int(named.get("dims.n", row["size"]))
+
+
+def sample_of(cases: list[Shapes]) -> Sample:
+    def elements(case: Shapes) -> int:
+        return math.prod(case[0])
+
+    cases, sample = sorted(cases, key=elements), defaultdict(list)
+    for low, high, most in ((1, LARGE, SAMPLE), (LARGE, GIANT, SAMPLE // 10)):
+        some = [it for it in cases if low <= elements(it) < high]
+        step = len(some) // most + 1
+        sample[step] += some[step // 2 :: step]
+    for case in (it for it in cases if elements(it) >= GIANT):
+        parts, longest = -(-elements(case) // GIANT), max(case[0])
+        sample[parts].append([[n // parts if n == longest else n for n in shape] for shape in case])
+    return {weight: part for weight, part in sample.items() if part}
+
+
 @dataclass
 class Subject:
     function: Function
@@ -75,33 +99,32 @@ class Subject:
     def array(self) -> str:
         return self.function.__name__.partition("_")[0]
 
-    def search(self, function: Function, device: str, small: bool, **more: Any) -> foldfuzz.Report:
+    def search(self, device: str, small: bool, **more: Any) -> foldfuzz.Report:
         more |= {"array": self.array, "device": device, "seed": 1, **self.keywords}
         if "inputs" in more:
-            return foldfuzz.compare(function, self.reference, dims={"rows": SMALL, "n": SMALL} if small else {}, **more)
+            dims = {"rows": SMALL, "n": SMALL} if small else {}
+            return foldfuzz.compare(self.function, self.reference, dims=dims, **more)
         more |= {"size": SMALL, "rows": SMALL} if small else {}
-        return foldfuzz.check(function, shape="rows", **more)
+        return foldfuzz.check(self.function, shape="rows", **more)
 
-    def shapes(self, device: str, small: bool, cases: int) -> tuple[int, Sample]:
-        """The number of cases of a search, and a sample of them."""
-        function = self.function
+    def timed(self, device: str, small: bool) -> tuple[float, list[Shapes]]:
+        """The seconds of a default search that logs its cases, and their shapes."""
         with tempfile.TemporaryDirectory() as folder:
-            log = Path(folder, "shapes")
+            log = Path(folder, "cases.csv")
 
-            def logged(x: Any, *others: Any) -> Any:
-                with log.open("a") as file:
-                    print([list(it.shape) for it in (x, *others)], file=file)
-                return function(x, *others)
+            def logged(words: list[str], flags: dict[str, Any], out: Path, server: dict[str, str]) -> Any:
+                done = run(words, flags | {"log": "all"}, out, server)
+                (out / log.name).rename(log)
+                return done
 
-            self.search(logged, device, small, cases=cases)
-            shapes = sorted(map(json.loads, log.read_text().splitlines()), key=lambda it: np.prod(it[0]))
-        few = [it for it in shapes if 0 < np.prod(it[0]) < LARGE]
-        step = -(-len(few) // SAMPLE)
-        sample = defaultdict(list, {step: few[step // 2 :: step]})
-        for case in (it for it in shapes if np.prod(it[0]) >= LARGE):
-            parts, longest = -(-int(np.prod(case[0])) // GIANT), max(case[0])
-            sample[parts].append([[n // parts if n == longest else n for n in shape] for shape in case])
-        return len(shapes), sample
+            with mock.patch("foldfuzz._search.run", logged):
+                start = time.perf_counter()
+                self.search(device, small, time=SECONDS[device])
+                seconds = time.perf_counter() - start
+            with log.open(newline="") as file:
+                sides = [sides_of(row) for row in csv.DictReader(file) if row["verdict"] == "pass"]
+        further = len(inspect.signature(self.function).parameters) - 1
+        return seconds, [[[rows, size], *[[size]] * further] for rows, size in sides]
 
     def inputs(self, shapes: Shapes, device: str, random: np.random.Generator) -> list[Any]:
         if self.array == "numpy":
@@ -137,14 +160,12 @@ class Subject:
         return time.perf_counter() - start
 
     def race(self, device: str, small: bool) -> None:
-        self.search(self.function, device, small, cases=1000 if small else 100)
-        start = time.perf_counter()
-        cases = self.search(self.function, device, small, time=SECONDS[device]).cases
-        seconds = time.perf_counter() - start
-        (count, sample), rate = self.shapes(device, small, min(cases, 20 * SAMPLE) if small else cases), cases / seconds
+        self.search(device, small, cases=100)
+        seconds, shapes = self.timed(device, small)
+        cases, sample, rate = len(shapes), sample_of(shapes), len(shapes) / seconds
         # The libraries compile, and start their threads and their autograd, in the first pass.
         _, bare, loop = (
-            count / sum(weight * timed(part, device) for weight, part in sample.items())
+            cases / sum(weight * timed(part, device) for weight, part in sample.items())
             for timed in (self.bare_seconds, self.bare_seconds, self.loop_seconds)
         )
         print(f"{self.function.__name__}, {'up to 256 x 256' if small else 'any shape'}:", end=" ")
@@ -173,6 +194,31 @@ def compare(device: str) -> None:
     plain = Subject(numpy_softmax, numpy_softmax, {"inputs": {"x": "T[rows, n]"}})
     norm = Subject(torch_rms_norm, plain_rms_norm, {"inputs": {"x": "T[rows, n]", "w": "T[n]"}, "grad": True})
     race_all([plain, norm], device)
+
+
+def triton(device: str) -> None:
+    """Two published kernels, within what their wrappers take. Each is checked with a cold cache, and then again."""
+    from conch.ops.normalization.rms_norm import rms_norm
+    from liger_kernel.ops.layer_norm import layer_norm_forward
+
+    def torch_conch(x: Any, weight: Any) -> Any:
+        return rms_norm(x, weight, 1e-6)
+
+    def torch_liger(x: Any, weight: Any, bias: Any) -> Any:
+        return layer_norm_forward(x, weight, bias, 1e-6)[0]
+
+    def plain_layer_norm(x: Any, weight: Any, bias: Any) -> Any:
+        return torch.nn.functional.layer_norm(x, weight.shape, weight, bias, 1e-6)
+
+    takes = {"eps": 1e-6, "views": ["contiguous"], "require": "size >= 1 and size <= 2^15 and rows * size < 2^31"}
+    for subject in (
+        Subject(torch_conch, plain_rms_norm, {"op": "rms_norm", **takes}),
+        Subject(torch_liger, plain_layer_norm, {"op": "layer_norm", **takes}),
+    ):
+        subject.search(device, False, cases=1)
+        seconds, shapes = subject.timed(device, False)
+        print(f"{subject.function.__name__}, with a cold cache: {len(shapes):,} cases in {seconds:.1f} s")
+        subject.race(device, False)
 
 
 def start(device: str) -> None:

@@ -245,6 +245,7 @@ CUDA = {
     "softmax": cuda_softmax,
     "torch": cuda_torch,
     "sweep": cuda_sweep,
+    "triton": in_python("triton"),
     **ANYWHERE,
     **PYTHON,
 }

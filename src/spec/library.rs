@@ -357,6 +357,11 @@ impl Target {
         self.is_python() && !self.is_built_in()
     }
 
+    /// Whether it is a user's function whose library compiles as it runs.
+    pub fn is_compiling_function(&self) -> bool {
+        self.is_users_function() && self.library().is_some_and(|it| it.compile_ms.is_some())
+    }
+
     /// Whether each case calls a user's Python, whose cost cannot be modelled.
     pub fn calls_python(&self) -> bool {
         self.is_python() || self.spec.reference.is_some()

@@ -15,7 +15,6 @@ use super::protocol::{self, Reply, Request};
 use super::stream::Stream;
 use super::threads::{Prefetched, Prelude, Threads};
 use crate::backend::{self, Stop};
-use crate::model::case::Case;
 use crate::probe::ProbeRunner;
 use crate::spec::Target;
 
@@ -49,32 +48,33 @@ impl Desk {
         self.targets.lock().expect("no panic while locked")
     }
 
-    fn round(&self, ticket: usize, target: usize, cases: Vec<Case>) -> Prefetched {
-        let targets = self.targets();
-        let (target, is_sole_target) = (targets[&target].clone(), targets.len() == 1);
-        Prefetched { ticket, target, is_sole_target, cases }
+    fn threads(&self) -> Result<&Threads> {
+        self.threads.get().context("no device is open")
     }
 
-    /// Gives a request back, unless it is a round that another thread takes.
-    fn hand_over(&self, request: Request) -> Option<Request> {
-        match (request, self.threads.get()) {
-            (Request::Ahead { ticket, target, cases }, Some(threads))
-                if self.targets().contains_key(&target) =>
-            {
-                let Prefetched { cases, .. } = threads.offer(self.round(ticket, target, cases))?;
-                Some(Request::Ahead { ticket, target, cases })
+    /// Does what must not wait for earlier requests. The threads get the cases of a round.
+    fn receive(&self, mut request: Request) -> Result<Request> {
+        match &mut request {
+            Request::Load(number, text) => {
+                let loaded = Arc::new(Target::new(text.clone())?);
+                self.targets().insert(*number, loaded);
             }
-            (request, _) => Some(request),
+            &mut Request::Ahead { ticket, target, ref mut cases } => {
+                let (targets, cases) = (self.targets(), std::mem::take(cases));
+                let (target, is_sole_target) = (targets[&target].clone(), targets.len() == 1);
+                self.threads()?.accept(Prefetched { ticket, target, is_sole_target, cases });
+            }
+            _ => {}
         }
+        Ok(request)
     }
 }
 
 /// Reads requests in a thread of their own, which ends the process when the supervisor is gone.
-fn requests(socket: UnixStream, desk: Arc<Desk>) -> Receiver<Request> {
+fn requests(socket: UnixStream, desk: Arc<Desk>) -> Receiver<Result<Request>> {
     let (requests, inbox) = mpsc::channel();
     std::thread::spawn(move || {
-        let read = std::iter::from_fn(|| protocol::read(&socket).ok());
-        let _ = read.filter_map(|it| desk.hand_over(it)).try_for_each(|it| requests.send(it).ok());
+        while protocol::read(&socket).is_ok_and(|it| requests.send(desk.receive(it)).is_ok()) {}
         // The socket closes however the supervisor ends, even under a kernel that never returns.
         // The supervisor made this process group, which holds any compiler or sanitizer too.
         let _ = process::kill_current_process_group(Signal::KILL);
@@ -98,11 +98,10 @@ pub fn serve() -> Result<()> {
     let mut kernels = HashMap::new();
     let progress = &|phase| outbox.send(Reply::Phase(phase));
     let target = |number| desk.targets()[&number].clone();
-    // The threads may have become ready for a round while it waited here.
-    for request in inbox.into_iter().filter_map(|it| desk.hand_over(it)) {
+    for request in inbox {
         let stream = own.as_mut().context("no device is open");
         let probing = probes.as_mut().context("no device is open for probes");
-        outbox.send(match request {
+        outbox.send(match request? {
             Request::List(api) => {
                 let (devices, notes) = backend::list(api);
                 Reply::Devices(devices, notes)
@@ -127,11 +126,7 @@ pub fn serve() -> Result<()> {
             Request::Observe(key, launches) => {
                 answer(stream?.observe(&kernels[&key], &launches, progress))
             }
-            Request::Load(number, text) => {
-                let loaded = Arc::new(Target::new(text)?);
-                desk.targets().insert(number, loaded);
-                continue;
-            }
+            Request::Load(..) => continue,
             Request::Prepare(number, case) => answer(stream?.prepare(&target(number), &case)),
             Request::Run(number, cases) => {
                 let reply = answer(stream?.run(&target(number), &cases, progress));
@@ -141,9 +136,8 @@ pub fn serve() -> Result<()> {
             Request::Trace(number, cases) => {
                 answer(stream?.trace(&target(number), &cases, progress))
             }
-            Request::Ahead { ticket, target, cases } => {
-                let threads = desk.threads.get().context("no device is open")?;
-                threads.run(desk.round(ticket, target, cases), stream?, &mut prelude);
+            Request::Ahead { ticket, .. } => {
+                desk.threads()?.run_if_left(ticket, stream?, &mut prelude);
                 continue;
             }
         });

@@ -5,7 +5,7 @@
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender};
-use std::sync::{Arc, Barrier, Mutex};
+use std::sync::{Arc, Barrier, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use super::protocol::{Reply, Setup};
@@ -53,7 +53,12 @@ enum Errand {
 
 /// What the threads have in common. The first that is free takes the next errand.
 struct Team {
-    errands: Mutex<Receiver<Errand>>,
+    count: usize,
+    /// The bytes of the largest input that one of several adapters gets.
+    largest: u64,
+    errands: (Sender<Errand>, Mutex<Receiver<Errand>>),
+    /// The rounds that are left to the worker's own stream, unless the threads become ready first.
+    left: Mutex<Vec<Prefetched>>,
     /// It keeps one thread from taking another's rehearsal.
     rehearsal: Barrier,
     /// How many have passed theirs.
@@ -64,8 +69,45 @@ struct Team {
 }
 
 impl Team {
+    fn send(&self, errand: Errand) {
+        self.errands.0.send(errand).expect("the team has the other end");
+    }
+
     fn next(&self) -> Option<Errand> {
-        self.errands.lock().expect("no panic while locked").recv().ok()
+        self.errands.1.lock().expect("no panic while locked").recv().ok()
+    }
+
+    fn left(&self) -> MutexGuard<'_, Vec<Prefetched>> {
+        self.left.lock().expect("no panic while locked")
+    }
+
+    fn may_multiply(&self, round: &Prefetched) -> bool {
+        self.count > 0
+            && round.is_sole_target
+            && (round.target.is_python() || !round.target.is_library())
+            && !self.must_be_alone.load(Ordering::Relaxed)
+    }
+
+    fn is_small(&self, case: &Case) -> bool {
+        case.input_bytes() <= self.largest
+    }
+
+    fn takes(&self, round: &Prefetched) -> bool {
+        let is_plain_kernel = !round.target.is_library() && !round.target.calls_python();
+        self.count > 0 && is_plain_kernel
+            || self.ready.load(Ordering::Relaxed) == self.count
+                && self.may_multiply(round)
+                && round.cases.iter().all(|case| self.is_small(case))
+    }
+
+    /// Gives the threads those of the rounds that they can take.
+    fn share_out(&self) {
+        for round in self.left().extract_if(.., |round| self.takes(round)) {
+            if round.target.is_library() {
+                round.send(Reply::Aside, &self.outbox);
+            }
+            self.send(Errand::Run(round));
+        }
     }
 
     fn check(&self, stream: &mut Stream, target: &Target) {
@@ -91,6 +133,7 @@ impl Team {
                         && all.iter().all(|it| it.verdict == Verdict::Pass)
                     {
                         self.ready.fetch_add(1, Ordering::Relaxed);
+                        self.share_out();
                     }
                 }
             }
@@ -120,11 +163,7 @@ impl Prelude {
 }
 
 pub struct Threads {
-    count: usize,
-    /// The bytes of the largest input that one of several adapters gets.
-    largest: u64,
     is_long: bool,
-    errands: Sender<Errand>,
     team: Arc<Team>,
 }
 
@@ -132,66 +171,42 @@ impl Threads {
     /// With one stream there is only the worker's own.
     pub fn new(setup: &Setup, streams: usize, outbox: Outbox) -> Self {
         let (count, (errands, inbox)) = (if streams > 1 { streams } else { 0 }, mpsc::channel());
-        let (ready, must_be_alone) = Default::default();
-        let rehearsal = Barrier::new(count);
-        let team =
-            Arc::new(Team { errands: inbox.into(), rehearsal, ready, must_be_alone, outbox });
+        let team = Arc::new(Team {
+            count,
+            largest: setup.device.global_memory / PARTS,
+            errands: (errands, inbox.into()),
+            left: Mutex::default(),
+            rehearsal: Barrier::new(count),
+            ready: 0.into(),
+            must_be_alone: false.into(),
+            outbox,
+        });
         for _ in 0..count {
             let (team, setup) = (team.clone(), setup.clone());
             std::thread::spawn(move || team.work(setup));
         }
-        Self {
-            count,
-            largest: setup.device.global_memory / PARTS,
-            is_long: setup.is_long,
-            errands,
-            team,
-        }
+        Self { is_long: setup.is_long, team }
     }
 
-    fn send(&self, errand: Errand) {
-        self.errands.send(errand).expect("the team has the other end");
+    pub fn accept(&self, round: Prefetched) {
+        self.team.left().push(round);
+        self.team.share_out();
     }
 
-    fn may_multiply(&self, round: &Prefetched) -> bool {
-        self.count > 0
-            && round.is_sole_target
-            && (round.target.is_python() || !round.target.is_library())
-            && !self.team.must_be_alone.load(Ordering::Relaxed)
-    }
-
-    fn is_small(&self, case: &Case) -> bool {
-        case.input_bytes() <= self.largest
-    }
-
-    /// Hands a round to a thread, or gives it back if it is for the worker's own stream.
-    pub fn offer(&self, round: Prefetched) -> Option<Prefetched> {
-        let target = &round.target;
-        let is_plain_kernel = !target.is_library() && !target.calls_python();
-        let is_welcome = || {
-            self.team.ready.load(Ordering::Relaxed) == self.count
-                && self.may_multiply(&round)
-                && round.cases.iter().all(|case| self.is_small(case))
+    /// Runs a round that no thread has taken on the worker's `own` stream, and starts the threads'
+    /// adapters when it is time.
+    pub fn run_if_left(&self, ticket: usize, own: &mut Stream, prelude: &mut Prelude) {
+        let team = &*self.team;
+        let Some(round) = team.left().extract_if(.., |it| it.ticket == ticket).next() else {
+            return;
         };
-        if self.count == 0 || !is_plain_kernel && !is_welcome() {
-            return Some(round);
-        } else if target.is_library() {
-            round.send(Reply::Aside, &self.team.outbox);
-        }
-        self.send(Errand::Run(round));
-        None
-    }
-
-    /// Runs a round on the worker's `own` stream, and starts the others' adapters when it is time.
-    pub fn run(&self, round: Prefetched, own: &mut Stream, prelude: &mut Prelude) {
-        let (team, target) = (&*self.team, &round.target);
-        if self.may_multiply(&round) && (self.is_long || prelude.busy > LASTING) {
-            team.check(own, target);
-            prelude.known.retain(|case| self.is_small(case));
-            if !prelude.has_rehearsed && !prelude.known.is_empty() && self.may_multiply(&round) {
+        if team.may_multiply(&round) && (self.is_long || prelude.busy > LASTING) {
+            team.check(own, &round.target);
+            prelude.known.retain(|case| team.is_small(case));
+            if !prelude.has_rehearsed && !prelude.known.is_empty() && team.may_multiply(&round) {
                 prelude.has_rehearsed = true;
-                let rehearse = || Errand::Rehearse(target.clone(), prelude.known.clone());
-                (0..self.count).for_each(|_| self.send(rehearse()));
+                let rehearse = || Errand::Rehearse(round.target.clone(), prelude.known.clone());
+                (0..team.count).for_each(|_| team.send(rehearse()));
             }
         }
         let began = Instant::now();

@@ -291,8 +291,10 @@ impl Search {
             if self.spreads { spread.saturating_mul(4).saturating_add(8) } else { u64::MAX };
         let bounded = bounded.min(self.left.unwrap_or(u64::MAX));
         let mut most = bounded.min(MAX_CASES as u64) as usize;
-        // NVRTC builds side by side, so a CUDA round may ask for several builds.
-        let slices = if tier.is_large() || self.is_slow() || edge.is_some() {
+        // NVRTC builds side by side, so a CUDA round may ask for several builds. A function's
+        // compiler does so only in several adapters, each of which has a round.
+        let compiles = self.sources[index].target.is_compiling_function();
+        let slices = if tier.is_large() || self.is_slow() || edge.is_some() || compiles {
             1
         } else {
             self.device.api.dialect().parallel_builds

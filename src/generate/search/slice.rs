@@ -54,7 +54,7 @@ pub(super) struct Slice {
     /// The estimated seconds that it is to take, and its most cases without and with a library's build.
     budget: (f64, usize, usize),
     /// Once it can have no new build, what its further cases are drawn with.
-    sealed: Option<Random>,
+    sealed: Option<(Random, Cursor)>,
     /// The estimated seconds of its build, once it has had that.
     pub build: Option<f64>,
     /// The same seconds if a library compiles as it runs, and otherwise zero.
@@ -85,6 +85,18 @@ impl Slice {
     /// The most cases that it will have.
     pub fn claims(&self) -> usize {
         if self.sealed.is_some() { self.room() } else { self.cases.len() }
+    }
+
+    /// Settles how many cases it gets, and keeps as many aims for it.
+    fn seal(&mut self, source: &mut Source, rng: &mut Random) {
+        self.sealed = Some((seeded([rng.random()]), source.cursor));
+        if self.tier == Tier::Aimed {
+            let (seconds, len) = (self.budget.0, self.cases.len());
+            let count = ((len as f64 * seconds / self.seconds) as usize).min(self.room()).max(len);
+            (len..count).for_each(|_| source.aims.advance(&mut source.cursor));
+            // The later aims are the larger ones.
+            self.budget = (4.0 * seconds, count, count);
+        }
     }
 
     fn wants_more(&self) -> bool {
@@ -357,9 +369,9 @@ impl Search {
     /// Gives the sealed ones among a round's slices the rest of their cases.
     pub(super) fn top_up(&self, index: usize, slices: &mut [Slice]) {
         let sealed = slices.iter_mut().filter_map(|it| Some((it.sealed.clone()?, it)));
-        sealed.collect_vec().into_par_iter().for_each(|(mut rng, slice)| {
+        sealed.collect_vec().into_par_iter().for_each(|((mut rng, mut cursor), slice)| {
             while slice.wants_more()
-                && let Some(it) = self.choose(index, slice, &mut Cursor::default(), &mut rng)
+                && let Some(it) = self.choose(index, slice, &mut cursor, &mut rng)
             {
                 self.add(index, slice, it.case, it.seconds, &mut rng);
             }
@@ -427,10 +439,10 @@ impl Search {
             rejected: None,
             too_large: None,
         };
-        let seals = self.device.kind == DeviceKind::Gpu && edge.is_none() && tier != Tier::Aimed;
+        let seals = self.device.kind == DeviceKind::Gpu && edge.is_none();
         while slice.wants_more() && self.extend(index, &mut slice, rng) {
             if seals && slice.cases.len() == SEALED_AT && slice.jit == 0.0 {
-                slice.sealed = Some(seeded([rng.random()]));
+                slice.seal(&mut self.sources[index], rng);
                 break;
             }
         }

@@ -63,7 +63,7 @@ impl DeviceLoop<'_> {
         outcomes: &[Option<Outcome>],
     ) -> Followed {
         let (job, target) = (self.shared.job, &self.shared.job.targets[round.target]);
-        let is_over = job.settings.time.is_some_and(|time| self.elapsed() >= time);
+        let is_over = self.time_left().is_some_and(|left| left.is_zero());
         let state = self.states.entry(round.target).or_default();
         let is_traceable =
             target.is_python() || self.device.interprets_ptx() && !target.is_built_in();

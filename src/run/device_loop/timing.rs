@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::{DeviceLoop, TargetState};
 use crate::generate::Round;
+use crate::model::device::DeviceKind;
 use crate::run::rounds::NumberedRound;
 
 /// When time is up, a round may still take this long. Only one that may have hung gets longer.
@@ -15,8 +16,19 @@ const LEEWAY: Duration = Duration::from_millis(600);
 const OVERTIME: (Duration, f64) = (Duration::from_secs(30), 128.0);
 /// The study of a function's failure ends this long after twice the search's time, but gets the second at least.
 const STUDY: (Duration, Duration) = (Duration::from_secs(6), Duration::from_secs(3));
+/// On a GPU, a function's processes take about this long to start and to end. Up to a quarter of its
+/// time is kept for that.
+const OVERHEAD: Duration = Duration::from_millis(1400);
 
 impl DeviceLoop<'_> {
+    /// What is left of the search's time, if it has one.
+    pub(super) fn time_left(&self) -> Option<Duration> {
+        let (job, time) = (self.shared.job, self.shared.job.settings.time?);
+        let is_function = matches!(&job.targets[..], [target] if target.is_users_function());
+        let is_kept = is_function && self.device.kind == DeviceKind::Gpu;
+        Some(time.saturating_sub(self.elapsed() + OVERHEAD.min(time / 4) * is_kept.into()))
+    }
+
     pub(super) fn elapsed(&self) -> Duration {
         let earlier = Duration::try_from_secs_f64(self.resumed.seconds).unwrap_or_default();
         earlier + self.start.elapsed().saturating_sub(self.paused)
@@ -25,9 +37,7 @@ impl DeviceLoop<'_> {
     /// Whether there is time for a round. If so, sets how long the runner waits for it.
     pub(super) fn has_time(&mut self, round: &Round) -> bool {
         let (job, now) = (self.shared.job, Instant::now());
-        let Some(left) = job.settings.time.map(|time| time.saturating_sub(self.elapsed())) else {
-            return true;
-        };
+        let Some(left) = self.time_left() else { return true };
         let recorder = self.shared.recorder();
         let may_pass = !recorder.record.fails() && !job.only_watches(self.device);
         let gains =
@@ -61,12 +71,12 @@ impl DeviceLoop<'_> {
         let (job, round) = (self.shared.job, &*next.round);
         let target = &job.targets[round.target];
         let is_new = !std::mem::replace(&mut next.paced, true);
-        let time = job.settings.time.filter(|_| is_new && next.drawn && target.calls_python());
-        let Some((time, TargetState { pace, .. })) = time.zip(self.states.get(&round.target))
+        let left = self.time_left().filter(|_| is_new && next.drawn && target.calls_python());
+        let Some((left, TargetState { pace, .. })) = left.zip(self.states.get(&round.target))
         else {
             return;
         };
-        let (count, left) = (round.cases.len(), time.saturating_sub(self.elapsed()));
+        let count = round.cases.len();
         // Overtime has an end of its own.
         let left = if left.is_zero() { f64::INFINITY } else { left.as_secs_f64() };
         let cases = match (round.owed, pace.affords(count, round.seconds, left)) {
