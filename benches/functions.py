@@ -76,7 +76,7 @@ def sample_of(cases: list[Shapes]) -> Sample:
     def elements(case: Shapes) -> int:
         return math.prod(case[0])
 
-    cases, sample = sorted(cases, key=elements), defaultdict(list)
+    cases, sample = sorted(cases, key=elements), defaultdict[int, list[Shapes]](list)
     for low, high, most in ((1, LARGE, SAMPLE), (LARGE, GIANT, SAMPLE // 10)):
         some = [it for it in cases if low <= elements(it) < high]
         step = len(some) // most + 1

@@ -93,7 +93,7 @@ def cuda_stream(bench: Bench) -> None:
 
 def cuda_rows(bench: Bench) -> None:
     floor, small = bench.cuda_floor("rows"), ("--axes", "most=1048576")
-    for side, cases in [("1..2^10", 1_000_000), ("1..2^20", 200_000)]:
+    for side, cases in [("1..2^10", 3_000_000), ("1..2^20", 200_000)]:
         rate, shapes = bench.race(floor, "rows-cuda.toml", side, "1..1024", cases, "--rows", side, *small)
         compare("torch loop", loops.torch_rate(shapes, "rows"), rate)
     bench.race(floor, "rows-cuda.toml", "2^16", "256", 1000, "--rows", "2^16", "--axes", "most=4294967296")

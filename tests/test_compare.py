@@ -92,6 +92,11 @@ def test_strides_that_are_ignored_are_named():
     assert "only while `x` is sliced" in str(finding(dense, sums, views=["contiguous", "sliced"]))
 
 
+def test_a_function_may_return_one_buffer_for_all_the_cases_of_a_batch():
+    cells = np.zeros(64, "float32")
+    assert compare(lambda x: x.sum(1, out=cells[: len(x)]), sums, dims={"rows": "1..64", "n": "1..64"}).cases
+
+
 def test_a_giant_case_is_judged_by_the_few_slices_that_it_repeats():
     def wraps(x):
         totals = x.sum(1)

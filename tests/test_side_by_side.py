@@ -43,6 +43,11 @@ def test_a_pure_function_gets_a_process_for_each_core_beside_its_first(processes
     assert processes(np.sum, awaited=3) == 3
 
 
+def test_a_variable_keeps_it_to_one(processes, monkeypatch):
+    monkeypatch.setenv("RAYON_NUM_THREADS", "1")
+    assert processes(np.sum) == 1
+
+
 @pytest.mark.parametrize("role", ["function", "reference"])
 def test_a_function_or_a_reference_that_writes_a_file_keeps_to_one_process(processes, tmp_path, role):
     def through_a_file(x):

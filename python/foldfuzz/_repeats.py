@@ -43,7 +43,7 @@ def repeated(case: TensorCase, times: int, is_mixed: bool = False) -> Values:
         values = case.values[tensor.name]
         counts = [1 if full == own else times for full, own in zip(tensor.full, tensor.shape, strict=True)]
         whole = np.tile(others(tensor, values) if is_mixed else values, counts)
-        whole[(..., *map(slice, values.shape))] = values
+        whole[tuple(map(slice, values.shape))] = values
         return whole
 
     return {name: one(it) for name, it in case.inputs.items()}
@@ -82,7 +82,7 @@ def long_sums(case: TensorCase, refer: Callable[[Values], Values], truth: Values
         results = dict(refer(mixed))
     except Exception:  # noqa: BLE001 - it need not take values of our choosing
         return set(laws)
-    are_apart = all(follows(it, results[name][(..., *map(slice, it.shape))]) for name, it in repeating.items())
+    are_apart = all(follows(it, results[name][tuple(map(slice, it.shape))]) for name, it in repeating.items())
     return set(laws) - set(repeating if are_apart else ())
 
 

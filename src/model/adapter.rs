@@ -263,7 +263,7 @@ impl Call {
             DeviceKind::Simulator => [5e7, 4e4],
             DeviceKind::Gpu if sanitized => [2e7, 20.0],
             // Such a function is called in several adapters at once.
-            DeviceKind::Gpu if self.adapter.batched && is_users => [8e3, 0.003 * bytes],
+            DeviceKind::Gpu if self.adapter.batched && is_users => [5e3, 0.003 * bytes],
             DeviceKind::Gpu if self.adapter.batched => [2.5e4, 0.003 * bytes],
             DeviceKind::Gpu if self.adapter.formulas && !self.has_lines => [5e5, 0.02],
             DeviceKind::Gpu => [2e5, 0.6 * bytes],

@@ -17,8 +17,8 @@ const SHORT: u64 = 12;
 const PARALLEL: u64 = 1 << 14;
 /// A table's shortest runs have two to this power elements.
 const FINEST: u32 = 3;
-/// A table takes about 28 KiB, and a search of one sum has about 800 in use at a time.
-const MAX_TABLES: usize = 1024;
+/// A table takes about 28 KiB, and a search of one sum has about 200 for each of two pools at a time.
+const MAX_TABLES: usize = 448;
 
 /// One component of an input, with its partner in the second operand.
 pub struct Component<'a> {

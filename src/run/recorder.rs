@@ -28,9 +28,9 @@ impl Recorder {
     /// `names` are the target's and the device's.
     pub fn enter(&mut self, names: [&str; 2], cases: &[Case], outcomes: &[Outcome]) -> Result<()> {
         self.progress += cases.chunk_by(|a, b| a.shape.dense() == b.shape.dense()).count() as f64;
-        let Self { record, folder, .. } = self;
-        let log = || folder.log(names, cases.iter().zip(outcomes), false);
-        rayon::join(log, || record.add(names[0], names[1], cases, outcomes)).0
+        self.folder.log(names, cases.iter().zip(outcomes), false)?;
+        self.record.add(names[0], names[1], cases, outcomes);
+        Ok(())
     }
 
     pub fn enter_trial(&mut self, tried: &Tried) -> Result<()> {

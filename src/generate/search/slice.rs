@@ -414,8 +414,10 @@ impl Search {
             variant.specialise =
                 !self.device.specialises || tier == Tier::Specialised || large || is_first_vast;
         }
-        let pool =
-            Pool { seed: pick(rng, &[0, 1, 2, 3]) + self.seed + self.number / 16 * 4, slots: 6 };
+        // The first rounds mix four pools. Later ones keep to one at a time, so that its tables stay in memory.
+        let mixed = pick(rng, &[0, 1, 2, 3]);
+        let turn = if self.number < 16 { mixed } else { 2 + self.number / 8 };
+        let pool = Pool { seed: self.seed + turn, slots: 6 };
         let entry = match goal.as_ref().map(Aspect::base) {
             Some(&Aspect::Pair(entry, ..)) => Some(entry),
             Some(_) if !variant.op.is_unknown() => None,

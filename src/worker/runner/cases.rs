@@ -9,6 +9,7 @@ use super::{Runner, Worker, WorkerKind};
 use crate::backend::Phase;
 use crate::generate::Round;
 use crate::model::case::Case;
+use crate::model::device::DeviceKind;
 use crate::model::outcome::{Outcome, Verdict};
 use crate::model::sanitizer::Sanitizer;
 use crate::spec::Target;
@@ -49,8 +50,11 @@ impl Worker {
 impl Runner {
     /// How many rounds are worth making in advance, the current one included.
     pub fn prefetch_depth(&self) -> usize {
+        let is_gpu = self.device.kind == DeviceKind::Gpu;
+        // Rounds are recorded in order, and one giant case may take as long as many of them.
         match self.has_adapters() {
-            // A function's rounds differ in length, and are recorded in order.
+            // These have so few cases that they take little memory.
+            true if is_gpu && self.targets[0].is_named() => 6 * self.streams,
             true => 2 * self.streams,
             false if self.targets.iter().all(|it| it.is_library()) => self.streams.min(4) + 1,
             false => self.streams + 1,
