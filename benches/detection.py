@@ -41,7 +41,7 @@ def main() -> int:
 
     expected = tomllib.loads((ROOT / "kernels/faulty/expected.toml").read_text())
     family = "cuda/" if "cuda" in options.device else "opencl/"
-    names = [name for name in expected if name.startswith(family)]
+    names = [name for name in expected if name.startswith(family) and not expected[name].get("simulated")]
     names = [name for name in names if not options.only or any(part in name for part in options.only)]
 
     def measure(name: str) -> list[tuple[int, float]]:

@@ -197,7 +197,7 @@ def compare(device: str) -> None:
 
 
 def triton(device: str) -> None:
-    """Two published kernels, within what their wrappers take. Each is checked with a cold cache, and then again."""
+    """Two published kernels, within what their wrappers take. Each is checked twice, since a first check compiles."""
     from conch.ops.normalization.rms_norm import rms_norm
     from liger_kernel.ops.layer_norm import layer_norm_forward
 
@@ -215,9 +215,8 @@ def triton(device: str) -> None:
         Subject(torch_conch, plain_rms_norm, {"op": "rms_norm", **takes}),
         Subject(torch_liger, plain_layer_norm, {"op": "layer_norm", **takes}),
     ):
-        subject.search(device, False, cases=1)
         seconds, shapes = subject.timed(device, False)
-        print(f"{subject.function.__name__}, with a cold cache: {len(shapes):,} cases in {seconds:.1f} s")
+        print(f"{subject.function.__name__}, the first time: {len(shapes):,} cases in {seconds:.1f} s")
         subject.race(device, False)
 
 

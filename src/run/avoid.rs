@@ -8,7 +8,7 @@ use itertools::Itertools;
 use crate::model::case::Case;
 use crate::model::shape::Shape;
 
-const FEATURES: usize = 39;
+const FEATURES: usize = 40;
 const REMEMBERED: usize = 2048;
 /// About how many seconds crashes and hangs may cost before any case is skipped.
 const TOLERATED: f64 = 3.0;
@@ -34,6 +34,8 @@ fn features(case: &Case) -> Features {
         size > wg,
         size % 2 == 0,
         size % 4 == 0,
+        // Only these have room for a vector load.
+        size >= 4,
         size > 1 << 4,
         size > 1 << 10,
         size > 1 << 16,
