@@ -206,7 +206,7 @@ impl<'a> DeviceLoop<'a> {
 
     /// Once time is up, records those of a search's rounds that were sent ahead and have ended.
     fn take_finished(&mut self, mut rounds: impl Iterator<Item = NumberedRound>) -> Result<()> {
-        while let Some(next) = rounds.find(|it| it.drawn && self.runner.keep_if_finished(&it.round))
+        while let Some(next) = rounds.find(|it| it.drawn && self.runner.has_finished(&it.round))
             && !self.shared.job.is_stopped()
         {
             self.take(&next)?;

@@ -10,6 +10,7 @@ use crate::generate::Round;
 use crate::model::api::Api;
 use crate::model::case::Case;
 use crate::model::device::{Device, DeviceKind};
+use crate::model::outcome::Outcome;
 use crate::spec::Target;
 
 /// The rounds that are sent ahead share the memory of one case, so each may take one part in this many.
@@ -51,6 +52,13 @@ pub fn is_shared_out(target: &Target, device: &Device) -> bool {
         && (device.api.dialect().parallel_builds == 1 || device.kind == DeviceKind::Cpu)
 }
 
+/// Whether a round has just these cases.
+pub fn is_same(round: &Round, target: usize, batch: &[&Case]) -> bool {
+    let equal = |(a, &b): (&Case, &&Case)| std::ptr::eq(a, b) || a == b;
+    let Round { target: own, cases, .. } = round;
+    *own == target && cases.len() == batch.len() && cases.iter().zip(batch).all(equal)
+}
+
 struct Sent {
     ticket: usize,
     round: Arc<Round>,
@@ -83,12 +91,7 @@ impl Ahead {
 
     /// The ticket of the round that has just these cases.
     pub fn find(&self, target: usize, batch: &[&Case]) -> Option<usize> {
-        let same = |sent: &&Sent| {
-            let Round { target: own, cases, .. } = &*sent.round;
-            let equal = |(a, &b): (&Case, &&Case)| std::ptr::eq(a, b) || a == b;
-            *own == target && cases.len() == batch.len() && cases.iter().zip(batch).all(equal)
-        };
-        self.sent.iter().find(same).map(|sent| sent.ticket)
+        self.sent.iter().find(|sent| is_same(&sent.round, target, batch)).map(|sent| sent.ticket)
     }
 
     /// The rounds up to and with this ticket, or all.
@@ -135,8 +138,14 @@ impl Ahead {
         self.get(ticket).is_some_and(|sent| sent.is_aside)
     }
 
-    pub fn forget_unfinished(&mut self) {
-        self.sent.retain(|sent| matches!(sent.answer, Some(Reply::Outcomes(_))));
+    /// The rounds that have their outcomes.
+    pub fn into_finished(self) -> impl Iterator<Item = (Arc<Round>, Vec<Outcome>)> {
+        self.sent.into_iter().filter_map(|sent| match sent.answer {
+            Some(Reply::Outcomes(all)) if all.len() == sent.round.cases.len() => {
+                Some((sent.round, all))
+            }
+            _ => None,
+        })
     }
 
     pub fn phase(&mut self, ticket: usize) -> Phase {

@@ -65,12 +65,16 @@ impl Runner {
         self.workers.values().any(|worker| worker.client.ahead.has_adapters)
     }
 
-    /// Gives up the rounds that were sent ahead and have yet to end. Says whether this one has ended.
-    pub fn keep_if_finished(&mut self, round: &Arc<Round>) -> bool {
-        self.workers.values_mut().any(|Worker { client, .. }| {
-            client.ahead.forget_unfinished();
-            client.ahead.holds(round)
-        })
+    /// Ends the workers, and says whether a round that was sent ahead has its outcomes.
+    pub fn has_finished(&mut self, round: &Arc<Round>) -> bool {
+        for (_, worker) in std::mem::take(&mut self.workers) {
+            self.keep_finished(worker);
+        }
+        self.finished.iter().any(|it| Arc::ptr_eq(&it.0, round))
+    }
+
+    fn keep_finished(&mut self, worker: Worker) {
+        self.finished.extend(worker.client.ahead.into_finished());
     }
 
     /// Whether a target's rounds can break or hold up each other. A library's have a process each.
@@ -166,7 +170,11 @@ impl Runner {
             WorkerKind::of(batch[0], &self.device, tool),
             if run && !self.traces { batch } else { &[] },
         );
-        if let Some(ended) = self.collect(kind, target, wanted)? {
+        let is_wanted = |it: &mut (Arc<Round>, _)| ahead::is_same(&it.0, target, wanted);
+        let kept = self.finished.extract_if(.., is_wanted).next();
+        if let Some((_, outcomes)) = kept {
+            return self.excuse_kills(target, batch, Ok(outcomes));
+        } else if let Some(ended) = self.collect(kind, target, wanted)? {
             return self.excuse_kills(target, batch, ended);
         }
         let mut worker = self.take_worker(kind)?;
@@ -179,7 +187,13 @@ impl Runner {
             false => (Request::Prepare(target, batch[0]), Phase::Building { job: Some(0) }),
         };
         worker.client.link.send(&request);
-        let mut ended = self.wait(&mut worker, Awaited::Request, first, target, batch)?;
+        let mut ended = match self.wait(&mut worker, Awaited::Request, first, target, batch) {
+            Ok(ended) => ended,
+            Err(halt) => {
+                self.keep_finished(worker);
+                return Err(halt);
+            }
+        };
         if let Some(tool) = tool {
             // compute-sanitizer prints from a process of its own, a moment after the launch.
             let quiet = Duration::from_millis(if tool.is_in_process() { 0 } else { 8 });
@@ -255,7 +269,14 @@ impl Runner {
             };
             let (cases, phase) =
                 (round.cases.iter().collect_vec(), worker.client.ahead.phase(ticket));
-            match self.wait(&mut worker, awaited, phase, round.target, &cases)? {
+            let ended = match self.wait(&mut worker, awaited, phase, round.target, &cases) {
+                Ok(ended) => ended,
+                Err(halt) => {
+                    self.keep_finished(worker);
+                    return Err(halt);
+                }
+            };
+            match ended {
                 Ok(none) if none.is_empty() => worker.client.ahead.keep(ticket, Reply::Aside),
                 Ok(outcomes) if wanted == Some(ticket) => {
                     worker.client.ahead.forget_through(ticket);

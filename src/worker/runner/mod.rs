@@ -23,6 +23,7 @@ use super::process::{self, WorkerKind};
 use super::protocol::{Reply, Request, Setup};
 use super::watchdog::Watchdog;
 use crate::backend::Phase;
+use crate::generate::Round;
 use crate::model::case::Case;
 use crate::model::device::Device;
 use crate::model::outcome::{Outcome, Verdict};
@@ -75,6 +76,8 @@ pub struct Runner {
     streams: usize,
     /// Targets that have crashed or hung a worker. Their rounds are not sent ahead.
     deadly: HashSet<usize>,
+    /// The outcomes of rounds that were sent ahead to a worker which was then given up.
+    finished: Vec<(Arc<Round>, Vec<Outcome>)>,
     /// A death among rounds that were sent ahead, and those of them that have yet to run again.
     unexplained: Option<(Outcome, Ahead)>,
 }
@@ -113,6 +116,7 @@ impl Runner {
             }),
             workers: HashMap::new(),
             deadly: HashSet::new(),
+            finished: Vec::new(),
             unexplained: None,
         }
     }

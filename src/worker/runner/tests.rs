@@ -5,7 +5,6 @@ use std::sync::Mutex;
 use std::sync::atomic::Ordering;
 
 use super::*;
-use crate::generate::Round;
 use crate::model::api::Api;
 use crate::model::case::Variant;
 use crate::model::trial::{Fill, FillCall, Kind, Trial};
@@ -226,6 +225,18 @@ fn a_failure_in_a_round_that_was_sent_ahead_has_the_right_owner_and_ends_sending
         assert_eq!(failures(&mut runner, &third), [label]);
         assert!(!runner.prefetch(&second));
     }
+}
+
+#[test]
+fn a_round_that_has_ended_keeps_its_outcomes_when_time_runs_out_during_another() {
+    let (mut runner, log) = runner(at(5, Act::Take(0, 1)));
+    let [first, quick, slow] = [1, 7, 4].map(|size| round(&runner, size..size + 3));
+    failures(&mut runner, &first);
+    assert!(runner.prefetch(&quick) && runner.prefetch(&slow));
+    runner.due = Some(Instant::now() - TICK);
+    assert!(matches!(runner.run(0, &slow.cases), Err(Halt::Stopped)));
+    assert_eq!([&quick, &slow].map(|it| runner.has_finished(it)), [true, false]);
+    assert_eq!((failures(&mut runner, &quick).len(), log.lock().unwrap().len()), (0, 3));
 }
 
 #[test]
