@@ -4,7 +4,7 @@ use std::hash::BuildHasher;
 
 use crate::model::case::Case;
 
-const SLOTS: usize = 1 << 21;
+const SLOTS: usize = 1 << 20;
 
 /// A hash of a case. Cases that differ only in their poison or their repeats count as the same.
 pub struct Fingerprint(u64);

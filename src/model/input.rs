@@ -317,9 +317,11 @@ impl Input {
     /// An input whose lines cycle through these patterns, of which there is at least one.
     pub fn of_patterns(patterns: &[impl AsRef<[Sequence]>]) -> Self {
         let each = patterns.iter().map(|pattern| pattern.as_ref().len()).max().unwrap_or(1);
-        let streams =
-            patterns.iter().flat_map(|pattern| pattern.as_ref().iter().cycle().take(each));
-        Self { patterns: patterns.len(), ..Self::of_line(streams.cloned().collect()) }
+        // A search holds tens of thousands of inputs, so none has room to spare.
+        let mut streams = SmallVec::with_capacity(each * patterns.len());
+        streams
+            .extend(patterns.iter().flat_map(|it| it.as_ref().iter().cycle().take(each)).cloned());
+        Self { patterns: patterns.len(), ..Self::of_line(streams) }
     }
 
     /// The sequences of a line.

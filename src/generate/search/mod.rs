@@ -346,6 +346,7 @@ impl Search {
             }
         }
         self.top_up(index, &mut slices);
+        cases.reserve_exact(slices.iter().map(|it| it.cases.len()).sum());
         for mut slice in slices {
             seconds += slice.seconds + slice.build.unwrap_or(0.0);
             builds += slice.build.unwrap_or(0.0);
