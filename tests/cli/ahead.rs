@@ -82,23 +82,28 @@ fn a_search_of_one_shape_seldom_runs_an_input_twice() {
 
 #[test]
 #[ignore = "needs NVRTC"]
-fn cuda_streams_take_turns_and_a_failure_among_them_has_the_right_owner() {
+fn cuda_streams_take_turns_at_a_kernel_that_may_wait_and_a_failure_has_the_right_owner() {
     let (scratch, driver) = (Scratch::with_fault(""), tempfile::tempdir().unwrap());
     let mut build = Command::new("c++");
     build.args(["-O2", "-shared", "-fPIC", &format!("{ROOT}/tests/fixtures/cuda-driver.cpp")]);
     assert!(build.arg("-o").arg(driver.path().join("libcuda.so.1")).status().unwrap().success());
-    let run = |fault: &str, status| {
+    scratch.write("sum.toml", include_str!("../../benches/tree-cuda.toml"));
+    let run = |fault: &str, last: &str, status| {
+        let tree = include_str!("../../benches/tree.cu");
+        scratch.write("tree.cu", &tree.replace("= sums[0];", &format!("= sums[0]; {last}")));
         let mut command = scratch.command(&format!(
-            "run --device cuda --seed 1 --cases 20000 --size 1..300 --wg 1..1024 --no-shrink \
+            "run sum.toml --device cuda --seed 1 --cases 20000 --size 1..300 --wg 1..1024 --no-shrink \
             --log all --out {fault}"
         ));
-        command.arg(format!("{ROOT}/benches/tree-cuda.toml"));
+        command.env("RAYON_NUM_THREADS", "2");
         command.envs([(fault, "777"), ("CUDA_CACHE_DISABLE", "1"), ("NVCC", "false")]);
         let ran = scratch.finish(command.env("LD_LIBRARY_PATH", driver.path()), fault);
         assert!(ran.status == status && !ran.text.contains("note:"), "{}", ran.text);
         ran
     };
-    let clean = run("NO_FAULT", 0);
-    assert_owners(&clean, &run("WRONG_WG", 1), "777", "mismatch");
-    assert_owners(&clean, &run("STICKY_WG", 1), "777", "api-error");
+    let clean = run("NO_FAULT", "__threadfence();", 0);
+    assert!(!scratch.path("overlaps").exists());
+    assert_owners(&clean, &run("WRONG_WG", "", 1), "777", "mismatch");
+    assert_owners(&clean, &run("STICKY_WG", "", 1), "777", "api-error");
+    assert!(scratch.path("overlaps").exists());
 }
