@@ -66,7 +66,7 @@ class Search:
     # The array libraries that the files of the function and of its reference import.
     imported: set[str] = field(default_factory=set)
 
-    @property
+    @functools.cached_property
     def name(self) -> str:
         return name_of(self.function, self.caller, self.keys.get("inputs", ()))
 

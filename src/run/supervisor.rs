@@ -16,6 +16,7 @@ use super::job::{InternalError, Job};
 use super::recorder::Recorder;
 use super::shared::{Event, Shared};
 use super::{probe_loop, recheck};
+use crate::model::api::Api;
 use crate::store::{Folder, Record, Work, one_line};
 use crate::worker;
 
@@ -84,7 +85,10 @@ fn run(shared: &Shared) -> Result<()> {
     };
     let loops = job.devices.iter().map(|device| || DeviceLoop::new(shared, triages, device).work());
     let unbuilt = thread::scope(|scope| {
-        scope.spawn(worker::pocl_cache::prune);
+        // Walking a full cache takes longer than a short check of a function.
+        if job.devices.iter().any(|device| device.api == Api::OpenCl) {
+            scope.spawn(worker::pocl_cache::prune);
+        }
         supervise(shared, loops, done)
     })?;
     check_built(job, &unbuilt, &mut shared.recorder().record)?;
