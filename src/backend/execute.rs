@@ -193,7 +193,7 @@ impl<R: Runtime> Batcher<R> {
         let wanted = self.builds.fetch(&mut self.runtime, &self.device, plans, progress)?;
 
         let mut batch: Vec<Ready<R::Function>> = Vec::with_capacity(jobs.len());
-        let (mut bytes, mut largest) = (0, 0);
+        let (mut bytes, mut largest, room) = (0, 0, self.room(jobs[0].plan));
         let most = if self.mode == Mode::Bare { 1 } else { self.runtime.batch_jobs() };
         for (number, &job) in jobs.iter().enumerate() {
             if outcomes[number].is_some() {
@@ -212,7 +212,6 @@ impl<R: Runtime> Batcher<R> {
             }
             let needs = self.allocation(job.plan);
             largest = largest.max(needs);
-            let room = self.room(job.plan);
             let needs = if self.keeps_input(job.plan, needs) { room } else { needs };
             if batch.first().is_some_and(|first| {
                 batch.len() == most
@@ -231,8 +230,7 @@ impl<R: Runtime> Batcher<R> {
             self.settle(&batch, &mut outcomes, progress, judge)?;
         }
         let held = self.arena.as_ref().map_or(0, |(arena, _)| arena.bytes);
-        let is_oversized =
-            held > GPU_BATCH_BYTES.max(self.room(jobs[0].plan)) && largest < held / 4;
+        let is_oversized = held > GPU_BATCH_BYTES.max(room) && largest < held / 4;
         self.oversized = if is_oversized { self.oversized + 1 } else { 0 };
         if self.oversized > if self.shares_arena(jobs[0].plan) { SHARED_ARENA_ROUNDS } else { 0 } {
             self.free_arena();
@@ -473,13 +471,10 @@ impl<R: Runtime> Batcher<R> {
         self.free_arena();
         self.image.forget();
         let snug = (bytes + bytes / 16).min(self.device.max_allocation);
-        let roomy = if self.shares_arena(plan) {
-            let most = if bytes <= self.room(plan) {
-                self.room(plan)
-            } else {
-                self.device.global_memory / 8
-            };
-            (8 * bytes).clamp(self.batch_bytes, most).max(if bytes > most { snug } else { bytes })
+        let roomy = if self.shares_arena(plan) && bytes <= self.room(plan) {
+            (8 * bytes).clamp(self.batch_bytes, self.room(plan))
+        } else if self.shares_arena(plan) {
+            (8 * bytes).min(self.device.global_memory / 8).max(snug)
         } else if bytes <= self.batch_bytes {
             (4 * bytes).max(CPU_BATCH_BYTES).min(self.batch_bytes)
         } else {

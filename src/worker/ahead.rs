@@ -26,7 +26,7 @@ pub fn streams(device: &Device, targets: &[Arc<Target>]) -> usize {
     let is_python = matches!(targets, [target] if target.is_python());
     let factor = if is_python && device.api == Api::Cuda { 2 } else { 1 };
     let wanted = factor * device.api.dialect().streams;
-    // Each stream keeps an arena of up to 512 MiB.
+    // Each stream keeps an arena of its own.
     wanted.min(cores).min(device.global_memory >> 32).max(1) as usize
 }
 
