@@ -7,8 +7,6 @@ import sys
 
 CHANNEL = int(os.environ.get("FOLDFUZZ_CHANNEL", "-1"))
 MEMORY = int(os.environ.get("FOLDFUZZ_MEMORY", "-1"))
-# The variable with the address of the caller's fork server.
-SERVER = "FOLDFUZZ_SERVER"
 # A fork server that is asked for this module also does what Triton does before its first kernel.
 TRITON_CACHE = "triton.runtime.cache"
 

@@ -1,7 +1,7 @@
 """A process that imports installed libraries once, and forks the adapters of all of a caller's checks.
 
 Each adapter still imports the user's own files and opens its device, so it starts as fresh as a new process would. The
-process that foldfuzz started for it stays as its stand-in: each ends when the other does, and in the same way.
+client that asked for it is told how it ended, and ends it by closing the connection.
 """
 
 from __future__ import annotations
@@ -10,13 +10,14 @@ import atexit
 import contextlib
 import gc
 import importlib
-import marshal
+import json
 import os
 import resource
 import selectors
 import shutil
 import signal
 import socket
+import struct
 import sys
 import weakref
 from collections.abc import Callable
@@ -29,22 +30,21 @@ from ._start import start
 
 
 class Request(NamedTuple):
-    """What a stand-in has inherited, beside its descriptors."""
+    """What a new process would inherit, beside its descriptors. A text is a list of its bytes."""
 
-    arguments: list[str]
-    environment: dict[str, str]
-    path: list[str]
-    folder: str
+    arguments: list[list[int]]
+    variables: list[list[list[int]]]
+    folder: list[int]
     group: int
 
 
-def become(request: Request, descriptors: list[int], lessons: Path) -> None:
-    """Makes a child of the server what the stand-in was, and runs its adapter."""
+def become(request: Request, descriptors: list[int], path: list[str], lessons: Path) -> None:
+    """Makes a child of the server what a new process would be, and runs its adapter."""
     os.setpgid(0, request.group)
-    os.chdir(request.folder)
+    os.chdir(bytes(request.folder))
     os.environ.clear()
-    os.environ.update(request.environment)
-    sys.argv[:], sys.path[:] = request.arguments, request.path
+    os.environb.update((bytes(name), bytes(value)) for name, value in request.variables)
+    sys.argv[1:], sys.path[:] = (os.fsdecode(bytes(it)) for it in request.arguments), path
     out, errors, channel, memory = descriptors
     for own, usual in ((os.open(os.devnull, os.O_RDONLY), 0), (out, 1), (errors, 2)):
         os.dup2(own, usual)
@@ -67,12 +67,12 @@ def become(request: Request, descriptors: list[int], lessons: Path) -> None:
 
 
 class Server:
-    def __init__(self, listener: socket.socket) -> None:
-        self.listener, self.selector = listener, selectors.PollSelector()
+    def __init__(self, listener: socket.socket, path: list[str]) -> None:
+        self.listener, self.path, self.selector = listener, path, selectors.PollSelector()
         self.lessons = Path(listener.getsockname()).with_name("imports")
         self.signals, self.alarm = socket.socketpair()
         self.alarm.setblocking(False)
-        # The connection to the stand-in of each child, by the child's id.
+        # The connection to the client of each child, by the child's id.
         self.children: dict[int, socket.socket] = {}
         signal.set_wakeup_fd(self.alarm.fileno())
         signal.signal(signal.SIGCHLD, lambda *_: None)
@@ -85,7 +85,7 @@ class Server:
         try:
             descriptors = socket.recv_fds(connection, 1, 4)[1]
             with connection.makefile("rb") as stream:
-                request = Request(*marshal.load(stream))
+                request = Request(**json.loads(stream.readline()))
             learn(self.lessons)
             # What the libraries would undo at the server's exit is not each child's to undo, and takes long.
             for finalizer in list(weakref.finalize._registry):  # type: ignore[attr-defined]
@@ -94,8 +94,8 @@ class Server:
             gc.freeze()
             if not can_fork():
                 raise EOFError
-            connection.sendall(marshal.dumps("taken"))
-        except (OSError, EOFError):
+            connection.sendall(b".")
+        except (OSError, EOFError, ValueError):
             connection.close()
         else:
             if not (child := os.fork()):
@@ -103,7 +103,7 @@ class Server:
                 signal.signal(signal.SIGCHLD, signal.SIG_DFL)
                 for own in (self.listener, self.signals, self.alarm, connection, *self.children.values()):
                     own.close()
-                return lambda: become(request, descriptors, self.lessons)
+                return lambda: become(request, descriptors, self.path, self.lessons)
             self.children[child] = connection
             self.selector.register(connection, selectors.EVENT_READ, child)
         for descriptor in descriptors:
@@ -117,7 +117,7 @@ class Server:
             if ended:
                 with self.children.pop(child) as connection, contextlib.suppress(OSError, KeyError):
                     self.selector.unregister(connection)
-                    connection.sendall(marshal.dumps(os.waitstatus_to_exitcode(status)))
+                    connection.sendall(struct.pack("i", status))
 
     def run(self) -> Callable[[], None] | None:
         """Serves until standard input has closed and the last child has ended. Each child gets its work."""
@@ -137,8 +137,11 @@ class Server:
         return None
 
 
-def main(descriptor: str, *modules: str) -> None:
-    """Stand-ins that connect meanwhile wait for the imports. If it cannot fork or ends, they run their adapters themselves."""
+def main(path: list[str], descriptor: str, *modules: str) -> None:
+    """Clients that connect meanwhile wait for the imports. If it cannot fork or ends, they start their adapters themselves.
+
+    `path` is the `sys.path` of a new process.
+    """
     listener, work = socket.socket(fileno=int(descriptor)), None
     folder = os.path.dirname(listener.getsockname())
     # The terminal's interrupt is the caller's to handle.
@@ -150,7 +153,7 @@ def main(descriptor: str, *modules: str) -> None:
         if _channel.TRITON_CACHE in modules:
             # It takes seconds to hash all of Triton's files. Before 3.5 the function is elsewhere.
             getattr(sys.modules[_channel.TRITON_CACHE], "triton_key", str)()
-        work = Server(listener).run()
+        work = Server(listener, path).run()
     finally:
         if work is None:
             shutil.rmtree(folder, ignore_errors=True)

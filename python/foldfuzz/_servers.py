@@ -13,7 +13,7 @@ import threading
 from collections.abc import Set as AbstractSet
 from pathlib import Path
 
-from ._channel import SERVER, TRITON_CACHE
+from ._channel import TRITON_CACHE
 
 # What an adapter would import with a library, if the caller has.
 COMPANIONS = {"torch": ("triton", "torch._dynamo"), "jax": ("jax.numpy",)}
@@ -22,8 +22,8 @@ MOST = 3
 # A socket's path has at most 107 bytes.
 LONGEST_FOLDER = 80
 PROGRAM = (
-    "import os, sys; sys.path[:] = sys.argv.pop(1).split(os.pathsep); "
-    "import foldfuzz._forkserver as it; it.main(*sys.argv[1:])"
+    "import os, sys; path, sys.path[:] = sys.path[:], sys.argv.pop(1).split(os.pathsep); "
+    "import foldfuzz._forkserver as it; it.main(path, *sys.argv[1:])"
 )
 
 
@@ -79,4 +79,4 @@ def server_for(libraries: AbstractSet[str]) -> dict[str, str]:
         SERVERS[key] = server = SERVERS.pop(key, None) or Server(modules)
         if len(SERVERS) > MOST:
             SERVERS.pop(next(iter(SERVERS))).close()
-    return {SERVER: server.address}
+    return {"FOLDFUZZ_SERVER": server.address}

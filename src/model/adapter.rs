@@ -24,7 +24,7 @@ macro_rules! package {
 }
 
 /// The files of the Python package, which adapters import.
-pub const PACKAGE: [(&str, &str); 49] = package!(
+pub const PACKAGE: [(&str, &str); 48] = package!(
     "__init__.py",
     "_adapter.py",
     "_arrays.py",
@@ -68,7 +68,6 @@ pub const PACKAGE: [(&str, &str); 49] = package!(
     "_settings.py",
     "_signature.py",
     "_snapshot.py",
-    "_standin.py",
     "_start.py",
     "_tensors.py",
     "_tolerance.py",

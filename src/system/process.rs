@@ -17,6 +17,13 @@ pub enum Exit {
     Signal(String),
 }
 
+impl Exit {
+    pub fn of(signal: Option<i32>, code: Option<i32>) -> Option<Self> {
+        let name = |signal| signal_name(signal).map_or(format!("signal {signal}"), str::to_owned);
+        signal.map(name).map(Self::Signal).or(code.map(Self::Code))
+    }
+}
+
 /// A running process. Dropping it ends it, with its group if it leads one.
 pub struct Child {
     inner: std::process::Child,
@@ -48,9 +55,7 @@ impl Child {
             }
             std::thread::sleep(Duration::from_millis(2));
         };
-        let name = |signal| signal_name(signal).map_or(format!("signal {signal}"), str::to_owned);
-        (status.terminating_signal().map(name).map(Exit::Signal))
-            .or(status.exit_status().map(Exit::Code))
+        Exit::of(status.terminating_signal(), status.exit_status())
     }
 
     pub fn kill(&self) {

@@ -152,11 +152,14 @@ fn file_with(path: &Path, source: &str) -> Result<PathBuf, String> {
     Ok(if unchanged { path.to_owned() } else { cache_files(&[(&file, source)], "")?.join(&*file) })
 }
 
+pub(super) const PYTHON_FLAGS: [&str; 2] =
+    ["-c", "import sys, foldfuzz._start as it; it.start(*sys.argv[1:])"];
+
 /// The command that serves the function `name`, whose file was at `path` and held `source`.
 fn python(path: &Path, source: &str, name: &str, settings: Value) -> Result<Command, String> {
     let copy = file_with(path, source)?;
     let mut command = Command::new(PYTHON.find()?);
-    command.args(["-c", "import foldfuzz._standin as it; it.main()"]);
+    command.args(PYTHON_FLAGS);
     // OpenMP's idle threads would spin on the cores that other adapters need.
     command.env("OMP_WAIT_POLICY", env::var_os("OMP_WAIT_POLICY").unwrap_or("passive".into()));
     command.arg(copy).arg(path).arg(name).arg(settings.to_string());

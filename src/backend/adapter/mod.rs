@@ -2,6 +2,7 @@
 
 mod batch;
 mod build;
+mod forked;
 mod memory;
 mod process;
 mod protocol;
@@ -9,6 +10,7 @@ mod reference;
 mod tensors;
 
 use std::io::{Read, Seek};
+use std::os::fd::AsFd;
 use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
@@ -16,6 +18,7 @@ use std::{env, fs, thread};
 
 use foldhash::HashMap;
 use itertools::Itertools;
+use rustix::stdio::{stderr, stdout};
 
 pub use self::build::{build, is_built};
 pub use self::memory::SharedMemory;
@@ -110,9 +113,9 @@ pub fn handshake(adapter: &Adapter) -> Result<Handshake, String> {
         SharedMemory::new().map_err(|failure| failure.detail().to_owned())?,
         tempfile::tempfile().map_err(broken)?,
     );
-    let mut command = build::command(adapter)?;
-    command.stdout(log.try_clone().map_err(broken)?).stderr(log.try_clone().map_err(broken)?);
-    let started = AdapterProcess::start(command, memory.descriptor(), Some(HANDSHAKE_TIME));
+    let command = build::command(adapter)?;
+    let started =
+        AdapterProcess::start(command, memory.descriptor(), [log.as_fd(); 2], Some(HANDSHAKE_TIME));
     started.map(|(_, handshake)| handshake).map_err(|cause| {
         let mut output = Vec::new();
         let _ = log.rewind().and_then(|()| log.take(1 << 20).read_to_end(&mut output));
@@ -307,7 +310,8 @@ impl Adapters {
             Some(memory) => memory,
             none => none.insert(SharedMemory::new()?),
         };
-        let started = AdapterProcess::start(command, memory.descriptor(), None);
+        let started =
+            AdapterProcess::start(command, memory.descriptor(), [stdout(), stderr()], None);
         self.running.insert(program, started.map_err(unusable)?.0);
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! One running adapter, and the lines that pass to and from it.
 
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::process::{Command, Stdio};
 use std::time::Duration;
@@ -9,6 +9,7 @@ use std::time::Duration;
 use foldhash::HashSet;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
+use super::forked::Forked;
 use super::protocol::{self, Handshake};
 use crate::backend::{Phase, Progress};
 use crate::model::outcome::{Outcome, Reason, Verdict};
@@ -24,8 +25,39 @@ const COMPILER_SILENCE: Duration = Duration::from_secs(25);
 /// How long an adapter has to end by itself, so that its exit status and its last output are its own.
 const GRACE: Duration = Duration::from_secs(2);
 
+enum Process {
+    Own(Child),
+    Forked(Forked),
+}
+
+impl Process {
+    /// The descriptors are its output, its errors, its channel and its memory.
+    fn start(
+        mut command: Command,
+        descriptors: [BorrowedFd; 4],
+        timeout: Option<Duration>,
+    ) -> io::Result<Self> {
+        command.env("PYTHONDONTWRITEBYTECODE", "1");
+        if let Some(forked) = Forked::start(&command, descriptors, timeout) {
+            return Ok(Self::Forked(forked));
+        }
+        let [out, errors, channel, memory] = descriptors.map(|it| it.try_clone_to_owned());
+        command.stdin(Stdio::null()).stdout(out?).stderr(errors?);
+        pass(&mut command, "FOLDFUZZ_CHANNEL", channel?);
+        pass(&mut command, "FOLDFUZZ_MEMORY", memory?);
+        Child::spawn(command).map(Self::Own)
+    }
+
+    fn wait(&self, limit: Duration) -> Option<Exit> {
+        match self {
+            Self::Own(child) => child.wait(limit, None),
+            Self::Forked(forked) => forked.wait(limit),
+        }
+    }
+}
+
 pub struct AdapterProcess {
-    child: Child,
+    child: Process,
     channel: BufReader<UnixStream>,
     /// The reductions, group sizes and magnitudes that its library has had the chance to compile.
     pub compiled: HashSet<(u128, u64, u32)>,
@@ -40,18 +72,18 @@ pub struct AdapterProcess {
 impl AdapterProcess {
     /// Starts an adapter in this process's group, and waits up to `timeout` for its handshake.
     pub fn start(
-        mut command: Command,
+        command: Command,
         memory: BorrowedFd,
+        [out, errors]: [BorrowedFd; 2],
         timeout: Option<Duration>,
     ) -> Result<(Self, Handshake), String> {
         let program = command.get_program().display().to_string();
         let broken = |error: io::Error| format!("cannot start {program}: {error}");
         let (ours, theirs) = UnixStream::pair().map_err(broken)?;
         ours.set_read_timeout(timeout).map_err(broken)?;
-        pass(&mut command, "FOLDFUZZ_CHANNEL", theirs.into());
-        pass(&mut command, "FOLDFUZZ_MEMORY", memory.try_clone_to_owned().map_err(broken)?);
-        command.env("PYTHONDONTWRITEBYTECODE", "1").stdin(Stdio::null());
-        let child = Child::spawn(command).map_err(broken)?;
+        let descriptors = [out, errors, theirs.as_fd(), memory];
+        let child = Process::start(command, descriptors, timeout).map_err(broken)?;
+        drop(theirs);
         let mut process = Self {
             child,
             channel: BufReader::new(ours),
@@ -163,7 +195,7 @@ impl AdapterProcess {
     }
 
     fn death(&self) -> Outcome {
-        let (error, detail) = match self.child.wait(GRACE, None) {
+        let (error, detail) = match self.child.wait(GRACE) {
             Some(Exit::Signal(name)) => (name.clone(), format!("the adapter died of {name}")),
             Some(Exit::Code(code)) => {
                 (format!("exit {code}"), format!("the adapter exited with {code}"))
@@ -177,6 +209,6 @@ impl AdapterProcess {
 impl Drop for AdapterProcess {
     fn drop(&mut self) {
         let _ = self.channel.get_ref().shutdown(std::net::Shutdown::Both);
-        self.child.wait(GRACE, None);
+        self.child.wait(GRACE);
     }
 }

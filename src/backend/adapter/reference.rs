@@ -1,9 +1,12 @@
 //! Calls a target's `reference` through the adapter for Python functions, which opens no device.
 
-use std::process::Stdio;
+use std::fs::File;
+use std::os::fd::AsFd;
 use std::time::Duration;
 
 use itertools::Itertools;
+
+use rustix::stdio::stderr;
 
 use super::build;
 use super::memory::SharedMemory;
@@ -37,9 +40,9 @@ impl ReferenceAdapter {
     pub fn start(reference: &Reference) -> Result<Self, String> {
         let name = format!("the reference {}:{}", reference.file.display(), reference.name);
         let memory = SharedMemory::new().map_err(|failure| failure.detail().to_owned())?;
-        let mut command = build::reference(reference)?;
-        command.stdout(Stdio::null());
-        match AdapterProcess::start(command, memory.descriptor(), Some(LOAD_TIME)) {
+        let null = File::create("/dev/null").map_err(|error| error.to_string())?;
+        let (command, prints) = (build::reference(reference)?, [null.as_fd(), stderr()]);
+        match AdapterProcess::start(command, memory.descriptor(), prints, Some(LOAD_TIME)) {
             Ok((process, _)) => Ok(Self { name, process, memory, image: Image::default() }),
             Err(problem) => Err(format!("{name} cannot be loaded: {problem}")),
         }
