@@ -1,38 +1,28 @@
 //! Runs jobs in batches on one arena: fill everything, launch everything, check everything.
 
+mod arena;
 mod bare;
+mod judged;
 
 use std::ops::Range;
 
-use rayon::prelude::*;
 use smallvec::SmallVec;
 
+use self::judged::Judged;
 use super::adapter::{Adapters, Compared};
 use super::builds::{Builds, Entries, KernelFacts};
 use super::fill::device::{Filler, Space};
 use super::fill::{Checked, Image, host};
-use super::layout::{self, Gather, Layout, Wanted};
+use super::layout::{self, Gather, Layout};
 use super::runtime::{Bound, Runtime, Usable};
 use super::{Backend, Judge, Phase, Progress, Results, Stop, Task, limits};
 use crate::model::case::Memory;
 use crate::model::check::ReadBack;
-use crate::model::device::{Device, DeviceKind};
+use crate::model::device::Device;
 use crate::model::outcome::{Outcome, Verdict};
 use crate::model::plan::{Arg, Buffer, Plan};
 use crate::model::source_line::SourceLine;
 use crate::model::trace::Trace;
-
-/// A batch on a CPU stays in its caches; one on a GPU hides the cost of waiting for it.
-const CPU_BATCH_BYTES: u64 = 8 << 20;
-const GPU_BATCH_BYTES: u64 = 512 << 20;
-
-/// An adapter takes tens of milliseconds to open an arena on a GPU. So one that it has open grows in
-/// long steps, and is freed only after this many rounds that need little of it.
-const SHARED_ARENA_ROUNDS: u32 = 64;
-
-/// Judging fewer jobs and bytes than these is quicker than waking other threads.
-const PARALLEL_JOBS: usize = 512;
-const PARALLEL_BYTES: u64 = 1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
@@ -82,11 +72,10 @@ impl<R: Runtime> Batcher<R> {
             },
             Mode::FillOnHost | Mode::Bare => None,
         };
-        let ideal = if device.kind == DeviceKind::Gpu { GPU_BATCH_BYTES } else { CPU_BATCH_BYTES };
         Ok(Self {
             device: device.clone(),
             mode,
-            batch_bytes: ideal.min(device.max_allocation).min(device.global_memory / 8),
+            batch_bytes: arena::batch_bytes(device),
             builds: Builds::new(),
             adapters: Adapters::new(device, mode == Mode::Bare),
             arena: None,
@@ -229,22 +218,8 @@ impl<R: Runtime> Batcher<R> {
         if !batch.is_empty() {
             self.settle(&batch, &mut outcomes, progress, judge)?;
         }
-        let held = self.arena.as_ref().map_or(0, |(arena, _)| arena.bytes);
-        let is_oversized = held > GPU_BATCH_BYTES.max(room) && largest < held / 4;
-        self.oversized = if is_oversized { self.oversized + 1 } else { 0 };
-        if self.oversized > if self.shares_arena(jobs[0].plan) { SHARED_ARENA_ROUNDS } else { 0 } {
-            self.free_arena();
-        }
+        self.free_if_oversized(jobs[0].plan, largest);
         Ok(outcomes.into_iter().map(|outcome| outcome.expect("every job was settled")).collect())
-    }
-
-    fn shares_arena(&self, plan: &Plan) -> bool {
-        plan.call().is_some() && self.device.kind == DeviceKind::Gpu
-    }
-
-    fn free_arena(&mut self) {
-        self.adapters.release();
-        self.arena = None;
     }
 
     /// The largest allocation that a plan needs.
@@ -253,17 +228,6 @@ impl<R: Runtime> Batcher<R> {
             Mode::Bare => plan.buffers.iter().map(Buffer::bytes).max().unwrap_or(0),
             _ => layout::footprint(plan, self.runtime.alignment()),
         }
-    }
-
-    /// Whether a job is so large that it should run alone, and reuse the input that the last job left.
-    fn keeps_input(&self, plan: &Plan, footprint: u64) -> bool {
-        footprint > self.room(plan) / if self.shares_arena(plan) { 1 } else { 4 }
-    }
-
-    /// The bytes of a batch. For each of an adapter's, a GPU switches between processes several times.
-    fn room(&self, plan: &Plan) -> u64 {
-        let longer = self.device.global_memory / 64 * u64::from(self.shares_arena(plan));
-        self.batch_bytes.max(longer)
     }
 
     /// The first launch whose group its kernel does not allow.
@@ -456,35 +420,6 @@ impl<R: Runtime> Batcher<R> {
         let doubtful = failed && if lone { image.reuses() } else { damaged || contagious };
         Ok(Attempt { outcomes, doubtful })
     }
-
-    /// Makes the arena hold `bytes`, with room to spare so that it seldom moves.
-    fn reserve(&mut self, bytes: u64, Task { plan, memory, .. }: Task) -> Result<(), Outcome> {
-        if self.arena.as_ref().is_some_and(|(arena, kind)| *kind == memory && arena.bytes >= bytes)
-        {
-            return Ok(());
-        }
-        if self.filler.is_some() && self.arena.as_ref().is_some_and(|arena| arena.1 != memory) {
-            // NVIDIA OpenCL 580 can lose an argument that is a buffer and an SVM pointer by turns.
-            self.filler = Some(Filler::new(&mut self.runtime, self.device.api)?);
-            self.image.clear();
-        }
-        self.free_arena();
-        self.image.forget();
-        let snug = (bytes + bytes / 16).min(self.device.max_allocation);
-        let roomy = if self.shares_arena(plan) && bytes <= self.room(plan) {
-            (8 * bytes).clamp(self.batch_bytes, self.room(plan))
-        } else if self.shares_arena(plan) {
-            (8 * bytes).min(self.device.global_memory / 8).max(snug)
-        } else if bytes <= self.batch_bytes {
-            (4 * bytes).max(CPU_BATCH_BYTES).min(self.batch_bytes)
-        } else {
-            snug
-        };
-        let arena = Space::new(&mut self.runtime, roomy, memory)
-            .or_else(|_| Space::new(&mut self.runtime, bytes.max(1), memory))?;
-        self.arena = Some((arena, memory));
-        Ok(())
-    }
 }
 
 /// The adapter that runs a plan, if one does.
@@ -511,37 +446,4 @@ fn launch<'a, R: Runtime<Block: 'a>>(
         runtime.launch(function, &launch.geometry, launch.shared, &args, Some(ready.number))?;
     }
     Ok(())
-}
-
-/// What is needed to judge the jobs of a batch.
-struct Judged<'a> {
-    numbers: &'a [usize],
-    results: Vec<Wanted>,
-    judge: Judge<'a>,
-}
-
-impl Judged<'_> {
-    fn ranges(&self) -> impl Iterator<Item = Range<u64>> {
-        self.results.iter().flat_map(|wanted| wanted.ranges.iter().cloned())
-    }
-
-    /// Judges the jobs that have no failure yet.
-    fn outcomes<'b>(
-        &self,
-        failures: Vec<Option<Outcome>>,
-        find: impl Fn(Range<u64>) -> &'b [u8] + Sync,
-    ) -> Vec<Outcome> {
-        let outcome = |(place, failure): (usize, Option<Outcome>)| {
-            failure.unwrap_or_else(|| {
-                self.results[place]
-                    .judge(&find, |results| (self.judge)(self.numbers[place], results))
-            })
-        };
-        let bytes: u64 = self.ranges().map(|range| range.end - range.start).sum();
-        if failures.len() >= PARALLEL_JOBS || (failures.len() > 1 && bytes >= PARALLEL_BYTES) {
-            failures.into_par_iter().enumerate().map(outcome).collect()
-        } else {
-            failures.into_iter().enumerate().map(outcome).collect()
-        }
-    }
 }
