@@ -93,3 +93,32 @@ def test_a_librarys_kernels_in_files_that_the_function_does_not_lead_to_add_no_c
     with pytest.raises(NoResultError, match="does not show that it runs the autotuned kernel `far`"):
         configurations.run_one(None, far.far, (), {})
     del sys.modules["near"], sys.modules["far"]
+
+
+INSTALLED = """\
+import time, triton, triton.language as tl
+time.sleep(0.35)
+
+@triton.autotune([triton.Config({"BLOCK": 16}), triton.Config({"BLOCK": 4})], key=[])
+@triton.jit
+def add(x, out, size, BLOCK: tl.constexpr):
+    at = tl.arange(0, BLOCK)
+    tl.store(out, tl.sum(tl.load(x + at, mask=at < size, other=0), 0))
+
+def row_sums(x):
+    out = x.new_empty(1)
+    add[(1,)](x, out, x.shape[1])
+    return out
+"""
+
+
+def test_the_autotuner_of_an_installed_library_that_is_slow_to_import_is_seen_by_every_check(tmp_path, monkeypatch):
+    (site := tmp_path / "site-packages").mkdir()
+    (site / "slow_kernels.py").write_text(INSTALLED)
+    monkeypatch.syspath_prepend(site)
+    row_sums = importlib.import_module("slow_kernels").row_sums
+    # A server imports only from the folders that it began with, and another environment has another server.
+    monkeypatch.setenv("UNUSED", str(tmp_path))
+    for _ in range(2):
+        with pytest.raises(foldfuzz.Finding, match=r"mismatch.*config=1"):
+            foldfuzz.check(row_sums, array="torch", size="1..8", input="all 1", cases=20, no_shrink=True, **SMALL)

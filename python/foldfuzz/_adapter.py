@@ -20,7 +20,7 @@ from ._arrays import Arrays, arrays_of
 from ._cases import DTYPES, WIDTHS, Case, parse
 from ._channel import describe, say
 from ._comparison import Comparison
-from ._compilers import Configurations, Monitor, SkippedError, keep_compiling, specialisations, torch_compilers
+from ._compilers import Configurations, Monitor, SkippedError, keep_compiling, specialisations, torch_compiled
 from ._effects import Effects
 from ._libraries import library_of
 from ._lines import Lines
@@ -330,7 +330,7 @@ def serve(
     }
     version = 2 if arrays.batches and words["device"] == arrays.device else 1
     say(f"adapter {version} " + " ".join(f"{key}={value}" for key, value in words.items() if value != ""))
-    if array != "jax" and not torch_compilers():
+    if array != "jax" and not torch_compiled():
         adapter.effects = Effects()
     # The collector would walk all of a library's objects again and again.
     gc.freeze()

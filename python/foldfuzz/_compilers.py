@@ -8,7 +8,6 @@ import re
 import sys
 import threading
 import time
-import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -196,12 +195,17 @@ def keep_compiling() -> None:
             setattr(config, name, 1 << 30)
 
 
-def torch_compilers() -> list[Any]:
-    """The contexts of the functions and modules that the user has given to `torch.compile`."""
-    functions = (
-        [it for it in gc.get_objects() if type(it) is types.FunctionType] if "torch._dynamo" in sys.modules else []
-    )
-    return [it for it in map(compiler_of, functions) if it is not None]
+def torch_compiled() -> list[Any]:
+    """The functions that the user has made with `torch.compile`, for modules too."""
+    return [it for it in gc.get_objects() if compiler_of(it) is not None] if "torch._dynamo" in sys.modules else []
+
+
+def homes_of_kernels(modules: Sequence[str]) -> list[str]:
+    """Those of some modules that define or hold a Triton kernel or a compiled function."""
+    kernels = own_kernels("jit", "JITFunction", "fn") + own_kernels("interpreter", "InterpretedFunction", "fn")
+    compiled = torch_compiled()
+    homes, held = {it.__module__ for it in [it.fn for it in kernels] + compiled}, set(map(id, compiled))
+    return [it for it in modules if it in homes or not held.isdisjoint(map(id, list(vars(sys.modules[it]).values())))]
 
 
 def specialisations(array: str, wg: bool, dims: Sequence[str]) -> dict[str, str]:
@@ -212,8 +216,8 @@ def specialisations(array: str, wg: bool, dims: Sequence[str]) -> dict[str, str]
 
     if array == "jax":
         return {"compiles": each("{}") or "size;rows;inner", "compile_ms": "800" if dims else "100"}
-    if compilers := torch_compilers():
-        if any(it._dynamic is False for it in compilers):
+    if compiled := torch_compiled():
+        if any(compiler_of(it)._dynamic is False for it in compiled):
             return {"compiles": each("{}") or "size;rows;inner;pitch;step", "compile_ms": "2000"}
         return {"compiles": each("{}==1") or "size<=1;rows<=1;inner==1;pitch==size;step==1", "compile_ms": "2000"}
     if own_kernels("interpreter", "InterpretedFunction", "fn"):

@@ -14,6 +14,8 @@ import traceback
 from pathlib import Path
 from typing import Any
 
+from ._compilers import homes_of_kernels
+
 # Imports that are quicker than this are left to each adapter.
 LEAST_SECONDS = 0.3
 
@@ -58,7 +60,11 @@ class Watcher:
             builtins.__import__ = self.usual
         if time.monotonic() - self.began < LEAST_SECONDS:
             return
-        new = (name for name in self.imported if name not in self.known and is_installed(name))
+        new = [name for name in self.imported if name not in self.known and is_installed(name)]
+        # An adapter knows only the kernels that it has made itself. Modules are listed as they finish, so any later
+        # one may lead to a kernel.
+        for home in homes_of_kernels(new)[:1]:
+            self.unfinished.update(new[new.index(home) :])
         # Importing a module imports its packages too.
         whole = (it for it in new if self.unfinished.isdisjoint(itertools.accumulate(it.split("."), "{}.{}".format)))
         with contextlib.suppress(OSError), self.lessons.open("a") as file:
