@@ -29,11 +29,13 @@ class Lines:
 
     def __init__(self, tell: Callable[[str], None], is_wanted: bool) -> None:
         self.tell, self.is_wanted = tell, is_wanted
-        # The lines that are left of each function that was entered. Others' code has none.
-        self.left: dict[CodeType, set[int]] = {}
-        self.files: dict[CodeType, str] = {}
+        # Each function that was entered, by an id, since hashing code takes longer than most calls.
+        self.entered: dict[int, CodeType] = {}
+        # The file of each of them that is under test, and the lines of it that are left.
+        self.files: dict[int, str] = {}
+        self.left: dict[int, set[int]] = {}
         self.packages = set[str]()
-        self.changed = set[CodeType]()
+        self.changed = set[int]()
         self.is_done = not is_wanted
         # Each step from one line to the next, while a case is traced.
         self.arcs: set[tuple[int, int]] | None = None
@@ -45,14 +47,15 @@ class Lines:
         if is_plumbing(package) or not linecache.getline(file, 1):
             return False
         caller = frame.f_back
-        is_called = caller and (caller.f_code in self.files or caller.f_globals.get("__package__") == "foldfuzz")
+        is_called = caller and (id(caller.f_code) in self.files or caller.f_globals.get("__package__") == "foldfuzz")
         if is_called or "-packages/" not in file:
             self.packages.add(package)
         return package in self.packages
 
-    def enter(self, frame: FrameType, *_: Any) -> Any:
-        code = frame.f_code
-        if code not in self.left:
+    def enter(self, frame: FrameType, _event: str, _: Any) -> Any:
+        key = id(frame.f_code)
+        if key not in self.entered:
+            code = frame.f_code
             if "/torch/_dynamo/" in code.co_filename:
                 # It runs a copy of the code, and would compile the tracer too. So nothing can be said.
                 self.is_wanted = False
@@ -65,36 +68,34 @@ class Lines:
                 frame.f_trace_lines = False
                 sys.settrace(lambda *_: None)
                 return self.resume
-            self.left[code] = set()
+            self.entered[key] = code
             if self.is_under_test(frame):
                 is_copy = frame.f_globals.get("__name__") == "foldfuzz_target"
-                self.files[code] = frame.f_globals.get("__file__", code.co_filename) if is_copy else code.co_filename
-                self.left[code] = lines_of(code)
-                self.changed.add(code)
-        return self.step if self.left[code] or self.arcs is not None and code in self.files else None
+                self.files[key] = frame.f_globals.get("__file__", code.co_filename) if is_copy else code.co_filename
+                self.left[key] = lines_of(code)
+                self.changed.add(key)
+        return self.step if key in self.left and (self.left[key] or self.arcs is not None) else None
 
     def resume(self, _frame: FrameType, event: str, _: Any) -> Any:
         if event == "return":
             sys.settrace(self.enter)
         return self.resume
 
-    def step(self, frame: FrameType, *_: Any) -> Any:
-        left = self.left[frame.f_code]
+    def step(self, frame: FrameType, _event: str, _: Any) -> Any:
+        left = self.left[id(frame.f_code)]
         if self.arcs is not None:
             self.arcs.add((self.last, frame.f_lineno))
             self.last = frame.f_lineno
         if frame.f_lineno in left:
             left.remove(frame.f_lineno)
-            self.changed.add(frame.f_code)
+            self.changed.add(id(frame.f_code))
         return self.step
 
     def report(self) -> None:
         while self.changed:
-            code = self.changed.pop()
+            code = self.entered[key := self.changed.pop()]
             texts = {line: linecache.getline(code.co_filename, line).rstrip() for line in lines_of(code)}
-            lines = [
-                [self.files[code], it, text[:LONGEST_LINE], it not in self.left[code]] for it, text in texts.items()
-            ]
+            lines = [[self.files[key], it, text[:LONGEST_LINE], it not in self.left[key]] for it, text in texts.items()]
             self.tell(f"lines {json.dumps(lines)}")
 
     def call(self, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
