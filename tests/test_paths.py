@@ -64,6 +64,15 @@ def test_the_lines_that_never_ran_are_named_and_marked(tmp_path):
     assert (tmp_path / "out/report.html").read_text().count("never&quot;") == 2
 
 
+def test_lines_that_first_run_within_an_import_count_when_the_function_runs_them(tmp_path, monkeypatch):
+    (tmp_path / "lazy.py").write_text(
+        "def total(x):\n    if x is None:\n        return 0\n    return x.sum(1)\ntotal(None)"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    report = foldfuzz.check(lambda x: __import__("lazy").total(x), **ROWS, size="1..99", rows="1..9", cases=200)
+    assert report.unreached == [f"{tmp_path / 'lazy.py'}:3"]
+
+
 def test_compare_names_the_functions_lines_and_not_the_references():
     def function(x):
         if x.shape[0] < 0:

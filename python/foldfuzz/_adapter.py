@@ -23,8 +23,8 @@ from ._comparison import Comparison
 from ._compilers import Configurations, Monitor, SkippedError, keep_compiling, specialisations, torch_compiled
 from ._effects import Effects
 from ._libraries import library_of
-from ._lines import Lines
 from ._memory import Memory
+from ._monitored import lines_for
 from ._numbers import numbers_in
 from ._paths import Paths
 from ._referee import Signature
@@ -83,14 +83,16 @@ def reply_to(error: Exception, case: Case | None) -> str:
 
 
 class Adapter:
-    def __init__(self, function: Function, arrays: Arrays, arguments: dict[str, str], asks: bool, traces: bool) -> None:
+    def __init__(
+        self, function: Function, arrays: Arrays, arguments: dict[str, str], asks: bool, traces: bool, compares: bool
+    ) -> None:
         self.function, self.arrays, self.arguments, self.asks = function, arrays, arguments, asks
         self.configurations, self.monitor = Configurations(function), Monitor(say)
         self.shared: Any = b""
         self.memory: Memory | None = None
         self.modules = 0
         self.comparison: Comparison | None = None
-        self.paths = Paths(Lines(self.tell, traces), arrays.device == "cuda")
+        self.paths = Paths(lines_for(self.tell, traces, compares), arrays.device == "cuda")
         # None if other adapters would only repeat this one's compilations.
         self.effects: Effects | None = None
 
@@ -302,7 +304,7 @@ def serve(
         os.set_inheritable(descriptor, False)
     array = array or guess_array(function, *[comparison["reference"]] if comparison else [])
     arrays, arguments = arrays_of(array, device), {} if reference or comparison else meanings(function, params, ops)
-    adapter, wg = Adapter(function, arrays, arguments, asks, traces), "wg" in arguments.values()
+    adapter, wg = Adapter(function, arrays, arguments, asks, traces, bool(comparison)), "wg" in arguments.values()
     if comparison:
         pair = function, comparison["reference"]
         own, theirs = (Signature(it, comparison["order"], comparison["constants"]) for it in pair)

@@ -14,6 +14,16 @@ from ._compilers import COMPILER
 from ._signature import is_plumbing
 
 LONGEST_LINE = 200
+DYNAMO = "/torch/_dynamo/"
+
+
+def package_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
+
+
+def is_compiler(code: CodeType) -> bool:
+    """JAX's is left out, since the function runs within it."""
+    return bool(COMPILER.search(code.co_filename)) and "/jax/" not in code.co_filename
 
 
 def lines_of(code: CodeType) -> set[int]:
@@ -43,7 +53,7 @@ class Lines:
 
     def is_under_test(self, frame: FrameType) -> bool:
         """An installed package counts once the code under test has called it, and not if only a library has."""
-        package, file = str(frame.f_globals.get("__name__")).partition(".")[0], frame.f_code.co_filename
+        package, file = package_of(frame), frame.f_code.co_filename
         if is_plumbing(package) or not linecache.getline(file, 1):
             return False
         caller = frame.f_back
@@ -52,28 +62,44 @@ class Lines:
             self.packages.add(package)
         return package in self.packages
 
+    def meet(self, frame: FrameType) -> bool:
+        """Notes a function as it is first entered, and says whether it is under test."""
+        code, key = frame.f_code, id(frame.f_code)
+        self.entered[key] = code
+        if self.is_under_test(frame):
+            is_copy = frame.f_globals.get("__name__") == "foldfuzz_target"
+            self.files[key] = frame.f_globals.get("__file__", code.co_filename) if is_copy else code.co_filename
+            self.left[key] = lines_of(code)
+            self.changed.add(key)
+        return key in self.files
+
+    def reach(self, key: int, line: int) -> None:
+        if self.arcs is not None:
+            self.arcs.add((self.last, line))
+            self.last = line
+        if line in self.left[key]:
+            self.left[key].discard(line)
+            self.changed.add(key)
+
+    def give_up(self) -> None:
+        """`torch.compile` runs a copy of the code, and would compile the tracer too. So nothing can be said."""
+        self.is_wanted = False
+        self.changed.update(self.files)
+        for lines in self.left.values():
+            lines.clear()
+
     def enter(self, frame: FrameType, _event: str, _: Any) -> Any:
-        key = id(frame.f_code)
-        if key not in self.entered:
-            code = frame.f_code
-            if "/torch/_dynamo/" in code.co_filename:
-                # It runs a copy of the code, and would compile the tracer too. So nothing can be said.
-                self.is_wanted = False
-                self.changed.update(self.files)
-                for lines in self.left.values():
-                    lines.clear()
+        code = frame.f_code
+        if (key := id(code)) not in self.entered:
+            if DYNAMO in code.co_filename:
+                self.give_up()
                 return sys.settrace(None)
-            if COMPILER.search(code.co_filename) and "/jax/" not in code.co_filename:
+            if is_compiler(code):
                 # A compiler would take twice as long. A later call of this kind needs none.
                 frame.f_trace_lines = False
                 sys.settrace(lambda *_: None)
                 return self.resume
-            self.entered[key] = code
-            if self.is_under_test(frame):
-                is_copy = frame.f_globals.get("__name__") == "foldfuzz_target"
-                self.files[key] = frame.f_globals.get("__file__", code.co_filename) if is_copy else code.co_filename
-                self.left[key] = lines_of(code)
-                self.changed.add(key)
+            self.meet(frame)
         return self.step if key in self.left and (self.left[key] or self.arcs is not None) else None
 
     def resume(self, _frame: FrameType, event: str, _: Any) -> Any:
@@ -82,13 +108,7 @@ class Lines:
         return self.resume
 
     def step(self, frame: FrameType, _event: str, _: Any) -> Any:
-        left = self.left[id(frame.f_code)]
-        if self.arcs is not None:
-            self.arcs.add((self.last, frame.f_lineno))
-            self.last = frame.f_lineno
-        if frame.f_lineno in left:
-            left.remove(frame.f_lineno)
-            self.changed.add(id(frame.f_code))
+        self.reach(id(frame.f_code), frame.f_lineno)
         return self.step
 
     def report(self) -> None:

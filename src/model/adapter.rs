@@ -24,7 +24,7 @@ macro_rules! package {
 }
 
 /// The files of the Python package, which adapters import.
-pub const PACKAGE: [(&str, &str); 48] = package!(
+pub const PACKAGE: [(&str, &str); 49] = package!(
     "__init__.py",
     "_adapter.py",
     "_arrays.py",
@@ -48,6 +48,7 @@ pub const PACKAGE: [(&str, &str); 48] = package!(
     "_lines.py",
     "_memory.py",
     "_modules.py",
+    "_monitored.py",
     "_numbers.py",
     "_objects.py",
     "_output.py",
