@@ -11,10 +11,12 @@ import sys
 import threading
 import time
 import traceback
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
 from ._compilers import homes_of_kernels
+from ._lines import package_of
 
 # Imports that are quicker than this are left to each adapter.
 LEAST_SECONDS = 0.3
@@ -39,11 +41,14 @@ class Watcher:
     def __init__(self, lessons: Path) -> None:
         self.lessons, self.began, self.known = lessons, time.monotonic(), set(sys.modules)
         self.imported, self.unfinished = list[str](), set[str]()
+        # The packages that have imported from each package.
+        self.importers = defaultdict[str, set[str]](set)
         self.usual, builtins.__import__ = builtins.__import__, self.watch
 
-    def watch(self, *arguments: Any, **keywords: Any) -> Any:
+    def watch(self, name: str, *arguments: Any, **keywords: Any) -> Any:
         count = len(sys.modules)
-        module = self.usual(*arguments, **keywords)
+        module = self.usual(name, *arguments, **keywords)
+        self.importers[name.partition(".")[0]].add(package_of(sys._getframe(1)))
         if len(sys.modules) != count:
             self.note()
         return module
@@ -54,6 +59,14 @@ class Watcher:
             self.unfinished = {it.f_globals.get("__name__", "") for it in frames if it.f_code.co_name == "<module>"}
             self.imported = list(sys.modules)
 
+    def leading_to_kernels(self, modules: list[str]) -> list[str]:
+        """An adapter knows only the kernels that it has made itself. The modules are in the order that they finished."""
+        homes = homes_of_kernels(modules)
+        packages = list({it.partition(".")[0] for it in homes})
+        for package in packages:
+            packages += self.importers[package].difference(packages)
+        return [it for it in modules[modules.index(homes[0]) :] if it.partition(".")[0] in packages] if homes else []
+
     def report(self) -> None:
         self.note()
         if builtins.__import__ == self.watch:
@@ -61,10 +74,7 @@ class Watcher:
         if time.monotonic() - self.began < LEAST_SECONDS:
             return
         new = [name for name in self.imported if name not in self.known and is_installed(name)]
-        # An adapter knows only the kernels that it has made itself. Modules are listed as they finish, so any later
-        # one may lead to a kernel.
-        for home in homes_of_kernels(new)[:1]:
-            self.unfinished.update(new[new.index(home) :])
+        self.unfinished.update(self.leading_to_kernels(new))
         # Importing a module imports its packages too.
         whole = (it for it in new if self.unfinished.isdisjoint(itertools.accumulate(it.split("."), "{}.{}".format)))
         with contextlib.suppress(OSError), self.lessons.open("a") as file:
