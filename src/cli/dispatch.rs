@@ -41,6 +41,10 @@ pub fn main() -> ExitCode {
     });
     let status = result.unwrap_or(Ok(ExitStatus::InternalError)).unwrap_or_else(|error| {
         warn(format!("error: {error:#}"));
+        // The Python package shows this message alone.
+        if let Some(file) = std::env::var_os("FOLDFUZZ_ERROR_FILE") {
+            let _ = std::fs::write(file, format!("{error:#}"));
+        }
         ExitStatus::of_error(&error)
     });
     end_descendants();
