@@ -121,6 +121,10 @@ impl<R: Runtime> Backend for Batcher<R> {
         self.adapters.allow_others()
     }
 
+    fn make_extra(&mut self) {
+        self.adapters.are_extra = true;
+    }
+
     fn begin_trace(&mut self) {
         self.adapters.traces = true;
         self.runtime.begin_trace();

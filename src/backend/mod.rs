@@ -177,6 +177,9 @@ pub trait Backend {
     /// Whether its Python functions, from what they have done so far, may run in other processes at the same time.
     fn allows_other_adapters(&mut self) -> bool;
 
+    /// Says that its adapters are to be extra ones, of which many start at once.
+    fn make_extra(&mut self);
+
     /// Starts to note which way the code under test goes.
     fn begin_trace(&mut self);
 

@@ -136,10 +136,11 @@ impl<'a> DeviceLoop<'a> {
         let (mut renewed, targets) = (self.start, job.targets_on(self.device).len());
         while let Some(mut next) = coming.pop_front().or_else(|| rounds.recv().ok()) {
             // The thread that makes rounds takes a moment to hand over one that it holds.
-            let ready = std::iter::from_fn(|| rounds.recv_timeout(HANDOVER).ok());
-            coming.extend(
-                ready.take((self.runner.prefetch_depth() - 1).saturating_sub(coming.len())),
-            );
+            while self.runner.wants_round_after(chain([&next], &coming).map(|it| &*it.round))
+                && let Ok(round) = rounds.recv_timeout(HANDOVER)
+            {
+                coming.push_back(round);
+            }
             let has_hung =
                 |state: &&TargetState| state.hangs && next.drawn && job.avoids_hangs(self.device);
             let given_up = self.unbuildable() + self.states.values().filter(has_hung).count();
@@ -155,6 +156,8 @@ impl<'a> DeviceLoop<'a> {
                 self.shared.recorder().record.tracking.set_aside.insert(id.clone(), reason);
                 return Ok(());
             }
+            // Freeing a round takes as long as recording it.
+            rayon::spawn(move || drop(next));
             if renewed.elapsed() > WORKER_LIFE {
                 self.runner.renew();
                 self.compilers.renew();

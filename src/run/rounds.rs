@@ -3,15 +3,16 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use itertools::Itertools;
+use itertools::{Itertools, chain};
 
 use super::job::Job;
-use crate::generate::{Epoch, Opening, Round, Search, sweep};
+use crate::generate::{Epoch, Mutator, Opening, Round, Search, sweep};
 use crate::model::case::Case;
-use crate::model::device::Device;
+use crate::model::device::{Device, DeviceKind};
 use crate::model::shape::{Dim, Shape};
 use crate::spec::Target;
 use crate::store::{Replay, Settings, Shard, Work};
+use crate::worker::largest_shared;
 
 /// Gives a stored case, and those before it, the form and parameters of today's target, if they still fit.
 pub fn fit(target: &Target, case: &mut Case, before: &mut [Case]) -> Result<(), String> {
@@ -39,6 +40,21 @@ pub fn fit(target: &Target, case: &mut Case, before: &mut [Case]) -> Result<(), 
         let missing = || format!("{} has no {} {}", target.name(), variant.element, variant.op);
         target.find_reduction(variant.element, variant.op).map(drop).ok_or_else(missing)
     })
+}
+
+/// Gives the cases that only a function's first adapter takes a round of their own, after the others.
+fn by_size(mutator: Mutator, mut round: Round) -> impl Iterator<Item = Round> + use<> {
+    let is_large = |case: &Case| case.input_bytes() > largest_shared(mutator.device);
+    let is_mixed = mutator.device.kind == DeviceKind::Gpu
+        && mutator.target.calls_python()
+        && !round.cases.iter().map(is_large).all_equal();
+    let large = is_mixed.then(|| {
+        let cases = round.cases.extract_if(.., |case| is_large(case)).collect_vec();
+        let seconds: f64 = cases.iter().filter_map(|case| mutator.seconds(case)).sum();
+        round.seconds = (round.seconds - seconds).max(0.0);
+        Round { cases, seconds, ..round }
+    });
+    chain([round], large)
 }
 
 /// A round, and its place in its device's sequence.
@@ -123,9 +139,11 @@ impl Job {
         match &self.work {
             Work::Search => {
                 let search = move || Search::new(&targets, device, space, seed, cases);
-                Box::new(
-                    Search::through(epochs, search).map(move |(epoch, it)| (epoch, renumber(it))),
-                )
+                Box::new(Search::through(epochs, search).flat_map(move |(epoch, round)| {
+                    let round = renumber(round);
+                    by_size(self.mutator(round.target, device), round)
+                        .map(move |part| (epoch, part))
+                }))
             }
             Work::Sweep => Box::new(
                 sweep::rounds(targets, device.clone(), space.clone(), seed)
@@ -157,5 +175,32 @@ impl Job {
             case.variant.specialise |= !device.specialises;
         }
         Round { target, cases, owed: false, seconds: 0.0 }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::api::Api;
+    use crate::model::case::Variant;
+
+    #[test]
+    fn a_functions_large_cases_are_set_apart_and_none_is_lost() {
+        let handshake = [("protocol", "2"), ("device", "cuda"), ("wg", "no")];
+        let handshake = handshake.map(|(key, value)| (key.into(), value.into()));
+        let target = &crate::spec::load("lib/torch").unwrap().with_handshake(&handshake).unwrap();
+        let device = &Device { global_memory: 16 << 30, ..Device::nominal(Api::Cuda) };
+        let reduction = target.reductions()[0];
+        let sizes_of_parts = |sizes: &[u64]| {
+            let variant = || Variant::new(reduction.element, reduction.op);
+            let case = |&size: &u64| Case::blank(variant(), &reduction, target.shape(size, 0));
+            let cases = sizes.iter().map(case).collect();
+            let round = Round { target: 0, cases, owed: false, seconds: 1.0 };
+            let parts = by_size(Mutator { target, device, memory_cap: u64::MAX }, round);
+            parts.map(|it| it.cases.iter().map(|it| it.shape.size).collect_vec()).collect_vec()
+        };
+        assert_eq!(sizes_of_parts(&[5, 1 << 28, 7]), [vec![5, 7], vec![1 << 28]]);
+        assert_eq!(sizes_of_parts(&[5, 7]), [[5, 7]]);
+        assert_eq!(sizes_of_parts(&[1 << 28]), [[1 << 28]]);
     }
 }

@@ -19,4 +19,5 @@ pub use self::discover::{Found, NamedRuntime, discover, oclgrind};
 pub use self::process::SUBCOMMAND;
 pub use self::runner::Runner;
 pub use self::serve::serve;
+pub use self::threads::largest_shared;
 pub use self::watchdog::Watchdog;

@@ -48,6 +48,13 @@ impl Stream {
         })
     }
 
+    /// One that works beside the worker's own.
+    pub fn open_extra(setup: Setup) -> Result<Self, String> {
+        let mut stream = Self::open(setup)?;
+        stream.backend.make_extra();
+        Ok(stream)
+    }
+
     pub fn prepare(&mut self, target: &Target, case: &Case) -> Result<Reply, Stop> {
         let outcome = match target.lower(case, &self.device) {
             Ok(plan) => self.backend.prepare(&plan)?.unwrap_or(Outcome::of(Verdict::Pass)),

@@ -12,15 +12,19 @@ use super::protocol::{Reply, Setup};
 use super::serve::{Outbox, answer};
 use super::stream::Stream;
 use crate::model::case::Case;
+use crate::model::device::Device;
 use crate::model::outcome::{Outcome, Verdict};
 use crate::spec::Target;
 
 /// Unless its work is known to be long, the worker's own stream spends this on rounds before more adapters start.
 const LASTING: Duration = Duration::from_millis(300);
 const KNOWN_CASES: usize = 16;
-/// A library keeps several times the memory of its largest case, so only one adapter gets inputs of
-/// more than one part in this many of the device's memory.
-const PARTS: u64 = 128;
+
+/// The bytes of the largest input that an extra adapter gets. A library keeps several times the memory
+/// of its largest case.
+pub fn largest_shared(device: &Device) -> u64 {
+    device.global_memory / 128
+}
 
 /// A round that was sent ahead.
 pub struct Prefetched {
@@ -54,7 +58,6 @@ enum Errand {
 /// What the threads have in common. The first that is free takes the next errand.
 struct Team {
     count: usize,
-    /// The bytes of the largest input that one of several adapters gets.
     largest: u64,
     errands: (Sender<Errand>, Mutex<Receiver<Errand>>),
     /// The rounds that are left to the worker's own stream, unless the threads become ready first.
@@ -120,7 +123,7 @@ impl Team {
     fn work(&self, setup: Setup) {
         let mut opened = None;
         while let Some(errand) = self.next() {
-            let stream = opened.get_or_insert_with(|| Stream::open(setup.clone()));
+            let stream = opened.get_or_insert_with(|| Stream::open_extra(setup.clone()));
             match errand {
                 Errand::Run(round) => {
                     round.send(round.run(stream.as_mut(), &self.outbox), &self.outbox);
@@ -173,7 +176,7 @@ impl Threads {
         let (count, (errands, inbox)) = (if streams > 1 { streams } else { 0 }, mpsc::channel());
         let team = Arc::new(Team {
             count,
-            largest: setup.device.global_memory / PARTS,
+            largest: largest_shared(&setup.device),
             errands: (errands, inbox.into()),
             left: Mutex::default(),
             rehearsal: Barrier::new(count),

@@ -54,6 +54,8 @@ const HANDSHAKE_TIME: Duration = Duration::from_secs(120);
 /// Each adapter holds a runtime of a hundred megabytes or more.
 const MAX_RUNNING: usize = 12;
 
+const QUEUES: &str = "CUDA_DEVICE_MAX_CONNECTIONS";
+
 /// The most lines of an adapter's own output that are shown when it does not start.
 const OUTPUT_LINES: usize = 12;
 
@@ -140,6 +142,8 @@ pub struct Adapters {
     bare: bool,
     /// Whether adapters can open the arena, as far as is known.
     shares: bool,
+    /// Whether the worker has others for the same function.
+    pub are_extra: bool,
     /// Whether the next case is traced, and the adapter that has been told so.
     pub traces: bool,
     tracing: Option<u128>,
@@ -162,6 +166,7 @@ impl Adapters {
             device: device.clone(),
             bare,
             shares: true,
+            are_extra: false,
             traces: false,
             tracing: None,
             running,
@@ -265,6 +270,10 @@ impl Adapters {
                 let own = visible.split(',').nth(address.ordinal).filter(|id| !id.is_empty());
                 let own = own.map_or(address.ordinal.to_string(), |id| id.trim().into());
                 command.env("CUDA_VISIBLE_DEVICES", own);
+                // A context with one queue, and not eight, opens and closes in a third of the time.
+                if self.are_extra && env::var_os(QUEUES).is_none() {
+                    command.env(QUEUES, "1");
+                }
             }
             Api::Vulkan | Api::Host => {}
         }

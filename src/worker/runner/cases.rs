@@ -9,7 +9,6 @@ use super::{Runner, Worker, WorkerKind};
 use crate::backend::Phase;
 use crate::generate::Round;
 use crate::model::case::Case;
-use crate::model::device::DeviceKind;
 use crate::model::outcome::{Outcome, Verdict};
 use crate::model::sanitizer::Sanitizer;
 use crate::spec::Target;
@@ -31,6 +30,10 @@ enum Awaited {
     RoundUnlessAside(usize),
 }
 
+/// The most rounds and cases that are made in advance for each of a function's adapters.
+const ROUNDS_AHEAD: usize = 8;
+const CASES_AHEAD: usize = 8192;
+
 /// A case of fewer bytes than this cannot be why memory ran out.
 const SMALL_BYTES: u64 = 1 << 20;
 
@@ -48,16 +51,16 @@ impl Worker {
 }
 
 impl Runner {
-    /// How many rounds are worth making in advance, the current one included.
-    pub fn prefetch_depth(&self) -> usize {
-        let is_gpu = self.device.kind == DeviceKind::Gpu;
-        // Rounds are recorded in order, and one giant case may take as long as many of them.
-        match self.has_adapters() {
-            // These have so few cases that they take little memory.
-            true if is_gpu && self.targets[0].is_named() => 6 * self.streams,
-            true => 2 * self.streams,
-            false if self.targets.iter().all(|it| it.is_library()) => self.streams.min(4) + 1,
-            false => self.streams + 1,
+    /// Whether another round is worth making in advance of these, of which the first is the current one.
+    pub fn wants_round_after<'a>(&self, rounds: impl Iterator<Item = &'a Round>) -> bool {
+        let (count, cases) = rounds.fold((0, 0), |sum, it| (sum.0 + 1, sum.1 + it.cases.len()));
+        if self.has_adapters() {
+            // Rounds are recorded in order, and one giant case may take as long as many of them.
+            count < ROUNDS_AHEAD * self.streams && cases < CASES_AHEAD * self.streams
+        } else if self.targets.iter().all(|it| it.is_library()) {
+            count <= self.streams.min(4)
+        } else {
+            count <= self.streams
         }
     }
 
