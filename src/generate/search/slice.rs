@@ -162,8 +162,8 @@ impl Search {
                 target.groups(&slice.variant, &Shape { size: 1, rows, ..line }, &self.device)
             }));
             let (dims, element_bytes) = (target.dims(), slice.variant.element.bytes());
-            let extents =
-                Extents { space: &self.space, line, dims, constants, grid_cap, element_bytes };
+            let (space, view) = (&self.space, slice.variant.view);
+            let extents = Extents { space, line, dims, constants, grid_cap, element_bytes, view };
             return launched(extents.draw(scale(rng), rng), wg);
         }
         let sweep = cap([1 << 38, 1 << 39].map(groups)) * items;
