@@ -226,7 +226,7 @@ def rms_norm(x, w, eps):
 def test_a_function_that_cannot_be_checked_is_an_error_that_speaks_of_the_call(function, keys, message):
     with pytest.raises(foldfuzz.Error, match=message) as raised:
         check_rows(function, **keys)
-    assert not re.search(r"\.toml|target file|sent_| --\w", str(raised.value))
+    assert not re.search(r"\.toml|target file|sent_| --\w|^error: |seed \d+ on", str(raised.value))
 
 
 def test_a_keyword_that_does_not_exist_is_a_type_error():

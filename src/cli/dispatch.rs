@@ -14,7 +14,9 @@ use super::plan::{choose_targets, plan, plan_probe};
 use super::start::{execute, invocation};
 use super::{deadline, init, night, order, replay, targets};
 use crate::store::{self, Invocation, Work};
-use crate::system::process::{adopt_orphans, end_descendants, end_with_caller};
+use crate::system::process::{
+    adopt_orphans, end_descendants, end_with_caller, return_freed_memory,
+};
 use crate::{campaign, report, run, worker};
 
 /// This many threads make and log cases as fast as a GPU runs them, and each more keeps memory of its own.
@@ -32,6 +34,7 @@ pub fn main() -> ExitCode {
     if !matches!(action, Action::Worker) {
         adopt_orphans();
         end_with_caller();
+        return_freed_memory();
         let asked = std::env::var("RAYON_NUM_THREADS").ok().and_then(|it| it.parse().ok());
         let cores = asked.or(std::thread::available_parallelism().ok()).map_or(1, usize::from);
         let _ = rayon::ThreadPoolBuilder::new().num_threads(cores.min(THREADS)).build_global();

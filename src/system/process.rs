@@ -146,3 +146,12 @@ pub fn end_descendants() {
         more = children().into_iter().filter(ended).count() > 0;
     }
 }
+
+/// Has blocks of a mebibyte or more go back to the system. glibc would keep many for each thread.
+pub fn return_freed_memory() {
+    #[cfg(target_env = "gnu")]
+    for threshold in [libc::M_MMAP_THRESHOLD, libc::M_TRIM_THRESHOLD] {
+        // SAFETY: it takes no pointer, and the allocator's own lock guards the setting.
+        unsafe { libc::mallopt(threshold, 1 << 20) };
+    }
+}
