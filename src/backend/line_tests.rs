@@ -75,7 +75,6 @@ fn cases(target: &Target, device: &Device, count: u64) -> Vec<Case> {
         constants: &[],
         grid_cap: 1,
         element_bytes: 4,
-        view: Default::default(),
     };
     let case = |reduction: &crate::model::operator::Reduction| {
         let ceiling = if rng.random_ratio(1, 8) { 1 << 16 } else { 1 << 9 };

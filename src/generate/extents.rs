@@ -5,7 +5,6 @@ use rand::RngExt;
 use super::random::{Random, log_uniform, pick};
 use super::shapes;
 use super::space::Space;
-use crate::model::settings::View;
 use crate::model::shape::{Dim, Shape};
 
 /// How large a shape is to be.
@@ -31,7 +30,6 @@ pub struct Extents<'a> {
     /// The groups at which the grid stops growing, or 1.
     pub grid_cap: u64,
     pub element_bytes: u64,
-    pub view: View,
 }
 
 impl Extents<'_> {
@@ -127,8 +125,6 @@ impl Extents<'_> {
                 }
             });
         let fixed = rows.zip(inner).map(|(rows, inner)| rows.saturating_mul(inner));
-        // These views have strides of their own, so a function would never see a long pitch.
-        let shows_pitch = !matches!(self.view, View::Transposed | View::Broadcast);
         let mut far = None;
         let (size, lines) = match (scale, rng.random_range(0..100)) {
             (Scale::Between(1.., _), 0..15) if fixed.is_none() && size.is_none() => {
@@ -136,7 +132,7 @@ impl Extents<'_> {
             }
             (Scale::Between(floor, ceiling), _) => self.between((floor, ceiling), size, fixed, rng),
             (Scale::Dense(mark), _) if fixed.is_none() => self.past(mark, 16, rng),
-            (_, 0..30) if shows_pitch && (has(Dim::Pitch) || has(Dim::Pitch2)) => {
+            (_, 0..30) if has(Dim::Pitch) || has(Dim::Pitch2) => {
                 far = Some(self.mark(scale, rng));
                 let (size, lines) = self.between((1, 1 << 13), None, fixed, rng);
                 (size.max(1), lines.max(2))

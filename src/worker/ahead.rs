@@ -71,7 +71,7 @@ struct Sent {
 pub struct Ahead {
     sent: VecDeque<Sent>,
     tickets: usize,
-    /// Whether the worker has had several adapters take rounds.
+    /// Whether the worker has started several adapters for a function.
     pub has_adapters: bool,
 }
 
@@ -128,7 +128,7 @@ impl Ahead {
     pub fn keep(&mut self, ticket: usize, reply: Reply) {
         match (self.get(ticket), reply) {
             (Some(sent), Reply::Phase(phase)) => sent.phase = phase,
-            (Some(sent), Reply::Aside) => (sent.is_aside, self.has_adapters) = (true, true),
+            (Some(sent), Reply::Aside) => sent.is_aside = true,
             (Some(sent), answer) => sent.answer = Some(answer),
             (None, _) => {}
         }

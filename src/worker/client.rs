@@ -147,6 +147,7 @@ impl Client {
                 Reply::Aside if !watch.ends_aside => {
                     ticket.into_iter().for_each(|it| self.ahead.keep(it, Reply::Aside))
                 }
+                Reply::Rehearsing => self.ahead.has_adapters = true,
                 Reply::Misdescribed(message) => return Err(Halt::Misdescribed(message)),
                 Reply::Broken(mut outcome) => {
                     self.add_last_words(&mut outcome);

@@ -74,6 +74,8 @@ pub enum Reply {
     Ahead(usize, Box<Reply>),
     /// A round that was sent ahead has gone to another adapter, so it holds up no later request.
     Aside,
+    /// Extra adapters are starting, and will want more rounds.
+    Rehearsing,
 }
 
 pub fn write(mut to: impl Write, message: &impl Serialize) -> io::Result<()> {

@@ -210,6 +210,9 @@ impl Threads {
                 prelude.has_rehearsed = true;
                 let rehearse = || Errand::Rehearse(round.target.clone(), prelude.known.clone());
                 (0..team.count).for_each(|_| team.send(rehearse()));
+                if round.target.is_library() {
+                    team.outbox.send(Reply::Rehearsing);
+                }
             }
         }
         let began = Instant::now();

@@ -15,7 +15,7 @@ use crate::generate::named::NamedShapes;
 use crate::generate::pool::Pool;
 use crate::generate::random::{Random, pick, seeded};
 use crate::generate::{pairs, shapes};
-use crate::model::case::{AUTO, Case, Variant};
+use crate::model::case::{AUTO, Case, Variant, View};
 use crate::model::check::Entry;
 use crate::model::device::DeviceKind;
 use crate::model::plan::Plan;
@@ -162,8 +162,8 @@ impl Search {
                 target.groups(&slice.variant, &Shape { size: 1, rows, ..line }, &self.device)
             }));
             let (dims, element_bytes) = (target.dims(), slice.variant.element.bytes());
-            let (space, view) = (&self.space, slice.variant.view);
-            let extents = Extents { space, line, dims, constants, grid_cap, element_bytes, view };
+            let extents =
+                Extents { space: &self.space, line, dims, constants, grid_cap, element_bytes };
             return launched(extents.draw(scale(rng), rng), wg);
         }
         let sweep = cap([1 << 38, 1 << 39].map(groups)) * items;
@@ -266,6 +266,11 @@ impl Search {
                 .then(|| Shape::of(shape.form, [PAST_16_BITS + 1024, shape.wg, 1, 1]));
             let shape = long.filter(|it| self.space.allows(it)).unwrap_or(shape);
             let mut case = Case::blank(slice.variant.clone(), &reduction, shape);
+            // The other views have strides of their own, so the function would never see a long pitch.
+            if slice.tier.is_large() && !shape.is_named() && shape.extent() / 16 > shape.elements()
+            {
+                case.variant.view = View::Contiguous;
+            }
             if source.target.needs_pointers_for_offsets() {
                 // The user's choice of memory decides whether the input can be moved.
                 self.space.fix(&mut case);
