@@ -400,7 +400,7 @@ impl Search {
             _ => self.coverage.choose(&source.target, &self.device, &self.space, rng)?,
         };
         goal.iter().for_each(|goal| goal.impose(&mut variant));
-        let takes_turn = tier == Tier::Vast && rng.random_ratio(7, 8);
+        let takes_turn = tier == Tier::Vast && (rng.random_ratio(7, 8) || source.owes_vast_turn());
         let is_first_vast = tier == Tier::Vast && source.first_vast().is_some();
         if is_first_vast {
             variant =

@@ -57,6 +57,15 @@ impl Source {
         variant
     }
 
+    /// Whether one of a library's operators has yet to get its first turn.
+    pub fn owes_vast_turn(&self) -> bool {
+        self.target.is_library() && self.vast_slices < self.operators()
+    }
+
+    fn operators(&self) -> usize {
+        self.target.reductions().iter().map(|it| it.op).unique().count()
+    }
+
     /// The one of [`FIRST_VAST`] that it is owed.
     pub fn first_vast(&self) -> Option<(u64, u64)> {
         let has_auto = self.target.varies(Axis::Auto);
@@ -68,7 +77,7 @@ impl Source {
 
     /// How many of a tier's rounds it gets for each that another target gets.
     pub fn weight(&self, tier: Tier) -> usize {
-        let ops = self.target.reductions().iter().map(|it| it.op).unique().count();
+        let ops = self.operators();
         usize::from(self.serves(tier)) * if tier == Tier::Vast { ops.div_ceil(4) } else { 1 }
     }
 
