@@ -101,6 +101,7 @@ def run(words: list[str], flags: Mapping[str, Any], out: Path, server: Mapping[s
                 process.kill()
             raise
     summary = out / "summary.json"
-    # A command that panics or is killed leaves only what it printed.
+    # A command that rejects a flag, panics or is killed leaves only what it printed.
+    printed = printed.removeprefix("error: ").partition("\n\nFor more information")[0]
     error = error_file.read_text("utf-8", "replace") if error_file.exists() else printed
     return Run(process.returncode, json.loads(summary.read_bytes()) if summary.exists() else {}, error)
