@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import fcntl
 import mmap
 import os
@@ -32,11 +33,13 @@ class Effects:
     def __init__(self) -> None:
         self.reaches_out = any(it > 2 and is_file_being_written(it) for it in map(int, os.listdir("/proc/self/fd")))
         sys.addaudithook(self.hear)
+        # A hook cannot be removed, and is still called once Python has cleared this module.
+        atexit.register(setattr, self, "reaches_out", True)
 
     def hear(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event in EVENTS and (event != "open" or arguments[2] & WRITES):
+        if not self.reaches_out and event in EVENTS and (event != "open" or arguments[2] & WRITES):
             modules = [str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_stack(sys._getframe())]
-            self.reaches_out |= not any(it.startswith(CACHES) or it == "foldfuzz._memory" for it in modules)
+            self.reaches_out = not any(it.startswith(CACHES) or it == "foldfuzz._memory" for it in modules)
 
     def allow_others(self, device_bytes: int) -> bool:
         _, resident, shared = map(int, Path("/proc/self/statm").read_text().split()[:3])
