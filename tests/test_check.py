@@ -327,6 +327,30 @@ def test_an_error_names_the_line_on_which_the_reference_raised():
         )
 
 
+def log_softmax(x):
+    return x - np.logaddexp.reduce(x)
+
+
+def entropy_by_logits(x):
+    top = x.max()
+    powers = np.exp(x - top)
+    return top + np.log(powers.sum()) - (powers * x).sum() / powers.sum()
+
+
+@pytest.mark.parametrize(
+    ("element", "temperature", "line"), [("f64", 1, "-6 5"), ("f32", 0.1, "1.73 -1.83"), ("f16", 1, "2.93 -3.58")]
+)
+def test_an_entropy_may_be_a_difference_of_logits(element, temperature, line):
+    def entropy(x):
+        logs = log_softmax(x / temperature)
+        return -np.exp(logs) @ logs
+
+    keys = {"reference": entropy, "types": [element], "size": 2, "input": f"list {line}", "cases": 1, "array": "numpy"}
+    assert foldfuzz.check(lambda x: entropy_by_logits(x / temperature), **keys).cases == 1
+    with pytest.raises(foldfuzz.Finding):
+        foldfuzz.check(lambda x: entropy_by_logits(x / temperature / 8), no_shrink=True, **keys)
+
+
 def test_a_gate_whose_terms_cancel_passes_against_a_spelling_that_has_none():
     def inner(x):
         return 0.7978845608 * (x + 0.044715 * x**3)

@@ -44,6 +44,11 @@ def cross_entropy_gradient(x: Any, label: Any) -> Any:
     return x.softmax(-1) - functional.one_hot(label, x.shape[-1]).to(x.dtype)
 
 
+def entropy(x: Any) -> Any:
+    shares = x.softmax(-1)
+    return x.logsumexp(-1) - torch.where(shares > 0, shares * x, 0).sum(-1)
+
+
 def layer_norm(x: Any, weight: Any, bias: Any, eps: float) -> Any:
     return functional.layer_norm(x, x.shape[-1:], weight, bias, eps)
 

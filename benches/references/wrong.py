@@ -39,6 +39,12 @@ def softmax__maximum_not_scaled(x: Any) -> Any:
     return powers / powers.sum(1, keepdims=True)
 
 
+def entropy__eps_in_the_logarithm(x: Any) -> Any:
+    powers = np.exp(x - x.max(1, keepdims=True))
+    shares = powers / powers.sum(1, keepdims=True)
+    return -(shares * np.log(shares + 1e-6)).sum(1)
+
+
 def absmax_scale__no_guard_for_zeros(x: Any) -> Any:
     return x * (127 / np.abs(x).max(1, keepdims=True))
 

@@ -19,6 +19,8 @@ Reference = Callable[[list[Array]], Array]
 
 # A reference that raises one of these for some values only has no result for them.
 OUTSIDE_DOMAIN = (ArithmeticError, AssertionError, ValueError, Warning)
+# The magnitudes at which a result is tried as a function of logits. The last are past any usual temperature.
+SCALES = 4.0 ** np.arange(-3, 7)
 
 
 class Precision(NamedTuple):
@@ -78,9 +80,9 @@ def moved(reference: Reference, arrays: list[Array], truth: Array, nudge: float)
 
 def own_error(reference: Reference, arrays: list[Array], truth: Array, precision: Precision) -> Array:
     """How far the reference itself errs in the function's precision; not finite where it overflows there."""
-    if precision.unit < np.finfo("float32").eps:
-        return np.zeros_like(truth)
-    results = attempt(reference, [array.astype("float32") for array in arrays], truth)
+    # The truth is in f64, so its error there shows only beside a wider type.
+    other = "longdouble" if precision.unit < np.finfo("float32").eps else "float32"
+    results = attempt(reference, [array.astype(other) for array in arrays], truth)
     error = np.where(results == truth, 0.0, np.abs(results - truth))
     if precision.half:
         # NumPy accumulates in f16 here, so that error counts only where the range of f16 is left.
@@ -139,6 +141,42 @@ def shared_error(line: Array, sizes: Array, positive: bool, precision: Precision
     return (8 * unit + step / 2 + (4 * unit + step + drift) * remoteness) * largest
 
 
+def logit_error(reference: Reference, arrays: list[Array], whole: Array, part: slice, precision: Precision) -> Array:
+    """What a total, or the largest element's result, may lose as a difference of logits and their logsumexp.
+
+    Its value may show nothing of those terms, as an entropy's does not. Such a result moves by a fixed amount, often 0,
+    when a constant is added to the line. As the line is scaled up it bends, and ends straight. Its steepest slope on
+    the way gives the terms' factor.
+    """
+    line, truth, undefined = arrays[0], whole[part], np.full_like(whole, np.nan)
+    winner, error = int(np.argmax(line)), np.zeros_like(truth)
+    at, peak = min(winner, len(truth) - 1), np.where(np.arange(len(line)) == winner, 1.0, -1.0)
+    # Weights that are alike would cancel, as in the gradient of a softmax.
+    others = [np.where(peak > 0, it, it / 16) for it in arrays[1:]]
+
+    def output(line: Array) -> Array:
+        return attempt(reference, [line, *others], undefined)[part]
+
+    # With gaps of many sizes, no temperature makes a softmax of this look the same at each scale.
+    gaps = np.roll(1 - 2 * 128.0 ** (np.arange(len(line)) / len(line) - 1), winner)
+    scaled = np.array([output(scale * gaps) for scale in (1, 4, 16)])
+    if growth(scaled[1:], scaled[:-1], 2) is not None:
+        return error
+    shifts = [output(scale * gaps + 1)[at] for scale in (1, 4)] - scaled[:2, at]
+    if not math.isclose(*shifts, abs_tol=1e-9 * magnitudes(scaled[:, at]).max()):
+        return error
+    slopes = magnitudes(np.diff([output(scale * peak)[at] for scale in SCALES]) / np.diff(SCALES))
+    if np.ptp(slopes) <= 1e-6 * slopes.max() or np.ptp(slopes[-2:]) > 1e-6 * slopes.max():
+        return error
+    # One that levels off is far less steep than its terms.
+    factor = slopes.max() * (4 if slopes[-1] < slopes.max() / 64 else 0.75)
+    error[at] = (16 * precision.unit + 2 * precision.step) * factor * (magnitudes(line).max() + math.log(len(line)))
+    if len(truth) > 1 and truth.min() >= 0 and truth[at] == truth.max():
+        # The largest share of a softmax can err only by about what the others have.
+        error[at] = min(error[at], 4 * (truth.sum() - truth[at]))
+    return error
+
+
 def inner_error(
     line: Array, truth: Array, spread: Array, probes: list[Array], mirrored: Array, precision: Precision
 ) -> Array:
@@ -158,6 +196,9 @@ def inner_error(
         # It may exponentiate, and then the rounding of an element is a relative error of the result.
         relative += np.expm1(3 * unit * top)
     error: Array = relative * sizes + (8 * unit + 2 * step + drift) * (factor or 1) * terms
+    if factor is None and len(truth) == 1:
+        # A loss takes several steps for each element, and a rounded constant in them does not average out.
+        error += 1.5 * step * terms
     positive = len(truth) == len(line) and (np.minimum(*probes) > 0)[finite].all()
     if len(truth) == len(line) and not positive:
         # An element may pass a gate whose terms cancel, as in x * (1 + erf(x)), and which is open for -x.
@@ -195,7 +236,10 @@ def bounds(
     for width in widths:
         part = slice(start, start := start + width)
         own = [it[part] for it in probes]
-        error[part] += inner_error(line, truth[part], spread[part], own, mirrored[part], precision)
+        inner = inner_error(line, truth[part], spread[part], own, mirrored[part], precision)
+        if len(line) > 1 and width in (1, len(line)):
+            inner = np.maximum(inner, logit_error(reference, arrays, truth, part, precision))
+        error[part] += inner
     below, above = 1.5 * falls + error, 1.5 * rises + error
     # Any other result that is not finite is an overflow, which a function may have or avoid.
     exact = masked & each & (truth == -np.inf) | np.isnan(truth) & np.isnan(line).any()

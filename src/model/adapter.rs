@@ -230,7 +230,7 @@ pub struct Precision {
 pub struct LineAnswer {
     pub values: Vec<f64>,
     /// How far below and above each a sound function may be, or NaN where that cannot be said.
-    /// It takes some fifteen calls to learn, so it is asked for only when a result is in doubt.
+    /// It takes fifteen calls or more to learn, so it is asked for only when a result is in doubt.
     pub bounds: Option<[Vec<f64>; 2]>,
 }
 

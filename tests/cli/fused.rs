@@ -134,7 +134,7 @@ fn benchmark(flags: &str, only: &[&str]) -> String {
 #[test]
 fn each_kind_of_fault_in_one_line_is_found_as_an_operator_and_by_a_reference() {
     let last = benchmark("--cases 3000 --size 1..6000 --rows 1..4 --no-shrink", &["wrong."]);
-    assert!(last.starts_with("22 targets"), "{last}");
+    assert!(last.starts_with("23 targets"), "{last}");
 }
 
 #[test]

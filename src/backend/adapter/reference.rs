@@ -21,7 +21,7 @@ use crate::model::outcome::{Outcome, Reason, Verdict};
 /// The file may import PyTorch.
 const LOAD_TIME: Duration = Duration::from_secs(50);
 /// The time for a line, and for each of its elements, over which a function may well loop in each of
-/// some fifteen calls.
+/// fifteen calls or more.
 const CALL_TIME: Duration = Duration::from_secs(10);
 const ELEMENT_TIME: Duration = Duration::from_micros(100);
 /// A request has at most this many lines, and no line follows once they have this many elements.
