@@ -351,6 +351,15 @@ def test_an_entropy_may_be_a_difference_of_logits(element, temperature, line):
         foldfuzz.check(lambda x: entropy_by_logits(x / temperature / 8), no_shrink=True, **keys)
 
 
+def test_a_threshold_is_found_that_shows_only_when_a_whole_line_is_just_past_it():
+    def softplus(x):
+        return np.logaddexp(0, x)
+
+    keys = {"types": ["f16"], "size": "1..4", "cases": 20_000, "time": 60, "seed": 1, "array": "numpy"}
+    with pytest.raises(foldfuzz.Finding):
+        foldfuzz.check(lambda x: np.where(x > 3, x, softplus(x)).mean(), reference=lambda x: softplus(x).mean(), **keys)
+
+
 def test_a_gate_whose_terms_cancel_passes_against_a_spelling_that_has_none():
     def inner(x):
         return 0.7978845608 * (x + 0.044715 * x**3)

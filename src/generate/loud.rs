@@ -257,6 +257,11 @@ impl Drawer<'_> {
             (19..22, _) if referred && fused.shifted => {
                 self.about(0.0, pick(rng, &[128.0, 1024.0]), rng)
             }
+            // A function in pieces may be wrong only near a threshold, which may lie anywhere.
+            (22..24, _) if referred && fused.shifted && self.len <= MAX_OFF_CENTRE => {
+                let unit = 2f64.powi(rng.random_range(-6..=0)) * pick(rng, &[1.0, -1.0]);
+                self.about(unit * f64::from(rng.random_range(16..32)), 4.0 * unit, rng)
+            }
             _ => self.about(0.0, loudness(self.reduction) / pick(rng, &[1.0, 1.0, 2.0, 4.0]), rng),
         }
     }
