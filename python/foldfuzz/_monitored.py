@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import sys
 import traceback
 from collections.abc import Callable
@@ -26,6 +27,9 @@ class MonitoredLines(Lines):
         MONITORING.register_callback(TOOL, MONITORING.events.PY_START, self.on_start)
         MONITORING.register_callback(TOOL, MONITORING.events.LINE, self.on_line)
         MONITORING.set_events(TOOL, MONITORING.events.PY_START)
+        # The callbacks would still be called once Python has cleared this module.
+        for event in (MONITORING.events.PY_START, MONITORING.events.LINE):
+            atexit.register(MONITORING.register_callback, TOOL, event, None)
 
     def on_start(self, code: CodeType, _offset: int) -> Any:
         frame, is_dynamo = sys._getframe(1), DYNAMO in code.co_filename
