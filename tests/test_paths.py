@@ -102,10 +102,11 @@ def test_a_campaign_keeps_a_case_for_each_path_and_runs_those_first_the_next_nig
     assert again == kept == ran[:2]
 
 
-def test_the_watch_on_lines_is_silent_while_python_ends():
+@pytest.mark.parametrize("watch", ["_effects.Effects()", "_monitored.lines_for(print, True, False)"])
+def test_a_watch_on_a_function_is_silent_while_python_ends(watch):
     script = (
-        "import gc, sys\nfrom foldfuzz import _monitored\n_monitored.lines_for(print, True, False)\n"
-        "class Late:\n    def __del__(self): pass\n"
+        f"import gc, sys\nfrom foldfuzz import _effects, _monitored\n{watch}\n"
+        "class Late:\n    def __del__(self, audited=id):\n        audited(self)\n"
         "late, sys.kept = Late(), sys.modules[__name__]\ngc.freeze()"
     )
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stderr == ""

@@ -3,8 +3,6 @@
 import importlib
 import itertools
 import os
-import subprocess
-import sys
 import time
 
 import foldfuzz
@@ -66,12 +64,3 @@ def test_so_does_one_whose_module_holds_a_file_open_for_writing(processes, tmp_p
     )
     monkeypatch.syspath_prepend(tmp_path)
     assert processes(importlib.import_module("mapped").total) == 1
-
-
-def test_the_watch_on_a_function_is_silent_while_python_ends():
-    script = (
-        "import gc, sys\nfrom foldfuzz import _effects\n_effects.Effects()\n"
-        "class Late:\n    def __del__(self, audited=id):\n        audited(self)\n"
-        "late, sys.kept = Late(), sys.modules[__name__]\ngc.freeze()"
-    )
-    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stderr == ""
