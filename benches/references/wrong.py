@@ -42,7 +42,7 @@ def softmax__maximum_not_scaled(x: Any) -> Any:
 def entropy__eps_in_the_logarithm(x: Any) -> Any:
     powers = np.exp(x - x.max(1, keepdims=True))
     shares = powers / powers.sum(1, keepdims=True)
-    return -(shares * np.log(shares + 1e-5)).sum(1)
+    return -(shares * np.log(shares + 1e-6)).sum(1)
 
 
 def absmax_scale__no_guard_for_zeros(x: Any) -> Any:
