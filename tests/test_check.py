@@ -351,6 +351,27 @@ def test_an_entropy_may_be_a_difference_of_logits(element, temperature, line):
         foldfuzz.check(lambda x: entropy_by_logits(x / temperature / 8), no_shrink=True, **keys)
 
 
+def test_a_total_may_hold_the_square_of_a_serial_sum():
+    def squared_shares(x, total):
+        powers = np.exp(x - x.max())
+        return total((powers / total(powers)) ** 2)
+
+    keys = {"types": ["f32"], "size": 2802, "input": "all 0 [0]=17", "cases": 1, "array": "numpy"}
+    keys["reference"] = lambda x: squared_shares(x, np.sum)
+    assert foldfuzz.check(lambda x: squared_shares(x, lambda terms: np.cumsum(terms)[-1]), **keys).cases == 1
+
+
+def test_an_eps_in_the_logarithm_of_an_entropy_is_found():
+    def entropy(x, eps=0.0):
+        powers = np.exp(x - x.max())
+        shares = powers / powers.sum()
+        return -shares @ np.log(shares + eps)
+
+    keys = {"types": ["f32"], "size": 200, "input": "all 0", "cases": 1, "array": "numpy"}
+    with pytest.raises(foldfuzz.Finding):
+        foldfuzz.check(lambda x: entropy(x, 1e-6), reference=lambda x: entropy(x), no_shrink=True, **keys)
+
+
 def test_a_threshold_is_found_that_shows_only_when_a_whole_line_is_just_past_it():
     def softplus(x):
         return np.logaddexp(0, x)

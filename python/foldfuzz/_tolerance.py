@@ -170,7 +170,8 @@ def logit_error(reference: Reference, arrays: list[Array], whole: Array, part: s
         return error
     # One that levels off is far less steep than its terms.
     factor = slopes.max() * (4 if slopes[-1] < slopes.max() / 64 else 0.75)
-    error[at] = (16 * precision.unit + 2 * precision.step) * factor * (magnitudes(line).max() + math.log(len(line)))
+    rounded = (16 * precision.unit + 2 * precision.step) * (magnitudes(line).max() + math.log(len(line)))
+    error[at] = factor * (rounded + precision.drift)
     if len(truth) > 1 and truth.min() >= 0 and truth[at] == truth.max():
         # The largest share of a softmax can err only by about what the others have.
         error[at] = min(error[at], 4 * (truth.sum() - truth[at]))
@@ -190,12 +191,13 @@ def inner_error(
     top, sizes, nudge, finite = magnitudes(line).max(), magnitudes(truth), precision.nudge(), np.isfinite(line)
     factor = growth(truth, probes[0], math.frexp(top)[1] - 1)
     terms = np.maximum(magnitudes(probes[0]), magnitudes(probes[1]))
-    # A long product may be taken as the exponential of a sum.
-    relative = 32 * unit + drift + np.minimum(drift * np.abs(np.log(sizes)), 1e4 * unit)
-    if factor is None:
-        # It may exponentiate, and then the rounding of an element is a relative error of the result.
-        relative += np.expm1(3 * unit * top)
-    error: Array = relative * sizes + (8 * unit + 2 * step + drift) * (factor or 1) * terms
+    # It may exponentiate, and then the rounding of an element is a relative error of the result.
+    relative = 32 * unit + (np.expm1(3 * unit * top) if factor is None else 0)
+    error: Array = relative * sizes + (8 * unit + 2 * step) * (factor or 1) * terms
+    # A result is made of sums, and a total may hold the square of one.
+    summed = drift * (sizes + np.maximum((factor or 1) * terms, sizes * (len(truth) == 1)))
+    # Or else it is the exponential of a sum, as a long product may be.
+    error += np.clip(drift * magnitudes(sizes * np.log(sizes)), summed, summed + 1e4 * unit * sizes)
     if factor is None and len(truth) == 1:
         # A loss takes several steps for each element, and a rounded constant in them does not average out.
         error += 1.5 * step * terms
