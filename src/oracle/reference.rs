@@ -89,18 +89,31 @@ fn traits(reduction: &Reduction, line: &[f64]) -> Result<Traits, Unsound> {
     Ok(Traits::default().with(Traits::INFINITE, infinite).with(Traits::NAN, any(&f64::is_nan)))
 }
 
+/// The least and the largest of the finite values.
+fn extremes(values: &[f64]) -> (f64, f64) {
+    let finite = values.iter().filter(|it| it.is_finite());
+    finite.fold((f64::INFINITY, f64::NEG_INFINITY), |(low, high), &it| (low.min(it), high.max(it)))
+}
+
+/// How many times its span a line's largest magnitude is, or else 1. A mean errs that much more beside the span.
+fn remoteness(line: &[f64]) -> f64 {
+    let (low, high) = extremes(line);
+    if low < high { (high.max(-low) / (high - low)).max(1.0) } else { 1.0 }
+}
+
 /// For each value of one output, the least that experiments would allow: what a sum of the line may
 /// lose of it, and of the largest value too if they may be differences. NaN stands for no bound.
-fn least_errors(values: &[f64], traits: Traits, precision: &Precision) -> impl Fn(f64) -> f64 {
-    let finite = || values.iter().filter(|it| it.is_finite());
-    let largest = match values.len() > 1 && finite().any(|&it| it < 0.0) {
-        true => finite().fold(0.0, |largest: f64, it| largest.max(it.abs())),
-        false => 0.0,
+fn least_errors(values: &[f64], traits: Traits, call: &LineCall) -> impl Fn(f64) -> f64 + use<> {
+    let Precision { unit, step, drift, .. } = call.precision;
+    let (low, high) = extremes(values);
+    let shared = if values.len() > 1 && low < 0.0 {
+        (8.0 * unit + (4.0 * unit + step + drift) * remoteness(&call.arrays[0].1)) * high.max(-low)
+    } else {
+        0.0
     };
-    let Precision { unit, step, drift, .. } = *precision;
     let special = if traits == Traits::default() { f64::NAN } else { 0.0 };
     move |value| match value.is_finite() {
-        true => (32.0 * unit + drift) * value.abs() + (12.0 * unit + step + drift) * largest,
+        true => (32.0 * unit + drift) * value.abs() + shared,
         false => special,
     }
 }
@@ -158,7 +171,7 @@ impl Oracle for Answered<'_> {
         let (narrow, mut end) = (2.0 * ulp(reduction.element.scalar), 0);
         let output = |&(_, count): &(_, u64)| {
             let places = end..end + count as usize;
-            let least = least_errors(&values[places.clone()], traits, &call.precision);
+            let least = least_errors(&values[places.clone()], traits, &call);
             end = places.end;
             let estimate = |at: usize| {
                 let value = values[at];
