@@ -75,8 +75,6 @@ pub struct Watch<'a> {
     /// When to stop waiting, unless cases are running that may be silent for no more than `outwaits`.
     pub cutoff: Option<Instant>,
     pub outwaits: Duration,
-    /// When to stop waiting for a worker that is alive. Silence may be a hang, and is waited out.
-    pub due: Option<Instant>,
     /// Whether it is answer enough that a round has gone aside.
     pub ends_aside: bool,
     /// How long the worker may be silent in a phase, given the other rounds that it holds.
@@ -140,9 +138,7 @@ impl Client {
                 Reply::Phase(time @ (Phase::Compiled(_) | Phase::Started(_))) => {
                     (watch.timed)(time)
                 }
-                Reply::Phase(_) if is_late || watch.due.is_some_and(|due| Instant::now() > due) => {
-                    return Err(Halt::Stopped);
-                }
+                Reply::Phase(_) if is_late => return Err(Halt::Stopped),
                 Reply::Phase(next) => (phase, silent, allowed) = (next, Duration::ZERO, None),
                 Reply::Aside if !watch.ends_aside => {
                     ticket.into_iter().for_each(|it| self.ahead.keep(it, Reply::Aside))

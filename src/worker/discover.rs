@@ -48,12 +48,11 @@ fn ask(api: Api, icd: Option<&str>, tool: Option<Sanitizer>) -> Result<Client> {
 
 fn receive(mut client: Client, what: &str) -> Result<Found> {
     let stop = &AtomicBool::new(false);
-    let (cutoff, outwaits, due) = Default::default();
+    let (cutoff, outwaits) = Default::default();
     let watch = Watch {
         stop,
         cutoff,
         outwaits,
-        due,
         ends_aside: false,
         allowance: &|_, _| TIMEOUT,
         timed: &|_| {},

@@ -9,7 +9,7 @@ use crate::run::rounds::NumberedRound;
 
 /// When time is up, a round may still take this long. Only one that may have hung gets longer.
 pub(super) const GRACE: Duration = Duration::from_secs(4);
-/// A round that shows signs of life gets only this long.
+/// One that calls Python gets only this long.
 const LEEWAY: Duration = Duration::from_millis(600);
 /// When time is up and too little has been judged, a search goes on for this long at most, and for
 /// this many calls of a slow function.

@@ -62,7 +62,7 @@ pub struct Runner {
     pub keeps_late_failures: bool,
     /// Whether a worker has died, and the case to blame is still sought.
     seeks_owner: bool,
-    /// When to give up at the worker's next sign of life, unless a worker has died.
+    /// An earlier cutoff, which holds unless a worker has died.
     pub due: Option<Instant>,
     /// What happened that is no case's verdict.
     pub notes: Vec<String>,
@@ -129,16 +129,9 @@ impl Runner {
     fn watch<'a>(&'a self, allowance: &'a dyn Fn(&Phase, &Ahead) -> Duration) -> Watch<'a> {
         let due = self.due.filter(|_| self.deadly.is_empty());
         let cutoff = self.cutoff.filter(|_| !(self.keeps_late_failures && self.seeks_owner));
+        let cutoff = cutoff.into_iter().chain(due).min();
         let outwaits = LONGEST_LATE_SILENCE * self.keeps_late_failures.into();
-        Watch {
-            stop: &self.stop,
-            cutoff,
-            outwaits,
-            due,
-            ends_aside: false,
-            allowance,
-            timed: &|_| {},
-        }
+        Watch { stop: &self.stop, cutoff, outwaits, ends_aside: false, allowance, timed: &|_| {} }
     }
 
     /// Takes out the worker of this kind, or starts one. Only a worker that answers is put back.

@@ -240,6 +240,19 @@ fn a_round_that_has_ended_keeps_its_outcomes_when_time_runs_out_during_another()
 }
 
 #[test]
+fn once_it_is_due_a_silence_is_waited_out_only_if_it_could_soon_be_called_a_hang() {
+    let late = |base| {
+        let mut runner = runner(at(4, Act::Hang)).0;
+        let (first, last) = (round(&runner, [1]), round(&runner, [4]));
+        failures(&mut runner, &first);
+        (runner.due, runner.keeps_late_failures) = (Some(Instant::now() - TICK), true);
+        runner.watchdog.base = base;
+        runner.advance(0, &last.cases, &mut vec![None; 1]).ok()
+    };
+    assert_eq!([Watchdog::BASE, LONGEST_LATE_SILENCE + TICK].map(late), [Some(Some(0)), None]);
+}
+
+#[test]
 fn a_crash_among_several_streams_that_never_recurs_is_kept() {
     let mut runner = Runner { streams: 4, ..runner(once_at(5, Act::Die("SIGSEGV"))).0 };
     let failed = send_ahead(&mut runner).map(|round| failures(&mut runner, &round));
