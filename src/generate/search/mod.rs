@@ -294,7 +294,10 @@ impl Search {
         // NVRTC builds side by side, so a CUDA round may ask for several builds. A function's
         // compiler does so only in several adapters, each of which has a round.
         let compiles = self.sources[index].target.is_compiling_function();
-        let slices = if tier.is_large() || self.is_slow() || edge.is_some() || compiles {
+        // A function's calls may be slow, which only its first rounds can show.
+        let is_untimed = opens.is_some() && self.sources[index].target.is_users_function();
+        let is_single = tier.is_large() || self.is_slow() || edge.is_some();
+        let slices = if is_single || compiles || is_untimed {
             1
         } else {
             self.device.api.dialect().parallel_builds
@@ -433,6 +436,20 @@ mod tests {
     use super::*;
     use crate::model::api::Api;
     use crate::model::case::Case;
+
+    #[test]
+    fn a_function_gets_few_cases_before_its_pace_is_known_on_a_gpu_too() {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join("a.py"), "def f(x): ...").unwrap();
+        let text = "python = 'a.py:f'\nshape = 'rows'\ntypes = ['f32']\nops = ['sum']";
+        let target = crate::spec::load_unsaved(&folder.path().join("a.toml"), text.into()).unwrap();
+        let handshake = [("protocol", "2"), ("device", "cuda"), ("wg", "no")];
+        let handshake = handshake.map(|(key, value)| (key.into(), value.into()));
+        let targets = [target.with_handshake(&handshake).unwrap().into()];
+        let search = Search::new(&targets, &Device::nominal(Api::Cuda), &Space::default(), 1, None);
+        let counts = search.take(2).map(|round| round.cases.len() as u64).collect_vec();
+        assert_eq!(counts, [CASES_PER_GOAL; 2]);
+    }
 
     #[test]
     fn each_operator_of_a_library_soon_gets_a_dense_case_past_2_to_the_32() {
