@@ -243,13 +243,25 @@ def test_a_library_is_imported_once_for_all_checks_and_a_crash_ends_only_its_wor
         return os.abort() if crashes and x.shape[1] > 4 else x.sum(1)
 
     keys = {"op": "sum", "shape": "rows", "size": "1..9", "rows": 1, "cases": 20, "no_shrink": True}
-    with pytest.raises(foldfuzz.Finding, match="SIGABRT"):
+    with pytest.raises(foldfuzz.Finding, match="SIGABRT") as raised:
         foldfuzz.check(lambda x: row_sums(x, True), **keys)
-    crashed = log.read_text().splitlines()
+    assert raised.value.findings[0]["reproduced"] == "yes"
+    crashed = [line.split() for line in log.read_text().splitlines()]
     log.unlink()
     foldfuzz.check(lambda x: row_sums(x, False), **keys)
     ((worker, server),) = {tuple(line.split()) for line in log.read_text().splitlines()}
-    assert crashed[0].split()[0] != worker and crashed[0].split()[1] == server
+    # The last call was the reproducer's.
+    assert crashed[0][0] != worker and {parent for _, parent in crashed} == {server}
+
+
+def test_a_reproducer_that_shows_nothing_in_a_forked_process_gets_a_new_one():
+    def row_sums(x):
+        is_forked_reproducer = "foldfuzz._forkserver" in sys.modules and "FOLDFUZZ_CHANNEL" not in os.environ
+        return x.sum(1) + (not is_forked_reproducer)
+
+    with pytest.raises(foldfuzz.Finding) as raised:
+        check_rows(row_sums, no_shrink=True)
+    assert raised.value.findings[0]["reproduced"] == "yes"
 
 
 def test_a_slow_installed_module_is_imported_once_more_unless_it_starts_a_thread(tmp_path, monkeypatch):

@@ -1,4 +1,4 @@
-"""A process that imports installed libraries once, and forks the adapters of all of a caller's checks.
+"""A process that imports installed libraries once, and forks the adapters and reproducers of a caller's checks.
 
 Each adapter still imports the user's own files and opens its device, so it starts as fresh as a new process would. The
 client that asked for it is told how it ended, and ends it by closing the connection.
@@ -13,6 +13,7 @@ import importlib
 import json
 import os
 import resource
+import runpy
 import selectors
 import shutil
 import signal
@@ -38,32 +39,46 @@ class Request(NamedTuple):
     group: int
 
 
+def run_script(script: str) -> None:
+    sys.argv[:], sys.path[:1] = [script], [os.path.dirname(script), *os.environ["PYTHONPATH"].split(os.pathsep)]
+    runpy.run_path(script, run_name="__main__")
+
+
+def run_adapter(channel: int, memory: int, lessons: Path) -> None:
+    os.environ.update(FOLDFUZZ_CHANNEL=str(channel), FOLDFUZZ_MEMORY=str(memory))
+    _channel.CHANNEL, _channel.MEMORY = channel, memory
+    start(*sys.argv[1:], loaded=Watcher(lessons).report)
+
+
 def become(request: Request, descriptors: list[int], path: list[str], lessons: Path) -> None:
-    """Makes a child of the server what a new process would be, and runs its adapter."""
+    """Makes a child of the server what a new process would be, and runs its adapter, or with no channel its script."""
     os.setpgid(0, request.group)
     os.chdir(bytes(request.folder))
     os.environ.clear()
     os.environb.update((bytes(name), bytes(value)) for name, value in request.variables)
     sys.argv[1:], sys.path[:] = (os.fsdecode(bytes(it)) for it in request.arguments), path
-    out, errors, channel, memory = descriptors
+    out, errors, *shared = descriptors
     for own, usual in ((os.open(os.devnull, os.O_RDONLY), 0), (out, 1), (errors, 2)):
         os.dup2(own, usual)
         os.close(own)
-    os.environ.update(FOLDFUZZ_CHANNEL=str(channel), FOLDFUZZ_MEMORY=str(memory))
-    _channel.CHANNEL, _channel.MEMORY = channel, memory
     sys.modules["numpy"].random.seed()
     if "torch" in sys.modules:
         sys.modules["torch"].default_generator.seed()
+    status = 0
     try:
-        start(*sys.argv[1:], loaded=Watcher(lessons).report)
+        if shared:
+            run_adapter(shared[0], shared[1], lessons)
+        else:
+            run_script(sys.argv[1])
     except SystemExit as end:
-        if end.code:
+        if not isinstance(end.code, int | None):
             raise
+        status = end.code or 0
     # Taking the libraries' objects apart would take longer than a short check.
     atexit._run_exitfuncs()
     sys.stdout.flush()
     sys.stderr.flush()
-    os._exit(0)
+    os._exit(status)
 
 
 class Server:

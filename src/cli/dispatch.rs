@@ -26,6 +26,9 @@ const THREADS: usize = 8;
 ///
 /// Workers are copies of the calling program, so its `main` must do nothing before this call.
 pub fn main() -> ExitCode {
+    if let Some(status) = crate::backend::adapter::stand_in() {
+        return status;
+    }
     let action = Cli::parse().action;
     LazyLock::force(&deadline::STARTED);
     // Past `ulimit -f` a write is then an error, as it is on a full disk.

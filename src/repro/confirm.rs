@@ -1,5 +1,6 @@
 //! Runs a reproducer as its reader will, under a time limit.
 
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::path::Path;
 use std::process::Command;
@@ -8,6 +9,7 @@ use std::time::Duration;
 
 use anyhow::bail;
 
+use crate::backend::adapter::stand_in_variables;
 use crate::model::device::{Device, DeviceKind, runtime_environment};
 use crate::model::finding::Reproduced;
 use crate::model::outcome::Verdict;
@@ -29,13 +31,21 @@ sh "$1" </dev/null 3<&-"#;
 /// Runs the `run.sh` in a folder, and says whether the fault showed. `stop` ends it early.
 pub fn confirm(dir: &Path, device: &Device, verdict: Verdict, stop: &AtomicBool) -> Reproduced {
     let holds_gpu = verdict == Verdict::Hang && device.kind == DeviceKind::Gpu;
-    run(dir, device, if holds_gpu { GPU_HANG_LIMIT } else { TIME_LIMIT }, stop)
+    let limit = if holds_gpu { GPU_HANG_LIMIT } else { TIME_LIMIT };
+    // A fork server saves it the import of its libraries. Only a new Python can say that it does not show.
+    if let Some(variables) = stand_in_variables().filter(|_| !holds_gpu)
+        && run(dir, device, &variables, limit, stop).is_ok_and(|it| it == Reproduced::Yes)
+    {
+        return Reproduced::Yes;
+    }
+    run(dir, device, &[], limit, stop)
         .unwrap_or_else(|error| Reproduced::CouldNotTell(hide_home(&format!("{error:#}"))))
 }
 
 fn run(
     dir: &Path,
     device: &Device,
+    variables: &[(&str, OsString)],
     limit: Duration,
     stop: &AtomicBool,
 ) -> anyhow::Result<Reproduced> {
@@ -45,7 +55,7 @@ fn run(
     let mut command = Command::new("sh");
     command.args(["-c", WATCHED, "sh"]).arg(std::path::absolute(dir)?.join("run.sh"));
     command.env("TMPDIR", scratch.path()).env_remove("REPRO_DEVICE").env_remove("REPRO_RISK_HANGS");
-    command.envs(runtime_environment(device.address.icd.as_deref()));
+    command.envs(runtime_environment(device.address.icd.as_deref())).envs(variables.to_vec());
     command.envs(pocl_cache::folder().map(|folder| ("POCL_CACHE_DIR", folder)));
     let (input, _held_open) = std::io::pipe()?;
     command.stdin(input).stdout(log.try_clone()?).stderr(log);
@@ -77,7 +87,7 @@ mod tests {
         let stopped = confirm(dir.path(), &device, Verdict::Hang, &true.into());
         assert_eq!(stopped, Reproduced::NotTried);
         let error =
-            run(dir.path(), &device, Duration::from_millis(100), &false.into()).unwrap_err();
+            run(dir.path(), &device, &[], Duration::from_millis(100), &false.into()).unwrap_err();
         assert!(error.to_string().contains("took more than"));
         std::thread::sleep(Duration::from_millis(1500));
         assert!(!dir.path().join("run.sh.survived").exists());

@@ -21,6 +21,7 @@ use itertools::Itertools;
 use rustix::stdio::{stderr, stdout};
 
 pub use self::build::{build, is_built};
+pub use self::forked::{stand_in, stand_in_variables};
 pub use self::memory::SharedMemory;
 use self::process::AdapterProcess;
 use self::protocol::Handshake;

@@ -38,7 +38,7 @@ impl Process {
         timeout: Option<Duration>,
     ) -> io::Result<Self> {
         command.env("PYTHONDONTWRITEBYTECODE", "1");
-        if let Some(forked) = Forked::start(&command, descriptors, timeout) {
+        if let Some(forked) = Forked::start(&command, &descriptors, timeout) {
             return Ok(Self::Forked(forked));
         }
         let [out, errors, channel, memory] = descriptors.map(|it| it.try_clone_to_owned());

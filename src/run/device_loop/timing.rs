@@ -16,8 +16,8 @@ const LEEWAY: Duration = Duration::from_millis(600);
 const OVERTIME: (Duration, f64) = (Duration::from_secs(30), 128.0);
 /// The study of a function's failure ends this long after twice the search's time, but gets the second at least.
 const STUDY: (Duration, Duration) = (Duration::from_secs(6), Duration::from_secs(3));
-/// On a GPU it ends this much sooner, since the reproducer that is then run must import its library and open the device.
-const REPRODUCER: Duration = Duration::from_secs(5);
+/// On a GPU it ends this much sooner, since a library takes that long to import, in a first check or a reproducer.
+const IMPORT: Duration = Duration::from_secs(5);
 /// On a GPU, a function's processes take about this long to start and to end. Up to a quarter of its
 /// time is kept for that.
 const OVERHEAD: Duration = Duration::from_millis(1400);
@@ -96,7 +96,7 @@ impl DeviceLoop<'_> {
         let (job, target) = (self.shared.job, &self.shared.job.targets[target]);
         let is_campaign = self.shared.recorder().record.tracking.campaign.is_some();
         let time = job.settings.time.filter(|_| target.is_users_function() && !is_campaign)?;
-        let extra = STUDY.0 - REPRODUCER * (self.device.kind == DeviceKind::Gpu).into();
+        let extra = STUDY.0 - IMPORT * (self.device.kind == DeviceKind::Gpu).into();
         Some(self.start.checked_add(time.checked_mul(2)? + extra)?.max(Instant::now() + STUDY.1))
     }
 }
