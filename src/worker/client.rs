@@ -113,11 +113,17 @@ impl Client {
             };
             let heard = match kept.take() {
                 Some(reply) => Heard::Reply(reply),
-                None if is_late && !may_hang() || watch.stop.load(Ordering::Relaxed) => {
-                    return Err(Halt::Stopped);
-                }
+                None if watch.stop.load(Ordering::Relaxed) => return Err(Halt::Stopped),
                 None => self.link.listen(),
             };
+            // Outcomes that have already come are still taken.
+            let is_still_at_work = match &heard {
+                Heard::Reply(Reply::Ahead(_, reply)) => matches!(**reply, Reply::Phase(_)),
+                heard => matches!(heard, Heard::Silence),
+            };
+            if is_late && is_still_at_work && !may_hang() {
+                return Err(Halt::Stopped);
+            }
             let reply = match heard {
                 Heard::Reply(reply) => reply,
                 Heard::Death(outcome) => break (outcome, None),
