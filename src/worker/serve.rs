@@ -23,6 +23,10 @@ use crate::spec::Target;
 pub(super) struct Outbox(Arc<Mutex<UnixStream>>);
 
 impl Outbox {
+    pub fn new(socket: UnixStream) -> Self {
+        Self(Mutex::new(socket).into())
+    }
+
     /// If a reply cannot be sent, the reader is about to end the process.
     pub fn send(&self, reply: Reply) {
         drop(protocol::write(&*self.0.lock().expect("no panic while locked"), &reply))
@@ -92,7 +96,7 @@ pub fn serve() -> Result<()> {
     process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) })?;
     let desk = Arc::new(Desk::default());
     let inbox = requests(socket.try_clone()?, desk.clone());
-    let outbox = Outbox(Mutex::new(socket).into());
+    let outbox = Outbox::new(socket);
 
     let (mut own, mut probes, mut prelude) = (None, None::<ProbeRunner>, Prelude::default());
     let mut kernels = HashMap::new();
@@ -136,8 +140,8 @@ pub fn serve() -> Result<()> {
             Request::Trace(number, cases) => {
                 answer(stream?.trace(&target(number), &cases, progress))
             }
-            Request::Ahead { ticket, .. } => {
-                desk.threads()?.run_if_left(ticket, stream?, &mut prelude);
+            Request::Ahead { ticket, target: number, .. } => {
+                desk.threads()?.run_if_left(ticket, &target(number), stream?, &mut prelude);
                 continue;
             }
         });

@@ -103,12 +103,10 @@ impl Team {
                 && round.cases.iter().all(|case| self.is_small(case))
     }
 
-    /// Gives the threads those of the rounds that they can take.
+    /// Gives the threads those of the rounds that they can take. It sends no reply, since the thread
+    /// that reads requests calls it, and the supervisor hears nothing while it sends one.
     fn share_out(&self) {
         for round in self.left().extract_if(.., |round| self.takes(round)) {
-            if round.target.is_library() {
-                round.send(Reply::Aside, &self.outbox);
-            }
             self.send(Errand::Run(round));
         }
     }
@@ -198,9 +196,18 @@ impl Threads {
 
     /// Runs a round that no thread has taken on the worker's `own` stream, and starts the threads'
     /// adapters when it is time.
-    pub fn run_if_left(&self, ticket: usize, own: &mut Stream, prelude: &mut Prelude) {
+    pub fn run_if_left(
+        &self,
+        ticket: usize,
+        target: &Target,
+        own: &mut Stream,
+        prelude: &mut Prelude,
+    ) {
         let team = &*self.team;
         let Some(round) = team.left().extract_if(.., |it| it.ticket == ticket).next() else {
+            if target.is_library() {
+                team.outbox.send(Reply::Ahead(ticket, Reply::Aside.into()));
+            }
             return;
         };
         if team.may_multiply(&round) && (self.is_long || prelude.busy > LASTING) {
@@ -220,5 +227,32 @@ impl Threads {
         prelude.busy += began.elapsed();
         prelude.note(&round.cases, &reply);
         round.send(reply, &team.outbox);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+    use std::os::unix::net::UnixStream;
+
+    use super::*;
+    use crate::backend::adapter::host_device;
+
+    #[test]
+    fn a_round_is_accepted_while_the_supervisor_reads_no_replies() {
+        let (mut socket, _supervisor) = UnixStream::pair().unwrap();
+        socket.set_nonblocking(true).unwrap();
+        while socket.write(&[0]).is_ok() {}
+        socket.set_nonblocking(false).unwrap();
+        let setup = Setup { device: host_device(), bare: false, memory_cap: 0, is_long: true };
+        let threads = Threads::new(&setup, 2, Outbox::new(socket));
+        threads.team.ready.store(2, Ordering::Relaxed);
+        let target = crate::spec::load("lib/torch").unwrap().into();
+        let (done, left) = mpsc::channel();
+        std::thread::spawn(move || {
+            threads.accept(Prefetched { ticket: 0, target, is_sole_target: true, cases: vec![] });
+            done.send(threads.team.left().len())
+        });
+        assert_eq!(left.recv_timeout(Duration::from_secs(30)), Ok(0));
     }
 }
