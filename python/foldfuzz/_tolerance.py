@@ -193,9 +193,10 @@ def inner_error(
     terms = np.maximum(magnitudes(probes[0]), magnitudes(probes[1]))
     # It may exponentiate, and then the rounding of an element is a relative error of the result.
     relative = 32 * unit + (np.expm1(3 * unit * top) if factor is None else 0)
-    error: Array = relative * sizes + (8 * unit + 2 * step) * (factor or 1) * terms
+    scaled = (factor or 1) * terms
+    error: Array = relative * sizes + (8 * unit + 2 * step) * scaled
     # A result is made of sums, and a total may hold the square of one.
-    summed = drift * (sizes + np.maximum((factor or 1) * terms, sizes * (len(truth) == 1)))
+    summed = drift * (sizes + np.maximum(scaled, sizes * (len(truth) == 1)))
     # Or else it is the exponential of a sum, as a long product may be.
     error += np.clip(drift * magnitudes(sizes * np.log(sizes)), summed, summed + 1e4 * unit * sizes)
     if factor is None and len(truth) == 1:
