@@ -46,7 +46,7 @@ impl Point {
     /// The value of an expression here.
     pub fn value(&self, description: &Description, text: &str) -> Option<u64> {
         let names = ["steps".to_owned()];
-        let params = [(names[0].clone(), description.steps.last().copied().unwrap_or(1))];
+        let params = [("steps", description.steps.last().copied().unwrap_or(1))];
         let values = Values { offset: self.offset, params: &params, ..Values::of(&self.shape) };
         let count = |text, values| Expr::parse(text, Names::of_params(&names)).ok()?.count(&values);
         count(text, Values { groups: count(&description.groups, values)?, ..values })

@@ -22,7 +22,7 @@ pub enum Aspect {
     Example(NamedDims),
     Padded(Dim),
     Offset,
-    Param(String, i64),
+    Param(&'static str, i64),
     View(View),
     Memory(Memory),
     Standard(Standard),

@@ -63,8 +63,7 @@ impl Drawer<'_> {
         let reduction = self.reduction;
         let boundaries = Boundaries { size: len, wg: self.shape.wg.max(1), groups: self.groups };
         let total = |line: &Input| {
-            let total =
-                oracle::expect(reduction, line, &Shape::new(len, 1)).ok()?.totals.pop()??;
+            let total = oracle::total_of_line(reduction, line, len)?;
             taken.iter().all(|other| total.differs_from(other)).then_some(total)
         };
         for _ in 0..DRAWS {
@@ -89,11 +88,13 @@ impl Drawer<'_> {
             None => elements <= MAX_NOISY || self.shape.lines() == 1,
         };
         let (mut style, unlike) = (Style::draw(pool, noisy, rng), noisy && rng.random_ratio(1, 4));
-        let (mut patterns, mut taken) = (Vec::new(), Vec::new());
+        let each = usize::from(self.reduction.element.lanes) * self.reduction.op.operands();
+        let mut streams = SmallVec::with_capacity(each * lengths.len());
+        let mut taken = SmallVec::<[_; 5]>::new();
         for &len in lengths {
             // An empty segment has no values, but the last one may take its pattern.
             let (pattern, total) = self.line(len.max(1), style, &taken, rng)?;
-            patterns.push(pattern);
+            streams.extend(pattern);
             taken.push(total);
             if unlike {
                 style = Style::draw(pool, noisy, rng);
@@ -101,7 +102,7 @@ impl Drawer<'_> {
                 style.slot = (style.slot + 1) % pool.slots;
             }
         }
-        let mut input = Input::of_patterns(&patterns);
+        let mut input = Input { patterns: lengths.len(), ..Input::of_line(streams) };
         set_phase(&mut input, elements, rng);
         Some(input)
     }
@@ -176,8 +177,8 @@ fn numbers(
     let count = places::turns(reduction, shape, pick(rng, wanted));
     let cut = shape.form.is_ragged() && shape.rows > 1 && rng.random_ratio(7, 8);
     let cuts = if cut { cuts(shape, count, rng) } else { Vec::new() };
-    let lengths =
-        (0..count).map(|turn| cuts.get(turn).copied().unwrap_or(shape.line_length())).collect_vec();
+    let length = |turn| cuts.get(turn).copied().unwrap_or(shape.line_length());
+    let lengths: SmallVec<[_; 11]> = (0..count).map(length).collect();
     if reduction.op.is_fused() {
         return Input { cuts, ..loud::patterns(reduction, shape, &lengths, groups, pool, rng) };
     }

@@ -145,7 +145,9 @@ impl Draw<'_> {
         count: u64,
         mut value: impl FnMut(&mut Random) -> Bits,
     ) -> Sequence {
-        for _ in 0..count.min(self.shape.size) {
+        let count = count.min(self.shape.size);
+        stream.reserve(count as usize);
+        for _ in 0..count {
             stream.plant(self.spot(), value(self.rng));
         }
         stream

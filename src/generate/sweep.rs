@@ -24,8 +24,8 @@ fn variants(target: &Target, device: Option<&Device>, space: &Space) -> Vec<Vari
     let params = device.map_or(target.params().into(), |device| target.params_on(device));
     let values = params
         .iter()
-        .map(|(name, values)| values.iter().map(|&value| (name.clone(), value)).collect_vec());
-    let combinations = values.multi_cartesian_product().collect_vec();
+        .map(|(name, values)| values.iter().map(|&value| (*name, value)).collect_vec());
+    let combinations = values.multi_cartesian_product().map(Into::into).collect_vec();
     let variant = |(reduction, params): (crate::model::operator::Reduction, _)| {
         let mut case = Case::blank(
             Variant { params, ..Variant::new(reduction.element, reduction.op) },

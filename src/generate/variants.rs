@@ -56,7 +56,7 @@ impl Coverage {
             let reduction = pick(rng, &reductions);
             let mut variant = Variant::new(reduction.element, reduction.op);
             variant.params =
-                params.iter().map(|(name, values)| (name.clone(), pick(rng, values))).collect();
+                params.iter().map(|(name, values)| (*name, pick(rng, values))).collect();
             variant.optimise =
                 !target.varies(Axis::Optimise) || pick(rng, &[true, true, true, false]);
             variant.standard = if target.varies(Axis::Std) { pick(rng, &standards) } else { None };

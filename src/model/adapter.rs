@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use strum::{Display, VariantArray};
 
 use crate::model::api::Api;
-use crate::model::case::{AUTO, Case, View};
+use crate::model::case::{AUTO, Case, Params, View};
 use crate::model::device::{Device, DeviceKind};
 use crate::model::element::Scalar;
 use crate::model::fused::Reference;
@@ -242,7 +242,7 @@ pub struct Call {
     /// Whether its request describes lines, and its results are left in the shared memory.
     pub has_lines: bool,
     pub view: View,
-    pub params: Vec<(String, i64)>,
+    pub params: Params,
     /// A digest of the adapter. Calls that share it run in one process.
     pub program: u128,
     /// A digest of the adapter, the reduction and the parameters.

@@ -5,12 +5,14 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
 use crate::model::check::Check;
 use crate::model::device::Device;
 use crate::model::element::Element;
 use crate::model::generated::Generated;
 use crate::model::input::{Base, Input, Sequence};
+use crate::model::named::{self, intern};
 use crate::model::operator::{Operator, Reduction};
 pub use crate::model::settings::{Memory, Poison, Standard, View};
 use crate::model::shape::Shape;
@@ -26,13 +28,16 @@ pub const DIMS: &str = "dims.";
 pub const SUBGROUP: &str = "subgroup";
 pub const SUBGROUPS: [i64; 6] = [4, 8, 16, 32, 64, 128];
 
+pub type Params = SmallVec<[(&'static str, i64); 1]>;
+
 /// The axes of a case that decide what is built and which worker runs it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Variant {
     pub element: Element,
     pub op: Operator,
     /// The values of the target's `params`.
-    pub params: Vec<(String, i64)>,
+    #[serde(deserialize_with = "named::read_pairs")]
+    pub params: Params,
     pub optimise: bool,
     pub standard: Option<Standard>,
     /// Whether PoCL compiles the kernel again for each group size, as it does by default.
@@ -46,7 +51,7 @@ pub struct Variant {
 impl Variant {
     /// A variant with every other axis as users have it by default.
     pub fn new(element: Element, op: Operator) -> Self {
-        let (params, memory) = (Vec::new(), Memory::Buffer);
+        let (params, memory) = (Params::new(), Memory::Buffer);
         Self {
             element,
             op,
@@ -227,7 +232,7 @@ impl Case {
                 let value = value.parse().ok()?;
                 match variant.params.iter_mut().find(|param| param.0 == name) {
                     Some(param) => param.1 = value,
-                    None => variant.params.push((name.into(), value)),
+                    None => variant.params.push((intern(name), value)),
                 }
             }
         }

@@ -65,14 +65,19 @@ pub struct Format {
     pub max_exponent: i32,
 }
 
+/// The exponent must be that of a normal f64.
+pub const fn power_of_two(exponent: i32) -> f64 {
+    f64::from_bits(((exponent + 1023) as u64) << 52)
+}
+
 impl Format {
     /// The largest relative error of one rounding to nearest.
     pub fn roundoff(self) -> f64 {
-        2f64.powi(-self.precision)
+        power_of_two(-self.precision)
     }
 
     pub fn smallest_normal(self) -> f64 {
-        2f64.powi(1 - self.max_exponent)
+        power_of_two(1 - self.max_exponent)
     }
 
     /// The stored bits of the significand.

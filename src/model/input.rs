@@ -71,18 +71,23 @@ impl Comb {
 pub struct Sequence {
     pub base: Base,
     /// Positions and values, in order of position.
-    plants: Vec<(u64, Bits)>,
+    plants: SmallVec<[(u64, Bits); 1]>,
 }
 
 impl From<Base> for Sequence {
     fn from(base: Base) -> Self {
-        Self { base, plants: Vec::new() }
+        Self { base, plants: SmallVec::new() }
     }
 }
 
 impl Sequence {
     pub fn flat(value: Bits) -> Self {
         Base::Flat(value).into()
+    }
+
+    /// Makes room for this many more planted cells.
+    pub fn reserve(&mut self, count: usize) {
+        self.plants.reserve_exact(count);
     }
 
     /// Sets one cell, over whatever was planted there.

@@ -6,6 +6,7 @@ use std::hash::{Hash, Hasher};
 use internment::Intern;
 use itertools::Itertools;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use smallvec::SmallVec;
 
 /// The most dimensions that a target may name.
 pub const MAX_DIMS: usize = 8;
@@ -13,6 +14,14 @@ pub const MAX_DIMS: usize = 8;
 /// The one lasting copy of a name, which every shape and plan can then carry at no cost.
 pub fn intern(name: &str) -> &'static str {
     Intern::<str>::from(name).as_ref()
+}
+
+/// Reads names with their values from a worker's message.
+pub fn read_pairs<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    from: D,
+) -> Result<SmallVec<[(&'static str, T); 1]>, D::Error> {
+    let all = SmallVec::<[(&str, T); 1]>::deserialize(from)?;
+    Ok(all.into_iter().map(|(name, value)| (intern(name), value)).collect())
 }
 
 /// An extent for each name. Targets with a preset shape have none.
@@ -94,8 +103,6 @@ impl Serialize for NamedDims {
 
 impl<'de> Deserialize<'de> for NamedDims {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        let all = Vec::<(String, u64)>::deserialize(from)?;
-        Self::new(all.iter().map(|(name, value)| (&**name, *value)))
-            .ok_or_else(|| serde::de::Error::custom("too many dimensions"))
+        Self::new(read_pairs(from)?).ok_or_else(|| serde::de::Error::custom("too many dimensions"))
     }
 }

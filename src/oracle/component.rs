@@ -5,10 +5,9 @@ use std::sync::{Arc, LazyLock, RwLock};
 
 use foldhash::HashMap;
 use itertools::Itertools;
-use rayon::prelude::*;
 
 use super::tally::{Body, Tally, seen};
-use crate::model::element::Scalar;
+use crate::model::element::{Bits, Scalar};
 use crate::model::input::{Base, Comb, Input, PERIOD, Sequence};
 use crate::model::operator::{Operator, Reduction};
 
@@ -32,70 +31,86 @@ static TABLES: LazyLock<RwLock<HashMap<TableKey, Arc<Table>>>> = LazyLock::new(R
 
 impl<'a> Component<'a> {
     pub fn new(reduction: &'a Reduction, input: &'a Input, line: u64, lane: usize) -> Self {
+        let pattern = input.pattern(line);
+        let stream = |number| pattern.get(number).unwrap_or_else(|| input.sequence(line, number));
         let partner = lane + (reduction.op.operands() - 1) * usize::from(reduction.element.lanes);
-        Self {
-            reduction,
-            streams: [lane, partner].map(|number| input.sequence(line, number)),
-            phase: input.phase,
+        Self { reduction, streams: [stream(lane), stream(partner)], phase: input.phase }
+    }
+
+    /// The elements of both operands that `at` picks.
+    #[inline]
+    fn pair(&self, at: impl Fn(&Sequence) -> Bits) -> [Bits; 2] {
+        let has_partner = self.reduction.op.operands() == 2;
+        [at(self.streams[0]), if has_partner { at(self.streams[1]) } else { 0 }]
+    }
+
+    fn element(&self, index: u64) -> [Bits; 2] {
+        self.pair(|stream| stream.at(self.reduction.element.scalar, self.phase, index))
+    }
+
+    /// The bases at one place in their period.
+    fn leaf(&self, place: u64) -> [Bits; 2] {
+        self.pair(|stream| stream.base_at(self.reduction.element.scalar, 0, place))
+    }
+
+    /// Appends `count` copies of an element. Its tally is never stored, since both calls are inlined.
+    #[inline(never)]
+    fn push(&self, all: &mut Tally, [a, b]: [Bits; 2], count: u64) {
+        all.append(&Tally::of(self.reduction, a, b), count, self.reduction);
+    }
+
+    #[inline(never)]
+    fn append(&self, all: &mut Tally, next: &Tally, count: u64) {
+        all.append(next, count, self.reduction);
+    }
+
+    /// Appends every element, one by one. Tests hold [`extend`](Self::extend) to this.
+    pub fn walk(&self, all: &mut Tally, range: Range<u64>) {
+        let len = range.end - range.start;
+        if len < PARALLEL {
+            return range.for_each(|index| self.push(all, self.element(index), 1));
         }
-    }
-
-    fn element(&self, index: u64) -> Tally {
-        let at = |stream: &Sequence| stream.at(self.reduction.element.scalar, self.phase, index);
-        let partner = if self.reduction.op.operands() == 2 { at(self.streams[1]) } else { 0 };
-        Tally::of(self.reduction, at(self.streams[0]), partner)
-    }
-
-    fn join(&self, parts: impl IntoIterator<Item = Tally>) -> Tally {
-        parts
-            .into_iter()
-            .reduce(|all, next| all.then(&next, self.reduction))
-            .unwrap_or(Tally::EMPTY)
-    }
-
-    /// Tallies every element, one by one. Tests hold [`extend`](Self::extend) to this.
-    pub fn walk(&self, range: Range<u64>) -> Tally {
-        if range.end - range.start < PARALLEL {
-            return self.join(range.map(|index| self.element(index)));
-        }
-        let elements = range.into_par_iter().map(|index| self.element(index));
-        elements.reduce(|| Tally::EMPTY, |all, next| all.then(&next, self.reduction))
+        let (middle, mut later) = (range.start + len / 2, Tally::EMPTY);
+        rayon::join(
+            || self.walk(all, range.start..middle),
+            || self.walk(&mut later, middle..range.end),
+        );
+        self.append(all, &later, 1);
     }
 
     /// Lengthens the tally of the line's start to `size` elements, at a cost that
     /// grows with the planted elements but not with the size.
-    pub fn extend(&self, mut all: Tally, size: u64) -> Tally {
-        let (done, mut flat) = (all.len, None);
-        let [first, second] = self.streams.map(|stream| {
+    pub fn extend(&self, all: &mut Tally, size: u64) {
+        let done = all.len;
+        let planted = |stream: &'a Sequence| {
             let plants = stream.plants(size);
-            plants[plants.partition_point(|plant| plant.0 < done)..].iter().map(|plant| plant.0)
-        });
-        for at in first.merge(second).dedup().chain([size]) {
-            if all.len < at {
-                all = all.then(&self.unplanted(all.len..at, &mut flat), self.reduction);
-            }
-            if at < size {
-                all = all.then(&self.element(at), self.reduction);
+            &plants[plants.partition_point(|plant| plant.0 < done)..]
+        };
+        let first = planted(self.streams[0]);
+        let second = if self.reduction.op.operands() == 2 { planted(self.streams[1]) } else { &[] };
+        for &(at, _) in first.iter().merge(second) {
+            if all.len <= at {
+                self.unplanted(all, at);
+                self.push(all, self.element(at), 1);
             }
         }
-        all
+        self.unplanted(all, size);
     }
 
-    /// `flat` keeps the tally of one element of a constant base.
-    fn unplanted(&self, range: Range<u64>, flat: &mut Option<Tally>) -> Tally {
-        let (reduction, len) = (self.reduction, range.end - range.start);
-        match self.streams.map(|stream| &stream.base) {
-            [Base::Flat(a), Base::Flat(b)] => {
-                flat.get_or_insert_with(|| Tally::of(reduction, *a, *b)).repeat(len, reduction)
-            }
-            _ if len <= SHORT => self.walk(range),
+    /// Lengthens a tally to `end` elements, over a stretch where none is planted.
+    fn unplanted(&self, all: &mut Tally, end: u64) {
+        let (reduction, range, len) = (self.reduction, all.len..end, end - all.len);
+        match [&self.streams[0].base, &self.streams[1].base] {
+            _ if len == 0 => {}
+            [Base::Flat(a), Base::Flat(b)] => self.push(all, [*a, *b], len),
+            _ if len <= SHORT => self.walk(all, range),
             [Base::Flat(_) | Base::Noise(_), Base::Flat(_) | Base::Noise(_)] => {
-                self.periodic(range)
+                self.periodic(all, range)
             }
             [Base::Comb(comb), Base::Comb(other)] if comb == other => {
-                self.combed(comb, [comb.rest, comb.tooth], range)
+                self.combed(all, comb, [comb.rest, comb.tooth], range)
             }
-            [Base::Comb(comb), Base::Flat(partner)] => self.combed(comb, [*partner; 2], range),
+            [Base::Comb(comb), Base::Flat(partner)] => self.combed(all, comb, [*partner; 2], range),
             [Base::Ramp { start: 1, step: 1 }, _]
                 if reduction.has_ramp_formula() && reduction.acc == reduction.element =>
             {
@@ -103,72 +118,72 @@ impl<'a> Component<'a> {
                 let triangle = |n: u64| (u128::from(n) * u128::from(n + 1) / 2) as u64;
                 let body = Body::Word(triangle(range.end).wrapping_sub(triangle(range.start)));
                 let seen = seen::POSITIVE | if range.end >= 128 { seen::WIDE } else { 0 };
-                Tally { len, terms: len, seen, nans: None, body }
+                self.append(all, &Tally { len, terms: len, seen, nans: None, body }, 1);
             }
-            _ => self.walk(range),
+            _ => self.walk(all, range),
         }
     }
 
-    fn combed(&self, comb: &Comb, partners: [u64; 2], range: Range<u64>) -> Tally {
-        let rest = Tally::of(self.reduction, comb.rest, partners[0]);
-        let tooth = Tally::of(self.reduction, comb.tooth, partners[1]);
-        let gap = |len| rest.repeat(len, self.reduction);
+    fn combed(&self, all: &mut Tally, comb: &Comb, partners: [u64; 2], range: Range<u64>) {
+        let (rest, tooth) = ([comb.rest, partners[0]], [comb.tooth, partners[1]]);
         let (skipped, reached) = (comb.teeth_before(range.start), comb.teeth_before(range.end));
-        if skipped == reached {
-            return gap(range.end - range.start);
+        if skipped < reached {
+            self.push(all, rest, comb.first + skipped * comb.step - range.start);
+            if skipped + 1 < reached {
+                let mut unit = Tally::EMPTY;
+                self.push(&mut unit, tooth, 1);
+                self.push(&mut unit, rest, comb.step - 1);
+                self.append(all, &unit, reached - skipped - 1);
+            }
+            self.push(all, tooth, 1);
         }
-        let [first, last] = [skipped, reached - 1].map(|number| comb.first + number * comb.step);
-        let unit = self.join([tooth.clone(), gap((comb.step - 1).min(last - first))]);
-        let middle = unit.repeat(reached - skipped - 1, self.reduction);
-        self.join([gap(first - range.start), middle, tooth, gap(range.end - last - 1)])
+        self.push(all, rest, range.end - all.len);
     }
 
-    fn periodic(&self, range: Range<u64>) -> Tally {
+    fn periodic(&self, all: &mut Tally, range: Range<u64>) {
         let table = self.table();
         let start = (self.phase + range.start) % PERIOD;
         let end = start + (range.end - range.start);
-        if end <= PERIOD {
-            return self.query(&table.levels, start..end);
+        self.query(all, &table.levels, start..end.min(PERIOD));
+        if end > PERIOD {
+            self.append(all, &table.whole, end / PERIOD - 1);
+            self.query(all, &table.levels, 0..end % PERIOD);
         }
-        self.join([
-            self.query(&table.levels, start..PERIOD),
-            table.whole.repeat(end / PERIOD - 1, self.reduction),
-            self.query(&table.levels, 0..end % PERIOD),
-        ])
     }
 
-    /// The tally of the bases at one place in their period.
-    fn leaf(&self, place: u64) -> Tally {
-        let at = |stream: &Sequence| stream.base_at(self.reduction.element.scalar, 0, place);
-        let partner = if self.reduction.op.operands() == 2 { at(self.streams[1]) } else { 0 };
-        Tally::of(self.reduction, at(self.streams[0]), partner)
-    }
-
-    fn query(&self, levels: &[Vec<Tally>], mut places: Range<u64>) -> Tally {
-        let mut all = Tally::EMPTY;
+    fn query(&self, all: &mut Tally, levels: &[Vec<Tally>], mut places: Range<u64>) {
         while places.start < places.end {
             let level = places.start.trailing_zeros().min((places.end - places.start).ilog2());
             if level < FINEST {
-                all = all.then(&self.leaf(places.start), self.reduction);
+                self.push(all, self.leaf(places.start), 1);
                 places.start += 1;
             } else {
                 let run = &levels[(level - FINEST) as usize][(places.start >> level) as usize];
-                all = all.then(run, self.reduction);
+                self.append(all, run, 1);
                 places.start += 1 << level;
             }
         }
-        all
     }
 
     fn build_table(&self) -> Table {
-        let run = |at: u64| self.join((at << FINEST..(at + 1) << FINEST).map(|at| self.leaf(at)));
-        let pair = |level: &Vec<Tally>| {
-            let pairs = level.chunks_exact(2).map(|pair| pair[0].then(&pair[1], self.reduction));
-            (level.len() > 1).then(|| pairs.collect())
+        let run = |at: u64| {
+            let mut all = Tally::EMPTY;
+            (at << FINEST..(at + 1) << FINEST).for_each(|at| self.push(&mut all, self.leaf(at), 1));
+            all
+        };
+        let join = |pair: &[Tally]| {
+            let mut all = pair[0].clone();
+            self.append(&mut all, &pair[1], 1);
+            all
+        };
+        let halve = |level: &Vec<Tally>| {
+            (level.len() > 1).then(|| level.chunks_exact(2).map(join).collect())
         };
         let finest = (0..PERIOD >> FINEST).map(run).collect();
-        let levels = std::iter::successors(Some(finest), pair).collect_vec();
-        Table { whole: self.query(&levels, 0..PERIOD), levels }
+        let (levels, mut whole) =
+            (std::iter::successors(Some(finest), halve).collect_vec(), Tally::EMPTY);
+        self.query(&mut whole, &levels, 0..PERIOD);
+        Table { levels, whole }
     }
 
     fn table(&self) -> Arc<Table> {

@@ -3,6 +3,8 @@
 use num_bigint::BigUint;
 use num_traits::ToPrimitive;
 
+use crate::model::element::power_of_two;
+
 #[derive(Clone, Debug, PartialEq)]
 enum Mantissa {
     /// The halves of a `u128`, whose alignment would make the tables of tallies a quarter larger.
@@ -29,7 +31,10 @@ pub struct Dyadic {
 
 /// `value * 2^exponent`, in steps that cannot overflow on the way.
 fn scale(value: f64, exponent: i32) -> f64 {
-    let power = |bits: i32| f64::from_bits(((bits.clamp(-1022, 1023) + 1023) as u64) << 52);
+    let power = |bits: i32| power_of_two(bits.clamp(-1022, 1023));
+    if exponent.abs() <= 1022 {
+        return value * power_of_two(exponent);
+    }
     let third = exponent / 3;
     value * power(third) * power(third) * power(exponent - 2 * third)
 }
@@ -47,6 +52,7 @@ pub fn split(value: f64) -> (u128, i32) {
 impl Dyadic {
     pub const ZERO: Self = Self { mantissa: Mantissa::small(0), exponent: i32::MAX };
 
+    #[inline]
     pub fn new(mantissa: u128, exponent: i32) -> Self {
         if mantissa == 0 {
             return Self::ZERO;
@@ -61,6 +67,7 @@ impl Dyadic {
     }
 
     /// The mantissa at a lower exponent, if it fits 128 bits.
+    #[inline]
     fn small_at(&self, exponent: i32) -> Option<u128> {
         match self.mantissa {
             Mantissa::Small(0, 0) => Some(0),
@@ -82,17 +89,24 @@ impl Dyadic {
         }
     }
 
-    pub fn plus(&self, other: &Self) -> Self {
+    /// Adds `count` times `other`. The count is not zero.
+    #[inline(always)]
+    pub fn add(&mut self, other: &Self, count: u64) {
+        if other.exponent == Self::ZERO.exponent {
+            return;
+        }
         let exponent = self.exponent.min(other.exponent);
-        let small = self.small_at(exponent).and_then(|a| a.checked_add(other.small_at(exponent)?));
-        let big = || Mantissa::Big((self.big_at(exponent) + other.big_at(exponent)).into());
-        Self { mantissa: small.map_or_else(big, Mantissa::small), exponent }
+        let more = other.small_at(exponent).and_then(|each| each.checked_mul(count.into()));
+        match more.and_then(|more| more.checked_add(self.small_at(exponent)?)) {
+            Some(sum) => *self = Self { mantissa: Mantissa::small(sum), exponent },
+            None => self.add_big(other.clone(), count, exponent),
+        }
     }
 
-    pub fn times(&self, count: u64) -> Self {
-        let small = self.small_at(self.exponent).and_then(|small| small.checked_mul(count.into()));
-        let big = || Mantissa::Big((self.big_at(self.exponent) * count).into());
-        Self { mantissa: small.map_or_else(big, Mantissa::small), exponent: self.exponent }
+    #[cold]
+    fn add_big(&mut self, other: Self, count: u64, exponent: i32) {
+        let sum = self.big_at(exponent) + other.big_at(exponent) * count;
+        *self = Self { mantissa: Mantissa::Big(sum.into()), exponent };
     }
 
     /// The value in units of `2^exponent`, which must be at most its quantum, if that fits 128 bits.
@@ -100,16 +114,23 @@ impl Dyadic {
         self.small_at(exponent)
     }
 
+    pub fn value(&self) -> f64 {
+        match self.mantissa {
+            Mantissa::Small(0, 0) => 0.0,
+            Mantissa::Small(0, low) => scale(low as f64, self.exponent),
+            _ => self.minus(&Self::ZERO),
+        }
+    }
+
     /// `self - other`, rounded once but for the bits of a very long difference.
     pub fn minus(&self, other: &Self) -> f64 {
         let exponent = self.exponent.min(other.exponent);
         if let (Some(a), Some(b)) = (self.small_at(exponent), other.small_at(exponent)) {
-            return match a.abs_diff(b) {
-                0 => 0.0,
-                difference => {
-                    scale(if a < b { -(difference as f64) } else { difference as f64 }, exponent)
-                }
+            let size = match a.abs_diff(b) {
+                0 => return 0.0,
+                size => size as f64,
             };
+            return scale(if a < b { -size } else { size }, exponent);
         }
         let (a, b) = (self.big_at(exponent), other.big_at(exponent));
         let (sign, difference) = if a < b { (-1.0, b - a) } else { (1.0, a - b) };

@@ -32,11 +32,12 @@ impl<'a> Exact<'a> {
 impl Oracle for Exact<'_> {
     fn line(&mut self, set: &LineSet) -> Result<Line, Unsound> {
         let reduction = self.reduction;
-        let tallies = Prefixes::new(reduction, self.input, set.first).tallies(set.len);
+        let mut prefixes = Prefixes::new(reduction, self.input, set.first);
+        let tallies = prefixes.tallies(set.len);
         let inexact =
             |tally: &Tally| matches!(tally.expected(reduction), Ok(Expected::Near { .. }));
         let stray_nan = reduction.nan.is_none() && tallies.iter().any(|it| it.nans.is_some());
-        let total = match total(reduction, &tallies) {
+        let total = match total(reduction, tallies) {
             // Some scans subtract, so their errors are not those of any order of addition.
             Ok(_) if reduction.gives.first_includes().is_some() && tallies.iter().any(inexact) => {
                 return Err(INEXACT_SCAN);
@@ -64,9 +65,12 @@ impl Oracle for Exact<'_> {
 }
 
 fn total(reduction: &Reduction, tallies: &[Tally]) -> Result<Total, Unsound> {
-    let expected = |tally: &Tally| tally.expected(reduction)?.rounded(reduction);
+    let mut lanes = SmallVec::new();
+    for tally in tallies {
+        lanes.push(tally.expected(reduction)?.rounded(reduction)?);
+    }
     Ok(Total {
-        lanes: tallies.iter().map(expected).collect::<Result<_, _>>()?,
+        lanes,
         position: reduction.op.is_arg().then(|| tallies[0].position(reduction)).transpose()?,
         skip_nan: reduction.nan == Some(NanPolicy::Ignore)
             && tallies.iter().any(|tally| tally.nans.is_some()),
@@ -76,48 +80,48 @@ fn total(reduction: &Reduction, tallies: &[Tally]) -> Result<Total, Unsound> {
 /// The results for the starts of one line. Each costs little if it is longer than the last.
 pub struct Prefixes<'a> {
     reduction: &'a Reduction,
-    start: Option<Tally>,
-    components: SmallVec<[(Component<'a>, Tally); 1]>,
+    input: &'a Input,
+    line: u64,
+    /// One for each component of an element.
+    own: SmallVec<[Tally; 1]>,
+    /// One for each component of the accumulator, where that is not the same.
+    joined: Vec<Tally>,
 }
 
 impl<'a> Prefixes<'a> {
     pub fn new(reduction: &'a Reduction, input: &'a Input, line: u64) -> Self {
-        // The start is added as it is, as in a plain sum, whatever the operator does to an element.
-        let op = if reduction.op.keeps_elements() { reduction.op } else { Operator::default() };
-        let start = input.start.filter(|_| reduction.starts);
-        let start = start.map(|bits| Tally::of(&Reduction { op, ..*reduction }, bits, 0));
-        let component = |lane| (Component::new(reduction, input, line, lane), Tally::EMPTY);
-        Self {
-            reduction,
-            start,
-            components: (0..reduction.element.lanes.into()).map(component).collect(),
-        }
+        Self { reduction, input, line, own: SmallVec::new(), joined: Vec::new() }
     }
 
     /// A tally for each component of the accumulator.
-    pub(super) fn tallies(&mut self, len: u64) -> SmallVec<[Tally; 1]> {
-        let reduction = self.reduction;
-        let lanes = self.components.iter_mut().map(|(component, tally)| {
-            let known = std::mem::replace(tally, Tally::EMPTY);
-            *tally = component.extend(if known.len > len { Tally::EMPTY } else { known }, len);
-            tally.clone()
-        });
-        let started = |tally: Tally| match &self.start {
-            Some(start) => start.then(&tally, reduction),
-            None => tally,
-        };
-        match reduction.acc.lanes {
-            1 => lanes
-                .reduce(|all, next| all.then(&next, reduction))
-                .into_iter()
-                .map(started)
-                .collect(),
-            _ => lanes.map(started).collect(),
+    pub(super) fn tallies(&mut self, len: u64) -> &[Tally] {
+        let Self { reduction, input, line, .. } = *self;
+        for lane in 0..reduction.element.lanes.into() {
+            match self.own.get_mut(lane) {
+                None => self.own.push(Tally::EMPTY),
+                Some(known) if known.len > len => *known = Tally::EMPTY,
+                Some(_) => {}
+            }
+            Component::new(reduction, input, line, lane).extend(&mut self.own[lane], len);
         }
+        let start = input.start.filter(|_| reduction.starts);
+        if start.is_none() && reduction.acc.lanes == reduction.element.lanes {
+            return &self.own;
+        }
+        // The start is added as it is, as in a plain sum, whatever the operator does to an element.
+        let op = if reduction.op.keeps_elements() { reduction.op } else { Operator::default() };
+        let start =
+            start.map_or(Tally::EMPTY, |bits| Tally::of(&Reduction { op, ..*reduction }, bits, 0));
+        self.joined.clear();
+        self.joined.resize(reduction.acc.lanes.into(), start);
+        for (lane, tally) in self.own.iter().enumerate() {
+            self.joined[lane % usize::from(reduction.acc.lanes)].append(tally, 1, reduction);
+        }
+        &self.joined
     }
 
     /// The right result for the first `len` elements.
     pub fn total(&mut self, len: u64) -> Result<Total, Unsound> {
-        total(self.reduction, &self.tallies(len))
+        total(self.reduction, self.tallies(len))
     }
 }

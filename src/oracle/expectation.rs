@@ -51,7 +51,8 @@ pub struct Expectation {
 
 impl Expectation {
     pub(super) fn ask(oracle: &mut impl Oracle, lines: Lines) -> Result<Self, Unsound> {
-        let (mut totals, mut known, mut traits) = (SmallVec::new(), Vec::new(), Traits::default());
+        let mut totals = SmallVec::with_capacity(lines.sets.len());
+        let (mut known, mut traits) = (Vec::new(), Traits::default());
         for set in &lines.sets {
             let line = oracle.line(set)?;
             totals.push(line.total);

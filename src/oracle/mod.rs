@@ -23,13 +23,14 @@ mod tally;
 mod tests;
 
 pub use self::expectation::Expectation;
+use self::expectation::Oracle;
 use self::expected::Unsound;
 pub use self::expected::{Expected, Total};
 pub use self::mistake::{Mistake, Pass};
 pub use self::reference::{Referred, expect_of};
 pub use self::rights::Rights;
 use crate::model::input::Input;
-use crate::model::lines::Lines;
+use crate::model::lines::{LineSet, Lines};
 use crate::model::operator::Reduction;
 use crate::model::shape::Shape;
 
@@ -43,4 +44,10 @@ pub fn expect(reduction: &Reduction, input: &Input, shape: &Shape) -> Result<Exp
     } else {
         Expectation::ask(&mut exact::Exact::new(reduction, input), lines)
     }
+}
+
+/// The right result of an exact operator for the first `len` elements of an input's first line, if it has one.
+pub fn total_of_line(reduction: &Reduction, input: &Input, len: u64) -> Option<Total> {
+    let set = LineSet { first: 0, every: 1, count: 1, len, offset: 0 };
+    exact::Exact::new(reduction, input).line(&set).ok()?.total
 }

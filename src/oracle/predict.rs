@@ -264,7 +264,8 @@ impl Expectation {
         {
             return None;
         }
-        let mut predictor = Predictor { reduction, plan, all: Vec::new() };
+        let mut predictor =
+            Predictor { reduction, plan, all: Vec::with_capacity(self.totals.len()) };
         for (number, (set, total)) in self.lines.sets.iter().zip(&self.totals).enumerate() {
             let line = |cells: Cells| match plan.buffers[cells.buffer].layout.filter(|_| cells.each)
             {

@@ -133,7 +133,7 @@ impl Referred<'_> {
             true => json!(scalar.float(bits)),
             false => json!(scalar.integer(bits)),
         };
-        let params = case.variant.params.iter().map(|(name, value)| (name.clone(), json!(value)));
+        let params = case.variant.params.iter().map(|&(name, value)| (name.into(), json!(value)));
         let eps = reduction.fused.eps.of(&case.input).map(|eps| ("eps".into(), json!(eps)));
         let named = plan.scalars.iter().map(|&(name, of, bits)| (name.into(), number(of, bits)));
         let mut scalars: Map<_, _> = params.chain(eps).chain(named).collect();

@@ -126,7 +126,7 @@ impl Tally {
         if self.has(seen::ROUNDED) {
             error += drift(1, own) * (1.0 + error);
         }
-        let [up, down] = [positive, negative].map(|sum| sum.minus(&Dyadic::ZERO));
+        let (up, down) = (positive.value(), negative.value());
         if up.max(down) + error * (up + down).min(f64::MAX) > acc.float(acc.highest()) {
             return Err(if error > 0.5 && up.max(down) <= acc.float(acc.highest()) {
                 STALLS
@@ -139,7 +139,7 @@ impl Tally {
             (true, true) => Err("infinities of both signs make a NaN on the way"),
             (true, false) => Ok(exactly(f64::INFINITY)),
             (false, true) => Ok(exactly(f64::NEG_INFINITY)),
-            _ if exact => Ok(exactly(positive.minus(negative))),
+            _ if exact => Ok(exactly(up - down)),
             _ if error > 0.5 => Err(STALLS),
             _ => {
                 Ok(Expected::within(positive.minus(negative), error * up + error * down + flushed))
@@ -177,7 +177,7 @@ impl Tally {
             Body::Sum { positive, negative } => (
                 self.has(seen::NEGATIVE | seen::MINUS_ZERO),
                 false,
-                positive.plus(negative).minus(&Dyadic::ZERO) >= 128.0,
+                positive.value() + negative.value() >= 128.0,
             ),
             Body::Product { up, .. } => (self.has(seen::NEGATIVE | seen::ZERO), false, *up >= 7.0),
             Body::Word(word) if reduction.op.adds() => {

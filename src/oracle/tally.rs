@@ -85,12 +85,13 @@ impl Tally {
     pub const EMPTY: Self = Self { len: 0, terms: 0, seen: 0, nans: None, body: Body::Empty };
 
     /// The tally of the one element `a`, which an operator of two inputs pairs with `b`.
+    #[inline(always)]
     pub fn of(reduction: &Reduction, a: Bits, b: Bits) -> Self {
         let (op, scalar, acc) = (reduction.op, reduction.element.scalar, reduction.acc.scalar);
         let (map, counts, is_product) =
             (op.map(), !op.weighs_elements(), op.fold() == Fold::Multiply);
-        let b = if op.operands() == 2 { b } else { a };
-        let (x, y) = (scalar.float(a), scalar.float(b));
+        let x = scalar.float(a);
+        let (b, y) = if op.operands() == 2 { (b, scalar.float(b)) } else { (a, x) };
         let mut tally = Self { len: 1, ..Self::EMPTY };
         if x.is_nan() || y.is_nan() {
             tally.nans = Some((0, 0));
@@ -156,73 +157,72 @@ impl Tally {
         tally
     }
 
-    /// The tally of this run followed by `next`.
-    pub fn then(&self, next: &Self, reduction: &Reduction) -> Self {
-        let shift = |span: Span| (span.0 + self.len, span.1 + self.len);
-        let word = |a, b| reduction.op.fold().words(reduction.acc.scalar, a, b);
-        let body = match (&self.body, &next.body) {
-            (Body::Word(a), Body::Word(b)) => Body::Word(word(*a, *b)),
+    /// Lengthens this run by `count` copies of `next`.
+    #[inline(always)]
+    pub fn append(&mut self, next: &Self, count: u64, reduction: &Reduction) {
+        if count == 0 {
+            return;
+        }
+        let (first, last) = (self.len, self.len + (count - 1) * next.len);
+        let shift = |span: Span| (span.0 + first, span.1 + last);
+        if let (Body::Empty, Body::Sum { .. }) = (&self.body, &next.body) {
+            self.body = Body::Sum { positive: Dyadic::ZERO, negative: Dyadic::ZERO };
+        }
+        match (&mut self.body, &next.body) {
             (Body::Sum { positive, negative }, Body::Sum { positive: more, negative: less }) => {
-                Body::Sum { positive: positive.plus(more), negative: negative.plus(less) }
+                positive.add(more, count);
+                negative.add(less, count);
             }
-            (
-                Body::Product { word: a, value, up, down, odd },
-                Body::Product { word: b, value: factor, up: more, down: less, odd: longer },
-            ) => Body::Product {
-                word: word(*a, *b),
-                value: value * factor,
-                up: up + more,
-                down: down + less,
-                odd: odd + longer,
-            },
+            (_, Body::Empty) => {}
             (Body::Extreme { key, span }, Body::Extreme { key: other, span: later })
-                if key == other =>
+                if *key >= *other =>
             {
-                Body::Extreme { key: *key, span: (span.0, shift(*later).1) }
+                if key == other {
+                    span.1 = shift(*later).1;
+                }
             }
-            (Body::Extreme { key, .. }, Body::Extreme { key: other, .. }) if key > other => {
-                self.body.clone()
+            (body, &Body::Extreme { key, span }) => {
+                *body = Body::Extreme { key, span: shift(span) }
             }
-            (_, Body::Extreme { key, span }) => Body::Extreme { key: *key, span: shift(*span) },
-            (body, Body::Empty) | (_, body) => body.clone(),
-        };
-        let nans = match (self.nans, next.nans.map(shift)) {
-            (Some(first), Some(last)) => Some((first.0, last.1)),
-            (first, last) => first.or(last),
-        };
-        Self {
-            len: self.len + next.len,
-            terms: self.terms + next.terms,
-            seen: self.seen | next.seen,
-            nans,
-            body,
+            (body, next) => body.append(&next.clone(), count, reduction),
         }
+        if let Some(later) = next.nans.map(shift) {
+            self.nans = Some((self.nans.unwrap_or(later).0, later.1));
+        }
+        self.len = last + next.len;
+        self.terms += count * next.terms;
+        self.seen |= next.seen;
     }
+}
 
-    /// The tally of `count` copies of this run.
-    pub fn repeat(&self, count: u64, reduction: &Reduction) -> Self {
-        if count <= 1 {
-            return if count == 0 { Self::EMPTY } else { self.clone() };
+impl Body {
+    /// As [`Tally::append`], for a word or a product.
+    fn append(&mut self, next: &Self, count: u64, reduction: &Reduction) {
+        let word = |a, b| reduction.op.fold().words(reduction.acc.scalar, a, b);
+        match (&mut *self, next) {
+            (_, Self::Word(each)) if count > 1 && reduction.op.adds() => {
+                let sum = each.wrapping_mul(count) & reduction.acc.scalar.mask();
+                self.append(&Self::Word(sum), 1, reduction);
+            }
+            _ if count > 1 => {
+                let mut doubled = next.clone();
+                doubled.append(next, 1, reduction);
+                // Doubling leaves some runs as they are, such as the identity.
+                self.append(&doubled, if doubled == *next { 1 } else { count / 2 }, reduction);
+                if count % 2 == 1 {
+                    self.append(next, 1, reduction);
+                }
+            }
+            (Self::Word(a), Self::Word(b)) => *a = word(*a, *b),
+            (
+                Self::Product { word: a, value, up, down, odd },
+                Self::Product { word: b, value: factor, up: more, down: less, odd: longer },
+            ) => {
+                (*a, *value) = (word(*a, *b), *value * factor);
+                (*up, *down, *odd) = (*up + more, *down + less, *odd + longer);
+            }
+            _ => *self = next.clone(),
         }
-        let stretch = |span: Span| (span.0, span.1 + (count - 1) * self.len);
-        let body = match &self.body {
-            Body::Sum { positive, negative } => {
-                Body::Sum { positive: positive.times(count), negative: negative.times(count) }
-            }
-            Body::Extreme { key, span } => Body::Extreme { key: *key, span: stretch(*span) },
-            Body::Word(word) if reduction.op.adds() => {
-                Body::Word(word.wrapping_mul(count) & reduction.acc.scalar.mask())
-            }
-            // A run that doubling leaves as it is, such as the identity.
-            body if self.then(self, reduction).body == *body => body.clone(),
-            _ => {
-                let half = self.repeat(count / 2, reduction);
-                let even = half.then(&half, reduction);
-                return if count.is_multiple_of(2) { even } else { even.then(self, reduction) };
-            }
-        };
-        let (len, terms) = (self.len * count, self.terms * count);
-        Self { len, terms, seen: self.seen, nans: self.nans.map(stretch), body }
     }
 }
 

@@ -134,7 +134,9 @@ proptest! {
         for reduction in reductions() {
             let (input, size) = drawn(&reduction, 20_000, &mut rng);
             let lane = Component::new(&reduction, &input, 0, 0);
-            let (mut fast, mut plain) = (lane.extend(Tally::EMPTY, size), lane.walk(0..size));
+            let (mut fast, mut plain) = (Tally::EMPTY, Tally::EMPTY);
+            lane.extend(&mut fast, size);
+            lane.walk(&mut plain, 0..size);
             // A product's logarithms are rounded, in another order by each.
             if let (Body::Product { word, value, .. }, Body::Product { word: other, value: near, .. }) = (&fast.body, &plain.body) {
                 prop_assert!(word == other && approx::relative_eq!(value, near, max_relative = 1e-12));

@@ -58,7 +58,7 @@ impl Skip {
             Trial::Soak(_) => (0, [0; 3]),
             Trial::Capacity(capacity) => (0, [0, 0, capacity.parts]),
         };
-        let params = params.map(|value| (String::new(), value as i64));
+        let params = params.map(|value| ("", value as i64));
         let values = Values {
             offset,
             params: &params,

@@ -192,16 +192,16 @@ impl Test<'_> {
             Passed::Tensor => format!("{name}{suffix}"),
             Passed::Number(text) | Passed::Global(text) => text.clone(),
         };
-        let takes = |name: &String| match is_reference {
-            true => self.comparison.reference_arguments.contains(name),
-            false => self.function.arguments.iter().any(|it| it.0 == *name),
+        let takes = |name: &str| match is_reference {
+            true => self.comparison.reference_arguments.iter().any(|it| it == name),
+            false => self.function.arguments.iter().any(|it| it.0 == name),
         };
         let params = self
             .case
             .variant
             .params
             .iter()
-            .filter(|it| takes(&it.0))
+            .filter(|it| takes(it.0))
             .map(|(name, value)| format!("{name}={value}"));
         let call = format!(
             "{callee}({})",

@@ -79,7 +79,7 @@ pub struct Values<'a> {
     pub offset: u64,
     pub compute_units: u64,
     pub local_memory: u64,
-    pub params: &'a [(String, i64)],
+    pub params: &'a [(&'static str, i64)],
 }
 
 impl Values<'_> {

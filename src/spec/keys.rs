@@ -20,6 +20,7 @@ use crate::model::case::{SUBGROUP, SUBGROUPS};
 use crate::model::check::Entry;
 use crate::model::device::Feature;
 use crate::model::language::Language;
+use crate::model::named::intern;
 use crate::model::operator::Reduction;
 use crate::model::plan::{Holds, Span};
 
@@ -84,7 +85,7 @@ pub struct Spec {
     pub api: Api,
     /// Every pair of a type and an operator that makes sense, in the file's order.
     pub reductions: Vec<Reduction>,
-    pub params: Vec<(String, Vec<i64>)>,
+    pub params: Vec<(&'static str, Vec<i64>)>,
     pub named: Vec<NamedDim>,
     pub require: Option<Expr>,
     /// Bytes; 1 stands for an element's own alignment.
@@ -269,7 +270,7 @@ impl Spec {
         check_format(table)?;
         let mut params = table.optional("params", read_params)?.unwrap_or_default();
         if api.dialect().binds_buffers && params.iter().all(|param| param.0 != SUBGROUP) {
-            params.push((SUBGROUP.into(), SUBGROUPS.into()));
+            params.push((SUBGROUP, SUBGROUPS.into()));
         }
         let mut texts =
             ["options", "prelude", "append"].into_iter().filter_map(|key| table.get(key));
@@ -353,7 +354,7 @@ pub fn parse_align(text: &str) -> Result<u64, String> {
     }
 }
 
-pub fn read_params(item: Item) -> Checked<Vec<(String, Vec<i64>)>> {
+pub fn read_params(item: Item) -> Checked<Vec<(&'static str, Vec<i64>)>> {
     let table = item.table().ok_or_else(|| item.error("write params = { name = [1, 2, 4] }"))?;
     let taken =
         ["T", "ACC", "type", "acc", "op", "identity", "combine", "and", "or", "not", "around"];
@@ -376,7 +377,7 @@ pub fn read_params(item: Item) -> Checked<Vec<(String, Vec<i64>)>> {
             |item: Item| item.parse(|text| text.parse().or_else(|_| Ok(number(text)? as i64)));
         let values: Vec<i64> = filled(values)?.into_iter().map(value).try_collect()?;
         combinations = combinations.saturating_mul(values.len());
-        params.push((name.to_owned(), values));
+        params.push((intern(name), values));
     }
     if combinations > MAX_COMBINATIONS {
         return Err(

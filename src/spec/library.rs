@@ -201,8 +201,8 @@ fn read_device(item: Item) -> Checked<Api> {
 }
 
 /// Each distinct list of options that the values of `params` give, for no type or operator.
-fn builds(options: &[String], params: &[(String, Vec<i64>)]) -> Vec<Vec<String>> {
-    let values = params.iter().map(|(name, values)| values.iter().map(|&it| (name.clone(), it)));
+fn builds(options: &[String], params: &[(&'static str, Vec<i64>)]) -> Vec<Vec<String>> {
+    let values = params.iter().map(|(name, values)| values.iter().map(|&it| (*name, it)));
     values
         .multi_cartesian_product()
         .map(|params| fill(options, &params, ["none"; 2]))
@@ -210,15 +210,15 @@ fn builds(options: &[String], params: &[(String, Vec<i64>)]) -> Vec<Vec<String>>
         .collect()
 }
 
-fn fill(options: &[String], params: &[(String, i64)], [element, op]: [&str; 2]) -> Vec<String> {
-    let set = |word: String, (name, value): &(String, i64)| {
+fn fill(options: &[String], params: &[(&str, i64)], [element, op]: [&str; 2]) -> Vec<String> {
+    let set = |word: String, (name, value): &(&str, i64)| {
         word.replace(&format!("{{{name}}}"), &value.to_string())
     };
     let words = options.iter().map(|word| word.replace("{type}", element).replace("{op}", op));
     words.map(|word| params.iter().fold(word, set)).collect()
 }
 
-fn read_options(table: &Table, params: &[(String, Vec<i64>)]) -> Checked<Vec<String>> {
+fn read_options(table: &Table, params: &[(&'static str, Vec<i64>)]) -> Checked<Vec<String>> {
     let options = keys::part_includes(keys::option_words(table)?).1;
     let builds = builds(&options, params);
     let problem = match builds[0].iter().find(|word| word.contains('{')) {
@@ -244,7 +244,7 @@ pub fn read(table: &Table) -> Checked<Spec> {
     };
     let configs = table.each("configs", words)?.concat();
     if !configs.is_empty() && params.iter().all(|param| param.0 != "config") {
-        params.push(("config".into(), (0..configs.len() as i64).collect()));
+        params.push(("config", (0..configs.len() as i64).collect()));
     }
     if params.iter().map(|param| param.1.len()).product::<usize>() > keys::MAX_COMBINATIONS {
         let message = format!(

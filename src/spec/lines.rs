@@ -120,7 +120,7 @@ impl LineKeys {
         &mut self,
         table: &Table,
         kernels: &mut Kernels,
-        params: &[(String, Vec<i64>)],
+        params: &[(&'static str, Vec<i64>)],
         require: Option<&Expr>,
     ) -> Checked<bool> {
         if self.named {
@@ -136,8 +136,7 @@ impl LineKeys {
             let message = "only totals of a whole array or of rows, with no `start`, can be repeated; use [then]";
             return Err(table.need("finish", "")?.error(message));
         }
-        let params: Vec<_> =
-            params.iter().map(|(name, values)| (name.clone(), values[0])).collect();
+        let params: Vec<_> = params.iter().map(|(name, values)| (*name, values[0])).collect();
         let sample = |sides| {
             let shape = Shape::of(self.form, sides);
             let values = Values {

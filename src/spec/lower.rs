@@ -83,10 +83,12 @@ pub struct Lowering<'a> {
 
 impl Target {
     /// The plan of a case, or the verdict of one that has none.
+    #[inline]
     pub fn lower(&self, case: &Case, device: &Device) -> Result<Plan, Outcome> {
         self.plan(case, device).map_err(Outcome::from)
     }
 
+    #[inline]
     pub fn plan(&self, case: &Case, device: &Device) -> Result<Plan, NoPlan> {
         if !case.is_pair() {
             return self.plan_alone(case, device);

@@ -267,12 +267,12 @@ impl Target {
         Shape { form: self.form(), ..Shape::new(size, wg) }
     }
 
-    pub fn params(&self) -> &[(String, Vec<i64>)] {
+    pub fn params(&self) -> &[(&'static str, Vec<i64>)] {
         &self.spec.params
     }
 
     /// The same, without the subgroup sizes that a device lacks, unless it lacks them all.
-    pub fn params_on(&self, device: &Device) -> Vec<(String, Vec<i64>)> {
+    pub fn params_on(&self, device: &Device) -> Vec<(&'static str, Vec<i64>)> {
         let mut params = self.spec.params.clone();
         for (_, sizes) in params.iter_mut().filter(|param| param.0 == SUBGROUP) {
             let is_there = |&size: &i64| self.takes_subgroup(size as u64, device);
@@ -284,21 +284,18 @@ impl Target {
     }
 
     pub fn param_names(&self) -> Vec<String> {
-        self.spec.params.iter().map(|param| param.0.clone()).collect()
+        self.spec.params.iter().map(|param| param.0.into()).collect()
     }
 
     /// Puts a variant's parameters in the target's order, and gives missing ones their first value.
     pub fn complete(&self, variant: &mut Variant) -> Result<(), String> {
-        let names = self.param_names();
-        if let Some((name, _)) = variant.params.iter().find(|param| !names.contains(&param.0)) {
+        let is_known = |name| self.spec.params.iter().any(|param| param.0 == name);
+        if let Some((name, _)) = variant.params.iter().find(|param| !is_known(param.0)) {
             return Err(format!("the target {} has no parameter `{name}`", self.name()));
         }
-        let given = |name: &String| variant.params.iter().find(|param| param.0 == *name).cloned();
-        let params = self
-            .spec
-            .params
-            .iter()
-            .map(|(name, values)| given(name).unwrap_or((name.clone(), values[0])));
+        let given = |name| variant.params.iter().find(|param| param.0 == name).copied();
+        let params =
+            self.spec.params.iter().map(|(name, values)| given(*name).unwrap_or((name, values[0])));
         variant.params = params.collect();
         Ok(())
     }

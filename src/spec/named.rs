@@ -64,8 +64,8 @@ pub fn table_of<'a>(
 }
 
 impl Declared {
-    pub fn read(table: &Table, params: &[(String, Vec<i64>)]) -> Checked<Self> {
-        let params = params.iter().map(|param| param.0.clone()).collect();
+    pub fn read(table: &Table, params: &[(&'static str, Vec<i64>)]) -> Checked<Self> {
+        let params = params.iter().map(|param| param.0.into()).collect();
         let mut own = Self { params, ..Self::default() };
         let lets = table_of(table, "let", "blocks = \"cdiv(size, wg)\"")?;
         if let Some((_, item)) = lets.get(MAX_LETS) {

@@ -300,7 +300,9 @@ impl Matrices {
 
 fn code_of(legend: &mut Vec<Label>, outcome: &Outcome) -> u8 {
     let verdict = outcome.verdict;
-    let find = |error: &str| legend.iter().position(|l| l.verdict == verdict && l.error == error);
+    // glibc takes as long over two empty texts as over hundreds of bytes.
+    let same = |a: &str, b: &str| a.bytes().eq(b.bytes());
+    let find = |error| legend.iter().position(|it| it.verdict == verdict && same(&it.error, error));
     let named = one_line(outcome.error(), LONGEST_ERROR);
     let error = if legend.len() < MAX_LABELS { &*named } else { "" };
     let at = find(&named).or_else(|| find(error)).unwrap_or_else(|| {

@@ -99,7 +99,7 @@ impl Compared<'_> {
         };
         let dims = case.shape.named.iter().filter(|_| plan.call().is_none());
         let numbers: Map<_, _> = (dims.map(|(name, value)| (name.into(), json!(value))))
-            .chain(case.variant.params.iter().map(|(name, value)| (name.clone(), json!(value))))
+            .chain(case.variant.params.iter().map(|&(name, value)| (name.into(), json!(value))))
             .chain(
                 plan.scalars
                     .iter()

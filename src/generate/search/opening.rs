@@ -89,7 +89,7 @@ impl Opening {
         // A compiler may make each of these cost seconds, so one shape is long in every dimension.
         let on_one_shape = |goal: Aspect| [telling.iter().fold(goal.clone(), lengthen), goal];
         let params = target.params_on(device).into_iter().flat_map(|(name, values)| {
-            values.into_iter().map(move |value| Aspect::Param(name.clone(), value))
+            values.into_iter().map(move |value| Aspect::Param(name, value))
         });
         let sizes = LARGEST
             .into_iter()

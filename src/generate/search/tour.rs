@@ -69,7 +69,7 @@ impl Edge {
                 (it.acc.bytes(), !it.acc.scalar.is_float(), picks)
             })?,
         };
-        let last = |(name, values): (String, Vec<i64>)| (name, values[values.len() - 1]);
+        let last = |(name, values): (&'static str, Vec<i64>)| (name, values[values.len() - 1]);
         Some(Variant {
             params: target.params_on(device).into_iter().map(last).collect(),
             optimise: self != Self::Unoptimised,

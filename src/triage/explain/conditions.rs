@@ -88,9 +88,9 @@ fn of_lines(shapes: &[Shape]) -> Vec<String> {
 
 /// Bounds on each parameter, and what may matter about a subgroup size.
 fn of_params(failing: &[Values]) -> Vec<String> {
-    let of_one = |(number, (name, _)): (usize, &(String, i64))| {
+    let of_one = |(number, (name, _)): (usize, &(&str, i64))| {
         let values = || failing.iter().map(move |it| it.params[number].1);
-        if name != SUBGROUP {
+        if *name != SUBGROUP {
             return bounds(name, values());
         }
         let (low, high) = values().minmax().into_option().unwrap_or_default();

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::conditions::conditions;
-use crate::model::case::Case;
+use crate::model::case::{Case, Params};
 use crate::model::device::Device;
 use crate::model::shape::Shape;
 use crate::spec::{Expr, Names, Op, Target, Values, Var};
@@ -14,7 +14,7 @@ pub struct Sample {
     pub shape: Shape,
     pub groups: u64,
     pub offset: u64,
-    pub params: Vec<(String, i64)>,
+    pub params: Params,
     pub failed: bool,
     /// Whether it was judged within a tolerance, which can hide a small error in a long line.
     pub inexact: bool,
@@ -104,7 +104,7 @@ fn count(expr: &Expr) -> usize {
 const WORTHWHILE: f64 = 0.15;
 
 fn parse(text: &str, like: &Sample) -> Option<Rule> {
-    Rule::parse(text, &like.params.iter().map(|param| param.0.clone()).collect_vec(), &like.shape)
+    Rule::parse(text, &like.params.iter().map(|param| param.0.into()).collect_vec(), &like.shape)
 }
 
 fn rules(failing: &[&Sample]) -> impl Iterator<Item = Rule> {

@@ -123,7 +123,7 @@ impl Explainer<'_> {
         // Each value of a parameter costs a build.
         let params = target.params_on(self.mutator.device);
         for ((name, values), own) in params.iter().zip(&mut case.variant.params) {
-            if name == SUBGROUP || params.len() == 1 && values.len() <= 4 && wgs.is_empty() {
+            if *name == SUBGROUP || params.len() == 1 && values.len() <= 4 && wgs.is_empty() {
                 own.1 = pick(rng, values);
             }
         }
