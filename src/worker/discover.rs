@@ -1,6 +1,7 @@
 //! Finds devices, each runtime in a worker of its own, since merely loading one can crash.
 
 use std::collections::HashMap;
+use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
@@ -8,17 +9,23 @@ use anyhow::{Context, Result, anyhow};
 use itertools::iproduct;
 use serde::{Deserialize, Serialize};
 
-use super::client::{Client, Watch};
+use super::client::{Client, Link, Watch};
 use super::process::{self, WorkerKind};
 use super::protocol::{Reply, Request};
 use crate::backend::Phase;
 use crate::model::api::Api;
-use crate::model::device::Device;
+use crate::model::device::{Device, DeviceKind};
 use crate::model::outcome::Verdict;
 use crate::model::sanitizer::Sanitizer;
 
 /// A driver that has to wake a GPU can take many seconds.
 const TIMEOUT: Duration = Duration::from_secs(60);
+
+const LISTER: WorkerKind =
+    WorkerKind { specialise: true, subgroup: None, tool: None, probes: false };
+
+/// The worker that has listed CUDA's GPUs. Starting that driver again would take longer than a short check.
+static SPARE: Mutex<Option<Box<dyn Link>>> = Mutex::new(None);
 
 /// An OpenCL runtime or a Vulkan driver that the system's loader does not list.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -37,11 +44,7 @@ pub struct Found {
 }
 
 fn ask(api: Api, icd: Option<&str>, tool: Option<Sanitizer>) -> Result<Client> {
-    let mut client = Client::new(process::spawn(
-        icd,
-        None,
-        WorkerKind { specialise: true, tool, ..WorkerKind::default() },
-    )?);
+    let mut client = Client::new(process::spawn(icd, None, WorkerKind { tool, ..LISTER })?);
     client.link.send(&Request::List(api));
     Ok(client)
 }
@@ -62,12 +65,26 @@ fn receive(mut client: Client, what: &str) -> Result<Found> {
         _ => None,
     };
     let problem = match client.wait(None, Phase::Running { job: None }, &watch, found)? {
-        Ok(found) => return Ok(found),
+        Ok(found) => {
+            if found.devices.iter().any(is_cuda_gpu) {
+                *SPARE.lock().expect("no panic while locked") = Some(client.link);
+            }
+            return Ok(found);
+        }
         Err(loss) if loss.outcome.verdict == Verdict::Hang => "did not answer".into(),
         Err(loss) => format!("crashed ({}) {}", loss.outcome.error(), loss.outcome.detail()),
     };
     let notes = vec![format!("{what}, asked for its devices, {problem}")];
     Ok(Found { notes, ..Found::default() })
+}
+
+fn is_cuda_gpu(device: &Device) -> bool {
+    device.api == Api::Cuda && device.kind == DeviceKind::Gpu
+}
+
+/// A worker of this kind that has started the device's driver and opened nothing, if there is one.
+pub(super) fn take_spare(device: &Device, kind: WorkerKind) -> Option<Box<dyn Link>> {
+    SPARE.lock().expect("no panic while locked").take_if(|_| is_cuda_gpu(device) && kind == LISTER)
 }
 
 impl Found {

@@ -18,10 +18,10 @@ use itertools::Itertools;
 
 use super::ahead::{self, Ahead};
 use super::client::{Client, Halt, Link, Loss, Watch};
-use super::pocl_cache;
 use super::process::{self, WorkerKind};
 use super::protocol::{Reply, Request, Setup};
 use super::watchdog::Watchdog;
+use super::{discover, pocl_cache};
 use crate::backend::Phase;
 use crate::generate::Round;
 use crate::model::case::Case;
@@ -112,7 +112,9 @@ impl Runner {
             memory_cap,
             stop,
             spawn: Box::new(move |device, kind| {
-                process::spawn(device.address.icd.as_deref(), folder.as_deref(), kind)
+                let spawn =
+                    || process::spawn(device.address.icd.as_deref(), folder.as_deref(), kind);
+                discover::take_spare(device, kind).map_or_else(spawn, Ok)
             }),
             workers: HashMap::new(),
             deadly: HashSet::new(),
