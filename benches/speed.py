@@ -82,7 +82,7 @@ def compare(name: str, other: float, rate: float) -> None:
 
 def cuda_search(bench: Bench) -> None:
     reduce = loops.cupy_reducer()
-    for bits, cases in [(12, 2_000_000), (20, 1_500_000), (24, 300_000)]:
+    for bits, cases in [(12, 2_000_000), (20, 1_500_000), (24, 1_500_000)]:
         rate, shapes = bench.race(bench.cuda_floor("tree"), "tree-cuda.toml", f"1..2^{bits}", "1..1024", cases)
         compare("CuPy loop", loops.loop_rate(reduce, shapes), rate)
 

@@ -67,11 +67,18 @@ impl Comb {
 }
 
 /// A sequence of scalars: a base, in which a few *planted* cells have values of their own.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Sequence {
     pub base: Base,
     /// Positions and values, in order of position.
     plants: SmallVec<[(u64, Bits); 1]>,
+}
+
+/// A `SmallVec`'s own clone would have room for up to twice the plants.
+impl Clone for Sequence {
+    fn clone(&self) -> Self {
+        Self { base: self.base.clone(), plants: SmallVec::from_slice(&self.plants) }
+    }
 }
 
 impl From<Base> for Sequence {

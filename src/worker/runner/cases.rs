@@ -32,7 +32,7 @@ enum Awaited {
 
 /// The most rounds and cases that are made in advance for each of a function's adapters.
 const ROUNDS_AHEAD: usize = 8;
-const CASES_AHEAD: usize = 6144;
+const CASES_AHEAD: usize = 5632;
 
 /// A case of fewer bytes than this cannot be why memory ran out.
 const SMALL_BYTES: u64 = 1 << 20;
