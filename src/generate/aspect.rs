@@ -69,8 +69,8 @@ impl Aspect {
             Self::Example(named) => shape.named == named,
             Self::Padded(dim) => shape.dims().any(|padded| padded == dim),
             Self::Offset => *offset > 0,
-            Self::Param(ref name, value) => {
-                variant.params.iter().any(|param| param.1 == value && param.0 == *name)
+            Self::Param(name, value) => {
+                variant.params.iter().any(|param| param.1 == value && param.0 == name)
             }
             Self::View(view) => variant.view == view,
             Self::Memory(memory) => variant.memory == memory,
@@ -88,8 +88,8 @@ impl Aspect {
             Self::Reduction(element, op) | Self::Pair(_, element, op) => {
                 (variant.element, variant.op) = (element, op)
             }
-            Self::Param(ref name, value) => {
-                variant.params.iter_mut().filter(|it| it.0 == *name).for_each(|it| it.1 = value);
+            Self::Param(name, value) => {
+                variant.params.iter_mut().filter(|it| it.0 == name).for_each(|it| it.1 = value);
             }
             Self::View(view) => variant.view = view,
             Self::Memory(memory) => variant.memory = memory,

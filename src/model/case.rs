@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
-use smallvec::SmallVec;
 
 use crate::model::check::Check;
 use crate::model::device::Device;
@@ -28,7 +27,7 @@ pub const DIMS: &str = "dims.";
 pub const SUBGROUP: &str = "subgroup";
 pub const SUBGROUPS: [i64; 6] = [4, 8, 16, 32, 64, 128];
 
-pub type Params = SmallVec<[(&'static str, i64); 1]>;
+pub type Params = named::Pairs<i64>;
 
 /// The axes of a case that decide what is built and which worker runs it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]

@@ -16,10 +16,13 @@ pub fn intern(name: &str) -> &'static str {
     Intern::<str>::from(name).as_ref()
 }
 
-/// Reads names with their values from a worker's message.
+/// Names with their values.
+pub type Pairs<T> = SmallVec<[(&'static str, T); 1]>;
+
+/// Reads them from a message, which must hold each name as it is.
 pub fn read_pairs<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
     from: D,
-) -> Result<SmallVec<[(&'static str, T); 1]>, D::Error> {
+) -> Result<Pairs<T>, D::Error> {
     let all = SmallVec::<[(&str, T); 1]>::deserialize(from)?;
     Ok(all.into_iter().map(|(name, value)| (intern(name), value)).collect())
 }

@@ -1,6 +1,7 @@
 //! The CSV reports: `matrices/`, `cells.csv`, `coverage.csv` and `series.csv`.
 
 use std::collections::HashSet;
+use std::fs::File;
 use std::path::Path;
 
 use anyhow::Result;
@@ -8,10 +9,13 @@ use itertools::{Itertools, chain};
 
 use super::probes;
 use crate::model::trial::Tried;
-use crate::store::{Grid, Label, Matrices, Matrix, Record, TargetCoverage, csv_cell, write_file};
+use crate::store::{
+    Grid, Label, Matrices, Matrix, Record, TargetCoverage, csv_cell, write_file, write_table,
+};
 
 /// Two names of this length leave room within the 255 bytes of a file name.
 const LONGEST_NAME: usize = 80;
+const CELL_COLUMNS: &str = "target device type op size wg verdict cases failures findings";
 
 /// Rows of cells, none of which a spreadsheet would run.
 fn csv<C: AsRef<str>>(rows: impl IntoIterator<Item = Vec<C>>) -> Result<Vec<u8>> {
@@ -39,32 +43,23 @@ pub fn write(dir: &Path, record: &Record) -> Result<()> {
     let write = |name: String, table| write_file(&dir.join(format!("matrices/{name}.csv")), table);
     let labels = (0..=u8::MAX).map(|code| text(matrices.label(code))).collect_vec();
     std::fs::create_dir_all(dir.join("matrices"))?;
-    let mut cells = csv::Writer::from_writer(Vec::new());
-    cells
-        .write_record("target device type op size wg verdict cases failures findings".split(' '))?;
-    for group in matrices.by_target_and_device() {
-        let stem = distinct_stem(&[&group[0].target, &group[0].device], &mut taken);
-        write(format!("{stem}_overview"), overview(matrices, group)?)?;
-        for matrix in group {
-            let shown = matrices.grid(matrix);
-            if matrix.is_main() {
-                write_cells(&mut cells, matrix, &shown, &labels)?;
-            }
-            let codes = shown.codes.chunks(shown.columns.len().max(1));
-            let cells = codes.map(|row| row.iter().map(|&code| &*labels[usize::from(code)]));
-            let [rows, columns] = [&shown.rows, &shown.columns].map(|it| it.iter().map(|it| &**it));
-            let name = format!("{stem}_{}_{}", matrix.element, matrix.op);
-            let ([down, across], corner) = (matrix.sides, matrix.corner());
-            match matrix.is_main() {
-                true => write(name, grid("size", columns, rows.zip(cells))?)?,
-                false => write(
-                    format!("{name}_{down}-by-{across}"),
-                    grid(&*corner, columns, rows.zip(cells))?,
-                )?,
+    write_table(&dir.join("cells.csv"), |cells| {
+        cells.write_record(CELL_COLUMNS.split(' '))?;
+        for group in matrices.by_target_and_device() {
+            let stem = distinct_stem(&[&group[0].target, &group[0].device], &mut taken);
+            write(format!("{stem}_overview"), overview(matrices, group)?)?;
+            for matrix in group {
+                let shown = matrices.grid(matrix);
+                let mut name = format!("{stem}_{}_{}", matrix.element, matrix.op);
+                match matrix.is_main() {
+                    true => write_cells(cells, matrix, &shown, &labels)?,
+                    false => name += &format!("_{}", matrix.sides.iter().format("-by-")),
+                }
+                write(name, verdicts(matrix, &shown, &labels)?)?;
             }
         }
-    }
-    write_file(&dir.join("cells.csv"), cells.into_inner()?)?;
+        Ok(())
+    })?;
     for probes::TrialTable { names, columns, rows } in probes::tables(record) {
         let label = |cell: Option<&Tried>| cell.map(|it| it.outcome.label()).unwrap_or_default();
         let rows =
@@ -77,9 +72,17 @@ pub fn write(dir: &Path, record: &Record) -> Result<()> {
     }
 }
 
+fn verdicts(matrix: &Matrix, shown: &Grid, labels: &[String]) -> Result<Vec<u8>> {
+    let codes = shown.codes.chunks(shown.columns.len().max(1));
+    let cells = codes.map(|row| row.iter().map(|&code| &*labels[usize::from(code)]));
+    let [rows, columns] = [&shown.rows, &shown.columns].map(|it| it.iter().map(|it| &**it));
+    let corner = if matrix.is_main() { "size".into() } else { matrix.corner() };
+    grid(&*corner, columns, rows.zip(cells))
+}
+
 /// A row for each cell in which a case was judged.
 fn write_cells(
-    table: &mut csv::Writer<Vec<u8>>,
+    table: &mut csv::Writer<&mut File>,
     matrix: &Matrix,
     grid: &Grid,
     labels: &[String],

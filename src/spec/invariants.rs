@@ -77,7 +77,7 @@ impl Target {
             || self.takes_offset
             || self.views().next().is_some()
             || self.dims().iter().any(|&dim| dim >= Dim::Step);
-        let params = self.params().iter().filter(|it| it.1.len() > 1).map(|it| intern(&it.0));
+        let params = self.params().iter().filter(|it| it.1.len() > 1).map(|it| it.0);
         let dims = self.extents().filter(is_sliced).map(|dim| intern(&dim.to_string()));
         let wg = (!self.only_auto()).then_some("wg");
         chain!([RUN], dims, wg, params, has_layouts.then_some(LAYOUT)).unique().collect()

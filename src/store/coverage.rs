@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 
 use itertools::Itertools;
 
-use super::matrices::Matrix;
 use super::record::Record;
 use crate::model::classes;
 use crate::model::shape::Dim;
@@ -54,16 +53,15 @@ impl Record {
 
     fn covered(&self, target: &Target, device: &str) -> TargetCoverage {
         let own = self.matrices.iter().filter(|m| m.target == target.name() && m.device == device);
-        let own = own.collect_vec();
-        let judged =
-            |matrix| self.matrices.judged(matrix).map(|place| Matrix::class(matrix, place));
-        let main = || own.iter().filter(|matrix| matrix.is_main());
-        let cells = main().flat_map(|&it| judged(it).map(|class| (class, it.element, it.op)));
+        let own = own.map(|matrix| (matrix, self.matrices.judged_classes(matrix))).collect_vec();
+        let main = || own.iter().filter(|it| it.0.is_main());
+        let cells =
+            main().flat_map(|(it, all)| all.iter().map(|&class| (class, it.element, it.op)));
         let cells: BTreeSet<_> = cells.collect();
         let of_dim = |dim: Dim| {
-            let seen = own.iter().flat_map(|&matrix| {
+            let seen = own.iter().flat_map(|(matrix, judged)| {
                 let side = matrix.sides.iter().position(|&side| side == dim);
-                judged(matrix).filter_map(move |class| Some([class.0, class.1][side?]))
+                judged.iter().filter_map(move |class| Some([class.0, class.1][side?]))
             });
             axis(dim, 0..classes::count(dim), seen, |class| classes::name(dim, class))
         };
@@ -75,7 +73,7 @@ impl Record {
         TargetCoverage {
             target: target.name().into(),
             device: device.into(),
-            cases: main().map(|matrix| matrix.cases).sum(),
+            cases: main().map(|it| it.0.cases).sum(),
             share: cells.len() as f64 / all.max(1) as f64,
             axes: [
                 of_dim(Dim::Size),

@@ -283,6 +283,18 @@ pub fn write_file(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
     files::replace(path, contents).with_context(|| cannot_write(path))
 }
 
+/// The same, for a table that may be too long to hold.
+pub fn write_table(
+    path: &Path,
+    write: impl FnOnce(&mut csv::Writer<&mut File>) -> Result<()>,
+) -> Result<()> {
+    let written = files::replace_with(path, |file| {
+        let mut table = csv::Writer::from_writer(file);
+        write(&mut table).and_then(|()| Ok(table.flush()?))
+    });
+    written.with_context(|| cannot_write(path))
+}
+
 /// Reads an output folder's record, even while its run goes on.
 pub fn load(dir: &Path) -> Result<Record> {
     let path = dir.join(RECORD);

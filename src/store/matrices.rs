@@ -142,10 +142,14 @@ impl Matrices {
         matrix.cells.values().filter_map(|&code| self.label(code)).max_by_key(|label| label.rank())
     }
 
-    /// The cells in which a case was judged.
-    pub(super) fn judged(&self, matrix: &Matrix) -> impl Iterator<Item = Cell> {
+    /// The classes in which a case was judged.
+    pub(super) fn judged_classes(&self, matrix: &Matrix) -> BTreeSet<Cell> {
         let judged = |code: u8| self.label(code).is_some_and(|label| label.verdict.is_judged());
-        matrix.cells.iter().filter(move |cell| judged(*cell.1)).map(|cell| *cell.0)
+        // `collect` would first list every cell.
+        let mut classes = BTreeSet::new();
+        classes
+            .extend(matrix.cells.iter().filter(|it| judged(*it.1)).map(|it| matrix.class(*it.0)));
+        classes
     }
 
     pub fn grid<'a>(&self, matrix: &'a Matrix) -> Grid<'a> {
@@ -233,6 +237,7 @@ impl Matrices {
         for sides in sides(cases[0].shape) {
             let at = self.open(key, sides, command == Command::Run);
             let matrix = &mut self.all[at];
+            let before = matrix.cells.len();
             for (case, outcome, &code) in izip!(cases, outcomes, &codes) {
                 matrix.cases += u64::from(outcome.verdict.is_judged());
                 let place = (case.shape.get(sides[0]), case.shape.get(sides[1]));
@@ -248,6 +253,9 @@ impl Matrices {
                 if needs_input && matrix.inputs.len() < MAX_INPUTS {
                     matrix.inputs.insert(place, (case.input_text(), case.axes_and_gaps()));
                 }
+            }
+            if matrix.cells.len().checked_ilog2() > before.checked_ilog2() {
+                matrix.pack();
             }
         }
     }
@@ -352,6 +360,12 @@ impl Matrix {
         self.sides.iter().join(" \\ ")
     }
 
+    /// Halves the memory of the cells. A sweep adds them in order, which leaves a tree's nodes half empty.
+    fn pack(&mut self) {
+        self.cells = std::mem::take(&mut self.cells).into_iter().collect();
+        self.counts.cells = std::mem::take(&mut self.counts.cells).into_iter().collect();
+    }
+
     /// Keeps a case's code if it displaces what its cell holds, and says whether it did.
     fn offer(&mut self, legend: &[Label], place: Cell, code: u8) -> bool {
         let class = self.class(place);
@@ -388,10 +402,10 @@ impl Matrix {
 }
 
 /// The distinct rows and columns of places that come in order.
-pub(super) fn axes<'a>(places: impl Iterator<Item = &'a Cell> + Clone) -> (Vec<u64>, Vec<u64>) {
-    let mut columns = BTreeSet::new();
-    columns.extend(places.clone().map(|place| place.1));
-    (places.map(|place| place.0).dedup().collect(), columns.into_iter().collect())
+pub(super) fn axes<'a>(places: impl Iterator<Item = &'a Cell>) -> (Vec<u64>, Vec<u64>) {
+    let mut columns = foldhash::HashSet::default();
+    let rows = places.inspect(|place| _ = columns.insert(place.1)).map(|place| place.0);
+    (rows.dedup().collect(), columns.into_iter().sorted_unstable().collect())
 }
 
 pub(super) fn position(rows: &[u64], columns: &[u64], (row, column): Cell) -> u64 {

@@ -22,7 +22,7 @@ pub use coverage::{AxisCoverage, TargetCoverage};
 pub use folder::{
     Folder, RECORD, campaign_of, clear_false_start, copy_finding, create_dated, date,
     finding_folder, is_finished, is_in_use, is_night, load, load_job, new_folder, write_file,
-    write_summary,
+    write_summary, write_table,
 };
 pub use job::{Command, Invocation, Probes, Replay, Schedule, Settings, StoredJob, Work};
 pub use matrices::{Grid, Label, Matrices, Matrix};

@@ -45,14 +45,26 @@ pub fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
 
 /// Writes a file, and makes its folder, so that no reader ever sees a part of it.
 pub fn replace(path: &Path, contents: impl AsRef<[u8]>) -> io::Result<()> {
-    Ok(draft(path, contents.as_ref())?.persist(path).map(drop)?)
+    replace_with(path, |file| file.write_all(contents.as_ref()))
+}
+
+/// The same, for contents that are written as they are made.
+pub fn replace_with<E: From<io::Error>>(
+    path: &Path,
+    write: impl FnOnce(&mut File) -> Result<(), E>,
+) -> Result<(), E> {
+    let folder = path.parent().unwrap_or(path);
+    fs::create_dir_all(folder)?;
+    let mode = fs::Permissions::from_mode(0o666);
+    let mut draft =
+        tempfile::Builder::new().prefix(DRAFT_PREFIX).permissions(mode).tempfile_in(folder)?;
+    write(draft.as_file_mut())?;
+    Ok(draft.persist(path).map(drop).map_err(io::Error::from)?)
 }
 
 /// As [`replace`], for a file that must outlast a power cut.
 pub fn replace_durably(path: &Path, contents: &[u8]) -> io::Result<()> {
-    let draft = draft(path, contents)?;
-    draft.as_file().sync_data()?;
-    Ok(draft.persist(path).map(drop)?)
+    replace_with(path, |file| file.write_all(contents).and_then(|()| file.sync_data()))
 }
 
 /// Whether [`replace`] had begun this file when its process was killed.
@@ -73,13 +85,4 @@ pub fn lacks_room(folder: &Path) -> Option<io::Error> {
     let kinds =
         [io::ErrorKind::StorageFull, io::ErrorKind::QuotaExceeded, io::ErrorKind::FileTooLarge];
     kinds.contains(&error.kind()).then_some(error)
-}
-
-fn draft(path: &Path, contents: &[u8]) -> io::Result<tempfile::NamedTempFile> {
-    let folder = path.parent().unwrap_or(path);
-    fs::create_dir_all(folder)?;
-    let mode = fs::Permissions::from_mode(0o666);
-    let mut file =
-        tempfile::Builder::new().prefix(DRAFT_PREFIX).permissions(mode).tempfile_in(folder)?;
-    file.write_all(contents).map(|()| file)
 }
