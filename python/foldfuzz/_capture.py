@@ -56,12 +56,14 @@ def origins() -> dict[str, Any]:
     """Where the caller's modules came from, so that a worker finds no other of the same name."""
     found: dict[str, Any] = {name: None for name, module in list(sys.modules.items()) if module is None}
     for name, namespace in loaded_modules():
+        if not is_followed(name) and name not in FRAMEWORKS:
+            continue
         file, path = namespace.get("__file__"), namespace.get("__path__")
         if isinstance(file, str):
             plain = file.endswith((".py", *EXTENSIONS)) and os.path.isfile(file)
         else:
             plain = file is None and any(map(os.path.isdir, path or ()))
-        if plain and module_of(namespace) == name != "__main__" and (is_followed(name) or name in FRAMEWORKS):
+        if plain and module_of(namespace) == name != "__main__":
             found[name] = (file and os.path.abspath(file), None if path is None else list(map(os.path.abspath, path)))
     # pytest's importlib mode makes up the packages above a test's module.
     parents = {name.rsplit(".", up + 1)[0] for name, origin in found.items() if origin for up in range(name.count("."))}
