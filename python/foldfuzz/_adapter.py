@@ -18,15 +18,16 @@ import numpy
 from . import _channel
 from ._arrays import Arrays, arrays_of
 from ._cases import DTYPES, WIDTHS, Case, parse
-from ._channel import describe, say
+from ._channel import Resting, describe, say
 from ._comparison import Comparison
 from ._compilers import Configurations, Monitor, SkippedError, keep_compiling, specialisations, torch_compiled
-from ._effects import Effects
+from ._effects import Effects, watch_effects
 from ._libraries import library_of
 from ._memory import Memory
 from ._monitored import lines_for
 from ._numbers import numbers_in
-from ._paths import Paths
+from ._output import keep_prints
+from ._paths import CALLS_UNWATCHED, Paths
 from ._referee import Signature
 from ._reference import Reference
 from ._results import (
@@ -256,6 +257,22 @@ class Adapter:
             return f"error {type(error).__name__} {str(error)[:MAX_MESSAGE]}"
         return f"ok {round(1000 * monitor.stop())}"
 
+    def allows_others(self) -> bool:
+        return bool(self.effects and self.effects.allow_others(self.arrays.held_bytes()))
+
+    def rest(self) -> NoReturn:
+        keep_prints()
+        # Neither CUPTI nor the list of autotuners can be started again.
+        if not self.allows_others() or self.configurations.tuners or self.paths.calls >= CALLS_UNWATCHED:
+            sys.exit(0)
+        self.monitor.close()
+        self.paths.lines.close()
+        if self.configurations.unpin:
+            self.configurations.unpin()
+        # It is in a circle of references, which the collector does not look at.
+        vars(self).clear()
+        raise Resting
+
     def converse(self) -> None:
         with open(_channel.CHANNEL, encoding="utf-8", closefd=False) as requests:
             for line in requests:
@@ -268,7 +285,9 @@ class Adapter:
                 elif word == "path":
                     say(f"ok {self.paths.end()}")
                 elif word == "others":
-                    say(f"ok {int(bool(self.effects and self.effects.allow_others(self.arrays.held_bytes())))}")
+                    say(f"ok {int(self.allows_others())}")
+                elif word == "rest":
+                    self.rest()
                 elif word in ("refer", "compare"):
                     length, request = rest.split(" ", 1)
                     say((self.refer if word == "refer" else self.compare)(int(length), json.loads(request)))
@@ -333,7 +352,7 @@ def serve(
     version = 2 if arrays.batches and words["device"] == arrays.device else 1
     say(f"adapter {version} " + " ".join(f"{key}={value}" for key, value in words.items() if value != ""))
     if array != "jax" and not torch_compiled():
-        adapter.effects = Effects()
+        adapter.effects = watch_effects()
     # The collector would walk all of a library's objects again and again.
     gc.freeze()
     adapter.converse()

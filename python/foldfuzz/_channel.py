@@ -11,6 +11,10 @@ MEMORY = int(os.environ.get("FOLDFUZZ_MEMORY", "-1"))
 TRITON_CACHE = "triton.runtime.cache"
 
 
+class Resting(SystemExit):
+    """Ends an adapter's conversation. One that a fork server has started may then serve another function."""
+
+
 def say(text: str) -> None:
     sys.stdout.flush()
     line = text.replace("\n", "\t").encode(errors="replace") + b"\n"

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 from ._output import shown_prints
 from ._report import Error
+from ._servers import SPARES
 
 # How long the command may take to end its workers once the caller has been interrupted.
 STOP_SECONDS = 10
@@ -89,6 +90,7 @@ def run(words: list[str], flags: Mapping[str, Any], out: Path, server: Mapping[s
             stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
             env=environment | prints,
+            pass_fds=list(map(int, server.get(SPARES, "").split())),
         ) as process,
     ):
         try:

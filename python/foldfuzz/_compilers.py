@@ -42,7 +42,13 @@ class Monitor:
         # The state that the calling thread has announced since the last sample.
         self.said = ""
         self.busy = threading.Event()
-        threading.Thread(target=self.watch, daemon=True).start()
+        self.is_open, self.watcher = True, threading.Thread(target=self.watch, daemon=True)
+        self.watcher.start()
+
+    def close(self) -> None:
+        self.is_open = False
+        self.busy.set()
+        self.watcher.join()
 
     def is_compiling(self) -> bool:
         frame = sys._current_frames().get(self.thread)
@@ -52,7 +58,7 @@ class Monitor:
 
     def watch(self) -> None:
         calls, said, said_at, moved_at = 0, "running", 0.0, 0.0
-        while self.busy.wait():
+        while self.busy.wait() and self.is_open:
             before = time.monotonic()
             time.sleep(SAMPLE_SECONDS)
             compiling, now = self.is_compiling(), time.monotonic()
@@ -62,7 +68,7 @@ class Monitor:
                 state, said = ("judging" if self.is_judging else own), self.said or said
                 is_excused, self.said = compiling or self.is_judging, ""
                 goes_on = now - moved_at < LONGEST_SECONDS if is_excused else moved_at > said_at
-                if not self.busy.is_set():
+                if not self.busy.is_set() or not self.is_open:
                     said = "running"
                     continue
                 self.seconds += (now - before) * compiling
@@ -135,13 +141,14 @@ class Configurations:
         reached = {id(it) for parts in walk(function) for it in parts} if self.tuners else set()
         modules = {it.base_fn.__module__ for it in self.tuners if id(it) in reached}
         self.kernels = [(it, list(it.configs)) for it in self.tuners if not modules or it.base_fn.__module__ in modules]
-        self.has_pinned = False
+        self.unpin: Callable[[], None] | None = None
 
     def pin(self) -> None:
         """Takes over all autotuners, those that are yet to be made too, once Triton has been imported."""
         kind = getattr(sys.modules.get("triton.runtime.autotuner"), "Autotuner", None)
-        if kind is not None and not self.has_pinned:
-            self.has_pinned, run = True, kind.run
+        if kind is not None and not self.unpin:
+            run = kind.run
+            self.unpin = lambda: setattr(kind, "run", run)
             kind.run = lambda tuner, *arguments, **keywords: self.run_one(run, tuner, arguments, keywords)
 
     def run_one(self, run: Callable[..., Any], tuner: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:

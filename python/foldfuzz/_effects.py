@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import fcntl
+import functools
 import mmap
 import os
 import sys
@@ -31,7 +32,7 @@ class Effects:
     """Watches for anything by which calls in two processes could spoil each other's results."""
 
     def __init__(self) -> None:
-        self.reaches_out = any(it > 2 and is_file_being_written(it) for it in map(int, os.listdir("/proc/self/fd")))
+        self.reaches_out = False
         sys.addaudithook(self.hear)
         # A hook cannot be removed, and is still called once Python has cleared this module.
         atexit.register(setattr, self, "reaches_out", True)
@@ -44,3 +45,14 @@ class Effects:
     def allow_others(self, device_bytes: int) -> bool:
         _, resident, shared = map(int, Path("/proc/self/statm").read_text().split()[:3])
         return not self.reaches_out and max(device_bytes, (resident - shared) * mmap.PAGESIZE) < MOST_BYTES
+
+
+@functools.cache
+def _only() -> Effects:
+    return Effects()
+
+
+def watch_effects() -> Effects:
+    """Starts to watch a function that has just been loaded."""
+    _only().reaches_out = any(it > 2 and is_file_being_written(it) for it in map(int, os.listdir("/proc/self/fd")))
+    return _only()

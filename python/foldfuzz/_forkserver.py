@@ -1,7 +1,8 @@
 """A process that imports installed libraries once, and forks the adapters and reproducers of a caller's checks.
 
 Each adapter still imports the user's own files and opens its device, so it starts as fresh as a new process would. The
-client that asked for it is told how it ended, and ends it by closing the connection.
+client that asked for it is told how it ended, and ends it by closing the connection. A worker that may outlive its
+command is started here too.
 """
 
 from __future__ import annotations
@@ -36,7 +37,18 @@ class Request(NamedTuple):
     arguments: list[list[int]]
     variables: list[list[list[int]]]
     folder: list[int]
+    # It is 0 for a worker, which leads a group of its own. Its arguments start with its program.
     group: int
+
+
+def inherit(request: Request, path: list[str]) -> None:
+    os.chdir(bytes(request.folder))
+    os.environ.clear()
+    os.environb.update((bytes(name), bytes(value)) for name, value in request.variables)
+    sys.argv[1:], sys.path[:] = (os.fsdecode(bytes(it)) for it in request.arguments), path
+    sys.modules["numpy"].random.seed()
+    if "torch" in sys.modules:
+        sys.modules["torch"].default_generator.seed()
 
 
 def run_script(script: str) -> None:
@@ -44,30 +56,41 @@ def run_script(script: str) -> None:
     runpy.run_path(script, run_name="__main__")
 
 
-def run_adapter(channel: int, memory: int, lessons: Path) -> None:
-    os.environ.update(FOLDFUZZ_CHANNEL=str(channel), FOLDFUZZ_MEMORY=str(memory))
-    _channel.CHANNEL, _channel.MEMORY = channel, memory
-    start(*sys.argv[1:], loaded=Watcher(lessons).report)
+def run_adapter(channel: int, memory: int, path: list[str], lessons: Path) -> None:
+    """Serves one function after another. The server learns only from the first one's imports."""
+    from ._reuse import clear_up
+
+    _channel.CHANNEL, _channel.MEMORY, loaded = channel, memory, Watcher(lessons).report
+    while True:
+        os.environ.update(FOLDFUZZ_CHANNEL=str(channel), FOLDFUZZ_MEMORY=str(memory))
+        with contextlib.suppress(_channel.Resting):
+            return start(*sys.argv[1:], loaded=loaded)
+        if not clear_up():
+            return
+        with contextlib.suppress(OSError):
+            _channel.say("resting")
+        with open(channel, "rb", closefd=False) as requests:
+            if not (line := requests.readline()):
+                return
+        inherit(Request(**json.loads(line)), path)
+        loaded = lambda: None
 
 
 def become(request: Request, descriptors: list[int], path: list[str], lessons: Path) -> None:
-    """Makes a child of the server what a new process would be, and runs its adapter, or with no channel its script."""
+    """Makes a child of the server what a new process would be: a worker, an adapter, or with no channel a script."""
     os.setpgid(0, request.group)
-    os.chdir(bytes(request.folder))
-    os.environ.clear()
-    os.environb.update((bytes(name), bytes(value)) for name, value in request.variables)
-    sys.argv[1:], sys.path[:] = (os.fsdecode(bytes(it)) for it in request.arguments), path
+    inherit(request, path)
     out, errors, *shared = descriptors
-    for own, usual in ((os.open(os.devnull, os.O_RDONLY), 0), (out, 1), (errors, 2)):
+    given = os.open(os.devnull, os.O_RDONLY) if request.group else shared.pop()
+    for own, usual in ((given, 0), (out, 1), (errors, 2)):
         os.dup2(own, usual)
         os.close(own)
-    sys.modules["numpy"].random.seed()
-    if "torch" in sys.modules:
-        sys.modules["torch"].default_generator.seed()
+    if not request.group:
+        os.execv(sys.argv[1], sys.argv[1:])
     status = 0
     try:
         if shared:
-            run_adapter(shared[0], shared[1], lessons)
+            run_adapter(shared[0], shared[1], path, lessons)
         else:
             run_script(sys.argv[1])
     except SystemExit as end:
@@ -128,8 +151,11 @@ class Server:
     def reap(self) -> None:
         self.signals.recv(4096)
         for child in list(self.children):
-            ended, status = os.waitpid(child, os.WNOHANG)
-            if ended:
+            if os.waitid(os.P_PID, child, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+                # Until the child is reaped, no other process can get its id and lead that group.
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(child, signal.SIGKILL)
+                status = os.waitpid(child, 0)[1]
                 with self.children.pop(child) as connection, contextlib.suppress(OSError, KeyError):
                     self.selector.unregister(connection)
                     connection.sendall(struct.pack("i", status))
@@ -163,7 +189,7 @@ def main(path: list[str], descriptor: str, *modules: str) -> None:
     os.setpgid(0, 0)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     try:
-        for name in (*modules, "numpy.random", "foldfuzz._adapter", "foldfuzz._restore"):
+        for name in (*modules, "numpy.random", "foldfuzz._adapter", "foldfuzz._reuse"):
             importlib.import_module(name)
         if _channel.TRITON_CACHE in modules:
             # It takes seconds to hash all of Triton's files. Before 3.5 the function is elsewhere.

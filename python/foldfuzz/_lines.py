@@ -88,6 +88,9 @@ class Lines:
         for lines in self.left.values():
             lines.clear()
 
+    def close(self) -> None:
+        """Stops noting lines, so that another can."""
+
     def enter(self, frame: FrameType, _event: str, _: Any) -> Any:
         code = frame.f_code
         if (key := id(code)) not in self.entered:

@@ -31,6 +31,16 @@ class MonitoredLines(Lines):
         for event in (MONITORING.events.PY_START, MONITORING.events.LINE):
             atexit.register(MONITORING.register_callback, TOOL, event, None)
 
+    def stop(self) -> None:
+        MONITORING.set_events(TOOL, 0)
+        for key in self.files:
+            MONITORING.set_local_events(TOOL, self.entered[key], 0)
+
+    def close(self) -> None:
+        self.stop()
+        MONITORING.free_tool_id(TOOL)
+        MONITORING.restart_events()
+
     def on_start(self, code: CodeType, _offset: int) -> Any:
         frame, is_dynamo = sys._getframe(1), DYNAMO in code.co_filename
         if id(code) in self.entered or is_plumbing(package_of(frame)) and not is_dynamo:
@@ -41,9 +51,7 @@ class MonitoredLines(Lines):
             self.has_passed_over = True
         elif is_dynamo:
             self.give_up()
-            MONITORING.set_events(TOOL, 0)
-            for key in self.files:
-                MONITORING.set_local_events(TOOL, self.entered[key], 0)
+            self.stop()
         elif self.meet(frame):
             MONITORING.set_local_events(TOOL, code, MONITORING.events.LINE)
         return MONITORING.DISABLE

@@ -37,6 +37,13 @@ def forward_prints() -> None:
         sys.stdout, sys.stderr = open(1, "w", 1, "utf-8", "replace", closefd=False), Tee()  # noqa: SIM115
 
 
+def keep_prints() -> None:
+    """Undoes that, since the caller waits for the pipe to close."""
+    sys.stdout.flush()
+    sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__
+    os.dup2(2, 1)
+
+
 def show(pipe: io.FileIO) -> None:
     decoder, count = codecs.getincrementaldecoder("utf-8")("replace"), 0
     while chunk := pipe.read(1 << 16):

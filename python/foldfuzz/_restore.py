@@ -15,7 +15,7 @@ import sys
 import types
 from typing import Any
 
-from ._objects import MISSING, SCALARS, Fingerprint, is_followed
+from ._objects import MISSING, SCALARS, Fingerprint, is_followed, module_of
 from ._output import forward_prints
 from ._settings import apply_settings
 from ._snapshot import CarryError, Holder, Snapshot
@@ -70,6 +70,9 @@ class Restoration:
         self.snapshot = snapshot
         self.holders: dict[int, Any] = {}
         self.objects: dict[int, Any] = {}
+        # Whether it has changed an imported module or class, and whether a setting.
+        self.has_patched = any(it.kind == "copy" and it.registered for it in snapshot.holders)
+        self.has_set = False
 
     def open_holders(self) -> None:
         # A module that stands in for another must be there before anything imports that one.
@@ -126,6 +129,7 @@ class Restoration:
                 is_due = (self.snapshot.holders[holder].kind == "copy") == copies
                 if is_due and vars(self.holders[holder]).get(name, MISSING) is not self.value(number):
                     setattr(self.holders[holder], name, self.value(number))
+                    self.has_patched |= not copies
 
     def run(self) -> Any:
         self.open_holders()
@@ -139,21 +143,60 @@ class Restoration:
             for name in holder.lacks & vars(self.holders[number]).keys():
                 if not name.startswith("__") and not isinstance(vars(self.holders[number])[name], types.ModuleType):
                     delattr(self.holders[number], name)
+                    self.has_patched = True
         for library, number in self.snapshot.settings.items():
-            apply_settings(library, self.value(number))
+            self.has_set |= apply_settings(library, self.value(number))
         return list(map(self.value, self.snapshot.roots))
 
 
+class History:
+    """What this process has restored. An adapter may serve one function after another."""
+
+    # The modules that it had before the first.
+    modules = frozenset[str]()
+    is_used = False
+    last: Restoration | None = None
+
+
+def has_stale_module(origins: dict[str, Any]) -> bool:
+    """Whether an earlier function has brought a module that the caller lacks, or has from another file."""
+    for name in filter(is_followed, sys.modules.keys() - History.modules - {"foldfuzz_target"}):
+        namespace = getattr(sys.modules[name], "__dict__", {})
+        file, origin = namespace.get("__file__"), origins.get(name)
+        if file and module_of(namespace) == name and file.endswith(".py") and (origin or [None])[0] != file:
+            return True
+    return any(origin is None and name in sys.modules for name, origin in origins.items())
+
+
+def forget() -> list[Any] | None:
+    """The objects of the last restoration, if that has left the imported modules as they were."""
+    last, History.last, History.is_used = History.last, None, True
+    sys.meta_path[:] = [it for it in sys.meta_path if not isinstance(it, Origins)]
+    importlib.invalidate_caches()
+    linecache.clearcache()
+    if last is None or last.has_patched:
+        return None
+    values = list(last.objects.values())
+    last.objects.clear()
+    return values
+
+
 def restore(path: str) -> Any:
-    """The objects of the snapshot in a file."""
+    """The objects of the snapshot in a file. A process that has served a function must need no change for them."""
     with open(path, "rb") as file:
         snapshot: Snapshot = pickle.load(file)
+    History.modules = History.modules or frozenset(sys.modules)
+    if History.is_used and has_stale_module(snapshot.origins):
+        raise CarryError("this worker has other modules than the caller")
     sys.meta_path.insert(0, Origins(snapshot.origins))
     linecache.cache.update(snapshot.sources)
     folder = snapshot.folder if os.path.isdir(snapshot.folder) else os.getcwd()
     environment, search = dict(os.environ), list(sys.path)
     os.chdir(folder)
-    function = Restoration(snapshot).run()
+    History.last = restoration = Restoration(snapshot)
+    function = restoration.run()
+    if History.is_used and (restoration.has_patched or restoration.has_set):
+        raise CarryError("this worker has another state than the caller")
     # The imports have done again what the caller may since have undone.
     os.chdir(folder)
     sys.path[:] = search

@@ -19,7 +19,7 @@ from ._capture import Capture
 from ._command import Run, Status, run, toml
 from ._paste import definitions, name_of
 from ._report import LISTENERS, Error, Finding, Report
-from ._servers import server_for
+from ._servers import server_for, spares_for
 from ._snapshot import CarryError
 
 LOADER = """\
@@ -197,7 +197,8 @@ class Search:
         origin = {"claim": self.claim, "shape": self.keys.get("shape") or list(self.keys["inputs"])}
         earlier = _folder.earlier_cases(out, origin) if out else []
         replayed = self.replay(earlier, target, results) if earlier else None
-        done = replayed or run(["run", str(target)], self.flags, results, self.server)
+        spares = self.server and spares_for(self.keys["array"], self.keys["device"])
+        done = replayed or run(["run", str(target)], self.flags, results, self.server | spares)
         if out and done.summary:
             for place in results.glob("findings/*"):
                 shutil.copy(folder / "function.pickle", place)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import functools
 import os
 import socket
 import subprocess
@@ -19,12 +20,30 @@ from ._channel import TRITON_CACHE
 COMPANIONS = {"torch": ("triton", "torch._dynamo"), "jax": ("jax.numpy",)}
 # Each holds a library in memory. The one that has been idle longest makes way.
 MOST = 3
+SPARES = "FOLDFUZZ_SPARES"
+GPU_FILES = ("/dev/nvidiactl", "/dev/dxg")
 # A socket's path has at most 107 bytes.
 LONGEST_FOLDER = 80
 PROGRAM = (
     "import os, sys; path, sys.path[:] = sys.path[:], sys.argv.pop(1).split(os.pathsep); "
     "import foldfuzz._forkserver as it; it.main(path, *sys.argv[1:])"
 )
+
+
+@functools.cache
+def spares() -> tuple[socket.socket, socket.socket]:
+    """A check leaves its worker's descriptors in the queue of this pair, for the next one."""
+    return socket.socketpair(socket.AF_UNIX, socket.SOCK_DGRAM)
+
+
+def may_open_gpu(array: str, device: str | None) -> bool:
+    """Only then is a worker worth keeping. On a CPU a new one takes a moment."""
+    return array in ("torch", "cupy", "jax") and device != "none" and any(map(os.path.exists, GPU_FILES))
+
+
+def spares_for(array: str, device: str | None) -> dict[str, str]:
+    """The variable that lets a search take over the last one's worker, and leave its own."""
+    return {SPARES: " ".join(str(it.fileno()) for it in spares())} if may_open_gpu(array, device) else {}
 
 
 class Server:
@@ -52,6 +71,10 @@ class Server:
     def close(self, seconds: float = 0) -> None:
         assert self.process.stdin
         self.process.stdin.close()
+        # To read a message without its descriptors closes them, which ends a kept worker.
+        with contextlib.suppress(BlockingIOError):
+            while spares()[1].recv(1, socket.MSG_DONTWAIT):
+                pass
         with contextlib.suppress(subprocess.TimeoutExpired):
             self.process.wait(seconds)
 

@@ -141,11 +141,15 @@ def settings_of(library: str) -> dict[str, Any]:
     return {name: value for name, getter, _ in settings for value in read(getter)}
 
 
-def apply_settings(library: str, values: dict[str, Any]) -> None:
+def apply_settings(library: str, values: dict[str, Any]) -> bool:
+    """Says whether any was different."""
+    has_changed = False
     for name, getter, setter in LIBRARIES[library](importlib.import_module(library)):
         if name in values and read(getter) != [values[name]]:
+            has_changed = True
             try:
                 setter(values[name])
             except Exception as error:
                 error.args = (f"{library}'s {name} cannot be set to {values[name]!r}: {error}",)
                 raise
+    return has_changed

@@ -125,6 +125,11 @@ impl<R: Runtime> Backend for Batcher<R> {
         self.adapters.are_extra = true;
     }
 
+    fn rest(&mut self) {
+        self.free_arena();
+        self.adapters.rest();
+    }
+
     fn begin_trace(&mut self) {
         self.adapters.traces = true;
         self.runtime.begin_trace();

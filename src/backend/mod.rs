@@ -180,6 +180,9 @@ pub trait Backend {
     /// Says that its adapters are to be extra ones, of which many start at once.
     fn make_extra(&mut self);
 
+    /// Frees what a check has needed, and leaves the device open for the next.
+    fn rest(&mut self);
+
     /// Starts to note which way the code under test goes.
     fn begin_trace(&mut self);
 

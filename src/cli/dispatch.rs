@@ -35,6 +35,7 @@ pub fn main() -> ExitCode {
     let _ =
         signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Arc::new(AtomicBool::new(false)));
     if !matches!(action, Action::Worker) {
+        worker::spare::open();
         adopt_orphans();
         end_with_caller();
         return_freed_memory();

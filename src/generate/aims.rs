@@ -138,7 +138,11 @@ impl Aims {
             let is_listed = |&(dim, value): &(Dim, u64)| {
                 dim == Dim::Wg || list(dim).is_none_or(|it| it.contains(value))
             };
-            aim.elements() <= ELEMENTS[1] && aim.values.iter().all(is_listed)
+            // Every case meets an aim whose dimensions the user has fixed.
+            let is_open = |&(dim, _): &(Dim, u64)| list(dim).is_none_or(|it| it.count() > 1);
+            aim.elements() <= ELEMENTS[1]
+                && aim.values.iter().all(is_listed)
+                && aim.values.iter().any(is_open)
         };
         more.iter_mut().for_each(|aim| aim.values.sort());
         more = more.into_iter().filter(is_allowed).unique().collect();

@@ -24,7 +24,7 @@ macro_rules! package {
 }
 
 /// The files of the Python package, which adapters import.
-pub const PACKAGE: [(&str, &str); 49] = package!(
+pub const PACKAGE: [(&str, &str); 50] = package!(
     "__init__.py",
     "_adapter.py",
     "_arrays.py",
@@ -63,6 +63,7 @@ pub const PACKAGE: [(&str, &str); 49] = package!(
     "_report.py",
     "_restore.py",
     "_results.py",
+    "_reuse.py",
     "_rounding.py",
     "_search.py",
     "_servers.py",

@@ -194,6 +194,9 @@ impl<'a> DeviceLoop<'a> {
                 .note(format!("{id}: libraries spent {compiling:.0} s of {all:.0} s on compiling"));
         }
         record.checkpoint.cursors.entry(id.clone()).or_default().done = done;
+        if done && record.findings.is_empty() {
+            self.runner.rest();
+        }
         Ok(())
     }
 

@@ -60,11 +60,14 @@ pub fn learn(
     let (targets, memory_cap) = (vec![asking.clone()], space.memory_cap(device));
     let mut runner = Runner::new(device.clone(), targets, watchdog, memory_cap, Arc::default());
     let mut seen = Vec::new();
-    for reduction in open {
+    for &reduction in &open {
         let Some(returned) = ask(&mut runner, samples(&asking, device, space, &reduction)) else {
             break;
         };
         seen.extend(returned.map(|returned| (reduction, returned)));
+    }
+    if seen.len() == open.len() {
+        runner.rest();
     }
     target.with_returns(&seen).map(Arc::new)
 }

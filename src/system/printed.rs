@@ -1,8 +1,7 @@
 //! Gathers what a child process prints, without letting it block or use up memory.
 
-use std::io::{self, PipeReader, Read};
-use std::os::fd::BorrowedFd;
-use std::process::Command;
+use std::io::{PipeReader, Read};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -18,11 +17,13 @@ pub struct Printed {
 }
 
 impl Printed {
-    /// Takes over a command's standard output and standard error.
-    pub fn of(command: &mut Command) -> io::Result<Self> {
-        let (pipe, theirs) = io::pipe()?;
-        command.stdout(theirs.try_clone()?).stderr(theirs);
-        Ok(Self { pipe: Some(pipe), bytes: Vec::new() })
+    pub fn new(pipe: PipeReader) -> Self {
+        Self { pipe: Some(pipe), bytes: Vec::new() }
+    }
+
+    /// Its pipe, unless the process has closed the other end.
+    pub fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        self.pipe.as_ref().map(AsFd::as_fd)
     }
 
     /// Says whether `other` could be read before the time `until`.

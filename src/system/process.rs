@@ -1,5 +1,7 @@
 //! Starts child processes, waits for them and ends them.
 
+use std::collections::HashMap;
+use std::ffi::OsString;
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::process::CommandExt;
@@ -81,6 +83,13 @@ pub fn pass(command: &mut Command, name: &str, descriptor: OwnedFd) {
     command.env(name, descriptor.as_raw_fd().to_string());
     // SAFETY: fcntl may be called between fork and exec, and nothing here allocates.
     unsafe { command.pre_exec(move || Ok(fcntl_setfd(&descriptor, FdFlags::empty())?)) };
+}
+
+/// The whole environment that a command's process would have.
+pub fn variables(command: &Command) -> Vec<(OsString, OsString)> {
+    let mut all: HashMap<_, _> = std::env::vars_os().map(|it| (it.0, Some(it.1))).collect();
+    all.extend(command.get_envs().map(|it| (it.0.into(), it.1.map(Into::into))));
+    all.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
 }
 
 /// Runs a program to its end. If it fails, the error is all that it printed.

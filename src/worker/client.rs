@@ -53,6 +53,9 @@ pub trait Link: Send {
 
     /// Gives and forgets that text, once the worker has been `quiet` for this long.
     fn take_printed(&mut self, quiet: Duration) -> String;
+
+    /// Leaves the worker for the caller's next check.
+    fn leave(self: Box<Self>) {}
 }
 
 /// The last few lines of what a process printed.

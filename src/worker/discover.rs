@@ -21,11 +21,8 @@ use crate::model::sanitizer::Sanitizer;
 /// A driver that has to wake a GPU can take many seconds.
 const TIMEOUT: Duration = Duration::from_secs(60);
 
-const LISTER: WorkerKind =
-    WorkerKind { specialise: true, subgroup: None, tool: None, probes: false };
-
 /// The worker that has listed CUDA's GPUs. Starting that driver again would take longer than a short check.
-static SPARE: Mutex<Option<Box<dyn Link>>> = Mutex::new(None);
+static LISTER: Mutex<Option<Box<dyn Link>>> = Mutex::new(None);
 
 /// An OpenCL runtime or a Vulkan driver that the system's loader does not list.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -44,7 +41,8 @@ pub struct Found {
 }
 
 fn ask(api: Api, icd: Option<&str>, tool: Option<Sanitizer>) -> Result<Client> {
-    let mut client = Client::new(process::spawn(icd, None, WorkerKind { tool, ..LISTER })?);
+    let mut client =
+        Client::new(process::spawn(icd, None, WorkerKind { tool, ..WorkerKind::PLAIN })?);
     client.link.send(&Request::List(api));
     Ok(client)
 }
@@ -67,7 +65,7 @@ fn receive(mut client: Client, what: &str) -> Result<Found> {
     let problem = match client.wait(None, Phase::Running { job: None }, &watch, found)? {
         Ok(found) => {
             if found.devices.iter().any(is_cuda_gpu) {
-                *SPARE.lock().expect("no panic while locked") = Some(client.link);
+                *LISTER.lock().expect("no panic while locked") = Some(client.link);
             }
             return Ok(found);
         }
@@ -83,8 +81,11 @@ fn is_cuda_gpu(device: &Device) -> bool {
 }
 
 /// A worker of this kind that has started the device's driver and opened nothing, if there is one.
-pub(super) fn take_spare(device: &Device, kind: WorkerKind) -> Option<Box<dyn Link>> {
-    SPARE.lock().expect("no panic while locked").take_if(|_| is_cuda_gpu(device) && kind == LISTER)
+pub(super) fn take_lister(device: &Device, kind: WorkerKind) -> Option<Box<dyn Link>> {
+    LISTER
+        .lock()
+        .expect("no panic while locked")
+        .take_if(|_| is_cuda_gpu(device) && kind == WorkerKind::PLAIN)
 }
 
 impl Found {

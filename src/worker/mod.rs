@@ -9,6 +9,7 @@ mod process;
 mod protocol;
 mod runner;
 mod serve;
+pub mod spare;
 mod stream;
 mod threads;
 mod watchdog;

@@ -1,5 +1,6 @@
 //! The messages between the supervisor and a worker.
 
+use std::ffi::OsString;
 use std::io::{self, Read, Write};
 
 use serde::de::DeserializeOwned;
@@ -47,6 +48,10 @@ pub enum Request<C = Case> {
         target: usize,
         cases: Vec<C>,
     },
+    /// Forgets all targets, and waits a short time for `Inherit`. It has no reply.
+    Rest,
+    /// Gives a resting worker the variables and the working folder that a new one would have.
+    Inherit(Vec<(OsString, OsString)>, OsString),
     /// Opens the device and allocates nothing, since probes measure memory.
     OpenForProbes(Box<Device>),
     FreeBytes,
@@ -61,6 +66,7 @@ pub enum Request<C = Case> {
 pub enum Reply {
     Devices(Vec<Device>, Vec<String>),
     Opened(Result<(), String>),
+    Inherited,
     /// Progress on a request; its jobs are numbers of cases.
     Phase(Phase),
     Outcomes(Vec<Outcome>),

@@ -1,12 +1,14 @@
 //! The inside of a worker process: takes requests, and hands them to its streams.
 
 use std::collections::HashMap;
+use std::ffi::OsString;
 use std::fs::File;
-use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::sync::mpsc::{self, Receiver};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+use std::{env, io};
 
 use anyhow::{Context, Result};
 use rustix::process::{self, Resource, Rlimit, Signal};
@@ -17,6 +19,9 @@ use super::threads::{Prefetched, Prelude, Threads};
 use crate::backend::{self, Stop};
 use crate::probe::ProbeRunner;
 use crate::spec::Target;
+
+/// How long a resting worker waits. Its contexts take memory that the caller may want.
+const REST: Duration = Duration::from_secs(3);
 
 /// The worker's end of the socket.
 #[derive(Clone)]
@@ -44,7 +49,7 @@ pub(super) fn answer(done: Result<Reply, Stop>) -> Reply {
 #[derive(Default)]
 struct Desk {
     targets: Mutex<HashMap<usize, Arc<Target>>>,
-    threads: OnceLock<Threads>,
+    threads: Mutex<Option<Arc<Threads>>>,
 }
 
 impl Desk {
@@ -52,8 +57,12 @@ impl Desk {
         self.targets.lock().expect("no panic while locked")
     }
 
-    fn threads(&self) -> Result<&Threads> {
-        self.threads.get().context("no device is open")
+    fn threads(&self) -> Result<Arc<Threads>> {
+        self.threads.lock().expect("no panic while locked").clone().context("no device is open")
+    }
+
+    fn set_threads(&self, threads: Option<Threads>) {
+        *self.threads.lock().expect("no panic while locked") = threads.map(Arc::new);
     }
 
     /// Does what must not wait for earlier requests. The threads get the cases of a round.
@@ -86,6 +95,17 @@ fn requests(socket: UnixStream, desk: Arc<Desk>) -> Receiver<Result<Request>> {
     inbox
 }
 
+fn inherit(variables: Vec<(OsString, OsString)>, folder: OsString) -> io::Result<()> {
+    let (own, new) =
+        (HashMap::<_, _>::from_iter(env::vars_os()), HashMap::<_, _>::from_iter(variables));
+    // SAFETY: a resting worker's other threads wait, and the driver has read its variables as it started.
+    unsafe {
+        own.keys().filter(|name| !new.contains_key(*name)).for_each(|name| env::remove_var(name));
+        new.iter().filter(|it| own.get(it.0) != Some(it.1)).for_each(|it| env::set_var(it.0, it.1));
+    }
+    env::set_current_dir(folder)
+}
+
 /// Answers requests on the socket that is standard input, until the supervisor is gone.
 pub fn serve() -> Result<()> {
     // Kernels and runtimes may read or print; the socket moves out of their reach.
@@ -102,7 +122,8 @@ pub fn serve() -> Result<()> {
     let mut kernels = HashMap::new();
     let progress = &|phase| outbox.send(Reply::Phase(phase));
     let target = |number| desk.targets()[&number].clone();
-    for request in inbox {
+    let mut patience = Duration::MAX;
+    while let Ok(request) = inbox.recv_timeout(patience) {
         let stream = own.as_mut().context("no device is open");
         let probing = probes.as_mut().context("no device is open for probes");
         outbox.send(match request? {
@@ -111,8 +132,20 @@ pub fn serve() -> Result<()> {
                 Reply::Devices(devices, notes)
             }
             Request::Open(setup, streams) => {
-                desk.threads.get_or_init(|| Threads::new(&setup, streams, outbox.clone()));
-                Reply::Opened(Stream::open(*setup).map(|stream| own = Some(stream)))
+                desk.set_threads(Some(Threads::new(&setup, streams, outbox.clone())));
+                Reply::Opened(Stream::reopen(own.take(), *setup).map(|stream| own = Some(stream)))
+            }
+            Request::Rest => {
+                stream?.rest();
+                desk.targets().clear();
+                desk.set_threads(None);
+                (prelude, patience) = (Prelude::default(), REST);
+                continue;
+            }
+            Request::Inherit(variables, folder) => {
+                inherit(variables, folder)?;
+                patience = Duration::MAX;
+                Reply::Inherited
             }
             Request::OpenForProbes(device) => {
                 Reply::Opened(ProbeRunner::open(&device).map(|opened| probes = Some(opened)))

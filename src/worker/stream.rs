@@ -48,6 +48,20 @@ impl Stream {
         })
     }
 
+    /// Forgets its targets, and frees what they have needed.
+    pub fn rest(&mut self) {
+        self.backend.rest();
+        (self.references, self.unreduced) = Default::default();
+    }
+
+    /// Goes on with a `rested` stream if that has the same device.
+    pub fn reopen(rested: Option<Self>, setup: Setup) -> Result<Self, String> {
+        match rested.filter(|stream| stream.device.id == setup.device.id) {
+            Some(stream) => Ok(Self { memory_cap: setup.memory_cap, ..stream }),
+            None => Self::open(setup),
+        }
+    }
+
     /// One that works beside the worker's own.
     pub fn open_extra(setup: Setup) -> Result<Self, String> {
         let mut stream = Self::open(setup)?;

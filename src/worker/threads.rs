@@ -53,6 +53,7 @@ enum Errand {
     Run(Prefetched),
     /// Starts an adapter on cases that another has passed.
     Rehearse(Arc<Target>, Vec<Case>),
+    End,
 }
 
 /// What the threads have in common. The first that is free takes the next errand.
@@ -121,13 +122,16 @@ impl Team {
     fn work(&self, setup: Setup) {
         let mut opened = None;
         while let Some(errand) = self.next() {
-            let stream = opened.get_or_insert_with(|| Stream::open_extra(setup.clone()));
+            let open = || Stream::open_extra(setup.clone());
             match errand {
+                Errand::End => return,
                 Errand::Run(round) => {
+                    let stream = opened.get_or_insert_with(open);
                     round.send(round.run(stream.as_mut(), &self.outbox), &self.outbox);
                     stream.iter_mut().for_each(|stream| self.check(stream, &round.target));
                 }
                 Errand::Rehearse(target, cases) => {
+                    let stream = opened.get_or_insert_with(open);
                     self.rehearsal.wait();
                     let ran = stream.as_mut().map(|stream| stream.run(&target, &cases, &|_| {}));
                     if let Ok(Ok(Reply::Outcomes(all))) = ran
@@ -227,6 +231,12 @@ impl Threads {
         prelude.busy += began.elapsed();
         prelude.note(&round.cases, &reply);
         round.send(reply, &team.outbox);
+    }
+}
+
+impl Drop for Threads {
+    fn drop(&mut self) {
+        (0..self.team.count).for_each(|_| self.team.send(Errand::End));
     }
 }
 

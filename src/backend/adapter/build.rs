@@ -174,6 +174,7 @@ fn with_package(mut command: Command) -> Result<Command, String> {
         iter::once(cache_files(&PACKAGE, "")?).chain(inherited.iter().flat_map(env::split_paths));
     // JAX would take most of a GPU at once.
     command.env("XLA_PYTHON_CLIENT_PREALLOCATE", "false").env_remove(process::CALLER);
+    command.env("PYTHONDONTWRITEBYTECODE", "1");
     command.envs(env::join_paths(paths).map(|paths| ("PYTHONPATH", paths)));
     Ok(command)
 }

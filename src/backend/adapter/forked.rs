@@ -1,28 +1,29 @@
-//! A Python adapter or script that the caller's fork server runs, with its libraries imported already.
+//! The processes that the caller's fork server starts: adapters and scripts, whose libraries it has
+//! imported already, and workers that may outlive this command.
 
-use std::collections::HashMap;
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::io::{self, IoSlice, Read, Write};
 use std::mem::MaybeUninit;
-use std::os::fd::BorrowedFd;
+use std::net::Shutdown;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitCode, ExitStatus};
 use std::time::Duration;
 
-use itertools::Itertools;
+use itertools::{Itertools, chain};
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 use rustix::process::{Signal, getpgrp};
 use rustix::stdio::{stderr, stdout};
 use serde_json::json;
 
 use super::build::PYTHON_FLAGS;
-use crate::system::process::Exit;
+use crate::system::process::{Child, Exit, variables};
 use crate::system::tool::PYTHON;
 
 /// The variable with the server's address.
-const SERVER: &str = "FOLDFUZZ_SERVER";
+pub const SERVER: &str = "FOLDFUZZ_SERVER";
 /// The variable that makes this program a stand-in for Python.
 const STAND_IN: &str = "FOLDFUZZ_STAND_IN";
 
@@ -44,8 +45,71 @@ pub fn stand_in() -> Option<ExitCode> {
     Some(ExitCode::from(code.unwrap_or(2) as u8))
 }
 
-/// The server ends the adapter when this connection closes.
+/// A child of this process, or of the server.
+pub enum Spawned {
+    Own(Child),
+    Forked(Forked),
+}
+
+impl Spawned {
+    /// How it ended, unless `limit` passes first. Only the first answer is sure to be that.
+    pub fn wait(&self, limit: Duration) -> Option<Exit> {
+        match self {
+            Self::Own(child) => child.wait(limit, None),
+            Self::Forked(forked) => {
+                forked.status(Some(limit)).and_then(|it| Exit::of(it.signal(), it.code()))
+            }
+        }
+    }
+
+    /// Ends it, with its group if it leads one.
+    pub fn kill(&self) {
+        match self {
+            Self::Own(child) => child.kill(),
+            Self::Forked(forked) => drop(forked.0.shutdown(Shutdown::Write)),
+        }
+    }
+}
+
+/// The line that tells the server what a new process would inherit, beside its descriptors.
+fn request(command: &Command, arguments: Vec<&OsStr>, group: i32) -> Option<String> {
+    let variables = variables(command);
+    let pairs = variables.iter().map(|it| [&it.0, &it.1].map(|it| it.as_encoded_bytes()));
+    let folder = command.get_current_dir().map_or_else(env::current_dir, std::path::absolute);
+    let request = json!({
+        "arguments": arguments.into_iter().map(OsStr::as_encoded_bytes).collect_vec(),
+        "variables": pairs.collect_vec(),
+        "folder": folder.ok()?.as_os_str().as_encoded_bytes(),
+        "group": group,
+    });
+    Some(format!("{request}\n"))
+}
+
+/// That line for a command that runs Python in this process's group. A resting adapter reads it too.
+pub(super) fn python_request(command: &Command) -> Option<String> {
+    // A sanitizer watches only the processes that it has started.
+    let is_watched = variables(command).iter().any(|it| it.0 == "FOLDFUZZ_SANITIZE");
+    let mut arguments = command.get_args();
+    if is_watched || arguments.by_ref().take(PYTHON_FLAGS.len()).ne(PYTHON_FLAGS) {
+        return None;
+    }
+    request(command, arguments.collect(), getpgrp().as_raw_pid())
+}
+
+/// The server ends the process when this connection closes.
 pub struct Forked(UnixStream);
+
+impl AsFd for Forked {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+impl From<OwnedFd> for Forked {
+    fn from(connection: OwnedFd) -> Self {
+        Self(connection.into())
+    }
+}
 
 impl Forked {
     /// Has the server do what `command` would, in this process's group. The descriptors are its output,
@@ -55,35 +119,28 @@ impl Forked {
         descriptors: &[BorrowedFd],
         timeout: Option<Duration>,
     ) -> Option<Self> {
-        let mut variables: HashMap<_, _> = env::vars_os().map(|it| (it.0, Some(it.1))).collect();
-        variables.extend(command.get_envs().map(|it| (it.0.into(), it.1.map(Into::into))));
-        // A sanitizer watches only the processes that it has started.
-        let is_watched = variables.contains_key(OsStr::new("FOLDFUZZ_SANITIZE"));
-        if is_watched || command.get_args().take(PYTHON_FLAGS.len()).ne(PYTHON_FLAGS) {
-            return None;
-        }
-        let variables = variables.iter().filter_map(|(name, value)| Some([name, value.as_ref()?]));
-        let folder = command.get_current_dir().map_or_else(env::current_dir, std::path::absolute);
-        let arguments = command.get_args().skip(PYTHON_FLAGS.len());
-        let request = json!({
-            "arguments": arguments.map(OsStr::as_encoded_bytes).collect_vec(),
-            "variables": variables.map(|pair| pair.map(|it| it.as_encoded_bytes())).collect_vec(),
-            "folder": folder.ok()?.as_os_str().as_encoded_bytes(),
-            "group": getpgrp().as_raw_pid(),
-        });
+        Self::ask(&python_request(command)?, descriptors, timeout)
+    }
+
+    /// Has it run any program, in a group of its own, with this output, errors and input.
+    pub fn execute(
+        command: &Command,
+        descriptors: [BorrowedFd; 3],
+        timeout: Duration,
+    ) -> Option<Self> {
+        let words = chain([command.get_program()], command.get_args()).collect();
+        Self::ask(&request(command, words, 0)?, &descriptors, Some(timeout))
+    }
+
+    fn ask(request: &str, descriptors: &[BorrowedFd], timeout: Option<Duration>) -> Option<Self> {
         let mut socket = UnixStream::connect(env::var_os(SERVER)?).ok()?;
         socket.set_read_timeout(timeout).ok()?;
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(4))];
         let mut control = SendAncillaryBuffer::new(&mut space);
         control.push(SendAncillaryMessage::ScmRights(descriptors));
         sendmsg(&socket, &[IoSlice::new(b".")], &mut control, SendFlags::NOSIGNAL).ok()?;
-        socket.write_all(format!("{request}\n").as_bytes()).ok()?;
+        socket.write_all(request.as_bytes()).ok()?;
         socket.read_exact(&mut [0]).ok().map(|()| Self(socket))
-    }
-
-    /// How the adapter ended, unless `limit` passes first. Only the first answer is that.
-    pub fn wait(&self, limit: Duration) -> Option<Exit> {
-        self.status(Some(limit)).and_then(|status| Exit::of(status.signal(), status.code()))
     }
 
     fn status(&self, limit: Option<Duration>) -> Option<ExitStatus> {

@@ -21,7 +21,7 @@ use itertools::Itertools;
 use rustix::stdio::{stderr, stdout};
 
 pub use self::build::{build, is_built};
-pub use self::forked::{stand_in, stand_in_variables};
+pub use self::forked::{Forked, SERVER, Spawned, stand_in, stand_in_variables};
 pub use self::memory::SharedMemory;
 use self::process::AdapterProcess;
 use self::protocol::Handshake;
@@ -149,6 +149,8 @@ pub struct Adapters {
     pub traces: bool,
     tracing: Option<u128>,
     running: HashMap<u128, AdapterProcess>,
+    /// The adapter of an earlier check, which may serve the next function.
+    resting: Option<AdapterProcess>,
     image: Image,
     memory: Option<SharedMemory>,
 }
@@ -171,6 +173,7 @@ impl Adapters {
             traces: false,
             tracing: None,
             running,
+            resting: None,
             image,
             memory: None,
         }
@@ -200,6 +203,12 @@ impl Adapters {
 
     pub fn allow_others(&mut self) -> bool {
         self.running.values_mut().all(AdapterProcess::allows_others)
+    }
+
+    /// Ends a check. One of its adapters may stay for the next.
+    pub fn rest(&mut self) {
+        self.resting = self.running.drain().find_map(|(_, process)| process.rest());
+        self.shares = true;
     }
 
     /// Ends an adapter that a failure has left unusable.
@@ -320,9 +329,16 @@ impl Adapters {
             Some(memory) => memory,
             none => none.insert(SharedMemory::new()?),
         };
-        let started =
-            AdapterProcess::start(command, memory.descriptor(), [stdout(), stderr()], None);
-        self.running.insert(program, started.map_err(unusable)?.0);
+        let process = match self.resting.take().and_then(|process| process.wake(&command)) {
+            Some(process) => process,
+            None => {
+                let output = [stdout(), stderr()];
+                AdapterProcess::start(command, memory.descriptor(), output, None)
+                    .map_err(unusable)?
+                    .0
+            }
+        };
+        self.running.insert(program, process);
         Ok(())
     }
 

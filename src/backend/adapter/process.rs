@@ -9,7 +9,7 @@ use std::time::Duration;
 use foldhash::HashSet;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use super::forked::Forked;
+use super::forked::{Forked, Spawned, python_request};
 use super::protocol::{self, Handshake};
 use crate::backend::{Phase, Progress};
 use crate::model::outcome::{Outcome, Reason, Verdict};
@@ -25,39 +25,24 @@ const COMPILER_SILENCE: Duration = Duration::from_secs(25);
 /// How long an adapter has to end by itself, so that its exit status and its last output are its own.
 const GRACE: Duration = Duration::from_secs(2);
 
-enum Process {
-    Own(Child),
-    Forked(Forked),
-}
-
-impl Process {
-    /// The descriptors are its output, its errors, its channel and its memory.
-    fn start(
-        mut command: Command,
-        descriptors: [BorrowedFd; 4],
-        timeout: Option<Duration>,
-    ) -> io::Result<Self> {
-        command.env("PYTHONDONTWRITEBYTECODE", "1");
-        if let Some(forked) = Forked::start(&command, &descriptors, timeout) {
-            return Ok(Self::Forked(forked));
-        }
-        let [out, errors, channel, memory] = descriptors.map(|it| it.try_clone_to_owned());
-        command.stdin(Stdio::null()).stdout(out?).stderr(errors?);
-        pass(&mut command, "FOLDFUZZ_CHANNEL", channel?);
-        pass(&mut command, "FOLDFUZZ_MEMORY", memory?);
-        Child::spawn(command).map(Self::Own)
+/// The descriptors are its output, its errors, its channel and its memory.
+fn spawn(
+    mut command: Command,
+    descriptors: [BorrowedFd; 4],
+    timeout: Option<Duration>,
+) -> io::Result<Spawned> {
+    if let Some(forked) = Forked::start(&command, &descriptors, timeout) {
+        return Ok(Spawned::Forked(forked));
     }
-
-    fn wait(&self, limit: Duration) -> Option<Exit> {
-        match self {
-            Self::Own(child) => child.wait(limit, None),
-            Self::Forked(forked) => forked.wait(limit),
-        }
-    }
+    let [out, errors, channel, memory] = descriptors.map(|it| it.try_clone_to_owned());
+    command.stdin(Stdio::null()).stdout(out?).stderr(errors?);
+    pass(&mut command, "FOLDFUZZ_CHANNEL", channel?);
+    pass(&mut command, "FOLDFUZZ_MEMORY", memory?);
+    Child::spawn(command).map(Spawned::Own)
 }
 
 pub struct AdapterProcess {
-    child: Process,
+    child: Spawned,
     channel: BufReader<UnixStream>,
     /// The reductions, group sizes and magnitudes that its library has had the chance to compile.
     pub compiled: HashSet<(u128, u64, u32)>,
@@ -82,7 +67,7 @@ impl AdapterProcess {
         let (ours, theirs) = UnixStream::pair().map_err(broken)?;
         ours.set_read_timeout(timeout).map_err(broken)?;
         let descriptors = [out, errors, theirs.as_fd(), memory];
-        let child = Process::start(command, descriptors, timeout).map_err(broken)?;
+        let child = spawn(command, descriptors, timeout).map_err(broken)?;
         drop(theirs);
         let mut process = Self {
             child,
@@ -92,13 +77,34 @@ impl AdapterProcess {
             takes_names: false,
             lines: Vec::new(),
         };
-        let line =
-            process.read().map_err(|end| format!("{} before its handshake", end.detail()))?;
+        process.shake_hands().map(|handshake| (process, handshake))
+    }
+
+    fn shake_hands(&mut self) -> Result<Handshake, String> {
+        let line = self.read().map_err(|end| format!("{} before its handshake", end.detail()))?;
         let mut handshake = protocol::handshake(&line)?;
         // This word concerns only the requests, so it does not become a key of the target.
         let named = handshake.extract_if(.., |word| word.0 == "named").last();
-        process.takes_names = named.is_some_and(|word| word.1 == "yes");
-        Ok((process, handshake))
+        self.takes_names = named.is_some_and(|word| word.1 == "yes");
+        Ok(handshake)
+    }
+
+    /// Asks a forked adapter to wait for another function. It ends if this one has left a trace.
+    pub fn rest(mut self) -> Option<Self> {
+        matches!(self.child, Spawned::Forked(_)).then(|| {
+            self.send("rest\n");
+            self.compiled.clear();
+            self.lines.clear();
+            self
+        })
+    }
+
+    /// Has a resting adapter do what `command` would. It declines unless it is as a new one would be.
+    pub fn wake(mut self, command: &Command) -> Option<Self> {
+        let request = python_request(command)?;
+        self.next_line().ok().filter(|line| line == "resting")?;
+        self.send(&request);
+        self.shake_hands().ok().map(|_| self)
     }
 
     /// Sends a request. If the adapter is dead, the next [`read`](Self::read) says how it died.

@@ -21,7 +21,7 @@ use super::client::{Client, Halt, Link, Loss, Watch};
 use super::process::{self, WorkerKind};
 use super::protocol::{Reply, Request, Setup};
 use super::watchdog::Watchdog;
-use super::{discover, pocl_cache};
+use super::{discover, pocl_cache, spare};
 use crate::backend::Phase;
 use crate::generate::Round;
 use crate::model::case::Case;
@@ -114,7 +114,7 @@ impl Runner {
             spawn: Box::new(move |device, kind| {
                 let spawn =
                     || process::spawn(device.address.icd.as_deref(), folder.as_deref(), kind);
-                discover::take_spare(device, kind).map_or_else(spawn, Ok)
+                discover::take_lister(device, kind).map_or_else(spawn, Ok)
             }),
             workers: HashMap::new(),
             deadly: HashSet::new(),
@@ -126,6 +126,16 @@ impl Runner {
     /// Ends the workers, which gives their memory back. The next request meets a fresh one.
     pub fn renew(&mut self) {
         self.workers.clear();
+    }
+
+    /// Leaves an idle worker for the caller's next check. None of its cases may have failed.
+    pub fn rest(&mut self) {
+        let stays = |_: &_, Worker { client: Client { ahead, .. }, .. }: &mut Worker| {
+            spare::are_kept() && !ahead.has_adapters && ahead.targets().next().is_none()
+        };
+        if self.deadly.is_empty() {
+            self.workers.extract_if(stays).for_each(|(_, worker)| worker.client.link.leave());
+        }
     }
 
     fn watch<'a>(&'a self, allowance: &'a dyn Fn(&Phase, &Ahead) -> Duration) -> Watch<'a> {
