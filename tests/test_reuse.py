@@ -95,6 +95,8 @@ def test_functions_that_leave_no_trace_share_both_processes(sums, passes):
 
 def test_so_do_those_of_pytorch(sums, passes):
     torch = pytest.importorskip("torch")
+    # An adapter changes its settings.
+    importlib.import_module("torch._dynamo")
     first = passes(lambda x: sums.told(x.sum(1)), array="torch")
     assert passes(lambda x: sums.told(torch.softmax(x, 1)), op="softmax", array="torch") == first
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import gc
 import json
@@ -96,6 +97,10 @@ class Adapter:
         self.paths = Paths(lines_for(self.tell, traces, compares), arrays.device == "cuda")
         # None if other adapters would only repeat this one's compilations.
         self.effects: Effects | None = None
+        # What it has changed in this process.
+        self.undo = contextlib.ExitStack()
+        self.undo.callback(self.monitor.close)
+        self.undo.callback(self.paths.lines.close)
 
     def tell(self, line: str) -> None:
         with self.monitor.lock:
@@ -105,7 +110,7 @@ class Adapter:
         self.configurations.number = configuration
         # The last call may have imported a compiler.
         if self.modules != len(sys.modules):
-            self.configurations.pin()
+            self.configurations.pin(self.undo)
             keep_compiling()
             self.modules = len(sys.modules)
 
@@ -265,10 +270,7 @@ class Adapter:
         # Neither CUPTI nor the list of autotuners can be started again.
         if not self.allows_others() or self.configurations.tuners or self.paths.calls >= CALLS_UNWATCHED:
             sys.exit(0)
-        self.monitor.close()
-        self.paths.lines.close()
-        if self.configurations.unpin:
-            self.configurations.unpin()
+        self.undo.close()
         # It is in a circle of references, which the collector does not look at.
         vars(self).clear()
         raise Resting

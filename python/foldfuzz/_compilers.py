@@ -14,6 +14,7 @@ from typing import Any
 from ._numbers import walk
 from ._objects import compiler_of, is_kind
 from ._results import NoResultError
+from ._settings import COMPILE_LIMITS
 
 # The files of compilers, and of what a function waits in while it imports a module or has another program build one.
 COMPILER = re.compile(
@@ -141,14 +142,14 @@ class Configurations:
         reached = {id(it) for parts in walk(function) for it in parts} if self.tuners else set()
         modules = {it.base_fn.__module__ for it in self.tuners if id(it) in reached}
         self.kernels = [(it, list(it.configs)) for it in self.tuners if not modules or it.base_fn.__module__ in modules]
-        self.unpin: Callable[[], None] | None = None
+        self.has_pinned = False
 
-    def pin(self) -> None:
+    def pin(self, undo: contextlib.ExitStack) -> None:
         """Takes over all autotuners, those that are yet to be made too, once Triton has been imported."""
         kind = getattr(sys.modules.get("triton.runtime.autotuner"), "Autotuner", None)
-        if kind is not None and not self.unpin:
-            run = kind.run
-            self.unpin = lambda: setattr(kind, "run", run)
+        if kind is not None and not self.has_pinned:
+            self.has_pinned, run = True, kind.run
+            undo.callback(setattr, kind, "run", run)
             kind.run = lambda tuner, *arguments, **keywords: self.run_one(run, tuner, arguments, keywords)
 
     def run_one(self, run: Callable[..., Any], tuner: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
@@ -197,7 +198,7 @@ class Configurations:
 def keep_compiling() -> None:
     """Stops `torch.compile` from running a function eagerly after a few compilations."""
     config = sys.modules.get("torch._dynamo.config")
-    for name in ("recompile_limit", "accumulated_recompile_limit", "cache_size_limit", "accumulated_cache_size_limit"):
+    for name in COMPILE_LIMITS:
         if hasattr(config, name):
             setattr(config, name, 1 << 30)
 

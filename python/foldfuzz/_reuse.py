@@ -27,7 +27,9 @@ DRIVER = re.compile(r"libcuda\.|libnvidia-|__triton_launcher\.|cuda_utils\.")
 
 def machine_code() -> set[str]:
     """The files whose code this process can run."""
-    return set(re.findall(r"^\S+ ..x. (?:\S+ +){3}(/.*)", os.fsdecode(Path("/proc/self/maps").read_bytes()), re.MULTILINE))
+    return set(
+        re.findall(r"^\S+ ..x. (?:\S+ +){3}(/.*)", os.fsdecode(Path("/proc/self/maps").read_bytes()), re.MULTILINE)
+    )
 
 
 # The fork server imports this module after the array libraries, and before any other.

@@ -20,6 +20,8 @@ TORCH_BACKENDS = (
     "cuda.matmul.allow_bf16_reduced_precision_reduction", "cuda.matmul.allow_fp16_accumulation", "cudnn.enabled",
     "cudnn.deterministic", "cudnn.benchmark", "mkldnn.enabled", "mkldnn.deterministic",
 )  # fmt: skip
+# An adapter lifts these, whatever the caller has.
+COMPILE_LIMITS = ("recompile_limit", "accumulated_recompile_limit", "cache_size_limit", "accumulated_cache_size_limit")
 
 # The contexts that stay entered for the rest of the process.
 ENTERED = contextlib.ExitStack()
@@ -87,7 +89,11 @@ def torch_extensions(torch: Any) -> Iterator[Setting]:
             for name, it in list(sys.modules.items())
             if name.startswith("torch.") and hasattr(type(it), "codegen_config")
         ]
-        return [f"import {it.__name__}\n{code}" for it in configs if (code := it.codegen_config())]
+        lifted = tuple(f"torch._dynamo.config.{name} " for name in COMPILE_LIMITS)
+        lines = (
+            (it, [line for line in it.codegen_config().splitlines() if not line.startswith(lifted)]) for it in configs
+        )
+        return ["\n".join([f"import {it.__name__}", *own]) for it, own in lines if own]
 
     def stance() -> str:
         return str(getattr(getattr(sys.modules.get("torch._dynamo.eval_frame"), "_stance", None), "stance", "default"))
