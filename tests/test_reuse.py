@@ -158,6 +158,56 @@ def test_a_module_that_only_the_function_imports_is_read_again(sums, passes, tmp
     convicts(total)
 
 
+def test_a_cache_that_the_import_has_filled_stays_so(sums, passes, tmp_path):
+    (tmp_path / "kept_config.py").write_text("import kept_sums\nkept_sums.workspace('sum')['width'] = 1000")
+    config = importlib.import_module("kept_config")
+    for _ in range(2):
+        passes(lambda x: config.kept_sums.sized_in_a_cache(x))
+
+
+def test_a_local_class_loses_an_attribute_with_the_callers(sums, passes):
+    class Sloppy:
+        def total(self, x):
+            return sums.total(x[:, :8])
+
+    class Mended(Sloppy):
+        total = staticmethod(sums.total)
+
+    passes(lambda x: Mended().total(x))
+    del Mended.total
+    convicts(lambda x: Mended().total(x))
+
+
+def test_a_module_that_was_reloaded_is_imported_again(sums, passes, tmp_path):
+    text = LIBRARY + "class Whole: width = 1000\nclass Tiled: width = 8\nclass Sum(BASE): pass"
+    for base, verdict in (("Whole", passes), ("(Tiled)", convicts)):
+        (tmp_path / "kept_sums.py").write_text(text.replace("BASE", base))
+        importlib.reload(sums)
+        verdict(lambda x: sums.total(x[:, : sums.Sum.width]))
+
+
+def test_what_fails_only_after_another_function_is_not_accused(sums, passes):
+    def deep(x, depth=500):
+        return deep(x, depth - 1) if depth else sums.total(x)
+
+    passes(lambda x: sys.setrecursionlimit(200) or sums.total(x))
+    check(deep)
+
+
+def test_a_wrong_result_that_shows_only_once_is_a_finding_in_a_kept_adapter_too(sums, passes):
+    adapter = passes(sums.total)[1]
+    convicts(lambda x: x.sum(1) + (os.getpid() == adapter))
+
+
+def test_no_process_stays_after_a_function_that_has_started_a_program(sums, passes):
+    def total(x):
+        if not sums.WORKSPACES:
+            sums.WORKSPACES["helper"] = subprocess.Popen(["sleep", "600"])
+        return sums.total(x)
+
+    assert passes(total)[0] != passes(sums.total)[0]
+
+
 @pytest.mark.parametrize("trace", ["machine code", "a thread"])
 def test_an_adapter_with_state_that_cannot_be_seen_is_not_kept(sums, passes, trace):
     def total(x):

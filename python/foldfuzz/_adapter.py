@@ -9,8 +9,10 @@ import json
 import math
 import mmap
 import os
+import signal
 import sys
 import time
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
@@ -22,7 +24,7 @@ from ._cases import DTYPES, WIDTHS, Case, parse
 from ._channel import Resting, describe, say
 from ._comparison import Comparison
 from ._compilers import Configurations, Monitor, SkippedError, keep_compiling, specialisations, torch_compiled
-from ._effects import Effects, watch_effects
+from ._effects import Effects, has_children, watch_effects
 from ._libraries import library_of
 from ._memory import Memory
 from ._monitored import lines_for
@@ -99,6 +101,7 @@ class Adapter:
         self.effects: Effects | None = None
         # What it has changed in this process.
         self.undo = contextlib.ExitStack()
+        self.undo.enter_context(warnings.catch_warnings())
         self.undo.callback(self.monitor.close)
         self.undo.callback(self.paths.lines.close)
 
@@ -262,14 +265,14 @@ class Adapter:
             return f"error {type(error).__name__} {str(error)[:MAX_MESSAGE]}"
         return f"ok {round(1000 * monitor.stop())}"
 
-    def allows_others(self) -> bool:
-        return bool(self.effects and self.effects.allow_others(self.arrays.held_bytes()))
-
     def rest(self) -> NoReturn:
         keep_prints()
+        # They are in the worker's group, and would outlive the check with it.
+        if has_children():
+            os.killpg(0, signal.SIGKILL)
         # Neither CUPTI nor the list of autotuners can be started again.
-        if not self.allows_others() or self.configurations.tuners or self.paths.calls >= CALLS_UNWATCHED:
-            sys.exit(0)
+        if self.configurations.tuners or self.paths.calls >= CALLS_UNWATCHED:
+            os._exit(0)
         self.undo.close()
         # It is in a circle of references, which the collector does not look at.
         vars(self).clear()
@@ -287,7 +290,7 @@ class Adapter:
                 elif word == "path":
                     say(f"ok {self.paths.end()}")
                 elif word == "others":
-                    say(f"ok {int(self.allows_others())}")
+                    say(f"ok {int(bool(self.effects and self.effects.allow_others(self.arrays.held_bytes())))}")
                 elif word == "rest":
                     self.rest()
                 elif word in ("refer", "compare"):

@@ -43,6 +43,8 @@ REFLECTION = {
     "__import__", "modules",
 }  # fmt: skip
 EXTENSIONS = tuple(importlib.machinery.EXTENSION_SUFFIXES)
+# Each import of a module has a spec of its own. They are kept so that their ids stay their own.
+SPECS: dict[int, Any] = {}
 
 
 def loaded_modules() -> Iterator[tuple[str, dict[str, Any]]]:
@@ -71,6 +73,11 @@ def origins() -> dict[str, Any]:
     return {name: (None, []) for name in made_up} | found
 
 
+def imports() -> dict[str, int]:
+    specs = {name: namespace["__spec__"] for name, namespace in loaded_modules() if namespace.get("__spec__")}
+    return {name: id(SPECS.setdefault(id(it), it)) for name, it in specs.items() if is_followed(name)}
+
+
 def registers_operators(namespace: dict[str, Any]) -> bool:
     """Whether importing a module adds to `torch.ops`, so that code may need it without naming it."""
     is_own = is_followed(module_of(namespace)) and is_importable(namespace)
@@ -81,7 +88,7 @@ class Capture:
     """Follows the names that code uses through modules and classes, until no more of either turn up."""
 
     def __init__(self, objects: list[Any], role: str, libraries: set[str]) -> None:
-        self.snapshot = Snapshot(os.getcwd(), set(os.environ), origins())
+        self.snapshot = Snapshot(os.getcwd(), set(os.environ), origins(), imports())
         # The names that any code uses, and for each holder those that code uses on it.
         self.names: set[str] = set()
         self.reads: defaultdict[int, set[str]] = defaultdict(set)

@@ -28,6 +28,14 @@ def is_file_being_written(descriptor: int) -> bool:
     )
 
 
+def has_children() -> bool:
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True
+
+
 class Effects:
     """Watches for anything by which calls in two processes could spoil each other's results."""
 

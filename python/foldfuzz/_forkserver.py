@@ -58,20 +58,20 @@ def run_script(script: str) -> None:
 
 def run_adapter(channel: int, memory: int, path: list[str], lessons: Path) -> None:
     """Serves one function after another. The server learns only from the first one's imports."""
-    from ._reuse import clear_up
+    from ._reuse import HISTORY
 
     _channel.CHANNEL, _channel.MEMORY, loaded = channel, memory, Watcher(lessons).report
     while True:
         os.environ.update(FOLDFUZZ_CHANNEL=str(channel), FOLDFUZZ_MEMORY=str(memory))
         with contextlib.suppress(_channel.Resting):
             return start(*sys.argv[1:], loaded=loaded)
-        if not clear_up():
-            return
+        if not HISTORY.clear_up():
+            os._exit(0)
         with contextlib.suppress(OSError):
             _channel.say("resting")
         with open(channel, "rb", closefd=False) as requests:
             if not (line := requests.readline()):
-                return
+                os._exit(0)
         inherit(Request(**json.loads(line)), path)
         loaded = lambda: None
 
@@ -93,15 +93,22 @@ def become(request: Request, descriptors: list[int], path: list[str], lessons: P
             run_adapter(shared[0], shared[1], path, lessons)
         else:
             run_script(sys.argv[1])
-    except SystemExit as end:
-        if not isinstance(end.code, int | None):
+    except SystemExit as leaving:
+        if not isinstance(leaving.code, int | None):
             raise
-        status = end.code or 0
+        status = leaving.code or 0
     # Taking the libraries' objects apart would take longer than a short check.
     atexit._run_exitfuncs()
     sys.stdout.flush()
     sys.stderr.flush()
     os._exit(status)
+
+
+def end(child: int) -> None:
+    """Ends a child, with its group if it leads one. Until it is reaped, no other process can get its id."""
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(child, signal.SIGKILL)
+    os.kill(child, signal.SIGKILL)
 
 
 class Server:
@@ -152,9 +159,7 @@ class Server:
         self.signals.recv(4096)
         for child in list(self.children):
             if os.waitid(os.P_PID, child, os.WEXITED | os.WNOHANG | os.WNOWAIT):
-                # Until the child is reaped, no other process can get its id and lead that group.
-                with contextlib.suppress(ProcessLookupError):
-                    os.killpg(child, signal.SIGKILL)
+                end(child)
                 status = os.waitpid(child, 0)[1]
                 with self.children.pop(child) as connection, contextlib.suppress(OSError, KeyError):
                     self.selector.unregister(connection)
@@ -172,7 +177,7 @@ class Server:
                 self.reap()
             elif key.fileobj is not self.listener:
                 self.selector.unregister(key.fileobj)
-                os.kill(key.data, signal.SIGKILL)
+                end(key.data)
             elif work := self.fork():
                 return work
         return None

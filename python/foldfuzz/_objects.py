@@ -252,6 +252,8 @@ class Fingerprint:
         self.meet, self.hash = meet, hashlib.blake2b(digest_size=16)
         # The objects are kept so that their ids stay their own.
         self.seen: dict[int, tuple[int, Any]] = {}
+        # Whether it could look into every object.
+        self.is_whole = True
         self.add(value)
         self.digest = self.hash.digest()
 
@@ -315,7 +317,7 @@ class Fingerprint:
             reducer = cloudpickle.Pickler.dispatch_table.get(kind) or copyreg.dispatch_table.get(kind)
             recipe = recipe_of(value) or (reducer(value) if reducer else value.__reduce_ex__(4))
         except Exception:  # noqa: BLE001 - whatever the object's own code raises, it cannot be pickled
-            recipe = None
+            recipe, self.is_whole = None, False
         if isinstance(recipe, tuple):
             self.add_all([*recipe[:3], *(list(items or ()) for items in recipe[3:5])])
             return

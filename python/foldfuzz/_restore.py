@@ -15,8 +15,9 @@ import sys
 import types
 from typing import Any
 
-from ._objects import MISSING, SCALARS, Fingerprint, is_followed, module_of
+from ._objects import MISSING, SCALARS, Fingerprint, is_followed
 from ._output import forward_prints
+from ._reuse import HISTORY
 from ._settings import apply_settings
 from ._snapshot import CarryError, Holder, Snapshot
 
@@ -148,55 +149,28 @@ class Restoration:
             self.has_set |= apply_settings(library, self.value(number))
         return list(map(self.value, self.snapshot.roots))
 
-
-class History:
-    """What this process has restored. An adapter may serve one function after another."""
-
-    # The modules that it had before the first.
-    modules = frozenset[str]()
-    is_used = False
-    last: Restoration | None = None
-
-
-def has_stale_module(origins: dict[str, Any]) -> bool:
-    """Whether an earlier function has brought a module that the caller lacks, or has from another file."""
-    for name in filter(is_followed, sys.modules.keys() - History.modules - {"foldfuzz_target"}):
-        namespace = getattr(sys.modules[name], "__dict__", {})
-        file, origin = namespace.get("__file__"), origins.get(name)
-        if file and module_of(namespace) == name and file.endswith(".py") and (origin or [None])[0] != file:
-            return True
-    return any(origin is None and name in sys.modules for name, origin in origins.items())
-
-
-def forget() -> list[Any] | None:
-    """The objects of the last restoration, if that has left the imported modules as they were."""
-    last, History.last, History.is_used = History.last, None, True
-    sys.meta_path[:] = [it for it in sys.meta_path if not isinstance(it, Origins)]
-    importlib.invalidate_caches()
-    linecache.clearcache()
-    if last is None or last.has_patched:
-        return None
-    values = list(last.objects.values())
-    last.objects.clear()
-    return values
+    def close(self) -> None:
+        """Lets go of its objects. They are in circles of references, which an adapter's collector does not look at."""
+        sys.meta_path[:] = [it for it in sys.meta_path if not isinstance(it, Origins)]
+        for number, holder in enumerate(self.snapshot.holders):
+            if holder.kind == "copy":
+                vars(self.holders[number]).clear()
+        vars(self).clear()
 
 
 def restore(path: str) -> Any:
-    """The objects of the snapshot in a file. A process that has served a function must need no change for them."""
+    """The objects of the snapshot in a file."""
     with open(path, "rb") as file:
         snapshot: Snapshot = pickle.load(file)
-    History.modules = History.modules or frozenset(sys.modules)
-    if History.is_used and has_stale_module(snapshot.origins):
-        raise CarryError("this worker has other modules than the caller")
+    HISTORY.begin(snapshot)
     sys.meta_path.insert(0, Origins(snapshot.origins))
     linecache.cache.update(snapshot.sources)
     folder = snapshot.folder if os.path.isdir(snapshot.folder) else os.getcwd()
     environment, search = dict(os.environ), list(sys.path)
     os.chdir(folder)
-    History.last = restoration = Restoration(snapshot)
+    restoration = Restoration(snapshot)
     function = restoration.run()
-    if History.is_used and (restoration.has_patched or restoration.has_set):
-        raise CarryError("this worker has another state than the caller")
+    HISTORY.end(restoration, path)
     # The imports have done again what the caller may since have undone.
     os.chdir(folder)
     sys.path[:] = search

@@ -20,7 +20,7 @@ from ._command import Run, Status, run, toml
 from ._paste import definitions, name_of
 from ._report import LISTENERS, Error, Finding, Report
 from ._servers import server_for, spares_for
-from ._snapshot import CarryError
+from ._snapshot import REUSED, CarryError
 
 LOADER = """\
 # Gives the {role} as the process that checked it had it. That takes the foldfuzz package.
@@ -129,6 +129,19 @@ class Search:
                 return found
         return None
 
+    def search(self, target: Path, results: Path) -> Run:
+        """An error that only an earlier function's adapter raises may be that function's doing, so a new one decides."""
+        spares = self.server and spares_for(self.keys["array"], self.keys["device"])
+        done = run(["run", str(target)], self.flags, results, self.server | spares)
+        # A wrong result, a crash or the device's error may be a rare race, which a second search would lose.
+        is_own = (
+            not it["unconfirmed"] or it["verdict"] != "api-error" or "CUDA" in it["detail"]
+            for it in done.summary.get("findings", ())
+        )
+        if done.status == Status.PASSED or any(is_own) or not target.with_name(REUSED).exists():
+            return done
+        return run(["run", str(target)], self.flags, results, self.server)
+
     def in_callers_words(self, text: str, target: Path) -> str:
         """Rewords a message of the command for someone who wrote a call, and never saw the files that it made."""
         text = re.sub(rf"({re.escape(str(target.parent))}/)?sent_reference\.py:reference ", "", text)
@@ -197,8 +210,7 @@ class Search:
         origin = {"claim": self.claim, "shape": self.keys.get("shape") or list(self.keys["inputs"])}
         earlier = _folder.earlier_cases(out, origin) if out else []
         replayed = self.replay(earlier, target, results) if earlier else None
-        spares = self.server and spares_for(self.keys["array"], self.keys["device"])
-        done = replayed or run(["run", str(target)], self.flags, results, self.server | spares)
+        done = replayed or self.search(target, results)
         if out and done.summary:
             for place in results.glob("findings/*"):
                 shutil.copy(folder / "function.pickle", place)

@@ -5,6 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+# An adapter that has served another function makes a file of this name beside the snapshot.
+REUSED = "reused"
+
 
 class CarryError(Exception):
     """A part of the caller's state cannot be given to a worker."""
@@ -51,6 +54,8 @@ class Snapshot:
     variables: set[str]
     # The file and the search path of each module that the caller has imported; None for one that it has blocked.
     origins: dict[str, tuple[str | None, list[str] | None] | None]
+    # For each of those modules, a number that changes when the caller imports or reloads it.
+    imports: dict[str, int]
     holders: list[Holder] = field(default_factory=list)
     values: list[Value] = field(default_factory=list)
     # The numbers of the values that were asked for: the callable, and whatever goes with it.

@@ -83,14 +83,18 @@ impl Desk {
     }
 }
 
+/// The supervisor made this process group, which holds any adapter, compiler or sanitizer too.
+fn end() {
+    let _ = process::kill_current_process_group(Signal::KILL);
+}
+
 /// Reads requests in a thread of their own, which ends the process when the supervisor is gone.
 fn requests(socket: UnixStream, desk: Arc<Desk>) -> Receiver<Result<Request>> {
     let (requests, inbox) = mpsc::channel();
     std::thread::spawn(move || {
         while protocol::read(&socket).is_ok_and(|it| requests.send(desk.receive(it)).is_ok()) {}
         // The socket closes however the supervisor ends, even under a kernel that never returns.
-        // The supervisor made this process group, which holds any compiler or sanitizer too.
-        let _ = process::kill_current_process_group(Signal::KILL);
+        end();
     });
     inbox
 }
@@ -136,7 +140,12 @@ pub fn serve() -> Result<()> {
                 Reply::Opened(Stream::reopen(own.take(), *setup).map(|stream| own = Some(stream)))
             }
             Request::Rest => {
-                stream?.rest();
+                let stream = stream?;
+                // A function that reaches out of its process may have left programs running.
+                if !stream.allows_other_adapters() {
+                    break;
+                }
+                stream.rest();
                 desk.targets().clear();
                 desk.set_threads(None);
                 (prelude, patience) = (Prelude::default(), REST);
@@ -179,5 +188,6 @@ pub fn serve() -> Result<()> {
             }
         });
     }
+    end();
     Ok(())
 }
