@@ -101,6 +101,13 @@ def test_so_do_those_of_pytorch(sums, passes):
     assert passes(lambda x: sums.told(torch.softmax(x, 1)), op="softmax", array="torch") == first
 
 
+def test_so_do_those_that_are_compared(sums, passes, capsys):
+    first = passes(sums.total)
+    foldfuzz.compare(sums.most, lambda x: x.max(1), inputs={"x": "T[r, n]"}, array="numpy", cases=10, seed=1)
+    assert set(capsys.readouterr().out.splitlines()) == {"{} {}".format(*first)}
+    assert passes(sums.total) == first
+
+
 def test_a_later_check_has_its_own_variables_and_working_folder(sums, passes, tmp_path, monkeypatch):
     def total(x):
         return sums.total(x) * (os.environ["PYTEST_CURRENT_TEST"] == "later" and os.path.exists("kept_sums.py"))
@@ -133,11 +140,9 @@ def test_a_patch_to_a_library_does_not_outlive_its_check(sums, passes):
 
 
 def test_nor_does_a_setting(sums, passes):
-    def setting(x):
-        np.seterr(over="ignore")
-        return sums.total(x)
-
-    assert passes(setting)[1] != passes(sums.total)[1]
+    with np.errstate(over="ignore"):
+        adapter = passes(sums.total)[1]
+    assert passes(sums.total)[1] != adapter
 
 
 @pytest.mark.parametrize("name", ["sized_once", "sized_in_a_cache"])

@@ -102,6 +102,7 @@ class Adapter:
         # What it has changed in this process.
         self.undo = contextlib.ExitStack()
         self.undo.enter_context(warnings.catch_warnings())
+        self.undo.callback(numpy.seterr, **numpy.geterr())
         self.undo.callback(self.monitor.close)
         self.undo.callback(self.paths.lines.close)
 
