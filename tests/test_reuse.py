@@ -46,6 +46,8 @@ def sized_in_a_cache(x):
 @pytest.fixture(autouse=True)
 def as_on_a_gpu(monkeypatch):
     monkeypatch.setattr(_servers, "may_open_gpu", lambda *_: True)
+    # A search that is slow on a busy machine would start further adapters, and then keep none.
+    monkeypatch.setenv("RAYON_NUM_THREADS", "1")
 
 
 @pytest.fixture
