@@ -253,5 +253,7 @@ import foldfuzz, foldfuzz._servers, kept_sums
 foldfuzz._servers.may_open_gpu = lambda *_: True
 foldfuzz.check(kept_sums.total, op="sum", shape="rows", size=8, rows=2, cases=10)
 """
-    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True)
+    done = subprocess.run(
+        [sys.executable, "-Werror", "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True
+    )
     assert not done.stderr and all(map(has_ended, done.stdout.split()[:2]))

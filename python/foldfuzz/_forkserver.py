@@ -194,7 +194,7 @@ def main(path: list[str], descriptor: str, *modules: str) -> None:
     os.setpgid(0, 0)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     try:
-        for name in (*modules, "numpy.random", "foldfuzz._adapter", "foldfuzz._reuse"):
+        for name in (*modules, "numpy.random", "foldfuzz._adapter", "foldfuzz._restore"):
             importlib.import_module(name)
         if _channel.TRITON_CACHE in modules:
             # It takes seconds to hash all of Triton's files. Before 3.5 the function is elsewhere.

@@ -31,9 +31,9 @@ PROGRAM = (
 
 
 @functools.cache
-def spares() -> tuple[socket.socket, socket.socket]:
-    """A check leaves its worker's descriptors in the queue of this pair, for the next one."""
-    return socket.socketpair(socket.AF_UNIX, socket.SOCK_DGRAM)
+def spares() -> list[int]:
+    """A check leaves its worker's descriptors in the queue of this socket pair, for the next one."""
+    return [it.detach() for it in socket.socketpair(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)]
 
 
 def may_open_gpu(array: str, device: str | None) -> bool:
@@ -43,7 +43,7 @@ def may_open_gpu(array: str, device: str | None) -> bool:
 
 def spares_for(array: str, device: str | None) -> dict[str, str]:
     """The variable that lets a search take over the last one's worker, and leave its own."""
-    return {SPARES: " ".join(str(it.fileno()) for it in spares())} if may_open_gpu(array, device) else {}
+    return {SPARES: " ".join(map(str, spares()))} if may_open_gpu(array, device) else {}
 
 
 class Server:
@@ -73,7 +73,7 @@ class Server:
         self.process.stdin.close()
         # To read a message without its descriptors closes them, which ends a kept worker.
         with contextlib.suppress(BlockingIOError):
-            while spares()[1].recv(1, socket.MSG_DONTWAIT):
+            while os.read(spares()[1], 1):
                 pass
         with contextlib.suppress(subprocess.TimeoutExpired):
             self.process.wait(seconds)

@@ -170,3 +170,22 @@ impl Aims {
         };
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::generate::random::seeded;
+    use crate::model::api::Api;
+    use crate::spec::List;
+
+    #[test]
+    fn a_shape_that_the_user_has_fixed_leaves_nothing_to_aim_at() {
+        let target = crate::spec::load("faulty/opencl/halving").unwrap();
+        let has_aims = |sizes: Option<List>| {
+            let space = Space { sizes, wgs: Some(List::of(250)), ..Space::default() };
+            !Aims::of(&target, &Device::nominal(Api::OpenCl), &space, &mut seeded([1])).is_empty()
+        };
+        assert!(has_aims(None));
+        assert!(!has_aims(Some(List::of(USUAL[9]))));
+    }
+}
