@@ -7,6 +7,8 @@ import sys
 
 CHANNEL = int(os.environ.get("FOLDFUZZ_CHANNEL", "-1"))
 MEMORY = int(os.environ.get("FOLDFUZZ_MEMORY", "-1"))
+# The name under which an adapter imports the file of its function.
+TARGET = "foldfuzz_target"
 # A fork server that is asked for this module also does what Triton does before its first kernel.
 TRITON_CACHE = "triton.runtime.cache"
 

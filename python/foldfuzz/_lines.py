@@ -10,6 +10,7 @@ from collections.abc import Callable
 from types import CodeType, FrameType
 from typing import Any
 
+from ._channel import TARGET
 from ._compilers import COMPILER
 from ._signature import is_plumbing
 
@@ -67,7 +68,7 @@ class Lines:
         code, key = frame.f_code, id(frame.f_code)
         self.entered[key] = code
         if self.is_under_test(frame):
-            is_copy = frame.f_globals.get("__name__") == "foldfuzz_target"
+            is_copy = frame.f_globals.get("__name__") == TARGET
             self.files[key] = frame.f_globals.get("__file__", code.co_filename) if is_copy else code.co_filename
             self.left[key] = lines_of(code)
             self.changed.add(key)

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ._capture import Capture
+from ._channel import TARGET
 from ._objects import STANDARD_LIBRARY, Fingerprint, has_own_name, is_followed, module_of
 from ._snapshot import REUSED, CarryError, Snapshot
 
@@ -28,7 +29,6 @@ KNOWN = {"numpy", "torch", "triton"}
 UNKNOWN = {"cupy", "jax", "numba", "pyopencl"}
 # The driver's files, and those that Triton builds to call it.
 DRIVER = re.compile(r"libcuda\.|libnvidia-|__triton_launcher\.|cuda_utils\.")
-LOADER = "foldfuzz_target"
 
 
 def machine_code() -> set[str]:
@@ -79,7 +79,7 @@ class History:
 
     def has_stale_module(self, snapshot: Snapshot, imports: dict[str, int]) -> bool:
         """Whether it has a module that the caller lacks, has blocked, or has imported anew."""
-        for name in filter(is_followed, sys.modules.keys() - self.modules - {LOADER}):
+        for name in filter(is_followed, sys.modules.keys() - self.modules - {TARGET}):
             namespace = getattr(sys.modules[name], "__dict__", {})
             is_own = str(namespace.get("__file__")).endswith(".py") and module_of(namespace) == name
             if is_own and (name not in imports or imports[name] != snapshot.imports.get(name)):
@@ -105,7 +105,7 @@ class History:
             return False
         self.imports = last.snapshot.imports
         last.close()
-        vars(sys.modules.pop(LOADER)).clear()
+        vars(sys.modules.pop(TARGET)).clear()
         importlib.invalidate_caches()
         linecache.clearcache()
         torch = sys.modules.get("torch")

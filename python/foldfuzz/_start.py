@@ -11,7 +11,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from ._channel import describe, say
+from ._channel import TARGET, describe, say
 from ._signature import SignatureError
 from ._snapshot import CarryError
 
@@ -46,7 +46,7 @@ def start(copy: str, path: str, name: str, settings: str, *, loaded: Callable[[]
         from ._adapter import serve
 
         sys.path[:0] = [os.path.dirname(path)] * os.path.isabs(path) + working
-        module = load("foldfuzz_target", copy, path)
+        module = load(TARGET, copy, path)
         function = find(module, name)
         if comparison := keywords.get("comparison"):
             # With only an `invariant` there is no reference, and none is called.

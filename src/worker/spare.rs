@@ -5,7 +5,7 @@
 //! that pair, which ends the worker.
 
 use std::env;
-use std::io::{IoSlice, IoSliceMut};
+use std::io::IoSliceMut;
 use std::mem::MaybeUninit;
 use std::os::fd::{BorrowedFd, FromRawFd, OwnedFd};
 use std::sync::LazyLock;
@@ -13,14 +13,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use itertools::Itertools;
 use rustix::io::{FdFlags, fcntl_setfd};
-use rustix::net::{
-    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
-};
+use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
 
 use crate::backend::adapter::SERVER;
+use crate::system::process::send_descriptors;
 
-/// The variable with the numbers of the pair's descriptors, the one for sending first.
+/// The variable with the numbers of the pair's descriptors, the one for sending first. Neither blocks.
 pub(super) const VARIABLE: &str = "FOLDFUZZ_SPARES";
 
 /// A worker's socket, the pipe that it prints to, and its connection to the fork server.
@@ -55,13 +53,9 @@ fn label() -> Vec<u8> {
 
 /// Says whether the caller now has the descriptors.
 pub(super) fn leave(descriptors: [BorrowedFd; DESCRIPTORS]) -> bool {
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(DESCRIPTORS))];
-    let mut control = SendAncillaryBuffer::new(&mut space);
-    control.push(SendAncillaryMessage::ScmRights(&descriptors));
-    let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
     PAIR.as_ref().is_some_and(|[to, _]| {
         HAS_TAKEN.swap(false, Ordering::Relaxed)
-            && sendmsg(to, &[IoSlice::new(&label())], &mut control, flags).is_ok()
+            && send_descriptors(to, &label(), &descriptors).is_ok()
     })
 }
 
@@ -70,7 +64,7 @@ pub(super) fn take() -> Option<[OwnedFd; DESCRIPTORS]> {
     let [_, from] = PAIR.as_ref().filter(|_| !HAS_TAKEN.swap(true, Ordering::Relaxed))?;
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(DESCRIPTORS))];
     let (mut control, mut text) = (RecvAncillaryBuffer::new(&mut space), [0; 256]);
-    let flags = RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC;
+    let flags = RecvFlags::CMSG_CLOEXEC;
     let length = recvmsg(from, &mut [IoSliceMut::new(&mut text)], &mut control, flags).ok()?.bytes;
     match control.drain().next()? {
         RecvAncillaryMessage::ScmRights(all) if text[..length] == label() => all.collect_array(),

@@ -3,8 +3,7 @@
 
 use std::env;
 use std::ffi::{OsStr, OsString};
-use std::io::{self, IoSlice, Read, Write};
-use std::mem::MaybeUninit;
+use std::io::{self, Read, Write};
 use std::net::Shutdown;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
@@ -13,13 +12,12 @@ use std::process::{Command, ExitCode, ExitStatus};
 use std::time::Duration;
 
 use itertools::{Itertools, chain};
-use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 use rustix::process::{Signal, getpgrp};
 use rustix::stdio::{stderr, stdout};
 use serde_json::json;
 
 use super::build::PYTHON_FLAGS;
-use crate::system::process::{Child, Exit, variables};
+use crate::system::process::{Child, Exit, send_descriptors, variables};
 use crate::system::tool::PYTHON;
 
 /// The variable with the server's address.
@@ -135,10 +133,7 @@ impl Forked {
     fn ask(request: &str, descriptors: &[BorrowedFd], timeout: Option<Duration>) -> Option<Self> {
         let mut socket = UnixStream::connect(env::var_os(SERVER)?).ok()?;
         socket.set_read_timeout(timeout).ok()?;
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(4))];
-        let mut control = SendAncillaryBuffer::new(&mut space);
-        control.push(SendAncillaryMessage::ScmRights(descriptors));
-        sendmsg(&socket, &[IoSlice::new(b".")], &mut control, SendFlags::NOSIGNAL).ok()?;
+        send_descriptors(&socket, b".", descriptors).ok()?;
         socket.write_all(request.as_bytes()).ok()?;
         socket.read_exact(&mut [0]).ok().map(|()| Self(socket))
     }
