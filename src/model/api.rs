@@ -48,6 +48,8 @@ pub struct Dialect {
     pub no_optimisation: &'static str,
     /// The modelled time of one build, given how many run side by side.
     pub build_seconds: f64,
+    /// The modelled time of a build that runs alone, as those of a failure's study mostly do.
+    pub lone_build_seconds: f64,
     /// How many builds a round may ask for.
     pub parallel_builds: usize,
     /// The least time that the watchdog allows a build.
@@ -115,6 +117,7 @@ const OPENCL: Dialect = Dialect {
     pads_three: true,
     no_optimisation: "-cl-opt-disable",
     build_seconds: 0.25,
+    lone_build_seconds: 0.25,
     parallel_builds: 1,
     build_timeout: Duration::ZERO,
     // Less than a search allows a build, or a hang would pass for a slow build.
@@ -161,6 +164,7 @@ const CUDA: Dialect = Dialect {
     pads_three: false,
     no_optimisation: "-G",
     build_seconds: 0.03,
+    lone_build_seconds: 0.24,
     parallel_builds: 8,
     // nvcc takes minutes over a file that instantiates many templates.
     build_timeout: Duration::from_secs(600),
@@ -210,6 +214,8 @@ const VULKAN: Dialect = Dialect {
     pads_three: true,
     no_optimisation: "-O0",
     build_seconds: 0.04,
+    // Most make only a new pipeline, for another group size or subgroup size.
+    lone_build_seconds: 0.08,
     parallel_builds: 8,
     build_timeout: Duration::from_secs(120),
     jit_timeout: Duration::from_secs(60),

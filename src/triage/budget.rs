@@ -143,9 +143,8 @@ impl<'a, E: Executor> Budgeted<'a, E> {
     fn cost(&mut self, case: &Case) -> f64 {
         let Mutator { target, device, .. } = self.mutator;
         let Ok(plan) = target.plan(case, device) else { return 0.0 };
-        let conventions = device.api.dialect();
-        let alone = conventions.build_seconds * conventions.parallel_builds as f64;
-        let alone = plan.jit_seconds().map_or(alone, |jit| jit.min(1.0));
+        let alone =
+            plan.jit_seconds().map_or(device.api.dialect().lone_build_seconds, |jit| jit.min(1.0));
         let compiled = plan.call().filter(|it| matches!(it.adapter.program, Program::Compiled(_)));
         let adapter = compiled.is_some_and(|call| self.built.insert((call.program, u64::MAX)));
         let builds = self.mutator.builds(&plan, case).filter(|&key| self.built.insert(key)).count();
