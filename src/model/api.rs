@@ -52,6 +52,8 @@ pub struct Dialect {
     pub lone_build_seconds: f64,
     /// How many builds a round may ask for.
     pub parallel_builds: usize,
+    /// Whether the builds of one process wait for one another, as NVRTC's do for a third of their time.
+    pub locks_builds: bool,
     /// The least time that the watchdog allows a build.
     pub build_timeout: Duration,
     /// How long a library's first call of a kind may compile before the watchdog for a hang starts.
@@ -119,6 +121,7 @@ const OPENCL: Dialect = Dialect {
     build_seconds: 0.25,
     lone_build_seconds: 0.25,
     parallel_builds: 1,
+    locks_builds: true,
     build_timeout: Duration::ZERO,
     // Less than a search allows a build, or a hang would pass for a slow build.
     jit_timeout: Duration::from_secs(25),
@@ -166,6 +169,7 @@ const CUDA: Dialect = Dialect {
     build_seconds: 0.03,
     lone_build_seconds: 0.24,
     parallel_builds: 8,
+    locks_builds: true,
     // nvcc takes minutes over a file that instantiates many templates.
     build_timeout: Duration::from_secs(600),
     jit_timeout: Duration::from_secs(60),
@@ -217,6 +221,7 @@ const VULKAN: Dialect = Dialect {
     // Most make only a new pipeline, for another group size or subgroup size.
     lone_build_seconds: 0.08,
     parallel_builds: 8,
+    locks_builds: false,
     build_timeout: Duration::from_secs(120),
     jit_timeout: Duration::from_secs(60),
     streams: 4,

@@ -1,4 +1,4 @@
-//! Shares a round of generated kernels among several workers, since an OpenCL compiler keeps to one core.
+//! Shares a round of generated kernels among several workers, so that their compilers use more cores.
 
 use std::sync::Mutex;
 use std::thread;
@@ -11,10 +11,12 @@ use crate::model::device::DeviceKind;
 use crate::model::outcome::{Outcome, Verdict};
 use crate::worker::{Halt, Runner};
 
-/// The kernels that a worker builds as one program.
-const KERNELS_PER_PROGRAM: usize = 4;
+/// The kernels that a worker builds as one OpenCL program, or side by side.
+const KERNELS_PER_SHARE: usize = 4;
 /// Each worker has a context of its own on the device.
 const MAX_WORKERS: usize = 4;
+/// A GPU gets one context for each this many bytes of its memory.
+const BYTES_PER_CONTEXT: u64 = 2 << 30;
 
 /// The workers beside a loop's own.
 #[derive(Default)]
@@ -57,8 +59,13 @@ impl Compilers {
         cases: &[Case],
         outcomes: &mut [Option<Outcome>],
     ) -> Result<(), Halt> {
-        let workers = thread::available_parallelism().map_or(1, usize::from).min(MAX_WORKERS);
-        self.0.resize_with(workers - 1, || job.runner(&own.device));
+        let mut workers = thread::available_parallelism().map_or(1, usize::from);
+        if own.device.kind == DeviceKind::Gpu {
+            // Each sanitizer has a context too.
+            let contexts = (own.device.global_memory / BYTES_PER_CONTEXT) as usize;
+            workers = workers.min(contexts / own.tools.len().max(1));
+        }
+        self.0.resize_with(workers.clamp(1, MAX_WORKERS) - 1, || job.runner(&own.device));
         self.0
             .iter_mut()
             .for_each(|other| (other.cutoff, other.watchdog) = (own.cutoff, own.watchdog));
@@ -71,7 +78,7 @@ impl Compilers {
         let kernels = kernels.sorted_by_key(|places| is_modern(places)).collect_vec();
         let shares = kernels
             .chunk_by(|a, b| is_modern(a) == is_modern(b))
-            .flat_map(|alike| alike.chunks(KERNELS_PER_PROGRAM));
+            .flat_map(|alike| alike.chunks(KERNELS_PER_SHARE));
         let state = Mutex::new((shares.map(|share| share.concat()), outcomes));
         let state = || state.lock().expect("no panic while locked");
         let work = |runner: &mut Runner| loop {

@@ -46,10 +46,9 @@ pub fn suits(round: &Round, target: &Target, device: &Device, memory_cap: u64) -
         && round.cases.iter().all(fits)
 }
 
-/// Whether a target's rounds are split among several workers, since each can build only one kernel at a time.
+/// Whether a target's rounds are split among several workers, since one cannot use all cores for its builds.
 pub fn is_shared_out(target: &Target, device: &Device) -> bool {
-    target.generates()
-        && (device.api.dialect().parallel_builds == 1 || device.kind == DeviceKind::Cpu)
+    target.generates() && (device.api.dialect().locks_builds || device.kind == DeviceKind::Cpu)
 }
 
 /// Whether a round has just these cases.
