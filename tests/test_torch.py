@@ -1,6 +1,8 @@
 """PyTorch's functions, settings and compiler. Each check imports PyTorch at least twice, so there are few."""
 
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import foldfuzz
@@ -52,3 +54,27 @@ def test_a_pasted_test_starts_from_a_tensor():
     exec(test, names := {})  # noqa: S102
     with pytest.raises(AssertionError):
         names["test_function"]()
+
+
+UNCOMPILED = """
+import sys, foldfuzz, torch
+
+def layer_norm(x):
+    return torch.nn.functional.layer_norm(x, x.shape[1:])
+
+@torch.library.custom_op("uncompiled::layer_norm", mutates_args=())
+def custom(x: torch.Tensor) -> torch.Tensor:
+    return layer_norm(x)
+
+def function(x):
+    assert "torch._dynamo" not in sys.modules
+    return custom(x)
+
+def main():
+    foldfuzz.compare(function, layer_norm, inputs={"x": "T[r, n]"}, types=["f32"], device="cpu", cases=30, seed=1)
+"""
+
+
+def test_neither_a_custom_operator_nor_rounding_imports_the_compiler(tmp_path):
+    (tmp_path / "uncompiled.py").write_text(UNCOMPILED)
+    subprocess.run([sys.executable, "-c", "import uncompiled; uncompiled.main()"], cwd=tmp_path, check=True)

@@ -23,7 +23,15 @@ from ._arrays import Arrays, arrays_of
 from ._cases import DTYPES, WIDTHS, Case, parse
 from ._channel import Resting, describe, say
 from ._comparison import Comparison
-from ._compilers import Configurations, Monitor, SkippedError, keep_compiling, specialisations, torch_compiled
+from ._compilers import (
+    Configurations,
+    Monitor,
+    SkippedError,
+    keep_compiling,
+    leave_dynamo_unloaded,
+    specialisations,
+    torch_compiled,
+)
 from ._effects import Effects, has_children, watch_effects
 from ._libraries import library_of
 from ._memory import Memory
@@ -116,6 +124,7 @@ class Adapter:
         if self.modules != len(sys.modules):
             self.configurations.pin(self.undo)
             keep_compiling()
+            leave_dynamo_unloaded()
             self.modules = len(sys.modules)
 
     def call(self, case: Case, find: Callable[[str, int, int], tuple[Any, int]]) -> Any:

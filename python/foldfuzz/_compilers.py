@@ -203,6 +203,21 @@ def keep_compiling() -> None:
             setattr(config, name, 1 << 30)
 
 
+def leave_dynamo_unloaded() -> None:
+    """PyTorch would import its compiler, which takes seconds, only to turn it off in custom operators and the like.
+
+    It first asks `getattr` for a version of each such function that has the compiler off. With no compiler, that is the
+    function itself.
+    """
+
+    def attribute(owner: Any, name: str, *default: Any) -> Any:
+        is_off = name == "__dynamo_disable" and "torch._dynamo" not in sys.modules
+        return owner if is_off else getattr(owner, name, *default)
+
+    if module := sys.modules.get("torch._compile"):
+        vars(module)["getattr"] = attribute
+
+
 def torch_compiled() -> list[Any]:
     """The functions that the user has made with `torch.compile`, for modules too."""
     return [it for it in gc.get_objects() if compiler_of(it) is not None] if "torch._dynamo" in sys.modules else []

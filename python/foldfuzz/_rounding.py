@@ -7,7 +7,6 @@ import functools
 import importlib
 import math
 import re
-import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -125,11 +124,6 @@ def torch_mode() -> type:
         def __init__(self, rounding: Rounding) -> None:
             super().__init__()
             self.rounding = rounding
-
-        @classmethod
-        def _should_skip_dynamo(cls) -> bool:
-            # PyTorch would import its compiler, which takes a second, only to turn it off here.
-            return "torch._dynamo" in sys.modules
 
         def __torch_dispatch__(self, function: Any, _: Any, arguments: Any = (), keywords: Any = None) -> Any:
             name = function.overloadpacket.__name__

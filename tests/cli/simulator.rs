@@ -143,3 +143,10 @@ fn a_gpus_finding_is_blamed_and_its_hang_is_studied_on_the_simulator() {
     );
     assert_eq!(std::fs::read_to_string(scratch.path("timeouts")).unwrap(), ".");
 }
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn generated_kernels_pass_when_workers_share_their_rounds() {
+    let ran = Scratch::with_fault("").run("run gen/cuda --device sim --cases 240 --seed 2", 0);
+    assert_eq!(ran.summary()["verdicts"]["pass"], 240);
+}
