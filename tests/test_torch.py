@@ -68,6 +68,7 @@ def custom(x: torch.Tensor) -> torch.Tensor:
 
 def function(x):
     assert "torch._dynamo" not in sys.modules
+    assert "sympy" in sys.modules, "the fork server imports it before a comparison's first case"
     return custom(x)
 
 def main():

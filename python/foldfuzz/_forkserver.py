@@ -28,6 +28,7 @@ from typing import Any, NamedTuple
 
 from . import _channel
 from ._imports import Watcher, can_fork, learn
+from ._servers import lessons_of
 from ._start import start
 
 
@@ -114,7 +115,7 @@ def end(child: int) -> None:
 class Server:
     def __init__(self, listener: socket.socket, path: list[str]) -> None:
         self.listener, self.path, self.selector = listener, path, selectors.PollSelector()
-        self.lessons = Path(listener.getsockname()).with_name("imports")
+        self.lessons = lessons_of(listener.getsockname())
         self.signals, self.alarm = socket.socketpair()
         self.alarm.setblocking(False)
         # The connection to the client of each child, by the child's id.
@@ -128,10 +129,10 @@ class Server:
         """Takes one request. In the child, it gives what is left to do."""
         connection, descriptors = self.listener.accept()[0], list[int]()
         try:
+            learn(self.lessons)
             descriptors = socket.recv_fds(connection, 1, 4)[1]
             with connection.makefile("rb") as stream:
                 request = Request(**json.loads(stream.readline()))
-            learn(self.lessons)
             # What the libraries would undo at the server's exit is not each child's to undo, and takes long.
             for finalizer in list(weakref.finalize._registry):  # type: ignore[attr-defined]
                 finalizer.atexit = False

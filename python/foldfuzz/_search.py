@@ -77,7 +77,7 @@ class Search:
 
     @functools.cached_property
     def server(self) -> dict[str, str]:
-        return server_for({self.keys["array"], *self.imported})
+        return server_for({self.keys["array"], *self.imported}, self.constants is not None)
 
     def send(self, objects: dict[str, Any], role: str, folder: Path) -> str:
         """Writes a file from which a worker can import some objects by name, and gives the file's name."""

@@ -18,6 +18,8 @@ from ._channel import TRITON_CACHE
 
 # What an adapter would import with a library, if the caller has.
 COMPANIONS = {"torch": ("triton", "torch._dynamo"), "jax": ("jax.numpy",)}
+# What PyTorch imports in a comparison's first case, which is too late for an adapter to teach it.
+FOR_COMPARISONS = "torch.fx.experimental.symbolic_shapes"
 # Each holds a library in memory. The one that has been idle longest makes way.
 MOST = 3
 SPARES = "FOLDFUZZ_SPARES"
@@ -46,6 +48,11 @@ def spares_for(array: str, device: str | None) -> dict[str, str]:
     return {SPARES: " ".join(map(str, spares()))} if may_open_gpu(array, device) else {}
 
 
+def lessons_of(address: str) -> Path:
+    """The file of the modules that a server is to import before it next forks."""
+    return Path(address).with_name("imports")
+
+
 class Server:
     """It ends once its standard input has closed and its adapters have ended, so soon after the caller at the latest."""
 
@@ -68,6 +75,13 @@ class Server:
             )
         atexit.register(self.close, 1)
 
+    def teach(self, module: str) -> None:
+        """Has it import a module now, since any connection makes it read its lessons."""
+        with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as connection:
+            with lessons_of(self.address).open("a") as file:
+                file.write(f"{module}\n")
+            connection.connect(self.address)
+
     def close(self, seconds: float = 0) -> None:
         assert self.process.stdin
         self.process.stdin.close()
@@ -89,7 +103,7 @@ def has_triton_kernels() -> bool:
     return "triton" in sys.modules and any("triton" in getattr(it, "__dict__", ()) for it in others)
 
 
-def server_for(libraries: AbstractSet[str]) -> dict[str, str]:
+def server_for(libraries: AbstractSet[str], compares: bool) -> dict[str, str]:
     """The variable that leads adapters to a server which has imported their libraries under the present environment."""
     if len(os.fsencode(tempfile.gettempdir())) > LONGEST_FOLDER:
         return {}
@@ -102,4 +116,6 @@ def server_for(libraries: AbstractSet[str]) -> dict[str, str]:
         SERVERS[key] = server = SERVERS.pop(key, None) or Server(modules)
         if len(SERVERS) > MOST:
             SERVERS.pop(next(iter(SERVERS))).close()
+    if compares and "torch" in libraries:
+        server.teach(FOR_COMPARISONS)
     return {"FOLDFUZZ_SERVER": server.address}

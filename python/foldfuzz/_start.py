@@ -62,9 +62,6 @@ def start(copy: str, path: str, name: str, settings: str, *, loaded: Callable[[]
                 for key, given in comparison["arguments"]
                 if given != "tensor"
             }
-            # PyTorch would import these in the first case, which is too late for a fork server to learn them.
-            for late in ("torch._decomp", "torch.fx.experimental.symbolic_shapes") * ("torch" in sys.modules):
-                importlib.import_module(late)
         loaded()
         serve(function, traces=os.path.isabs(path), **keywords)
     except SignatureError as error:
